@@ -1,0 +1,103 @@
+// ByteBuffer, which serializers append to, and little-endian access to raw bytes.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+using Bytes = std::span<const std::byte>;
+
+// A growable run of bytes. Unlike std::vector, it does not zero what is about to be overwritten.
+class ByteBuffer {
+public:
+    ByteBuffer() = default;
+    ByteBuffer(ByteBuffer&& other) noexcept { swap(other); }
+    ByteBuffer& operator=(ByteBuffer&& other) noexcept {
+        ByteBuffer(std::move(other)).swap(*this);
+        return *this;
+    }
+    ByteBuffer(const ByteBuffer&) = delete;
+    ByteBuffer& operator=(const ByteBuffer&) = delete;
+    ~ByteBuffer() = default;
+
+    std::byte* data() noexcept { return data_.get(); }
+    const std::byte* data() const noexcept { return data_.get(); }
+    std::size_t size() const noexcept { return size_; }
+    std::size_t capacity() const noexcept { return capacity_; }
+    bool empty() const noexcept { return size_ == 0; }
+    Bytes bytes() const noexcept { return {data(), size_}; }
+
+    // Adds `count` bytes for the caller to fill. Earlier pointers into the buffer become invalid.
+    std::byte* extend(std::size_t count) {
+        if (count > capacity_ - size_) [[unlikely]] {
+            // The slack lets a few small fields follow a large one without another copy.
+            constexpr std::size_t slack = 256;
+            reserve(std::max(size_ + count + slack, 2 * capacity_));
+        }
+        return data() + std::exchange(size_, size_ + count);
+    }
+
+    void append(Bytes more) {
+        if (!more.empty()) {
+            std::memcpy(extend(more.size()), more.data(), more.size());
+        }
+    }
+    void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+
+    void truncate(std::size_t size) noexcept { size_ = std::min(size, size_); }
+    void clear() noexcept { size_ = 0; }
+
+    [[gnu::noinline]] void reserve(std::size_t capacity) {
+        if (capacity > capacity_) {
+            auto grown = std::make_unique_for_overwrite<std::byte[]>(capacity);
+            std::copy_n(data(), size_, grown.get());
+            data_ = std::move(grown);
+            capacity_ = capacity;
+        }
+    }
+
+    void swap(ByteBuffer& other) noexcept {
+        data_.swap(other.data_);
+        std::swap(size_, other.size_);
+        std::swap(capacity_, other.capacity_);
+    }
+
+private:
+    std::unique_ptr<std::byte[]> data_;
+    std::size_t size_ = 0;
+    std::size_t capacity_ = 0;
+};
+
+inline std::string_view asText(Bytes bytes) noexcept {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+namespace detail {
+
+static_assert(std::endian::native == std::endian::little,
+              "missive's wire format is little-endian, and so must the machine be.");
+
+template <class T>
+    requires std::is_trivially_copyable_v<T>
+void store(std::byte* to, const T& value) noexcept {
+    std::memcpy(to, &value, sizeof value);
+}
+
+template <class T>
+    requires std::is_trivially_copyable_v<T>
+T load(const std::byte* from) noexcept {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+} // namespace detail
+} // namespace missive

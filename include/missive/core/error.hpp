@@ -1,0 +1,82 @@
+// RpcError: the one exception type, and the codes that callers branch on.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+// The numbers travel on the wire: append, never reorder.
+enum class Errc : std::uint8_t {
+    Timeout,
+    Aborted,
+    EndpointNotFound,
+    EndpointStopped,
+    EnvStopped,
+    NameTaken,
+    HandlerFailed,
+    NoReply,
+    Unreachable,
+    ConnectionLost,
+    UnknownMessage,
+    BadMessage,
+    TooLarge,
+    Overloaded,
+    WouldDeadlock,
+    InvalidAddress,
+    InvalidConfig,
+    BindFailed,
+    AuthFailed,
+    FileNotFound,
+};
+
+namespace detail {
+inline constexpr auto errcNames = std::to_array<std::string_view>({
+    "Timeout",        "Aborted",       "EndpointNotFound", "EndpointStopped", "EnvStopped",
+    "NameTaken",      "HandlerFailed", "NoReply",          "Unreachable",     "ConnectionLost",
+    "UnknownMessage", "BadMessage",    "TooLarge",         "Overloaded",      "WouldDeadlock",
+    "InvalidAddress", "InvalidConfig", "BindFailed",       "AuthFailed",      "FileNotFound",
+});
+} // namespace detail
+
+constexpr std::string_view toString(Errc code) {
+    return detail::errcNames.at(static_cast<std::size_t>(code));
+}
+
+class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
+public:
+    RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
+        : std::runtime_error(text), code_(code), mayHaveRun_(mayHaveRun) {}
+
+    Errc code() const noexcept { return code_; }
+
+    // False only when the handler certainly never saw the message, so that retrying is safe.
+    bool mayHaveRun() const noexcept { return mayHaveRun_; }
+
+private:
+    Errc code_;
+    bool mayHaveRun_;
+};
+
+namespace detail {
+
+inline std::string textOf(const std::exception_ptr& error) {
+    try {
+        if (error) {
+            std::rethrow_exception(error);
+        }
+        return "no cause was given";
+    } catch (const std::exception& thrown) {
+        return thrown.what();
+    } catch (...) {
+        return "an exception that is no std::exception";
+    }
+}
+
+} // namespace detail
+} // namespace missive
