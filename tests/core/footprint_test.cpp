@@ -121,6 +121,10 @@ struct Awkward {
     const std::string body = text();
 };
 
+struct Single {
+    std::optional<std::string> only;
+};
+
 struct Borrower {
     const std::string& borrowed;
     std::string owned;
@@ -129,6 +133,7 @@ struct Borrower {
 TEST_CASE("aggregates are measured field by field, without what they only refer to") {
     const Awkward awkward;
     CHECK(textsIn(awkward) == 1);
+    CHECK(textsIn(Single{text()}) == 1);
     CHECK(textsIn(Borrower{awkward.body, text()}) == 1);
 }
 
@@ -184,6 +189,13 @@ struct UnionFirst {
     };
     std::string body;
 };
+struct OnlyUnion {
+    union {
+        int whole;
+        float fraction;
+    };
+    ~OnlyUnion() { whole = 0; }
+};
 int counter = 0;
 struct WithReference {
     std::string body;
@@ -196,6 +208,7 @@ TEST_CASE("aggregates whose fields cannot be counted still compile") {
     CHECK(heapBytesOf(WithArray()) == 0);
     CHECK(heapBytesOf(WithUnion()) == 0);
     CHECK(heapBytesOf(UnionFirst()) == 0);
+    CHECK(heapBytesOf(OnlyUnion()) == 0);
     CHECK(heapBytesOf(WithReference()) == 0);
 }
 

@@ -18,12 +18,10 @@ inline constexpr std::size_t mostFields = 24;
 template <std::size_t>
 struct AnyField {
     template <class Field>
+        requires(!std::is_union_v<Field>)
     operator Field() const {
         std::abort();
     }
-    template <class Field>
-        requires std::is_union_v<Field>
-    operator Field() const = delete;
 };
 
 struct AnyReference {
@@ -33,24 +31,30 @@ struct AnyReference {
     }
 };
 
-// Initialises anything but a base class of T.
+// Like AnyField, but initialises neither T itself nor a base class of it. The refusal is not const,
+// so that it never loses.
 template <class T>
-struct AnyButBase : AnyField<0> {
+struct FirstField {
+    template <class Field>
+        requires(!std::is_base_of_v<Field, T> && !std::is_union_v<Field>)
+    operator Field() const {
+        std::abort();
+    }
     template <class Base>
-        requires std::is_base_of_v<Base, T>
-    operator Base() = delete; // not const, so that it never loses
+        requires(std::is_base_of_v<Base, T> && !std::is_same_v<Base, T>)
+    operator Base() = delete;
 };
 
 // Whether T, which takes that many initialisers and no more, has that many fields.
 template <class T, std::size_t... Rest>
 consteval bool takesOnePerField(std::index_sequence<Rest...>) {
-    using First = AnyButBase<T>;
-    // Braces spread initialisers over the elements of a C array; parentheses do not.
-    const bool spreads = sizeof...(Rest) > 0 && !requires { T(First{}, AnyField<Rest>{}...); };
+    using First = FirstField<T>;
+    // Braces spread initialisers over the parts of an array, union or base; parentheses do not.
+    const bool spreads = !requires { T(First{}, AnyField<Rest>{}...); };
     const bool stoppedEarly = requires { T{First{}, AnyField<Rest>{}..., {}}; } || requires {
         T{First{}, AnyField<Rest>{}..., {AnyField<0>{}}};
     } || requires { T{First{}, AnyField<Rest>{}..., AnyReference{}}; };
-    return requires { T{First{}, AnyField<Rest>{}...}; } && !spreads && !stoppedEarly;
+    return !spreads && !stoppedEarly;
 }
 
 // Zero when the count is not certain.

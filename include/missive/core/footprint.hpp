@@ -153,7 +153,7 @@ private:
         if constexpr (requires { container.data() + container.capacity(); }) {
             const bool isInline = liesWithin(container.data(), container);
             bytes = isInline ? 0 : container.capacity() * sizeof(Element);
-        } else if constexpr (requires { container.flip(); }) {
+        } else if constexpr (requires(T& bits) { bits.flip(); }) {
             bytes = count / 8; // std::vector<bool>
         } else {
             constexpr std::size_t links = requires { container.begin() + 1; } ? 0 : 3;
