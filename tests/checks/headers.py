@@ -1,0 +1,79 @@
+"""The headers keep to their layers, leak nothing into user code, and each compile alone."""
+
+import re
+from functools import partial
+
+from harness import OPENSSL, STRICT_CXX, WITH_LIBRARY, check, expect, named, run
+from amalgamate import INCLUDE, OUR_INCLUDE, closure, entry_headers, read
+
+HEADERS = sorted(path.relative_to(INCLUDE).as_posix() for path in INCLUDE.rglob("*.hpp"))
+
+# A folder may include itself and those of a lower number. The entry headers, "", include anything.
+LAYERS = {"core": 0, "dispatch": 1, "endpoint": 2, "serializer": 3, "transport": 3,
+          "remote": 4, "env": 5, "testing": 6, "": 7}
+
+
+def layer(header):
+    folder = header.split("/")[1] if header.count("/") > 1 else ""
+    expect(folder in LAYERS, f"{header} is in no known layer")
+    return folder
+
+
+def reaching(entry, pattern):
+    """The headers through which `entry` includes a foreign header that matches."""
+    return [header for header in closure([entry])
+            if re.search(f"^#include <({pattern})", read(header), re.M)]
+
+
+def expect_none(offenders):
+    expect(not offenders, "\n".join(offenders))
+
+
+def includes_follow_the_layers():
+    expect_none([f"{header} includes {included}"
+                 for header in HEADERS for included in OUR_INCLUDE.findall(read(header))
+                 if layer(included) != layer(header)
+                 and LAYERS[layer(included)] >= LAYERS[layer(header)]])
+
+
+def includes_are_spelled_with_angle_brackets():
+    expect_none([header for header in HEADERS if re.search(r'^#include "', read(header), re.M)])
+
+
+def every_header_is_reached_from_an_entry_header():
+    expect_none(sorted(set(HEADERS) - set(closure(entry_headers()))))
+
+
+def defining_an_endpoint_needs_neither_asio_nor_cereal():
+    expect_none(reaching("missive/endpoint.hpp", "asio|cereal"))
+
+
+def the_default_header_needs_neither_openssl_nor_json():
+    expect_none(reaching("missive/missive.hpp", "openssl|asio/ssl|cereal/archives/json"))
+
+
+def no_macro_leaks():
+    expect_none([f"{header} leaves {macro} defined"
+                 for header in HEADERS for macro in re.findall(r"#\s*define (\w+)", read(header))
+                 if not re.search(rf"#\s*undef {macro}\b", read(header))])
+
+
+def no_using_leaks():
+    # clang-format closes each namespace with a comment, and indents only classes and functions.
+    def leaks(text):
+        outside = re.sub(r"^namespace (\S+) {$.*?^} // namespace \1$", "", text, flags=re.M | re.S)
+        return re.search("^using namespace", text, re.M) or re.search("^using ", outside, re.M)
+
+    expect_none([header for header in HEADERS if leaks(read(header))])
+
+
+def compiles_alone(header):
+    run(*STRICT_CXX, WITH_LIBRARY, "-fsyntax-only", "-xc++", "-", input=f"#include <{header}>\n")
+
+
+check(named(includes_follow_the_layers, includes_are_spelled_with_angle_brackets,
+            every_header_is_reached_from_an_entry_header,
+            defining_an_endpoint_needs_neither_asio_nor_cereal,
+            the_default_header_needs_neither_openssl_nor_json, no_macro_leaks, no_using_leaks)
+      | {f"{header} compiles alone": partial(compiles_alone, header) for header in HEADERS
+         if OPENSSL or not reaching(header, "openssl|asio/ssl")})

@@ -1,0 +1,64 @@
+# The tests, found by their names. CONTRIBUTING.md lists the conventions.
+
+is_windows = host_machine.system() == 'windows'
+test_dep = declare_dependency(
+  include_directories: '.',
+  compile_args: is_windows ? ['-Wa,-mbig-obj'] : [],
+  dependencies: missive_dep,
+)
+
+# Suite "unit": every doctest file, in one program.
+plain_sources = []
+tls_sources = []
+foreach source : run_command(glob, '**/*_test.cpp', check: true).stdout().split()
+  if not fs.name(source).contains('tls')
+    plain_sources += source
+  elif openssl_dep.found()
+    tls_sources += source
+  endif
+endforeach
+# The TLS files stand together, so that few chunks pay for OpenSSL's headers.
+unit_sources = plain_sources + tls_sources
+
+runner = static_library('runner', 'main.cpp', dependencies: test_dep)
+plugin = is_windows ? [] : shared_library('plugin', 'packaging/plugin.cpp',
+  dependencies: test_dep, gnu_symbol_visibility: 'inlineshidden')
+
+# The library costs more to compile than a file of tests does, so files are compiled in chunks.
+unit_tests = executable('missive-tests', unit_sources,
+  dependencies: [test_dep, openssl_dep],
+  link_whole: runner,
+  link_with: plugin,
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: ['unity=on', 'unity_size=8'],
+)
+
+filters = {'cases in headers': '--source-file-exclude=*_test.cpp'}
+foreach source : unit_sources
+  filters += {source.replace('_test.cpp', ''): '--source-file=*/tests/' + source}
+endforeach
+foreach name, filter : filters
+  test(name, unit_tests, args: filter, suite: 'unit', timeout: 900)
+endforeach
+
+# A suite for each script that runs the compiler itself. They are the longest, so they start first.
+compiler = {
+  'MISSIVE_CXX': ' '.join(cxx.cmd_array() + get_option('cpp_args')),
+  'MISSIVE_CXX_ID': cxx.get_id() + '-' + cxx.version(),
+  'MISSIVE_HAS_OPENSSL': openssl_dep.found().to_string(),
+  'PYTHONDONTWRITEBYTECODE': '1',
+}
+foreach script : ['compile_errors', 'docs', 'headers', 'packaging', 'single_header']
+  test(script, python, args: files('checks' / script + '.py'), env: compiler,
+    suite: script, timeout: 1800, priority: 1)
+endforeach
+
+# For `./dev portability` and `./dev fuzz`.
+executable('calculator', 'packaging/calculator.cpp', dependencies: test_dep,
+  build_by_default: false)
+if cxx.get_id() == 'clang'
+  foreach source : run_command(glob, 'fuzz/*_fuzz.cpp', check: true).stdout().split()
+    executable(fs.stem(source), source, dependencies: test_dep,
+      cpp_args: '-fsanitize=fuzzer', link_args: '-fsanitize=fuzzer', build_by_default: false)
+  endforeach
+endif
