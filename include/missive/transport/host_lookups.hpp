@@ -1,0 +1,169 @@
+// HostLookups: turns host names into IP addresses, without holding up an executor.
+//
+// A lookup cannot be interrupted, and Asio's resolver runs them in one queue that its io_context
+// waits for. Here each name gets a detached thread, up to a limit, that nothing ever waits for.
+// Answers are not cached, but those who ask for a name while it is being looked up share one.
+// Threads: all of it may be called from any thread.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <asio/io_context.hpp>
+#include <asio/ip/tcp.hpp>
+
+#include <missive/core/host.hpp>
+#include <missive/core/result.hpp>
+#include <missive/core/system.hpp>
+#include <missive/core/text.hpp>
+
+namespace missive {
+
+// Gives the IP addresses of a host name, as text, best first. It may block and throw. It is called
+// on several threads at once, and a call may outlive the env: capture by value.
+using HostResolver = std::function<std::vector<std::string>(const std::string& host)>;
+
+// Asks the operating system.
+inline std::vector<std::string> systemResolver(const std::string& host) {
+    asio::io_context context;
+    std::vector<std::string> addresses;
+    for (const auto& entry : asio::ip::tcp::resolver(context).resolve(host, "0")) {
+        addresses.push_back(entry.endpoint().address().to_string());
+    }
+    return addresses;
+}
+
+namespace detail {
+
+using IpAddresses = std::vector<asio::ip::address>;
+
+class HostLookups : public std::enable_shared_from_this<HostLookups> {
+public:
+    // Called with the lock held, so that it cannot overlap forget(): it should only post.
+    using Deliver = std::function<void(const Result<IpAddresses>&)>;
+
+    static constexpr std::size_t maxThreads = 64;
+
+    explicit HostLookups(HostResolver resolver)
+        : resolver_(resolver ? std::move(resolver) : systemResolver) {}
+
+    // The addresses of a literal or of "localhost", which many systems list for one family only.
+    static IpAddresses knownAddresses(const std::string& host) {
+        asio::error_code error;
+        const auto literal = asio::ip::make_address(withoutBrackets(host), error);
+        if (!error) {
+            return {literal};
+        }
+        if (isLoopbackHost(host)) {
+            return {asio::ip::address_v4::loopback(), asio::ip::address_v6::loopback()};
+        }
+        return {};
+    }
+
+    // Blocks. Gives at least one address, or Unreachable.
+    Result<IpAddresses> resolve(const std::string& host) const {
+        IpAddresses addresses = knownAddresses(host);
+        try {
+            if (addresses.empty()) {
+                for (const std::string& text : resolver_(host)) {
+                    addresses.push_back(asio::ip::make_address(text));
+                }
+            }
+        } catch (...) {
+            return failure(host, textOf(std::current_exception()));
+        }
+        if (addresses.empty()) {
+            return failure(host, "it has no address");
+        }
+        return addresses;
+    }
+
+    void start(const std::string& host, const void* asker, Deliver deliver) {
+        const std::lock_guard lock(mutex_);
+        auto lookup = std::find_if(lookups_.begin(), lookups_.end(),
+                                   [&](const Lookup& other) { return other.host == host; });
+        if (lookup == lookups_.end()) {
+            if (!addThread()) {
+                deliver(failure(host, "no thread could be started"));
+                return;
+            }
+            lookup = lookups_.insert(lookup, Lookup{.host = host, .waiters = {}});
+        }
+        lookup->waiters.push_back({asker, std::move(deliver)});
+    }
+
+    // Once this returns, the asker's function has been destroyed and will not be called.
+    void forget(const void* asker) {
+        const std::lock_guard lock(mutex_);
+        lookups_.remove_if([&](Lookup& lookup) {
+            lookup.waiters.remove_if([&](const Waiter& waiter) { return waiter.asker == asker; });
+            return lookup.waiters.empty() && !lookup.isRunning;
+        });
+    }
+
+private:
+    struct Waiter {
+        const void* asker;
+        Deliver deliver;
+    };
+    struct Lookup {
+        std::string host;
+        std::list<Waiter> waiters;
+        bool isRunning = false;
+    };
+
+    static RpcError failure(const std::string& host, const std::string& cause) {
+        return {Errc::Unreachable, join({"cannot resolve \"", printable(host), "\": ", cause})};
+    }
+
+    // False only if no thread is left to take the next lookup.
+    bool addThread() {
+        try {
+            if (threads_ < maxThreads) {
+                std::thread([self = shared_from_this()] { self->work(); }).detach();
+                ++threads_;
+            }
+        } catch (const std::system_error&) {
+            // Those already running will get to it.
+        }
+        return threads_ > 0;
+    }
+
+    void work() {
+        nameThisThread("missive-dns");
+        std::unique_lock lock(mutex_);
+        while (true) {
+            const auto lookup = std::find_if(lookups_.begin(), lookups_.end(),
+                                             [](const Lookup& next) { return !next.isRunning; });
+            if (lookup == lookups_.end()) {
+                --threads_;
+                return;
+            }
+            lookup->isRunning = true;
+            lock.unlock();
+            const Result<IpAddresses> answer = resolve(lookup->host);
+            lock.lock();
+            for (const Waiter& waiter : lookup->waiters) {
+                waiter.deliver(answer);
+            }
+            lookups_.erase(lookup);
+        }
+    }
+
+    HostResolver resolver_;
+    std::mutex mutex_; // guards what follows
+    std::list<Lookup> lookups_;
+    std::size_t threads_ = 0;
+};
+
+} // namespace detail
+} // namespace missive

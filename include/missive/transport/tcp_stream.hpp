@@ -1,0 +1,174 @@
+// TcpStream: an AsioStream that dials a host by name, trying each of its addresses in turn.
+//
+// Threads: as for Stream.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <asio/ip/tcp.hpp>
+#include <asio/steady_timer.hpp>
+
+#include <missive/transport/asio_stream.hpp>
+#include <missive/transport/host_lookups.hpp>
+
+namespace missive::detail {
+
+using TcpSocket = asio::ip::tcp::socket;
+
+// One attempt to reach a host. Its pending operations own it, so it ends with the io_context at
+// the latest, and an open connection pays nothing for it.
+class TcpDial : public std::enable_shared_from_this<TcpDial> {
+public:
+    using Done = std::function<void(const Result<void>&, TcpSocket&)>;
+
+    TcpDial(const IoExecutor& executor, std::shared_ptr<HostLookups> lookups,
+            Duration addressTimeout, Done done)
+        : socket_(executor), timer_(executor), lookups_(std::move(lookups)),
+          addressTimeout_(addressTimeout), done_(std::move(done)) {}
+    TcpDial(const TcpDial&) = delete;
+    TcpDial& operator=(const TcpDial&) = delete;
+    ~TcpDial() { lookups_->forget(this); }
+
+    void start(const RpcAddress& target) {
+        port_ = target.port;
+        addresses_ = HostLookups::knownAddresses(target.host);
+        if (!addresses_.empty()) {
+            tryNextAddress();
+            return;
+        }
+        // The wait keeps this alive and the executor busy until the answer, or cancel(), ends it.
+        wait(Duration::max(), [this] { tryNextAddress(); });
+        lookups_->start(target.host, this,
+                        [weak = weak_from_this(),
+                         executor = timer_.get_executor()](const Result<IpAddresses>& answer) {
+                            runLater(executor, [weak, answer] {
+                                if (const auto self = weak.lock()) {
+                                    self->onResolved(answer);
+                                }
+                            });
+                        });
+    }
+
+    void cancel() {
+        isCancelled_ = true;
+        timer_.cancel();
+        closeSocket();
+    }
+
+private:
+    void onResolved(const Result<IpAddresses>& answer) {
+        if (answer) {
+            addresses_ = *answer;
+        } else {
+            causes_ = answer.error().what();
+        }
+        timer_.cancel();
+    }
+
+    void tryNextAddress() {
+        if (isCancelled_ || tried_ == addresses_.size()) {
+            finish(RpcError(Errc::Unreachable,
+                            isCancelled_ ? causeOf(asio::error::operation_aborted) : causes_));
+            return;
+        }
+        const asio::ip::tcp::endpoint target(addresses_[tried_], port_);
+        connectSocket(socket_, target, [self = shared_from_this(), target](asio::error_code error) {
+            self->onConnected(target, error);
+        });
+        if (tried_ + 1 < addresses_.size()) {
+            wait(addressTimeout_, [this, attempt = tried_] {
+                if (attempt == tried_) {
+                    closeSocket();
+                }
+            });
+        }
+    }
+
+    void onConnected(const asio::ip::tcp::endpoint& target, asio::error_code error) {
+        ++tried_;
+        timer_.cancel();
+        if (!error) {
+            finish({});
+            return;
+        }
+        if (error == asio::error::operation_aborted) {
+            error = asio::error::timed_out;
+        }
+        causes_ +=
+            join({causes_.empty() ? "" : ", ", error.message(), " (", nameOfEndpoint(target), ")"});
+        closeSocket();
+        tryNextAddress();
+    }
+
+    // Calls `then` when the time is up or the timer is cancelled.
+    void wait(Duration time, std::function<void()> then) {
+        timer_.expires_after(time);
+        timer_.async_wait([self = shared_from_this(),
+                           then = std::move(then)](asio::error_code /*error*/) { then(); });
+    }
+
+    void closeSocket() {
+        asio::error_code ignored;
+        socket_.close(ignored);
+    }
+
+    void finish(const Result<void>& outcome) { std::exchange(done_, nullptr)(outcome, socket_); }
+
+    TcpSocket socket_;
+    asio::steady_timer timer_;
+    std::shared_ptr<HostLookups> lookups_;
+    Duration addressTimeout_;
+    Done done_;
+    IpAddresses addresses_;
+    std::size_t tried_ = 0;
+    std::string causes_;
+    std::uint16_t port_ = 0;
+    bool isCancelled_ = false;
+};
+
+class TcpStream final : public AsioStream<TcpSocket> {
+public:
+    TcpStream(const IoExecutor& executor, RpcAddress target, std::shared_ptr<HostLookups> lookups,
+              Duration addressTimeout)
+        : AsioStream(executor, Endpoint()), target_(std::move(target)),
+          lookups_(std::move(lookups)), addressTimeout_(addressTimeout) {}
+
+    void open(Opened done) override {
+        if (isClosed()) {
+            AsioStream::open(std::move(done));
+            return;
+        }
+        const auto dial = std::make_shared<TcpDial>(
+            socket().get_executor(), lookups_, addressTimeout_,
+            [this, done = std::move(done)](const Result<void>& outcome, TcpSocket& connected) {
+                if (outcome) {
+                    adopt(std::move(connected));
+                }
+                dial_.reset();
+                done(outcome);
+            });
+        dial_ = dial;
+        dial->start(target_);
+    }
+
+    void close() override {
+        AsioStream::close();
+        if (const auto dial = dial_.lock()) {
+            dial->cancel();
+        }
+    }
+
+    std::string remoteName() const override { return printable(target_.hostPort()); }
+
+private:
+    RpcAddress target_;
+    std::shared_ptr<HostLookups> lookups_;
+    Duration addressTimeout_;
+    std::weak_ptr<TcpDial> dial_;
+};
+
+} // namespace missive::detail
