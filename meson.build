@@ -27,7 +27,7 @@ endif
 
 subdir('tools/install')
 
-openssl_dep = dependency('openssl', required: false, include_type: 'system')
+openssl_dep = dependency('openssl', method: 'pkg-config', required: false, include_type: 'system')
 
 if not get_option('tests').disabled()
   python = find_program('python3')

@@ -60,6 +60,7 @@ programs() {
 run_tests() {
     local status=0 log=$build/meson-logs/testlog.json
     rm -f "$log"
-    meson test -C "$build" --num-processes "$JOBS" --print-errorlogs "$@" || status=1
+    # By default Meson has malloc fill what it hands out, which would spoil the tests of memory use.
+    MALLOC_PERTURB_=0 meson test -C "$build" --num-processes "$JOBS" --print-errorlogs "$@" || status=1
     python3 "$root/tools/count_tests.py" "$status" "$log"
 }
