@@ -7,6 +7,7 @@ The library is checked through the files that include it, where its templates ar
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -32,10 +33,13 @@ def our_sources():
 
 
 def tidy(source):
-    command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy", "-p", BUILD, source]
+    command = ["clang-tidy-19", "--quiet", "-p", BUILD, source]
     return source, subprocess.run(command, capture_output=True, text=True)
 
 
+# The chunks need the settings too. --config-file would apply the naming rules to system headers
+# as well, which takes a quarter longer.
+shutil.copy(ROOT / ".clang-tidy", BUILD)
 generate_sources()
 seen, failed = set(), False
 with ThreadPoolExecutor(int(os.environ["JOBS"])) as pool:
