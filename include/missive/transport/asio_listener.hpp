@@ -76,10 +76,10 @@ public:
     std::uint16_t port() const override { return port_; }
 
     void accept(Accepted done) override {
-        acceptor_.async_wait(Acceptor::wait_read,
-                             [this, done = std::move(done)](asio::error_code error) mutable {
-                                 onReady(error, std::move(done));
-                             });
+        detail::OnEvent onEvent = [this, done = std::move(done)](asio::error_code error) mutable {
+            onReady(error, std::move(done));
+        };
+        acceptor_.async_wait(Acceptor::wait_read, std::move(onEvent));
     }
 
     void close() override {

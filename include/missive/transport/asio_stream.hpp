@@ -32,7 +32,9 @@ concept AsioSocket =
 
 namespace detail {
 
-// Takes one type, so that Asio's machinery is compiled once.
+// Asio's machinery is compiled once for each type of handler, so these two stand for them all.
+using OnEvent = std::function<void(asio::error_code)>;
+
 inline void runLater(const IoExecutor& executor, std::function<void()> function) {
     asio::post(executor, std::move(function));
 }
@@ -76,15 +78,15 @@ asio::error_code checkConnected(const Socket& socket) {
 
 // `socket` must live until `done`, which is never called from inside this call.
 template <AsioSocket Socket>
-void connectSocket(Socket& socket, const typename Socket::endpoint_type& target,
-                   std::function<void(asio::error_code)> done) {
+void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
     if (const asio::error_code error = openSocket(socket, target.protocol())) {
         runLater(socket.get_executor(), [error, done = std::move(done)] { done(error); });
         return;
     }
-    socket.async_connect(target, [&socket, done = std::move(done)](asio::error_code error) {
+    OnEvent onConnect = [&socket, done = std::move(done)](asio::error_code error) {
         done(error ? error : checkConnected(socket));
-    });
+    };
+    socket.async_connect(target, std::move(onConnect));
 }
 
 } // namespace detail

@@ -8,17 +8,18 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <exception>
 #include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include <asio/io_context.hpp>
 #include <asio/ip/tcp.hpp>
 
 #include <missive/core/host.hpp>
@@ -32,12 +33,22 @@ namespace missive {
 // on several threads at once, and a call may outlive the env: capture by value.
 using HostResolver = std::function<std::vector<std::string>(const std::string& host)>;
 
-// Asks the operating system.
+// Asks the operating system. Asio's resolver does no more, and is slow to compile.
 inline std::vector<std::string> systemResolver(const std::string& host) {
-    asio::io_context context;
+    addrinfo hints{};
+    hints.ai_socktype = SOCK_STREAM;
+    addrinfo* found = nullptr;
+    if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found)) {
+        throw RpcError(Errc::Unreachable, ::gai_strerror(error));
+    }
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
     std::vector<std::string> addresses;
-    for (const auto& entry : asio::ip::tcp::resolver(context).resolve(host, "0")) {
-        addresses.push_back(entry.endpoint().address().to_string());
+    for (; found != nullptr; found = found->ai_next) {
+        asio::ip::tcp::endpoint endpoint;
+        if (found->ai_addrlen <= endpoint.capacity()) {
+            std::memcpy(endpoint.data(), found->ai_addr, found->ai_addrlen);
+            addresses.push_back(endpoint.address().to_string());
+        }
     }
     return addresses;
 }

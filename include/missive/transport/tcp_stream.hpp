@@ -107,8 +107,8 @@ private:
     // Calls `then` when the time is up or the timer is cancelled.
     void wait(Duration time, std::function<void()> then) {
         timer_.expires_after(time);
-        timer_.async_wait([self = shared_from_this(),
-                           then = std::move(then)](asio::error_code /*error*/) { then(); });
+        timer_.async_wait(OnEvent(
+            [self = shared_from_this(), then = std::move(then)](asio::error_code) { then(); }));
     }
 
     void closeSocket() {
