@@ -5,8 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -14,6 +12,7 @@
 #include <string_view>
 
 #include <missive/core/error.hpp>
+#include <missive/core/parse_number.hpp>
 #include <missive/core/text.hpp>
 
 namespace missive::detail {
@@ -44,15 +43,6 @@ constexpr bool equalIgnoringCase(std::string_view text, std::string_view lower) 
 constexpr bool isNameCharacter(char c) noexcept {
     c = lowerCase(c);
     return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '.' || c == '_';
-}
-
-// The whole text, as a number that fits.
-template <std::unsigned_integral Number>
-std::optional<Number> parseNumber(std::string_view digits, int base = 10) noexcept {
-    Number number = 0;
-    const char* const end = std::to_address(digits.end());
-    const auto [stop, error] = std::from_chars(std::to_address(digits.begin()), end, number, base);
-    return error == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
 }
 
 // Four decimal parts. A leading zero is refused, because resolvers read it as octal.

@@ -5,6 +5,7 @@
 
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 #include <missive/core/bytes.hpp>
@@ -19,7 +20,9 @@ struct DecodeLimits {
     // The floor lets small, sparse messages through.
     constexpr std::size_t memoryFor(std::size_t receivedBytes) const noexcept {
         constexpr std::size_t floor = std::size_t{16} << 10U;
-        return (receivedBytes + floor) * maxDecodeExpansion;
+        std::size_t bytes = 0;
+        return __builtin_mul_overflow(receivedBytes + floor, maxDecodeExpansion, &bytes) ? SIZE_MAX
+                                                                                         : bytes;
     }
 };
 

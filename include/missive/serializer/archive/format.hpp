@@ -1,0 +1,71 @@
+// What the archives ask of a format. They take C++ types apart; a format only spells the parts.
+//
+// A value is a number, a run of numbers, a struct (whose trailing fields may be missing or
+// skipped), or a group of a stated number of values (which must all be read).
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+
+#include <cereal/details/helpers.hpp>
+
+#include <missive/core/bytes.hpp>
+#include <missive/core/text.hpp>
+
+namespace missive::detail::archive {
+
+// The numbers travel on the wire: append, never reorder.
+enum class Group : std::uint8_t { List, Tuple, Map, Optional, Variant, Duration, TimePoint };
+
+inline constexpr auto groupNames = std::to_array<std::string_view>(
+    {"list", "tuple", "map", "optional", "variant", "duration", "time_point"});
+
+constexpr std::string_view nameOf(Group group) {
+    return groupNames.at(static_cast<std::size_t>(group));
+}
+
+// A struct that is being read.
+template <class Position>
+struct OpenStruct {
+    Position outerEnd;
+    std::uint32_t version = 0;
+};
+
+template <class W>
+concept FormatWriter = std::constructible_from<W, ByteBuffer&> && requires(W writer, Bytes run) {
+    writer.nameNext("name");
+    writer.number(1);
+    writer.template numbers<int>(run);
+    writer.endStruct(writer.beginStruct(std::uint32_t{})); // takes the class version
+    writer.beginGroup(Group::List, std::size_t{});
+    writer.endGroup(Group::List);
+};
+
+// Every count that a reader returns is at most the size of its input.
+template <class R>
+concept FormatReader = requires(R reader) {
+    { reader.template number<int>() } -> std::same_as<int>;
+    { reader.template numbers<int>() } -> std::same_as<Bytes>; // valid until the next call
+    reader.endStruct(reader.beginStruct());
+    { reader.beginGroup(Group::List) } -> std::same_as<std::size_t>;
+    { reader.atEnd() } -> std::same_as<bool>; // of the innermost struct, or else of the input
+    { reader.bytesLeft() } -> std::same_as<std::size_t>;
+};
+
+[[noreturn, gnu::noinline, gnu::cold]] inline void fail(std::initializer_list<Phrase> cause) {
+    throw cereal::Exception(join(cause));
+}
+
+// A bool that holds anything else is undefined behaviour.
+inline void checkBools(Bytes run) {
+    if (std::any_of(run.begin(), run.end(), [](std::byte byte) { return byte > std::byte{1}; })) {
+        fail({"a bool is neither 0 nor 1"});
+    }
+}
+
+} // namespace missive::detail::archive

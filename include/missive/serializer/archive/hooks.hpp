@@ -1,0 +1,168 @@
+// Finding and calling a type's own cereal functions: serialize, save and load, or their minimal
+// forms; members or not; with a version or without. The rules are cereal's, and so are the traits.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+struct Hook {
+    cereal::specialization kind{};
+    bool isVersioned = false;
+    int candidates = 0; // usable only when exactly one
+
+    constexpr bool isMinimal() const noexcept {
+        return kind == cereal::specialization::member_load_save_minimal ||
+               kind == cereal::specialization::non_member_load_save_minimal;
+    }
+};
+
+// Counts a kind of function that T has, unless cereal::specialize has picked another kind.
+template <class T, class Archive, cereal::specialization kind, template <class, class> class Plain,
+          template <class, class> class Versioned>
+consteval void consider(Hook& hook) {
+    if constexpr (!cereal::traits::is_specialized<T, Archive>::value ||
+                  !std::is_base_of_v<std::false_type, cereal::specialize<Archive, T, kind>>) {
+        constexpr bool isVersioned = Versioned<T, Archive>::value;
+        if (const int found = int{Plain<T, Archive>::value} + int{isVersioned}; found > 0) {
+            hook = {kind, isVersioned, hook.candidates + found};
+        }
+    }
+}
+
+template <class T, class A>
+consteval Hook findHook() {
+    using enum cereal::specialization;
+    using namespace cereal::traits;
+    Hook hook;
+    consider<T, A, member_serialize, has_member_serialize, has_member_versioned_serialize>(hook);
+    consider<T, A, non_member_serialize, has_non_member_serialize,
+             has_non_member_versioned_serialize>(hook);
+    if constexpr (A::is_saving::value) {
+        consider<T, A, member_load_save, has_member_save, has_member_versioned_save>(hook);
+        consider<T, A, non_member_load_save, has_non_member_save, has_non_member_versioned_save>(
+            hook);
+        consider<T, A, member_load_save_minimal, has_member_save_minimal,
+                 has_member_versioned_save_minimal>(hook);
+        consider<T, A, non_member_load_save_minimal, has_non_member_save_minimal,
+                 has_non_member_versioned_save_minimal>(hook);
+    } else {
+        consider<T, A, member_load_save, has_member_load, has_member_versioned_load>(hook);
+        consider<T, A, non_member_load_save, has_non_member_load, has_non_member_versioned_load>(
+            hook);
+        consider<T, A, member_load_save_minimal, has_member_load_minimal,
+                 has_member_versioned_load_minimal>(hook);
+        consider<T, A, non_member_load_save_minimal, has_non_member_load_minimal,
+                 has_non_member_versioned_load_minimal>(hook);
+    }
+    return hook;
+}
+
+template <class T, class Archive>
+inline constexpr Hook hookOf = findHook<T, Archive>();
+
+// Read directly: cereal's own archives go through a global map, which races.
+template <class T, class Archive>
+std::uint32_t versionOf() noexcept {
+    if constexpr (hookOf<T, Archive>.isVersioned) {
+        return cereal::detail::Version<T>::version;
+    } else {
+        return 0;
+    }
+}
+
+// Has `value` save or load itself. A minimal save returns its result; a minimal load is given it as
+// the first of `rest`. The version comes last, for the functions that take one.
+template <class Archive, class T, class... Rest>
+auto callHook(Archive& ar, T& value, const Rest&... rest) {
+    using enum cereal::specialization;
+    using cereal::access;
+    using Plain = std::remove_const_t<T>;
+    constexpr auto kind = hookOf<Plain, Archive>.kind;
+    if constexpr (kind == member_serialize) {
+        access::member_serialize(ar, const_cast<Plain&>(value), rest...);
+    } else if constexpr (kind == non_member_serialize) {
+        CEREAL_SERIALIZE_FUNCTION_NAME(ar, const_cast<Plain&>(value), rest...);
+    } else if constexpr (Archive::is_saving::value) {
+        if constexpr (kind == member_load_save) {
+            access::member_save(ar, value, rest...);
+        } else if constexpr (kind == non_member_load_save) {
+            CEREAL_SAVE_FUNCTION_NAME(ar, value, rest...);
+        } else if constexpr (kind == member_load_save_minimal) {
+            return access::member_save_minimal(ar, value, rest...);
+        } else {
+            return CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value, rest...);
+        }
+    } else if constexpr (kind == member_load_save) {
+        access::member_load(ar, value, rest...);
+    } else if constexpr (kind == non_member_load_save) {
+        CEREAL_LOAD_FUNCTION_NAME(ar, value, rest...);
+    } else if constexpr (kind == member_load_save_minimal) {
+        access::member_load_minimal(ar, value, rest...);
+    } else {
+        CEREAL_LOAD_MINIMAL_FUNCTION_NAME(ar, value, rest...);
+    }
+}
+
+// callHook, with the version if the function takes one, and nothing for a type that has none.
+template <class Archive, class T, class... Minimal>
+auto runHook(Archive& ar, T& value, std::uint32_t version, const Minimal&... minimal) {
+    constexpr Hook hook = hookOf<std::remove_const_t<T>, Archive>;
+    if constexpr (hook.isVersioned) {
+        return archive::callHook(ar, value, minimal..., version);
+    } else if constexpr (hook.candidates == 1) {
+        return archive::callHook(ar, value, minimal...);
+    }
+}
+
+namespace enum_probe {
+
+// Ties with cereal's save_minimal for all enums, so a call compiles only if a user's beats both.
+template <class Archive, class T>
+void CEREAL_SAVE_MINIMAL_FUNCTION_NAME(const Archive&, const T&);
+
+template <class T, class Archive>
+concept HasOwnHook =
+    cereal::traits::is_specialized<T, Archive>::value ||
+    requires(const Archive& ar, const T& value) { CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value); };
+
+} // namespace enum_probe
+
+// The key to the specialisation below.
+struct ConstructAccess;
+
+} // namespace missive::detail::archive
+
+// Runs load_and_construct. Only this template may make the cereal::construct that it takes.
+template <class T>
+struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
+                                                          T> {
+    template <class Archive>
+    static std::unique_ptr<T> build(Archive& ar, std::uint32_t version) {
+        T* const storage = std::allocator<T>().allocate(1);
+        construct<T> builder(storage);
+        try {
+            if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
+                access::load_and_construct<T>(ar, builder);
+            } else if constexpr (traits::has_member_versioned_load_and_construct<T,
+                                                                                 Archive>::value) {
+                access::load_and_construct<T>(ar, builder, version);
+            } else if constexpr (traits::has_non_member_load_and_construct<T, Archive>::value) {
+                LoadAndConstruct<T>::load_and_construct(ar, builder);
+            } else {
+                LoadAndConstruct<T>::load_and_construct(ar, builder, version);
+            }
+            return std::unique_ptr<T>(builder.ptr()); // throws if nothing was constructed
+        } catch (...) {
+            if (builder.itsValid) {
+                std::destroy_at(storage);
+            }
+            std::allocator<T>().deallocate(storage, 1);
+            throw;
+        }
+    }
+};
