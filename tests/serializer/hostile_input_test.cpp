@@ -52,6 +52,21 @@ TEST_CASE_TEMPLATE("so is a size tag in a user's own container", Codec, Binary, 
     CHECK(mentions(Codec::template refusal<Words>(Codec::encode(Announces{1 << 30})), "size tag"));
 }
 
+struct CountsForItself {
+    std::uint64_t count = 0;
+    void save(auto& ar) const { ar(count); }
+    void load(auto& ar) {
+        ar(count);
+        for (int element = 0; count > 0; --count) {
+            ar(element);
+        }
+    }
+};
+
+TEST_CASE("a user's loop over a huge count ends although missing fields are allowed") {
+    CHECK(Binary::refuses<CountsForItself>(CountsForItself{UINT64_MAX}));
+}
+
 TEST_CASE("small values cannot stand for large ones beyond maxDecodeExpansion") {
     const std::string list = Binary::encode(std::vector<Empty>(10'000));
     CHECK(mentions(Binary::refusal<std::vector<Page>>(list), "maxDecodeExpansion (64)"));

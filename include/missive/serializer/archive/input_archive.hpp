@@ -79,11 +79,20 @@ private:
         } else if (!reader_.atEnd()) [[likely]] {
             scope_.elementsOwed -= scope_.elementsOwed > 0 ? 1 : 0;
             read(field);
-        } else if (scope_.elementsOwed > 0) {
-            fail({"a struct ends ", scope_.elementsOwed, " elements short of its size tag"});
-        } else if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
-            field.size = 0; // loaders seldom initialise it
+        } else {
+            noteMissingField();
+            if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
+                field.size = 0; // loaders seldom initialise it
+            }
         }
+    }
+
+    [[gnu::noinline]] void noteMissingField() {
+        if (scope_.elementsOwed > 0) {
+            fail({"a struct ends ", scope_.elementsOwed, " elements short of its size tag"});
+        }
+        // Otherwise a user's loop over a count that the peer chose would never run out of input.
+        budget_.chargeMemory(1, sizeof(void*));
     }
 
     template <class T>
@@ -274,6 +283,7 @@ private:
         expectCount(1, count, "values");
         if constexpr (ObjectPointer<T>) {
             auto pointee = takePointee<std::remove_const_t<typename T::element_type>>();
+            // NOLINTNEXTLINE(misc-uniqueptr-reset-release): it may have a deleter of its own
             maybe.reset(pointee.release());
         } else if constexpr (requires { maybe.emplace(); }) {
             read(maybe.emplace());
