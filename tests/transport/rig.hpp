@@ -56,7 +56,7 @@ struct Pending {
 template <class R>
 std::string describe(const Result<R>& result) {
     return result ? "ok"
-                  : std::string(toString(result.error().code())) + ": " + result.error().what();
+                  : std::string(errcName(result.error().code())) + ": " + result.error().what();
 }
 
 inline std::string describeThrow(const std::function<void()>& action) {
@@ -70,7 +70,7 @@ inline std::string describeThrow(const std::function<void()>& action) {
 
 inline void checkError(const std::string& described, Errc code, std::string_view cause = "") {
     INFO(described);
-    CHECK(described.starts_with(toString(code)));
+    CHECK(described.starts_with(errcName(code)));
     CHECK(described.find(cause) != std::string::npos);
 }
 

@@ -5,11 +5,12 @@
 #include <bit>
 #include <cstddef>
 #include <cstring>
-#include <memory>
 #include <span>
 #include <string_view>
 #include <type_traits>
 #include <utility>
+
+#include <missive/core/pooled.hpp>
 
 namespace missive {
 
@@ -26,10 +27,14 @@ public:
     }
     ByteBuffer(const ByteBuffer&) = delete;
     ByteBuffer& operator=(const ByteBuffer&) = delete;
-    ~ByteBuffer() = default;
+    ~ByteBuffer() {
+        if (data_ != nullptr) {
+            detail::BlockPool::deallocate(data_, capacity_);
+        }
+    }
 
-    std::byte* data() noexcept { return data_.get(); }
-    const std::byte* data() const noexcept { return data_.get(); }
+    std::byte* data() noexcept { return data_; }
+    const std::byte* data() const noexcept { return data_; }
     std::size_t size() const noexcept { return size_; }
     std::size_t capacity() const noexcept { return capacity_; }
     bool empty() const noexcept { return size_ == 0; }
@@ -57,21 +62,23 @@ public:
 
     [[gnu::noinline]] void reserve(std::size_t capacity) {
         if (capacity > capacity_) {
-            auto grown = std::make_unique_for_overwrite<std::byte[]>(capacity);
-            std::copy_n(data(), size_, grown.get());
-            data_ = std::move(grown);
-            capacity_ = capacity;
+            ByteBuffer grown;
+            grown.data_ = static_cast<std::byte*>(detail::BlockPool::allocate(capacity));
+            grown.capacity_ = capacity;
+            grown.size_ = size_;
+            std::copy_n(data_, size_, grown.data_);
+            swap(grown);
         }
     }
 
     void swap(ByteBuffer& other) noexcept {
-        data_.swap(other.data_);
+        std::swap(data_, other.data_);
         std::swap(size_, other.size_);
         std::swap(capacity_, other.capacity_);
     }
 
 private:
-    std::unique_ptr<std::byte[]> data_;
+    std::byte* data_ = nullptr;
     std::size_t size_ = 0;
     std::size_t capacity_ = 0;
 };

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <iosfwd>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -44,8 +45,13 @@ inline constexpr auto errcNames = std::to_array<std::string_view>({
 });
 } // namespace detail
 
-constexpr std::string_view toString(Errc code) {
+constexpr std::string_view errcName(Errc code) {
     return detail::errcNames.at(static_cast<std::size_t>(code));
+}
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, Errc code) {
+    return out << errcName(code);
 }
 
 class [[gnu::visibility("default")]] RpcError : public std::runtime_error {

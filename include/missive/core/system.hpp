@@ -3,17 +3,22 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <thread>
 
 #if defined(__linux__)
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
+#else
+#include <random>
 #endif
 
 namespace missive::detail {
@@ -65,6 +70,14 @@ inline int thisThreadId() noexcept {
     return gettid();
 }
 
+inline std::uint64_t randomNumber() {
+    std::uint64_t number = 0;
+    if (getentropy(&number, sizeof number) != 0) {
+        throw std::system_error(errno, std::generic_category(), "cannot get a random number");
+    }
+    return number;
+}
+
 // CPU time cannot tell: a thread that is merely waiting for a core uses none either.
 inline bool isThreadBlocked(int threadId) {
     const std::string stat =
@@ -80,7 +93,11 @@ inline std::size_t usableCores() {
 }
 inline void nameThisThread(std::string_view /*name*/) {}
 inline int thisThreadId() noexcept {
-    return 0;
+    return 1;
+}
+inline std::uint64_t randomNumber() {
+    std::random_device device;
+    return std::uniform_int_distribution<std::uint64_t>()(device);
 }
 inline bool isThreadBlocked(int /*threadId*/) {
     return true;

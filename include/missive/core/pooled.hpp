@@ -1,0 +1,160 @@
+// Pooled: a base for small, short-lived objects that one thread makes and another frees.
+//
+// Each thread keeps a stack of free blocks per size, and trades them with a shared depot in
+// batches. Blocks come from operator new one by one, so what a burst leaves over is given back.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <mutex>
+#include <new>
+#include <vector>
+
+#include <missive/core/spin_lock.hpp>
+
+namespace missive::detail {
+
+class BlockPool {
+public:
+    static constexpr std::size_t step = 16;
+#if defined(__SANITIZE_ADDRESS__)
+    static constexpr std::size_t largest = 0; // reuse would hide a use after free
+#else
+    static constexpr std::size_t largest = 512;
+#endif
+
+    static void* allocate(std::size_t size) {
+        if (size > largest) {
+            return ::operator new(size);
+        }
+        Stack& stack = stacks()[classOf(size)];
+        if (stack.count == 0) [[unlikely]] {
+            return refill(classOf(size));
+        }
+        // The next few were last touched by another core.
+        __builtin_prefetch(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0], 1);
+        return stack.blocks[--stack.count];
+    }
+
+    static void deallocate(void* block, std::size_t size) noexcept {
+        if (size > largest) {
+            ::operator delete(block);
+            return;
+        }
+        Stack& stack = stacks()[classOf(size)];
+        if (stack.count == stack.capacity) [[unlikely]] {
+            spill(block, classOf(size));
+            return;
+        }
+        stack.blocks[stack.count++] = block;
+    }
+
+private:
+    static constexpr std::size_t classes = largest / step + 1;
+    static constexpr unsigned batch = 256;
+    static constexpr unsigned lookAhead = 12;
+    static constexpr std::size_t depotBytes = std::size_t{16} << 20U; // per size
+
+    struct Stack {
+        void** blocks;
+        unsigned count;
+        unsigned capacity;
+    };
+    struct Depot {
+        SpinLock lock;
+        std::vector<void*> blocks;
+    };
+
+    // The stacks have no destructor, which would cost a check at every use; this stands in.
+    struct Janitor {
+        Janitor() = default;
+        Janitor(const Janitor&) = delete;
+        Janitor& operator=(const Janitor&) = delete;
+        ~Janitor() {
+            threadHasEnded() = true;
+            for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
+                Stack& stack = stacks()[sizeClass];
+                giveBack(sizeClass, stack.count);
+                delete[] stack.blocks;
+                stack = {};
+            }
+        }
+    };
+
+    static constexpr std::size_t classOf(std::size_t size) noexcept { return (size - 1) / step; }
+    static constexpr std::size_t sizeOf(std::size_t sizeClass) { return (sizeClass + 1) * step; }
+
+    static std::array<Stack, classes>& stacks() noexcept {
+        static constinit thread_local std::array<Stack, classes> perSize{};
+        return perSize;
+    }
+    static bool& threadHasEnded() noexcept {
+        static constinit thread_local bool ended = false;
+        return ended;
+    }
+    // Never destroyed: threads may end after static destructors have run.
+    static Depot& depot(std::size_t sizeClass) {
+        static auto& depots = *new std::array<Depot, classes>;
+        return depots[sizeClass];
+    }
+
+    static bool prepare(Stack& stack) {
+        if (stack.blocks == nullptr && !threadHasEnded()) {
+            static thread_local const Janitor janitor;
+            stack = {new void*[std::size_t{2} * batch], 0, 2 * batch};
+        }
+        return stack.blocks != nullptr;
+    }
+
+    [[gnu::noinline]] static void* refill(std::size_t sizeClass) {
+        Stack& stack = stacks()[sizeClass];
+        if (prepare(stack)) {
+            Depot& shared = depot(sizeClass);
+            const std::lock_guard guard(shared.lock);
+            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
+            std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
+            shared.blocks.resize(shared.blocks.size() - stack.count);
+        }
+        return stack.count > 0 ? stack.blocks[--stack.count] : ::operator new(sizeOf(sizeClass));
+    }
+
+    [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
+        Stack& stack = stacks()[sizeClass];
+        if (!prepare(stack)) {
+            ::operator delete(block);
+            return;
+        }
+        giveBack(sizeClass, std::min(stack.count, batch));
+        stack.blocks[stack.count++] = block;
+    }
+
+    static void giveBack(std::size_t sizeClass, unsigned count) noexcept {
+        Stack& stack = stacks()[sizeClass];
+        stack.count -= count;
+        void** const first = stack.blocks + stack.count;
+        Depot& shared = depot(sizeClass);
+        std::unique_lock guard(shared.lock);
+        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes) {
+            shared.blocks.insert(shared.blocks.end(), first, first + count);
+            return;
+        }
+        guard.unlock();
+        std::for_each_n(first, count, [](void* block) { ::operator delete(block); });
+    }
+};
+
+struct Pooled {
+    static void* operator new(std::size_t size) { return BlockPool::allocate(size); }
+    static void operator delete(void* block, std::size_t size) noexcept {
+        BlockPool::deallocate(block, size);
+    }
+    static void* operator new(std::size_t size, std::align_val_t alignment) {
+        return ::operator new(size, alignment);
+    }
+    static void operator delete(void* block, std::align_val_t alignment) noexcept {
+        ::operator delete(block, alignment);
+    }
+};
+
+} // namespace missive::detail

@@ -1,0 +1,66 @@
+// A lock for a few instructions: one atomic operation to take and none to give back, where
+// std::mutex needs two. Call no user code while holding it.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include <missive/core/system.hpp>
+
+namespace missive::detail {
+
+class SpinLock {
+public:
+    // Acquire pairs with the release in unlock(): the new holder sees what the last one wrote.
+    void lock() noexcept {
+        if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+            contend();
+        }
+    }
+    void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+private:
+    // Backing off leaves the cache line with the holder, so that two busy threads take turns in
+    // long runs. Yielding, then sleeping, lets a preempted holder finish whatever its priority.
+    [[gnu::noinline]] void contend() noexcept {
+        constexpr unsigned spinRounds = 8;
+        constexpr unsigned yieldRounds = 64;
+        for (unsigned round = 0;; ++round) {
+            if (round < spinRounds) {
+                for (unsigned i = 0; i < 2U << round; ++i) {
+                    relaxCore();
+                }
+            } else if (round < yieldRounds) {
+                std::this_thread::yield();
+            } else {
+                std::this_thread::sleep_for(std::chrono::microseconds(50));
+            }
+            if (!held_.exchange(true, std::memory_order_acquire)) {
+                return;
+            }
+        }
+    }
+
+    std::atomic<bool> held_{false};
+};
+
+// A value that other threads may glance at. It orders nothing, so a reader treats it as a hint or
+// a statistic, or else holds the lock under which it is written.
+template <class T>
+class Relaxed {
+public:
+    Relaxed(T value = {}) noexcept : value_(value) {}
+    operator T() const noexcept { return value_.load(std::memory_order_relaxed); }
+    Relaxed& operator=(T value) noexcept {
+        value_.store(value, std::memory_order_relaxed);
+        return *this;
+    }
+    // For one writer at a time.
+    void operator+=(T amount) noexcept { *this = *this + amount; }
+
+private:
+    std::atomic<T> value_;
+};
+
+} // namespace missive::detail

@@ -1,0 +1,281 @@
+// Cell: one endpoint with its mailbox.
+//
+// A cell runs in turns. Between two messages it may have something else to attend to: starting,
+// waiting for a coroutine or for room, restarting. To wait, it keeps its claim on the mailbox and
+// listens to a promise, so nothing else runs meanwhile and no thread is held.
+//
+// This file is the path of a message; cell_lifecycle.hpp and cell_waiting.hpp hold the rest.
+//
+// Threads: the first group of members is for anyone, the second for the endpoint's own turn.
+#pragma once
+
+#include <coroutine>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <missive/dispatch/behaviour.hpp>
+#include <missive/dispatch/callback.hpp>
+#include <missive/dispatch/mailbox.hpp>
+#include <missive/dispatch/runtime.hpp>
+
+namespace missive::detail {
+
+class Cell final : public Target, private Job, private PromiseListener {
+public:
+    explicit Cell(Runtime& runtime) noexcept
+        : Target(runtime, true), runner_(runtime.driver.get()) {}
+
+    // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
+    void launch(std::unique_ptr<Behaviour> behaviour, Setup setup);
+
+    // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
+    static Ptr<Cell> named(Runtime& runtime, const std::string& name);
+
+    // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
+    void post(Envelope& letter, bool isStream = false) {
+        const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
+        noteFull(isFull);
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(letter);
+        } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
+            turnAway(letter, outcome);
+        }
+    }
+
+    // The same for anything that is no message. It touches nothing once the envelope is out of
+    // its hands, since by then the cell may be gone.
+    void notify(Envelope& envelope) noexcept {
+        const Mailbox::Outcome outcome = mailbox_.push(envelope, runtime().config, false).outcome;
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(envelope);
+        } else if (outcome == Mailbox::Outcome::Closed) {
+            envelope.refuse(*this, {Errc::EndpointStopped, {}});
+        }
+    }
+
+    // Whoever settles a promise keeps its env alive, but not another's driver or a cell's own
+    // runner, which it is about to call.
+    Ptr<Cell> keepAliveFor(const Promise& promise) noexcept {
+        return Ptr(runner_ != promise.target().runtime().driver.get() ? this : nullptr);
+    }
+
+    void stop() noexcept;
+    void stopBearer() noexcept; // whichever endpoint a ref to this one now reaches
+    void interruptWait() noexcept;
+    bool isOpen() const noexcept { return isOpen_; }
+    bool answersFor(Target& target);
+    Mailbox::Status status() const noexcept { return mailbox_.status(); }
+    Cause whyGone() const;
+
+    // Lets peers reach the endpoint with the messages in `table`.
+    void expose(const DecoderTable& table);
+    std::vector<const DecoderTable*> decoders() const;
+
+    Identity identity() const override;
+    Peer peer() const override { return runtime().self; }
+    bool hasRoom() override;
+    std::uint64_t progress() override;
+    void awaitRoom(Promise& promise) override;
+    void awaitStop(Promise& promise, const std::string& watcher) override;
+    bool withdraw(Promise& promise, bool recall) noexcept override;
+    Ptr<Target> inspect(Probe& probe) override;
+
+    // The endpoint's own turn.
+
+    Behaviour& behaviour() const noexcept { return *behaviour_; }
+    bool holdsMailboxToAwait() const noexcept {
+        return !isConcurrent_ || phase_ == Phase::Starting;
+    }
+    bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
+
+    // A handler has thrown.
+    void fault(const std::exception_ptr& error) noexcept;
+
+    // A handler has sent to a full target: pause afterwards.
+    void noteOverdraft(Target& target);
+
+    // A coroutine handler waits, and holds the mailbox.
+    void suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept;
+
+    // A handler waits on its thread; null when it has finished waiting.
+    void noteBlockedOn(Promise* promise) noexcept;
+
+    void remember(Callback& callback) noexcept {
+        const auto guard = lockIfConcurrent();
+        callbacks_.add(callback);
+    }
+    void forget(Callback& callback) noexcept {
+        const auto guard = lockIfConcurrent();
+        callbacks_.remove(callback);
+    }
+
+private:
+    enum class Phase : std::uint8_t {
+        Unstarted,
+        Starting,
+        FailedToStart,
+        Running,
+        Broken,
+        WindingUp,
+        Dead,
+    };
+    enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew };
+
+    // What few endpoints need, kept apart so that the others stay small.
+    struct Extras {
+        std::string name;
+        std::optional<Cause> failure;
+        PromiseSet watchers;
+        std::vector<const DecoderTable*> decoders;
+        std::vector<Ptr<Target>> overdrawn;
+        std::size_t crew = 0; // concurrent handlers under way
+
+        // These are for the turn alone, and need no lock.
+        std::shared_ptr<Runner> runner;
+        std::unique_ptr<Restarter> restarter;
+        std::vector<std::pair<Source*, EnvelopeList>> heldBack;
+        std::uint64_t noPauseUntil = 0;
+        Duration probeInterval{};
+    };
+
+    // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
+    static constexpr unsigned messagesPerTurn = 256;
+
+    void wakeWith(Envelope& envelope) noexcept {
+        envelope.next = nullptr;
+        batch_ = &envelope;
+        runner_->schedule(*this, When::Next);
+    }
+
+    void run(const YieldFlag& shouldYield) noexcept override {
+        const Scoped context(currentContext, Context{this});
+        const Runtime& shared = runtime();
+        // Booking a quarter at a time keeps senders moving while slow handlers work.
+        const Load slice{shared.config.mailboxCapacity / 4, shared.config.mailboxBytes / 4};
+        Receipt receipt;
+        for (unsigned opened = 0;;) {
+            bool isReady = !needsAttention_ || attend();
+            while (isReady && batch_ != nullptr) {
+                Envelope& envelope = *std::exchange(batch_, batch_->next);
+                __builtin_prefetch(batch_);
+                if (needsAttention_ || shared.stage == Stage::Overdue ||
+                    (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
+                    openWithCare(envelope, receipt);
+                } else {
+                    receipt.add(envelope);
+                    open(envelope);
+                }
+                isReady = !needsAttention_ || attend();
+                if (++opened == messagesPerTurn || shouldYield || receipt.reaches(slice)) {
+                    break;
+                }
+            }
+            receipt.repaySource();
+            const bool batchIsSpent = batch_ == nullptr;
+            const Mailbox::Next next = mailbox_.settle(receipt, batch_, !isReady, shared.config);
+            if (next == Mailbox::Next::Idle) {
+                return;
+            }
+            if (!isReady) {
+                awaited_->listen(*this);
+                return;
+            }
+            if (next == Mailbox::Next::Finish) {
+                finish();
+                return;
+            }
+            if (next == Mailbox::Next::Gather && batchIsSpent && opened < messagesPerTurn) {
+                runner_->schedule(*this, When::AfterALull);
+                return;
+            }
+            if (opened == messagesPerTurn || shouldYield) {
+                runner_->schedule(*this, When::Later);
+                return;
+            }
+        }
+    }
+
+    void open(Envelope& envelope) noexcept {
+        guarded([&] { envelope.open(*this); });
+    }
+
+    template <class F>
+    void guarded(const F& userCode) noexcept {
+        try {
+            userCode();
+        } catch (...) {
+            fault(std::current_exception());
+        }
+    }
+
+    void onSettled(Promise& promise) noexcept override {
+        const Ptr<Cell> alive = keepAliveFor(promise);
+        runner_->schedule(*this, When::Next);
+    }
+
+    std::unique_lock<SpinLock> lockIfConcurrent() noexcept {
+        return isConcurrent_ ? std::unique_lock(lock_) : std::unique_lock<SpinLock>();
+    }
+
+    // Call with lock_ held. Once the turn has called it, it may use `extras_` directly.
+    Extras& extras() {
+        if (!extras_) {
+            extras_ = std::make_unique<Extras>();
+        }
+        return *extras_;
+    }
+
+    // cell_lifecycle.hpp
+    void turnAway(Envelope& letter, Mailbox::Outcome outcome);
+    Ptr<Cell> successor() const;
+    void awaitOwnStop(Promise& promise);
+    bool advancePhase() noexcept;
+    void report(const std::exception_ptr& error) noexcept;
+    void recover() noexcept;
+    void die(Cause cause) noexcept;
+    void endLife() noexcept;
+    void finish() noexcept;
+
+    // cell_waiting.hpp
+    bool attend() noexcept;
+    void waitFor(Ptr<Promise> promise, Wait reason) noexcept;
+    void endWait() noexcept;
+    bool pauseForRoom() noexcept;
+    bool waitForCrew(std::size_t atMost) noexcept;
+    void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
+    bool holdBack(Envelope& envelope) noexcept;
+    void releaseHeldBack(const Source* source) noexcept;
+    void openAlongside(Envelope& letter) noexcept;
+
+    // Senders write the mailbox, and a turn its last few members, for every message. The rarely
+    // used ones in between keep the two off each other's cache line.
+    Mailbox mailbox_;
+
+    friend class Registry<Cell>;
+    RegistryEntry<Cell> entry;
+    Runner* runner_;
+    std::unique_ptr<Extras> extras_;
+    Ptr<Promise> awaited_;
+    std::coroutine_handle<> suspended_;
+
+    CallbackList callbacks_;
+    std::unique_ptr<Behaviour> behaviour_;
+    Envelope* batch_ = nullptr; // taken from the mailbox, not yet opened
+    mutable SpinLock lock_;     // guards extras_, awaited_ and wait_ against other threads
+    Wait wait_ = Wait::None;
+    Phase phase_ = Phase::Unstarted;
+    Relaxed<bool> isOpen_;
+    bool hasEnded_ = false; // under lock_: too late to watch
+    bool needsAttention_ = true;
+    bool hasOverdrawn_ = false;
+    bool isHoldingBack_ = false;
+    bool isConcurrent_ = false;
+};
+
+} // namespace missive::detail

@@ -1,0 +1,296 @@
+// A cell's life: its name, start, failure, restart and end.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <missive/dispatch/cell.hpp>
+
+namespace missive::detail {
+
+inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
+    if (setup.isConcurrent && (setup.runner || setup.restarter)) {
+        throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
+    }
+    isConcurrent_ = setup.isConcurrent;
+    if (setup.name || setup.runner || setup.restarter || isConcurrent_) {
+        extras().name = setup.name.value_or("");
+        extras_->restarter = std::move(setup.restarter);
+        extras_->runner = setup.runner;
+        runner_ = setup.runner ? setup.runner.get() : runner_;
+    }
+    isOpen_ = true;
+    if (setup.decoders != nullptr) {
+        extras().decoders.push_back(setup.decoders);
+    }
+    runtime().registry.add(*this, setup.name ? &*setup.name : nullptr, setup.hearsNetwork);
+    behaviour_ = std::move(behaviour);
+    if (setup.runner) {
+        runtime().adopt(std::move(setup.runner));
+    }
+    if (!setup.hasOnStart) {
+        // With nothing to start, an endpoint that has no mail yet need not run at all.
+        phase_ = Phase::Running;
+        needsAttention_ = isConcurrent_;
+        Receipt nothing;
+        if (mailbox_.settle(nothing, batch_, false, runtime().config) == Mailbox::Next::Idle) {
+            return;
+        }
+    }
+    runner_->schedule(*this, When::Later);
+}
+
+inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
+    Ptr<Cell> cell = runtime.registry.find(name);
+    if (!cell) {
+        cell = make<Cell>(runtime);
+        cell->extras().name = name;
+        if (!name.starts_with(unnamedPrefix)) {
+            cell->extras_->failure = {Errc::EndpointNotFound, "no endpoint has that name"};
+        }
+        cell->hasEnded_ = true;
+        static_cast<void>(cell->mailbox_.close());
+    }
+    return cell;
+}
+
+inline Identity Cell::identity() const {
+    std::unique_lock guard(lock_);
+    std::string name = extras_ ? extras_->name : std::string();
+    guard.unlock();
+    if (name.empty()) {
+        appendHex(name = unnamedPrefix, runtime().self.id, 16);
+        name += '-' + std::to_string(entry.serial);
+    }
+    return {runtime().self, std::move(name)};
+}
+
+inline void Cell::expose(const DecoderTable& table) {
+    const std::string name = identity().name;
+    std::unique_lock guard(lock_);
+    auto& tables = extras().decoders;
+    if (std::find(tables.begin(), tables.end(), &table) == tables.end()) {
+        tables.push_back(&table);
+    }
+    extras_->name = name;
+    guard.unlock();
+    // Whoever sends the ref on must find it named, even if another thread got here first.
+    if (name.starts_with(unnamedPrefix)) {
+        runtime().registry.name(*this, name);
+    }
+}
+
+inline std::vector<const DecoderTable*> Cell::decoders() const {
+    const std::lock_guard guard(lock_);
+    return extras_ ? extras_->decoders : std::vector<const DecoderTable*>();
+}
+
+// Whoever bears this cell's name now that it has stopped.
+inline Ptr<Cell> Cell::successor() const {
+    Ptr<Cell> next = isOpen() ? nullptr : runtime().registry.find(identity().name);
+    return next.get() != this ? next : nullptr;
+}
+
+inline bool Cell::answersFor(Target& target) {
+    return &target == this ||
+           (target.isLocal() && static_cast<Cell&>(target).successor().get() == this);
+}
+
+inline Cause Cell::whyGone() const {
+    const std::lock_guard guard(lock_);
+    if (runtime().isStopping()) {
+        return Cause::envStopped();
+    }
+    return extras_ && extras_->failure ? *extras_->failure
+                                       : Cause{Errc::EndpointStopped, "the endpoint has stopped"};
+}
+
+[[gnu::cold]] inline void Cell::turnAway(Envelope& letter, Mailbox::Outcome outcome) {
+    if (outcome == Mailbox::Outcome::Overdrawn && letter.isSend) {
+        const std::unique_ptr<Envelope> unsent(&letter);
+        throw sendError(identity().uri(), "", overdrawn(runtime().config));
+    }
+    if (outcome == Mailbox::Outcome::Overdrawn) {
+        letter.refuse(*this, overdrawn(runtime().config));
+    } else if (const Ptr<Cell> next = letter.source == nullptr ? successor() : nullptr) {
+        next->post(letter);
+        noteFull(next->seemsFull());
+    } else {
+        Receipt receipt;
+        receipt.add(letter);
+        letter.refuse(*this, whyGone());
+    }
+}
+
+inline void Cell::stop() noexcept {
+    isOpen_ = false;
+    std::unique_lock guard(lock_);
+    const std::string name = extras_ ? extras_->name : std::string();
+    guard.unlock();
+    if (!name.empty()) {
+        runtime().registry.unname(*this, name);
+    }
+    if (mailbox_.close()) {
+        runner_->schedule(*this, When::Next);
+    } else {
+        interruptWait();
+    }
+}
+
+inline void Cell::stopBearer() noexcept {
+    const Ptr<Cell> next = successor();
+    (next ? *next : *this).stop();
+}
+
+inline void Cell::awaitOwnStop(Promise& promise) {
+    std::unique_lock guard(lock_);
+    if (!hasEnded_) {
+        extras().watchers.add(promise);
+        return;
+    }
+    guard.unlock();
+    promise.fail(whyGone());
+}
+
+inline void Cell::awaitStop(Promise& promise, const std::string& /*watcher*/) {
+    const Ptr<Cell> next = successor();
+    (next ? *next : *this).awaitOwnStop(promise);
+}
+
+inline void Cell::report(const std::exception_ptr& error) noexcept {
+    const char* culprit = "";
+    std::exception_ptr unhandled = error;
+    try {
+        if (behaviour_ && behaviour_->tellError(error)) {
+            return;
+        }
+    } catch (...) {
+        culprit = "onError of ";
+        unhandled = std::current_exception();
+    }
+    try {
+        std::rethrow_exception(unhandled);
+    } catch (const RpcError& thrown) {
+        if (thrown.code() == Errc::EnvStopped && runtime().isStopping()) {
+            return; // the ordinary end of a handler that was waiting
+        }
+    } catch (...) { // NOLINT(bugprone-empty-catch): logged below
+    }
+    runtime().reporter.warn(Topic::Handlers,
+                            {culprit, identity().uri(), " threw: ", textOf(unhandled)});
+}
+
+// Only notes what must follow: the code that threw may still be on the stack.
+[[gnu::cold]] inline void Cell::fault(const std::exception_ptr& error) noexcept {
+    std::unique_lock guard(lock_);
+    const Restarter* const restarter = extras_ ? extras_->restarter.get() : nullptr;
+    guard.unlock();
+    if (phase_ == Phase::Starting) {
+        phase_ = Phase::FailedToStart;
+        if (restarter == nullptr || !restarter->hasRestarted() || runtime().isStopping()) {
+            die({Errc::EndpointStopped, "its onStart threw: " + textOf(error)});
+        }
+    } else if (phase_ == Phase::Running && restarter != nullptr) {
+        phase_ = Phase::Broken;
+        needsAttention_ = true;
+    }
+    report(error);
+}
+
+// Stops for good, refusing what is queued.
+inline void Cell::die(Cause cause) noexcept {
+    std::unique_lock guard(lock_);
+    extras().failure = std::move(cause);
+    guard.unlock();
+    phase_ = Phase::Dead;
+    stop();
+}
+
+// Takes one step towards running. Returns false if there is none to take.
+inline bool Cell::advancePhase() noexcept {
+    if (phase_ == Phase::Unstarted) {
+        phase_ = Phase::Starting;
+        guarded([&] {
+            if (!behaviour_) {
+                behaviour_ = extras_->restarter->build(*this);
+            }
+            behaviour_->start();
+        });
+    } else if (phase_ == Phase::Starting) {
+        phase_ = Phase::Running;
+    } else if (phase_ == Phase::Broken || phase_ == Phase::FailedToStart) {
+        recover();
+    } else {
+        return false;
+    }
+    return true;
+}
+
+inline void Cell::recover() noexcept {
+    endLife();
+    Restarter& restarter = *extras_->restarter;
+    if (const auto backoff = restarter.nextBackoff(runtime().driver->now())) {
+        phase_ = Phase::Unstarted;
+        waitFor(delayFor(*this, *backoff), Wait::Resting);
+    } else {
+        die({Errc::EndpointStopped,
+             join({"it kept failing after maxRestarts (", restarter.maxRestarts(), ")"})});
+    }
+}
+
+// Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
+inline void Cell::endLife() noexcept {
+    const Phase last = std::exchange(phase_, Phase::WindingUp);
+    const bool hasStarted = last == Phase::Running || last == Phase::Broken;
+    while (Callback* const callback = callbacks_.pop()) {
+        guarded([&] {
+            callback->cutShort(*this, {Errc::EndpointStopped, "the waiting endpoint has stopped"},
+                               hasStarted);
+        });
+    }
+    if (hasStarted) {
+        guarded([&] { behaviour_->stop(); });
+    }
+    behaviour_.reset();
+}
+
+// The mailbox is closed and empty.
+inline void Cell::finish() noexcept {
+    if (isHoldingBack_) {
+        releaseHeldBack(nullptr);
+        runner_->schedule(*this, When::Later);
+        return;
+    }
+    if (isConcurrent_ && waitForCrew(0)) {
+        awaited_->listen(*this);
+        return;
+    }
+    endLife();
+
+    // Whatever might hold a ref to this cell goes now, or the two would keep each other alive.
+    Extras dropped;
+    std::unique_lock guard(lock_);
+    hasEnded_ = true;
+    if (extras_) {
+        std::swap(dropped.watchers, extras_->watchers);
+        std::swap(dropped.overdrawn, extras_->overdrawn);
+        std::swap(dropped.restarter, extras_->restarter);
+    }
+    guard.unlock();
+    dropped.restarter.reset();
+    if (runner_ != runtime().driver.get()) {
+        runtime().retire(*runner_);
+    }
+    if (!dropped.watchers.empty()) {
+        Cause cause = whyGone();
+        cause.code = Errc::EndpointStopped;
+        dropped.watchers.failAll(cause);
+    }
+    runtime().registry.remove(*this, mailbox_.status().handled);
+}
+
+} // namespace missive::detail

@@ -1,0 +1,255 @@
+// How a cell waits: for a coroutine, for room where it has overdrawn, for a peer that does not
+// read its replies, and for its own concurrent handlers.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <mutex>
+#include <utility>
+
+#include <missive/dispatch/cell.hpp>
+
+namespace missive::detail {
+
+// Returns whether the next message may be opened. If not, `awaited_` is what to listen to.
+inline bool Cell::attend() noexcept {
+    if (wait_ != Wait::None && awaited_->isSettled()) {
+        endWait();
+    }
+    while (wait_ == Wait::None && !pauseForRoom()) {
+        if (suspended_) {
+            std::exchange(suspended_, nullptr).resume();
+        } else if (!advancePhase() &&
+                   !(isConcurrent_ && waitForCrew(runtime().config.maxThreads - 1))) {
+            needsAttention_ = isConcurrent_ || isHoldingBack_ || phase_ == Phase::Dead;
+            return true;
+        }
+    }
+    return false;
+}
+
+inline void Cell::waitFor(Ptr<Promise> promise, Wait reason) noexcept {
+    std::unique_lock guard(lock_);
+    awaited_ = std::move(promise);
+    wait_ = reason;
+    guard.unlock();
+    // Whoever stops the cell sets these first and takes the lock second, so one of us sees it.
+    if (!isOpen() || runtime().isStopping()) [[unlikely]] {
+        interruptWait();
+    }
+}
+
+inline void Cell::endWait() noexcept {
+    std::unique_lock guard(lock_);
+    const Ptr<Promise> ended = std::move(awaited_);
+    if (std::exchange(wait_, Wait::None) != Wait::Paused) {
+        return;
+    }
+    const auto& error = ended->error();
+    if (!error || error->code() != Errc::Timeout) {
+        extras_->probeInterval = {};
+    }
+    if (error && error->code() == Errc::WouldDeadlock) {
+        // Working off its whole backlog gives the others in the circle room to go on.
+        extras_->noPauseUntil = mailbox_.status().accepted;
+    }
+}
+
+// A cell that is told to stop has a bounded amount left to do, and no longer pauses or rests.
+inline void Cell::interruptWait() noexcept {
+    std::unique_lock guard(lock_);
+    const bool ends = wait_ == Wait::Paused || wait_ == Wait::Resting ||
+                      (wait_ == Wait::Suspended && runtime().isStopping());
+    const Ptr<Promise> promise = ends ? awaited_ : nullptr;
+    guard.unlock();
+    if (promise) {
+        promise->giveUp(Cause::envStopped());
+    }
+}
+
+inline void Cell::suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept {
+    suspended_ = coroutine;
+    needsAttention_ = true;
+    waitFor(Ptr(&promise), Wait::Suspended);
+}
+
+inline void Cell::noteBlockedOn(Promise* promise) noexcept {
+    if (isConcurrent_) {
+        return;
+    }
+    if (promise != nullptr) {
+        waitFor(Ptr(promise), Wait::Blocked);
+    } else {
+        endWait();
+    }
+}
+
+inline void Cell::noteOverdraft(Target& target) {
+    if (&target == this) {
+        return;
+    }
+    const std::lock_guard guard(lock_);
+    auto& overdrawn = extras().overdrawn;
+    if (overdrawn.empty() || overdrawn.back().get() != &target) {
+        overdrawn.emplace_back(&target);
+    }
+    if (!isConcurrent_) {
+        hasOverdrawn_ = needsAttention_ = true;
+    }
+}
+
+inline bool Cell::pauseForRoom() noexcept {
+    while (hasOverdrawn_ || isConcurrent_) {
+        std::unique_lock guard(lock_);
+        if (extras_->overdrawn.empty()) {
+            hasOverdrawn_ = false;
+            break;
+        }
+        const Ptr<Target> target = std::move(extras_->overdrawn.back());
+        extras_->overdrawn.pop_back();
+        guard.unlock();
+        if (!isOpen() || runtime().isStopping() || status().handled < extras_->noPauseUntil ||
+            target->hasRoom()) {
+            continue;
+        }
+        noteOverdraft(*target);
+
+        // A circle may close later, when another endpoint blocks: so time out and probe again.
+        using namespace std::chrono_literals;
+        extras_->probeInterval = std::clamp<Duration>(2 * extras_->probeInterval, 10ms, 1s);
+        const auto room = make<Promise>(*target, Purpose::Room);
+        room->expireAfter(extras_->probeInterval, "a pause");
+        target->awaitRoom(*room);
+        waitFor(room, Wait::Paused);
+        target->chase({runtime().self.id, entry.serial});
+        return true;
+    }
+    return false;
+}
+
+inline Ptr<Target> Cell::inspect(Probe& probe) {
+    std::unique_lock guard(lock_);
+    const Ptr<Promise> promise = awaited_;
+    const bool isPaused = wait_ == Wait::Paused;
+    guard.unlock();
+    if (!promise) {
+        return successor();
+    }
+    const bool isHome = probe.env == runtime().self.id && probe.endpoint == entry.serial;
+    if (isHome && isPaused) {
+        promise->giveUp({Errc::WouldDeadlock, {}});
+    }
+    const bool leadsOn = !isHome && !promise->isSettled() && &promise->target() != this;
+    return Ptr(leadsOn ? &promise->target() : nullptr);
+}
+
+inline bool Cell::hasRoom() {
+    const Mailbox::Status now = status();
+    if (const Ptr<Cell> next = now.isClosed ? successor() : nullptr) {
+        return next->hasRoom();
+    }
+    return now.isClosed || !now.load.reaches(Load::capacity(runtime().config));
+}
+
+inline std::uint64_t Cell::progress() {
+    const Ptr<Cell> next = successor();
+    return (next ? *next : *this).status().handled;
+}
+
+inline void Cell::awaitRoom(Promise& promise) {
+    const Ptr<Cell> next = successor();
+    if (!(next ? *next : *this).mailbox_.addWaiter(promise, runtime().config)) {
+        promise.succeed();
+    }
+}
+
+inline bool Cell::withdraw(Promise& promise, bool recall) noexcept {
+    if (promise.purpose() == Purpose::Room) {
+        mailbox_.removeWaiter(promise);
+    } else if (promise.purpose() == Purpose::Stop) {
+        const std::lock_guard guard(lock_);
+        if (extras_) {
+            extras_->watchers.remove(promise);
+        }
+    } else {
+        return promise.isAsk();
+    }
+    const Ptr<Cell> next = successor();
+    return next && next->withdraw(promise, recall);
+}
+
+inline void Cell::openWithCare(Envelope& envelope, Receipt& receipt) noexcept {
+    if (envelope.source != nullptr && holdBack(envelope)) {
+        return;
+    }
+    receipt.add(envelope);
+    if (phase_ == Phase::Dead || runtime().stage == Stage::Overdue) {
+        envelope.refuse(*this, whyGone());
+    } else if (isConcurrent_ && envelope.isMessage()) {
+        openAlongside(envelope);
+    } else {
+        open(envelope);
+    }
+}
+
+// Sets aside, in order, the messages of a peer whose replies are piling up. Others go on.
+inline bool Cell::holdBack(Envelope& envelope) noexcept {
+    Source* const source = envelope.source;
+    if (isHoldingBack_) {
+        for (auto& [stalled, held] : extras_->heldBack) {
+            if (stalled == source) {
+                held.push(envelope);
+                return true;
+            }
+        }
+    }
+    if (!source->isStalled() || !isOpen() || !source->whenFlowing([self = Ptr(this), source] {
+            self->notify(errand([source](Cell& cell) { cell.releaseHeldBack(source); }));
+        })) {
+        return false;
+    }
+    // An endpoint that peers reach has its decoders in `extras_`.
+    extras_->heldBack.emplace_back(source, EnvelopeList()).second.push(envelope);
+    isHoldingBack_ = needsAttention_ = true;
+    return true;
+}
+
+// Null stands for every source.
+inline void Cell::releaseHeldBack(const Source* source) noexcept {
+    for (auto& [stalled, held] : extras_->heldBack) {
+        if (source == nullptr || stalled == source) {
+            batch_ = held.take(batch_);
+        }
+    }
+    std::erase_if(extras_->heldBack, [](const auto& each) { return each.second.empty(); });
+    isHoldingBack_ = !extras_->heldBack.empty();
+}
+
+inline void Cell::openAlongside(Envelope& letter) noexcept {
+    std::unique_lock guard(lock_);
+    ++extras_->crew;
+    guard.unlock();
+    runLater(*runner_, [self = Ptr(this), &letter] {
+        const Scoped context(currentContext, Context{self.get()});
+        self->open(letter);
+        std::unique_lock leaving(self->lock_);
+        --self->extras_->crew;
+        const Ptr<Promise> waiting = self->wait_ == Wait::Crew ? self->awaited_ : nullptr;
+        leaving.unlock();
+        if (waiting) {
+            waiting->succeed();
+        }
+    });
+}
+
+inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
+    const std::lock_guard guard(lock_);
+    if (extras_->crew <= atMost) {
+        return false;
+    }
+    awaited_ = make<Promise>(*this, Purpose::Delay);
+    wait_ = Wait::Crew;
+    return true;
+}
+
+} // namespace missive::detail

@@ -1,0 +1,35 @@
+// What the current thread is in the middle of.
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+namespace missive::detail {
+
+class Cell;
+
+struct Context {
+    Cell* cell = nullptr; // the endpoint whose handler is running
+    bool mayBlock = true; // false inside the hooks, which run on threads that everyone needs
+    std::size_t sends = 0;
+};
+
+// Visible, so that shared libraries built with hidden visibility all see the same one.
+[[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
+
+// Gives a variable another value until the end of the scope.
+template <class T>
+class Scoped {
+public:
+    Scoped(T& variable, T value) noexcept
+        : variable_(variable), outer_(std::exchange(variable, value)) {}
+    Scoped(const Scoped&) = delete;
+    Scoped& operator=(const Scoped&) = delete;
+    ~Scoped() { variable_ = outer_; }
+
+private:
+    T& variable_;
+    T outer_;
+};
+
+} // namespace missive::detail

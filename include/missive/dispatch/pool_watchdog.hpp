@@ -1,0 +1,161 @@
+// The pool's watchdog: one thread that rings the alarms, and patrols while any worker is busy.
+//
+// A worker that stays in one handler from one patrol to the next has its queue handed on. If it
+// is asleep there, it stops counting as active, so a spare stands in. If it only computes, another
+// thread would gain nothing; should every worker be computing, the watchdog does the I/O itself.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <utility>
+
+#include <missive/dispatch/thread_pool.hpp>
+
+namespace missive::detail {
+
+inline void ThreadPool::start(std::function<void()> tick) {
+    tick_ = std::move(tick);
+    watchdog_ = std::thread([this] {
+        nameThisThread(name_.substr(0, 6) + "-watchdog");
+        watch();
+    });
+}
+
+inline void ThreadPool::tickAt(TimePoint time) noexcept {
+    const std::lock_guard guard(mutex_);
+    nextTick_ = std::min(nextTick_, time);
+    setClock();
+}
+
+inline void ThreadPool::join() {
+    // It outlasts the workers, and once they are gone none is started.
+    if (watchdog_.joinable()) {
+        watchdog_.join();
+        tick_ = nullptr;
+    }
+    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
+        if (worker->thread.joinable()) {
+            worker->thread.join();
+        }
+    }
+}
+
+inline void ThreadPool::watch() {
+    std::unique_lock guard(mutex_);
+    while (!stopping_ || living_ > 0) {
+        setClock();
+        guard.unlock();
+        clock_.sleep();
+        guard.lock();
+        clockSetFor_ = TimePoint::max();
+        const TimePoint time = now();
+        if (time >= nextTick_) {
+            nextTick_ = TimePoint::max();
+            guard.unlock();
+            tick_();
+            guard.lock();
+        }
+        if (time >= nextPatrol_) {
+            guard.unlock();
+            patrol();
+            guard.lock();
+            nextPatrol_ = needsWatching() ? now() + patrolPeriod : TimePoint::max();
+        }
+    }
+}
+
+inline void ThreadPool::patrol() {
+    bool someoneGoesOn = false;
+    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
+        someoneGoesOn |= checkOn(*worker);
+    }
+
+    std::unique_lock guard(mutex_);
+    if (lent_ && !borrowed_ && now() - lastWaitEnded_ > patrolPeriod / 8) {
+        lent_ = false;
+    }
+    const bool isNetworkUnattended = poller_ != nullptr && pollingWorker_ == nullptr && !lent_ &&
+                                     !stopping_ && (!hasPolled_ || active_ == 0);
+    hasPolled_ = false;
+    if ((shared_.seemsEmpty() && !isNetworkUnattended) || wakeOne(guard) || someoneGoesOn) {
+        return;
+    }
+    guard.unlock();
+    pollSome(eventsPerPoll);
+    doChores();
+    hasPolled_ = false;
+}
+
+// Returns whether the worker is getting through its jobs.
+inline bool ThreadPool::checkOn(Worker& worker) {
+    const State state = worker.state;
+    if (state != State::Active && state != State::Stuck) {
+        return false;
+    }
+    if (!worker.overdue) {
+        worker.overdue = true;
+        worker.patrolsStuck = 0;
+        return true;
+    }
+    spill(worker);
+
+    // Asking the system takes some 10 us, so a known sleeper is asked about less and less often.
+    const std::uint32_t patrols = ++worker.patrolsStuck;
+    const bool isWorthAsking =
+        state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
+    if (const int threadId = worker.threadId; threadId != 0 && isWorthAsking) {
+        const bool isBlocked = isThreadBlocked(threadId);
+        const std::lock_guard guard(mutex_);
+        if (worker.state == state && worker.overdue) {
+            setState(worker, isBlocked ? State::Stuck : State::Active);
+            worker.overdue = true;
+        }
+    }
+    return false;
+}
+
+inline void ThreadPool::doChores() {
+    for (std::size_t left = shared_.size(); left > 0; --left) {
+        Job* const job = shared_.popChore();
+        if (job == nullptr) {
+            return;
+        }
+        job->run(YieldFlag());
+    }
+}
+
+// The rest is called with mutex_ held.
+
+inline bool ThreadPool::needsWatching() const noexcept {
+    const bool isNetworkAttended = poller_ == nullptr || pollingWorker_ != nullptr || borrowed_;
+    return !isNetworkAttended || !shared_.seemsEmpty() ||
+           std::ranges::any_of(workers_, [](const auto& worker) {
+               return worker->state == State::Active || worker->state == State::Stuck;
+           });
+}
+
+inline void ThreadPool::rouseWatchdog() noexcept {
+    if (nextPatrol_ == TimePoint::max()) {
+        nextPatrol_ = now() + patrolPeriod;
+        setClock();
+    }
+}
+
+// Under light traffic, calling a patrol off is cheaper than letting it find nothing.
+inline void ThreadPool::restWatchdog(const Worker& lastAwake) noexcept {
+    if (lastAwake.spinner.lastSleep() > patrolPeriod / 2 && !needsWatching()) {
+        nextPatrol_ = TimePoint::max();
+        setClock();
+    }
+}
+
+inline void ThreadPool::setClock() noexcept {
+    const bool isOver = stopping_ && living_ == 0;
+    const TimePoint time = isOver ? TimePoint() : std::min(nextTick_, nextPatrol_);
+    if (std::exchange(clockSetFor_, time) != time) {
+        clock_.set(time);
+    }
+}
+
+} // namespace missive::detail

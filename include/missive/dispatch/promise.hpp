@@ -1,0 +1,248 @@
+// Promise: anything that is waited for. An ask, a timer, a watch and a wait for room all end the
+// same way: exactly once, whichever of the answer, the timeout and a cancellation comes first.
+//
+// Threads: any. Whoever settles a promise holds a reference to it, and no lock.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include <missive/core/counted.hpp>
+#include <missive/core/pooled.hpp>
+#include <missive/core/result.hpp>
+#include <missive/core/spin_lock.hpp>
+#include <missive/dispatch/alarms.hpp>
+#include <missive/dispatch/target.hpp>
+
+namespace missive::detail {
+
+class PromiseListener {
+public:
+    // Called once, on the thread that settles the promise.
+    virtual void onSettled(Promise& promise) noexcept = 0;
+
+protected:
+    ~PromiseListener() = default;
+};
+
+enum class Purpose : std::uint8_t {
+    Reply,
+    Room,
+    Stop,
+    Delay,
+    Operation, // several asks in a row, such as a lookup
+};
+
+class Promise : public Alarm, public Pooled {
+public:
+    Promise(Target& target, Purpose purpose) noexcept : purpose_(purpose), target_(&target) {}
+
+    Target& target() const noexcept { return *target_; }
+    Purpose purpose() const noexcept { return purpose_; }
+    bool isAsk() const noexcept override { return purpose_ == Purpose::Reply; }
+
+    // Acquire pairs with the release in settle(): whoever reads true may read the outcome.
+    bool isSettled() const noexcept { return settled_.load(std::memory_order_acquire); }
+    const std::optional<RpcError>& error() const noexcept { return error_; }
+
+    // Call these before the promise is shared. `setting` names where the timeout came from.
+    void expireAt(TimePoint deadline) {
+        isArmed_ = true;
+        target_->runtime().alarms.armAt(*this, deadline);
+    }
+    void expireAfter(Duration timeout, const char* setting) {
+        setting_ = setting;
+        isArmed_ = true;
+        target_->runtime().alarms.armTimeout(*this, timeout);
+    }
+
+    void succeed() noexcept {
+        settle([] {});
+    }
+    void failWith(const RpcError& error) noexcept {
+        settle([&] {
+            error_ = error;
+            if (isAsk()) {
+                ++target_->runtime().failedAsks;
+                target_->runtime().timedOutAsks += error.code() == Errc::Timeout ? 1 : 0;
+            }
+        });
+    }
+    [[gnu::cold]] void fail(const Cause& cause) noexcept {
+        if (!isSettled()) {
+            failWith(
+                {cause.code, join({subject(), ": ", printable(cause.text)}), cause.mayHaveRun});
+        }
+    }
+
+    // Ends the wait from this side.
+    [[gnu::cold]] void giveUp(Cause cause) noexcept {
+        if (!isSettled()) {
+            const bool recall = cause.code == Errc::Timeout || cause.code == Errc::Aborted;
+            cause.mayHaveRun = target_->withdraw(*this, recall);
+            fail(cause);
+        }
+    }
+
+    // There is room for one listener. If the promise is settled, it is called at once.
+    void listen(PromiseListener& listener) noexcept {
+        std::unique_lock guard(lock_);
+        if (isSettled()) {
+            guard.unlock();
+            listener.onSettled(*this);
+        } else {
+            listener_ = &listener;
+        }
+    }
+
+    // For the library's own brief reactions. User code belongs in a mailbox or a job.
+    void whenSettled(std::function<void(Promise&)> reaction) {
+        struct Reaction final : PromiseListener {
+            std::function<void(Promise&)> body;
+            void onSettled(Promise& promise) noexcept override {
+                body(promise);
+                delete this;
+            }
+        };
+        auto* listener = new Reaction;
+        listener->body = std::move(reaction);
+        listen(*listener);
+    }
+
+    Relaxed<bool> isClaimed;              // a future's outcome is taken once
+    std::uint64_t ticket = 0;             // its place in the target's books, under their lock
+    const MessageType* message = nullptr; // what was asked
+
+protected:
+    template <class Store>
+    void settle(const Store& store) noexcept {
+        std::unique_lock guard(lock_);
+        if (isSettled()) {
+            return;
+        }
+        store();
+        // Disarmed first, so that whoever sees the outcome no longer counts it as pending.
+        const bool wasArmed = isArmed_ && target_->runtime().alarms.disarm(*this);
+        settled_.store(true, std::memory_order_release);
+        PromiseListener* const listener = listener_;
+        guard.unlock();
+        if (listener != nullptr) {
+            listener->onSettled(*this);
+        }
+        if (wasArmed) {
+            release();
+        }
+    }
+
+private:
+    void ring(bool cancelled) noexcept override {
+        if (cancelled) {
+            giveUp(Cause::envStopped());
+        } else if (purpose_ == Purpose::Delay) {
+            succeed();
+        } else {
+            giveUp({Errc::Timeout, join({"no reply within ", delay(), " (", setting_, ")"})});
+        }
+    }
+
+    std::string subject() const {
+        const std::string uri = target_->identity().uri();
+        if (message != nullptr) {
+            return join({"asking ", message->name, " of ", uri, " failed"});
+        }
+        return purpose_ == Purpose::Stop ? join({"lost ", uri}) : join({"waiting on ", uri});
+    }
+
+    SpinLock lock_; // guards listener_, and the outcome until it is settled
+    std::atomic<bool> settled_{false};
+    bool isArmed_ = false;
+    Purpose purpose_;
+    PromiseListener* listener_ = nullptr;
+    Ptr<Target> target_;
+    const char* setting_ = "";
+    std::optional<RpcError> error_;
+};
+
+// A promise with a value.
+template <class R>
+class PromiseOf final : public Promise {
+public:
+    using Promise::Promise;
+
+    // The value is moved in before the race to settle, so that no user code runs under the lock.
+    // That is safe because only one party ever holds the answer.
+    void fulfil(R&& value) {
+        value_.emplace(std::move(value));
+        succeed();
+    }
+    R& value() { return *value_; }
+
+private:
+    std::optional<R> value_;
+};
+
+template <class R>
+using PromiseFor = std::conditional_t<std::is_void_v<R>, Promise, PromiseOf<R>>;
+
+template <class R>
+Result<R> takeResult(Promise& promise) {
+    if (const auto& error = promise.error()) {
+        return *error;
+    }
+    if constexpr (std::is_void_v<R>) {
+        return {};
+    } else {
+        return std::move(static_cast<PromiseOf<R>&>(promise).value());
+    }
+}
+
+// Promises that wait for one thing, oldest first. Its owner guards it.
+class PromiseSet {
+public:
+    bool empty() const noexcept { return promises_.empty(); }
+
+    void add(Promise& promise) {
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
+    }
+    // The caller holds a reference, so none is destroyed under the owner's lock.
+    void remove(const Promise& promise) noexcept {
+        if (const auto found = promises_.find(promise.ticket);
+            found != promises_.end() && found->second.get() == &promise) {
+            promises_.erase(found);
+        }
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->succeed();
+        }
+    }
+    void failAll(const Cause& cause) const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->fail(cause);
+        }
+    }
+
+private:
+    std::map<std::uint64_t, Ptr<Promise>> promises_;
+};
+
+inline Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) {
+    auto promise = make<Promise>(owner, Purpose::Delay);
+    promise->expireAt(deadline);
+    return promise;
+}
+
+inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
+    return delayUntil(owner, saturatingAdd(owner.runtime().driver->now(), delay));
+}
+
+} // namespace missive::detail

@@ -1,0 +1,142 @@
+// Registry: the living endpoints of an env, by age and by name.
+//
+// Threads: any; one mutex guards everything. Sending never comes here while its target lives.
+// Ownership: it keeps each endpoint alive from add() to remove().
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <missive/core/counted.hpp>
+#include <missive/core/error.hpp>
+#include <missive/core/text.hpp>
+
+namespace missive::detail {
+
+template <class Resident>
+struct RegistryEntry {
+    std::uint64_t serial = 0;
+    Resident* older = nullptr;
+    Resident* newer = nullptr;
+};
+
+// A Resident is Counted and has a RegistryEntry `entry`.
+template <class Resident>
+class Registry {
+public:
+    void add(Resident& resident, const std::string* name, bool hearsNetwork) {
+        const std::lock_guard guard(mutex_);
+        if (closed_) {
+            throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
+        }
+        if (name != nullptr && !named_.emplace(*name, &resident).second) {
+            throw RpcError(Errc::NameTaken,
+                           join({"an endpoint named \"", printable(*name), "\" already exists"}));
+        }
+        resident.entry = {++serials_, newest_, nullptr};
+        if (newest_ != nullptr) {
+            newest_->entry.newer = &resident;
+        }
+        newest_ = &resident;
+        if (hearsNetwork) {
+            listeners_.emplace(serials_, &resident);
+        }
+        resident.retain();
+    }
+
+    // Makes an unnamed endpoint reachable. `isOpen` is checked under the lock, so that this
+    // cannot undo the unname() that follows its closing.
+    void name(Resident& resident, const std::string& name) {
+        const std::lock_guard guard(mutex_);
+        if (resident.isOpen()) {
+            named_.emplace(name, &resident);
+        }
+    }
+
+    void unname(const Resident& resident, std::string_view name) {
+        const std::lock_guard guard(mutex_);
+        if (const auto found = named_.find(name);
+            found != named_.end() && found->second == &resident) {
+            named_.erase(found);
+        }
+    }
+
+    // May destroy the resident.
+    void remove(Resident& resident, std::uint64_t handled) {
+        const auto reference = Ptr<Resident>::adopt(&resident);
+        std::unique_lock guard(mutex_);
+        const auto [serial, older, newer] = resident.entry;
+        if (older != nullptr) {
+            older->entry.newer = newer;
+        }
+        (newer != nullptr ? newer->entry.older : newest_) = older;
+        listeners_.erase(serial);
+        handledByTheDead_ += handled;
+        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
+        guard.unlock();
+        if (onGone) {
+            onGone();
+        }
+    }
+
+    void close() {
+        const std::lock_guard guard(mutex_);
+        closed_ = true;
+    }
+
+    Ptr<Resident> find(std::string_view name) const {
+        const std::lock_guard guard(mutex_);
+        const auto found = named_.find(name);
+        return Ptr<Resident>(found != named_.end() ? found->second : nullptr);
+    }
+
+    // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
+    Ptr<Resident> awaitNewest(std::function<void()> onGone) {
+        const std::lock_guard guard(mutex_);
+        if (newest_ != nullptr) {
+            onNewestGone_ = std::move(onGone);
+        }
+        return Ptr<Resident>(newest_);
+    }
+
+    struct Census {
+        std::vector<Ptr<Resident>> living; // newest first
+        std::uint64_t handledByTheDead;
+    };
+    Census census() const {
+        const std::lock_guard guard(mutex_);
+        Census census{{}, handledByTheDead_};
+        for (Resident* each = newest_; each != nullptr; each = each->entry.older) {
+            census.living.emplace_back(each);
+        }
+        return census;
+    }
+
+    std::vector<Ptr<Resident>> networkListeners() const {
+        const std::lock_guard guard(mutex_);
+        std::vector<Ptr<Resident>> listeners;
+        listeners.reserve(listeners_.size());
+        for (const auto& [serial, listener] : listeners_) {
+            listeners.emplace_back(listener);
+        }
+        return listeners;
+    }
+
+private:
+    mutable std::mutex mutex_;
+    bool closed_ = false;
+    std::uint64_t serials_ = 0;
+    std::uint64_t handledByTheDead_ = 0;
+    Resident* newest_ = nullptr;
+    std::function<void()> onNewestGone_;
+    std::map<std::string, Resident*, std::less<>> named_;
+    std::map<std::uint64_t, Resident*> listeners_;
+};
+
+} // namespace missive::detail

@@ -1,0 +1,146 @@
+// The seam for who runs a mailbox: a pool, a thread of its own, the user's executor, a simulator.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include <missive/core/config.hpp>
+#include <missive/core/pooled.hpp>
+#include <missive/core/spin_lock.hpp>
+
+namespace missive::detail {
+
+class Promise;
+
+// Raised by a runner to ask a job to return after the message in hand.
+using YieldFlag = Relaxed<bool>;
+
+// Something to run once per schedule(). It keeps itself alive until then.
+class Job {
+public:
+    Job() = default;
+    Job(const Job&) = delete;
+    Job& operator=(const Job&) = delete;
+
+    virtual void run(const YieldFlag& shouldYield) noexcept = 0;
+
+    // A chore is brief and runs no handler, so even a watchdog may do it.
+    virtual bool isChore() const noexcept { return false; }
+
+protected:
+    ~Job() = default;
+
+private:
+    friend class JobQueue;
+    Job* nextJob_ = nullptr;
+};
+
+class JobQueue {
+public:
+    bool empty() const noexcept { return head_ == nullptr; }
+
+    void push(Job& job) noexcept {
+        job.nextJob_ = nullptr;
+        (empty() ? head_ : tail_->nextJob_) = &job;
+        tail_ = &job;
+    }
+    Job* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->nextJob_); }
+
+    // The first chore. There must be one.
+    Job* popChore() noexcept {
+        if (head_->isChore()) {
+            return pop();
+        }
+        Job* before = head_;
+        while (!before->nextJob_->isChore()) {
+            before = before->nextJob_;
+        }
+        tail_ = tail_ == before->nextJob_ ? before : tail_;
+        return std::exchange(before->nextJob_, before->nextJob_->nextJob_);
+    }
+
+private:
+    Job* head_ = nullptr;
+    Job* tail_ = nullptr;
+};
+
+// When a job would best run. A runner may ignore it.
+enum class When : std::uint8_t {
+    Next,       // just woken: its message is in this core's cache
+    Later,      // after what is already waiting
+    InTurn,     // the same, and too slight to wake another thread for
+    AfterALull, // another thread is streaming to it: let a batch gather
+};
+
+class Runner {
+public:
+    Runner() = default;
+    Runner(const Runner&) = delete;
+    Runner& operator=(const Runner&) = delete;
+    virtual ~Runner() = default;
+
+    // Any thread. Runs the job before returning only once the runner has stopped.
+    virtual void schedule(Job& job, When when) noexcept = 0;
+
+    // Its work is done: it finishes what is queued and lets go of its threads.
+    virtual void stop() noexcept {}
+
+    // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
+    virtual void handOverTo(Runner& /*fallback*/) noexcept {}
+
+    // Waits for those threads. Never called on one of them.
+    virtual void join() {}
+};
+
+// The runner of a whole env, which also keeps its time.
+class Driver : public Runner {
+public:
+    virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
+    virtual bool isSimulated() const noexcept { return false; }
+
+    // `tick` is called at or after the earliest time given to tickAt() since it was last called.
+    virtual void start(std::function<void()> tick) = 0;
+    virtual void tickAt(TimePoint time) noexcept = 0;
+
+    // Whether the caller is on a thread that runs this driver's jobs.
+    virtual bool isRunningHere() const noexcept = 0;
+
+    // False where waiting would stop the very loop that must end the wait.
+    virtual bool mayBlock() const noexcept { return true; }
+
+    // Returns once the promise is settled.
+    virtual void block(Promise& promise) = 0;
+
+    // The same for the end of the env, which a loop that has stopped must still be brought to.
+    virtual void blockForEnd(Promise& promise) { block(promise); }
+
+    // Whether that end cannot come while the calling thread waits for it.
+    virtual bool needsThisThread() const noexcept { return isRunningHere(); }
+
+    virtual bool hasThreads() const noexcept { return false; }
+};
+
+template <class F>
+void runLater(Runner& runner, F function) {
+    class Once final : public Job, public Pooled {
+    public:
+        explicit Once(F&& body) : body_(std::move(body)) {}
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            body_();
+            delete this;
+        }
+
+    private:
+        F body_;
+    };
+    runner.schedule(*new Once(std::move(function)), When::Later);
+}
+
+// Times near the end of the clock stand for "never", and must not wrap.
+constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
+    return delay > TimePoint::max() - time ? TimePoint::max() : time + delay;
+}
+
+} // namespace missive::detail

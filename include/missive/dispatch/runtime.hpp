@@ -1,0 +1,106 @@
+// Runtime: what the endpoints of one env share. It lives as long as any ref or future does, which
+// is what makes them safe to use after the env is gone.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <missive/core/config.hpp>
+#include <missive/core/counted.hpp>
+#include <missive/core/peer.hpp>
+#include <missive/dispatch/alarms.hpp>
+#include <missive/dispatch/context.hpp>
+#include <missive/dispatch/registry.hpp>
+#include <missive/dispatch/reporter.hpp>
+#include <missive/dispatch/runner.hpp>
+
+namespace missive::detail {
+
+enum class Stage : std::uint8_t {
+    Running,
+    Stopping, // only the env's own handlers may still start work
+    Overdue,  // shutdownTimeout has passed: what is queued becomes dead letters
+};
+
+class Runtime final : public Counted {
+public:
+    Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
+        : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
+          reporter(config) {}
+
+    bool isStopping() const noexcept { return stage != Stage::Running; }
+
+    // These are set before the first endpoint is, and then only read.
+    RpcEnvConfig config;
+    std::shared_ptr<Driver> driver;
+    Peer self;
+
+    std::atomic<Stage> stage{Stage::Running};
+    Alarms alarms;
+    Reporter reporter;
+    Registry<Cell> registry;
+    std::atomic<std::uint64_t> failedAsks{0};
+    std::atomic<std::uint64_t> timedOutAsks{0};
+
+    // The env says how to shut down. Only the first call does it, and lets go of what it needed.
+    void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
+    void shutdown() {
+        if (Stage running = Stage::Running;
+            stage.compare_exchange_strong(running, Stage::Stopping)) {
+            registry.close();
+            std::exchange(beginShutdown_, {})();
+        }
+    }
+
+    bool hasOwnThreads() {
+        const std::lock_guard guard(runnersMutex_);
+        return driver->hasThreads() || !runners_.empty() || !retired_.empty();
+    }
+
+    // The runners of single endpoints, kept until their threads have been joined.
+    void adopt(std::shared_ptr<Runner> runner) {
+        joinRetired();
+        const std::lock_guard guard(runnersMutex_);
+        runners_.push_back(std::move(runner));
+    }
+    void retire(const Runner& runner) {
+        const std::lock_guard guard(runnersMutex_);
+        for (auto& each : runners_) {
+            if (each.get() == &runner) {
+                each->stop();
+                retired_.push_back(std::exchange(each, runners_.back()));
+                runners_.pop_back();
+                return;
+            }
+        }
+    }
+    void reclaimRunners() {
+        std::unique_lock guard(runnersMutex_);
+        const auto runners = runners_;
+        guard.unlock();
+        for (const auto& runner : runners) {
+            runner->handOverTo(*driver);
+        }
+    }
+    void joinRetired() {
+        std::unique_lock guard(runnersMutex_);
+        const auto retired = std::exchange(retired_, {});
+        guard.unlock();
+        for (const auto& runner : retired) {
+            runner->join();
+        }
+    }
+
+private:
+    std::function<void()> beginShutdown_;
+    std::mutex runnersMutex_;
+    std::vector<std::shared_ptr<Runner>> runners_;
+    std::vector<std::shared_ptr<Runner>> retired_;
+};
+
+} // namespace missive::detail

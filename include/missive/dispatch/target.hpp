@@ -1,0 +1,127 @@
+// Target: what a ref points to, be it a mailbox here or an endpoint elsewhere.
+//
+// Threads: any.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <missive/core/address.hpp>
+#include <missive/core/counted.hpp>
+#include <missive/core/message.hpp>
+#include <missive/core/peer.hpp>
+#include <missive/core/text.hpp>
+#include <missive/dispatch/runtime.hpp>
+
+namespace missive::detail {
+
+// Unnamed endpoints go by this, their env's id and a serial number, so none has a successor.
+inline constexpr std::string_view unnamedPrefix = "~unnamed-";
+
+// Where an endpoint lives, as a ref carries it.
+struct Identity {
+    Peer owner;
+    std::string name;
+    bool isDialable = true; // false once a loopback address has left its host
+
+    bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
+    std::string uri() const { return RpcEndpointAddress{owner.address, name}.toUrl(); }
+};
+
+// Passed from each waiting endpoint to the one that it waits for. If it comes back to the paused
+// endpoint that sent it, they all wait in a circle, and that one must carry on.
+struct Probe {
+    static constexpr std::uint32_t longestCircle = 1U << 16U;
+
+    std::uint64_t env;
+    std::uint64_t endpoint;
+    std::uint32_t hopsLeft = longestCircle;
+};
+
+// Why something was not delivered or answered, without saying what or to whom.
+struct Cause {
+    Errc code;
+    std::string text;
+    bool mayHaveRun = false;
+
+    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
+};
+
+class Target : public Counted {
+public:
+    bool isLocal() const noexcept { return isLocal_; }
+    Runtime& runtime() const noexcept { return *runtime_; }
+
+    virtual Identity identity() const = 0;
+    virtual Peer peer() const = 0;
+
+    // `seemsFull` is what the last delivery found, and spares most senders the real question.
+    bool isFull() { return seemsFull_ && !hasRoom(); }
+    bool seemsFull() const noexcept { return seemsFull_; }
+    virtual bool hasRoom() = 0;
+
+    // Grows as long as the endpoint gets through its messages.
+    virtual std::uint64_t progress() = 0;
+
+    virtual void awaitRoom(Promise& promise) = 0;
+
+    // Fails the promise when the endpoint is gone, after its last message to `watcher`.
+    virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;
+
+    // Lets go of a promise that is being given up, and discards its message if that is unsent and
+    // `recall` is set. Returns whether the message may be, or have been, handled.
+    virtual bool withdraw(Promise& promise, bool recall) noexcept = 0;
+
+    // Returns the next target to show the probe to, if that is for the caller to do.
+    virtual Ptr<Target> inspect(Probe& probe) = 0;
+
+    void chase(Probe probe) {
+        for (Ptr<Target> next(this); next && probe.hopsLeft > 0;) {
+            --probe.hopsLeft;
+            next = next->inspect(probe);
+        }
+    }
+
+protected:
+    Target(Runtime& runtime, bool isLocal) noexcept
+        : isLocal_(isLocal), seemsFull_(!isLocal), runtime_(&runtime) {}
+
+    void noteFull(bool full) noexcept {
+        // Writing only a change keeps the cache line shared between senders.
+        if (full != seemsFull_) [[unlikely]] {
+            seemsFull_ = full;
+        }
+    }
+
+private:
+    bool isLocal_;
+    Relaxed<bool> seemsFull_;
+    Ptr<Runtime> runtime_;
+};
+
+class RemoteTarget : public Target {
+public:
+    // Encodes the message and queues it. Throws for a send that is refused outright; an ask fails.
+    virtual void transmit(const MessageType& type, std::size_t hint, const void* message,
+                          Ptr<Promise> ask) = 0;
+
+protected:
+    explicit RemoteTarget(Runtime& runtime) noexcept : Target(runtime, false) {}
+};
+
+inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
+    return {cause.code,
+            join({"sending ", message.empty() ? "messages" : message, " to ", uri,
+                  " failed: ", printable(cause.text)}),
+            cause.mayHaveRun};
+}
+
+inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
+                              const Cause& cause, std::size_t count = 1) {
+    runtime.reporter.deadLetter({uri, std::string(message), sendError(uri, message, cause), count});
+}
+
+} // namespace missive::detail
