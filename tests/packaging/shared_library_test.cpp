@@ -68,13 +68,13 @@ TEST_CASE("an error thrown in a shared library is caught as an RpcError") {
     missive::RpcEnv env;
     const auto stopped = env.spawn<Doubler>();
     env.stop(stopped);
-    CHECK(missive::toString(failureOf(stopped)) == "EndpointStopped");
+    CHECK(missive::errcName(failureOf(stopped)) == "EndpointStopped");
 }
 
 TEST_CASE("a shared library knows which endpoint is calling it") {
     missive::RpcEnv env;
     const auto failure = static_cast<missive::Errc>(env.spawn<SelfAsker>().askSync(Double{}));
-    CHECK(missive::toString(failure) == "WouldDeadlock");
+    CHECK(missive::errcName(failure) == "WouldDeadlock");
 }
 
 } // namespace shared_library_test

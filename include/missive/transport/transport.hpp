@@ -46,7 +46,8 @@ public:
     virtual void write(std::span<const Bytes> pieces, Transferred done) = 0;
 
     // Optional shortcut, called on any thread, in place of a write: takes what fits without
-    // waiting. It may race with read() and close(). On any trouble it returns 0.
+    // waiting. It may race with read() and close(). On any trouble it returns 0. What it
+    // leaves is offered next, unchanged, to write().
     virtual std::size_t tryWrite(std::span<const Bytes> /*pieces*/) { return 0; }
 
     // Ends whatever is under way, open() included. May be called again.

@@ -1,0 +1,55 @@
+// Platform: what an env runs on. The default is a pool of its own around an io_context.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
+#include <asio/post.hpp>
+
+#include <missive/dispatch/pool_blocking.hpp>
+#include <missive/dispatch/pool_watchdog.hpp>
+#include <missive/transport/transport.hpp>
+
+namespace missive::detail {
+
+struct Platform {
+    std::shared_ptr<Driver> driver;
+    IoExecutor executor;              // runs one function at a time
+    std::function<void()> activate{}; // called before the executor is first used
+    std::uint64_t envId = randomNumber() | 1U;
+};
+
+// Something to give an env's constructor in place of the pool.
+template <class T>
+concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
+    { source.makePlatform(config) } -> std::same_as<Platform>;
+};
+
+class AsioPoller final : public Poller {
+public:
+    IoExecutor executor() noexcept { return io_.get_executor(); }
+
+    bool poll() noexcept override { return io_.poll_one() > 0; }
+    void wait() noexcept override { io_.run_one(); }
+    void interrupt() noexcept override {
+        asio::post(executor(), std::function<void()>([] {}));
+    }
+
+private:
+    asio::io_context io_{1};
+    asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
+};
+
+struct OwnPool {
+    static Platform makePlatform(const RpcEnvConfig& config) {
+        const auto pool = std::make_shared<ThreadPool>(config);
+        const auto poller = std::make_shared<AsioPoller>();
+        // An env that never touches the network never polls it.
+        return {pool, poller->executor(), [pool, poller] { pool->attach(poller); }};
+    }
+};
+
+} // namespace missive::detail

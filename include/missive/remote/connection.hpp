@@ -1,0 +1,387 @@
+// Connection: drives one stream. It greets the peer, feeds what it reads to the inbox, and writes
+// what the outbox has. Which connection a peer gets to keep is for its owner to decide.
+//
+// Threads: the I/O executor, except for the writer, which is whoever holds that role.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <missive/remote/frame_reader.hpp>
+#include <missive/remote/inbox.hpp>
+#include <missive/remote/outbox_writer.hpp>
+#include <missive/remote/ref_codec.hpp>
+#include <missive/transport/transport.hpp>
+
+namespace missive::detail {
+
+class Connection;
+
+class ConnectionOwner : public Router {
+public:
+    virtual const Hello& ownHello() const noexcept = 0;
+
+    // Both run `work` on the I/O executor. Any thread may call them.
+    virtual void post(std::function<void()> work) = 0;
+    virtual Ptr<Promise> after(Duration delay, std::function<void()> work) = 0;
+
+    virtual void onHello(Connection& connection) = 0;
+    virtual void onClaim(Connection& connection) = 0;
+    virtual void onWelcome(Connection& connection) = 0;
+
+    // Called before its outbox closes. Returns whether the peer is thereby disconnected.
+    virtual bool onDropping(Connection& connection) = 0;
+    virtual void announce(const NetworkEvent& event) = 0;
+    virtual void onReleased(Connection& connection) = 0;
+};
+
+class Connection final : public Outbox, private Job {
+public:
+    enum class Ending : std::uint8_t {
+        Quiet,    // the peer closed it, or we no longer need it
+        Fault,    // something went wrong, and endpoints are told what
+        Farewell, // we still write what is ready, and a Goodbye
+    };
+
+    Connection(ConnectionOwner& owner, std::optional<RpcAddress> address, std::uint64_t number)
+        : Outbox(owner.runtime(), std::move(address)), serial(number), owner_(&owner),
+          reader_(runtime().config.maxMessageBytes) {}
+
+    using Outbox::dialled;
+    using Outbox::drain;
+
+    bool isUp() const noexcept { return stage_ == Stage::Up; }
+    bool isDown() const noexcept { return stage_ == Stage::Down; }
+    const Peer& claimedPeer() const noexcept { return theirs_.peer; }
+    std::uint64_t bytesRead() const noexcept { return bytesRead_; }
+    std::uint64_t bytesWritten() const noexcept { return bytesWritten_; }
+
+    void start(std::unique_ptr<Stream> stream) {
+        stream_ = std::move(stream);
+        const Duration timeout = runtime().config.connectTimeout;
+        deadline_ = owner_->after(timeout, [self = Ptr(this), timeout] {
+            if (!self->isUp()) {
+                self->drop({Errc::Unreachable,
+                            join({"no connection within ", timeout, " (connectTimeout)"})},
+                           Ending::Fault);
+            }
+        });
+        isReading_ = true;
+        stream_->open([self = Ptr(this)](const Result<void>& opened) { self->onOpened(opened); });
+    }
+
+    // Sends a frame of the handshake.
+    void say(FrameKind kind, std::uint64_t ordinal) { answer(makeFrame(kind, {}, ordinal), false); }
+
+    void establish() {
+        stage_ = Stage::Up;
+        cancelDeadline();
+        reader_.trustPeer();
+        inbox_.emplace(*this, theirs_.maxMessageBytes);
+        open(theirs_);
+    }
+
+    void handOverTo(Connection& other) {
+        mergeInto(other);
+        drop({Errc::ConnectionLost, "the peer is connected already"}, Ending::Quiet);
+    }
+
+    void drop(Cause cause, Ending ending) {
+        const Ptr<Connection> alive(this);
+        if (isDown()) {
+            closeStream();
+            return;
+        }
+        const bool wasUp = isUp();
+        const bool disconnects = owner_->onDropping(*this);
+        stage_ = Stage::Down;
+        cancelDeadline();
+        if (!wasUp && cause.code == Errc::ConnectionLost) {
+            cause.code = Errc::Unreachable;
+        }
+        if (ending == Ending::Fault && (wasUp || !dialled())) {
+            complain(cause.text);
+        }
+        inbox_.reset();
+        const auto farewell = ending == Ending::Farewell ? std::optional(cause.text) : std::nullopt;
+        isWriting_ = close(cause, farewell);
+        if (disconnects && ending == Ending::Fault) {
+            owner_->announce({NetworkEvent::Kind::Failed, theirs_.peer,
+                              RpcError(cause.code, printable(cause.text))});
+        }
+        if (disconnects) {
+            owner_->announce({NetworkEvent::Kind::Disconnected, theirs_.peer});
+        }
+        if (hasWriteFailed_) {
+            endWriting();
+        } else if (!farewell || !isWriting_) {
+            closeStream();
+        }
+    }
+
+    // Tells the dialler why, so that its error can.
+    void refuse(const Cause& cause) {
+        complain(cause.text);
+        drop(cause, Ending::Farewell);
+    }
+
+    // Silence is counted in beats, not by the clock: a process that was itself paused for a long
+    // time has missed only one.
+    void beat(Duration interval) {
+        const bool hasHeard = std::exchange(bytesAtLastBeat_, bytesRead_) != bytesRead_;
+        silence_ = hasHeard ? Duration() : silence_ + interval;
+        const Duration timeout = runtime().config.heartbeatTimeout;
+        if (silence_ >= timeout && (isUp() || isDown())) {
+            drop({Errc::ConnectionLost,
+                  join({"the peer was silent for ", timeout, " (heartbeatTimeout)"})},
+                 Ending::Fault);
+        } else if (isUp()) {
+            reader_.relax();
+            trimBuffers();
+            answer(makeFrame(FrameKind::Ping, {}), false);
+        }
+    }
+
+    // A lone message from outside the pool is written at once. A worker writes when its queue gets
+    // to it, and so does a burst from outside, to share the system call.
+    void startWriter(bool isPrompt) noexcept override {
+        Driver& driver = *runtime().driver;
+        if (!isPrompt || driver.isRunningHere()) {
+            driver.schedule(*this, When::InTurn);
+        } else if (bytesRead_ == readAtLastWrite_ && driver.now() - lastWrite_ < burstGap) {
+            isBurst_ = true;
+            driver.schedule(*this, When::InTurn);
+        } else {
+            isBurst_ = true;
+            write();
+        }
+    }
+
+    // The owner's.
+    const std::uint64_t serial;
+    std::uint64_t peersOrdinal = 0;
+    std::vector<RpcAddress> routes; // the addresses known to lead here
+
+private:
+    enum class Stage : std::uint8_t { Opening, Greeting, Claiming, Up, Down };
+
+    static constexpr Duration burstGap = std::chrono::microseconds(10);
+    static constexpr Duration creditDelay = std::chrono::milliseconds(20);
+
+    void onOpened(const Result<void>& opened) {
+        isReading_ = false;
+        if (isDown()) {
+            releaseIfDone();
+        } else if (!opened) {
+            drop({opened.error().code(), opened.error().what()}, Ending::Fault);
+        } else {
+            stage_ = Stage::Greeting;
+            isSameHost_ = stream_->isSameHost();
+            if (dialled()) {
+                answer(owner_->ownHello().encode(), false);
+            }
+            read();
+        }
+    }
+
+    // The owner keeps a connection alive until it is released, which waits for its callbacks.
+    void read() {
+        isReading_ = true;
+        stream_->read(reader_.space(), [this](const Result<std::size_t>& count) {
+            const Ptr<Connection> alive(this);
+            onRead(count);
+            isReading_ = false;
+            isDown() ? releaseIfDone() : read();
+        });
+    }
+
+    void onRead(const Result<std::size_t>& count) {
+        if (isDown()) {
+            return;
+        }
+        if (!count) {
+            drop({count.error().code(), count.error().what()}, Ending::Fault);
+            return;
+        }
+        if (*count == 0) {
+            drop({Errc::ConnectionLost, "the peer closed the connection"}, Ending::Quiet);
+            return;
+        }
+        bytesRead_ += *count;
+        if (stage_ == Stage::Greeting && !dialled() && bytesRead_ == *count) {
+            // Whatever the peer turns out to be, this tells it what it has reached.
+            answer(owner_->ownHello().encode(), false);
+        }
+        const Scoped arrival(currentArrival, Arrival{owner_.get(), isSameHost_});
+        const Scoped context(currentContext, Context{.mayBlock = false});
+        try {
+            reader_.consume(*count, [this](Fields frame) {
+                onFrame(frame);
+                return !isDown();
+            });
+            if (isSwamped()) {
+                violate("it keeps sending, but does not read");
+            }
+        } catch (const RpcError& error) {
+            const Cause cause{error.code(), error.what()};
+            isUp() || dialled() ? drop(cause, Ending::Fault) : refuse(cause);
+        }
+    }
+
+    void onFrame(Fields& frame) {
+        const FrameKind kind = frame.kind();
+        if (isUp() && kind > FrameKind::Pong) [[likely]] {
+            inbox_->receive(frame);
+        } else if (stage_ == Stage::Greeting) {
+            theirs_ = Hello::decode(frame, owner_->ownHello().serializer);
+            stage_ = Stage::Claiming;
+            owner_->onHello(*this);
+        } else if (kind == FrameKind::Goodbye) {
+            onGoodbye(frame.text());
+        } else if (isUp() && kind == FrameKind::Ping) {
+            sendPong();
+        } else if (!isUp() && kind == (dialled() ? FrameKind::Welcome : FrameKind::Claim)) {
+            peersOrdinal = frame.get<std::uint64_t>();
+            dialled() ? owner_->onWelcome(*this) : owner_->onClaim(*this);
+        } else if (!isUp() || kind != FrameKind::Pong) {
+            violate("it sent a frame out of turn");
+        }
+    }
+
+    void onGoodbye(const std::string& reason) {
+        if (!isUp()) {
+            drop({Errc::Unreachable, "the peer refused the connection: " + reason}, Ending::Quiet);
+            return;
+        }
+        inbox_->confirmAll();
+        drop(runtime().isStopping() ? Cause::envStopped()
+                                    : Cause{Errc::ConnectionLost, "the peer has shut down"},
+             Ending::Farewell);
+    }
+
+    void complain(const std::string& text) {
+        const std::string who = dialled() ? dialled()->hostPort() : stream_->remoteName();
+        runtime().reporter.warn(Topic::Peers, {"dropped the connection with ", who, ": ", text});
+    }
+
+    void creditLater() noexcept override {
+        delayFor(*Cell::named(runtime(), {}), creditDelay)
+            ->whenSettled([self = Ptr(this)](Promise& /*due*/) { self->sendCredit(); });
+    }
+
+    bool isChore() const noexcept override { return true; }
+    void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
+
+    void write() noexcept {
+        const Batch& batch = takeBatch();
+        pieces_ = {batch.frames.bytes(), batch.chunk};
+        readAtLastWrite_ = bytesRead_;
+        if (advance(unwritten().empty() ? 0 : stream_->tryWrite(unwritten()))) {
+            afterWrite();
+        } else {
+            owner_->post([this] { writeAndWait(); });
+        }
+    }
+
+    void writeAndWait() {
+        stream_->write(unwritten(), [this](const Result<std::size_t>& count) {
+            if (count) {
+                advance(*count) ? afterWrite() : writeAndWait();
+            } else if (isDown()) {
+                endWriting();
+            } else {
+                // The peer's last words may still be unread: the reader will find the end.
+                hasWriteFailed_ = true;
+            }
+        });
+    }
+
+    std::span<const Bytes> unwritten() const noexcept {
+        const std::size_t first = pieces_[0].empty() ? 1 : 0;
+        return std::span(pieces_).subspan(first, (pieces_[1].empty() ? 1 : 2) - first);
+    }
+
+    // Returns whether the batch is written.
+    bool advance(std::size_t count) noexcept {
+        bytesWritten_ += count;
+        for (Bytes& piece : pieces_) {
+            const std::size_t done = std::min(count, piece.size());
+            piece = piece.subspan(done);
+            count -= done;
+        }
+        return unwritten().empty();
+    }
+
+    void afterWrite() noexcept {
+        if (isBurst_) {
+            lastWrite_ = runtime().driver->now();
+        }
+        const AfterBatch next = endBatch();
+        if (next == AfterBatch::More) {
+            runtime().driver->schedule(*this, When::InTurn);
+        } else if (next == AfterBatch::Closed) {
+            owner_->post([this] { endWriting(); });
+        }
+    }
+
+    // Gives back the writer's reference.
+    void endWriting() {
+        const auto writers = Ptr<Connection>::adopt(this);
+        isWriting_ = false;
+        closeStream();
+    }
+
+    void closeStream() {
+        if (stream_) {
+            stream_->close();
+        }
+        releaseIfDone();
+    }
+
+    // Refs may keep a connection for long; its stream must not outlive the executor.
+    void releaseIfDone() {
+        if (!isReading_ && !isWriting_ && !std::exchange(isReleased_, true)) {
+            stream_ = nullptr;
+            reader_ = FrameReader(0);
+            owner_->onReleased(*this);
+        }
+    }
+
+    void cancelDeadline() {
+        if (const Ptr<Promise> deadline = std::move(deadline_)) {
+            deadline->giveUp({Errc::Aborted, {}});
+        }
+    }
+
+    Ptr<ConnectionOwner> owner_;
+    std::unique_ptr<Stream> stream_;
+    Ptr<Promise> deadline_;
+    Hello theirs_;
+    FrameReader reader_;
+    std::optional<Inbox> inbox_;
+    Stage stage_ = Stage::Opening;
+    bool isSameHost_ = false;
+    bool isReading_ = false;
+    bool isWriting_ = false; // known only once it is down
+    bool hasWriteFailed_ = false;
+    bool isReleased_ = false;
+    Duration silence_{};
+    std::uint64_t bytesAtLastBeat_ = 0;
+    Relaxed<std::uint64_t> bytesRead_;
+
+    // The writer's.
+    std::array<Bytes, 2> pieces_;
+    bool isBurst_ = false; // written to from outside the pool, so the time is worth reading
+    TimePoint lastWrite_;
+    std::uint64_t readAtLastWrite_ = 0;
+    Relaxed<std::uint64_t> bytesWritten_;
+};
+
+} // namespace missive::detail

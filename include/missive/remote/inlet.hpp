@@ -1,0 +1,196 @@
+// Inlet: the receiving end of a peer's channel. It finds the endpoint, turns frames into letters,
+// and carries answers and credit back.
+//
+// Threads: the members of Caller are for any; the rest for the connection's reader.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <missive/remote/remote_endpoint.hpp>
+
+namespace missive::detail {
+
+inline DecodeLimits decodeLimits(const RpcEnvConfig& config) noexcept {
+    return {config.maxNesting, config.maxDecodeExpansion};
+}
+
+class Inlet final : public Caller {
+public:
+    Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit)
+        : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
+          peersLimit_(peersLimit) {
+        account_.channel = channel;
+    }
+
+    const std::string& name() const noexcept { return name_; }
+
+    void settle(Load load, std::uint64_t sends) noexcept override {
+        outbox_->settle(account_, {load, sends});
+    }
+    bool whenFlowing(std::function<void()> resume) override {
+        return outbox_->whenFlowing(std::move(resume));
+    }
+    Peer peer() const override { return outbox_->peer(); }
+
+    void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
+        Outbox::Mail mail;
+        beginFrame(mail.frame, FrameKind::Reply, askId);
+        auto cause = encodePayload(mail, encode, value, "the reply", outbox_->runtime().config);
+        if (!cause && mail.payloadSize > peersLimit_) {
+            cause = tooLarge("the reply", mail.payloadSize, "asker's", peersLimit_);
+        }
+        if (cause) [[unlikely]] {
+            cause->mayHaveRun = true;
+            fail(askId, *cause);
+        } else {
+            outbox_->answer(std::move(mail.frame), true);
+        }
+    }
+
+    void fail(std::uint64_t askId, const Cause& cause) noexcept override {
+        outbox_->answer(
+            makeFrame(FrameKind::Failure, cause.text, askId, cause.code, cause.mayHaveRun), false);
+    }
+
+    void reject(const MessageType& type, const Cause& cause) noexcept override {
+        // A sender that has left took this message for delivered, so only this side can tell.
+        if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(account_)) {
+            Runtime& runtime = outbox_->runtime();
+            reportDeadLetters(runtime, Identity{runtime.self, name_}.uri(), type.name, cause);
+        }
+    }
+
+    // Counts a frame against the window, which must have had room for it.
+    void admit(const Fields& frame) {
+        const Load window = Load::capacity(outbox_->runtime().config);
+        if ((account_.received.load - knownSettled_).reaches(window)) [[unlikely]] {
+            knownSettled_ = outbox_->settled(account_).load;
+            if ((account_.received.load - knownSettled_).reaches(window)) {
+                violate("it sent without credit");
+            }
+        }
+        account_.received += Tally::of(frame.kind(), frame.frameSize());
+    }
+
+    // The frame needs no mailbox.
+    void settleAtOnce(const Fields& frame) {
+        outbox_->settle(account_, Tally::of(frame.kind(), frame.frameSize()));
+    }
+
+    bool isSettled() const noexcept {
+        return outbox_->settled(account_).load.messages == account_.received.load.messages;
+    }
+    void confirmAll() { outbox_->closeAccount(account_); }
+
+    // The endpoint that bears the name now, or null.
+    Cell* endpoint() {
+        if (!cell_ || !cell_->isOpen()) [[unlikely]] {
+            Ptr<Cell> found = outbox_->runtime().registry.find(name_);
+            if (!found) {
+                return nullptr;
+            }
+            cell_ = std::move(found);
+            decoders_.clear();
+        }
+        return cell_.get();
+    }
+
+    Cause whyNoEndpoint() const {
+        Runtime& runtime = outbox_->runtime();
+        if (runtime.isStopping()) {
+            return {Errc::EnvStopped, "its env is shutting down"};
+        }
+        return (cell_ ? cell_ : Cell::named(runtime, name_))->whyGone();
+    }
+
+    // Hands over an envelope that stands for the frame, whose credit it will return.
+    void post(Cell& cell, Envelope& envelope, const Fields& frame) {
+        retain();
+        envelope.source = this;
+        envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
+        cell.post(envelope);
+    }
+
+    // A Send or an Ask, read up to its payload.
+    void deliver(const Fields& frame, std::uint64_t wireId, std::uint64_t askId) {
+        const std::optional<Cause> cause = tryDeliver(frame, wireId, askId);
+        if (!cause) [[likely]] {
+            return;
+        }
+        if (frame.kind() == FrameKind::Ask) {
+            fail(askId, *cause);
+        } else {
+            rejectSend(wireId, *cause);
+        }
+        settleAtOnce(frame);
+    }
+
+private:
+    std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,
+                                    std::uint64_t askId) {
+        Runtime& runtime = outbox_->runtime();
+        Cell* const cell = runtime.isStopping() ? nullptr : endpoint();
+        if (cell == nullptr) [[unlikely]] {
+            return whyNoEndpoint();
+        }
+        const DecoderRow* const row = decoderFor(wireId);
+        if (row == nullptr) [[unlikely]] {
+            return Cause{Errc::UnknownMessage, "the endpoint's protocol has no such message"};
+        }
+        if (row->isRequest != (frame.kind() == FrameKind::Ask)) [[unlikely]] {
+            return Cause{Errc::BadMessage, "the two builds disagree on whether it has a Reply"};
+        }
+        if (frame.tailSize() > runtime.config.maxMessageBytes) [[unlikely]] {
+            return tooLarge("the message", frame.tailSize(), "receiver's",
+                            runtime.config.maxMessageBytes);
+        }
+        Envelope* letter = nullptr;
+        try {
+            letter = row->decode(frame.tail(), decodeLimits(runtime.config), *this, askId);
+        } catch (...) {
+            const std::string why = textOf(std::current_exception());
+            runtime.reporter.warn(Topic::Peers,
+                                  {"peer ", peer().toString(), " sent \"", name_, "\" a ",
+                                   row->type->name, " that cannot be decoded: ", why});
+            return Cause{Errc::BadMessage, "the message cannot be decoded: " + why};
+        }
+        post(*cell, *letter, frame);
+        return std::nullopt;
+    }
+
+    const DecoderRow* decoderFor(std::uint64_t wireId) {
+        for (const auto& [id, row] : decoders_) {
+            if (id == wireId) {
+                return row;
+            }
+        }
+        for (const DecoderTable* table : cell_->decoders()) {
+            for (const DecoderRow& row : table->rows) {
+                if (row.decode != nullptr && row.type->wireId == wireId) {
+                    return decoders_.emplace_back(wireId, &row).second;
+                }
+            }
+        }
+        return nullptr;
+    }
+
+    bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
+        return outbox_->answer(
+            makeFrame(FrameKind::Reject, cause.text, account_.channel, wireId, cause.code), false);
+    }
+
+    Ptr<Outbox> outbox_;
+    const std::string name_;
+    const std::size_t peersLimit_;
+    Account account_;
+    Load knownSettled_;
+    Ptr<Cell> cell_;
+    std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
+};
+
+} // namespace missive::detail

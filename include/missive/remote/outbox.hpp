@@ -1,0 +1,405 @@
+// Outbox: everything on its way to one peer, from before the handshake until the connection ends.
+// It knows no socket and no clock: frames come in, and batches of bytes go out.
+//
+// Whoever adds to an outbox that has no writer becomes its writer, and must call startWriter().
+// The role lasts until endBatch() finds nothing left, so all that gathers meanwhile shares a write.
+//
+// Threads: any; one lock guards it. Messages are encoded, and promises settled, outside that lock.
+// This file takes messages in; outbox_writer.hpp hands them out, outbox_end.hpp ends it all.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <missive/remote/ask_table.hpp>
+#include <missive/remote/channel.hpp>
+#include <missive/remote/hello.hpp>
+
+namespace missive::detail {
+
+// The receiving end of one of the peer's channels.
+struct Account {
+    ChannelId channel = 0;
+    Tally received; // the reader's
+    Tally settled;  // guarded by the outbox
+    bool isClosed = false;
+};
+
+class Outbox : public Counted {
+public:
+    // A frame for a channel, and who waits for its answer.
+    struct Mail {
+        ByteBuffer frame;
+        std::size_t payloadSize = 0;
+        const MessageType* type = nullptr;
+        PendingAsk ask{};
+    };
+
+    struct Accepted {
+        enum Outcome : std::uint8_t { Yes, Closed, TooLarge, Overdrawn } outcome = Yes;
+        bool isFull = false;
+        bool needsWriter = false;
+    };
+
+    Runtime& runtime() const noexcept { return *runtime_; }
+    const Relaxed<bool>& isStalled() const noexcept { return isStalled_; }
+
+    // Empty until the handshake is over.
+    Peer peer() const {
+        const std::lock_guard guard(lock_);
+        return hello_.peer;
+    }
+
+    bool hasUnwrittenSends() const {
+        const std::lock_guard guard(lock_);
+        return std::ranges::any_of(channels_,
+                                   [](const auto& named) { return named.second.queued.sends > 0; });
+    }
+
+    // Where its contents went, if the peer turned out to have an outbox already.
+    Ptr<Outbox> successor() const {
+        const std::lock_guard guard(lock_);
+        return successor_;
+    }
+
+    // `isPrompt` allows the calling thread to do the writing.
+    virtual void startWriter(bool isPrompt) noexcept = 0;
+
+    // Sending. A channel stays valid until it is detached or the outbox is closed, and each of
+    // these looks at it only if it is not.
+
+    Channel* attach(const std::string& name) {
+        const std::lock_guard guard(lock_);
+        if (isClosed()) {
+            return nullptr;
+        }
+        Channel& channel = channelNamed(name);
+        ++channel.refs;
+        return &channel;
+    }
+
+    void detach(Channel* channel) noexcept {
+        const std::lock_guard guard(lock_);
+        if (!isClosed()) {
+            --channel->refs;
+            reclaimIfIdle(*channel);
+        }
+    }
+
+    // Takes from `mail` only what it accepts.
+    Accepted submit(Channel* channel, Mail& mail) {
+        const std::lock_guard guard(lock_);
+        if (isClosed()) [[unlikely]] {
+            return {Accepted::Closed};
+        }
+        if (mail.type != nullptr && mail.payloadSize > hello_.maxMessageBytes) [[unlikely]] {
+            return {Accepted::TooLarge};
+        }
+        if (channel->queued.load.reaches(Load::hardLimit(runtime_->config))) [[unlikely]] {
+            return {Accepted::Overdrawn, true};
+        }
+        std::uint64_t askId = 0;
+        if (mail.ask.promise) {
+            askId = asks_.add(std::move(mail.ask));
+            store(mail.frame.data() + askIdOffset, askId);
+        } else if (mail.type != nullptr) {
+            channel->noteSendType(*mail.type);
+        }
+        bool isWritable = state_ == State::Open && channel->backlog.empty() &&
+                          !channel->inFlight.load.reaches(hello_.window) &&
+                          mail.frame.size() <= largestFrame && ready_.size() < batchSize;
+        if (isWritable) [[likely]] {
+            book(*channel, mail.frame.data(), mail.frame.size());
+            ready_.append(mail.frame.bytes());
+        } else {
+            holdBack(*channel, mail.frame, askId);
+            isWritable = lineUp(*channel);
+        }
+        return {Accepted::Yes, channel->isFull(hello_.window), isWritable && claimWriter()};
+    }
+
+    Cause refusal(const Accepted& accepted, const Mail& mail) const {
+        const std::lock_guard guard(lock_);
+        return accepted.outcome == Accepted::TooLarge
+                   ? tooLarge("the message", mail.payloadSize, "receiver's", hello_.maxMessageBytes)
+                   : overdrawn(runtime_->config);
+    }
+
+    // Calls `use(channel, window)` under the lock. Returns false if the outbox is closed.
+    template <class Use>
+    bool inspect(Channel* channel, const Use& use) {
+        const std::lock_guard guard(lock_);
+        if (!isClosed()) {
+            use(*channel, hello_.window);
+        }
+        return !isClosed();
+    }
+
+    struct Withdrawn {
+        bool mayHaveRun;
+        bool needsWriter = false;
+        PromiseSet woken{};
+    };
+
+    // Nothing if the outbox does not hold the promise.
+    std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
+        const std::lock_guard guard(lock_);
+        const PendingAsk* const pending = isClosed() ? nullptr : asks_.find(promise.ticket);
+        if (pending == nullptr || pending->promise.get() != &promise) {
+            return std::nullopt;
+        }
+        const PendingAsk ask = asks_.take(promise.ticket);
+        const bool isWatch = promise.purpose() == Purpose::Stop;
+        if (ask.unsentIn != nullptr && (recall || isWatch)) {
+            ask.unsentIn->queued.load -= {1, ask.parcel->frames.size()};
+            ask.unsentIn->backlog.erase(ask.parcel);
+            return Withdrawn{false, state_ == State::Draining && claimWriter(),
+                             ask.unsentIn->takeWaitersIfRoom(hello_.window)};
+        }
+        if (!isWatch || !isSpeaking()) {
+            return Withdrawn{true};
+        }
+        putFrame(ready_, FrameKind::Unwatch, {}, promise.ticket);
+        return Withdrawn{true, claimWriter()};
+    }
+
+    // Answering. These frames need no credit. answer() returns false if it is too late.
+
+    bool answer(ByteBuffer frame, bool isPrompt) noexcept {
+        std::unique_lock guard(lock_);
+        if (!isSpeaking()) {
+            return false;
+        }
+        if (frame.size() <= largestFrame) [[likely]] {
+            ready_.append(frame.bytes());
+        } else {
+            replies_.enqueue(frame, 0);
+            lineUp(replies_);
+        }
+        if (unwritten() >= stallSize()) [[unlikely]] {
+            isStalled_ = true;
+        }
+        unlockAndWrite(guard, isPrompt);
+        return true;
+    }
+
+    bool whenFlowing(std::function<void()> resume) {
+        const std::lock_guard guard(lock_);
+        if (isStalled_) {
+            onFlowing_.push_back(std::move(resume));
+        }
+        return isStalled_;
+    }
+
+    // Credit waits to share a write, unless the peer may be running out.
+    void settle(Account& account, const Tally& done) noexcept {
+        std::unique_lock guard(lock_);
+        if (account.isClosed || isClosed()) {
+            return;
+        }
+        owe(account, done);
+        const Load window = Load::capacity(runtime_->config);
+        if (owedInAll_.reaches({window.messages / 4, window.bytes / 4})) {
+            unlockAndWrite(guard, false);
+        } else if (!hasWriter_ && !std::exchange(isCreditDue_, true)) {
+            guard.unlock();
+            creditLater();
+        }
+    }
+
+    Tally settled(const Account& account) const noexcept {
+        const std::lock_guard guard(lock_);
+        return account.settled;
+    }
+    bool isConfirmed(const Account& account) const noexcept {
+        const std::lock_guard guard(lock_);
+        return account.isClosed;
+    }
+
+    // The peer is leaving: confirm what is still in a mailbox too.
+    void closeAccount(Account& account) {
+        const std::lock_guard guard(lock_);
+        Tally rest = account.received;
+        rest -= account.settled;
+        owe(account, rest);
+        account.isClosed = true;
+    }
+
+    // What the peer has answered. See outbox_end.hpp.
+
+    PendingAsk takeAsk(std::uint64_t id) {
+        const std::lock_guard guard(lock_);
+        const PendingAsk* const ask = asks_.find(id);
+        if (ask != nullptr && ask->unsentIn != nullptr) {
+            violate("it answered an ask that was not sent yet");
+        }
+        return asks_.take(id);
+    }
+    void onCredit(ChannelId id, const Tally& credit);
+    void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause);
+
+protected:
+    Outbox(Runtime& runtime, std::optional<RpcAddress> dialled)
+        : runtime_(&runtime), dialled_(std::move(dialled)), hello_(Hello::of(runtime, {})) {
+        hello_.peer = {};
+    }
+
+    // Call sendCredit() in a little while.
+    virtual void creditLater() noexcept = 0;
+
+    // outbox_writer.hpp
+    struct Batch {
+        ByteBuffer frames;
+        Bytes chunk; // follows the frames
+        std::shared_ptr<const ByteBuffer> chunkOwner;
+    };
+    enum class AfterBatch : std::uint8_t { More, Idle, Closed };
+    const Batch& takeBatch();
+    AfterBatch endBatch();
+    void sendCredit() noexcept;
+    void sendPong() noexcept;
+    void trimBuffers() noexcept;
+    bool isSwamped() const noexcept;
+
+    // outbox_end.hpp
+    void open(const Hello& theirs);
+    void drain();
+    void mergeInto(Outbox& other);
+    bool close(const Cause& cause, const std::optional<std::string>& farewell);
+
+    const std::optional<RpcAddress>& dialled() const noexcept { return dialled_; }
+
+private:
+    enum class State : std::uint8_t {
+        Connecting,
+        Open,
+        Draining, // say goodbye once the backlog is written
+        Silent,   // said goodbye; the peer's last credit is still to come
+        Closed,
+    };
+
+    // How much may be committed to the socket ahead of a message for another endpoint.
+    static constexpr std::size_t batchSize = std::size_t{256} << 10U;
+
+    // The rest is called with the lock held.
+
+    bool isClosed() const noexcept { return state_ == State::Closed; }
+    bool isSpeaking() const noexcept { return state_ < State::Silent; }
+    std::size_t unwritten() const noexcept { return ready_.size() + replies_.queued.load.bytes; }
+    std::size_t stallSize() const noexcept {
+        return std::max(runtime_->config.mailboxBytes, 4 * batchSize);
+    }
+
+    // The writer holds a reference.
+    bool claimWriter() noexcept {
+        if (hasWriter_) {
+            return false;
+        }
+        retain();
+        return hasWriter_ = true;
+    }
+    void unlockAndWrite(std::unique_lock<SpinLock>& guard, bool isPrompt) noexcept {
+        const bool isWriter = claimWriter();
+        guard.unlock();
+        if (isWriter) {
+            startWriter(isPrompt);
+        }
+    }
+
+    Channel& channelNamed(const std::string& name) {
+        Channel& channel = channels_[name];
+        channel.name = name;
+        return channel;
+    }
+
+    // A few are kept, since a ref that comes in every message would otherwise reopen its own.
+    void reclaimIfIdle(Channel& channel) {
+        constexpr std::size_t keptChannels = 64;
+        if (channels_.size() > keptChannels && channel.isIdle() && !channel.isInLine) {
+            if (opened_.erase(channel.id) > 0 && isSpeaking()) {
+                putFrame(ready_, FrameKind::Close, {}, channel.id);
+            }
+            channels_.erase(channels_.find(channel.name));
+        }
+    }
+
+    // Spends credit on a frame that is about to be written.
+    void book(Channel& channel, std::byte* frame, std::size_t size) {
+        if (channel.id == replyChannel) [[unlikely]] {
+            do {
+                channel.id = ++lastChannelId_;
+            } while (channel.id == replyChannel || !opened_.emplace(channel.id, &channel).second);
+            putFrame(ready_, FrameKind::Open, channel.name, channel.id);
+        }
+        store(frame + channelOffset, channel.id);
+        channel.inFlight += Tally::of(kindOf({frame, size}), size);
+    }
+
+    void holdBack(Channel& channel, ByteBuffer& frame, std::uint64_t askId) {
+        const auto parcel = channel.enqueue(frame, askId);
+        if (PendingAsk* const ask = asks_.find(askId)) {
+            ask->unsentIn = &channel;
+            ask->parcel = parcel;
+        }
+    }
+
+    // Returns whether the channel has something that may be written.
+    bool lineUp(Channel& channel) {
+        const bool mayWrite = state_ != State::Connecting && channel.mayWrite(hello_.window);
+        if (mayWrite && !std::exchange(channel.isInLine, true)) {
+            line_.push_back(&channel);
+        }
+        return mayWrite;
+    }
+
+    void owe(Account& account, const Tally& done) {
+        account.settled += done;
+        owedInAll_ += done.load;
+        if (owed_.empty() || owed_.back().first != account.channel) {
+            owed_.emplace_back(account.channel, Tally());
+        }
+        owed_.back().second += done;
+    }
+
+    void putCredit();
+    void writeBacklog(Channel& channel, std::size_t until);
+    void writeChunk(Channel& channel);
+    void commit(Channel& channel, Parcel& parcel, std::size_t size);
+    bool hasBacklog() const noexcept;
+    std::string uriOf(const Channel& channel) const;
+
+    Ptr<Runtime> runtime_;
+    const std::optional<RpcAddress> dialled_;
+    Relaxed<bool> isStalled_; // written under the lock
+
+    mutable SpinLock lock_;
+    State state_ = State::Connecting;
+    bool hasWriter_ = false;
+    bool isCreditDue_ = false;
+    bool owesPong_ = false;
+    ChannelId lastChannelId_ = replyChannel;
+    ByteBuffer ready_; // frames in the order of the wire
+    Hello hello_;      // the peer's; our own limits stand in until it comes
+    AskTable asks_;
+    std::map<std::string, Channel, std::less<>> channels_;
+    std::map<ChannelId, Channel*> opened_;
+    Channel replies_; // the large ones
+    std::list<Channel*> line_;
+    std::vector<std::pair<ChannelId, Tally>> owed_;
+    Load owedInAll_;
+    std::vector<std::function<void()>> onFlowing_;
+    Ptr<Outbox> successor_;
+    Batch batch_; // the writer's
+};
+
+} // namespace missive::detail

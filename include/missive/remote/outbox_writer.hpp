@@ -1,0 +1,168 @@
+// How an outbox hands its contents to the writer. Channels with a backlog take turns, a batch or a
+// chunk at a time, so that a large message delays the others by little.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include <missive/remote/outbox.hpp>
+
+namespace missive::detail {
+
+inline const Outbox::Batch& Outbox::takeBatch() {
+    const std::lock_guard guard(lock_);
+    if (isSpeaking()) {
+        putCredit();
+        if (std::exchange(owesPong_, false)) {
+            putFrame(ready_, FrameKind::Pong, {});
+        }
+        const std::size_t until = ready_.size() + batchSize;
+        while (!line_.empty() && ready_.size() < until && batch_.chunk.empty()) {
+            Channel& channel = *line_.front();
+            line_.pop_front();
+            channel.isInLine = false;
+            writeBacklog(channel, until);
+            lineUp(channel);
+        }
+        if (state_ == State::Draining && batch_.chunk.empty() && !hasBacklog()) {
+            putFrame(ready_, FrameKind::Goodbye, {});
+            state_ = State::Silent;
+        }
+    }
+    batch_.frames.swap(ready_);
+    return batch_;
+}
+
+// After Idle the writer's role and its reference are gone.
+inline Outbox::AfterBatch Outbox::endBatch() {
+    batch_.frames.clear();
+    batch_.chunk = {};
+    batch_.chunkOwner = nullptr;
+
+    std::vector<std::function<void()>> resumed;
+    std::unique_lock guard(lock_);
+    if (isStalled_ && unwritten() < stallSize() / 2) {
+        isStalled_ = false;
+        resumed.swap(onFlowing_);
+    }
+    const bool hasMore =
+        !ready_.empty() || (isSpeaking() && (!line_.empty() || !owed_.empty() || owesPong_ ||
+                                             (state_ == State::Draining && !hasBacklog())));
+    const AfterBatch next = hasMore      ? AfterBatch::More
+                            : isClosed() ? AfterBatch::Closed
+                                         : AfterBatch::Idle;
+    hasWriter_ = next != AfterBatch::Idle;
+    guard.unlock();
+    for (const auto& resume : resumed) {
+        resume();
+    }
+    if (next == AfterBatch::Idle) {
+        release();
+    }
+    return next;
+}
+
+inline void Outbox::sendCredit() noexcept {
+    std::unique_lock guard(lock_);
+    isCreditDue_ = false;
+    if (!isClosed() && !owed_.empty()) {
+        unlockAndWrite(guard, false);
+    }
+}
+
+// A flag, not a frame: pings from a peer that does not read must not pile up.
+inline void Outbox::sendPong() noexcept {
+    std::unique_lock guard(lock_);
+    owesPong_ = true;
+    unlockAndWrite(guard, false);
+}
+
+inline void Outbox::trimBuffers() noexcept {
+    const std::lock_guard guard(lock_);
+    if (!hasWriter_ && ready_.empty()) {
+        ready_ = {};
+        batch_.frames = {};
+    }
+}
+
+// Only a peer that ignores its credit and does not read can bring this about.
+inline bool Outbox::isSwamped() const noexcept {
+    if (!isStalled_) {
+        return false;
+    }
+    const std::lock_guard guard(lock_);
+    return ready_.size() > std::max(runtime_->config.maxBacklogBytes, 4 * stallSize());
+}
+
+// The rest is called with the lock held.
+
+inline void Outbox::putCredit() {
+    for (const auto& [channel, credit] : owed_) {
+        if (credit.load.messages > 0) {
+            putFrame(ready_, FrameKind::Credit, {}, channel, credit.load.messages,
+                     credit.load.bytes, credit.sends);
+        }
+    }
+    owed_.clear();
+    owedInAll_ = {};
+}
+
+inline void Outbox::writeBacklog(Channel& channel, std::size_t until) {
+    while (channel.mayWrite(hello_.window) && ready_.size() < until) {
+        Parcel& parcel = channel.backlog.front();
+        if (parcel.inChunks || parcel.frames.size() > largestFrame) {
+            writeChunk(channel);
+            return;
+        }
+        const std::size_t size = load<std::uint32_t>(parcel.frames.data() + parcel.taken);
+        commit(channel, parcel, size);
+        ready_.append(parcel.frames.bytes().subspan(parcel.taken, size));
+        if ((parcel.taken += size) == parcel.frames.size()) {
+            channel.backlog.pop_front();
+        }
+    }
+}
+
+inline void Outbox::writeChunk(Channel& channel) {
+    Parcel& parcel = channel.backlog.front();
+    if (!parcel.inChunks) {
+        commit(channel, parcel, parcel.frames.size());
+        parcel.inChunks = std::make_shared<ByteBuffer>(std::move(parcel.frames));
+    }
+    const Bytes whole = parcel.inChunks->bytes();
+    // Chunks of one size, so that the last is not a write of a few bytes.
+    const std::size_t left = whole.size() - parcel.taken;
+    const std::size_t chunks = (left + largestChunk - 1) / largestChunk;
+    batch_.chunk = whole.subspan(parcel.taken, (left + chunks - 1) / chunks);
+    batch_.chunkOwner = parcel.inChunks;
+
+    const std::size_t start = ready_.size();
+    beginFrame(ready_, FrameKind::Chunk, channel.id, static_cast<std::uint32_t>(whole.size()));
+    store(ready_.data() + start,
+          static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
+    if ((parcel.taken += batch_.chunk.size()) == whole.size()) {
+        channel.backlog.pop_front();
+    }
+}
+
+// The parcel's next frame can no longer be recalled.
+inline void Outbox::commit(Channel& channel, Parcel& parcel, std::size_t size) {
+    std::byte* const frame = parcel.frames.data() + parcel.taken;
+    channel.queued -= Tally::of(kindOf({frame, size}), size);
+    if (&channel != &replies_) {
+        book(channel, frame, size);
+    }
+    if (PendingAsk* const ask = asks_.find(parcel.askId)) {
+        ask->unsentIn = nullptr;
+    }
+}
+
+inline bool Outbox::hasBacklog() const noexcept {
+    return !replies_.backlog.empty() || std::ranges::any_of(channels_, [](const auto& named) {
+        return !named.second.backlog.empty();
+    });
+}
+
+} // namespace missive::detail

@@ -1,0 +1,106 @@
+// Refs inside messages. A ref travels as text: its owner's id, a mark, and its URI.
+#pragma once
+
+#include <charconv>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <missive/endpoint/ref.hpp>
+#include <missive/remote/remote_endpoint.hpp>
+
+namespace missive {
+
+namespace detail {
+
+// Where the message being decoded has come in.
+struct Arrival {
+    Router* router = nullptr;
+    bool isFromSameHost = true;
+};
+[[gnu::visibility("default")]] inline constinit thread_local Arrival currentArrival{};
+
+inline void checkEndpointName(std::string_view name) {
+    if (name.empty() || name.size() > longestName) {
+        throw RpcError(Errc::InvalidAddress, join({"an endpoint's name must have 1 to ",
+                                                   longestName, " bytes, not ", name.size()}));
+    }
+}
+
+// A ref to the env's own endpoint skips the network, however it came to be.
+inline Ptr<Target> targetFor(Router& router, Identity identity,
+                             std::span<const EncoderRow> encoders) {
+    checkEndpointName(identity.name);
+    Runtime& runtime = router.runtime();
+    if (identity.owner == runtime.self ||
+        (identity.hasUsableAddress() && identity.owner.address == runtime.self.address)) {
+        return Cell::named(runtime, identity.name);
+    }
+    return make<RemoteEndpoint>(router, std::move(identity), encoders);
+}
+
+inline constexpr std::size_t refIdDigits = 16;
+inline constexpr char dialableMark = ' ';
+inline constexpr char undialableMark = '!';
+
+inline std::string writeRef(Target* target, const DecoderTable& decoders) {
+    if (target == nullptr) {
+        return {};
+    }
+    // A named endpoint got its decoders when it was set up.
+    const Identity identity = target->identity();
+    if (target->isLocal() && identity.name.starts_with(unnamedPrefix)) {
+        static_cast<Cell*>(target)->expose(decoders);
+    }
+    std::string text;
+    appendHex(text, identity.owner.id, refIdDigits);
+    return text + (identity.isDialable ? dialableMark : undialableMark) + identity.uri();
+}
+
+inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders) {
+    if (text.empty()) {
+        return nullptr;
+    }
+    const Arrival arrival = currentArrival;
+    if (arrival.router == nullptr) {
+        throw std::logic_error("a ref can be decoded only as part of a message that arrives");
+    }
+    Identity identity;
+    const char* const idEnd = text.data() + std::min(refIdDigits, text.size());
+    if (text.size() <= refIdDigits ||
+        std::from_chars(text.data(), idEnd, identity.owner.id, 16).ptr != idEnd) {
+        throw std::invalid_argument("a ref is malformed");
+    }
+    auto [address, name] = RpcEndpointAddress::fromUrl(text.substr(refIdDigits + 1));
+    identity.isDialable = *idEnd == dialableMark &&
+                          (arrival.isFromSameHost || !address || !isLoopbackHost(address->host));
+    identity.owner.address = std::move(address);
+    identity.name = std::move(name);
+    return targetFor(*arrival.router, std::move(identity), encoders);
+}
+
+template <class S, class P>
+struct RefCodec {
+    static std::string write(Target* target) {
+        encodersFor<S>(P()); // only to refuse a protocol that cannot travel
+        return writeRef(target, decodersFor<S>(P()));
+    }
+    static Ptr<Target> read(std::string_view text) { return readRef(text, encodersFor<S>(P())); }
+};
+
+} // namespace detail
+
+// For a serializer of your own: a ref as text and back, inside its encode() and decode().
+template <Serializer S, AnyProtocol P>
+std::string encodeRef(const RpcEndpointRef<P>& ref) {
+    return detail::RefCodec<S, P>::write(detail::Access::inside(ref).get());
+}
+
+template <Serializer S, AnyProtocol P>
+RpcEndpointRef<P> decodeRef(std::string_view text) {
+    return detail::Access::make<RpcEndpointRef<P>>(detail::RefCodec<S, P>::read(text));
+}
+
+} // namespace missive
