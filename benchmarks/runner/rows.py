@@ -1,0 +1,206 @@
+"""Every workload, its contenders and its targets. The options are those of the programs."""
+
+from .model import Entry, Metric, Row, Target
+
+KIB, MIB = 2**10, 2**20
+
+
+def time_per(unit, scale):
+    return Metric(unit, lambda s: s["seconds"] / s["count"] * scale)
+
+
+def rate(unit, scale):
+    return Metric(unit, lambda s: s["count"] / s["seconds"] * scale, more_is_better=True)
+
+
+def bandwidth(size):
+    return rate("GB/s", size / 1e9)
+
+
+MILLIONS, THOUSANDS = rate("M/s", 1e-6), rate("k/s", 1e-3)
+ROUND_TRIP = time_per("ns", 2e9)  # a ring of two counts each way as a message
+P50 = Metric("µs, p50", lambda s: s["p50"] * 1e6)
+CPU = Metric("µs of CPU", lambda s: s["cpuSeconds"] / s["count"] * 1e6)
+CORE_SHARE = Metric("% of a core", lambda s: s["cpuSeconds"] / s["seconds"] * 100)
+SECONDS = time_per("s", 1)
+PEAK_MEMORY = Metric("MiB", lambda s: s["peakBytes"] / MIB)
+PER_ENDPOINT = Metric("B/endpoint", lambda s: s["keptBytes"] / s["count"])
+PER_ASK = Metric("B/ask", lambda s: s["peakGrowthBytes"] / s["count"])
+PER_CONNECTION = Metric("KiB/connection", lambda s: s["serverKeptBytes"] / s["connections"] / KIB)
+
+CAF, RAW, ZEROMQ, CAPNP, GRPC = "CAF", "raw sockets", "ZeroMQ", "Cap'n Proto", "gRPC"
+PROGRAMS = {CAF: "caf", RAW: "raw", ZEROMQ: "zeromq", CAPNP: "capnproto", GRPC: "grpc"}
+RPC_PEERS = (RAW, ZEROMQ, CAPNP, GRPC)
+
+
+def ours(program, workload, variant="", charted=None, **options):
+    label = f"missive {variant}".strip()
+    return Entry(label, f"missive-{program}", workload, options, charted or not variant)
+
+
+def peers(workload, *labels):
+    return [Entry(label, PROGRAMS[label], workload) for label in labels]
+
+
+def local(id, title, metric, workload, options, times=None, variants=(), targets=(), **more):
+    """A row within one process, on two workers, that must beat CAF so many `times`."""
+    entries = [ours("local", workload), *variants, *peers(workload, CAF)]
+    ahead = [Target("missive", CAF, at_least=times)] if times else []
+    return Row(id, title, metric, entries, {"threads": 2, **options}, CAF, [*ahead, *targets],
+               **more)
+
+
+def remote(id, title, metric, entries, options, peer=RAW, targets=(), pairs=1, **more):
+    return Row(id, title, metric, entries, options, peer, list(targets), pairs=pairs, **more)
+
+
+def download(id, title, size, count):
+    return remote(id, title, bandwidth(size), [ours("files", "download"), *peers("download", RAW)],
+                  {"bytes": size, "count": count, "latencies": True}, RAW,
+                  [Target("missive", RAW, at_least=0.7)], same_host=True)
+
+
+def compiling(id, title, source, at_most):
+    entries = [Entry("missive", "missive-compile", source), Entry("<asio.hpp>", "asio", "asio")]
+    return Row(id, title, SECONDS, entries, peer="<asio.hpp>",
+               targets=[Target("missive", "<asio.hpp>", at_most=at_most)])
+
+
+ASK = ours("tcp", "ask")
+ASK_SYNC = ours("tcp", "ask-sync", "askSync", charted=True)
+TRANSPORTS = [ours("unix", "ask", "Unix"), ours("tls", "ask", "TLS")]
+JSON = ours("json", "ask", "JSON")
+AWAIT_IS_CLOSE = Target("missive co_await", "missive", at_most=1.25)
+PING_PONG = {"endpoints": 2}
+RING = {"endpoints": 1000, "in_flight": 100}
+ONE_ASK = {"latencies": True}
+MANY_ASKS = {"in_flight": 256, "latencies": True}
+
+
+def connections(count):
+    return {"connections": count, "in_flight": count, "latencies": True}
+
+
+MAIN = [
+    local("L1", "Ping-pong, per round trip", ROUND_TRIP, "ring", PING_PONG, 8, charted=True),
+    local("L2", "A thread streams to an endpoint", MILLIONS, "stream", {}, 4, charted=True),
+    local("L3", "100 endpoints burst to one", MILLIONS, "burst",
+          {"senders": 100, "count": 10_000_000}, 4, charted=True),
+    local("L4", "Ring of 1,000 with 100 tokens", MILLIONS, "ring", RING, 6, charted=True),
+    local("L5", "An endpoint asks an endpoint", time_per("ns", 1e9), "ask", {}, 12,
+          [ours("local", "ask-await", "co_await"), ours("asio", "ask-local", "asyncAsk")],
+          [AWAIT_IS_CLOSE], charted=True),
+    local("L6", "A thread asks and waits", time_per("µs", 1e6), "ask-sync", ONE_ASK, 30,
+          charted=True),
+    local("L7", "Spawn 100,000 idle endpoints", MILLIONS, "spawn", {"count": 100_000}, 3,
+          targets=[Target("missive", at_most=256, metric=PER_ENDPOINT)], memory=PER_ENDPOINT),
+    local("L8", "Idle", CORE_SHARE, "idle", {}, targets=[Target("missive", at_most=0.1)]),
+    local("L9", "Delay of a message whose sender then blocks",
+          Metric("ms, p50", lambda s: s["p50"] * 1e3), "send-then-block", {"count": 15, **ONE_ASK},
+          targets=[Target("missive", at_most=2)]),
+    remote("R1", "One ask in flight", P50,
+           [ASK, ASK_SYNC, ours("tcp", "ask-await", "co_await"), ours("asio", "ask", "asyncAsk"),
+            *TRANSPORTS, JSON, *peers("ask", *RPC_PEERS)], ONE_ASK, RAW,
+           [*(Target(way.label, RAW, at_least=2.5) for way in (ASK, ASK_SYNC)),
+            *(Target(way.label, CAPNP, at_most=1, metric=CPU) for way in (ASK, ASK_SYNC)),
+            AWAIT_IS_CLOSE], charted=True),
+    remote("R1b", "One ask in flight, on one core", P50,
+           [ASK, ASK_SYNC, *peers("ask", *RPC_PEERS)], {"one_core": True, **ONE_ASK}, RAW,
+           [Target(way.label, RAW, at_most=1.35) for way in (ASK, ASK_SYNC)], charted=True),
+    remote("R2", "256 asks in flight", THOUSANDS,
+           [ASK, *TRANSPORTS, JSON, *peers("ask", *RPC_PEERS)], MANY_ASKS, ZEROMQ,
+           [Target("missive", ZEROMQ, at_least=3)], charted=True),
+    remote("R3", "A thread streams one way", MILLIONS,
+           [ours("tcp", "stream"), *peers("stream", RAW, ZEROMQ)], {}, ZEROMQ,
+           [Target("missive", ZEROMQ, at_least=2)], charted=True),
+    remote("R4", "1 MiB asks, 8 in flight", bandwidth(MIB),
+           [ASK, *TRANSPORTS, *peers("ask", *RPC_PEERS)],
+           {"bytes": MIB, "in_flight": 8, "latencies": True}, RAW,
+           [Target("missive", RAW, at_least=0.9)], charted=True),
+    remote("R5", "500 connections, an ask on each", THOUSANDS,
+           [ours("asio", "connections"), *peers("ask", RAW, CAPNP, GRPC)], connections(500), RAW,
+           [Target("missive", RAW, at_least=0.75),
+            Target("missive", at_most=4, metric=PER_CONNECTION)],
+           memory=PER_CONNECTION, charted=True),
+    download("D1", "Download a 64 KiB file", 64 * KIB, 1000),
+    download("D2", "Download a 64 MiB file", 64 * MIB, 4),
+    compiling("C1", "Compile a file that defines an endpoint and sends", "endpoint", 1.2),
+    compiling("C2", "Compile a whole client and server", "client_server", 6),
+]
+
+
+def payload(id, name, size, in_flight):
+    return remote(id, f"{name} asks, {in_flight} in flight", bandwidth(size),
+                  [ASK, *peers("ask", RAW, ZEROMQ)],
+                  {"bytes": size, "in_flight": in_flight, "latencies": True})
+
+
+def varied(id, title, metric, program, workload, options, usual, changed, at_least=None, **more):
+    """missive against itself. `usual` and `changed` are each a label and its options."""
+    entries = [ours(program, workload, label, **extra) for label, extra in (changed, usual)]
+    targets = [Target(entries[0].label, entries[1].label, at_least)] if at_least else []
+    return Row(id, title, metric, entries, options, entries[1].label, targets,
+               pairs=int(program != "local"), **more)
+
+
+def workers(count):
+    return f"{count} worker{'s' * (count > 1)}", {"threads": count}
+
+
+def steady(id, title, workload):
+    return remote(id, title, CPU, [ours("tcp", workload), *peers(workload.split("-")[0], RAW)],
+                  {"rate": 1000}, RAW, [Target("missive", RAW, at_most=2)])
+
+
+SENDERS = ("1 sender", {}), ("8 senders", {"senders": 8})
+NAMED = ("1 endpoint", {}), ("100,000 endpoints", {"endpoints": 100_000})
+HEAVY = {"endpoints": 16, "in_flight": 32, "work": 100_000}
+
+WIDE = [
+    payload("W1", "16 B", 16, 64),
+    payload("W2", "1 KiB", KIB, 64),
+    payload("W3", "64 KiB", 64 * KIB, 16),
+    payload("W4", "4 MiB", 4 * MIB, 4),
+    payload("W5", "64 MiB", 64 * MIB, 2),
+    remote("W6", "8 KiB asks of nested structs, maps and vectors", THOUSANDS,
+           [ours("shapes", "ask-nested", "nested"), ours("tcp", "ask", "one string")],
+           {"bytes": 8 * KIB, "in_flight": 64, "latencies": True}, "missive one string"),
+    remote("W7", "A stream over a protocol of 50 messages", MILLIONS,
+           [ours("shapes", "stream-kinds", "50 kinds"), ours("tcp", "stream", "1 kind")], {},
+           "missive 1 kind"),
+    varied("W8", "Remote asks over many named endpoints", THOUSANDS, "tcp", "ask", MANY_ASKS,
+           *NAMED),
+    varied("W9", "Threads stream through one local ref", MILLIONS, "local", "stream", {}, *SENDERS),
+    varied("W10", "Threads stream through one remote ref", MILLIONS, "tcp", "stream", {}, *SENDERS),
+    varied("W11", "Ping-pong on many workers", ROUND_TRIP, "local", "ring", PING_PONG,
+           workers(2), workers(8)),
+    varied("W12", "The ring on many workers", MILLIONS, "local", "ring", RING,
+           workers(2), workers(8)),
+    varied("W13", "One remote ask in flight on many workers", P50, "tcp", "ask", ONE_ASK,
+           workers(2), workers(8)),
+    remote("W14", "Eight processes, one ask in flight in each pair", THOUSANDS,
+           [ASK, ASK_SYNC, *peers("ask", RAW)], {"count": 10_000, **ONE_ASK}, pairs=4),
+    varied("W15", "Handlers that compute, local", THOUSANDS, "local", "ask", HEAVY,
+           workers(1), workers(2), at_least=1.8),
+    varied("W16", "Handlers that compute, remote", THOUSANDS, "tcp", "ask", HEAVY,
+           workers(1), workers(2), at_least=1.8),
+    steady("W17", "A steady 1,000 sends a second", "stream"),
+    steady("W18", "A steady 1,000 asks a second", "ask-sync"),
+]
+
+
+def sizes(options, *counts):
+    return [(f"{count:,}", options(count)) for count in counts]
+
+
+SCALE = [
+    varied("S1", "Connections, an ask on each", THOUSANDS, "asio", "connections", {},
+           *sizes(connections, 1000, 10_000), memory=PER_CONNECTION),
+    varied("S2", "Spawn idle endpoints", MILLIONS, "local", "spawn", {},
+           *sizes(lambda count: {"count": count}, 100_000, 1_000_000), memory=PER_ENDPOINT),
+    varied("S3", "Asks that are all pending at once", MILLIONS, "local", "pending", {},
+           *sizes(lambda count: {"count": count, "in_flight": count}, 100_000, 1_000_000),
+           memory=PER_ASK),
+]
+
+GROUPS = {"main": MAIN, "wide": WIDE, "scale": SCALE, "all": MAIN + WIDE + SCALE}
