@@ -50,7 +50,8 @@ compiler = {
 }
 foreach script : ['compile_errors', 'docs', 'headers', 'packaging', 'single_header']
   test(script, python, args: files('checks' / script + '.py'), env: compiler,
-    suite: script, timeout: 1800, priority: 1)
+    suite: script, timeout: 1800, priority: 1,
+    depends: runner) # for tests that depend on nothing, `meson test` builds everything
 endforeach
 
 # For `./dev portability` and `./dev fuzz`.
