@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,6 +15,8 @@
 #include <missive/env/platform.hpp>
 #include <missive/env/settings.hpp>
 #include <missive/env/survey.hpp>
+#include <missive/remote/file_download.hpp>
+#include <missive/remote/file_server.hpp>
 #include <missive/remote/network.hpp>
 #include <missive/remote/verifier.hpp>
 
@@ -69,6 +72,31 @@ public:
     }
 
     Metrics metrics() const { return survey(*runtime_, *network_); }
+
+    // These three are templates so that a program without files does not compile them.
+
+    // Throws InvalidAddress in client mode.
+    template <Endpoint E = FileEndpoint>
+    FileServer& fileServer() const {
+        const std::lock_guard guard(fileServerMutex_);
+        if (!fileServer_) {
+            fileServer_ = startFileServer<E>(*runtime_, address());
+        }
+        return *fileServer_;
+    }
+
+    // A malformed URI throws at once; everything else, at the first read.
+    template <class Channel = FileChannel>
+    Channel openChannel(std::string_view uri) const {
+        return Access::make<Channel>(*network_, FileUri::parse(uri));
+    }
+
+    // Copies a served file to `path`, whole or not at all. A malformed URI throws at once.
+    template <class Job = Download<>>
+    Future<void> download(std::string_view uri, const FilePath& path,
+                          OnProgress onProgress = {}) const {
+        return Job::start(*network_, FileUri::parse(uri), path, std::move(onProgress));
+    }
 
 protected:
     using Dial = decltype(Network::Io::dial);
@@ -144,6 +172,9 @@ private:
     Ptr<Runtime> runtime_;
     Ptr<Network> network_;
     std::shared_ptr<Termination> termination_;
+
+    mutable std::mutex fileServerMutex_;
+    mutable std::shared_ptr<FileServer> fileServer_; // from its first use on
 };
 
 } // namespace missive::detail

@@ -1,0 +1,171 @@
+// FileChannel: reads a served file from start to end, with a few ranges on their way at a time.
+//
+// Promises: the bytes are all from one version of the file, and the end is reported only after
+// the last of them. Anything else throws RpcError, at that read and every later one.
+// Threads: one at a time. It may outlive its env.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <missive/remote/file_protocol.hpp>
+
+namespace missive {
+
+namespace detail {
+
+// Which ranges to ask for, and whether what comes back fits. It waits for nothing itself.
+// A template, like all that holds one, so that a program without files does not compile it.
+template <class Api = FileApi>
+class RangeReader {
+public:
+    RangeReader(Router& router, FileUri uri)
+        : uri_(std::move(uri)), rangeSize_(longestRange(router.runtime().config)),
+          server_(targetFor(router, {{0, uri_.address}, std::string(fileEndpointName)},
+                            encodersFor<OwnBytes>(Api()))) {}
+
+    Target& server() const noexcept { return *server_; }
+    bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
+    bool isAtEnd() const noexcept { return version_ && received_ == version_->size; }
+    std::uint64_t received() const noexcept { return received_; }
+    std::uint64_t size() const noexcept { return version_->size; }
+
+    // Before the end: the next range, whose outcome is for accept().
+    Future<FileRange> next() {
+        if (!version_) {
+            askFor(0);
+        }
+        return std::move(slotOf(received_));
+    }
+
+    // Returns the range's bytes, which last until the next call.
+    Bytes accept(Result<FileRange> range) {
+        if (!range) {
+            throw explain(range.error());
+        }
+        latest_ = std::move(range->encoded);
+        if (range->produce) { // from this env, so it has not been encoded
+            range->produce(latest_);
+        }
+        const Bytes bytes = check(latest_.bytes());
+        received_ += bytes.size();
+        for (; asked_ < size() && asked_ - received_ < window * rangeSize_; asked_ += rangeSize_) {
+            askFor(asked_);
+        }
+        return bytes;
+    }
+
+    RpcError failure(Errc code, std::string_view cause) const {
+        return {code, join({"fetching ", uri_.toUrl(), " failed: ", printable(cause)})};
+    }
+
+private:
+    static constexpr std::size_t window = 8;
+
+    Future<FileRange>& slotOf(std::uint64_t offset) { return asks_[offset / rangeSize_ % window]; }
+
+    void askFor(std::uint64_t offset) {
+        slotOf(offset) = Access::make<RpcEndpointRef<Api>>(server_).template ask<ReadRange>(
+            ReadRange::Span{offset, rangeSize_}, uri_.path);
+    }
+
+    Bytes check(Bytes encoded) {
+        if (!encoded.empty() && encoded[0] == std::byte{0}) {
+            throw failure(Errc::FileNotFound, asText(encoded.subspan(1)));
+        }
+        if (encoded.size() < FileRange::headerSize) {
+            throw failure(Errc::BadMessage, "the server's reply is too short");
+        }
+        const auto version = load<FileRange::Version>(encoded.data() + 1);
+        const Bytes bytes = encoded.subspan(FileRange::headerSize);
+        if (!version_) {
+            // The server may send less at a time than was asked for.
+            version_ = version;
+            asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
+        }
+        if (version != version_) {
+            throw failure(Errc::FileNotFound, fileHasChanged);
+        }
+        if (bytes.size() != std::min(rangeSize_, size() - received_)) {
+            throw failure(Errc::BadMessage, "the server sent a range of the wrong length");
+        }
+        return bytes;
+    }
+
+    RpcError explain(const RpcError& error) const {
+        if (server_->runtime().isStopping()) {
+            return failure(Errc::EnvStopped, Cause::envStopped().text);
+        }
+        if (error.code() == Errc::EndpointNotFound) {
+            return failure(Errc::FileNotFound, "that env serves no files");
+        }
+        // What failed matters more than which message was asked.
+        const std::string_view text = error.what();
+        constexpr std::string_view marker = " failed: ";
+        return failure(error.code(), text.substr(text.find(marker) + marker.size()));
+    }
+
+    FileUri uri_;
+    std::uint64_t rangeSize_;
+    Ptr<Target> server_;
+    std::optional<FileRange::Version> version_;
+    std::uint64_t asked_ = 0;
+    std::uint64_t received_ = 0;
+    std::array<Future<FileRange>, window> asks_;
+    ByteBuffer latest_;
+};
+
+template <class Reader>
+class BasicFileChannel {
+public:
+    // Blocks for at least one byte, and returns how many it gave: 0 at the end of the file.
+    std::size_t read(std::span<std::byte> into) {
+        fill();
+        const std::size_t count = std::min(into.size(), unread_.size());
+        std::copy_n(unread_.begin(), count, into.begin());
+        unread_ = unread_.subspan(count);
+        return count;
+    }
+    std::size_t read(std::span<char> into) { return read(std::as_writable_bytes(into)); }
+
+    // Of the whole file. Before the first read this blocks, and throws, like one.
+    std::uint64_t size() {
+        if (!reader_.hasBegun()) {
+            fill();
+        }
+        return reader_.size();
+    }
+
+private:
+    friend Access;
+    BasicFileChannel(Router& router, FileUri uri) : reader_(router, std::move(uri)) {}
+
+    void fill() {
+        health_.value();
+        if (unread_.empty() && !reader_.isAtEnd()) {
+            try {
+                unread_ = reader_.accept(reader_.next().result());
+            } catch (const RpcError& error) {
+                health_ = error;
+                throw;
+            }
+        }
+    }
+
+    Reader reader_;
+    Bytes unread_;
+    Result<void> health_;
+};
+
+} // namespace detail
+
+using FileChannel = detail::BasicFileChannel<detail::RangeReader<>>;
+
+} // namespace missive

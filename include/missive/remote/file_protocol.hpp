@@ -1,0 +1,126 @@
+// What a file server and its readers share: URIs, and the one ask, for a range of a file.
+//
+// The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
+// says which version of the file it is from, and the reader checks that they all agree.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <missive/core/system_files.hpp>
+#include <missive/remote/verifier.hpp>
+
+namespace missive {
+
+// A path as text or as a std::filesystem::path, which spares every program that header.
+class FilePath {
+public:
+    template <std::convertible_to<std::string_view> Text>
+    FilePath(const Text& text) : text_(std::string_view(text)) {}
+
+    template <class Path>
+        requires requires(const Path& path) { path.u8string(); }
+    FilePath(const Path& path)
+        : text_(asText(std::as_bytes(std::span<const char8_t>(path.u8string())))) {}
+
+    const std::string& text() const noexcept { return text_; }
+
+    // Where the last segment begins.
+    std::size_t nameStart() const noexcept {
+        return text_.find_last_of(detail::pathSeparators) + 1;
+    }
+
+private:
+    std::string text_;
+};
+
+namespace detail {
+
+inline constexpr std::string_view fileEndpointName = "missive.files";
+inline constexpr const char* fileHasChanged = "the file changed while it was being read";
+
+// missive://host:port/path
+struct FileUri {
+    RpcAddress address;
+    std::string path; // decoded, without the first slash
+
+    static FileUri parse(std::string_view uri) {
+        const std::size_t scheme = uri.find("://");
+        const std::size_t slash = scheme == uri.npos ? scheme : uri.find('/', scheme + 3);
+        if (slash == uri.npos || slash + 1 == uri.size()) {
+            throwInvalidAddress(uri, "expected missive://host:port/path");
+        }
+        return {RpcAddress::fromUrl(uri.substr(0, slash)),
+                percentDecode(uri.substr(slash + 1), uri)};
+    }
+
+    std::string toUrl() const { return join({address.toUrl(), "/", percentEncode(path, "/")}); }
+};
+
+// On the wire: 1, a FileVersion and the bytes; or 0 and the reason why not.
+struct FileRange {
+    struct Version {
+        std::uint64_t size = 0;
+        std::uint64_t stamp = 0;
+
+        bool operator==(const Version&) const = default;
+    };
+    static constexpr std::size_t headerSize = 1 + sizeof(Version);
+
+    // The server's side is this promise of bytes, so that the disk is read straight into the frame.
+    std::function<void(ByteBuffer&)> produce{};
+    ByteBuffer encoded{};
+
+    void write(ByteBuffer& out) const { produce(out); }
+    void read(Bytes in) { encoded.append(in); }
+};
+
+struct ReadRange {
+    static constexpr auto wireName = "missive.ReadRange";
+    using Reply = FileRange;
+
+    struct Span {
+        std::uint64_t offset = 0;
+        std::uint64_t length = 0;
+    } span;
+    std::string path;
+
+    void write(ByteBuffer& out) const {
+        store(out.extend(sizeof span), span);
+        out.append(path);
+    }
+    void read(Bytes in) {
+        demand(in.size() >= sizeof span, "it is too short");
+        span = load<Span>(in.data());
+        path = asText(in.subspan(sizeof span));
+    }
+};
+
+using FileApi = Protocol<ReadRange>;
+
+// Large enough to spread the cost of an ask; small enough to stay in the cache, and for other
+// replies not to wait behind it.
+inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
+    constexpr std::size_t preferred = std::size_t{256} << 10U;
+    return std::clamp(config.maxMessageBytes, FileRange::headerSize + 1,
+                      FileRange::headerSize + preferred) -
+           FileRange::headerSize;
+}
+
+// Sets up an endpoint that uses the disk. A pool stands in for a worker that blocks; the
+// application's own loop cannot, so there the endpoint gets a thread.
+template <Endpoint E, class... Args>
+auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
+    if (!runtime.driver->hasThreads()) {
+        apply(Isolated(), runtime, setup);
+    }
+    return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
+}
+
+} // namespace detail
+} // namespace missive

@@ -1,0 +1,189 @@
+// FileServer: the files and directories that an env offers to its peers.
+//
+// Promises: only regular files are served, and none from outside what was added, by `..` or by a
+// link, whatever changes meanwhile. A peer never learns a path of this machine.
+// Threads: any. Copies are handles on the same server, and may outlive the env.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <missive/remote/file_protocol.hpp>
+
+namespace missive {
+
+namespace detail {
+
+inline constexpr std::string_view singleFiles = "files/";
+
+// The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
+struct FileCatalog {
+    std::mutex mutex;
+    std::map<std::string, std::string, std::less<>> roots;
+};
+
+// `relative` comes from a peer. It is empty, or begins with a slash.
+inline File openServed(const std::string& root, const std::string& relative) {
+    demand(relative.find('\0') == relative.npos && (relative + '/').find("/../") == relative.npos,
+           noSuchFile);
+    const std::string path = realPath(root + relative);
+    demand(path == root || path.starts_with(root.ends_with('/') ? root : root + '/'), noSuchFile);
+    // Checked before as well as after, since merely opening a device may have an effect.
+    demand(kindAt(path) == FileKind::Regular, notRegular);
+    return File::openBeneath(root, path);
+}
+
+inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
+    const FileStatus status = file.status();
+    const std::uint64_t offset = std::min(span.offset, status.size);
+    const std::uint64_t left = status.size - offset;
+    // One byte past the end exposes a file that is longer than it claims, as those in /proc are.
+    const std::size_t room = std::min(span.length, left + 1);
+    const std::size_t start = out.size() + FileRange::headerSize;
+    std::byte* const header = out.extend(FileRange::headerSize + room);
+    store(header, true);
+    store(header + 1, FileRange::Version{status.size,
+                                         wireIdOf(asText(std::as_bytes(std::span(status.marks))))});
+
+    std::size_t filled = 0;
+    for (std::size_t count = 1; count > 0 && filled < room; filled += count) {
+        count = file.readSome(offset + filled, {out.data() + start + filled, room - filled});
+    }
+    demand(filled == std::min(span.length, left) && file.status() == status, fileHasChanged);
+    out.truncate(start + filled);
+}
+
+class FileEndpoint : public RpcEndpoint<FileApi> {
+public:
+    FileEndpoint(std::shared_ptr<FileCatalog> catalog, const RpcEnvConfig& config)
+        : catalog_(std::move(catalog)), longestRange_(longestRange(config)) {}
+
+    FileRange receive(ReadRange ask) const {
+        ask.span.length = std::min(ask.span.length, longestRange_);
+        const std::size_t skipped = ask.path.starts_with(singleFiles) ? singleFiles.size() : 0;
+        const std::size_t keyEnd = std::min(ask.path.find('/', skipped), ask.path.size());
+        return {[root = rootOf(ask.path.substr(0, keyEnd)), relative = ask.path.substr(keyEnd),
+                 span = ask.span](ByteBuffer& out) {
+            const std::size_t start = out.size();
+            try {
+                demand(!root.empty(), noSuchFile);
+                appendRange(openServed(root, relative), span, out);
+            } catch (const std::runtime_error& error) {
+                out.truncate(start);
+                store(out.extend(1), false);
+                out.append(error.what());
+            }
+        }};
+    }
+
+private:
+    std::string rootOf(const std::string& key) const {
+        const std::lock_guard guard(catalog_->mutex);
+        const auto found = catalog_->roots.find(key);
+        return found != catalog_->roots.end() ? found->second : std::string();
+    }
+
+    std::shared_ptr<FileCatalog> catalog_;
+    std::uint64_t longestRange_;
+};
+
+} // namespace detail
+
+// The add functions follow links now, and read contents only when a peer asks. They throw
+// FileNotFound if the path is not what they serve, and NameTaken if its URI is in use.
+class FileServer {
+public:
+    // Returns missive://host:port/files/NAME. Adding the same file again does no harm.
+    std::string addFile(const FilePath& path) const {
+        return add(detail::join({detail::singleFiles, path.text().substr(path.nameStart())}), path,
+                   detail::FileKind::Regular, Repeat::IfSame);
+    }
+
+    // Returns missive://host:port/PREFIX; append "/" and a path below the directory.
+    std::string addDirectory(std::string_view prefix, const FilePath& path) const {
+        return add(keyOf(prefix), path, detail::FileKind::Directory, Repeat::Never);
+    }
+
+    // The same, but a prefix that is in use keeps its directory.
+    std::string addDirectoryIfAbsent(std::string_view prefix, const FilePath& path) const {
+        return add(keyOf(prefix), path, detail::FileKind::Directory, Repeat::Always);
+    }
+
+    // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
+    bool remove(std::string_view uri) const {
+        const detail::FileUri entry = detail::FileUri::parse(uri);
+        const std::lock_guard guard(catalog_->mutex);
+        return entry.address == address_ && catalog_->roots.erase(entry.path) > 0;
+    }
+
+private:
+    friend detail::Access;
+
+    enum class Repeat : std::uint8_t { Never, IfSame, Always };
+
+    FileServer(RpcAddress address, std::shared_ptr<detail::FileCatalog> catalog)
+        : address_(std::move(address)), catalog_(std::move(catalog)) {}
+
+    static std::string keyOf(std::string_view prefix) {
+        std::string key(prefix.substr(0, prefix.find_last_not_of('/') + 1));
+        key.erase(0, key.find_first_not_of('/'));
+        if (key.empty() || key == "." || key == ".." || key.find('/') != key.npos) {
+            detail::throwInvalidAddress(prefix, "a directory's prefix must be one path segment");
+        }
+        if (key + '/' == detail::singleFiles) {
+            throw RpcError(Errc::NameTaken, "the prefix \"files\" is reserved for addFile()");
+        }
+        return key;
+    }
+
+    std::string add(const std::string& key, const FilePath& path, detail::FileKind kind,
+                    Repeat repeat) const {
+        using detail::FileKind;
+        const auto refuse = [&](Errc code, const std::string& why) {
+            throw RpcError(code, detail::printable(
+                                     detail::join({"cannot serve \"", path.text(), "\": ", why})));
+        };
+        const std::string root = detail::realPath(path.text());
+        if (const FileKind found = detail::kindAt(root); found == FileKind::Missing) {
+            refuse(Errc::FileNotFound, detail::noSuchFile);
+        } else if (found != kind) {
+            refuse(Errc::FileNotFound,
+                   kind == FileKind::Regular ? detail::notRegular : "it is not a directory");
+        }
+        std::string uri = detail::FileUri{address_, key}.toUrl();
+        const std::lock_guard guard(catalog_->mutex);
+        const auto [entry, isNew] = catalog_->roots.emplace(key, root);
+        if (!isNew &&
+            (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
+            refuse(Errc::NameTaken, detail::join({uri, " already serves \"", entry->second, "\""}));
+        }
+        return uri;
+    }
+
+    RpcAddress address_;
+    std::shared_ptr<detail::FileCatalog> catalog_;
+};
+
+namespace detail {
+
+template <Endpoint E>
+std::shared_ptr<FileServer> startFileServer(Runtime& runtime, RpcAddress address) {
+    const auto catalog = std::make_shared<FileCatalog>();
+    launchForDisk<E>(runtime,
+                     {.name = std::string(fileEndpointName),
+                      .decoders = &decodersFor<OwnBytes>(ProtocolOf<E>())},
+                     catalog, runtime.config);
+    return std::make_shared<FileServer>(Access::make<FileServer>(std::move(address), catalog));
+}
+
+} // namespace detail
+} // namespace missive
