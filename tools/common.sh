@@ -47,7 +47,7 @@ configure() {
     build=$builds/$1
     shift
     [[ ! -f $build/build.ninja ]] || again=(--reconfigure)
-    output=$(meson setup "${again[@]}" "$build" "$root" --buildtype=plain "$@" 2>&1) ||
+    output=$(meson setup "${again[@]}" "$build" "$root" -Ddebug=false -Doptimization=0 "$@" 2>&1) ||
         die "Meson failed:"$'\n'"$output"
 }
 
