@@ -5,7 +5,7 @@ from html import escape
 from .report import Results, number
 
 COLUMNS, PANEL_WIDTH, MARGIN = 3, 300, 20
-LABEL_WIDTH, BAR_WIDTH, BAR_STEP, TITLE_HEIGHT = 104, 132, 19, 42
+LABEL_WIDTH, BAR_WIDTH, BAR_STEP, TITLE_HEIGHT = 112, 126, 19, 42
 STYLE = """text { font: 12px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: #24292f }
 .heading { font-size: 16px; font-weight: 600 } .title { font-size: 13px; font-weight: 600 }
 .note { font-size: 11px; fill: #656d76 } .label { text-anchor: end }

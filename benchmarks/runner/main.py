@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -120,6 +121,13 @@ def probe_cache_line(launcher):
     return [sample["seconds"] / sample["count"]]
 
 
+def foreign_cpu_seconds():
+    """What the machine has spent in user mode so far, apart from this run's own processes."""
+    user, niced = Path("/proc/stat").read_text().split()[1:3]
+    ours = os.times()
+    return (int(user) + int(niced)) / os.sysconf("SC_CLK_TCK") - ours.user - ours.children_user
+
+
 def describe_hardware(compiler):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     version = subprocess.check_output([*compiler, "--version"], text=True).splitlines()[0]
@@ -138,12 +146,14 @@ def write_docs(results, conditions, picture):
     (DOCS / "performance.svg").write_text(picture)
 
 
-def publish(launcher, results, probes, args):
+def publish(launcher, results, probes, disturbed, args):
     hardware = describe_hardware(launcher.compiler)
-    conditions = f"{hardware}. Medians of {args.rounds} rounds."
+    conditions = f"{hardware}. Rounds: {args.rounds}."
     if probes:
         conditions += (f" A cache line's round trip between two cores took"
                        f" {report.duration(min(probes))} to {report.duration(max(probes))}.")
+    if disturbed:
+        conditions += f" Other programs were busy during {', '.join(disturbed)}."
     picture = chart.svg(results, hardware)
     (launcher.build / "results.json").write_text(report.as_json(results, conditions))
     (launcher.build / "results.svg").write_text(picture)
@@ -180,14 +190,17 @@ def main(build_directory, compiler, available):
         print_commands(launcher, rows)
         return 0
 
-    results, probes, failures = [], [], []
+    results, probes, disturbed, failures = [], [], [], []
     for place, row in enumerate(rows, 1):
         probe = [] if args.smoke else probe_cache_line(launcher)
         probes += probe
         note = "".join(f" (cache line: {report.duration(each)})" for each in probe)
         print(f"[{place}/{len(rows)}] {row.id} {row.title}{note}", file=sys.stderr)
+        start, foreign = time.monotonic(), foreign_cpu_seconds()
         results.append((row, run_row(launcher, row, args.rounds, failures)))
+        if foreign_cpu_seconds() - foreign > 0.1 + (time.monotonic() - start) / 5:
+            disturbed.append(row.id)
     if not args.smoke:
-        publish(launcher, results, probes, args)
+        publish(launcher, results, probes, disturbed, args)
     print("\n".join(failures) or "Every checksum is right.")
     return 1 if failures else 0
