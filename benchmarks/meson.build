@@ -30,7 +30,7 @@ contenders = {
   ],
   'missive-tls': [['missive/tls.cpp'], [missive_dep, openssl_dep]],
 }
-foreach name : ['local', 'tcp', 'asio', 'unix', 'json', 'shapes']
+foreach name : ['local', 'tcp', 'files', 'asio', 'unix', 'json', 'shapes']
   contenders += {'missive-' + name: [['missive' / name + '.cpp'], [missive_dep]]}
 endforeach
 subdir('peers')
