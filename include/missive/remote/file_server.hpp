@@ -8,11 +8,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -33,6 +33,7 @@ struct FileCatalog {
 
 // `relative` comes from a peer. It is empty, or begins with a slash.
 inline File openServed(const std::string& root, const std::string& relative) {
+    demand(!root.empty(), noSuchFile);
     demand(relative.find('\0') == relative.npos && (relative + '/').find("/../") == relative.npos,
            noSuchFile);
     const std::string path = realPath(root + relative);
@@ -75,7 +76,6 @@ public:
                  span = ask.span](ByteBuffer& out) {
             const std::size_t start = out.size();
             try {
-                demand(!root.empty(), noSuchFile);
                 appendRange(openServed(root, relative), span, out);
             } catch (const std::runtime_error& error) {
                 out.truncate(start);
@@ -104,18 +104,23 @@ class FileServer {
 public:
     // Returns missive://host:port/files/NAME. Adding the same file again does no harm.
     std::string addFile(const FilePath& path) const {
-        return add(detail::join({detail::singleFiles, path.text().substr(path.nameStart())}), path,
-                   detail::FileKind::Regular, Repeat::IfSame);
+        return addFile(path, path.text().substr(path.nameStart()));
+    }
+
+    // The same under a name of your choice.
+    std::string addFile(const FilePath& path, std::string_view name) const {
+        const std::string root = resolve(path, detail::FileKind::Regular);
+        return add(detail::join({detail::singleFiles, segment(name)}), root, Repeat::IfSame);
     }
 
     // Returns missive://host:port/PREFIX; append "/" and a path below the directory.
     std::string addDirectory(std::string_view prefix, const FilePath& path) const {
-        return add(keyOf(prefix), path, detail::FileKind::Directory, Repeat::Never);
+        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Never);
     }
 
     // The same, but a prefix that is in use keeps its directory.
     std::string addDirectoryIfAbsent(std::string_view prefix, const FilePath& path) const {
-        return add(keyOf(prefix), path, detail::FileKind::Directory, Repeat::Always);
+        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Always);
     }
 
     // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
@@ -133,38 +138,52 @@ private:
     FileServer(RpcAddress address, std::shared_ptr<detail::FileCatalog> catalog)
         : address_(std::move(address)), catalog_(std::move(catalog)) {}
 
-    static std::string keyOf(std::string_view prefix) {
-        std::string key(prefix.substr(0, prefix.find_last_not_of('/') + 1));
-        key.erase(0, key.find_first_not_of('/'));
-        if (key.empty() || key == "." || key == ".." || key.find('/') != key.npos) {
-            detail::throwInvalidAddress(prefix, "a directory's prefix must be one path segment");
+    static std::string segment(std::string_view text) {
+        std::string bare(text.substr(0, text.find_last_not_of('/') + 1));
+        bare.erase(0, bare.find_first_not_of('/'));
+        if (bare.empty() || bare == "." || bare == ".." || bare.find('/') != bare.npos) {
+            detail::throwInvalidAddress(text, "a prefix or a file's name must be one path segment");
         }
+        return bare;
+    }
+
+    static std::string keyOf(std::string_view prefix) {
+        std::string key = segment(prefix);
         if (key + '/' == detail::singleFiles) {
             throw RpcError(Errc::NameTaken, "the prefix \"files\" is reserved for addFile()");
         }
         return key;
     }
 
-    std::string add(const std::string& key, const FilePath& path, detail::FileKind kind,
-                    Repeat repeat) const {
+    static RpcError refusal(Errc code, const std::string& path, const std::string& why) {
+        return {code, detail::printable(detail::join({"cannot serve \"", path, "\": ", why}))};
+    }
+
+    static std::string resolve(const FilePath& path, detail::FileKind wanted) {
         using detail::FileKind;
-        const auto refuse = [&](Errc code, const std::string& why) {
-            throw RpcError(code, detail::printable(
-                                     detail::join({"cannot serve \"", path.text(), "\": ", why})));
-        };
-        const std::string root = detail::realPath(path.text());
-        if (const FileKind found = detail::kindAt(root); found == FileKind::Missing) {
-            refuse(Errc::FileNotFound, detail::noSuchFile);
-        } else if (found != kind) {
-            refuse(Errc::FileNotFound,
-                   kind == FileKind::Regular ? detail::notRegular : "it is not a directory");
+        try {
+            const FileKind found = detail::kindAt(path.text());
+            detail::demand(found != FileKind::Missing, detail::noSuchFile);
+            detail::demand(found == wanted, wanted == FileKind::Regular ? detail::notRegular
+                                                                        : "it is not a directory");
+            std::string root = detail::realPath(path.text());
+            if (wanted == FileKind::Regular) {
+                detail::openServed(root, {}); // the owner should be the first to hear if that fails
+            }
+            return root;
+        } catch (const std::runtime_error& error) {
+            throw refusal(Errc::FileNotFound, path.text(), error.what());
         }
+    }
+
+    std::string add(const std::string& key, const std::string& root, Repeat repeat) const {
         std::string uri = detail::FileUri{address_, key}.toUrl();
         const std::lock_guard guard(catalog_->mutex);
         const auto [entry, isNew] = catalog_->roots.emplace(key, root);
         if (!isNew &&
             (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
-            refuse(Errc::NameTaken, detail::join({uri, " already serves \"", entry->second, "\""}));
+            throw refusal(Errc::NameTaken, root,
+                          detail::join({uri, " already serves \"", entry->second, "\""}));
         }
         return uri;
     }

@@ -1,0 +1,430 @@
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <future>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include <doctest/doctest.h>
+
+#include <missive/asio.hpp>
+
+#include "support/failures.hpp"
+#include "support/temp_dir.hpp"
+
+namespace files_test {
+
+namespace fs = std::filesystem;
+using missive::Errc;
+using missive::Result;
+using missive::RpcEnv;
+using support::checkFails;
+
+constexpr std::size_t rangeSize = std::size_t{256} << 10U;
+constexpr std::size_t pastTheWindow = 12 * rangeSize;
+
+// No two ranges of it are alike.
+std::string pattern(std::size_t size) {
+    std::string text;
+    while (text.size() < size) {
+        text += std::to_string(text.size()) + std::string(1000, '\xff') + '\0' + "\r\n";
+    }
+    return text.substr(0, size);
+}
+
+std::string contentsOf(const std::string& path) {
+    std::ostringstream text;
+    text << std::ifstream(path, std::ios::binary).rdbuf();
+    return text.str();
+}
+
+std::string readAll(missive::FileChannel channel) {
+    std::string text;
+    std::array<char, 50'000> buffer{};
+    while (const std::size_t count = channel.read(buffer)) {
+        text.append(buffer.data(), count);
+    }
+    return text;
+}
+
+struct Rig {
+    support::TempDir served;
+    support::TempDir copies;
+    std::string copy = copies / "copy";
+    RpcEnv server{{.port = 0}};
+    RpcEnv client;
+    missive::FileServer& files = server.fileServer();
+
+    std::string serve(std::string_view name, std::string_view contents) const {
+        return files.addFile(served.write(name, contents));
+    }
+    std::string fetch(const std::string& uri) const {
+        client.download(uri, copy).get();
+        return contentsOf(copy);
+    }
+    void checkRefused(const std::string& uri, const std::string& text) const {
+        INFO(uri);
+        const auto error = checkFails(client.download(uri, copy), Errc::FileNotFound, {text});
+        CHECK_FALSE(support::mentions(error.what(), served.path().filename().string()));
+        CHECK(fs::is_empty(copies.path()));
+    }
+
+    // Downloads a large file, and runs `interfere` while the download stands at its first range.
+    template <class F>
+    missive::Future<void> downloadWhile(const F& interfere) const {
+        const auto begun = std::make_shared<std::promise<void>>();
+        std::promise<void> resume;
+        auto download = client.download(
+            serve("large", pattern(pastTheWindow)), copy,
+            [begun, resumed = resume.get_future().share()](std::uint64_t received, std::uint64_t) {
+                if (received == rangeSize) {
+                    begun->set_value();
+                    resumed.wait();
+                }
+            });
+        begun->get_future().wait();
+        interfere(download);
+        resume.set_value();
+        return download;
+    }
+};
+
+TEST_CASE_FIXTURE(Rig, "a client-mode env downloads and streams files of every size") {
+    for (const std::size_t size : {std::size_t{0}, std::size_t{1}, rangeSize - 1, rangeSize,
+                                   rangeSize + 1, pastTheWindow, pastTheWindow + 7}) {
+        CAPTURE(size);
+        const std::string contents = pattern(size);
+        const std::string uri = serve("data", contents);
+        CHECK((fetch(uri) == contents));
+        CHECK((readAll(client.openChannel(uri)) == contents));
+        CHECK(client.openChannel(uri).size() == size);
+    }
+    CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
+}
+
+TEST_CASE_FIXTURE(Rig, "an env fetches from itself") {
+    const std::string contents = pattern(pastTheWindow);
+    const std::string uri = serve("data", contents);
+    server.download(uri, fs::path(copy)).get();
+    CHECK((contentsOf(copy) == contents));
+    CHECK((readAll(server.openChannel(uri)) == contents));
+    checkFails(server.download(uri + "x", copy), Errc::FileNotFound);
+}
+
+TEST_CASE_FIXTURE(Rig, "an env on the application's loop serves and downloads") {
+    const std::string contents = pattern(pastTheWindow);
+    asio::io_context io;
+    const RpcEnv guest(missive::runOn(io.get_executor()), {.port = 0});
+    guest.download(serve("in", contents), copy).then([&](const Result<void>& fetched) {
+        CHECK(fetched.has_value());
+        client.download(guest.fileServer().addFile(copy), copies / "back")
+            .then([&](const Result<void>& /*returned*/) { guest.shutdown(); });
+    });
+    io.run();
+    client.shutdown();
+    client.awaitTermination();
+    CHECK((contentsOf(copies / "back") == contents));
+}
+
+TEST_CASE_FIXTURE(Rig, "ranges keep under the maxMessageBytes of either side") {
+    const std::string contents = pattern(30'000);
+    const RpcEnv modest({.port = 0, .maxMessageBytes = 1000});
+    CHECK((readAll(modest.openChannel(serve("data", contents))) == contents));
+    CHECK((fetch(modest.fileServer().addFile(served / "data")) == contents));
+}
+
+TEST_CASE_FIXTURE(Rig, "a file's URI is its percent-encoded name under /files") {
+    CHECK(serve("a b%#@.txt", "odd") == server.address().toUrl() + "/files/a%20b%25%23%40.txt");
+    for (const std::string& name : {std::string("a b%#@.txt"), std::string("..x"),
+                                    std::string("\xc3\xa9t\xc3\xa9"), std::string(200, 'n')}) {
+        CHECK(fetch(serve(name, name)) == name);
+    }
+}
+
+TEST_CASE_FIXTURE(Rig, "a file may be added again, but its name not for another") {
+    const std::string uri = serve("data", "first");
+    CHECK(files.addFile(served.path() / "." / "data") == uri);
+    checkFails([&] { files.addFile(copies.write("data", "second")); }, Errc::NameTaken);
+    CHECK(fetch(files.addFile(copies / "data", "another name")) == "second");
+    CHECK(fetch(uri) == "first");
+}
+
+TEST_CASE_FIXTURE(Rig, "a removed entry is no longer served, and frees its name") {
+    for (const std::string& uri : {serve("data", ""), files.addDirectory("all", served.path())}) {
+        CHECK(files.remove(uri));
+        CHECK_FALSE(files.remove(uri));
+    }
+    checkRefused(server.address().toUrl() + "/files/data", "no such file");
+    checkRefused(server.address().toUrl() + "/all/data", "no such file");
+    CHECK(fetch(files.addFile(copies.write("data", "another"))) == "another");
+}
+
+TEST_CASE_FIXTURE(Rig, "a directory is served under one normalised prefix, which is taken once") {
+    fs::create_directories(served.path() / "a" / "b");
+    served.write("a/b/deep", "down");
+    const std::string uri = files.addDirectory("/tree/", served.path());
+    CHECK(uri == server.address().toUrl() + "/tree");
+    CHECK(files.addDirectoryIfAbsent("tree", copies.path()) == uri);
+    CHECK(fetch(uri + "/a//b/./deep") == "down");
+
+    const auto adding = [&](const char* prefix) {
+        return [&, prefix] { files.addDirectory(prefix, served.path()); };
+    };
+    checkFails(adding("tree"), Errc::NameTaken);
+    checkFails(adding("/files"), Errc::NameTaken);
+    for (const char* prefix : {"", "/", "a/b", ".."}) {
+        checkFails(adding(prefix), Errc::InvalidAddress, {"one path segment"});
+    }
+}
+
+TEST_CASE_FIXTURE(Rig, "adding what cannot be served fails at once") {
+    checkFails([&] { files.addFile(served / "absent"); }, Errc::FileNotFound, {"absent"});
+    checkFails([&] { files.addFile(served.path()); }, Errc::FileNotFound, {"regular"});
+    checkFails([&] { files.addDirectory("d", served.write("file", "")); }, Errc::FileNotFound,
+               {"not a directory"});
+    checkFails([&] { client.fileServer(); }, Errc::InvalidAddress, {"client mode"});
+}
+
+TEST_CASE_FIXTURE(Rig, "a file is read when it is fetched, not when it is added") {
+    const std::string original = served.write("data", "early");
+    const std::string uri = server.fileServer().addFile(original);
+    client.download(uri, copy).get();
+    CHECK(fs::remove(copy));
+
+    missive::FileChannel channel = client.openChannel(uri);
+    served.write("data", "and late");
+    CHECK(readAll(std::move(channel)) == "and late");
+    fs::remove(served / "data");
+    checkRefused(uri, "no such file");
+}
+
+TEST_CASE_FIXTURE(Rig, "a missing file fails at every read, not on opening") {
+    missive::FileChannel channel = client.openChannel(server.address().toUrl() + "/files/absent");
+    std::array<std::byte, 1> buffer{};
+    checkFails([&] { channel.read(buffer); }, Errc::FileNotFound, {"/files/absent"});
+    checkFails([&] { channel.read(buffer); }, Errc::FileNotFound, {"/files/absent"});
+
+    const RpcEnv withoutFiles({.port = 0});
+    checkRefused(withoutFiles.address().toUrl() + "/files/absent", "serves no files");
+}
+
+TEST_CASE_FIXTURE(Rig, "a file's URI needs a host, a port and a path") {
+    for (const char* uri : {"", "/files/a", "missive://localhost:1", "missive://localhost:1/",
+                            "missive://localhost/a", "missive://:1/a", "http://localhost:1/a",
+                            "missive://localhost:1/%zz"}) {
+        checkFails([&] { client.openChannel(uri); }, Errc::InvalidAddress);
+        checkFails([&] { client.download(uri, copy); }, Errc::InvalidAddress);
+    }
+}
+
+TEST_CASE_FIXTURE(Rig, "no path leads out of a served directory") {
+    fs::create_directory(served / "root");
+    served.write("secret", "x");
+    const std::string file = serve("root/inside", "x");
+    const std::string root = files.addDirectory("root", served / "root");
+    for (const char* path : {"/../secret", "/%2e%2e/secret", "/..%2fsecret", "/..", "/inside%00",
+                             "/..\\secret", "/../root/inside"}) {
+        checkRefused(root + path, "no such file");
+    }
+    checkRefused(file + "/../../secret", "no such file");
+    checkRefused(root, "not a regular file");
+}
+
+TEST_CASE_FIXTURE(Rig, "progress rises to the file's size before the download ends") {
+    std::uint64_t latest = 0;
+    const auto note = [&](std::uint64_t received, std::uint64_t size) {
+        CHECK(std::exchange(latest, received) < received);
+        CHECK(size == pastTheWindow + 1);
+        CHECK_FALSE(fs::exists(copy));
+    };
+    client.download(serve("data", pattern(pastTheWindow + 1)), copy, note).get();
+    CHECK(latest == pastTheWindow + 1);
+}
+
+TEST_CASE_FIXTURE(Rig, "a progress callback that throws aborts the download") {
+    const auto refuse = [](std::uint64_t, std::uint64_t) { throw std::runtime_error("too big"); };
+    checkFails(client.download(serve("data", "x"), copy, refuse), Errc::Aborted, {"too big"});
+    CHECK(fs::is_empty(copies.path()));
+}
+
+TEST_CASE_FIXTURE(Rig, "a download that fails midway leaves nothing, and spares the old file") {
+    copies.write("copy", "old");
+    const std::string large = served / "large";
+    const auto checkChangeIsSeen = [&](const std::function<void()>& change) {
+        checkFails(downloadWhile([&](const auto& /*download*/) { change(); }), Errc::FileNotFound,
+                   {"changed while it was being read"});
+    };
+    SUBCASE("the file shrinks") {
+        checkChangeIsSeen([&] { fs::resize_file(large, rangeSize); });
+    }
+    SUBCASE("the file grows") {
+        checkChangeIsSeen([&] { fs::resize_file(large, 2 * pastTheWindow); });
+    }
+    SUBCASE("the file is replaced by one of the same size and time") {
+        checkChangeIsSeen([&] {
+            const std::string other = served.write("other", std::string(pastTheWindow, 'x'));
+            fs::last_write_time(other, fs::last_write_time(large));
+            fs::rename(other, large);
+        });
+    }
+    SUBCASE("the server goes away") {
+        CHECK_FALSE(downloadWhile([&](const auto& /*download*/) {
+                        server.shutdown();
+                        server.awaitTermination();
+                    })
+                        .result()
+                        .has_value());
+    }
+    SUBCASE("the downloading env shuts down") {
+        checkFails(downloadWhile([&](const auto& /*download*/) {
+                       client.shutdown();
+                       server.shutdown();
+                       server.awaitTermination();
+                   }),
+                   Errc::EnvStopped);
+    }
+    SUBCASE("it is aborted") {
+        checkFails(downloadWhile([&](const auto& download) {
+                       download.abort();
+                       CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
+                   }),
+                   Errc::Aborted);
+    }
+    CHECK(contentsOf(copy) == "old");
+    CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
+}
+
+TEST_CASE_FIXTURE(Rig, "an abort that races with the end agrees with what is on the disk") {
+    const std::string uri = serve("data", "x");
+    for (int round = 0; round < 200; ++round) {
+        const auto written = std::make_shared<std::promise<void>>();
+        const auto download =
+            client.download(uri, copy, [written](auto, auto) { written->set_value(); });
+        if (round % 4 != 0) {
+            written->get_future().wait();
+        }
+        download.abort();
+        CHECK(download.result().has_value() == fs::remove(copy));
+        CHECK(fs::is_empty(copies.path()));
+    }
+}
+
+TEST_CASE_FIXTURE(Rig, "a download says so if its destination cannot be written") {
+    const std::string uri = serve("data", "x");
+    checkFails(client.download(uri, copies / "absent/copy"), Errc::FileNotFound, {"cannot write"});
+    checkFails(client.download(uri, copies.path()), Errc::FileNotFound, {"cannot write"});
+}
+
+TEST_CASE_FIXTURE(Rig, "channels and downloads fail with EnvStopped once their env has ended") {
+    const std::string uri = serve("data", "x");
+    missive::FileChannel channel = RpcEnv().openChannel(uri);
+    checkFails([&] { channel.size(); }, Errc::EnvStopped);
+    client.shutdown();
+    checkFails(client.download(uri, copy), Errc::EnvStopped);
+}
+
+#if defined(__linux__)
+
+TEST_CASE_FIXTURE(Rig, "a name may hold any byte") {
+    const std::string name = "a\n?\\:*\xff";
+    CHECK(fetch(serve(name, "odd")) == "odd");
+}
+
+TEST_CASE_FIXTURE(Rig, "links are followed only while they stay inside the root") {
+    fs::create_directories(served.path() / "root" / "sub");
+    fs::create_directory(served / "root2");
+    served.write("root/inside", "public");
+    served.write("root2/secret", "secret");
+    fs::create_symlink("../inside", served / "root/sub/up");
+    fs::create_symlink("../root2/secret", served / "root/file");
+    fs::create_symlink(served / "root2", served / "root/directory");
+    fs::create_symlink("loop", served / "root/loop");
+    const std::string root = files.addDirectory("root", served / "root");
+    for (const char* path : {"/file", "/directory", "/directory/secret", "/loop"}) {
+        checkRefused(root + path, "no such file");
+    }
+
+    const std::string single = serve("single", "public");
+    fs::rename(served / "root/directory", served / "single");
+    checkRefused(single, "no such file");
+    checkRefused(single + "/secret", "no such file");
+    CHECK(fetch(root + "/sub/up") == "public");
+}
+
+TEST_CASE_FIXTURE(Rig, "a directory that keeps turning into a link never leads outside") {
+    fs::create_directory(served / "sub");
+    served.write("sub/data", "public");
+    copies.write("data", "secret");
+    fs::create_symlink(copies.path(), served / "link");
+    const std::string uri = files.addDirectory("root", served.path()) + "/sub/data";
+    const std::jthread swapper([sub = served / "sub", link = served / "link"](std::stop_token end) {
+        while (!end.stop_requested()) {
+            ::renameat2(AT_FDCWD, sub.c_str(), AT_FDCWD, link.c_str(), RENAME_EXCHANGE);
+        }
+    });
+    for (int round = 0; round < 300; ++round) {
+        try {
+            const std::string contents = readAll(server.openChannel(uri));
+            CHECK(contents == "public");
+        } catch (const missive::RpcError& error) {
+            CHECK(error.code() == Errc::FileNotFound);
+        }
+    }
+}
+
+TEST_CASE_FIXTURE(Rig, "FIFOs and devices are neither served nor replaced") {
+    const std::string fifo = served / "fifo";
+    REQUIRE(::mkfifo(fifo.c_str(), 0600) == 0);
+    checkFails([&] { files.addFile(fifo); }, Errc::FileNotFound, {"not a regular file"});
+    checkRefused(files.addDirectory("root", served.path()) + "/fifo", "not a regular file");
+    checkRefused(files.addDirectory("dev", "/dev") + "/zero", "not a regular file");
+    checkFails(client.download(serve("data", "x"), fifo), Errc::FileNotFound, {"regular"});
+    CHECK(fs::is_fifo(fifo));
+}
+
+TEST_CASE_FIXTURE(Rig, "a file that is longer than it claims is not cut short in silence") {
+    checkRefused(files.addFile("/proc/self/status"), "changed");
+}
+
+TEST_CASE_FIXTURE(Rig, "a download keeps a private file private") {
+    constexpr auto ownerOnly = fs::perms::owner_read | fs::perms::owner_write;
+    fs::permissions(copies.write("copy", "old"), ownerOnly);
+    CHECK(fetch(serve("data", "new")) == "new");
+    CHECK(fs::status(copy).permissions() == ownerOnly);
+}
+
+std::vector<int> descriptorsBelow(const support::TempDir& directory) {
+    std::vector<int> found;
+    for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
+        std::error_code closedMeanwhile;
+        if (fs::read_symlink(entry, closedMeanwhile).string().starts_with(directory / "")) {
+            found.push_back(std::stoi(entry.path().filename()));
+        }
+    }
+    return found;
+}
+
+TEST_CASE_FIXTURE(Rig, "a reader that vanishes leaves no file open") {
+    const std::string uri = serve("large", pattern(pastTheWindow));
+    RpcEnv().openChannel(uri).size();
+    // The server takes asks in turn, so this one comes after all of that reader's.
+    checkRefused(uri + "x", "no such file");
+    CHECK(descriptorsBelow(served).empty());
+}
+
+TEST_CASE_FIXTURE(Rig, "a child process does not inherit a download's file") {
+    CHECK(downloadWhile([&](const auto& /*download*/) {
+              const std::vector<int> open = descriptorsBelow(copies);
+              CHECK((open.size() == 1 && ::fcntl(open[0], F_GETFD) == FD_CLOEXEC));
+          })
+              .result()
+              .has_value());
+    CHECK(descriptorsBelow(copies).empty());
+}
+
+#endif
+
+} // namespace files_test
