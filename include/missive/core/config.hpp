@@ -63,6 +63,7 @@ struct RpcEnvConfig {
     std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received
     std::size_t maxConnections = 65'536;
     std::size_t maxHandshakes = 1024;
+    std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
 };
 
 } // namespace missive

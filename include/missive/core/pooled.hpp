@@ -15,14 +15,19 @@
 
 namespace missive::detail {
 
+// Reusing blocks would hide a use after free from the sanitizer.
+#if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
+inline constexpr bool isAddressSanitized = __has_feature(address_sanitizer);
+#elif defined(__SANITIZE_ADDRESS__)
+inline constexpr bool isAddressSanitized = true;
+#else
+inline constexpr bool isAddressSanitized = false;
+#endif
+
 class BlockPool {
 public:
     static constexpr std::size_t step = 16;
-#if defined(__SANITIZE_ADDRESS__)
-    static constexpr std::size_t largest = 0; // reuse would hide a use after free
-#else
-    static constexpr std::size_t largest = 512;
-#endif
+    static constexpr std::size_t largest = isAddressSanitized ? 0 : 512;
 
     static void* allocate(std::size_t size) {
         if (size > largest) {

@@ -43,13 +43,13 @@ private:
 
 class Alarms {
 public:
-    explicit Alarms(Driver& driver) : driver_(driver), mayDateLate_(!driver.isSimulated()) {}
+    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
 
     // Arm an alarm once, before any other thread sees it. An armed alarm is kept alive.
     void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
     void armTimeout(Alarm& alarm, Duration delay) {
         alarm.delay_ = delay;
-        if (delay >= shortestUndated && mayDateLate_) {
+        if (delay >= shortestUndated && isRealTime_) {
             arm(alarm, nullptr);
         } else {
             armAt(alarm, saturatingAdd(driver_.now(), delay));
@@ -117,7 +117,7 @@ private:
     }
 
     void arm(Alarm& alarm, const TimePoint* deadline) {
-        alarm.shard_ = ownShard();
+        alarm.shard_ = isRealTime_ ? ownShard() : 0;
         Shard& shard = shards_[alarm.shard_];
         std::unique_lock guard(shard.lock);
         if (shard.closed) [[unlikely]] {
@@ -179,7 +179,7 @@ private:
     }
 
     Driver& driver_;
-    bool mayDateLate_;
+    bool isRealTime_; // a simulation needs exact times, and one order
     std::array<Shard, shardCount> shards_;
 };
 

@@ -125,7 +125,7 @@ private:
         WindingUp,
         Dead,
     };
-    enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew };
+    enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew, DeafPeer };
 
     // What few endpoints need, kept apart so that the others stay small.
     struct Extras {
@@ -140,6 +140,7 @@ private:
         std::shared_ptr<Runner> runner;
         std::unique_ptr<Restarter> restarter;
         std::vector<std::pair<Source*, EnvelopeList>> heldBack;
+        bool refusesTheDeaf = false;
         std::uint64_t noPauseUntil = 0;
         Duration probeInterval{};
     };
@@ -251,6 +252,7 @@ private:
     void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
     bool holdBack(Envelope& envelope) noexcept;
     void releaseHeldBack(const Source* source) noexcept;
+    void waitForDeafPeer() noexcept;
     void openAlongside(Envelope& letter) noexcept;
 
     // Senders write the mailbox, and a turn its last few members, for every message. The rarely

@@ -112,7 +112,7 @@ inline Cause Cell::whyGone() const {
 [[gnu::cold]] inline void Cell::turnAway(Envelope& letter, Mailbox::Outcome outcome) {
     if (outcome == Mailbox::Outcome::Overdrawn && letter.isSend) {
         const std::unique_ptr<Envelope> unsent(&letter);
-        throw sendError(identity().uri(), "", overdrawn(runtime().config));
+        throw sendError(identity().uri(), letter.name(), overdrawn(runtime().config));
     }
     if (outcome == Mailbox::Outcome::Overdrawn) {
         letter.refuse(*this, overdrawn(runtime().config));
@@ -261,8 +261,8 @@ inline void Cell::endLife() noexcept {
 // The mailbox is closed and empty.
 inline void Cell::finish() noexcept {
     if (isHoldingBack_) {
-        releaseHeldBack(nullptr);
-        runner_->schedule(*this, When::Later);
+        waitForDeafPeer();
+        awaited_->listen(*this);
         return;
     }
     if (isConcurrent_ && waitForCrew(0)) {

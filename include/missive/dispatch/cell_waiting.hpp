@@ -42,7 +42,12 @@ inline void Cell::waitFor(Ptr<Promise> promise, Wait reason) noexcept {
 inline void Cell::endWait() noexcept {
     std::unique_lock guard(lock_);
     const Ptr<Promise> ended = std::move(awaited_);
-    if (std::exchange(wait_, Wait::None) != Wait::Paused) {
+    const Wait reason = std::exchange(wait_, Wait::None);
+    if (reason == Wait::DeafPeer) {
+        extras_->refusesTheDeaf = ended->error().has_value();
+        releaseHeldBack(nullptr);
+    }
+    if (reason != Wait::Paused) {
         return;
     }
     const auto& error = ended->error();
@@ -179,12 +184,20 @@ inline bool Cell::withdraw(Promise& promise, bool recall) noexcept {
 }
 
 inline void Cell::openWithCare(Envelope& envelope, Receipt& receipt) noexcept {
-    if (envelope.source != nullptr && holdBack(envelope)) {
+    const bool isOver = phase_ == Phase::Dead || runtime().stage == Stage::Overdue;
+    // An endpoint that peers reach has its decoders in `extras_`.
+    const bool isRemote = envelope.source != nullptr;
+    if (isRemote && !isOver && !extras_->refusesTheDeaf && holdBack(envelope)) {
         return;
     }
     receipt.add(envelope);
-    if (phase_ == Phase::Dead || runtime().stage == Stage::Overdue) {
+    if (isOver) {
         envelope.refuse(*this, whyGone());
+    } else if (isRemote && extras_->refusesTheDeaf && envelope.source->isStalled() &&
+               !envelope.isSend) {
+        envelope.refuse(
+            *this,
+            {Errc::Overloaded, "the endpoint has stopped while earlier replies were still unread"});
     } else if (isConcurrent_ && envelope.isMessage()) {
         openAlongside(envelope);
     } else {
@@ -203,15 +216,26 @@ inline bool Cell::holdBack(Envelope& envelope) noexcept {
             }
         }
     }
-    if (!source->isStalled() || !isOpen() || !source->whenFlowing([self = Ptr(this), source] {
+    if (!source->isStalled() || !source->whenFlowing([self = Ptr(this), source] {
             self->notify(errand([source](Cell& cell) { cell.releaseHeldBack(source); }));
         })) {
         return false;
     }
-    // An endpoint that peers reach has its decoders in `extras_`.
     extras_->heldBack.emplace_back(source, EnvelopeList()).second.push(envelope);
     isHoldingBack_ = needsAttention_ = true;
     return true;
+}
+
+// The endpoint is stopping. Running what is held back would buffer every reply, so it waits for the
+// peer; but not for so long that the endpoints after it miss the shutdown's deadline.
+inline void Cell::waitForDeafPeer() noexcept {
+    const RpcEnvConfig& config = runtime().config;
+    const auto flowing = make<Promise>(*this, Purpose::Room);
+    flowing->expireAfter(std::min(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout");
+    if (!extras_->heldBack.front().first->whenFlowing([flowing] { flowing->succeed(); })) {
+        flowing->succeed();
+    }
+    waitFor(flowing, Wait::DeafPeer);
 }
 
 // Null stands for every source.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string_view>
 #include <utility>
 
 #include <missive/core/counted.hpp>
@@ -74,6 +75,8 @@ public:
 
     virtual void open(Cell& cell) = 0;
     virtual void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept { delete this; }
+
+    virtual std::string_view name() const noexcept { return {}; }
 
     bool isMessage() const noexcept { return bytes != 0; }
 

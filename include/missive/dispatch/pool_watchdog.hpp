@@ -39,6 +39,9 @@ inline void ThreadPool::join() {
             worker->thread.join();
         }
     }
+    // What was posted last may hold the env, and so the very queue that it is in.
+    while (pollSome(eventsPerPoll)) {
+    }
 }
 
 inline void ThreadPool::watch() {

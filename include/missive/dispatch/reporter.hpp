@@ -18,6 +18,7 @@
 #include <missive/core/spin_lock.hpp>
 #include <missive/core/text.hpp>
 #include <missive/dispatch/context.hpp>
+#include <missive/dispatch/runner.hpp>
 
 namespace missive::detail {
 
@@ -26,7 +27,7 @@ enum class Topic : std::uint8_t { DeadLetters, Handlers, Peers };
 
 class Reporter {
 public:
-    explicit Reporter(RpcEnvConfig& config) : config_(config) {}
+    Reporter(RpcEnvConfig& config, const Driver& clock) : config_(config), clock_(clock) {}
 
     void log(LogLevel level, std::initializer_list<Phrase> phrases) noexcept {
         const std::string line = printable(join({"[", config_.name, "] ", join(phrases)}));
@@ -37,7 +38,7 @@ public:
 
     void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
         Ration& ration = rations_[static_cast<std::size_t>(topic)];
-        const TimePoint now = std::chrono::steady_clock::now();
+        const TimePoint now = clock_.now();
         std::unique_lock guard(ration.lock);
         if (now >= ration.renewal) {
             ration.renewal = now + std::chrono::seconds(1);
@@ -70,11 +71,14 @@ public:
         }
         // Sequentially consistent with call(): it sees the flag, or this sees its count.
         dropped_ = true;
-        while (callers_ != 0) {
+        const bool isInHook = isInsideHook();
+        while (callers_ != (isInHook ? 1 : 0)) {
             std::this_thread::yield();
         }
-        config_.onLog = nullptr;
-        config_.onDeadLetter = nullptr;
+        if (!isInHook) {
+            config_.onLog = nullptr;
+            config_.onDeadLetter = nullptr;
+        }
     }
 
 private:
@@ -86,6 +90,24 @@ private:
         unsigned left = 0;
         std::uint64_t withheld = 0;
     };
+
+    struct HookCall {
+        const Reporter* reporter;
+        const HookCall* outer;
+    };
+
+    static const HookCall*& innermost() noexcept {
+        static constinit thread_local const HookCall* call = nullptr;
+        return call;
+    }
+
+    bool isInsideHook() const noexcept {
+        const HookCall* call = innermost();
+        while (call != nullptr && call->reporter != this) {
+            call = call->outer;
+        }
+        return call != nullptr;
+    }
 
     void admitWithheld(Ration& ration) noexcept {
         std::unique_lock guard(ration.lock);
@@ -99,11 +121,12 @@ private:
     // False if the default must stand in: there is no hook, it threw, or it led back to itself.
     template <class Hook, class... Args>
     bool call(const Hook& hook, const Args&... args) noexcept {
-        static constinit thread_local bool inside = false;
+
         ++callers_;
-        bool called = !dropped_ && !inside && hook;
+        bool called = !dropped_ && !isInsideHook() && hook;
         if (called) {
-            const Scoped reentry(inside, true);
+            const HookCall call{this, innermost()};
+            const Scoped reentry(innermost(), &call);
             const Scoped context(currentContext, Context{.mayBlock = false});
             try {
                 hook(args...);
@@ -116,6 +139,7 @@ private:
     }
 
     RpcEnvConfig& config_;
+    const Driver& clock_;
     std::array<Ration, 3> rations_;
     std::atomic<std::uint64_t> deadLetters_{0};
     std::atomic<unsigned> callers_{0};

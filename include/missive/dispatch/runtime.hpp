@@ -5,10 +5,10 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include <missive/core/config.hpp>
 #include <missive/core/counted.hpp>
@@ -31,7 +31,7 @@ class Runtime final : public Counted {
 public:
     Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
         : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
-          reporter(config) {}
+          reporter(config, *driver) {}
 
     bool isStopping() const noexcept { return stage != Stage::Running; }
 
@@ -66,24 +66,16 @@ public:
     void adopt(std::shared_ptr<Runner> runner) {
         joinRetired();
         const std::lock_guard guard(runnersMutex_);
-        runners_.push_back(std::move(runner));
+        runners_[runner.get()].swap(runner);
     }
-    void retire(const Runner& runner) {
+    void retire(Runner& runner) {
+        runner.stop();
         const std::lock_guard guard(runnersMutex_);
-        for (auto& each : runners_) {
-            if (each.get() == &runner) {
-                each->stop();
-                retired_.push_back(std::exchange(each, runners_.back()));
-                runners_.pop_back();
-                return;
-            }
-        }
+        retired_.insert(runners_.extract(&runner));
     }
     void reclaimRunners() {
-        std::unique_lock guard(runnersMutex_);
-        const auto runners = runners_;
-        guard.unlock();
-        for (const auto& runner : runners) {
+        const std::lock_guard guard(runnersMutex_);
+        for (const auto& [runner, owner] : runners_) {
             runner->handOverTo(*driver);
         }
     }
@@ -91,7 +83,7 @@ public:
         std::unique_lock guard(runnersMutex_);
         const auto retired = std::exchange(retired_, {});
         guard.unlock();
-        for (const auto& runner : retired) {
+        for (const auto& [runner, owner] : retired) {
             runner->join();
         }
     }
@@ -99,8 +91,8 @@ public:
 private:
     std::function<void()> beginShutdown_;
     std::mutex runnersMutex_;
-    std::vector<std::shared_ptr<Runner>> runners_;
-    std::vector<std::shared_ptr<Runner>> retired_;
+    std::map<Runner*, std::shared_ptr<Runner>> runners_;
+    std::map<Runner*, std::shared_ptr<Runner>> retired_;
 };
 
 } // namespace missive::detail

@@ -16,6 +16,7 @@
 #include <memory>
 #include <utility>
 
+#include <missive/core/barrier.hpp>
 #include <missive/dispatch/dispatcher.hpp>
 
 namespace missive::detail {
@@ -56,12 +57,7 @@ private:
     }
 
     void drain() {
-        // The last marker to be opened, or refused, takes the next step.
-        struct Barrier {
-            std::function<void()> next;
-            ~Barrier() { next(); }
-        };
-        const auto barrier = std::make_shared<Barrier>();
+        const Barrier barrier; // the last marker to be opened, or refused, takes the next step
         bool isQuiet = true;
         std::uint64_t accepted = 0;
         for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
@@ -76,7 +72,7 @@ private:
         // One that was idle when we looked may have had mail since from one that is idle now.
         isQuiet &= std::exchange(accepted_, accepted) == accepted;
         const bool isDone = isQuiet || ++rounds_ == drainRounds;
-        barrier->next = later(isDone ? &Shutdown::stopNewest : &Shutdown::drain);
+        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
     }
 
     void stopNewest() {

@@ -33,6 +33,11 @@ template <class M>
     throw;
 }
 
+// g++ minds that the frame, a type with linkage, holds the user's, which may have none.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsubobject-linkage"
+#endif
 template <class E, class M>
 Root receiveTask(E& endpoint, std::unique_ptr<Letter<M>> letter) {
     try {
@@ -48,6 +53,10 @@ Root receiveTask(E& endpoint, std::unique_ptr<Letter<M>> letter) {
         failAndRethrow(*letter);
     }
 }
+
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
 
 template <class E, class M>
 void receiveAndReply(E& endpoint, Letter<M>& letter) {

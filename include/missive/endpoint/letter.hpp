@@ -50,6 +50,8 @@ public:
 
     void open(Cell& cell) override { cell.behaviour().receive(cell, messageType<M>, *this); }
 
+    std::string_view name() const noexcept override { return messageType<M>.name; }
+
     void refuse(Target& target, const Cause& cause) noexcept override {
         if constexpr (Request<M>) {
             bounce(target, messageType<M>, &replyTo, cause);

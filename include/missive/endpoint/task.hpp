@@ -192,11 +192,19 @@ struct Root {
     };
 };
 
+// g++ minds that the frame, a type with linkage, holds the user's, which may have none.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsubobject-linkage"
+#endif
 template <class F, class... Args>
 Root runTask(F function, Args... args) {
     Task<> task = function(std::move(args)...);
     co_await task;
 }
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
 
 // Calls a hook or a callback of the current endpoint. If it is a coroutine, it and its arguments
 // are kept until it ends.

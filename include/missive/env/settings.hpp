@@ -57,7 +57,8 @@ inline RpcEnvConfig checked(RpcEnvConfig config) {
              {"maxNesting", config.maxNesting},
              {"maxDecodeExpansion", config.maxDecodeExpansion},
              {"maxConnections", config.maxConnections},
-             {"maxHandshakes", config.maxHandshakes}}) {
+             {"maxHandshakes", config.maxHandshakes},
+             {"maxChannels", config.maxChannels}}) {
         require(value > 0, {setting, " must be at least 1"});
     }
     constexpr std::size_t largestMessage = std::size_t{2} << 30U;

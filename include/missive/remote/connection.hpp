@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
@@ -38,6 +39,7 @@ public:
 
     // Called before its outbox closes. Returns whether the peer is thereby disconnected.
     virtual bool onDropping(Connection& connection) = 0;
+    virtual void onDropped(Connection& connection) = 0;
     virtual void announce(const NetworkEvent& event) = 0;
     virtual void onReleased(Connection& connection) = 0;
 };
@@ -84,7 +86,7 @@ public:
         stage_ = Stage::Up;
         cancelDeadline();
         reader_.trustPeer();
-        inbox_.emplace(*this, theirs_.maxMessageBytes);
+        inbox_.emplace(*owner_, *this, theirs_.maxMessageBytes);
         open(theirs_);
     }
 
@@ -119,6 +121,7 @@ public:
         if (disconnects) {
             owner_->announce({NetworkEvent::Kind::Disconnected, theirs_.peer});
         }
+        owner_->onDropped(*this);
         if (hasWriteFailed_) {
             endWriting();
         } else if (!farewell || !isWriting_) {
@@ -232,6 +235,9 @@ private:
         } catch (const RpcError& error) {
             const Cause cause{error.code(), error.what()};
             isUp() || dialled() ? drop(cause, Ending::Fault) : refuse(cause);
+        } catch (const std::bad_alloc&) {
+            drop({Errc::ConnectionLost, "there is no memory for what the peer sent"},
+                 Ending::Fault);
         }
     }
 

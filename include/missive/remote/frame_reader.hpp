@@ -144,9 +144,12 @@ private:
         if (whole != assembly_->size || whole <= largestFrame || received > whole) {
             violate("a chunk does not fit its frame");
         }
+        if (assemblies_.size() > mostTransfers) {
+            violate("it has too many frames in chunks at a time");
+        }
         // Growing eightfold keeps both the copying and the trust small.
         if (assembly_->isKept && received > assembly_->frame.capacity()) {
-            assembly_->frame.reserve(std::min(whole, 8 * received));
+            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole));
         }
         return true;
     }

@@ -22,7 +22,8 @@ namespace missive::detail {
 
 class Inbox {
 public:
-    Inbox(Outbox& outbox, std::size_t peersLimit) : outbox_(outbox), peersLimit_(peersLimit) {}
+    Inbox(Router& router, Outbox& outbox, std::size_t peersLimit)
+        : router_(router), outbox_(outbox), peersLimit_(peersLimit) {}
     Inbox(const Inbox&) = delete;
     Inbox& operator=(const Inbox&) = delete;
     ~Inbox() {
@@ -90,13 +91,24 @@ private:
 
     Watches& watches() {
         if (!watches_) {
-            watches_ = make<Watches>(outbox_);
+            watches_ = make<Watches>(router_, outbox_);
         }
         return *watches_;
     }
 
+    // These need no credit, so something else must bound them.
+    void checkChannels(std::size_t count) const {
+        const std::size_t limit = outbox_.runtime().config.maxChannels;
+        if (count >= limit) {
+            throw RpcError(Errc::ConnectionLost,
+                           join({"the peer has more endpoints or watches in use than maxChannels (",
+                                 limit, ")"}));
+        }
+    }
+
     // One channel per endpoint, or a peer could multiply its window.
     void onOpen(Fields& frame) {
+        checkChannels(inlets_.size());
         const auto id = frame.get<ChannelId>();
         const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_);
         if (!inlets_.emplace(id, opened).second || !names_.insert(opened->name()).second) {
@@ -128,6 +140,7 @@ private:
     }
 
     void onWatch(Inlet& line, const Fields& frame, std::uint64_t id) {
+        checkChannels(std::max(watches().size(), outbox_.channelCount()));
         if (Cell* const watched = line.endpoint()) {
             watches().add(id, *watched, frame.name());
         } else {
@@ -207,6 +220,7 @@ private:
         }
     }
 
+    Router& router_;
     Outbox& outbox_;
     std::size_t peersLimit_;
     std::map<ChannelId, Ptr<Inlet>> inlets_;

@@ -24,13 +24,13 @@ public:
     Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit)
         : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
           peersLimit_(peersLimit) {
-        account_.channel = channel;
+        account_->channel = channel;
     }
 
     const std::string& name() const noexcept { return name_; }
 
     void settle(Load load, std::uint64_t sends) noexcept override {
-        outbox_->settle(account_, {load, sends});
+        outbox_->settle(*account_, {load, sends});
     }
     bool whenFlowing(std::function<void()> resume) override {
         return outbox_->whenFlowing(std::move(resume));
@@ -59,7 +59,7 @@ public:
 
     void reject(const MessageType& type, const Cause& cause) noexcept override {
         // A sender that has left took this message for delivered, so only this side can tell.
-        if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(account_)) {
+        if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(*account_)) {
             Runtime& runtime = outbox_->runtime();
             reportDeadLetters(runtime, Identity{runtime.self, name_}.uri(), type.name, cause);
         }
@@ -68,24 +68,24 @@ public:
     // Counts a frame against the window, which must have had room for it.
     void admit(const Fields& frame) {
         const Load window = Load::capacity(outbox_->runtime().config);
-        if ((account_.received.load - knownSettled_).reaches(window)) [[unlikely]] {
-            knownSettled_ = outbox_->settled(account_).load;
-            if ((account_.received.load - knownSettled_).reaches(window)) {
+        if ((account_->received.load - knownGranted_).reaches(window)) [[unlikely]] {
+            knownGranted_ = outbox_->granted(*account_);
+            if ((account_->received.load - knownGranted_).reaches(window)) {
                 violate("it sent without credit");
             }
         }
-        account_.received += Tally::of(frame.kind(), frame.frameSize());
+        account_->received += Tally::of(frame.kind(), frame.frameSize());
     }
 
     // The frame needs no mailbox.
     void settleAtOnce(const Fields& frame) {
-        outbox_->settle(account_, Tally::of(frame.kind(), frame.frameSize()));
+        outbox_->settle(*account_, Tally::of(frame.kind(), frame.frameSize()));
     }
 
     bool isSettled() const noexcept {
-        return outbox_->settled(account_).load.messages == account_.received.load.messages;
+        return outbox_->granted(*account_).messages == account_->received.load.messages;
     }
-    void confirmAll() { outbox_->closeAccount(account_); }
+    void confirmAll() { outbox_->closeAccount(*account_); }
 
     // The endpoint that bears the name now, or null.
     Cell* endpoint() {
@@ -181,14 +181,14 @@ private:
 
     bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
         return outbox_->answer(
-            makeFrame(FrameKind::Reject, cause.text, account_.channel, wireId, cause.code), false);
+            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code), false);
     }
 
     Ptr<Outbox> outbox_;
     const std::string name_;
     const std::size_t peersLimit_;
-    Account account_;
-    Load knownSettled_;
+    Ptr<Account> account_ = make<Account>();
+    Load knownGranted_;
     Ptr<Cell> cell_;
     std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };

@@ -12,6 +12,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,6 +22,7 @@
 
 #include <asio/post.hpp>
 
+#include <missive/core/barrier.hpp>
 #include <missive/remote/connection.hpp>
 #include <missive/remote/peer_table.hpp>
 
@@ -88,11 +90,23 @@ public:
             return RpcError(Errc::Overloaded, tooManyConnections().text);
         }
         const Ptr<Connection> connection = add(address);
+        dials_[connection->serial].connection = connection.get();
         const Duration backoff = table_.addRoute(address, *connection);
         guard.unlock();
         const auto start = [self = Ptr(this), connection] { self->dial(*connection); };
         backoff > Duration() ? static_cast<void>(after(backoff, start)) : post(start);
         return Ptr<Outbox>(connection);
+    }
+
+    void afterDials(std::string_view name, std::function<void()> next) override {
+        const Barrier barrier;
+        barrier.then(std::move(next));
+        const std::lock_guard guard(mutex_);
+        for (auto& [serial, dial] : dials_) {
+            if (dial.connection->hasUnwrittenSends(name)) {
+                dial.waiting.push_back(barrier);
+            }
+        }
     }
 
     void startAccepting() {
@@ -116,10 +130,7 @@ public:
         post([self = Ptr(this), done = std::move(done)] {
             self->onEnded_ = done;
             self->stopAccepting();
-            for (const Ptr<Connection>& connection : self->connections()) {
-                self->windDown(*connection);
-            }
-            self->endIfDone();
+            self->afterDials({}, [self] { self->windDown(); });
         });
     }
 
@@ -248,6 +259,7 @@ private:
             }
             guard.unlock();
             connection.say(FrameKind::Claim, ++ordinals_);
+            decide(connection);
         }
     }
 
@@ -281,7 +293,7 @@ private:
         if (isNewPeer && !isLoop(connection)) {
             announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
         }
-        if (onEnded_) {
+        if (isWindingDown_) {
             connection.drain();
         }
     }
@@ -293,8 +305,39 @@ private:
 
     bool onDropping(Connection& connection) override {
         handshakes_.erase(connection.serial);
-        const std::lock_guard guard(mutex_);
-        return table_.remove(connection) && connection.isUp();
+        std::unique_lock guard(mutex_);
+        const bool wasCurrent = table_.remove(connection);
+        guard.unlock();
+        if (wasCurrent && !connection.isUp()) {
+            reconsiderClaims(connection.claimedPeer());
+        }
+        return wasCurrent && connection.isUp();
+    }
+
+    void onDropped(Connection& connection) override { decide(connection); }
+
+    // The dial has its peer, or has ended: what waited for it goes on, oldest first.
+    void decide(const Connection& connection) {
+        std::unique_lock guard(mutex_);
+        auto dial = dials_.extract(connection.serial);
+        guard.unlock();
+        while (dial && !dial.mapped().waiting.empty()) {
+            dial.mapped().waiting.pop_front();
+        }
+    }
+
+    // Our claim has failed, so one that lost to it may stand after all.
+    void reconsiderClaims(const Peer& peer) {
+        for (const auto& [serial, handshake] : handshakes_) {
+            if (const Ptr claimant(handshake.first);
+                claimant->peersOrdinal != 0 && claimant->claimedPeer() == peer) {
+                post([self = Ptr(this), claimant] {
+                    if (self->handshakes_.contains(claimant->serial)) {
+                        self->onClaim(*claimant);
+                    }
+                });
+            }
+        }
     }
 
     void announce(const NetworkEvent& event) override {
@@ -340,13 +383,23 @@ private:
         }
     }
 
-    // A dial that has sends waiting is seen through. It may end in a claim from the other side.
-    static void windDown(Connection& connection) {
-        if (connection.isUp()) {
-            connection.drain();
-        } else if (!connection.isDown() && !connection.hasUnwrittenSends()) {
-            connection.drop(Cause::envStopped(), Ending::Quiet);
+    // A claim that has sends waiting is seen through. It may yet lose to the peer's own.
+    void windDown() {
+        isWindingDown_ = true;
+        for (const Ptr<Connection>& connection : connections()) {
+            if (connection->isUp()) {
+                connection->drain();
+            } else if (!connection->isDown() && !hasSendsFor(connection->claimedPeer())) {
+                connection->drop(Cause::envStopped(), Ending::Quiet);
+            }
         }
+        endIfDone();
+    }
+
+    bool hasSendsFor(const Peer& peer) const {
+        const std::lock_guard guard(mutex_);
+        const Connection* const claim = table_.toPeer(peer.id);
+        return peer == hello_.peer || (claim != nullptr && claim->hasUnwrittenSends());
     }
 
     void endIfDone() {
@@ -372,11 +425,16 @@ private:
     std::mutex ioMutex_; // guards io_ against other threads
     std::optional<Io> io_;
 
-    mutable std::mutex mutex_; // guards these four
+    mutable std::mutex mutex_; // guards these five
     bool isEnding_ = false;
     std::uint64_t serials_ = 0;
     std::map<std::uint64_t, Ptr<Connection>> connections_;
     PeerTable table_;
+    struct Dial {
+        Connection* connection = nullptr;
+        std::list<Barrier> waiting;
+    };
+    std::map<std::uint64_t, Dial> dials_; // those that do not know their peer yet
 
     // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
     std::uint64_t ordinals_ = 0;
@@ -385,6 +443,7 @@ private:
     bool isAcceptPending_ = false;
     bool hasStoppedAccepting_ = false;
     bool isBeating_ = false;
+    bool isWindingDown_ = false;
     std::function<void()> onEnded_;
 };
 

@@ -28,10 +28,11 @@
 namespace missive::detail {
 
 // The receiving end of one of the peer's channels.
-struct Account {
+struct Account final : Counted {
     ChannelId channel = 0;
-    Tally received; // the reader's
-    Tally settled;  // guarded by the outbox
+    Tally received; // the reader's; the outbox guards the rest
+    Tally owed;     // done with, but not yet credited
+    Tally granted;
     bool isClosed = false;
 };
 
@@ -60,10 +61,17 @@ public:
         return hello_.peer;
     }
 
-    bool hasUnwrittenSends() const {
+    // To any endpoint, if there is no name.
+    bool hasUnwrittenSends(std::string_view name = {}) const {
         const std::lock_guard guard(lock_);
-        return std::ranges::any_of(channels_,
-                                   [](const auto& named) { return named.second.queued.sends > 0; });
+        return std::ranges::any_of(channels_, [name](const auto& named) {
+            return named.second.queued.sends > 0 && (name.empty() || name == named.first);
+        });
+    }
+
+    std::size_t channelCount() const noexcept {
+        const std::lock_guard guard(lock_);
+        return channels_.size();
     }
 
     // Where its contents went, if the peer turned out to have an outbox already.
@@ -208,8 +216,7 @@ public:
             return;
         }
         owe(account, done);
-        const Load window = Load::capacity(runtime_->config);
-        if (owedInAll_.reaches({window.messages / 4, window.bytes / 4})) {
+        if (owedInAll_.reaches({hello_.window.messages / 4, hello_.window.bytes / 4})) {
             unlockAndWrite(guard, false);
         } else if (!hasWriter_ && !std::exchange(isCreditDue_, true)) {
             guard.unlock();
@@ -217,9 +224,9 @@ public:
         }
     }
 
-    Tally settled(const Account& account) const noexcept {
+    Load granted(const Account& account) const noexcept {
         const std::lock_guard guard(lock_);
-        return account.settled;
+        return account.granted.load;
     }
     bool isConfirmed(const Account& account) const noexcept {
         const std::lock_guard guard(lock_);
@@ -230,7 +237,8 @@ public:
     void closeAccount(Account& account) {
         const std::lock_guard guard(lock_);
         Tally rest = account.received;
-        rest -= account.settled;
+        rest -= account.granted;
+        rest -= account.owed;
         owe(account, rest);
         account.isClosed = true;
     }
@@ -363,12 +371,11 @@ private:
     }
 
     void owe(Account& account, const Tally& done) {
-        account.settled += done;
-        owedInAll_ += done.load;
-        if (owed_.empty() || owed_.back().first != account.channel) {
-            owed_.emplace_back(account.channel, Tally());
+        if (account.owed.load.messages == 0 && done.load.messages > 0) {
+            owed_.emplace_back(&account);
         }
-        owed_.back().second += done;
+        account.owed += done;
+        owedInAll_ += done.load;
     }
 
     void putCredit();
@@ -387,6 +394,7 @@ private:
     bool hasWriter_ = false;
     bool isCreditDue_ = false;
     bool owesPong_ = false;
+    std::uint8_t transfers_ = 0; // frames that are part way through their chunks
     ChannelId lastChannelId_ = replyChannel;
     ByteBuffer ready_; // frames in the order of the wire
     Hello hello_;      // the peer's; our own limits stand in until it comes
@@ -395,7 +403,7 @@ private:
     std::map<ChannelId, Channel*> opened_;
     Channel replies_; // the large ones
     std::list<Channel*> line_;
-    std::vector<std::pair<ChannelId, Tally>> owed_;
+    std::vector<Ptr<Account>> owed_;
     Load owedInAll_;
     std::vector<std::function<void()>> onFlowing_;
     Ptr<Outbox> successor_;

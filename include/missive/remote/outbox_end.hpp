@@ -3,6 +3,7 @@
 // Threads: all of this is called by the connection's reader.
 #pragma once
 
+#include <algorithm>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -20,7 +21,11 @@ inline std::string Outbox::uriOf(const Channel& channel) const {
 inline void Outbox::open(const Hello& theirs) {
     std::vector<PromiseSet> woken;
     std::unique_lock guard(lock_);
+    // A peer that offers more than we would does not thereby decide how much we hold for it.
+    const Load window{std::min(hello_.window.messages, theirs.window.messages),
+                      std::min(hello_.window.bytes, theirs.window.bytes)};
     hello_ = theirs;
+    hello_.window = window;
     state_ = State::Open;
     for (auto& [name, channel] : channels_) {
         lineUp(channel);
@@ -125,6 +130,7 @@ inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& 
     const auto asks = std::exchange(asks_, {});
     const auto replies = std::exchange(replies_, {});
     opened_.clear();
+    owed_.clear();
     line_.clear();
     const bool hasWriter = hasWriter_ || !ready_.empty();
     if (hasWriter) {

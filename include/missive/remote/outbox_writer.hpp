@@ -99,11 +99,11 @@ inline bool Outbox::isSwamped() const noexcept {
 // The rest is called with the lock held.
 
 inline void Outbox::putCredit() {
-    for (const auto& [channel, credit] : owed_) {
-        if (credit.load.messages > 0) {
-            putFrame(ready_, FrameKind::Credit, {}, channel, credit.load.messages,
-                     credit.load.bytes, credit.sends);
-        }
+    for (const Ptr<Account>& account : owed_) {
+        const Tally credit = std::exchange(account->owed, {});
+        account->granted += credit;
+        putFrame(ready_, FrameKind::Credit, {}, account->channel, credit.load.messages,
+                 credit.load.bytes, credit.sends);
     }
     owed_.clear();
     owedInAll_ = {};
@@ -128,6 +128,10 @@ inline void Outbox::writeBacklog(Channel& channel, std::size_t until) {
 inline void Outbox::writeChunk(Channel& channel) {
     Parcel& parcel = channel.backlog.front();
     if (!parcel.inChunks) {
+        if (transfers_ == mostTransfers) {
+            return;
+        }
+        ++transfers_;
         commit(channel, parcel, parcel.frames.size());
         parcel.inChunks = std::make_shared<ByteBuffer>(std::move(parcel.frames));
     }
@@ -143,6 +147,7 @@ inline void Outbox::writeChunk(Channel& channel) {
     store(ready_.data() + start,
           static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
     if ((parcel.taken += batch_.chunk.size()) == whole.size()) {
+        --transfers_;
         channel.backlog.pop_front();
     }
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <mutex>
 #include <optional>
@@ -23,6 +24,11 @@ public:
 
     // The outbox for an endpoint's owner, dialling if need be. The error has the bare cause.
     virtual Result<Ptr<Outbox>> route(const Identity& endpoint) = 0;
+
+    // A dial may turn out to lead to a peer that is connected already, and its sends then join that
+    // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
+    // undecided.
+    virtual void afterDials(std::string_view name, std::function<void()> next) = 0;
 };
 
 // Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.

@@ -11,13 +11,18 @@
 #include <string>
 #include <utility>
 
-#include <missive/remote/outbox.hpp>
+#include <missive/remote/remote_endpoint.hpp>
 
 namespace missive::detail {
 
 class Watches final : public Counted {
 public:
-    explicit Watches(Outbox& outbox) : outbox_(&outbox) {}
+    Watches(Router& router, Outbox& outbox) : router_(&router), outbox_(&outbox) {}
+
+    std::size_t size() {
+        const std::lock_guard guard(lock_);
+        return active_.size();
+    }
 
     void add(std::uint64_t id, Cell& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
@@ -35,13 +40,15 @@ public:
     }
 
     void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
-        Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
-                                    static_cast<std::uint64_t>(cause.code), id)};
-        Channel* const channel = outbox_->attach(watcher);
-        if (outbox_->submit(channel, mail).needsWriter) {
-            outbox_->startWriter(false);
-        }
-        outbox_->detach(channel);
+        router_->afterDials(watcher, [outbox = outbox_, id, watcher, cause] {
+            Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
+                                        static_cast<std::uint64_t>(cause.code), id)};
+            Channel* const channel = outbox->attach(watcher);
+            if (outbox->submit(channel, mail).needsWriter) {
+                outbox->startWriter(false);
+            }
+            outbox->detach(channel);
+        });
     }
 
     void cancel(std::uint64_t id) {
@@ -66,6 +73,7 @@ private:
         return node ? std::move(node.mapped()) : nullptr;
     }
 
+    Ptr<Router> router_;
     Ptr<Outbox> outbox_;
     SpinLock lock_; // guards active_
     std::map<std::uint64_t, Ptr<Promise>> active_;
