@@ -54,6 +54,22 @@ foreach script : ['compile_errors', 'docs', 'headers', 'packaging', 'single_head
     depends: runner) # for tests that depend on nothing, `meson test` builds everything
 endforeach
 
+# Suite "processes": several real ones at a time, all of one program.
+if host_machine.system() == 'linux' and not meson.is_cross_build()
+  node = executable('missive-node', 'node/node.cpp', dependencies: [test_dep, openssl_dep],
+    cpp_args: openssl_dep.found() ? ['-DNODE_HAS_TLS'] : [])
+  scripts = {
+    'soak': [files('soak/soak.py'), node, '0'],
+    'versions': [files('checks/versions.py'), node],
+  }
+  if openssl_dep.found()
+    scripts += {'hosts': [files('checks/hosts.py'), node]}
+  endif
+  foreach name, arguments : scripts
+    test(name, python, args: arguments, env: compiler, suite: 'processes', timeout: 1800)
+  endforeach
+endif
+
 # For `./dev portability` and `./dev fuzz`.
 executable('calculator', 'packaging/calculator.cpp', dependencies: test_dep,
   build_by_default: false)
