@@ -1,0 +1,195 @@
+// Blocking hurts only the blocker; and the options that change where an endpoint runs.
+#include "support/observed_env.hpp"
+
+#include <list>
+
+#include "support/process.hpp"
+
+namespace threads_test {
+
+using namespace missive;
+using namespace support;
+using namespace std::chrono_literals;
+
+TEST_CASE("with one thread, a blocked handler does not hold up others") {
+    const ObservedEnv env({.threads = 1});
+    const Hold hold(env.actor());
+    catchUp(env.actor());
+}
+
+TEST_CASE("with one thread, a chain of handlers may each wait for the next") {
+    const ObservedEnv env({.threads = 1});
+    Action descend;
+    int depth = 0;
+    descend = [&](Actor&) {
+        if (++depth < 10) {
+            within(env.actor(), descend);
+        }
+    };
+    within(env.actor(), descend);
+    CHECK(depth == 10);
+}
+
+TEST_CASE("an endpoint that keeps itself busy starves nobody") {
+    const ObservedEnv env({.threads = 1});
+    const auto again = [](const Actor& self, const std::string& text) {
+        self.kept.send(Note{text});
+    };
+    const ActorRef ping = env.actor({.onNote = again});
+    const ActorRef pong = env.actor({.onNote = again});
+    ping.askSync(Swap{pong});
+    pong.askSync(Swap{ping});
+    ping.send(Note{"for ever"});
+    catchUp(env.actor());
+    catchUp(ping);
+}
+
+TEST_CASE("timeouts run while every thread that there may be is blocked") {
+    const ObservedEnv env({.threads = 1, .maxThreads = 1});
+    const Hold hold(env.actor());
+    checkFails(env.actor().ask(Ack{}, 10ms), Errc::Timeout);
+}
+
+TEST_CASE("heartbeats run while every thread that there may be is blocked") {
+    const RpcEnvConfig config{.port = 0, .threads = 1, .maxThreads = 1, .heartbeatInterval = 2ms};
+    const ObservedEnv server(config);
+    const ObservedEnv client;
+    const ActorRef actor = server.actor("service", {});
+    client.setupEndpointRef<Protocol<Ack>>(server.address(), "service");
+    const Hold hold(actor);
+    const auto received = [&] { return client.metrics().peers.at(0).bytesReceived; };
+    eventually([&, before = received()] { return received() > before + 100; });
+}
+
+TEST_CASE("a thread that waits for a reply runs no handler and no callback") {
+    const ObservedEnv env({.threads = 1});
+    const Journal<std::thread::id> threads;
+    const Action note = [=](Actor&) { threads.add(std::this_thread::get_id()); };
+    const ActorRef other = env.actor();
+    const auto askAndCheck = [&] {
+        const std::size_t before = threads.size();
+        within(other, note);
+        CHECK(threads.entries().at(before) != std::this_thread::get_id());
+    };
+    askAndCheck();
+    within(env.actor(), [&](Actor&) { askAndCheck(); });
+}
+
+TEST_CASE("waiting for oneself gives WouldDeadlock, and then does not") {
+    const ObservedEnv env({.port = 0});
+    const Script script;
+    within(env.actor("me", script), [&](Actor& self) {
+        const auto byName = env.lazyEndpointRef<Protocol<Echo>>(env.address(), "me");
+        CHECK(!checkFails([&] { self.self().askSync(Ack{}); }, Errc::WouldDeadlock).mayHaveRun());
+        checkFails(byName.ask(Echo{}), Errc::WouldDeadlock);
+        checkFails([&] { env.awaitTermination(); }, Errc::WouldDeadlock);
+        byName.ask(Echo{"then"}).then([&self](Result<std::string> reply) { self.write(*reply); });
+    });
+    CHECK(script.diary.text(1) == "then");
+}
+
+#ifdef __linux__
+TEST_CASE("spare threads stand in for blocked handlers, up to maxThreads, and retire") {
+    {
+        const ObservedEnv env({.name = "spares", .threads = 1, .maxThreads = 6});
+        std::list<Hold> holds;
+        while (holds.size() < 6) {
+            holds.emplace_back(env.actor());
+        }
+        checkFails(env.actor().ask(Ack{}, 20ms), Errc::Timeout);
+        CHECK(threadsNamed("spares-worker") == 6);
+        CHECK(threadsNamed("spares-watchdog") == 1);
+        holds.clear();
+        eventually([] { return threadsNamed("spares-worker") == 1; });
+        catchUp(env.actor());
+    }
+    eventually([] { return threadsNamed("spares") == 0; });
+}
+
+TEST_CASE("handlers that only compute do not multiply threads") {
+    const ObservedEnv env({.name = "compute", .threads = 1});
+    std::vector<Future<void>> results(16);
+    std::ranges::generate(results, [&] {
+        return env.actor().ask(Call{[](Actor&) {
+            const auto end = std::chrono::steady_clock::now() + 10ms;
+            while (std::chrono::steady_clock::now() < end) {
+            }
+        }});
+    });
+    for (const Future<void>& result : results) {
+        result.get();
+    }
+    // A worker that meets a contended lock or a page fault looks blocked for a moment.
+    CHECK(threadsNamed("compute-worker") <= 4);
+}
+
+TEST_CASE("an isolated endpoint's thread bears its name, and ends with it") {
+    const ObservedEnv env;
+    const ActorRef actor = env.setupEndpoint<Actor>("hermit", Isolated{});
+    catchUp(actor);
+    CHECK(threadsNamed("hermit") == 1);
+    env.stop(actor);
+    eventually([] { return threadsNamed("hermit") == 0; });
+}
+#endif
+
+TEST_CASE("an isolated endpoint runs on one thread of its own, and blocks nobody there") {
+    const ObservedEnv env({.threads = 1, .maxThreads = 1});
+    const Journal<std::thread::id> threads;
+    const Action note = [=](Actor&) { threads.add(std::this_thread::get_id()); };
+    const ActorRef isolated = env.spawn<Actor>(Isolated{}, Script{.onStart = note, .onStop = note});
+    const ActorRef pooled = env.actor();
+    within(isolated, [&](Actor& self) {
+        pooled.ask(Ack{}).then([&self, note](const Result<void>&) { note(self); });
+        self.after(1ms, [&self, note] { note(self); });
+    });
+    const std::thread::id own = threads.await(3).front();
+    const Hold hold(isolated);
+    within(pooled, [&](Actor&) { CHECK(std::this_thread::get_id() != own); });
+    hold.release();
+    env.finish();
+    CHECK(threads.entries() == std::vector(4, own));
+}
+
+TEST_CASE("a concurrent endpoint's handlers overlap each other, but not onStart or onStop") {
+    const ObservedEnv env({.threads = 1});
+    const Signal sent;
+    const Signal entered;
+    const Signal released;
+    const Script script{.onStart =
+                            [=](Actor& self) {
+                                sent.await();
+                                self.write("start");
+                            },
+                        .onStop = writes("stop")};
+    const ActorRef actor = env.spawn<Actor>(Concurrent{}, script);
+    for (int index = 0; index < 3; ++index) {
+        actor.send(Do{[=](Actor& self) {
+            self.write("in");
+            entered.raise();
+            released.await();
+            self.write("out");
+        }});
+    }
+    sent.raise();
+    entered.await(3);
+    env.stop(actor);
+    released.raise();
+    CHECK(script.diary.text(8) == "start, in, in, in, out, out, out, stop");
+}
+
+TEST_CASE("a concurrent endpoint slows its senders too") {
+    const ObservedEnv env({.maxThreads = 4, .sendTimeout = 20ms, .mailboxCapacity = 4});
+    const ActorRef actor = env.spawn<Actor>(Concurrent{});
+    const Signal released;
+    const auto flood = [&] {
+        for (int index = 0; index < 100; ++index) {
+            actor.send(Do{[=](Actor&) { released.await(); }});
+        }
+    };
+    checkFails(flood, Errc::Overloaded);
+    released.raise();
+    checkFails([&] { env.spawn<Actor>(Concurrent{}, Isolated{}); }, Errc::InvalidConfig);
+}
+
+} // namespace threads_test
