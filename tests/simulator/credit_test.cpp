@@ -74,7 +74,7 @@ TEST_CASE("two envs that ask each other for large replies both finish") {
     }
 }
 
-TEST_CASE("a large message on a slow link delays small asks by a few chunks, and heartbeats too") {
+TEST_CASE("a large message on a slow link holds up neither small asks nor heartbeats") {
     Simulator sim;
     const Machine sender(sim, "sender", {.heartbeatTimeout = 3s});
     Script store;

@@ -11,7 +11,7 @@ TEST_CASE("what onStop sends arrives before the disconnect, through a small wind
         Machine master(sim, "master",
                        {.port = port, .mailboxCapacity = seed % 2 == 0 ? 16U : 999U});
         Machine worker(sim, "worker", {});
-        master.atNote = [&](Actor&, const Note&) { REQUIRE(master.events == "+"); };
+        master.atNote = [&](Actor&, const Note&) { CHECK(master.events == "+"); };
         worker.atStop = [to = worker.refTo(master)](Actor& /*actor*/) { sendNotes(to, 300); };
         worker->shutdown();
         worker->awaitTermination();

@@ -17,6 +17,11 @@ constexpr std::size_t namesPerHost = 2;
 constexpr std::size_t targetCount = hostCount * namesPerHost;
 constexpr int actionsPerRun = 60;
 
+// A run that is played alone is drawn too.
+bool isReplay() {
+    return detail::sim::chosenSeed() && simSeeds(1).size() == 1;
+}
+
 std::string hostName(std::size_t host) {
     return "host" + std::to_string(host);
 }
@@ -69,7 +74,7 @@ public:
         : sim_({.seed = seed,
                 .latency = std::array{1us, 20us, 2000us}[seed % 3],
                 .socketBytes = std::array{4 * kib, 64 * kib, 256 * kib, mib}[seed % 4],
-                .keepsDiagram = simSeeds(2).size() == 1}) {
+                .keepsDiagram = isReplay()}) {
         for (std::size_t target = 0; target < targetCount; ++target) {
             prepare(scripts_[target], target);
         }
@@ -92,7 +97,7 @@ public:
         checkRecovery();
         shutDown();
         checkEndings();
-        if (!broken_.empty() && simSeeds(2).size() == 1) {
+        if (!broken_.empty() && isReplay()) {
             broken_ += sim_.diagram();
         }
         return broken_;
@@ -416,7 +421,7 @@ private:
 };
 
 TEST_CASE("the promises hold under random traffic and faults") {
-    for (const std::uint64_t seed : simSeeds(200)) {
+    for (const std::uint64_t seed : simSeeds(300)) {
         INFO("replay this run with MISSIVE_SEED=", seed);
         const std::string broken = Run(seed).play();
         CHECK_MESSAGE(broken.empty(), broken);

@@ -1,5 +1,6 @@
 // The simulator itself: its clock, its seeds, its waits, its faults and its diagram.
 #include <set>
+#include <stdexcept>
 
 #include "rig.hpp"
 
@@ -32,6 +33,40 @@ TEST_CASE("the same seed gives the same run, and other seeds give other orders")
         orders.insert(run.first);
     }
     CHECK(orders.size() > 5);
+}
+
+TEST_CASE("a run in which handlers block is repeatable too") {
+    const auto run = [] {
+        Simulator sim({.latency = 0s});
+        Script script;
+        const Machine node(sim, "node");
+        std::vector<int> woken;
+        script.atNote = [&](Actor& actor, const Note& note) {
+            actor.delay(1s - sim.now()).get();
+            woken.push_back(note.number);
+        };
+        for (int number = 0; number < 5; ++number) {
+            node->spawn<Actor>(script).send(Note{number});
+        }
+        sim.advance(2s);
+        return woken;
+    };
+    const std::vector<int> first = run();
+    CHECK(first.size() == 5);
+    for (int again = 0; again < 8; ++again) {
+        CHECK(run() == first);
+    }
+}
+
+TEST_CASE("warnings are rationed by the simulated clock") {
+    Simulator sim;
+    Machine node(sim, "node");
+    node.atNote = [](Actor& /*actor*/, const Note& /*note*/) { throw std::runtime_error("no"); };
+    for (int minute = 0; minute < 30; ++minute) {
+        node.own.send(Note{});
+        sim.advance(1min);
+    }
+    CHECK(std::ranges::count(node.warnings, '\n') == 30);
 }
 
 TEST_CASE("a simulator says how to replay its run") {
