@@ -59,6 +59,7 @@ if host_machine.system() == 'linux' and not meson.is_cross_build()
   node = executable('missive-node', 'node/node.cpp', dependencies: [test_dep, openssl_dep],
     cpp_args: openssl_dep.found() ? ['-DNODE_HAS_TLS'] : [])
   scripts = {
+    'descriptors': [files('checks/descriptors.py'), node],
     'soak': [files('soak/soak.py'), node, '0'],
     'versions': [files('checks/versions.py'), node],
   }

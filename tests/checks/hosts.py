@@ -40,13 +40,13 @@ def inside(pid):
 @contextmanager
 def two_hosts():
     """Gives the URI of a server, and what puts a command on its host, and on the other."""
-    with namespace() as near, namespace() as far:
+    with namespace() as (_, near), namespace() as (_, far):
         run(*inside(near), "ip", "link", "add", "wire", "type", "veth",
             "peer", "name", "wire", "netns", far)
         for host, address in (near, SERVER), (far, CLIENT):
             run(*inside(host), "ip", "-batch", "-",
                 input=f"address add {address}/24 dev wire\nlink set wire up\nlink set lo up\n")
-        with serving(*inside(near), NODE, "serve-host", SECRET, SERVER) as uri:
+        with serving(*inside(near), NODE, "serve-host", SECRET, SERVER) as (_, uri):
             expect(f"@{SERVER}:" in uri, f"the server advertises {uri}")
             yield uri, inside(near), inside(far)
 

@@ -22,13 +22,14 @@ PRINTED = {
 
 def pair(caller, server):
     for (calling, served), expected in PRINTED.items():
-        with serving(server, "serve-version", served) as uri:
+        with serving(server, "serve-version", served) as (_, uri):
             printed = run(caller, "call-version", calling, uri, timeout=60)
         expect(printed == expected, f"version {calling}, calling {served}, printed:\n{printed}")
 
 
 def pair_with_build_by(compiler):
-    run(compiler, "-std=c++20", "-pthread", WITH_LIBRARY, ROOT / "tests/node/node.cpp", "-o", "other")
+    source = ROOT / "tests/node/node.cpp"
+    run(compiler, "-std=c++20", "-pthread", WITH_LIBRARY, source, "-o", "other")
     pair(NODE, "./other")
     pair("./other", NODE)
 

@@ -1,8 +1,10 @@
 // Whatever a peer writes, or leaves unread, it harms only itself, and the env says what it did.
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -292,14 +294,37 @@ TEST_CASE("a message over the limit is refused without being kept, and the conne
 TEST_CASE_FIXTURE(Siege, "half-finished frames cost what has arrived, until their peer leaves") {
     hostile.greet();
     const HeapGrowth growth;
-    for (std::uint32_t channel = 1; channel <= 100; ++channel) {
+    for (std::uint32_t channel = 1; channel <= 8; ++channel) {
         hostile.write(openFrame(channel, std::to_string(channel)) +
                       chunk(channel, 128 * mib, std::string(kib, 'x')));
     }
     CHECK(hostile.ping());
-    CHECK(growth.bytes() < 2 * mib);
-    hostile.close();
+    CHECK(growth.bytes() < mib);
+
+    SUBCASE("it hangs up") {
+        hostile.close();
+    }
+    SUBCASE("it begins one too many") {
+        hostile.write(chunk(0, 128 * mib, "x"));
+        expectDropped("too many frames in chunks");
+    }
     events.await("disconnected");
+}
+
+TEST_CASE("channels and watches, which need no credit, end at maxChannels") {
+    const std::string calc = openFrame(1, "calc");
+    const std::string nobody = openFrame(1, "nobody");
+    for (const auto& [allowed, excess] : std::vector<std::pair<std::string, std::string>>{
+             {calc + openFrame(2, "b"), openFrame(3, "c")},
+             {calc + watchFrame(1, 1, "w") + watchFrame(1, 2, "w"), watchFrame(1, 3, "w")},
+             {nobody + watchFrame(1, 1, "a") + watchFrame(1, 2, "b"), watchFrame(1, 3, "c")}}) {
+        Siege siege({.maxChannels = 2});
+        siege.hostile.greet();
+        siege.hostile.write(allowed);
+        CHECK(siege.hostile.ping());
+        siege.hostile.write(excess);
+        siege.expectDropped("maxChannels (2)");
+    }
 }
 
 TEST_CASE_FIXTURE(Siege, "the header of a chunk buys no more than that chunk") {
@@ -319,7 +344,7 @@ TEST_CASE_FIXTURE(Siege, "the header of a chunk buys no more than that chunk") {
 
 TEST_CASE("a peer that does not read its replies has its requests paused, until it does") {
     constexpr std::size_t asks = 64;
-    Siege siege({.mailboxBytes = mib});
+    Siege siege({.sendTimeout = std::chrono::milliseconds(10), .mailboxBytes = mib});
     siege.hostile.greet();
     std::string requests = openFrame(1, "calc");
     for (std::size_t id = 1; id <= asks; ++id) {

@@ -119,6 +119,7 @@ struct Server {
 
     missive::RpcEnvConfig reporting(missive::RpcEnvConfig config) {
         config.port = 0;
+        config.connectTimeout = config.shutdownTimeout = support::patience;
         config.heartbeatInterval = config.heartbeatTimeout = std::chrono::hours(1);
         config.onLog = [this](missive::LogLevel /*level*/, std::string_view line) {
             log.add(std::string(line));
