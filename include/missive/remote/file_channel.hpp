@@ -50,13 +50,17 @@ public:
         if (!range) {
             throw explain(range.error());
         }
-        latest_ = std::move(range->encoded);
         if (range->produce) { // from this env, so it has not been encoded
+            latest_.clear();
             range->produce(latest_);
+        } else {
+            std::swap(latest_, range->encoded);
         }
         const Bytes bytes = check(latest_.bytes());
+        SpareRanges::keep(std::move(range->encoded));
         received_ += bytes.size();
-        for (; asked_ < size() && asked_ - received_ < window * rangeSize_; asked_ += rangeSize_) {
+        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
+             asked_ += rangeSize_) {
             askFor(asked_);
         }
         return bytes;
@@ -67,9 +71,9 @@ public:
     }
 
 private:
-    static constexpr std::size_t window = 8;
-
-    Future<FileRange>& slotOf(std::uint64_t offset) { return asks_[offset / rangeSize_ % window]; }
+    Future<FileRange>& slotOf(std::uint64_t offset) {
+        return asks_[offset / rangeSize_ % rangesInFlight];
+    }
 
     void askFor(std::uint64_t offset) {
         slotOf(offset) = Access::make<RpcEndpointRef<Api>>(server_).template ask<ReadRange>(
@@ -118,7 +122,7 @@ private:
     std::optional<FileRange::Version> version_;
     std::uint64_t asked_ = 0;
     std::uint64_t received_ = 0;
-    std::array<Future<FileRange>, window> asks_;
+    std::array<Future<FileRange>, rangesInFlight> asks_;
     ByteBuffer latest_;
 };
 
