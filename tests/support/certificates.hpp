@@ -66,8 +66,11 @@ private:
         ASN1_INTEGER_set(X509_get_serialNumber(draft), 1);
         X509_gmtime_adj(X509_getm_notBefore(draft), -30 * day);
         X509_gmtime_adj(X509_getm_notAfter(draft), validForDays * day);
-        X509_NAME_add_entry_by_txt(X509_get_subject_name(draft), "CN", MBSTRING_ASC,
+        const std::unique_ptr<X509_NAME, decltype(&X509_NAME_free)> subject(X509_NAME_new(),
+                                                                            X509_NAME_free);
+        X509_NAME_add_entry_by_txt(subject.get(), "CN", MBSTRING_ASC,
                                    reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1, 0);
+        require(X509_set_subject_name(draft, subject.get()) == 1);
         require(X509_set_pubkey(draft, key.get()) == 1);
         return certificate;
     }

@@ -41,11 +41,9 @@ public:
     Bytes bytes() const noexcept { return {data(), size_}; }
 
     // Adds `count` bytes for the caller to fill. Earlier pointers into the buffer become invalid.
-    std::byte* extend(std::size_t count) {
+    [[gnu::always_inline]] std::byte* extend(std::size_t count) {
         if (count > capacity_ - size_) [[unlikely]] {
-            // The slack lets a few small fields follow a large one without another copy.
-            constexpr std::size_t slack = 256;
-            reserve(std::max(size_ + count + slack, 2 * capacity_));
+            grow(count);
         }
         return data() + std::exchange(size_, size_ + count);
     }
@@ -78,6 +76,15 @@ public:
     }
 
 private:
+    // The slack lets a few small fields follow a large one without another copy.
+    [[gnu::noinline]] void grow(std::size_t count) {
+        constexpr std::size_t smallest = 256;
+        if (data_ == nullptr && count <= smallest) {
+            data_ = static_cast<std::byte*>(detail::BlockPool::allocate(capacity_ = smallest));
+        } else {
+            reserve(std::max(size_ + count + smallest, 2 * capacity_));
+        }
+    }
     std::byte* data_ = nullptr;
     std::size_t size_ = 0;
     std::size_t capacity_ = 0;

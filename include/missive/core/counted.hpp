@@ -18,25 +18,25 @@ public:
     virtual ~Counted() = default;
 
     // Relaxed: the caller already holds a reference, so there is nothing new to see.
-    void retain() noexcept { count_.fetch_add(1, std::memory_order_relaxed); }
+    void retain(std::uint32_t references = 1) noexcept {
+        count_.fetch_add(references, std::memory_order_relaxed);
+    }
 
     // For an object that no other thread has seen yet.
     void retainUnshared() noexcept {
         count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     }
 
-    void release(std::uint32_t references = 1) noexcept {
+    // Out of line: it is everywhere, and g++ would warn of a use after free.
+    [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
         // Each release publishes its holder's writes, and whoever finds itself last acquires them.
         if (count_.load(std::memory_order_acquire) == references ||
             count_.fetch_sub(references, std::memory_order_acq_rel) == references) {
-            destroy();
+            delete this;
         }
     }
 
 private:
-    // Out of line, or g++ warns of a use after free wherever two handles share an object.
-    [[gnu::noinline]] void destroy() noexcept { delete this; }
-
     std::atomic<std::uint32_t> count_{1};
 };
 
@@ -58,7 +58,7 @@ public:
         std::swap(object_, other.object_);
         return *this;
     }
-    ~Ptr() {
+    [[gnu::always_inline]] ~Ptr() {
         if (object_ != nullptr) {
             object_->release();
         }

@@ -59,6 +59,15 @@ public:
     RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
         : std::runtime_error(text), code_(code), mayHaveRun_(mayHaveRun) {}
 
+    // The text is "<subject>: <cause>".
+    RpcError(Errc code, const std::string& subject, std::string_view cause, bool mayHaveRun)
+        : RpcError(code, std::string(subject).append(": ").append(cause), mayHaveRun) {
+        causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
+    }
+
+    // The text, without what was being done and to whom.
+    const char* cause() const noexcept { return what() + causeStart_; }
+
     Errc code() const noexcept { return code_; }
 
     // False only when the handler certainly never saw the message, so that retrying is safe.
@@ -67,6 +76,7 @@ public:
 private:
     Errc code_;
     bool mayHaveRun_;
+    std::uint32_t causeStart_ = 0;
 };
 
 namespace detail {

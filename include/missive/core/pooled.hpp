@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <mutex>
 #include <new>
 #include <vector>
 
@@ -29,7 +28,7 @@ public:
     static constexpr std::size_t step = 16;
     static constexpr std::size_t largest = isAddressSanitized ? 0 : 512;
 
-    static void* allocate(std::size_t size) {
+    [[gnu::always_inline]] static void* allocate(std::size_t size) {
         if (size > largest) {
             return ::operator new(size);
         }
@@ -42,7 +41,7 @@ public:
         return stack.blocks[--stack.count];
     }
 
-    static void deallocate(void* block, std::size_t size) noexcept {
+    [[gnu::always_inline]] static void deallocate(void* block, std::size_t size) noexcept {
         if (size > largest) {
             ::operator delete(block);
             return;
@@ -116,7 +115,7 @@ private:
         Stack& stack = stacks()[sizeClass];
         if (prepare(stack)) {
             Depot& shared = depot(sizeClass);
-            const std::lock_guard guard(shared.lock);
+            const Locked guard(shared.lock);
             stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
             std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
             shared.blocks.resize(shared.blocks.size() - stack.count);
@@ -139,7 +138,7 @@ private:
         stack.count -= count;
         void** const first = stack.blocks + stack.count;
         Depot& shared = depot(sizeClass);
-        std::unique_lock guard(shared.lock);
+        Locked guard(shared.lock);
         if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes) {
             shared.blocks.insert(shared.blocks.end(), first, first + count);
             return;

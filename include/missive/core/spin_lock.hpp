@@ -13,12 +13,12 @@ namespace missive::detail {
 class SpinLock {
 public:
     // Acquire pairs with the release in unlock(): the new holder sees what the last one wrote.
-    void lock() noexcept {
+    [[gnu::always_inline]] void lock() noexcept {
         if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
             contend();
         }
     }
-    void unlock() noexcept { held_.store(false, std::memory_order_release); }
+    [[gnu::always_inline]] void unlock() noexcept { held_.store(false, std::memory_order_release); }
 
 private:
     // Backing off leaves the cache line with the holder, so that two busy threads take turns in
@@ -43,6 +43,37 @@ private:
     }
 
     std::atomic<bool> held_{false};
+};
+
+// Like std::unique_lock, which large programs end up calling out of line.
+class [[nodiscard]] Locked {
+public:
+    [[gnu::always_inline]] explicit Locked(SpinLock& lock, bool isNeeded = true) noexcept
+        : lock_(lock) {
+        if (isNeeded) {
+            this->lock();
+        }
+    }
+    Locked(const Locked&) = delete;
+    Locked& operator=(const Locked&) = delete;
+    [[gnu::always_inline]] ~Locked() {
+        if (isHeld_) {
+            lock_.unlock();
+        }
+    }
+
+    [[gnu::always_inline]] void lock() noexcept {
+        lock_.lock();
+        isHeld_ = true;
+    }
+    [[gnu::always_inline]] void unlock() noexcept {
+        lock_.unlock();
+        isHeld_ = false;
+    }
+
+private:
+    SpinLock& lock_;
+    bool isHeld_ = false;
 };
 
 // A value that other threads may glance at. It orders nothing, so a reader treats it as a hint or

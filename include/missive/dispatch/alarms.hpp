@@ -13,7 +13,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <vector>
 
 #include <missive/core/counted.hpp>
@@ -45,7 +44,8 @@ class Alarms {
 public:
     explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
 
-    // Arm an alarm once, before any other thread sees it. An armed alarm is kept alive.
+    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
+    // is disarmed or has rung.
     void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
     void armTimeout(Alarm& alarm, Duration delay) {
         alarm.delay_ = delay;
@@ -56,17 +56,16 @@ public:
         }
     }
 
-    // If this returns true, the caller has inherited the reference that kept the alarm alive.
-    [[nodiscard]] bool disarm(Alarm& alarm) noexcept {
+    void disarm(Alarm& alarm) noexcept {
         Shard& shard = shards_[alarm.shard_];
-        const std::lock_guard guard(shard.lock);
+        const Locked guard(shard.lock);
         if (alarm.state_ == Alarm::State::Undated) {
             (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
             shard.undated.pop_back();
         } else if (alarm.state_ == Alarm::State::Dated) {
             shard.dated.erase(alarm.place_);
         }
-        return std::exchange(alarm.state_, Alarm::State::Off) != Alarm::State::Off;
+        alarm.state_ = Alarm::State::Off;
     }
 
     void tick() noexcept { ringAll(false); }
@@ -77,7 +76,7 @@ public:
     std::size_t countAsks() {
         std::size_t count = 0;
         for (Shard& shard : shards_) {
-            const std::lock_guard guard(shard.lock);
+            const Locked guard(shard.lock);
             for (const Alarm* alarm : shard.undated) {
                 count += alarm->isAsk() ? 1 : 0;
             }
@@ -119,13 +118,13 @@ private:
     void arm(Alarm& alarm, const TimePoint* deadline) {
         alarm.shard_ = isRealTime_ ? ownShard() : 0;
         Shard& shard = shards_[alarm.shard_];
-        std::unique_lock guard(shard.lock);
+        Locked guard(shard.lock);
         if (shard.closed) [[unlikely]] {
             guard.unlock();
             alarm.ring(true);
             return;
         }
-        alarm.retainUnshared();
+
         if (deadline != nullptr) {
             shard.date(alarm, *deadline);
         } else {
@@ -153,7 +152,7 @@ private:
     }
 
     Ptr<Alarm> takeDue(Shard& shard, bool closing) {
-        std::unique_lock guard(shard.lock);
+        Locked guard(shard.lock);
         shard.closed |= closing;
         shard.datingIsDue = false;
         shard.nextTick = TimePoint::max();
@@ -175,7 +174,7 @@ private:
         }
         shard.dated.erase(shard.dated.begin());
         alarm->state_ = Alarm::State::Off;
-        return Ptr<Alarm>::adopt(alarm);
+        return Ptr(alarm);
     }
 
     Driver& driver_;

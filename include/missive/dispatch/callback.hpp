@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <utility>
 
 #include <missive/dispatch/envelope.hpp>
@@ -13,13 +14,19 @@
 
 namespace missive::detail {
 
+// What becomes of a callback that is still pending when its endpoint ends.
+enum class IfCutShort : std::uint8_t {
+    Run,    // a then()
+    Resume, // a coroutine that does not hold the mailbox
+    Drop,   // a timer or a watch, which would report something that has not happened
+};
+
 class Callback : public Envelope, public PromiseListener {
 public:
     Promise& promise() const noexcept { return *promise_; }
 
-    // Takes the callback out of the endpoint's life. Only a `then` is run first, and only if
-    // `mayRun`: a timer or a watch would report something that has not happened.
-    void cutShort(Target& owner, const Cause& cause, bool mayRun) {
+    // Takes the callback out of the endpoint's life.
+    void cutShort(Target& owner, bool mayRun) {
         const struct Husk {
             Callback& self;
             ~Husk() {
@@ -28,8 +35,10 @@ public:
             }
         } husk{*this};
         owner_ = Ptr(&owner);
-        promise_->giveUp(cause);
-        if (mayRun && !isSilent_) {
+        promise_->giveUp(fate_ == IfCutShort::Resume && owner.runtime().isStopping()
+                             ? Cause::envStopped()
+                             : Cause::waiterStopped());
+        if (mayRun && fate_ != IfCutShort::Drop) {
             call();
         }
     }
@@ -37,8 +46,8 @@ public:
     void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
 
 protected:
-    Callback(Ptr<Promise> promise, bool isSilent) noexcept
-        : isSilent_(isSilent), promise_(std::move(promise)) {}
+    Callback(Ptr<Promise> promise, IfCutShort fate) noexcept
+        : fate_(fate), promise_(std::move(promise)) {}
 
     virtual void call() = 0;
     virtual void dropFunction() noexcept = 0;
@@ -55,7 +64,7 @@ protected:
 private:
     friend class CallbackList;
 
-    bool isSilent_;
+    IfCutShort fate_;
     std::atomic<bool> halfDone_{false};
     Callback* earlier_ = this;
     Callback* later_ = this;

@@ -13,7 +13,6 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -68,6 +67,7 @@ public:
     void stop() noexcept;
     void stopBearer() noexcept; // whichever endpoint a ref to this one now reaches
     void interruptWait() noexcept;
+    void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
     bool isOpen() const noexcept { return isOpen_; }
     bool answersFor(Target& target);
     Mailbox::Status status() const noexcept { return mailbox_.status(); }
@@ -107,11 +107,11 @@ public:
     void noteBlockedOn(Promise* promise) noexcept;
 
     void remember(Callback& callback) noexcept {
-        const auto guard = lockIfConcurrent();
+        const Locked guard(lock_, isConcurrent_);
         callbacks_.add(callback);
     }
     void forget(Callback& callback) noexcept {
-        const auto guard = lockIfConcurrent();
+        const Locked guard(lock_, isConcurrent_);
         callbacks_.remove(callback);
     }
 
@@ -196,7 +196,8 @@ private:
                 return;
             }
             if (opened == messagesPerTurn || shouldYield) {
-                runner_->schedule(*this, When::Later);
+                runner_->schedule(*this,
+                                  next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
                 return;
             }
         }
@@ -218,10 +219,6 @@ private:
     void onSettled(Promise& promise) noexcept override {
         const Ptr<Cell> alive = keepAliveFor(promise);
         runner_->schedule(*this, When::Next);
-    }
-
-    std::unique_lock<SpinLock> lockIfConcurrent() noexcept {
-        return isConcurrent_ ? std::unique_lock(lock_) : std::unique_lock<SpinLock>();
     }
 
     // Call with lock_ held. Once the turn has called it, it may use `extras_` directly.
@@ -260,7 +257,7 @@ private:
     Mailbox mailbox_;
 
     friend class Registry<Cell>;
-    RegistryEntry<Cell> entry;
+    RegistryEntry<Cell> entry_;
     Runner* runner_;
     std::unique_ptr<Extras> extras_;
     Ptr<Promise> awaited_;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
@@ -59,19 +58,19 @@ inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
 }
 
 inline Identity Cell::identity() const {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     std::string name = extras_ ? extras_->name : std::string();
     guard.unlock();
     if (name.empty()) {
         appendHex(name = unnamedPrefix, runtime().self.id, 16);
-        name += '-' + std::to_string(entry.serial);
+        name += '-' + std::to_string(entry_.serial);
     }
     return {runtime().self, std::move(name)};
 }
 
 inline void Cell::expose(const DecoderTable& table) {
     const std::string name = identity().name;
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     auto& tables = extras().decoders;
     if (std::find(tables.begin(), tables.end(), &table) == tables.end()) {
         tables.push_back(&table);
@@ -85,7 +84,7 @@ inline void Cell::expose(const DecoderTable& table) {
 }
 
 inline std::vector<const DecoderTable*> Cell::decoders() const {
-    const std::lock_guard guard(lock_);
+    const Locked guard(lock_);
     return extras_ ? extras_->decoders : std::vector<const DecoderTable*>();
 }
 
@@ -101,7 +100,7 @@ inline bool Cell::answersFor(Target& target) {
 }
 
 inline Cause Cell::whyGone() const {
-    const std::lock_guard guard(lock_);
+    const Locked guard(lock_);
     if (runtime().isStopping()) {
         return Cause::envStopped();
     }
@@ -123,12 +122,13 @@ inline Cause Cell::whyGone() const {
         Receipt receipt;
         receipt.add(letter);
         letter.refuse(*this, whyGone());
+        receipt.repaySource();
     }
 }
 
 inline void Cell::stop() noexcept {
     isOpen_ = false;
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     const std::string name = extras_ ? extras_->name : std::string();
     guard.unlock();
     if (!name.empty()) {
@@ -147,7 +147,7 @@ inline void Cell::stopBearer() noexcept {
 }
 
 inline void Cell::awaitOwnStop(Promise& promise) {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     if (!hasEnded_) {
         extras().watchers.add(promise);
         return;
@@ -186,7 +186,7 @@ inline void Cell::report(const std::exception_ptr& error) noexcept {
 
 // Only notes what must follow: the code that threw may still be on the stack.
 [[gnu::cold]] inline void Cell::fault(const std::exception_ptr& error) noexcept {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     const Restarter* const restarter = extras_ ? extras_->restarter.get() : nullptr;
     guard.unlock();
     if (phase_ == Phase::Starting) {
@@ -203,7 +203,7 @@ inline void Cell::report(const std::exception_ptr& error) noexcept {
 
 // Stops for good, refusing what is queued.
 inline void Cell::die(Cause cause) noexcept {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     extras().failure = std::move(cause);
     guard.unlock();
     phase_ = Phase::Dead;
@@ -247,10 +247,7 @@ inline void Cell::endLife() noexcept {
     const Phase last = std::exchange(phase_, Phase::WindingUp);
     const bool hasStarted = last == Phase::Running || last == Phase::Broken;
     while (Callback* const callback = callbacks_.pop()) {
-        guarded([&] {
-            callback->cutShort(*this, {Errc::EndpointStopped, "the waiting endpoint has stopped"},
-                               hasStarted);
-        });
+        guarded([&] { callback->cutShort(*this, hasStarted); });
     }
     if (hasStarted) {
         guarded([&] { behaviour_->stop(); });
@@ -273,7 +270,7 @@ inline void Cell::finish() noexcept {
 
     // Whatever might hold a ref to this cell goes now, or the two would keep each other alive.
     Extras dropped;
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     hasEnded_ = true;
     if (extras_) {
         std::swap(dropped.watchers, extras_->watchers);

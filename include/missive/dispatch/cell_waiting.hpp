@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <mutex>
 #include <utility>
 
 #include <missive/dispatch/cell.hpp>
@@ -29,7 +28,7 @@ inline bool Cell::attend() noexcept {
 }
 
 inline void Cell::waitFor(Ptr<Promise> promise, Wait reason) noexcept {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     awaited_ = std::move(promise);
     wait_ = reason;
     guard.unlock();
@@ -40,7 +39,7 @@ inline void Cell::waitFor(Ptr<Promise> promise, Wait reason) noexcept {
 }
 
 inline void Cell::endWait() noexcept {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     const Ptr<Promise> ended = std::move(awaited_);
     const Wait reason = std::exchange(wait_, Wait::None);
     if (reason == Wait::DeafPeer) {
@@ -62,7 +61,7 @@ inline void Cell::endWait() noexcept {
 
 // A cell that is told to stop has a bounded amount left to do, and no longer pauses or rests.
 inline void Cell::interruptWait() noexcept {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     const bool ends = wait_ == Wait::Paused || wait_ == Wait::Resting ||
                       (wait_ == Wait::Suspended && runtime().isStopping());
     const Ptr<Promise> promise = ends ? awaited_ : nullptr;
@@ -93,11 +92,12 @@ inline void Cell::noteOverdraft(Target& target) {
     if (&target == this) {
         return;
     }
-    const std::lock_guard guard(lock_);
+    const Locked guard(lock_);
     auto& overdrawn = extras().overdrawn;
     if (overdrawn.empty() || overdrawn.back().get() != &target) {
         overdrawn.emplace_back(&target);
     }
+    currentContext.overdrawn = &target;
     if (!isConcurrent_) {
         hasOverdrawn_ = needsAttention_ = true;
     }
@@ -105,13 +105,14 @@ inline void Cell::noteOverdraft(Target& target) {
 
 inline bool Cell::pauseForRoom() noexcept {
     while (hasOverdrawn_ || isConcurrent_) {
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         if (extras_->overdrawn.empty()) {
             hasOverdrawn_ = false;
             break;
         }
         const Ptr<Target> target = std::move(extras_->overdrawn.back());
         extras_->overdrawn.pop_back();
+        currentContext.overdrawn = nullptr;
         guard.unlock();
         if (!isOpen() || runtime().isStopping() || status().handled < extras_->noPauseUntil ||
             target->hasRoom()) {
@@ -126,21 +127,21 @@ inline bool Cell::pauseForRoom() noexcept {
         room->expireAfter(extras_->probeInterval, "a pause");
         target->awaitRoom(*room);
         waitFor(room, Wait::Paused);
-        target->chase({runtime().self.id, entry.serial});
+        target->chase({runtime().self.id, entry_.serial});
         return true;
     }
     return false;
 }
 
 inline Ptr<Target> Cell::inspect(Probe& probe) {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     const Ptr<Promise> promise = awaited_;
     const bool isPaused = wait_ == Wait::Paused;
     guard.unlock();
     if (!promise) {
         return successor();
     }
-    const bool isHome = probe.env == runtime().self.id && probe.endpoint == entry.serial;
+    const bool isHome = probe.env == runtime().self.id && probe.endpoint == entry_.serial;
     if (isHome && isPaused) {
         promise->giveUp({Errc::WouldDeadlock, {}});
     }
@@ -172,7 +173,7 @@ inline bool Cell::withdraw(Promise& promise, bool recall) noexcept {
     if (promise.purpose() == Purpose::Room) {
         mailbox_.removeWaiter(promise);
     } else if (promise.purpose() == Purpose::Stop) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         if (extras_) {
             extras_->watchers.remove(promise);
         }
@@ -250,13 +251,13 @@ inline void Cell::releaseHeldBack(const Source* source) noexcept {
 }
 
 inline void Cell::openAlongside(Envelope& letter) noexcept {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     ++extras_->crew;
     guard.unlock();
     runLater(*runner_, [self = Ptr(this), &letter] {
         const Scoped context(currentContext, Context{self.get()});
         self->open(letter);
-        std::unique_lock leaving(self->lock_);
+        Locked leaving(self->lock_);
         --self->extras_->crew;
         const Ptr<Promise> waiting = self->wait_ == Wait::Crew ? self->awaited_ : nullptr;
         leaving.unlock();
@@ -267,7 +268,7 @@ inline void Cell::openAlongside(Envelope& letter) noexcept {
 }
 
 inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
-    const std::lock_guard guard(lock_);
+    const Locked guard(lock_);
     if (extras_->crew <= atMost) {
         return false;
     }

@@ -1,17 +1,19 @@
 // What the current thread is in the middle of.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <utility>
 
 namespace missive::detail {
 
 class Cell;
+class Target;
 
 struct Context {
     Cell* cell = nullptr; // the endpoint whose handler is running
     bool mayBlock = true; // false inside the hooks, which run on threads that everyone needs
-    std::size_t sends = 0;
+    std::uint32_t sends = 0;
+    const Target* overdrawn = nullptr; // the last that was noted
 };
 
 // Visible, so that shared libraries built with hidden visibility all see the same one.

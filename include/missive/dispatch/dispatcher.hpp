@@ -63,6 +63,9 @@ inline void await(Promise& promise) {
         const auto room = make<Promise>(target, Purpose::Room);
         room->expireAfter(runtime.config.sendTimeout, "sendTimeout");
         target.awaitRoom(*room);
+        if (runtime.isStopping()) {
+            room->giveUp(Cause::envStopped()); // too late to be released with the others
+        }
         await(*room);
         const auto& error = room->error();
         if (error && error->code() == Errc::Timeout && target.progress() == before) {
@@ -83,11 +86,11 @@ inline bool isRefusingCaller(const Runtime& runtime) noexcept {
 
 // Runs `function(promise)` in the endpoint's turn once the promise is settled.
 template <class F>
-void callBack(Cell& cell, Ptr<Promise> promise, bool isSilent, F function) {
+void callBack(Cell& cell, Ptr<Promise> promise, IfCutShort fate, F function) {
     class Bound final : public Callback {
     public:
-        Bound(Cell& owner, Ptr<Promise>&& awaited, bool silent, F&& body)
-            : Callback(std::move(awaited), silent), cell_(owner), body_(std::move(body)) {}
+        Bound(Cell& owner, Ptr<Promise>&& awaited, IfCutShort ifCutShort, F&& body)
+            : Callback(std::move(awaited), ifCutShort), cell_(owner), body_(std::move(body)) {}
 
         void onSettled(Promise& settled) noexcept override {
             const Ptr<Cell> alive = cell_.keepAliveFor(settled);
@@ -114,12 +117,12 @@ void callBack(Cell& cell, Ptr<Promise> promise, bool isSilent, F function) {
 
     // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
     if (cell.isWindingUp()) [[unlikely]] {
-        if (isSilent) {
+        if (fate == IfCutShort::Drop) {
             promise->giveUp({Errc::EndpointStopped, {}});
         }
         return;
     }
-    auto& callback = *new Bound(cell, std::move(promise), isSilent, std::move(function));
+    auto& callback = *new Bound(cell, std::move(promise), fate, std::move(function));
     cell.remember(callback);
     callback.promise().listen(callback);
 }

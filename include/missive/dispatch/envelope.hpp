@@ -119,7 +119,7 @@ public:
     Receipt() = default;
     Receipt(const Receipt&) = delete;
     Receipt& operator=(const Receipt&) = delete;
-    ~Receipt() { repaySource(); }
+    ~Receipt() = default;
 
     // Call this before the envelope is disposed of. Its source stays alive until the next call.
     void add(const Envelope& envelope) noexcept {
@@ -139,10 +139,10 @@ public:
         sends_ += envelope.isSend ? 1 : 0;
     }
 
-    void repaySource() noexcept {
-        if (Source* const source = std::exchange(source_, nullptr)) {
-            source->settle(remote_, std::exchange(sends_, 0));
-            source->release(static_cast<std::uint32_t>(std::exchange(remote_, {}).messages));
+    // Call this last.
+    [[gnu::always_inline]] void repaySource() noexcept {
+        if (source_ != nullptr) {
+            repay(*std::exchange(source_, nullptr));
         }
     }
 
@@ -152,6 +152,11 @@ public:
     Load local;
 
 private:
+    [[gnu::noinline]] void repay(Source& source) noexcept {
+        source.settle(remote_, std::exchange(sends_, 0));
+        source.release(static_cast<std::uint32_t>(std::exchange(remote_, {}).messages));
+    }
+
     Source* source_ = nullptr;
     Load remote_;
     std::uint64_t sends_ = 0;

@@ -9,7 +9,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include <missive/core/spin_lock.hpp>
@@ -32,8 +31,9 @@ public:
     };
 
     // `isStream` says that the sender is in a loop, so more is about to follow.
-    Pushed push(Envelope& envelope, const RpcEnvConfig& config, bool isStream) noexcept {
-        const std::lock_guard guard(lock_);
+    [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
+                                       bool isStream) noexcept {
+        const Locked guard(lock_);
         if (closed_) [[unlikely]] {
             return {Outcome::Closed};
         }
@@ -55,14 +55,14 @@ public:
         return {Outcome::Queued, isFull};
     }
 
-    enum class Next : std::uint8_t { Idle, Continue, Gather, Finish };
+    enum class Next : std::uint8_t { Idle, Continue, Gather, CatchUp, Finish };
 
     // Books what a turn has consumed, and refills `batch` if that is empty. Unless `keepClaim` is
     // set, an empty mailbox goes idle, after which the caller must not touch its endpoint.
     Next settle(Receipt& receipt, Envelope*& batch, bool keepClaim,
                 const RpcEnvConfig& config) noexcept {
         std::unique_ptr<PromiseSet> woken;
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         load_ -= std::exchange(receipt.local, {});
         handled_ += std::exchange(receipt.messages, 0);
         // Waking senders at half lets them work in long runs.
@@ -79,6 +79,10 @@ public:
                 claimed_ = closed_;
             }
         }
+        if (batch != nullptr && Load{load_.messages / 2, load_.bytes / 2}.reaches(
+                                    Load::capacity(config))) [[unlikely]] {
+            next = Next::CatchUp;
+        }
         guard.unlock();
         if (woken) [[unlikely]] {
             woken->succeedAll();
@@ -88,20 +92,26 @@ public:
 
     // Refuses whatever comes from now on. Returns whether the caller has claimed the mailbox.
     [[nodiscard]] bool close() noexcept {
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         closed_ = true;
         const bool claimed = !std::exchange(claimed_, true);
+        guard.unlock();
+        releaseWaiters();
+        return claimed;
+    }
+
+    void releaseWaiters() noexcept {
+        Locked guard(lock_);
         const std::unique_ptr<PromiseSet> woken = std::move(waiters_);
         guard.unlock();
         if (woken) {
             woken->succeedAll();
         }
-        return claimed;
     }
 
     // Returns false, and keeps nothing, if there is no need to wait.
     bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         if (closed_ || !load_.reaches(Load::capacity(config))) {
             return false;
         }
@@ -112,7 +122,7 @@ public:
         return true;
     }
     void removeWaiter(const Promise& promise) noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         if (waiters_) {
             waiters_->remove(promise);
         }
@@ -126,7 +136,7 @@ public:
         std::uint64_t handled;
     };
     Status status() const noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return {claimed_, closed_, load_, accepted_, handled_};
     }
 

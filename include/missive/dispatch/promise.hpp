@@ -9,7 +9,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -46,7 +45,7 @@ public:
 
     Target& target() const noexcept { return *target_; }
     Purpose purpose() const noexcept { return purpose_; }
-    bool isAsk() const noexcept override { return purpose_ == Purpose::Reply; }
+    bool isAsk() const noexcept final { return purpose_ == Purpose::Reply; }
 
     // Acquire pairs with the release in settle(): whoever reads true may read the outcome.
     bool isSettled() const noexcept { return settled_.load(std::memory_order_acquire); }
@@ -54,12 +53,12 @@ public:
 
     // Call these before the promise is shared. `setting` names where the timeout came from.
     void expireAt(TimePoint deadline) {
-        isArmed_ = true;
+        prepareToArm();
         target_->runtime().alarms.armAt(*this, deadline);
     }
     void expireAfter(Duration timeout, const char* setting) {
         setting_ = setting;
-        isArmed_ = true;
+        prepareToArm();
         target_->runtime().alarms.armTimeout(*this, timeout);
     }
 
@@ -77,8 +76,7 @@ public:
     }
     [[gnu::cold]] void fail(const Cause& cause) noexcept {
         if (!isSettled()) {
-            failWith(
-                {cause.code, join({subject(), ": ", printable(cause.text)}), cause.mayHaveRun});
+            failWith({cause.code, subject(), printable(cause.text), cause.mayHaveRun});
         }
     }
 
@@ -93,7 +91,7 @@ public:
 
     // There is room for one listener. If the promise is settled, it is called at once.
     void listen(PromiseListener& listener) noexcept {
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         if (isSettled()) {
             guard.unlock();
             listener.onSettled(*this);
@@ -123,25 +121,36 @@ public:
 protected:
     template <class Store>
     void settle(const Store& store) noexcept {
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         if (isSettled()) {
             return;
         }
         store();
         // Disarmed first, so that whoever sees the outcome no longer counts it as pending.
-        const bool wasArmed = isArmed_ && target_->runtime().alarms.disarm(*this);
+        if (isArmed_) {
+            target_->runtime().alarms.disarm(*this);
+        }
         settled_.store(true, std::memory_order_release);
         PromiseListener* const listener = listener_;
         guard.unlock();
         if (listener != nullptr) {
             listener->onSettled(*this);
         }
-        if (wasArmed) {
+        if (isArmed_ && !isAsk()) {
             release();
         }
     }
 
 private:
+    // An ask is kept alive by whoever owes its answer; anything else keeps itself until it is
+    // settled.
+    void prepareToArm() noexcept {
+        isArmed_ = true;
+        if (!isAsk()) {
+            retainUnshared();
+        }
+    }
+
     void ring(bool cancelled) noexcept override {
         if (cancelled) {
             giveUp(Cause::envStopped());

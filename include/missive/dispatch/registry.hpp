@@ -26,7 +26,7 @@ struct RegistryEntry {
     Resident* newer = nullptr;
 };
 
-// A Resident is Counted and has a RegistryEntry `entry`.
+// A Resident is Counted and has a RegistryEntry `entry_`.
 template <class Resident>
 class Registry {
 public:
@@ -39,9 +39,9 @@ public:
             throw RpcError(Errc::NameTaken,
                            join({"an endpoint named \"", printable(*name), "\" already exists"}));
         }
-        resident.entry = {++serials_, newest_, nullptr};
+        resident.entry_ = {++serials_, newest_, nullptr};
         if (newest_ != nullptr) {
-            newest_->entry.newer = &resident;
+            newest_->entry_.newer = &resident;
         }
         newest_ = &resident;
         if (hearsNetwork) {
@@ -71,11 +71,11 @@ public:
     void remove(Resident& resident, std::uint64_t handled) {
         const auto reference = Ptr<Resident>::adopt(&resident);
         std::unique_lock guard(mutex_);
-        const auto [serial, older, newer] = resident.entry;
+        const auto [serial, older, newer] = resident.entry_;
         if (older != nullptr) {
-            older->entry.newer = newer;
+            older->entry_.newer = newer;
         }
-        (newer != nullptr ? newer->entry.older : newest_) = older;
+        (newer != nullptr ? newer->entry_.older : newest_) = older;
         listeners_.erase(serial);
         handledByTheDead_ += handled;
         const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
@@ -112,7 +112,7 @@ public:
     Census census() const {
         const std::lock_guard guard(mutex_);
         Census census{{}, handledByTheDead_};
-        for (Resident* each = newest_; each != nullptr; each = each->entry.older) {
+        for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
             census.living.emplace_back(each);
         }
         return census;

@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <initializer_list>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <utility>
@@ -39,7 +38,7 @@ public:
     void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
         Ration& ration = rations_[static_cast<std::size_t>(topic)];
         const TimePoint now = clock_.now();
-        std::unique_lock guard(ration.lock);
+        Locked guard(ration.lock);
         if (now >= ration.renewal) {
             ration.renewal = now + std::chrono::seconds(1);
             ration.left = linesPerSecond;
@@ -110,7 +109,7 @@ private:
     }
 
     void admitWithheld(Ration& ration) noexcept {
-        std::unique_lock guard(ration.lock);
+        Locked guard(ration.lock);
         const std::uint64_t count = std::exchange(ration.withheld, 0);
         guard.unlock();
         if (count > 0) {

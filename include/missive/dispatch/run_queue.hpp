@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <cstddef>
-#include <mutex>
 
 #include <missive/core/spin_lock.hpp>
 #include <missive/dispatch/runner.hpp>
@@ -28,9 +27,9 @@ public:
         return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
     }
 
-    void push(Job& job) noexcept {
-        const std::lock_guard guard(lock_);
-        jobs_.push(job);
+    void push(Job& job, bool atFront = false) noexcept {
+        const Locked guard(lock_);
+        atFront ? jobs_.pushFront(job) : jobs_.push(job);
         size_ += 1;
         chores_ += job.isChore() ? 1 : 0;
     }
@@ -38,11 +37,11 @@ public:
         if (size_ == 0) {
             return nullptr;
         }
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return counted(jobs_.pop());
     }
     Job* popChore() noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return chores_ > 0 ? counted(jobs_.popChore()) : nullptr;
     }
 
@@ -53,7 +52,7 @@ public:
 
     // Exact: a push either comes before this, or sees what the caller did before it.
     bool isEmpty() const noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return seemsEmpty();
     }
 

@@ -46,6 +46,10 @@ public:
         (empty() ? head_ : tail_->nextJob_) = &job;
         tail_ = &job;
     }
+    void pushFront(Job& job) noexcept {
+        tail_ = empty() ? &job : tail_;
+        job.nextJob_ = std::exchange(head_, &job);
+    }
     Job* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->nextJob_); }
 
     // The first chore. There must be one.
@@ -69,6 +73,7 @@ private:
 // When a job would best run. A runner may ignore it.
 enum class When : std::uint8_t {
     Next,       // just woken: its message is in this core's cache
+    Urgent,     // far behind: before the jobs that might add to its backlog
     Later,      // after what is already waiting
     InTurn,     // the same, and too slight to wake another thread for
     AfterALull, // another thread is streaming to it: let a batch gather

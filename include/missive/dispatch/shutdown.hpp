@@ -26,6 +26,7 @@ public:
     struct Steps {
         std::function<void(std::function<void()> done)> flushNetwork;
         std::function<void()> cutNetwork;
+        std::function<void()> releaseSenders;
         std::function<void()> finished;
     };
 
@@ -34,6 +35,7 @@ public:
     static void begin(Runtime& runtime, Steps steps) {
         const auto shutdown = std::make_shared<Shutdown>(runtime, std::move(steps));
         shutdown->armDeadline();
+        shutdown->steps_.releaseSenders();
         shutdown->later (&Shutdown::drain)();
     }
 
@@ -62,6 +64,7 @@ private:
         std::uint64_t accepted = 0;
         for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
             cell->interruptWait();
+            cell->releaseSenders();
             const Mailbox::Status status = cell->status();
             accepted += status.accepted;
             if (status.isClaimed) {

@@ -48,6 +48,9 @@ struct Cause {
     bool mayHaveRun = false;
 
     static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
+    static Cause waiterStopped() {
+        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
+    }
 };
 
 class Target : public Counted {
@@ -114,9 +117,8 @@ protected:
 
 inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
     return {cause.code,
-            join({"sending ", message.empty() ? "messages" : message, " to ", uri,
-                  " failed: ", printable(cause.text)}),
-            cause.mayHaveRun};
+            join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
+            printable(cause.text), cause.mayHaveRun};
 }
 
 inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,

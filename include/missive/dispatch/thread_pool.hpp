@@ -57,6 +57,8 @@ struct alignas(64) Worker {
     std::uint32_t patrolsStuck = 0; // the watchdog's
     Spinner spinner;
     Job* gathering = nullptr;
+    bool isCatchingUp = false;
+    unsigned fairnessSkipped = 0;
     std::condition_variable woken;
     std::thread thread;
 };
@@ -79,19 +81,9 @@ public:
             scheduleFromOutside(job);
             return;
         }
-        RunQueue& queue = worker->queue;
-        Job* const waiting = when == When::Next ? queue.putNext(job) : &job;
-        if (waiting == nullptr) [[likely]] {
-            return;
-        }
-        if (when == When::AfterALull && queue.seemsEmpty()) {
-            worker->gathering = &job;
-            return;
-        }
-        const bool isSurplus = when != When::InTurn && (queue.hasNext() || queue.size() > 1);
-        queue.push(*waiting);
-        if (isSurplus && worker->state == State::Active) {
-            findHelp();
+        Job* const waiting = when == When::Next ? worker->queue.putNext(job) : &job;
+        if (waiting != nullptr) [[unlikely]] {
+            enqueue(*worker, *waiting, when);
         }
     }
 
@@ -133,12 +125,27 @@ private:
     using State = Worker::State;
 
     static constexpr unsigned jobsPerFairness = 64;
+    static constexpr unsigned mostFairnessSkipped = 16;
     static constexpr unsigned jobsPerPoll = 512;
     static constexpr unsigned eventsPerPoll = 64;
     static constexpr Duration lull = std::chrono::microseconds(4);
     static constexpr Duration spareLifetime = std::chrono::seconds(1);
     // A blocked handler is found within two of these.
     static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
+
+    [[gnu::noinline]] void enqueue(Worker& worker, Job& job, When when) noexcept {
+        RunQueue& queue = worker.queue;
+        if (when == When::AfterALull && queue.seemsEmpty()) {
+            worker.gathering = &job;
+            return;
+        }
+        const bool isSurplus = when != When::InTurn && (queue.hasNext() || queue.size() > 1);
+        worker.isCatchingUp = when == When::Urgent;
+        queue.push(job, worker.isCatchingUp);
+        if (isSurplus && worker.state == State::Active) {
+            findHelp();
+        }
+    }
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
         shared_.push(job);
@@ -196,6 +203,16 @@ private:
         }
         if (wasOverdue || round % jobsPerPoll == 0) {
             pollSome(eventsPerPoll);
+        }
+        if (std::exchange(worker.isCatchingUp, false)) {
+            if (++worker.fairnessSkipped % mostFairnessSkipped != 0) {
+                return nullptr;
+            }
+            if (Job* const urgent = worker.queue.pop()) {
+                if (Job* const displaced = worker.queue.putNext(*urgent)) {
+                    worker.queue.push(*displaced);
+                }
+            }
         }
         if (Job* const job = shared_.pop()) {
             worker.queue.push(*job);
@@ -273,8 +290,10 @@ private:
     }
 
     void spill(Worker& worker) noexcept {
-        for (Job* job = worker.queue.takeNext();
-             job != nullptr || (job = worker.queue.pop()) != nullptr; job = nullptr) {
+        if (Job* const job = worker.queue.takeNext()) {
+            shared_.push(*job, true);
+        }
+        while (Job* const job = worker.queue.pop()) {
             shared_.push(*job);
         }
     }

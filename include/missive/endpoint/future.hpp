@@ -38,10 +38,10 @@ inline bool suspendOn(Promise& promise, std::coroutine_handle<> coroutine, Cell*
     if (cell == nullptr) {
         callBackOnWorker(Ptr(&promise), resume);
     } else if (cell->isWindingUp()) {
-        promise.giveUp({Errc::EndpointStopped, "the waiting endpoint has stopped"});
+        promise.giveUp(cell->runtime().isStopping() ? Cause::envStopped() : Cause::waiterStopped());
         return false;
     } else if (mailboxHolder != cell) {
-        callBack(*cell, Ptr(&promise), false, resume);
+        callBack(*cell, Ptr(&promise), IfCutShort::Resume, resume);
     } else if (auto risk = deadlockRisk(promise)) {
         promise.giveUp(std::move(*risk));
         return false;
@@ -106,7 +106,8 @@ public:
             detail::invokeHandler(std::move(callback), detail::takeResult<R>(promise));
         };
         if (detail::Cell* const cell = detail::currentContext.cell) {
-            detail::callBack(*cell, std::move(inside_), false, std::move(deliver));
+            detail::callBack(*cell, std::move(inside_), detail::IfCutShort::Run,
+                             std::move(deliver));
         } else {
             detail::callBackOnWorker(std::move(inside_), std::move(deliver));
         }

@@ -162,13 +162,18 @@ void deliver(Target& target, std::uint16_t place, Arg&& message, Ptr<Promise> as
         letter, !Request<M> && (context.cell == nullptr || ++context.sends > manySends));
 }
 
+[[gnu::cold, gnu::noinline]] inline bool admitLateSend(Target& target, const MessageType& type) {
+    const bool isRefused = isRefusingCaller(target.runtime());
+    if (isRefused) {
+        reportDeadLetters(target.runtime(), target.identity().uri(), type.name,
+                          Cause::envStopped());
+    }
+    return !isRefused;
+}
+
 // Returns false if the send has become a dead letter.
 inline bool admitSend(Target& target, const MessageType& type) {
-    if (!isRefusingCaller(target.runtime())) [[likely]] {
-        return true;
-    }
-    reportDeadLetters(target.runtime(), target.identity().uri(), type.name, Cause::envStopped());
-    return false;
+    return !target.runtime().isStopping() || admitLateSend(target, type);
 }
 
 // Returns false if the ask has failed already.
@@ -227,7 +232,8 @@ public:
             }
             if (detail::admitSend(to, detail::messageType<M>)) {
                 detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
-                if (sender != nullptr && to.seemsFull()) [[unlikely]] {
+                if (sender != nullptr && to.seemsFull() && detail::currentContext.overdrawn != &to)
+                    [[unlikely]] {
                     sender->noteOverdraft(to);
                 }
             }

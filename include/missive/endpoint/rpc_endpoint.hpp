@@ -132,7 +132,7 @@ public:
         auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
         target->awaitStop(*end, watcher.identity().name);
         state->track(end);
-        detail::callBack(watcher, std::move(end), true,
+        detail::callBack(watcher, std::move(end), detail::IfCutShort::Drop,
                          [state, function = std::move(function)](auto& ended) mutable {
                              if (const auto& reason = ended.error(); !state->isCancelled()) {
                                  detail::invokeHandler(std::move(function), *reason);

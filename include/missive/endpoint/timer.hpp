@@ -5,7 +5,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -36,7 +35,7 @@ public:
 
 private:
     Ptr<Promise> replace(Ptr<Promise> tick) noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return std::exchange(nextTick_, std::move(tick));
     }
 
@@ -52,7 +51,7 @@ void armTimer(Cell& cell, const Ptr<TimerState>& state, TimePoint due,
               std::optional<Duration> period, std::shared_ptr<F> function) {
     Ptr<Promise> tick = delayUntil(cell, due);
     state->track(tick);
-    callBack(cell, std::move(tick), true, [=, &cell](const Promise& rung) {
+    callBack(cell, std::move(tick), IfCutShort::Drop, [=, &cell](const Promise& rung) {
         if (rung.error() || state->isCancelled() || !cell.isOpen() || cell.runtime().isStopping()) {
             return;
         }

@@ -119,6 +119,7 @@ protected:
         runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
             Shutdown::begin(*runtime, {[network](auto done) { network->flush(std::move(done)); },
                                        [network] { network->cut(); },
+                                       [network] { network->releaseSenders(); },
                                        [termination] { termination->announce(); }});
         });
         if (runtime_->self.address) {

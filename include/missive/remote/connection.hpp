@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -28,6 +29,7 @@ class Connection;
 class ConnectionOwner : public Router {
 public:
     virtual const Hello& ownHello() const noexcept = 0;
+    virtual Target& clock() const noexcept = 0;
 
     // Both run `work` on the I/O executor. Any thread may call them.
     virtual void post(std::function<void()> work) = 0;
@@ -80,7 +82,7 @@ public:
     }
 
     // Sends a frame of the handshake.
-    void say(FrameKind kind, std::uint64_t ordinal) { answer(makeFrame(kind, {}, ordinal), false); }
+    void say(FrameKind kind, std::uint64_t ordinal) { answer(makeFrame(kind, {}, ordinal)); }
 
     void establish() {
         stage_ = Stage::Up;
@@ -148,22 +150,22 @@ public:
         } else if (isUp()) {
             reader_.relax();
             trimBuffers();
-            answer(makeFrame(FrameKind::Ping, {}), false);
+            answer(makeFrame(FrameKind::Ping, {}));
         }
     }
 
-    // A lone message from outside the pool is written at once. A worker writes when its queue gets
-    // to it, and so does a burst from outside, to share the system call.
-    void startWriter(bool isPrompt) noexcept override {
+    // A worker writes when its queue gets to it, so that a turn's messages share the system call.
+    // From outside, a lone message is written at once, and a burst is left to a worker.
+    void startWriter(WriteBy by) noexcept override {
         Driver& driver = *runtime().driver;
-        if (!isPrompt || driver.isRunningHere()) {
-            driver.schedule(*this, When::InTurn);
-        } else if (bytesRead_ == readAtLastWrite_ && driver.now() - lastWrite_ < burstGap) {
-            isBurst_ = true;
-            driver.schedule(*this, When::InTurn);
-        } else {
-            isBurst_ = true;
+        isForOutsider_ = by != WriteBy::Worker && !driver.isRunningHere();
+        const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
+                                               driver.now() - lastWrite_ >= burstGap);
+        isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
+        if (isLone) {
             write();
+        } else {
+            driver.schedule(*this, When::InTurn);
         }
     }
 
@@ -176,6 +178,8 @@ private:
     enum class Stage : std::uint8_t { Opening, Greeting, Claiming, Up, Down };
 
     static constexpr Duration burstGap = std::chrono::microseconds(10);
+    static constexpr Duration corkTime = std::chrono::microseconds(400);
+    static constexpr std::size_t streamSize = 2048; // gathered while a worker came to write
     static constexpr Duration creditDelay = std::chrono::milliseconds(20);
 
     void onOpened(const Result<void>& opened) {
@@ -188,7 +192,7 @@ private:
             stage_ = Stage::Greeting;
             isSameHost_ = stream_->isSameHost();
             if (dialled()) {
-                answer(owner_->ownHello().encode(), false);
+                answer(owner_->ownHello().encode());
             }
             read();
         }
@@ -220,7 +224,7 @@ private:
         bytesRead_ += *count;
         if (stage_ == Stage::Greeting && !dialled() && bytesRead_ == *count) {
             // Whatever the peer turns out to be, this tells it what it has reached.
-            answer(owner_->ownHello().encode(), false);
+            answer(owner_->ownHello().encode());
         }
         const Scoped arrival(currentArrival, Arrival{owner_.get(), isSameHost_});
         const Scoped context(currentContext, Context{.mayBlock = false});
@@ -278,8 +282,23 @@ private:
     }
 
     void creditLater() noexcept override {
-        delayFor(*Cell::named(runtime(), {}), creditDelay)
-            ->whenSettled([self = Ptr(this)](Promise& /*due*/) { self->sendCredit(); });
+        delayFor(owner_->clock(), creditDelay)->whenSettled([self = Ptr(this)](Promise& /*due*/) {
+            self->sendCredit();
+        });
+    }
+
+    // A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
+    // the sender writes full batches itself, and this timer the rest.
+    void uncorkLater() noexcept {
+        delayFor(owner_->clock(), corkTime)
+            ->whenSettled([self = Ptr(this), before = bytesWritten()](const Promise& due) {
+                const bool goesOn = !due.error() && self->bytesWritten() - before >= 2 * streamSize;
+                self->isStreaming_ = goesOn;
+                self->uncork(goesOn);
+                if (goesOn) {
+                    self->uncorkLater();
+                }
+            });
     }
 
     bool isChore() const noexcept override { return true; }
@@ -289,6 +308,12 @@ private:
         const Batch& batch = takeBatch();
         pieces_ = {batch.frames.bytes(), batch.chunk};
         readAtLastWrite_ = bytesRead_;
+        if (isForBurst_ && batch.frames.size() >= streamSize) {
+            cork();
+            if (!isStreaming_.exchange(true)) {
+                uncorkLater();
+            }
+        }
         if (advance(unwritten().empty() ? 0 : stream_->tryWrite(unwritten()))) {
             afterWrite();
         } else {
@@ -326,7 +351,7 @@ private:
     }
 
     void afterWrite() noexcept {
-        if (isBurst_) {
+        if (isForOutsider_) {
             lastWrite_ = runtime().driver->now();
         }
         const AfterBatch next = endBatch();
@@ -384,7 +409,9 @@ private:
 
     // The writer's.
     std::array<Bytes, 2> pieces_;
-    bool isBurst_ = false; // written to from outside the pool, so the time is worth reading
+    bool isForOutsider_ = false;
+    bool isForBurst_ = false;
+    std::atomic<bool> isStreaming_{false}; // a timer is pending to uncork
     TimePoint lastWrite_;
     std::uint64_t readAtLastWrite_ = 0;
     Relaxed<std::uint64_t> bytesWritten_;

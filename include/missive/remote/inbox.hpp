@@ -27,6 +27,9 @@ public:
     Inbox(const Inbox&) = delete;
     Inbox& operator=(const Inbox&) = delete;
     ~Inbox() {
+        for (const auto& [id, inlet] : inlets_) {
+            inlet->close();
+        }
         if (watches_) {
             watches_->cancelAll();
         }
@@ -121,6 +124,7 @@ private:
         if (!inlet(id).isSettled()) {
             violate("it closed a channel that is in use");
         }
+        latest_->close();
         names_.erase(std::exchange(latest_, nullptr)->name());
         inlets_.erase(id);
     }

@@ -48,13 +48,13 @@ public:
             cause->mayHaveRun = true;
             fail(askId, *cause);
         } else {
-            outbox_->answer(std::move(mail.frame), true);
+            outbox_->answer(std::move(mail.frame), Outbox::WriteBy::Anyone);
         }
     }
 
     void fail(std::uint64_t askId, const Cause& cause) noexcept override {
         outbox_->answer(
-            makeFrame(FrameKind::Failure, cause.text, askId, cause.code, cause.mayHaveRun), false);
+            makeFrame(FrameKind::Failure, cause.text, askId, cause.code, cause.mayHaveRun));
     }
 
     void reject(const MessageType& type, const Cause& cause) noexcept override {
@@ -87,6 +87,13 @@ public:
     }
     void confirmAll() { outbox_->closeAccount(*account_); }
 
+    // No more frames will come. The caller holds a reference.
+    void close() noexcept {
+        if (spareReferences_ > 0) {
+            release(std::exchange(spareReferences_, 0));
+        }
+    }
+
     // The endpoint that bears the name now, or null.
     Cell* endpoint() {
         if (!cell_ || !cell_->isOpen()) [[unlikely]] {
@@ -110,7 +117,11 @@ public:
 
     // Hands over an envelope that stands for the frame, whose credit it will return.
     void post(Cell& cell, Envelope& envelope, const Fields& frame) {
-        retain();
+        // References are taken in bulk, to spare each message an atomic operation.
+        if (spareReferences_ == 0) {
+            retain(spareReferences_ = 1024);
+        }
+        --spareReferences_;
         envelope.source = this;
         envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
         cell.post(envelope);
@@ -181,7 +192,7 @@ private:
 
     bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
         return outbox_->answer(
-            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code), false);
+            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code));
     }
 
     Ptr<Outbox> outbox_;
@@ -189,6 +200,7 @@ private:
     const std::size_t peersLimit_;
     Ptr<Account> account_ = make<Account>();
     Load knownGranted_;
+    std::uint32_t spareReferences_ = 0;
     Ptr<Cell> cell_;
     std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };

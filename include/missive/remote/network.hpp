@@ -47,6 +47,8 @@ public:
     Runtime& runtime() const noexcept override { return *runtime_; }
     const Hello& ownHello() const noexcept override { return hello_; }
 
+    Target& clock() const noexcept override { return *clock_; }
+
     void post(std::function<void()> work) override {
         const std::lock_guard guard(ioMutex_);
         if (io_) {
@@ -98,6 +100,11 @@ public:
         return Ptr<Outbox>(connection);
     }
 
+    bool isConnectedTo(const Peer& peer) const override {
+        const std::lock_guard guard(mutex_);
+        return table_.toPeer(peer.id) != nullptr;
+    }
+
     void afterDials(std::string_view name, std::function<void()> next) override {
         const Barrier barrier;
         barrier.then(std::move(next));
@@ -132,6 +139,12 @@ public:
             self->stopAccepting();
             self->afterDials({}, [self] { self->windDown(); });
         });
+    }
+
+    void releaseSenders() const {
+        for (const Ptr<Connection>& connection : connections()) {
+            connection->releaseSenders();
+        }
     }
 
     void cut() {
@@ -243,13 +256,9 @@ private:
     void onHello(Connection& connection) override {
         std::unique_lock guard(mutex_);
         if (!connection.dialled()) {
-            const bool isOver =
-                connections_.size() - handshakes_.size() >= runtime_->config.maxConnections;
-            guard.unlock();
-            if (isOver) {
-                connection.refuse(tooManyConnections());
-            }
-        } else if (Connection* const existing = table_.toPeer(connection.claimedPeer().id)) {
+            return;
+        }
+        if (Connection* const existing = table_.toPeer(connection.claimedPeer().id)) {
             table_.moveRoutes(connection, *existing);
             guard.unlock();
             connection.handOverTo(*existing);
@@ -271,6 +280,11 @@ private:
         if (replaces ? connection.peersOrdinal < rival->peersOrdinal
                      : rival && hello_.peer < peer) {
             return; // the peer is giving this one up, and will close it
+        }
+        if (!rival && connections_.size() - handshakes_.size() >= runtime_->config.maxConnections) {
+            guard.unlock();
+            connection.refuse(tooManyConnections());
+            return;
         }
         if (!isLoop(connection)) {
             table_.assign(connection);

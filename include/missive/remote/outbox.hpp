@@ -15,7 +15,6 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -44,6 +43,7 @@ public:
         std::size_t payloadSize = 0;
         const MessageType* type = nullptr;
         PendingAsk ask{};
+        bool mayLinger = false; // a send from a plain thread
     };
 
     struct Accepted {
@@ -57,37 +57,41 @@ public:
 
     // Empty until the handshake is over.
     Peer peer() const {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return hello_.peer;
     }
 
     // To any endpoint, if there is no name.
     bool hasUnwrittenSends(std::string_view name = {}) const {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return std::ranges::any_of(channels_, [name](const auto& named) {
             return named.second.queued.sends > 0 && (name.empty() || name == named.first);
         });
     }
 
     std::size_t channelCount() const noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return channels_.size();
     }
 
     // Where its contents went, if the peer turned out to have an outbox already.
     Ptr<Outbox> successor() const {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return successor_;
     }
 
-    // `isPrompt` allows the calling thread to do the writing.
-    virtual void startWriter(bool isPrompt) noexcept = 0;
+    enum class WriteBy : std::uint8_t {
+        Worker,
+        Anyone, // the calling thread, if it is no worker
+        Sender, // the same, for a plain thread's send, unless that is one of a burst
+    };
+    virtual void startWriter(WriteBy by) noexcept = 0;
 
     // Sending. A channel stays valid until it is detached or the outbox is closed, and each of
     // these looks at it only if it is not.
 
     Channel* attach(const std::string& name) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         if (isClosed()) {
             return nullptr;
         }
@@ -97,7 +101,7 @@ public:
     }
 
     void detach(Channel* channel) noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         if (!isClosed()) {
             --channel->refs;
             reclaimIfIdle(*channel);
@@ -106,7 +110,7 @@ public:
 
     // Takes from `mail` only what it accepts.
     Accepted submit(Channel* channel, Mail& mail) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         if (isClosed()) [[unlikely]] {
             return {Accepted::Closed};
         }
@@ -133,11 +137,18 @@ public:
             holdBack(*channel, mail.frame, askId);
             isWritable = lineUp(*channel);
         }
-        return {Accepted::Yes, channel->isFull(hello_.window), isWritable && claimWriter()};
+        const bool isFull = channel->isFull(hello_.window);
+        const bool lingers = isCorked_ && mail.mayLinger && channel->backlog.empty();
+        if (lingers && !isFull && ready_.size() < corkSize) {
+            return {};
+        }
+        const bool needsWriter = isWritable && claimWriter();
+        isCorked_ = lingers;
+        return {Accepted::Yes, isFull, needsWriter};
     }
 
     Cause refusal(const Accepted& accepted, const Mail& mail) const {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return accepted.outcome == Accepted::TooLarge
                    ? tooLarge("the message", mail.payloadSize, "receiver's", hello_.maxMessageBytes)
                    : overdrawn(runtime_->config);
@@ -146,7 +157,7 @@ public:
     // Calls `use(channel, window)` under the lock. Returns false if the outbox is closed.
     template <class Use>
     bool inspect(Channel* channel, const Use& use) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         if (!isClosed()) {
             use(*channel, hello_.window);
         }
@@ -161,7 +172,7 @@ public:
 
     // Nothing if the outbox does not hold the promise.
     std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         const PendingAsk* const pending = isClosed() ? nullptr : asks_.find(promise.ticket);
         if (pending == nullptr || pending->promise.get() != &promise) {
             return std::nullopt;
@@ -183,8 +194,8 @@ public:
 
     // Answering. These frames need no credit. answer() returns false if it is too late.
 
-    bool answer(ByteBuffer frame, bool isPrompt) noexcept {
-        std::unique_lock guard(lock_);
+    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker) noexcept {
+        Locked guard(lock_);
         if (!isSpeaking()) {
             return false;
         }
@@ -197,12 +208,12 @@ public:
         if (unwritten() >= stallSize()) [[unlikely]] {
             isStalled_ = true;
         }
-        unlockAndWrite(guard, isPrompt);
+        unlockAndWrite(guard, by);
         return true;
     }
 
     bool whenFlowing(std::function<void()> resume) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         if (isStalled_) {
             onFlowing_.push_back(std::move(resume));
         }
@@ -211,13 +222,13 @@ public:
 
     // Credit waits to share a write, unless the peer may be running out.
     void settle(Account& account, const Tally& done) noexcept {
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         if (account.isClosed || isClosed()) {
             return;
         }
         owe(account, done);
         if (owedInAll_.reaches({hello_.window.messages / 4, hello_.window.bytes / 4})) {
-            unlockAndWrite(guard, false);
+            unlockAndWrite(guard, WriteBy::Worker);
         } else if (!hasWriter_ && !std::exchange(isCreditDue_, true)) {
             guard.unlock();
             creditLater();
@@ -225,17 +236,17 @@ public:
     }
 
     Load granted(const Account& account) const noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return account.granted.load;
     }
     bool isConfirmed(const Account& account) const noexcept {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return account.isClosed;
     }
 
     // The peer is leaving: confirm what is still in a mailbox too.
     void closeAccount(Account& account) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         Tally rest = account.received;
         rest -= account.granted;
         rest -= account.owed;
@@ -246,13 +257,14 @@ public:
     // What the peer has answered. See outbox_end.hpp.
 
     PendingAsk takeAsk(std::uint64_t id) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         const PendingAsk* const ask = asks_.find(id);
         if (ask != nullptr && ask->unsentIn != nullptr) {
             violate("it answered an ask that was not sent yet");
         }
         return asks_.take(id);
     }
+    void releaseSenders();
     void onCredit(ChannelId id, const Tally& credit);
     void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause);
 
@@ -276,6 +288,8 @@ protected:
     AfterBatch endBatch();
     void sendCredit() noexcept;
     void sendPong() noexcept;
+    void cork() noexcept;
+    void uncork(bool staysCorked) noexcept;
     void trimBuffers() noexcept;
     bool isSwamped() const noexcept;
 
@@ -299,6 +313,8 @@ private:
     // How much may be committed to the socket ahead of a message for another endpoint.
     static constexpr std::size_t batchSize = std::size_t{256} << 10U;
 
+    static constexpr std::size_t corkSize = std::size_t{60} << 10U;
+
     // The rest is called with the lock held.
 
     bool isClosed() const noexcept { return state_ == State::Closed; }
@@ -310,17 +326,18 @@ private:
 
     // The writer holds a reference.
     bool claimWriter() noexcept {
+        isCorked_ = false;
         if (hasWriter_) {
             return false;
         }
         retain();
         return hasWriter_ = true;
     }
-    void unlockAndWrite(std::unique_lock<SpinLock>& guard, bool isPrompt) noexcept {
+    void unlockAndWrite(Locked& guard, WriteBy by) noexcept {
         const bool isWriter = claimWriter();
         guard.unlock();
         if (isWriter) {
-            startWriter(isPrompt);
+            startWriter(by);
         }
     }
 
@@ -393,6 +410,7 @@ private:
     State state_ = State::Connecting;
     bool hasWriter_ = false;
     bool isCreditDue_ = false;
+    bool isCorked_ = false;
     bool owesPong_ = false;
     std::uint8_t transfers_ = 0; // frames that are part way through their chunks
     ChannelId lastChannelId_ = replyChannel;

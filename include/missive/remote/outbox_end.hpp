@@ -4,7 +4,6 @@
 #pragma once
 
 #include <algorithm>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -19,8 +18,7 @@ inline std::string Outbox::uriOf(const Channel& channel) const {
 }
 
 inline void Outbox::open(const Hello& theirs) {
-    std::vector<PromiseSet> woken;
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     // A peer that offers more than we would does not thereby decide how much we hold for it.
     const Load window{std::min(hello_.window.messages, theirs.window.messages),
                       std::min(hello_.window.bytes, theirs.window.bytes)};
@@ -29,16 +27,27 @@ inline void Outbox::open(const Hello& theirs) {
     state_ = State::Open;
     for (auto& [name, channel] : channels_) {
         lineUp(channel);
-        woken.push_back(channel.takeWaitersIfRoom(hello_.window));
     }
-    unlockAndWrite(guard, false);
+    unlockAndWrite(guard, WriteBy::Worker);
+}
+
+// Any thread may call this one.
+inline void Outbox::releaseSenders() {
+    std::vector<PromiseSet> woken;
+    Locked guard(lock_);
+    for (auto& [name, channel] : channels_) {
+        if (!channel.waiters.empty()) {
+            woken.push_back(std::exchange(channel.waiters, {}));
+        }
+    }
+    guard.unlock();
     for (const PromiseSet& senders : woken) {
         senders.succeedAll();
     }
 }
 
 inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     const auto found = opened_.find(id);
     if (found == opened_.end()) {
         violate("it gave credit for no channel");
@@ -53,7 +62,7 @@ inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
     channel.confirmed += credit.load.messages;
     const PromiseSet woken = channel.takeWaitersIfRoom(hello_.window);
     if (lineUp(channel)) {
-        unlockAndWrite(guard, false);
+        unlockAndWrite(guard, WriteBy::Worker);
     } else {
         reclaimIfIdle(channel);
         guard.unlock();
@@ -62,7 +71,7 @@ inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
 }
 
 inline void Outbox::onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     const auto found = opened_.find(id);
     if (found == opened_.end() || found->second->inFlight.sends == 0) {
         violate("it rejected what was not sent");
@@ -74,29 +83,29 @@ inline void Outbox::onReject(ChannelId id, std::uint64_t wireId, const Cause& ca
 }
 
 inline void Outbox::drain() {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     if (state_ == State::Open) {
         state_ = State::Draining;
-        unlockAndWrite(guard, false);
+        unlockAndWrite(guard, WriteBy::Worker);
     }
 }
 
 // Nothing of ours has been sent yet. Senders find the outbox closed only once all of it has
 // moved, so their order holds. Call close() next.
 inline void Outbox::mergeInto(Outbox& other) {
-    std::unique_lock guard(lock_);
-    std::unique_lock otherGuard(other.lock_);
+    Locked guard(lock_);
+    Locked otherGuard(other.lock_);
     for (auto& [name, channel] : channels_) {
         Channel& target = other.channelNamed(name);
-        for (auto parcel = channel.backlog.begin(); parcel != channel.backlog.end(); ++parcel) {
-            if (parcel->askId == 0) {
+        for (Parcel& parcel : channel.backlog) {
+            if (parcel.askId == 0) {
                 continue;
             }
-            PendingAsk ask = asks_.take(parcel->askId);
+            PendingAsk ask = asks_.take(parcel.askId);
             ask.unsentIn = &target;
             // An ask that nobody waits for is still delivered, under an id that finds nothing.
-            parcel->askId = ask.promise ? other.asks_.add(std::move(ask)) : 1;
-            store(parcel->frames.data() + askIdOffset, parcel->askId);
+            parcel.askId = ask.promise ? other.asks_.add(std::move(ask)) : 1;
+            store(parcel.frames.data() + askIdOffset, parcel.askId);
         }
         target.backlog.splice(target.backlog.end(), channel.backlog);
         target.queued += std::exchange(channel.queued, {});
@@ -109,14 +118,14 @@ inline void Outbox::mergeInto(Outbox& other) {
     successor_ = Ptr(&other);
     guard.unlock();
     if (other.state_ != State::Connecting) {
-        other.unlockAndWrite(otherGuard, false);
+        other.unlockAndWrite(otherGuard, WriteBy::Worker);
     }
 }
 
 // Fails whatever is left. With a `farewell`, what is ready is still written, and a Goodbye that
 // gives it as the reason. Returns whether there is a writer, which will be told Closed.
 inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& farewell) {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     if (!farewell) {
         ready_ = {};
     } else if (isSpeaking()) {
@@ -134,7 +143,7 @@ inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& 
     line_.clear();
     const bool hasWriter = hasWriter_ || !ready_.empty();
     if (hasWriter) {
-        unlockAndWrite(guard, false);
+        unlockAndWrite(guard, WriteBy::Worker);
     } else {
         guard.unlock();
     }

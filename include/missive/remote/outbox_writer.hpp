@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include <missive/remote/outbox.hpp>
@@ -12,7 +11,7 @@
 namespace missive::detail {
 
 inline const Outbox::Batch& Outbox::takeBatch() {
-    const std::lock_guard guard(lock_);
+    const Locked guard(lock_);
     if (isSpeaking()) {
         putCredit();
         if (std::exchange(owesPong_, false)) {
@@ -42,17 +41,18 @@ inline Outbox::AfterBatch Outbox::endBatch() {
     batch_.chunkOwner = nullptr;
 
     std::vector<std::function<void()>> resumed;
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     if (isStalled_ && unwritten() < stallSize() / 2) {
         isStalled_ = false;
         resumed.swap(onFlowing_);
     }
-    const bool hasMore =
-        !ready_.empty() || (isSpeaking() && (!line_.empty() || !owed_.empty() || owesPong_ ||
-                                             (state_ == State::Draining && !hasBacklog())));
-    const AfterBatch next = hasMore      ? AfterBatch::More
-                            : isClosed() ? AfterBatch::Closed
-                                         : AfterBatch::Idle;
+    const bool hasNews = !line_.empty() || !owed_.empty() || owesPong_ ||
+                         (state_ == State::Draining && !hasBacklog());
+    AfterBatch next = isClosed() ? AfterBatch::Closed : AfterBatch::Idle;
+    if ((!ready_.empty() && (!isCorked_ || isClosed())) || ready_.size() >= corkSize ||
+        (isSpeaking() && hasNews)) {
+        next = AfterBatch::More;
+    }
     hasWriter_ = next != AfterBatch::Idle;
     guard.unlock();
     for (const auto& resume : resumed) {
@@ -65,22 +65,38 @@ inline Outbox::AfterBatch Outbox::endBatch() {
 }
 
 inline void Outbox::sendCredit() noexcept {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     isCreditDue_ = false;
     if (!isClosed() && !owed_.empty()) {
-        unlockAndWrite(guard, false);
+        unlockAndWrite(guard, WriteBy::Worker);
     }
 }
 
 // A flag, not a frame: pings from a peer that does not read must not pile up.
 inline void Outbox::sendPong() noexcept {
-    std::unique_lock guard(lock_);
+    Locked guard(lock_);
     owesPong_ = true;
-    unlockAndWrite(guard, false);
+    unlockAndWrite(guard, WriteBy::Worker);
+}
+
+// While corked, sends from plain threads gather until they fill a batch. Anything else uncorks.
+inline void Outbox::cork() noexcept {
+    const Locked guard(lock_);
+    isCorked_ = true;
+}
+
+inline void Outbox::uncork(bool staysCorked) noexcept {
+    Locked guard(lock_);
+    const bool isWriter = !isClosed() && !ready_.empty() && claimWriter();
+    isCorked_ = staysCorked;
+    guard.unlock();
+    if (isWriter) {
+        startWriter(WriteBy::Anyone);
+    }
 }
 
 inline void Outbox::trimBuffers() noexcept {
-    const std::lock_guard guard(lock_);
+    const Locked guard(lock_);
     if (!hasWriter_ && ready_.empty()) {
         ready_ = {};
         batch_.frames = {};
@@ -92,7 +108,7 @@ inline bool Outbox::isSwamped() const noexcept {
     if (!isStalled_) {
         return false;
     }
-    const std::lock_guard guard(lock_);
+    const Locked guard(lock_);
     return ready_.size() > std::max(runtime_->config.maxBacklogBytes, 4 * stallSize());
 }
 
@@ -119,7 +135,8 @@ inline void Outbox::writeBacklog(Channel& channel, std::size_t until) {
         const std::size_t size = load<std::uint32_t>(parcel.frames.data() + parcel.taken);
         commit(channel, parcel, size);
         ready_.append(parcel.frames.bytes().subspan(parcel.taken, size));
-        if ((parcel.taken += size) == parcel.frames.size()) {
+        parcel.taken += size;
+        if (parcel.taken == parcel.frames.size()) {
             channel.backlog.pop_front();
         }
     }
@@ -146,7 +163,8 @@ inline void Outbox::writeChunk(Channel& channel) {
     beginFrame(ready_, FrameKind::Chunk, channel.id, static_cast<std::uint32_t>(whole.size()));
     store(ready_.data() + start,
           static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
-    if ((parcel.taken += batch_.chunk.size()) == whole.size()) {
+    parcel.taken += batch_.chunk.size();
+    if (parcel.taken == whole.size()) {
         --transfers_;
         channel.backlog.pop_front();
     }

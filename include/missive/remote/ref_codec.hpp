@@ -1,13 +1,13 @@
 // Refs inside messages. A ref travels as text: its owner's id, a mark, and its URI.
 #pragma once
 
-#include <charconv>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include <missive/core/parse_number.hpp>
 #include <missive/endpoint/ref.hpp>
 #include <missive/remote/remote_endpoint.hpp>
 
@@ -29,13 +29,15 @@ inline void checkEndpointName(std::string_view name) {
     }
 }
 
-// A ref to the env's own endpoint skips the network, however it came to be.
+// A ref to the env's own endpoint skips the network, however it came to be. One with our address
+// is from an earlier life of ours, unless its owner is here to prove otherwise.
 inline Ptr<Target> targetFor(Router& router, Identity identity,
                              std::span<const EncoderRow> encoders) {
     checkEndpointName(identity.name);
     Runtime& runtime = router.runtime();
     if (identity.owner == runtime.self ||
-        (identity.hasUsableAddress() && identity.owner.address == runtime.self.address)) {
+        (identity.hasUsableAddress() && identity.owner.address == runtime.self.address &&
+         !router.isConnectedTo(identity.owner))) {
         return Cell::named(runtime, identity.name);
     }
     return make<RemoteEndpoint>(router, std::move(identity), encoders);
@@ -67,14 +69,14 @@ inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> en
     if (arrival.router == nullptr) {
         throw std::logic_error("a ref can be decoded only as part of a message that arrives");
     }
-    Identity identity;
-    const char* const idEnd = text.data() + std::min(refIdDigits, text.size());
-    if (text.size() <= refIdDigits ||
-        std::from_chars(text.data(), idEnd, identity.owner.id, 16).ptr != idEnd) {
+    const auto id = parseNumber<std::uint64_t>(text.substr(0, refIdDigits), 16);
+    if (text.size() <= refIdDigits || !id) {
         throw std::invalid_argument("a ref is malformed");
     }
+    Identity identity;
+    identity.owner.id = *id;
     auto [address, name] = RpcEndpointAddress::fromUrl(text.substr(refIdDigits + 1));
-    identity.isDialable = *idEnd == dialableMark &&
+    identity.isDialable = text[refIdDigits] == dialableMark &&
                           (arrival.isFromSameHost || !address || !isLoopbackHost(address->host));
     identity.owner.address = std::move(address);
     identity.name = std::move(name);

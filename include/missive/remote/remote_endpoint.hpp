@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,6 +20,8 @@ namespace missive::detail {
 class Router : public Counted {
 public:
     virtual Runtime& runtime() const noexcept = 0;
+
+    virtual bool isConnectedTo(const Peer& peer) const = 0;
 
     // The outbox for an endpoint's owner, dialling if need be. The error has the bare cause.
     virtual Result<Ptr<Outbox>> route(const Identity& endpoint) = 0;
@@ -67,7 +68,7 @@ public:
     }
 
     Peer peer() const override {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return latestPeer();
     }
 
@@ -78,6 +79,7 @@ public:
         if (mail.ask.promise) {
             beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
         } else {
+            mail.mayLinger = currentContext.cell == nullptr;
             beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",
@@ -112,7 +114,8 @@ public:
     void awaitRoom(Promise& promise) override {
         bool isWaiting = false;
         withChannel([&](Channel& channel, const Load& window) {
-            if ((isWaiting = channel.isFull(window))) {
+            isWaiting = channel.isFull(window);
+            if (isWaiting) {
                 channel.waiters.add(promise);
             }
         });
@@ -127,12 +130,12 @@ public:
                 [&](Channel& channel, const Load& /*window*/) { channel.waiters.remove(promise); });
             return false;
         }
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (const auto withdrawn = outbox->withdraw(promise, recall)) {
                 guard.unlock();
                 if (withdrawn->needsWriter) {
-                    outbox->startWriter(false);
+                    outbox->startWriter(Outbox::WriteBy::Worker);
                 }
                 withdrawn->woken.succeedAll();
                 return withdrawn->mayHaveRun;
@@ -145,14 +148,16 @@ public:
 
     Ptr<Target> inspect(Probe& probe) override {
         constexpr std::uint32_t costOfAHop = 1024;
-        std::unique_lock guard(lock_);
-        const Ptr<Outbox> outbox = outbox_;
+        Locked guard(lock_);
+        Ptr<Outbox> outbox = outbox_;
         guard.unlock();
+        while (Ptr<Outbox> next = outbox ? outbox->successor() : nullptr) {
+            outbox = std::move(next);
+        }
         if (outbox && probe.hopsLeft > costOfAHop && outbox->peer().id != 0 &&
             !outbox->isStalled()) {
             outbox->answer(makeFrame(FrameKind::Probe, identity_.name, probe.env, probe.endpoint,
-                                     probe.hopsLeft - costOfAHop),
-                           false);
+                                     probe.hopsLeft - costOfAHop));
         }
         return nullptr;
     }
@@ -162,7 +167,7 @@ private:
 
     void submit(Outbox::Mail& mail) {
         const Promise* const ask = mail.ask.promise.get();
-        for (std::unique_lock guard(lock_);; guard.lock()) {
+        for (Locked guard(lock_);; guard.lock()) {
             if (ask != nullptr && ask->ticket == neverSubmit) [[unlikely]] {
                 return;
             }
@@ -173,7 +178,8 @@ private:
             if (accepted.outcome == Outbox::Accepted::Yes) [[likely]] {
                 guard.unlock();
                 if (accepted.needsWriter) {
-                    outbox->startWriter(true);
+                    outbox->startWriter(mail.mayLinger ? Outbox::WriteBy::Sender
+                                                       : Outbox::WriteBy::Anyone);
                 }
                 return;
             }
@@ -201,13 +207,13 @@ private:
     // Does nothing if the owner cannot be reached. Only a ref that was never used dials here.
     template <class Use>
     void withChannel(const Use& use) {
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         while (!(outbox_ && outbox_->inspect(channel_, use)) && !reroute(guard, !outbox_)) {
         }
     }
 
     // The outbox has closed: moves on to another, or says why there is none. Unlocks meanwhile.
-    [[gnu::cold]] std::optional<Cause> reroute(std::unique_lock<SpinLock>& guard, bool mayDial) {
+    [[gnu::cold]] std::optional<Cause> reroute(Locked& guard, bool mayDial) {
         lastPeer_ = latestPeer();
         const Ptr<Outbox> closed = outbox_;
         Identity wanted = identity_;

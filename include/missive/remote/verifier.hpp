@@ -120,11 +120,7 @@ private:
         } else if (answer.error().code() == Errc::Timeout) {
             timeOut();
         } else {
-            // What failed matters more than that it was the verifier which was asked.
-            const std::string_view text = answer.error().what();
-            constexpr std::string_view marker = " failed: ";
-            retryOrFail(answer.error().code(),
-                        std::string(text.substr(text.find(marker) + marker.size())));
+            retryOrFail(answer.error().code(), answer.error().cause());
         }
     }
 
@@ -163,7 +159,7 @@ private:
     }
 
     void fail(Errc code, const std::string& cause) {
-        result_->failWith({code, join({"looking up ", wanted_.uri(), " failed: ", cause})});
+        result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
     }
 
     Ptr<Router> router_;

@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <string>
 #include <utility>
 
@@ -20,13 +19,13 @@ public:
     Watches(Router& router, Outbox& outbox) : router_(&router), outbox_(&outbox) {}
 
     std::size_t size() {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         return active_.size();
     }
 
     void add(std::uint64_t id, Cell& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
-        if (const std::lock_guard guard(lock_); !active_.emplace(id, end).second) {
+        if (const Locked guard(lock_); !active_.emplace(id, end).second) {
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
@@ -45,7 +44,7 @@ public:
                                         static_cast<std::uint64_t>(cause.code), id)};
             Channel* const channel = outbox->attach(watcher);
             if (outbox->submit(channel, mail).needsWriter) {
-                outbox->startWriter(false);
+                outbox->startWriter(Outbox::WriteBy::Worker);
             }
             outbox->detach(channel);
         });
@@ -58,7 +57,7 @@ public:
     }
 
     void cancelAll() {
-        std::unique_lock guard(lock_);
+        Locked guard(lock_);
         const auto all = std::exchange(active_, {});
         guard.unlock();
         for (const auto& [id, end] : all) {
@@ -68,7 +67,7 @@ public:
 
 private:
     Ptr<Promise> take(std::uint64_t id) {
-        const std::lock_guard guard(lock_);
+        const Locked guard(lock_);
         auto node = active_.extract(id);
         return node ? std::move(node.mapped()) : nullptr;
     }

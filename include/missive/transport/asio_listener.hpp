@@ -76,10 +76,12 @@ public:
     std::uint16_t port() const override { return port_; }
 
     void accept(Accepted done) override {
-        detail::OnEvent onEvent = [this, done = std::move(done)](asio::error_code error) mutable {
-            onReady(error, std::move(done));
+        const auto socket = std::make_shared<Socket>(acceptor_.get_executor());
+        detail::OnEvent onEvent = [this, socket,
+                                   done = std::move(done)](asio::error_code error) mutable {
+            onAccepted(error, std::move(*socket), std::move(done));
         };
-        acceptor_.async_wait(Acceptor::wait_read, std::move(onEvent));
+        detail::acceptSocket(acceptor_, local_.protocol(), *socket, std::move(onEvent));
     }
 
     void close() override {
@@ -88,11 +90,7 @@ public:
     }
 
 private:
-    void onReady(asio::error_code error, Accepted done) {
-        Socket socket(acceptor_.get_executor());
-        if (!error) {
-            error = detail::acceptNow(acceptor_, local_.protocol(), socket);
-        }
+    void onAccepted(asio::error_code error, Socket socket, Accepted done) {
         if (error == asio::error::would_block || error == asio::error::connection_aborted) {
             accept(std::move(done));
         } else if (error) {

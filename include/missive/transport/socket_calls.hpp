@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <span>
+#include <utility>
 
 #include <asio/error.hpp>
 #include <asio/socket_base.hpp>
@@ -48,12 +49,13 @@ asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type
     return keepFromChildren(socket, error);
 }
 
-template <class Acceptor, class Socket>
-asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_type& /*protocol*/,
-                           Socket& socket) {
-    asio::error_code error;
-    acceptor.accept(socket, error);
-    return keepFromChildren(socket, error);
+// There Asio waits for readiness by reading no bytes, which a listening socket refuses.
+template <class Acceptor, class Socket, class Done>
+void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& /*protocol*/,
+                  Socket& socket, Done done) {
+    acceptor.async_accept(socket, [&socket, done = std::move(done)](asio::error_code error) {
+        done(keepFromChildren(socket, error));
+    });
 }
 
 inline std::size_t sendNow(SOCKET /*handle*/, std::span<const Bytes> /*pieces*/) noexcept {
@@ -111,6 +113,15 @@ asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_t
     const int descriptor = ::accept(acceptor.native_handle(), nullptr, nullptr);
 #endif
     return adoptDescriptor(socket, protocol, descriptor);
+}
+
+template <class Acceptor, class Socket, class Done>
+void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
+                  Socket& socket, Done done) {
+    acceptor.async_wait(Acceptor::wait_read, Done([&acceptor, protocol, &socket,
+                                                   done = std::move(done)](asio::error_code error) {
+                            done(error ? error : acceptNow(acceptor, protocol, socket));
+                        }));
 }
 
 // One system call that neither waits nor raises SIGPIPE. Returns 0 on any error.

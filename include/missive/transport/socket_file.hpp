@@ -23,7 +23,7 @@
 
 namespace missive::detail {
 
-using FileStatus = struct ::stat;
+using Stat = struct ::stat;
 
 [[noreturn]] inline void throwFileError(std::string_view action, const std::string& path) {
     const std::string cause = lastSystemError().message();
@@ -47,7 +47,7 @@ inline void makeSocketDirectory(const std::string& path, unsigned socketMode) {
 
 // Anyone can create a name under /tmp first, and would then own the sockets in it.
 inline void requirePrivateDirectory(const std::string& path) {
-    FileStatus status{};
+    Stat status{};
     if (::lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
         status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
         throw RpcError(Errc::InvalidConfig,
@@ -80,7 +80,7 @@ private:
 
 // Frees `path` if it is a socket whose process has gone. Returns whether the path is free.
 inline bool clearStaleSocket(const IoExecutor& executor, const std::string& path) {
-    FileStatus status{};
+    Stat status{};
     if (::lstat(path.c_str(), &status) != 0) {
         return true;
     }
@@ -114,7 +114,7 @@ public:
 
     // Call it while the socket is open, so that no other file can have the same number.
     void remove() noexcept {
-        FileStatus now{};
+        Stat now{};
         if (::lstat(path_.c_str(), &now) == 0 && now.st_dev == created_.st_dev &&
             now.st_ino == created_.st_ino) {
             ::unlink(path_.c_str());
@@ -124,7 +124,7 @@ public:
 
 private:
     std::string path_;
-    FileStatus created_{};
+    Stat created_{};
 };
 
 } // namespace missive::detail
