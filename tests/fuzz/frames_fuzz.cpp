@@ -207,8 +207,9 @@ public:
         env_.shutdown();
         settle();
         // With its peers gone, a shutdown has no reason to wait for any timer.
-        for (std::size_t next = 0; next < board_.pipes.size(); ++next) {
-            board_.pipes[next]->hasHungUp = true;
+        std::size_t hungUp = 0;
+        while (hungUp < board_.pipes.size()) { // settling may add more
+            board_.pipes[hungUp++]->hasHungUp = true;
             settle();
         }
         require(env_.isTerminated(), "the shutdown hangs");

@@ -262,11 +262,12 @@ TEST_CASE_FIXTURE(Siege, "a payload that claims a huge string fails alone, and a
 TEST_CASE("a window admits whole messages until it is spent, and no more") {
     // A Note of 73 letters is a frame of 100 bytes.
     const std::string note = sendNote(1, std::string(73, 'x'));
+    const std::string window = openFrame(1, "stuck") + note + note + note;
     for (const missive::RpcEnvConfig& config : {missive::RpcEnvConfig{.mailboxCapacity = 3},
                                                 missive::RpcEnvConfig{.mailboxBytes = 201}}) {
         Siege siege(config);
         siege.hostile.greet();
-        siege.hostile.write(openFrame(1, "stuck") + note + note + note);
+        siege.hostile.write(window);
         CHECK(siege.hostile.ping());
         siege.hostile.write(note);
         siege.expectDropped("without credit");
