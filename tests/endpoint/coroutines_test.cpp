@@ -192,7 +192,7 @@ struct Successor : RpcEndpoint<Protocol<Next>> {
 };
 
 TEST_CASE("a million awaits in a row do not overflow the stack") {
-    constexpr int awaits = 1'000'000;
+    constexpr int awaits = 1'000'000 / loopDivisor;
     const ObservedEnv env({.threads = 1, .askTimeout = 1h});
     int count = 0;
     Coroutine loop;

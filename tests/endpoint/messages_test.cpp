@@ -1,7 +1,7 @@
 // The kinds of type that may be a message, and handles that are empty.
 #include "support/observed_env.hpp"
 
-namespace messages_test {
+namespace message_kinds_test {
 // Stands for a type from another library.
 struct Foreign {
     std::int32_t first = 0;
@@ -10,15 +10,15 @@ struct Foreign {
 void serialize(auto& ar, Foreign& pair) {
     ar(pair.first, pair.second);
 }
-} // namespace messages_test
+} // namespace message_kinds_test
 
 template <>
-struct missive::MessageTraits<messages_test::Foreign> {
+struct missive::MessageTraits<message_kinds_test::Foreign> {
     static constexpr auto wireName = "test.Foreign";
     using Reply = std::int32_t;
 };
 
-namespace messages_test {
+namespace message_kinds_test {
 
 using namespace missive;
 using namespace support;
@@ -117,4 +117,4 @@ TEST_CASE("a local lookup with the wrong protocol gives UnknownMessage, as a rem
     catchUp(actor);
 }
 
-} // namespace messages_test
+} // namespace message_kinds_test

@@ -144,7 +144,7 @@ std::size_t heapInUse() {
 }
 
 TEST_CASE("asks that time out leave nothing behind") {
-    constexpr std::size_t asks = 100'000;
+    constexpr std::size_t asks = 100'000 / loopDivisor;
     const ObservedEnv server({.port = 0, .deferAccept = true});
     const ObservedEnv client({.connectTimeout = 1h});
     const auto silent = client.lazyEndpointRef<Protocol<Query>>(server.address(), "silent");

@@ -159,6 +159,7 @@ TEST_CASE("asyncAsk completes a callback or a std::future, with the reply or the
 
     CHECK(asyncAsk(actor, Echo{"future"}, asio::use_future).get() == "future");
     std::future<void> failed = asyncAsk(actor, Call{throws("no")}, asio::use_future);
+    env.finish(); // ThreadSanitizer cannot follow an exception that two living threads share
     CHECK_THROWS_AS(failed.get(), RpcError);
 }
 
