@@ -17,8 +17,11 @@ inline std::uint64_t countWords(missive::FileChannel& file) {
     std::string buffer(std::size_t{64} << 10U, '\0');
     std::uint64_t words = 0;
     bool isInWord = false;
-    for (bool isFirst = true; const std::size_t size = file.read(buffer); isFirst = false) {
-        std::string_view text(buffer.data(), size);
+    for (bool isFirst = true;; isFirst = false) {
+        std::string_view text(buffer.data(), file.read(buffer));
+        if (text.empty()) {
+            return words;
+        }
         if (isFirst && text.starts_with(byteOrderMark)) {
             text.remove_prefix(byteOrderMark.size());
         }
@@ -28,7 +31,6 @@ inline std::uint64_t countWords(missive::FileChannel& file) {
             isInWord = !isSpace;
         }
     }
-    return words;
 }
 
 struct Counter : missive::RpcEndpoint<missive::Protocol<CountWords>> {
