@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <utility>
 
+#include <missive/core/large_blocks.hpp>
 #include <missive/core/pooled.hpp>
 
 namespace missive {
@@ -29,7 +30,7 @@ public:
     ByteBuffer& operator=(const ByteBuffer&) = delete;
     ~ByteBuffer() {
         if (data_ != nullptr) {
-            detail::BlockPool::deallocate(data_, capacity_);
+            deallocate();
         }
     }
 
@@ -61,8 +62,7 @@ public:
     [[gnu::noinline]] void reserve(std::size_t capacity) {
         if (capacity > capacity_) {
             ByteBuffer grown;
-            grown.data_ = static_cast<std::byte*>(detail::BlockPool::allocate(capacity));
-            grown.capacity_ = capacity;
+            grown.allocate(capacity);
             grown.size_ = size_;
             std::copy_n(data_, size_, grown.data_);
             swap(grown);
@@ -76,11 +76,29 @@ public:
     }
 
 private:
+    [[gnu::always_inline]] void allocate(std::size_t capacity) {
+        const std::span<std::byte> block =
+            capacity >= detail::LargeBlocks::smallest
+                ? detail::LargeBlocks::allocate(capacity)
+                : std::span(static_cast<std::byte*>(detail::BlockPool::allocate(capacity)),
+                            capacity);
+        data_ = block.data();
+        capacity_ = block.size();
+    }
+
+    [[gnu::noinline]] void deallocate() noexcept {
+        if (capacity_ >= detail::LargeBlocks::smallest) {
+            detail::LargeBlocks::deallocate({data_, capacity_});
+        } else {
+            detail::BlockPool::deallocate(data_, capacity_);
+        }
+    }
+
     // The slack lets a few small fields follow a large one without another copy.
     [[gnu::noinline]] void grow(std::size_t count) {
         constexpr std::size_t smallest = 256;
         if (data_ == nullptr && count <= smallest) {
-            data_ = static_cast<std::byte*>(detail::BlockPool::allocate(capacity_ = smallest));
+            allocate(smallest);
         } else {
             reserve(std::max(size_ + count + smallest, 2 * capacity_));
         }

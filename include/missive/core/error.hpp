@@ -65,6 +65,15 @@ public:
         causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
     }
 
+    // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
+    RpcError(const RpcError& other) : RpcError(other.code_, other.what(), other.mayHaveRun_) {
+        causeStart_ = other.causeStart_;
+    }
+    RpcError(RpcError&&) noexcept = default;
+    RpcError& operator=(const RpcError& other) { return *this = RpcError(other); }
+    RpcError& operator=(RpcError&&) noexcept = default;
+    ~RpcError() override = default;
+
     // The text, without what was being done and to whom.
     const char* cause() const noexcept { return what() + causeStart_; }
 

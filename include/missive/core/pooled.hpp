@@ -37,7 +37,7 @@ public:
             return refill(classOf(size));
         }
         // The next few were last touched by another core.
-        __builtin_prefetch(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0], 1);
+        prefetchToWrite(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0]);
         return stack.blocks[--stack.count];
     }
 
@@ -67,6 +67,7 @@ private:
     };
     struct Depot {
         SpinLock lock;
+        Relaxed<bool> isStocked;
         std::vector<void*> blocks;
     };
 
@@ -113,12 +114,13 @@ private:
 
     [[gnu::noinline]] static void* refill(std::size_t sizeClass) {
         Stack& stack = stacks()[sizeClass];
-        if (prepare(stack)) {
+        if (prepare(stack) && depot(sizeClass).isStocked) {
             Depot& shared = depot(sizeClass);
             const Locked guard(shared.lock);
             stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
             std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
             shared.blocks.resize(shared.blocks.size() - stack.count);
+            shared.isStocked = !shared.blocks.empty();
         }
         return stack.count > 0 ? stack.blocks[--stack.count] : ::operator new(sizeOf(sizeClass));
     }
@@ -141,6 +143,7 @@ private:
         Locked guard(shared.lock);
         if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes) {
             shared.blocks.insert(shared.blocks.end(), first, first + count);
+            shared.isStocked = !shared.blocks.empty();
             return;
         }
         guard.unlock();
@@ -149,8 +152,10 @@ private:
 };
 
 struct Pooled {
-    static void* operator new(std::size_t size) { return BlockPool::allocate(size); }
-    static void operator delete(void* block, std::size_t size) noexcept {
+    [[gnu::always_inline]] static void* operator new(std::size_t size) {
+        return BlockPool::allocate(size);
+    }
+    [[gnu::always_inline]] static void operator delete(void* block, std::size_t size) noexcept {
         BlockPool::deallocate(block, size);
     }
     static void* operator new(std::size_t size, std::align_val_t alignment) {

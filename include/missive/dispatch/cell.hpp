@@ -146,7 +146,7 @@ private:
     };
 
     // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
-    static constexpr unsigned messagesPerTurn = 256;
+    static constexpr unsigned messagesPerTurn = 128;
 
     void wakeWith(Envelope& envelope) noexcept {
         envelope.next = nullptr;
@@ -163,8 +163,8 @@ private:
         for (unsigned opened = 0;;) {
             bool isReady = !needsAttention_ || attend();
             while (isReady && batch_ != nullptr) {
-                Envelope& envelope = *std::exchange(batch_, batch_->next);
-                __builtin_prefetch(batch_);
+                Envelope& envelope = takeFirst(batch_);
+                prefetchBeyond(envelope);
                 if (needsAttention_ || shared.stage == Stage::Overdue ||
                     (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
                     openWithCare(envelope, receipt);
@@ -200,6 +200,17 @@ private:
                                   next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
                 return;
             }
+        }
+    }
+
+    // A sender's letters tend to lie at even steps, so the chain need not be followed miss by miss.
+    static void prefetchBeyond(const Envelope& envelope) noexcept {
+        const auto here = reinterpret_cast<std::uintptr_t>(&envelope);
+        const std::uintptr_t step = reinterpret_cast<std::uintptr_t>(envelope.next) - here;
+        constexpr std::uintptr_t longestStep = 256; // either way
+        if (step + longestStep <= 2 * longestStep) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): a guess, never dereferenced
+            __builtin_prefetch(reinterpret_cast<const void*>(here + 24 * step));
         }
     }
 

@@ -120,8 +120,11 @@ inline Cause Cell::whyGone() const {
         noteFull(next->seemsFull());
     } else {
         Receipt receipt;
-        receipt.add(letter);
-        letter.refuse(*this, whyGone());
+        for (Envelope* chain = &letter; chain != nullptr;) {
+            Envelope& refused = takeFirst(chain);
+            receipt.add(refused);
+            refused.refuse(*this, whyGone());
+        }
         receipt.repaySource();
     }
 }

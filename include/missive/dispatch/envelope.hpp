@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <string_view>
@@ -85,7 +86,30 @@ public:
     std::uint32_t bytes = 0;
     std::uint16_t hint = 0; // see findRow()
     bool isSend = false;
+    bool isBundle = false;
 };
+
+// Several messages from one source that are still encoded. Taking them out one by one in the
+// endpoint's turn lets each reuse the memory of the last, and they share one push.
+class Bundle : public Envelope {
+public:
+    Bundle() noexcept { isBundle = true; }
+
+    // Returns the first, with the rest of the chain behind it. The last takes the bundle with it.
+    virtual Envelope& unpack() noexcept = 0;
+
+    std::uint32_t count = 0;
+
+private:
+    void open(Cell& /*cell*/) final { std::terminate(); }
+};
+
+// The first envelope of a chain, which is moved on.
+inline Envelope& takeFirst(Envelope*& chain) noexcept {
+    Envelope& first = chain->isBundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
+    chain = first.next;
+    return first;
+}
 
 class EnvelopeList {
 public:

@@ -44,7 +44,7 @@ public:
                 }
                 load_ += {1, envelope.bytes};
             }
-            ++accepted_;
+            accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
         }
         const bool isFull = load_.reaches(Load::capacity(config));
         if (!std::exchange(claimed_, true)) {

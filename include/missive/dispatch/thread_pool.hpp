@@ -49,6 +49,7 @@ struct alignas(64) Worker {
     RunQueue queue;
     YieldFlag overdue; // raised by each patrol, lowered between jobs
     Relaxed<std::uint32_t> jobsStarted;
+    Relaxed<bool> isSearching;
     Relaxed<State> state{State::Retired}; // written under the pool's mutex
 
     alignas(64) ThreadPool& pool;
@@ -57,8 +58,10 @@ struct alignas(64) Worker {
     std::uint32_t patrolsStuck = 0; // the watchdog's
     Spinner spinner;
     Job* gathering = nullptr;
-    bool isCatchingUp = false;
-    unsigned fairnessSkipped = 0;
+    std::uint32_t urgentAt = 0; // the last job that was far behind
+    int catchUpPatrols = 0;
+    TimePoint busySince;
+    std::uint32_t jobsBefore = 0;
     std::condition_variable woken;
     std::thread thread;
 };
@@ -125,10 +128,11 @@ private:
     using State = Worker::State;
 
     static constexpr unsigned jobsPerFairness = 64;
-    static constexpr unsigned mostFairnessSkipped = 16;
+    static constexpr int mostCatchUpPatrols = 8;
     static constexpr unsigned jobsPerPoll = 512;
     static constexpr unsigned eventsPerPoll = 64;
     static constexpr Duration lull = std::chrono::microseconds(4);
+    static constexpr Duration heavyJob = std::chrono::microseconds(30);
     static constexpr Duration spareLifetime = std::chrono::seconds(1);
     // A blocked handler is found within two of these.
     static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
@@ -140,8 +144,10 @@ private:
             return;
         }
         const bool isSurplus = when != When::InTurn && (queue.hasNext() || queue.size() > 1);
-        worker.isCatchingUp = when == When::Urgent;
-        queue.push(job, worker.isCatchingUp);
+        if (when == When::Urgent) {
+            worker.urgentAt = worker.jobsStarted;
+        }
+        queue.push(job, when == When::Urgent && worker.catchUpPatrols > 0);
         if (isSurplus && worker.state == State::Active) {
             findHelp();
         }
@@ -189,6 +195,7 @@ private:
     // Gives outsiders, the network and the longest waiter their turn amid local work.
     [[gnu::noinline]] Job* beFair(Worker& worker, unsigned round) {
         const bool wasOverdue = worker.overdue;
+        worker.isSearching = false;
         worker.overdue = false;
         if (Job* const job = std::exchange(worker.gathering, nullptr)) {
             worker.queue.push(*job);
@@ -204,15 +211,14 @@ private:
         if (wasOverdue || round % jobsPerPoll == 0) {
             pollSome(eventsPerPoll);
         }
-        if (std::exchange(worker.isCatchingUp, false)) {
-            if (++worker.fairnessSkipped % mostFairnessSkipped != 0) {
-                return nullptr;
-            }
-            if (Job* const urgent = worker.queue.pop()) {
-                if (Job* const displaced = worker.queue.putNext(*urgent)) {
-                    worker.queue.push(*displaced);
-                }
-            }
+        // Long jobs earn a backlog the right to go first for a while; brief ones never wait for it.
+        const bool isCatchingUp = worker.urgentAt == worker.jobsStarted;
+        if (wasOverdue) {
+            worker.catchUpPatrols =
+                isCatchingUp ? std::max(worker.catchUpPatrols - 1, 0) : mostCatchUpPatrols;
+        }
+        if (isCatchingUp && worker.catchUpPatrols > 0) {
+            return nullptr;
         }
         if (Job* const job = shared_.pop()) {
             worker.queue.push(*job);
@@ -231,12 +237,18 @@ private:
         if (active_ > threads_) {
             return nullptr;
         }
+        worker.isSearching = true;
+        const bool isNetworked = poller_ != nullptr && maySpin_;
+        if (isNetworked) {
+            weighWork(worker);
+        }
         Job* job = nullptr;
         Sighting lastSeen;
         unsigned looks = 0;
         const auto found = [&] {
             job = shared_.pop();
-            while (job == nullptr && !lent_ && (looks > 0 || maySpin_) && pollSome(1)) {
+            while (job == nullptr && isNetworked && mayPoll(worker) && pollSome(1)) {
+                lastReader_ = &worker;
                 job = worker.queue.takeNext();
                 job = job != nullptr ? job : worker.queue.pop();
             }
@@ -252,10 +264,42 @@ private:
         } else {
             found();
         }
-        if (job != nullptr && !shared_.seemsEmpty()) {
-            findHelp();
+        if (job != nullptr) {
+            beginWork(worker, !shared_.seemsEmpty());
         }
         return job;
+    }
+
+    void beginWork(Worker& worker, bool isMoreWaiting) noexcept {
+        worker.isSearching = false;
+        if (poller_ != nullptr && maySpin_) {
+            worker.busySince = now();
+            worker.jobsBefore = worker.jobsStarted;
+            if (lastReader_ == &worker) {
+                lastReadAt_ = worker.busySince;
+                isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
+            }
+        }
+        if (isMoreWaiting) {
+            findHelp();
+        }
+    }
+
+    void weighWork(Worker& worker) noexcept {
+        const std::uint32_t jobs =
+            worker.jobsStarted - std::exchange(worker.jobsBefore, worker.jobsStarted);
+        if (jobs > 0) {
+            isWorkHeavy_ = now() - worker.busySince > jobs * heavyJob;
+        }
+    }
+
+    // While handlers are light, one worker that reads and handles beats two that pass messages from
+    // core to core. So the network is left to a worker that has just read it and will soon be back.
+    bool mayPoll(const Worker& worker) const noexcept {
+        const Worker* const reader = lastReader_;
+        return !lent_ && (reader == &worker || reader == nullptr || isWorkHeavy_ ||
+                          reader->state != State::Active ||
+                          now() - TimePoint(lastReadAt_) > patrolPeriod / 2);
     }
 
     struct Sighting {
@@ -267,7 +311,7 @@ private:
     Job* steal(Worker& thief, Sighting& lastSeen) {
         const Sighting previous = std::exchange(lastSeen, {});
         for (Worker* victim = newest_; victim != nullptr; victim = victim->older) {
-            if (victim == &thief || victim->queue.seemsEmpty()) {
+            if (victim == &thief || victim->queue.seemsEmpty() || victim->isSearching) {
                 continue;
             }
             if (Job* const first = victim->queue.pop()) {
@@ -289,12 +333,17 @@ private:
         return nullptr;
     }
 
+    // These have waited behind a long job already, so they go to the front, in their order.
     void spill(Worker& worker) noexcept {
+        JobQueue reversed;
         if (Job* const job = worker.queue.takeNext()) {
-            shared_.push(*job, true);
+            reversed.push(*job);
         }
         while (Job* const job = worker.queue.pop()) {
-            shared_.push(*job);
+            reversed.pushFront(*job);
+        }
+        while (Job* const job = reversed.pop()) {
+            shared_.push(*job, true);
         }
     }
 
@@ -331,15 +380,16 @@ private:
         }
         worker.spinner.sleep([&] {
             Poller* const poller = poller_;
-            if (poller != nullptr && !lent_ && !stopping_ && takePoller()) {
+            if (poller != nullptr && !stopping_ && mayPoll(worker) && takePoller()) {
                 sleepInPoller(worker, *poller, guard);
             } else {
                 sleepUntilWoken(worker, guard);
             }
         });
         const bool goesOn = worker.state == State::Active;
-        if (goesOn && worker.queue.size() > 0 && worker.queue.hasNext()) {
-            wakeOne(guard);
+        guard.unlock();
+        if (!worker.queue.seemsEmpty()) {
+            beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
         }
         return goesOn;
     }
@@ -352,6 +402,7 @@ private:
         poller.wait();
         guard.lock();
         returnPoller();
+        lastReader_ = &worker;
         pollingWorker_ = nullptr;
         setState(worker, State::Active);
     }
@@ -481,6 +532,9 @@ private:
 
     alignas(64) std::atomic<bool> pollerTaken_{false};
     Relaxed<bool> hasPolled_; // since the last patrol
+    Relaxed<bool> isWorkHeavy_;
+    Relaxed<const Worker*> lastReader_;
+    Relaxed<TimePoint> lastReadAt_;
 
     alignas(64) std::mutex mutex_; // guards the rest
     bool stopping_ = false;

@@ -88,7 +88,8 @@ public:
         stage_ = Stage::Up;
         cancelDeadline();
         reader_.trustPeer();
-        inbox_.emplace(*owner_, *this, theirs_.maxMessageBytes);
+        inbox_.emplace(Arrival{owner_.get(), stream_->isSameHost()}, *this,
+                       theirs_.maxMessageBytes);
         open(theirs_);
     }
 
@@ -190,7 +191,7 @@ private:
             drop({opened.error().code(), opened.error().what()}, Ending::Fault);
         } else {
             stage_ = Stage::Greeting;
-            isSameHost_ = stream_->isSameHost();
+
             if (dialled()) {
                 answer(owner_->ownHello().encode());
             }
@@ -226,13 +227,16 @@ private:
             // Whatever the peer turns out to be, this tells it what it has reached.
             answer(owner_->ownHello().encode());
         }
-        const Scoped arrival(currentArrival, Arrival{owner_.get(), isSameHost_});
+
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
             reader_.consume(*count, [this](Fields frame) {
                 onFrame(frame);
                 return !isDown();
             });
+            if (inbox_) {
+                inbox_->flush();
+            }
             if (isSwamped()) {
                 violate("it keeps sending, but does not read");
             }
@@ -398,7 +402,7 @@ private:
     FrameReader reader_;
     std::optional<Inbox> inbox_;
     Stage stage_ = Stage::Opening;
-    bool isSameHost_ = false;
+
     bool isReading_ = false;
     bool isWriting_ = false; // known only once it is down
     bool hasWriteFailed_ = false;

@@ -22,20 +22,21 @@ namespace missive::detail {
 
 class Inbox {
 public:
-    Inbox(Router& router, Outbox& outbox, std::size_t peersLimit)
-        : router_(router), outbox_(outbox), peersLimit_(peersLimit) {}
+    Inbox(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
+        : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
     Inbox(const Inbox&) = delete;
     Inbox& operator=(const Inbox&) = delete;
     ~Inbox() {
-        for (const auto& [id, inlet] : inlets_) {
-            inlet->close();
-        }
+        flush();
         if (watches_) {
             watches_->cancelAll();
         }
     }
 
     void receive(Fields& frame) {
+        if (frame.kind() != FrameKind::Send && frame.kind() != FrameKind::Ask) {
+            flush();
+        }
         switch (frame.kind()) {
         case FrameKind::Send:
         case FrameKind::Ask:
@@ -72,8 +73,16 @@ public:
         }
     }
 
+    // Call this at the end of each read.
+    void flush() noexcept {
+        if (latest_ != nullptr) {
+            latest_->flush();
+        }
+    }
+
     // The peer is leaving, and may take all that has arrived for delivered.
     void confirmAll() {
+        flush();
         for (const auto& [id, inlet] : inlets_) {
             inlet->confirmAll();
         }
@@ -82,6 +91,7 @@ public:
 private:
     Inlet& inlet(ChannelId id) {
         if (latest_ == nullptr || id != latestId_) [[unlikely]] {
+            flush();
             const auto found = inlets_.find(id);
             if (found == inlets_.end()) {
                 violate("it used a channel that is not open");
@@ -94,7 +104,7 @@ private:
 
     Watches& watches() {
         if (!watches_) {
-            watches_ = make<Watches>(router_, outbox_);
+            watches_ = make<Watches>(*arrival_.router, outbox_);
         }
         return *watches_;
     }
@@ -113,7 +123,7 @@ private:
     void onOpen(Fields& frame) {
         checkChannels(inlets_.size());
         const auto id = frame.get<ChannelId>();
-        const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_);
+        const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_, arrival_);
         if (!inlets_.emplace(id, opened).second || !names_.insert(opened->name()).second) {
             violate("it opened a channel twice");
         }
@@ -124,7 +134,7 @@ private:
         if (!inlet(id).isSettled()) {
             violate("it closed a channel that is in use");
         }
-        latest_->close();
+
         names_.erase(std::exchange(latest_, nullptr)->name());
         inlets_.erase(id);
     }
@@ -144,7 +154,7 @@ private:
     }
 
     void onWatch(Inlet& line, const Fields& frame, std::uint64_t id) {
-        checkChannels(std::max(watches().size(), outbox_.channelCount()));
+        checkChannels(std::max(watches().size(), outbox_.heldFor(frame.name())));
         if (Cell* const watched = line.endpoint()) {
             watches().add(id, *watched, frame.name());
         } else {
@@ -185,6 +195,7 @@ private:
             ask.promise->fail({Errc::ConnectionLost, "the peer broke the protocol", true});
             violate("it sent a reply that is too large, or to a watch");
         }
+        const Scoped arrival(currentArrival, arrival_);
         try {
             ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
         } catch (...) {
@@ -224,7 +235,7 @@ private:
         }
     }
 
-    Router& router_;
+    Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
     std::map<ChannelId, Ptr<Inlet>> inlets_;

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include <missive/remote/remote_endpoint.hpp>
+#include <missive/remote/ref_codec.hpp>
 
 namespace missive::detail {
 
@@ -21,9 +21,10 @@ inline DecodeLimits decodeLimits(const RpcEnvConfig& config) noexcept {
 
 class Inlet final : public Caller {
 public:
-    Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit)
+    Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
+          Arrival arrival)
         : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
-          peersLimit_(peersLimit) {
+          peersLimit_(peersLimit), arrival_(arrival) {
         account_->channel = channel;
     }
 
@@ -87,16 +88,10 @@ public:
     }
     void confirmAll() { outbox_->closeAccount(*account_); }
 
-    // No more frames will come. The caller holds a reference.
-    void close() noexcept {
-        if (spareReferences_ > 0) {
-            release(std::exchange(spareReferences_, 0));
-        }
-    }
-
     // The endpoint that bears the name now, or null.
     Cell* endpoint() {
         if (!cell_ || !cell_->isOpen()) [[unlikely]] {
+            flush();
             Ptr<Cell> found = outbox_->runtime().registry.find(name_);
             if (!found) {
                 return nullptr;
@@ -117,14 +112,18 @@ public:
 
     // Hands over an envelope that stands for the frame, whose credit it will return.
     void post(Cell& cell, Envelope& envelope, const Fields& frame) {
-        // References are taken in bulk, to spare each message an atomic operation.
-        if (spareReferences_ == 0) {
-            retain(spareReferences_ = 1024);
-        }
-        --spareReferences_;
+        retain();
         envelope.source = this;
         envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
         cell.post(envelope);
+    }
+
+    // Small messages gather until this is called. Call it before acting on any other frame.
+    void flush() noexcept {
+        if (gathered_ != nullptr) {
+            retain(gathered_->count);
+            cell_->post(*std::exchange(gathered_, nullptr));
+        }
     }
 
     // A Send or an Ask, read up to its payload.
@@ -142,6 +141,66 @@ public:
     }
 
 private:
+    // Copying a larger one would cost more than it saves.
+    static constexpr std::size_t largestGathered = 1024;
+    static constexpr std::size_t largestBundle = std::size_t{15} << 10U;
+
+    struct Encoded {
+        const DecoderRow* row;
+        std::uint64_t askId;
+        std::uint32_t frameSize;
+        std::uint32_t payloadSize;
+    };
+
+    class Gathered final : public Bundle {
+    public:
+        explicit Gathered(Inlet& inlet) noexcept {
+            source = &inlet;
+            bytes = 1;
+        }
+
+        // Returns the size so far.
+        std::size_t add(const Encoded& message, Bytes payload) {
+            store(contents_.extend(sizeof message), message);
+            contents_.append(payload);
+            ++count;
+            return contents_.size();
+        }
+
+        Envelope& unpack() noexcept override {
+            const auto message = load<Encoded>(contents_.data() + taken_);
+            const Bytes payload =
+                contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
+            taken_ += sizeof message + payload.size();
+            Envelope& letter = static_cast<Inlet*>(source)->decode(message, payload);
+            letter.source = source;
+            letter.bytes = message.frameSize;
+            letter.next = --count > 0 ? this : next;
+            if (count == 0) {
+                delete this;
+            }
+            return letter;
+        }
+
+    private:
+        ByteBuffer contents_;
+        std::size_t taken_ = 0;
+    };
+
+    // Has failed already, and keeps the message's place so that its credit is returned.
+    struct Undecodable final : Envelope {
+        Undecodable(Inlet& inlet, const Encoded& message, const std::string& why) {
+            const MessageType& type = *message.row->type;
+            inlet.outbox_->runtime().reporter.warn(
+                Topic::Peers, {"peer ", inlet.peer().toString(), " sent \"", inlet.name_, "\" a ",
+                               type.name, " that cannot be decoded: ", why});
+            const Cause cause{Errc::BadMessage, "the message cannot be decoded: " + why};
+            isSend = !message.row->isRequest;
+            isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
+        }
+        void open(Cell& /*cell*/) override { delete this; }
+    };
+
     std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,
                                     std::uint64_t askId) {
         Runtime& runtime = outbox_->runtime();
@@ -160,18 +219,28 @@ private:
             return tooLarge("the message", frame.tailSize(), "receiver's",
                             runtime.config.maxMessageBytes);
         }
-        Envelope* letter = nullptr;
-        try {
-            letter = row->decode(frame.tail(), decodeLimits(runtime.config), *this, askId);
-        } catch (...) {
-            const std::string why = textOf(std::current_exception());
-            runtime.reporter.warn(Topic::Peers,
-                                  {"peer ", peer().toString(), " sent \"", name_, "\" a ",
-                                   row->type->name, " that cannot be decoded: ", why});
-            return Cause{Errc::BadMessage, "the message cannot be decoded: " + why};
+        const Encoded message{row, askId, static_cast<std::uint32_t>(frame.frameSize()),
+                              static_cast<std::uint32_t>(frame.tailSize())};
+        if (frame.frameSize() > largestGathered) {
+            flush();
+            post(*cell, decode(message, frame.tail()), frame);
+        } else {
+            gathered_ = gathered_ != nullptr ? gathered_ : new Gathered(*this);
+            if (gathered_->add(message, frame.tail()) >= largestBundle) {
+                flush();
+            }
         }
-        post(*cell, *letter, frame);
         return std::nullopt;
+    }
+
+    Envelope& decode(const Encoded& message, Bytes payload) noexcept {
+        const Scoped arrival(currentArrival, arrival_);
+        try {
+            return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
+                                        message.askId);
+        } catch (...) {
+            return *new Undecodable(*this, message, textOf(std::current_exception()));
+        }
     }
 
     const DecoderRow* decoderFor(std::uint64_t wireId) {
@@ -198,9 +267,10 @@ private:
     Ptr<Outbox> outbox_;
     const std::string name_;
     const std::size_t peersLimit_;
+    const Arrival arrival_;
     Ptr<Account> account_ = make<Account>();
     Load knownGranted_;
-    std::uint32_t spareReferences_ = 0;
+    Gathered* gathered_ = nullptr;
     Ptr<Cell> cell_;
     std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };

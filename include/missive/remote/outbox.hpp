@@ -64,14 +64,18 @@ public:
     // To any endpoint, if there is no name.
     bool hasUnwrittenSends(std::string_view name = {}) const {
         const Locked guard(lock_);
-        return std::ranges::any_of(channels_, [name](const auto& named) {
-            return named.second.queued.sends > 0 && (name.empty() || name == named.first);
-        });
+        const auto [first, last] = name.empty() ? std::pair(channels_.begin(), channels_.end())
+                                                : channels_.equal_range(name);
+        return std::any_of(first, last,
+                           [](const auto& named) { return named.second.queued.sends > 0; });
     }
 
-    std::size_t channelCount() const noexcept {
+    // What a peer's watches can pile up here: a channel for each watcher, and its notices.
+    std::size_t heldFor(const std::string& watcher) const noexcept {
         const Locked guard(lock_);
-        return channels_.size();
+        const auto found = channels_.find(watcher);
+        const Tally queued = found != channels_.end() ? found->second.queued : Tally();
+        return channels_.size() + queued.load.messages - queued.sends;
     }
 
     // Where its contents went, if the peer turned out to have an outbox already.
