@@ -1,0 +1,18806 @@
+// missive: typed actor messaging for C++20, within a process and between machines.
+//
+// Needs standalone Asio and cereal. Before including it, define MISSIVE_WITH_JSON for the JSON
+// serializer, or MISSIVE_WITH_TLS for the TLS transport (and link OpenSSL).
+//
+// Generated from include/ by `./dev single-header`. Do not edit.
+#pragma once
+
+// ---- missive/core/fields.hpp
+// The fields of a plain aggregate, found without its help.
+//
+// A structured binding of the wrong size is a hard error, so PlainAggregate holds only where the
+// count is certain. Base classes, C arrays, unions and more than `mostFields` fields rule it out.
+
+#include <cstddef>
+#include <cstdlib>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+inline constexpr std::size_t mostFields = 24;
+
+// Initialises any field but a union. It is const, so that it loses to a field's own converting
+// constructor instead of tying with it. Never called, but compilers may ask for the body.
+template <std::size_t>
+struct AnyField {
+    template <class Field>
+        requires(!std::is_union_v<Field>)
+    operator Field() const {
+        std::abort();
+    }
+};
+
+struct AnyReference {
+    template <class Field>
+    operator Field&() const {
+        std::abort();
+    }
+};
+
+// Like AnyField, but initialises neither T itself nor a base class of it. The refusal is not const,
+// so that it never loses.
+template <class T>
+struct FirstField {
+    template <class Field>
+        requires(!std::is_base_of_v<Field, T> && !std::is_union_v<Field>)
+    operator Field() const {
+        std::abort();
+    }
+    template <class Base>
+        requires(std::is_base_of_v<Base, T> && !std::is_same_v<Base, T>)
+    operator Base() = delete;
+};
+
+// Whether T, which takes that many initialisers and no more, has that many fields.
+template <class T, std::size_t... Rest>
+consteval bool takesOnePerField(std::index_sequence<Rest...>) {
+    using First = FirstField<T>;
+    // Braces spread initialisers over the parts of an array, union or base; parentheses do not.
+    const bool spreads = !requires { T(First{}, AnyField<Rest>{}...); };
+    const bool stoppedEarly = requires { T{First{}, AnyField<Rest>{}..., {}}; } || requires {
+        T{First{}, AnyField<Rest>{}..., {AnyField<0>{}}};
+    } || requires { T{First{}, AnyField<Rest>{}..., AnyReference{}}; };
+    return !spreads && !stoppedEarly;
+}
+
+// Zero when the count is not certain.
+template <class T, std::size_t... Index>
+consteval std::size_t countFields(std::index_sequence<Index...> = {}) {
+    constexpr std::size_t count = sizeof...(Index);
+    if constexpr (count > mostFields) {
+        return 0;
+    } else if constexpr (
+        count == 0 || !requires { T{AnyField<Index>{}...}; } ||
+        requires { T{AnyField<Index>{}..., AnyField<count>{}}; }) {
+        return countFields<T>(std::make_index_sequence<count + 1>{});
+    } else {
+        return takesOnePerField<T>(std::make_index_sequence<count - 1>{}) ? count : 0;
+    }
+}
+
+template <class T>
+concept PlainAggregate = std::is_class_v<T> && std::is_aggregate_v<T> &&
+                         !requires { std::tuple_size<T>::value; } && countFields<T>() > 0;
+
+// Calls `visit` once, with all the fields.
+template <PlainAggregate T>
+void withFields(const T& object, const auto& visit) {
+#define MISSIVE_BIND(count, ...)                                                                   \
+    if constexpr (countFields<T>() == (count)) {                                                   \
+        const auto& [__VA_ARGS__] = object;                                                        \
+        visit(__VA_ARGS__);                                                                        \
+    }
+    MISSIVE_BIND(1, a)
+    MISSIVE_BIND(2, a, b)
+    MISSIVE_BIND(3, a, b, c)
+    MISSIVE_BIND(4, a, b, c, d)
+    MISSIVE_BIND(5, a, b, c, d, e)
+    MISSIVE_BIND(6, a, b, c, d, e, f)
+    MISSIVE_BIND(7, a, b, c, d, e, f, g)
+    MISSIVE_BIND(8, a, b, c, d, e, f, g, h)
+    MISSIVE_BIND(9, a, b, c, d, e, f, g, h, i)
+    MISSIVE_BIND(10, a, b, c, d, e, f, g, h, i, j)
+    MISSIVE_BIND(11, a, b, c, d, e, f, g, h, i, j, k)
+    MISSIVE_BIND(12, a, b, c, d, e, f, g, h, i, j, k, l)
+    MISSIVE_BIND(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
+    MISSIVE_BIND(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+    MISSIVE_BIND(15, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o)
+    MISSIVE_BIND(16, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+    MISSIVE_BIND(17, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q)
+    MISSIVE_BIND(18, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r)
+    MISSIVE_BIND(19, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s)
+    MISSIVE_BIND(20, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t)
+    MISSIVE_BIND(21, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u)
+    MISSIVE_BIND(22, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v)
+    MISSIVE_BIND(23, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w)
+    MISSIVE_BIND(24, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x)
+#undef MISSIVE_BIND
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/instance_of.hpp
+// InstanceOf<T, std::optional>: whether T is that class template, with any arguments.
+
+namespace missive::detail {
+
+template <class T, template <class...> class Template>
+inline constexpr bool isInstanceOf = false;
+
+template <template <class...> class Template, class... Arguments>
+inline constexpr bool isInstanceOf<Template<Arguments...>, Template> = true;
+
+template <class T, template <class...> class Template>
+concept InstanceOf = isInstanceOf<T, Template>;
+
+} // namespace missive::detail
+
+// ---- missive/core/footprint.hpp
+// heapBytesOf: an estimate of the heap memory that a message owns, to bound mailboxes in bytes.
+//
+// Promises: the work is bounded whatever the message holds, and an unknown type counts as 0.
+// A member `std::size_t heapBytes() const` overrides everything else.
+// Not promised: the same answer twice, since shared ownership changes. Keep the result.
+// Threads: reads only what the message owns alone, or shares as const.
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+namespace missive::detail {
+
+template <class T>
+concept KnowsHeapBytes = requires(const T& value) {
+    { value.heapBytes() } -> std::convertible_to<std::size_t>;
+};
+
+template <class T>
+concept OwnsNoHeap = !KnowsHeapBytes<T> && std::is_trivially_destructible_v<T>;
+
+template <class T>
+concept AllocatingContainer = requires(const T& container) {
+    typename T::allocator_type;
+    typename T::value_type;
+    container.begin() != container.end();
+};
+
+template <class T>
+concept FixedSizeArray = std::is_array_v<T> || requires(const T& array) {
+    std::tuple_size<T>::value;
+    array.begin() != array.end();
+};
+
+// cereal's wrappers, known by their looks so that cereal need not be included.
+template <class T>
+concept NamedField = requires(T& pair) {
+    { pair.name } -> std::same_as<const char*&>;
+    pair.value;
+};
+
+template <class T>
+concept BaseClassField = requires(T& wrapper) { *wrapper.base_ptr; };
+
+// Walks one message.
+class Footprint {
+public:
+    template <class T>
+    std::size_t of(const T& value) {
+        if constexpr (KnowsHeapBytes<T>) {
+            return value.heapBytes();
+        } else if constexpr (OwnsNoHeap<T>) {
+            return 0;
+        } else if constexpr (AllocatingContainer<T>) {
+            return ofContainer(value);
+        } else if constexpr (FixedSizeArray<T>) {
+            return ofElements(std::begin(value), std::size(value));
+        } else if constexpr (InstanceOf<T, std::optional>) {
+            return value ? of(*value) : 0;
+        } else if constexpr (InstanceOf<T, std::variant>) {
+            const auto ofHeld = [this](const auto& held) { return this->of(held); };
+            return value.valueless_by_exception() ? 0 : std::visit(ofHeld, value);
+        } else if constexpr (InstanceOf<T, std::pair> || InstanceOf<T, std::tuple>) {
+            Fields<T> fields{*this, value};
+            std::apply(fields, value);
+            return fields.bytes;
+        } else if constexpr (InstanceOf<T, std::unique_ptr> || InstanceOf<T, std::shared_ptr>) {
+            return ofPointer(value);
+        } else {
+            return ofObject(value);
+        }
+    }
+
+private:
+    static constexpr std::size_t mostSamples = 8;
+
+    static bool liesWithin(const volatile void* part, const auto& whole) noexcept {
+        return reinterpret_cast<std::uintptr_t>(part) -
+                   reinterpret_cast<std::uintptr_t>(std::addressof(whole)) <
+               sizeof whole;
+    }
+
+    // Adds up the fields of one object. To a `serialize` function it looks like a saving archive.
+    template <class Owner, bool isArchive = false>
+    struct Fields {
+        using is_saving = std::true_type;
+        using is_loading = std::false_type;
+
+        Footprint& footprint;
+        const Owner& owner;
+        std::size_t bytes = 0;
+
+        Fields& operator()(const auto&... fields) {
+            (add(fields), ...);
+            return *this;
+        }
+        Fields& operator&(const auto& field) { return (*this)(field); }
+        Fields& operator<<(const auto& field) { return (*this)(field); }
+
+        template <class Field>
+        void add(const Field& field) {
+            if constexpr (isArchive && NamedField<Field>) {
+                add(field.value);
+            } else if constexpr (isArchive && BaseClassField<Field>) {
+                add(*field.base_ptr);
+            } else if constexpr (!OwnsNoHeap<Field>) {
+                // What a reference member refers to is somebody else's.
+                if (isArchive || liesWithin(std::addressof(field), owner)) {
+                    bytes += footprint.of(field);
+                }
+            }
+        }
+    };
+
+    template <class T>
+    std::size_t ofObject(const T& object) {
+        Fields<T, !PlainAggregate<T>> fields{*this, object};
+        if constexpr (PlainAggregate<T>) {
+            withFields(object, [&](const auto&... each) { fields(each...); });
+        } else if constexpr (requires(T& target) { target.serialize(fields); }) {
+            const_cast<T&>(object).serialize(fields);
+        } else if constexpr (requires(T& target) { target.serialize(fields, 0U); }) {
+            const_cast<T&>(object).serialize(fields, 0U);
+        }
+        return fields.bytes;
+    }
+
+    template <class T>
+    std::size_t ofContainer(const T& container) {
+        using Element = typename T::value_type;
+        std::size_t count = 0;
+        if constexpr (requires { container.size(); }) {
+            count = static_cast<std::size_t>(container.size());
+        } else {
+            constexpr std::size_t longestWalk = 1024;
+            for (auto at = container.begin(); at != container.end() && count < longestWalk; ++at) {
+                ++count;
+            }
+        }
+        std::size_t bytes = 0;
+        if constexpr (requires { container.data() + container.capacity(); }) {
+            const bool isInline = liesWithin(container.data(), container);
+            bytes = isInline ? 0 : container.capacity() * sizeof(Element);
+        } else if constexpr (requires(T& bits) { bits.flip(); }) {
+            bytes = count / 8; // std::vector<bool>
+        } else {
+            constexpr std::size_t links = requires { container.begin() + 1; } ? 0 : 3;
+            bytes = count * (sizeof(Element) + (links * sizeof(void*)));
+        }
+        if constexpr (!OwnsNoHeap<Element>) {
+            bytes += ofElements(container.begin(), count);
+        }
+        return bytes;
+    }
+
+    template <class Iterator>
+    std::size_t ofElements(Iterator first, std::size_t count) {
+        std::array<std::size_t, mostSamples> samples{};
+        const std::size_t wanted = std::min(count, mostSamples);
+        std::size_t taken = 0;
+        for (; taken < wanted && mayVisit(); ++taken) {
+            if constexpr (std::random_access_iterator<Iterator>) {
+                samples[taken] = of(first[static_cast<std::ptrdiff_t>(taken * count / wanted)]);
+            } else {
+                samples[taken] = of(*first);
+                ++first;
+            }
+        }
+        return extrapolate(samples, taken, count);
+    }
+
+    // From the median, because a mean would multiply one large element by the number of small ones.
+    static std::size_t extrapolate(std::array<std::size_t, mostSamples>& samples, std::size_t taken,
+                                   std::size_t count) noexcept {
+        std::size_t bytes = 0;
+        for (const std::size_t sample : samples) {
+            bytes += sample;
+        }
+        if (taken > 1 && taken < count) {
+            std::size_t* const median = samples.data() + ((taken - 1) / 2);
+            std::nth_element(samples.data(), median, samples.data() + taken);
+            bytes += *median * (count - taken);
+        }
+        return bytes;
+    }
+
+    template <class T>
+    std::size_t ofPointee(const T* pointee) {
+        if constexpr (requires { sizeof(T); }) {
+            return pointee != nullptr && mayVisit() ? sizeof(T) + of(*pointee) : 0;
+        } else {
+            return 0;
+        }
+    }
+
+    template <class T>
+        requires std::is_class_v<T>
+    std::size_t ofPointer(const std::unique_ptr<T>& pointer) {
+        return ofPointee(pointer.get());
+    }
+
+    // Each owner is charged its share. Other owners may be changing a pointee that is not const.
+    template <class T>
+        requires std::is_class_v<T>
+    std::size_t ofPointer(const std::shared_ptr<T>& pointer) {
+        const auto owners = static_cast<std::size_t>(pointer.use_count());
+        if (owners == 0 || (owners > 1 && !std::is_const_v<T>)) {
+            return 0;
+        }
+        // use_count() is relaxed. Dropping a copy acquires what former owners wrote.
+        std::shared_ptr<T>(pointer).reset();
+        return ofPointee(pointer.get()) / owners;
+    }
+
+    // A number, an array of unknown length, or a handle with a deleter of its own.
+    static std::size_t ofPointer(const auto&) noexcept { return 0; }
+
+    bool mayVisit() noexcept { return visitsLeft_ > 0 && visitsLeft_-- > 0; }
+
+    std::size_t visitsLeft_ = 256; // elements and pointees; this bounds the depth too
+};
+
+template <class T>
+std::size_t heapBytesOf([[maybe_unused]] const T& message) noexcept {
+    if constexpr (OwnsNoHeap<T>) {
+        return 0;
+    } else {
+        try {
+            return Footprint().of(message);
+        } catch (...) {
+            return 0; // a user's function threw, which is no reason to fail the send
+        }
+    }
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/protocol.hpp
+// Protocol: the list of messages that an endpoint accepts.
+//
+// Nothing here looks inside a message, so they may be merely declared.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace missive {
+
+template <class... Messages>
+struct Protocol {
+    static constexpr std::size_t size = sizeof...(Messages);
+
+    template <class M>
+    static constexpr bool contains = (std::is_same_v<M, Messages> || ...);
+
+    template <class Wider>
+    static constexpr bool isPartOf = (Wider::template contains<Messages> && ...);
+
+    template <class M>
+    static constexpr std::uint16_t indexOf = [] {
+        const std::array<bool, size + 1> matches{std::is_same_v<M, Messages>..., true};
+        std::uint16_t index = 0;
+        while (!matches[index]) {
+            ++index;
+        }
+        return index;
+    }();
+};
+
+namespace detail {
+template <class P>
+inline constexpr bool isProtocol = false;
+template <class... Messages>
+inline constexpr bool isProtocol<Protocol<Messages...>> = true;
+} // namespace detail
+
+template <class P>
+concept AnyProtocol = detail::isProtocol<P>;
+
+} // namespace missive
+
+// ---- missive/core/serializer_of.hpp
+// SerializerOf: the serializer that an archive belongs to.
+//
+// A ref that travels inside a message uses it to pick its codecs. Give an archive of your own a
+// member alias `Serializer`; specialise this trait for one that you cannot edit.
+
+namespace missive {
+
+template <class Archive>
+struct SerializerOf {
+    using type = typename Archive::Serializer;
+};
+
+} // namespace missive
+
+// ---- missive/core/error.hpp
+// RpcError: the one exception type, and the codes that callers branch on.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <iosfwd>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+// The numbers travel on the wire: append, never reorder.
+enum class Errc : std::uint8_t {
+    Timeout,
+    Aborted,
+    EndpointNotFound,
+    EndpointStopped,
+    EnvStopped,
+    NameTaken,
+    HandlerFailed,
+    NoReply,
+    Unreachable,
+    ConnectionLost,
+    UnknownMessage,
+    BadMessage,
+    TooLarge,
+    Overloaded,
+    WouldDeadlock,
+    InvalidAddress,
+    InvalidConfig,
+    BindFailed,
+    AuthFailed,
+    FileNotFound,
+};
+
+namespace detail {
+inline constexpr auto errcNames = std::to_array<std::string_view>({
+    "Timeout",        "Aborted",       "EndpointNotFound", "EndpointStopped", "EnvStopped",
+    "NameTaken",      "HandlerFailed", "NoReply",          "Unreachable",     "ConnectionLost",
+    "UnknownMessage", "BadMessage",    "TooLarge",         "Overloaded",      "WouldDeadlock",
+    "InvalidAddress", "InvalidConfig", "BindFailed",       "AuthFailed",      "FileNotFound",
+});
+} // namespace detail
+
+constexpr std::string_view errcName(Errc code) {
+    return detail::errcNames.at(static_cast<std::size_t>(code));
+}
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, Errc code) {
+    return out << errcName(code);
+}
+
+class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
+public:
+    RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
+        : std::runtime_error(text), code_(code), mayHaveRun_(mayHaveRun) {}
+
+    // The text is "<subject>: <cause>".
+    RpcError(Errc code, const std::string& subject, std::string_view cause, bool mayHaveRun)
+        : RpcError(code, std::string(subject).append(": ").append(cause), mayHaveRun) {
+        causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
+    }
+
+    // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
+    RpcError(const RpcError& other) : RpcError(other.code_, other.what(), other.mayHaveRun_) {
+        causeStart_ = other.causeStart_;
+    }
+    RpcError(RpcError&&) noexcept = default;
+    RpcError& operator=(const RpcError& other) { return *this = RpcError(other); }
+    RpcError& operator=(RpcError&&) noexcept = default;
+    ~RpcError() override = default;
+
+    // The text, without what was being done and to whom.
+    const char* cause() const noexcept { return what() + causeStart_; }
+
+    Errc code() const noexcept { return code_; }
+
+    // False only when the handler certainly never saw the message, so that retrying is safe.
+    bool mayHaveRun() const noexcept { return mayHaveRun_; }
+
+private:
+    Errc code_;
+    bool mayHaveRun_;
+    std::uint32_t causeStart_ = 0;
+};
+
+namespace detail {
+
+inline std::string textOf(const std::exception_ptr& error) {
+    try {
+        if (error) {
+            std::rethrow_exception(error);
+        }
+        return "no cause was given";
+    } catch (const std::exception& thrown) {
+        return thrown.what();
+    } catch (...) {
+        return "an exception that is no std::exception";
+    }
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/core/result.hpp
+// Result<R>: a value or an RpcError, shaped like std::expected<R, RpcError>.
+
+#include <concepts>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+// Reading the value of a failed result throws its error, through `*` and `->` too.
+template <class R>
+class Result;
+
+template <>
+class Result<void> {
+public:
+    using value_type = void;
+    using error_type = RpcError;
+
+    Result() = default;
+    Result(RpcError error) : error_(std::move(error)) {}
+
+    bool has_value() const noexcept { return !error_.has_value(); }
+    explicit operator bool() const noexcept { return has_value(); }
+    const RpcError& error() const { return error_.value(); }
+    void operator*() const { value(); }
+    void value() const {
+        if (error_) {
+            throw RpcError(*error_);
+        }
+    }
+
+private:
+    std::optional<RpcError> error_;
+};
+
+template <class R>
+class Result {
+public:
+    using value_type = R;
+    using error_type = RpcError;
+
+    Result(const R& value) : value_(value) {}
+    Result(R&& value) : value_(std::move(value)) {}
+    Result(RpcError error) : status_(std::move(error)) {}
+
+    bool has_value() const noexcept { return value_.has_value(); }
+    explicit operator bool() const noexcept { return has_value(); }
+    const RpcError& error() const { return status_.error(); }
+
+    const R& value() const& {
+        status_.value();
+        return *value_;
+    }
+    R& value() & {
+        status_.value();
+        return *value_;
+    }
+    R&& value() && { return std::move(value()); }
+
+    const R& operator*() const& { return value(); }
+    R& operator*() & { return value(); }
+    R&& operator*() && { return std::move(value()); }
+    const R* operator->() const { return &value(); }
+    R* operator->() { return &value(); }
+
+    template <std::convertible_to<R> U>
+    R value_or(U&& fallback) const& {
+        return value_.value_or(std::forward<U>(fallback));
+    }
+    template <std::convertible_to<R> U>
+    R value_or(U&& fallback) && {
+        return std::move(value_).value_or(std::forward<U>(fallback));
+    }
+
+private:
+    std::optional<R> value_;
+    Result<void> status_;
+};
+
+} // namespace missive
+
+// ---- missive/core/message.hpp
+// What makes a type a message: an optional Reply, and a wire name if it leaves the process.
+//
+// Use these concepts only where the message is complete: on a type that is merely declared they
+// are false, and stay so.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <typeinfo>
+
+namespace missive {
+
+// Specialise this with `wireName` and `Reply` for a type that you cannot edit.
+template <class M>
+struct MessageTraits {
+    using Unspecialised = void;
+};
+
+namespace detail {
+template <class M>
+using TraitsOf =
+    std::conditional_t<requires { typename MessageTraits<M>::Unspecialised; }, M, MessageTraits<M>>;
+} // namespace detail
+
+// A message that is asked rather than sent.
+template <class M>
+concept Request = requires { typename detail::TraitsOf<M>::Reply; };
+
+template <Request M>
+using ReplyOf = typename detail::TraitsOf<M>::Reply;
+
+// A message that may leave the process.
+template <class M>
+concept WireMessage = requires {
+    { detail::TraitsOf<M>::wireName } -> std::convertible_to<std::string_view>;
+};
+
+namespace detail {
+
+// 64-bit FNV-1a.
+constexpr std::uint64_t wireIdOf(std::string_view wireName) noexcept {
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char letter : wireName) {
+        hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+    }
+    return hash;
+}
+
+// The compiler's spelling serves for error texts alone: compilers disagree on it.
+template <class M>
+constexpr auto nameOf() noexcept {
+    if constexpr (WireMessage<M>) {
+        return std::string_view(TraitsOf<M>::wireName);
+    } else {
+        const std::string_view signature = __PRETTY_FUNCTION__;
+        const std::size_t start = signature.find("M = ") + 4;
+        return signature.substr(start, signature.size() - 1 - start);
+    }
+}
+
+struct MessageType {
+    std::string_view name;
+    std::uint64_t wireId;
+    const std::type_info* info;
+};
+
+template <class M>
+inline constexpr MessageType messageType{nameOf<M>(), wireIdOf(nameOf<M>()), &typeid(M)};
+
+// Finds a message in a table with a `type` column. `hint` is its place in the sender's protocol,
+// which is usually the table's too. Each shared library may have its own copy of a MessageType.
+template <class Row>
+const Row* findRow(std::span<const Row> table, const MessageType& type, std::size_t hint) noexcept {
+    if (hint < table.size() && table[hint].type == &type) [[likely]] {
+        return &table[hint];
+    }
+    for (const Row& row : table) {
+        if (row.type->wireId == type.wireId && *row.type->info == *type.info) {
+            return &row;
+        }
+    }
+    return nullptr;
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/core/parse_number.hpp
+// parseNumber: text as a number, whatever the locale.
+
+#include <cerrno>
+#include <charconv>
+#include <clocale>
+#include <cmath>
+#include <concepts>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+// None unless the whole text is a number that fits. A base may be given for integers.
+template <class Number, std::same_as<int>... Base>
+std::optional<Number> parseNumber(std::string_view text, Base... base) noexcept {
+    Number number{};
+    const char* const end = std::to_address(text.end());
+    const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number, base...);
+    return error == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
+}
+
+#if defined(_LIBCPP_VERSION) && _LIBCPP_VERSION < 200000
+// That library has no from_chars for these types.
+template <std::floating_point Number>
+std::optional<Number> parseNumber(std::string_view text) {
+    static const locale_t classic = newlocale(LC_ALL_MASK, "C", nullptr);
+    const std::string terminated(text);
+    char* stop = nullptr;
+    errno = 0;
+    const Number number = std::same_as<Number, float>
+                              ? strtof_l(terminated.c_str(), &stop, classic)
+                              : strtod_l(terminated.c_str(), &stop, classic);
+    const bool fits = errno == 0 || std::fpclassify(number) == FP_SUBNORMAL;
+    return fits && !text.empty() && stop == std::to_address(terminated.end())
+               ? std::optional(number)
+               : std::nullopt;
+}
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/core/text.hpp
+// Putting names, durations and foreign text into error messages and log lines.
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
+    constexpr std::string_view alphabet = "0123456789abcdef";
+    while (digits-- > 0) {
+        text += alphabet[(value >> (4 * digits)) & 0xfU];
+    }
+}
+
+// Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
+// peer can neither forge a line nor drive a terminal.
+inline std::string printable(std::string_view text) {
+    std::string safe;
+    std::size_t escaping = 0;
+    for (; !text.empty(); text.remove_prefix(1)) {
+        const auto byte = static_cast<unsigned char>(text[0]);
+        if (byte < 0x20 || byte == 0x7f) {
+            escaping = 1;
+        } else if (byte == 0xc2 && text.size() > 1 && (text[1] & 0xe0) == 0x80) {
+            escaping = 2;
+        } else if (text.starts_with("\xe2\x80\xa8") || text.starts_with("\xe2\x80\xa9")) {
+            escaping = 3;
+        }
+        if (escaping > 0) {
+            --escaping;
+            appendHex(safe += "\\x", byte, 2);
+        } else {
+            safe += text[0];
+        }
+    }
+    return safe;
+}
+
+// One piece of a sentence: text, a number or a duration.
+class Phrase {
+public:
+    Phrase(const char* text) : text_(text) {}
+    Phrase(std::string_view text) : text_(text) {}
+    Phrase(const std::string& text) : text_(text) {}
+    template <std::integral Number>
+    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), isNumber_(true) {}
+    Phrase(std::chrono::nanoseconds time) : text_(" ns"), number_(time.count()), isNumber_(true) {
+        for (const char* unit : {" us", " ms", " s"}) {
+            if (number_ % 1000 != 0) {
+                break;
+            }
+            number_ /= 1000;
+            text_ = unit;
+        }
+    }
+
+    void appendTo(std::string& sentence) const {
+        if (isNumber_) {
+            sentence += std::to_string(number_);
+        }
+        sentence += text_;
+    }
+
+private:
+    std::string_view text_;
+    std::int64_t number_ = 0;
+    bool isNumber_ = false;
+};
+
+// Out of line, because chains of `+` would otherwise be most of the library's object code.
+[[gnu::noinline, gnu::cold]] inline std::string join(std::initializer_list<Phrase> phrases) {
+    std::string sentence;
+    for (const Phrase& phrase : phrases) {
+        phrase.appendTo(sentence);
+    }
+    return sentence;
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/host.hpp
+// Host names and IP literals as text: checking, normalising and classifying them.
+//
+// Nothing here resolves a name.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+[[noreturn]] inline void throwInvalidAddress(std::string_view input, std::string_view cause) {
+    constexpr std::size_t longestQuote = 200;
+    throw RpcError(Errc::InvalidAddress,
+                   join({"invalid address \"", printable(input.substr(0, longestQuote)),
+                         input.size() > longestQuote ? "...\": " : "\": ", cause}));
+}
+
+constexpr std::string_view trimmed(std::string_view text) noexcept {
+    constexpr std::string_view blanks = " \t\r\n";
+    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+    return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+// Unlike std::tolower, this does not depend on the locale.
+constexpr char lowerCase(char c) noexcept {
+    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+}
+
+constexpr bool equalIgnoringCase(std::string_view text, std::string_view lower) noexcept {
+    return std::equal(text.begin(), text.end(), lower.begin(), lower.end(),
+                      [](char a, char b) { return lowerCase(a) == b; });
+}
+
+constexpr bool isNameCharacter(char c) noexcept {
+    c = lowerCase(c);
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '.' || c == '_';
+}
+
+// Four decimal parts. A leading zero is refused, because resolvers read it as octal.
+inline std::optional<std::uint32_t> parseIpv4(std::string_view text) noexcept {
+    std::uint32_t address = 0;
+    for (int partsLeft = 3; partsLeft >= 0; --partsLeft) {
+        const std::size_t dot = text.find('.');
+        const std::string_view part = text.substr(0, dot);
+        const auto byte = parseNumber<std::uint8_t>(part);
+        if (!byte || (part.size() > 1 && part[0] == '0') ||
+            (dot == std::string_view::npos) != (partsLeft == 0)) {
+            return std::nullopt;
+        }
+        address = (address << 8U) | *byte;
+        text.remove_prefix(dot + 1);
+    }
+    return address;
+}
+
+using Ipv6Groups = std::array<std::uint16_t, 8>;
+
+// Reads groups separated by single colons, the last two perhaps written as IPv4, and counts them.
+inline std::optional<std::size_t> parseGroups(std::string_view text, Ipv6Groups& groups) noexcept {
+    std::size_t count = 0;
+    for (bool more = !text.empty(); more;) {
+        if (const auto ipv4 = parseIpv4(text); ipv4 && count + 2 <= groups.size()) {
+            groups[count++] = static_cast<std::uint16_t>(*ipv4 >> 16U);
+            groups[count++] = static_cast<std::uint16_t>(*ipv4);
+            break;
+        }
+        const std::string_view digits = text.substr(0, text.find(':'));
+        const auto group = parseNumber<std::uint16_t>(digits, 16);
+        if (!group || digits.size() > 4 || count == groups.size()) {
+            return std::nullopt;
+        }
+        groups[count++] = *group;
+        more = digits.size() < text.size();
+        text.remove_prefix(digits.size() + (more ? 1 : 0));
+    }
+    return count;
+}
+
+// Takes no brackets, and ignores a zone.
+inline std::optional<Ipv6Groups> parseIpv6(std::string_view text) noexcept {
+    text = text.substr(0, text.find('%'));
+    Ipv6Groups groups{};
+    const std::size_t gap = text.find("::");
+    const auto before = parseGroups(text.substr(0, gap), groups);
+    if (gap == std::string_view::npos) {
+        return before == groups.size() ? std::optional(groups) : std::nullopt;
+    }
+    Ipv6Groups tail{};
+    const auto after = parseGroups(text.substr(gap + 2), tail);
+    if (!before || !after || *before + *after >= groups.size() || text.find('.') < gap) {
+        return std::nullopt;
+    }
+    std::copy_n(tail.begin(), *after, groups.end() - *after);
+    return groups;
+}
+
+constexpr std::string_view withoutBrackets(std::string_view host) noexcept {
+    return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
+// The IPv4 address that a literal stands for, plain or mapped into IPv6.
+inline std::optional<std::uint32_t> ipv4Of(std::string_view host) noexcept {
+    const auto groups = parseIpv6(host);
+    if (groups && *groups == Ipv6Groups{0, 0, 0, 0, 0, 0xffff, (*groups)[6], (*groups)[7]}) {
+        return (std::uint32_t{(*groups)[6]} << 16U) | (*groups)[7];
+    }
+    return parseIpv4(host);
+}
+
+inline bool isLoopbackHost(std::string_view host) noexcept {
+    host = withoutBrackets(host);
+    return equalIgnoringCase(host, "localhost") || equalIgnoringCase(host, "localhost.") ||
+           ipv4Of(host).value_or(0) >> 24U == 127 ||
+           parseIpv6(host) == Ipv6Groups{0, 0, 0, 0, 0, 0, 0, 1};
+}
+
+inline bool isWildcardHost(std::string_view host) noexcept {
+    host = withoutBrackets(host);
+    // Resolvers also take "0" and "0.0" for 0.0.0.0.
+    return (host.starts_with('0') && host.find_first_not_of("0.") == std::string_view::npos) ||
+           ipv4Of(host) == 0U || parseIpv6(host) == Ipv6Groups{};
+}
+
+// Lower case, except for an IPv6 zone, with neither blanks nor brackets around it.
+// Errors quote `source`, the text that the host came from.
+inline std::string normalizeHost(std::string_view text, std::string_view source) {
+    constexpr std::size_t longestHost = 255;
+    const auto isName = [](std::string_view name) {
+        return !name.empty() && std::all_of(name.begin(), name.end(), isNameCharacter);
+    };
+    text = trimmed(text);
+    std::string host(withoutBrackets(text));
+    const std::size_t zone = std::min(host.find('%'), host.size());
+    if (host.empty()) {
+        throwInvalidAddress(source, "the host is missing");
+    }
+    if (host.size() > longestHost) {
+        throwInvalidAddress(source, "the host is longer than 255 characters");
+    }
+    if (host.size() != text.size() || host.find(':') != std::string::npos) {
+        if (!parseIpv6(host) || (zone < host.size() && !isName(host.substr(zone + 1)))) {
+            throwInvalidAddress(source, "a host with brackets or colons must be an IPv6 address");
+        }
+    } else if (!isName(host)) {
+        throwInvalidAddress(source, "a host may hold only letters, digits, '-', '.' and '_'");
+    }
+    std::transform(host.data(), host.data() + zone, host.data(), lowerCase);
+    return host;
+}
+
+inline std::string normalizeHost(std::string_view text) {
+    return normalizeHost(text, text);
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/address.hpp
+// RpcAddress and RpcEndpointAddress: where an env listens, where an endpoint lives, and their URLs.
+//
+// fromUrl and toUrl are each other's inverse. Hosts compare as text and are never resolved.
+// Malformed text throws RpcError with InvalidAddress, quoting the text and naming the cause.
+
+#include <algorithm>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+struct RpcAddress {
+    std::string host; // an IPv6 address has no brackets here
+    std::uint16_t port = 0;
+
+    // Takes missive://host:port, spark://host:port or host:port.
+    static RpcAddress fromUrl(std::string_view url);
+
+    std::string hostPort() const {
+        const bool needsBrackets = host.find(':') != std::string::npos && !host.starts_with('[');
+        return detail::join({needsBrackets ? "[" : "", host, needsBrackets ? "]:" : ":", port});
+    }
+    std::string toUrl() const { return "missive://" + hostPort(); }
+
+    void serialize(auto& ar) { ar(host, port); }
+    auto operator<=>(const RpcAddress&) const = default;
+};
+
+struct RpcEndpointAddress {
+    std::optional<RpcAddress> address; // none when the owner is in client mode
+    std::string name;
+
+    // Takes missive://name@host:port or missive-client://name, and the same with spark.
+    static RpcEndpointAddress fromUrl(std::string_view url);
+    std::string toUrl() const;
+
+    void serialize(auto& ar) { ar(address, name); }
+    auto operator<=>(const RpcEndpointAddress&) const = default;
+};
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                             const RpcAddress& address) {
+    return out << address.hostPort();
+}
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                             const RpcEndpointAddress& address) {
+    return out << address.toUrl();
+}
+
+namespace detail {
+
+// Escapes every byte but letters, digits, "-._~" and those in `alsoKept`.
+inline std::string percentEncode(std::string_view text, std::string_view alsoKept = {}) {
+    std::string encoded;
+    for (const char c : text) {
+        if (isNameCharacter(c) || c == '~' || alsoKept.find(c) != std::string_view::npos) {
+            encoded += c;
+        } else {
+            appendHex(encoded += '%', static_cast<unsigned char>(c), 2);
+        }
+    }
+    return encoded;
+}
+
+// Errors quote `source`, the text that this came from.
+inline std::string percentDecode(std::string_view text, std::string_view source) {
+    std::string decoded;
+    for (; !text.empty(); text.remove_prefix(1)) {
+        if (text[0] != '%') {
+            decoded += text[0];
+            continue;
+        }
+        const auto byte = parseNumber<std::uint8_t>(text.substr(1, 2), 16);
+        if (!byte || text.size() < 3) {
+            throwInvalidAddress(source, "'%' must be followed by two hexadecimal digits");
+        }
+        decoded += static_cast<char>(*byte);
+        text.remove_prefix(2);
+    }
+    return decoded;
+}
+
+inline std::string percentDecode(std::string_view text) {
+    return percentDecode(text, text);
+}
+
+// A URL of the form [scheme://]authority[/], taken apart.
+class UrlParts {
+public:
+    explicit UrlParts(std::string_view url) : url_(url), rest_(trimmed(url)) {
+        if (const std::size_t end = rest_.find("://"); end != std::string_view::npos) {
+            scheme_ = rest_.substr(0, end);
+            rest_.remove_prefix(end + 3);
+        }
+        if (rest_.ends_with('/')) {
+            rest_.remove_suffix(1);
+        }
+        require(rest_.find_first_of("/?#") == std::string_view::npos,
+                "it may have no path, query or fragment");
+        require(std::none_of(rest_.begin(), rest_.end(),
+                             [](unsigned char c) { return c <= ' ' || c == 0x7f; }),
+                "it may hold no blank or control character");
+    }
+
+    bool hasScheme() const noexcept { return scheme_.has_value(); }
+    bool isServer() const noexcept { return schemeIs("missive") || schemeIs("spark"); }
+    bool isClient() const noexcept {
+        return schemeIs("missive-client") || schemeIs("spark-client");
+    }
+    bool hasAtSign() const noexcept { return rest_.find('@') != std::string_view::npos; }
+
+    std::string name() const {
+        const std::string_view name = rest_.substr(0, rest_.find('@'));
+        require(!name.empty(), "the endpoint's name is missing");
+        return percentDecode(name, url_);
+    }
+
+    RpcAddress address() const {
+        const std::string_view hostPort = rest_.substr(rest_.find('@') + 1);
+        const std::size_t colon = hostPort.rfind(':');
+        require(colon != std::string_view::npos && !hostPort.ends_with(']'), "the port is missing");
+        const std::string_view host = hostPort.substr(0, colon);
+        require(host.starts_with('[') || host.find(':') == std::string_view::npos,
+                "it needs one host and one port, with an IPv6 address in brackets");
+        const auto port = parseNumber<std::uint16_t>(hostPort.substr(colon + 1));
+        if (!port) {
+            throwInvalidAddress(url_, "the port must be a number from 0 to 65535");
+        }
+        return {.host = normalizeHost(host, url_), .port = *port};
+    }
+
+    void require(bool condition, std::string_view cause) const {
+        if (!condition) {
+            throwInvalidAddress(url_, cause);
+        }
+    }
+
+private:
+    bool schemeIs(std::string_view scheme) const noexcept {
+        return equalIgnoringCase(scheme_.value_or(""), scheme);
+    }
+
+    std::string_view url_;
+    std::string_view rest_;
+    std::optional<std::string_view> scheme_;
+};
+
+} // namespace detail
+
+inline RpcAddress RpcAddress::fromUrl(std::string_view url) {
+    const detail::UrlParts parts(url);
+    parts.require(parts.isServer() || !parts.hasScheme(), "expected missive://host:port");
+    parts.require(!parts.hasAtSign(), "the address of an env names no endpoint");
+    return parts.address();
+}
+
+inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
+    const detail::UrlParts parts(url);
+    if (parts.isClient()) {
+        parts.require(!parts.hasAtSign(), "expected missive-client://name");
+        return {.address = std::nullopt, .name = parts.name()};
+    }
+    parts.require(parts.isServer() && parts.hasAtSign(), "expected missive://name@host:port");
+    return {.address = parts.address(), .name = parts.name()};
+}
+
+inline std::string RpcEndpointAddress::toUrl() const {
+    const std::string encoded = detail::percentEncode(name);
+    return address ? detail::join({"missive://", encoded, "@", address->hostPort()})
+                   : "missive-client://" + encoded;
+}
+
+} // namespace missive
+
+template <>
+struct std::hash<missive::RpcAddress> {
+    std::size_t operator()(const missive::RpcAddress& address) const noexcept {
+        return (std::hash<std::string>{}(address.host) * 31) + address.port;
+    }
+};
+
+template <>
+struct std::hash<missive::RpcEndpointAddress> {
+    std::size_t operator()(const missive::RpcEndpointAddress& endpoint) const noexcept {
+        return (std::hash<std::optional<missive::RpcAddress>>{}(endpoint.address) * 31) +
+               std::hash<std::string>{}(endpoint.name);
+    }
+};
+
+// ---- missive/core/peer.hpp
+// Peer: one life of one env.
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+
+namespace missive {
+
+// A peer is its id: two with the same id are equal, however their addresses are spelled.
+struct Peer {
+    std::uint64_t id = 0;                // random, new at each start; 0 while unknown
+    std::optional<RpcAddress> address{}; // where it says it listens; none in client mode
+
+    std::string toString() const {
+        std::string text;
+        detail::appendHex(text, id, 16);
+        return address ? detail::join({text, " at ", address->hostPort()}) : text;
+    }
+
+    bool operator==(const Peer& other) const noexcept { return id == other.id; }
+    std::strong_ordering operator<=>(const Peer& other) const noexcept { return id <=> other.id; }
+
+    template <class Traits>
+    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                                        const Peer& peer) {
+        return out << peer.toString();
+    }
+};
+
+} // namespace missive
+
+template <>
+struct std::hash<missive::Peer> {
+    std::size_t operator()(const missive::Peer& peer) const noexcept {
+        return std::hash<std::uint64_t>{}(peer.id);
+    }
+};
+
+// ---- missive/core/counted.hpp
+// Intrusive reference counts: one word per handle, and no atomic operation for the last one.
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+// Born with one reference, which `make` or `Ptr::adopt` takes over.
+class Counted {
+public:
+    Counted() = default;
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    virtual ~Counted() = default;
+
+    // Relaxed: the caller already holds a reference, so there is nothing new to see.
+    void retain(std::uint32_t references = 1) noexcept {
+        count_.fetch_add(references, std::memory_order_relaxed);
+    }
+
+    // For an object that no other thread has seen yet.
+    void retainUnshared() noexcept {
+        count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
+
+    // Out of line: it is everywhere, and g++ would warn of a use after free.
+    [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
+        // Each release publishes its holder's writes, and whoever finds itself last acquires them.
+        if (count_.load(std::memory_order_acquire) == references ||
+            count_.fetch_sub(references, std::memory_order_acq_rel) == references) {
+            delete this;
+        }
+    }
+
+private:
+    std::atomic<std::uint32_t> count_{1};
+};
+
+template <class T>
+class Ptr {
+public:
+    Ptr() = default;
+    Ptr(std::nullptr_t) noexcept {}
+    explicit Ptr(T* object) noexcept : object_(object) {
+        if (object_ != nullptr) {
+            object_->retain();
+        }
+    }
+    Ptr(const Ptr& other) noexcept : Ptr(other.object_) {}
+    Ptr(Ptr&& other) noexcept : object_(other.leak()) {}
+    template <std::derived_from<T> U>
+    Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
+    Ptr& operator=(Ptr other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
+    }
+    [[gnu::always_inline]] ~Ptr() {
+        if (object_ != nullptr) {
+            object_->release();
+        }
+    }
+
+    static Ptr adopt(T* object) noexcept {
+        Ptr handle;
+        handle.object_ = object;
+        return handle;
+    }
+    T* leak() noexcept { return std::exchange(object_, nullptr); }
+
+    T* get() const noexcept { return object_; }
+    T& operator*() const noexcept { return *object_; }
+    T* operator->() const noexcept { return object_; }
+    explicit operator bool() const noexcept { return object_ != nullptr; }
+    bool operator==(const Ptr&) const = default;
+
+private:
+    T* object_ = nullptr;
+};
+
+template <std::derived_from<Counted> T, class... Args>
+Ptr<T> make(Args&&... args) {
+    return Ptr<T>::adopt(new T(std::forward<Args>(args)...));
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/system.hpp
+// What the library asks of the operating system beyond Asio and the standard library.
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <thread>
+
+#if defined(__linux__)
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+#else
+#include <random>
+#endif
+
+namespace missive::detail {
+
+// A plain prefetch would fetch the line shared, and the write would wait all over again.
+inline void prefetchToWrite(const void* address) noexcept {
+#if defined(__x86_64__)
+    asm("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+// Tells the core that this is a spin loop.
+inline void relaxCore() noexcept {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+}
+
+#if defined(__linux__)
+
+// The start of a file under /proc or /sys; empty if there is none.
+inline std::string readKernelFile(const std::string& path) {
+    std::array<char, 128> text{};
+    std::size_t size = 0;
+    if (std::FILE* file = std::fopen(path.c_str(), "re")) {
+        size = std::fread(text.data(), 1, text.size(), file);
+        static_cast<void>(std::fclose(file));
+    }
+    return {text.data(), size};
+}
+
+// The affinity mask, capped by a container's CPU quota.
+inline std::size_t usableCores() {
+    cpu_set_t mask;
+    std::size_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0
+                            ? static_cast<std::size_t>(CPU_COUNT(&mask))
+                            : std::thread::hardware_concurrency();
+    const std::string limit = readKernelFile("/sys/fs/cgroup/cpu.max");
+    char* rest = nullptr;
+    const std::size_t quota = std::strtoul(limit.c_str(), &rest, 10);
+    const std::size_t period = std::strtoul(rest, nullptr, 10);
+    if (quota > 0 && period > 0) {
+        cores = std::min(cores, (quota + period - 1) / period);
+    }
+    return std::max<std::size_t>(cores, 1);
+}
+
+inline void nameThisThread(std::string_view name) {
+    constexpr std::size_t longest = 15;
+    pthread_setname_np(pthread_self(), std::string(name.substr(0, longest)).c_str());
+}
+
+inline int thisThreadId() noexcept {
+    return gettid();
+}
+
+inline std::uint64_t randomNumber() {
+    std::uint64_t number = 0;
+    if (getentropy(&number, sizeof number) != 0) {
+        throw std::system_error(errno, std::generic_category(), "cannot get a random number");
+    }
+    return number;
+}
+
+// CPU time cannot tell: a thread that is merely waiting for a core uses none either.
+inline bool isThreadBlocked(int threadId) {
+    const std::string stat =
+        readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat");
+    const std::size_t nameEnd = stat.rfind(") ");
+    return nameEnd == std::string::npos || stat[nameEnd + 2] != 'R';
+}
+
+#else
+
+inline std::size_t usableCores() {
+    return std::max(std::thread::hardware_concurrency(), 1U);
+}
+inline void nameThisThread(std::string_view /*name*/) {}
+inline int thisThreadId() noexcept {
+    return 1;
+}
+inline std::uint64_t randomNumber() {
+    std::random_device device;
+    return std::uniform_int_distribution<std::uint64_t>()(device);
+}
+inline bool isThreadBlocked(int /*threadId*/) {
+    return true;
+}
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/core/spin_lock.hpp
+// A lock for a few instructions: one atomic operation to take and none to give back, where
+// std::mutex needs two. Call no user code while holding it.
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace missive::detail {
+
+class SpinLock {
+public:
+    // Acquire pairs with the release in unlock(): the new holder sees what the last one wrote.
+    [[gnu::always_inline]] void lock() noexcept {
+        if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+            contend();
+        }
+    }
+    [[gnu::always_inline]] void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+private:
+    // Backing off leaves the cache line with the holder, so that two busy threads take turns in
+    // long runs. Yielding, then sleeping, lets a preempted holder finish whatever its priority.
+    [[gnu::noinline]] void contend() noexcept {
+        constexpr unsigned spinRounds = 8;
+        constexpr unsigned yieldRounds = 64;
+        for (unsigned round = 0;; ++round) {
+            if (round < spinRounds) {
+                for (unsigned i = 0; i < 2U << round; ++i) {
+                    relaxCore();
+                }
+            } else if (round < yieldRounds) {
+                std::this_thread::yield();
+            } else {
+                std::this_thread::sleep_for(std::chrono::microseconds(50));
+            }
+            if (!held_.exchange(true, std::memory_order_acquire)) {
+                return;
+            }
+        }
+    }
+
+    std::atomic<bool> held_{false};
+};
+
+// Like std::unique_lock, which large programs end up calling out of line.
+class [[nodiscard]] Locked {
+public:
+    [[gnu::always_inline]] explicit Locked(SpinLock& lock, bool isNeeded = true) noexcept
+        : lock_(lock) {
+        if (isNeeded) {
+            this->lock();
+        }
+    }
+    Locked(const Locked&) = delete;
+    Locked& operator=(const Locked&) = delete;
+    [[gnu::always_inline]] ~Locked() {
+        if (isHeld_) {
+            lock_.unlock();
+        }
+    }
+
+    [[gnu::always_inline]] void lock() noexcept {
+        lock_.lock();
+        isHeld_ = true;
+    }
+    [[gnu::always_inline]] void unlock() noexcept {
+        lock_.unlock();
+        isHeld_ = false;
+    }
+
+private:
+    SpinLock& lock_;
+    bool isHeld_ = false;
+};
+
+// A value that other threads may glance at. It orders nothing, so a reader treats it as a hint or
+// a statistic, or else holds the lock under which it is written.
+template <class T>
+class Relaxed {
+public:
+    Relaxed(T value = {}) noexcept : value_(value) {}
+    operator T() const noexcept { return value_.load(std::memory_order_relaxed); }
+    Relaxed& operator=(T value) noexcept {
+        value_.store(value, std::memory_order_relaxed);
+        return *this;
+    }
+    // For one writer at a time.
+    void operator+=(T amount) noexcept { *this = *this + amount; }
+
+private:
+    std::atomic<T> value_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/pooled.hpp
+// Pooled: a base for small, short-lived objects that one thread makes and another frees.
+//
+// Each thread keeps a stack of free blocks per size, and trades them with a shared depot in
+// batches. Blocks come from operator new one by one, so what a burst leaves over is given back.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <new>
+#include <vector>
+
+namespace missive::detail {
+
+// Reusing blocks would hide a use after free from the sanitizer.
+#if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
+inline constexpr bool isAddressSanitized = __has_feature(address_sanitizer);
+#elif defined(__SANITIZE_ADDRESS__)
+inline constexpr bool isAddressSanitized = true;
+#else
+inline constexpr bool isAddressSanitized = false;
+#endif
+
+class BlockPool {
+public:
+    static constexpr std::size_t step = 16;
+    static constexpr std::size_t largest = isAddressSanitized ? 0 : 512;
+
+    [[gnu::always_inline]] static void* allocate(std::size_t size) {
+        if (size > largest) {
+            return ::operator new(size);
+        }
+        Stack& stack = stacks()[classOf(size)];
+        if (stack.count == 0) [[unlikely]] {
+            return refill(classOf(size));
+        }
+        // The next few were last touched by another core.
+        prefetchToWrite(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0]);
+        return stack.blocks[--stack.count];
+    }
+
+    [[gnu::always_inline]] static void deallocate(void* block, std::size_t size) noexcept {
+        if (size > largest) {
+            ::operator delete(block);
+            return;
+        }
+        Stack& stack = stacks()[classOf(size)];
+        if (stack.count == stack.capacity) [[unlikely]] {
+            spill(block, classOf(size));
+            return;
+        }
+        stack.blocks[stack.count++] = block;
+    }
+
+private:
+    static constexpr std::size_t classes = largest / step + 1;
+    static constexpr unsigned batch = 256;
+    static constexpr unsigned lookAhead = 12;
+    static constexpr std::size_t depotBytes = std::size_t{16} << 20U; // per size
+
+    struct Stack {
+        void** blocks;
+        unsigned count;
+        unsigned capacity;
+    };
+    struct Depot {
+        SpinLock lock;
+        Relaxed<bool> isStocked;
+        std::vector<void*> blocks;
+    };
+
+    // The stacks have no destructor, which would cost a check at every use; this stands in.
+    struct Janitor {
+        Janitor() = default;
+        Janitor(const Janitor&) = delete;
+        Janitor& operator=(const Janitor&) = delete;
+        ~Janitor() {
+            threadHasEnded() = true;
+            for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
+                Stack& stack = stacks()[sizeClass];
+                giveBack(sizeClass, stack.count);
+                delete[] stack.blocks;
+                stack = {};
+            }
+        }
+    };
+
+    static constexpr std::size_t classOf(std::size_t size) noexcept { return (size - 1) / step; }
+    static constexpr std::size_t sizeOf(std::size_t sizeClass) { return (sizeClass + 1) * step; }
+
+    static std::array<Stack, classes>& stacks() noexcept {
+        static constinit thread_local std::array<Stack, classes> perSize{};
+        return perSize;
+    }
+    static bool& threadHasEnded() noexcept {
+        static constinit thread_local bool ended = false;
+        return ended;
+    }
+    // Never destroyed: threads may end after static destructors have run.
+    static Depot& depot(std::size_t sizeClass) {
+        static auto& depots = *new std::array<Depot, classes>;
+        return depots[sizeClass];
+    }
+
+    static bool prepare(Stack& stack) {
+        if (stack.blocks == nullptr && !threadHasEnded()) {
+            static thread_local const Janitor janitor;
+            stack = {new void*[std::size_t{2} * batch], 0, 2 * batch};
+        }
+        return stack.blocks != nullptr;
+    }
+
+    [[gnu::noinline]] static void* refill(std::size_t sizeClass) {
+        Stack& stack = stacks()[sizeClass];
+        if (prepare(stack) && depot(sizeClass).isStocked) {
+            Depot& shared = depot(sizeClass);
+            const Locked guard(shared.lock);
+            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
+            std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
+            shared.blocks.resize(shared.blocks.size() - stack.count);
+            shared.isStocked = !shared.blocks.empty();
+        }
+        return stack.count > 0 ? stack.blocks[--stack.count] : ::operator new(sizeOf(sizeClass));
+    }
+
+    [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
+        Stack& stack = stacks()[sizeClass];
+        if (!prepare(stack)) {
+            ::operator delete(block);
+            return;
+        }
+        giveBack(sizeClass, std::min(stack.count, batch));
+        stack.blocks[stack.count++] = block;
+    }
+
+    static void giveBack(std::size_t sizeClass, unsigned count) noexcept {
+        Stack& stack = stacks()[sizeClass];
+        stack.count -= count;
+        void** const first = stack.blocks + stack.count;
+        Depot& shared = depot(sizeClass);
+        Locked guard(shared.lock);
+        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes) {
+            shared.blocks.insert(shared.blocks.end(), first, first + count);
+            shared.isStocked = !shared.blocks.empty();
+            return;
+        }
+        guard.unlock();
+        std::for_each_n(first, count, [](void* block) { ::operator delete(block); });
+    }
+};
+
+struct Pooled {
+    [[gnu::always_inline]] static void* operator new(std::size_t size) {
+        return BlockPool::allocate(size);
+    }
+    [[gnu::always_inline]] static void operator delete(void* block, std::size_t size) noexcept {
+        BlockPool::deallocate(block, size);
+    }
+    static void* operator new(std::size_t size, std::align_val_t alignment) {
+        return ::operator new(size, alignment);
+    }
+    static void operator delete(void* block, std::align_val_t alignment) noexcept {
+        ::operator delete(block, alignment);
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/config.hpp
+// RpcEnvConfig: every setting of an env, and what its hooks are given.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+using Duration = std::chrono::nanoseconds;
+using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
+
+// Sends that were not delivered, or whose delivery cannot be confirmed.
+struct DeadLetter {
+    std::string target;  // the endpoint's URI
+    std::string message; // its wire name or C++ name; empty when it stands for several kinds
+    RpcError reason;
+    std::size_t count = 1;
+};
+
+enum class LogLevel : std::uint8_t { Info, Warning };
+
+struct RpcEnvConfig {
+    std::string name = "missive";
+    std::string bindAddress = "127.0.0.1";
+    std::string advertiseAddress{}; // what peers dial; required with a wildcard bind
+    std::optional<int> port{};      // 0 lets the system choose; none is client mode
+    int portMaxRetries = 0;
+
+    std::size_t threads = detail::usableCores();
+    std::size_t maxThreads = 256; // with the spares that stand in for blocked handlers
+
+    Duration askTimeout = std::chrono::seconds(120);
+    Duration lookupTimeout = std::chrono::seconds(120);
+    Duration sendTimeout = std::chrono::seconds(120);
+    Duration heartbeatInterval = std::chrono::seconds(5);
+    Duration heartbeatTimeout = std::chrono::seconds(30);
+    Duration shutdownTimeout = std::chrono::seconds(10);
+
+    std::size_t mailboxCapacity = 16'384; // messages, from this env and from each peer
+    std::size_t maxMessageBytes = std::size_t{128} << 20U;
+    bool allowInsecure = false;
+
+    // The hooks are called on any thread, several at once, and must not block.
+    std::function<void(const DeadLetter&)> onDeadLetter{};        // default: a warning
+    std::function<void(LogLevel, std::string_view line)> onLog{}; // default: warnings to stderr
+
+    bool deferAccept = false;                           // keep peers waiting until startAccepting()
+    Duration connectTimeout = std::chrono::seconds(20); // dialling and handshake together
+    Duration maxReconnectDelay = std::chrono::seconds(1);
+
+    std::size_t mailboxBytes = std::size_t{16} << 20U;
+    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing
+    std::size_t maxBacklogBytes = std::size_t{2} << 30U;
+    std::size_t maxNesting = 1024;
+    std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received
+    std::size_t maxConnections = 65'536;
+    std::size_t maxHandshakes = 1024;
+    std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
+};
+
+} // namespace missive
+
+// ---- missive/dispatch/runner.hpp
+// The seam for who runs a mailbox: a pool, a thread of its own, the user's executor, a simulator.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Promise;
+
+// Raised by a runner to ask a job to return after the message in hand.
+using YieldFlag = Relaxed<bool>;
+
+// Something to run once per schedule(). It keeps itself alive until then.
+class Job {
+public:
+    Job() = default;
+    Job(const Job&) = delete;
+    Job& operator=(const Job&) = delete;
+
+    virtual void run(const YieldFlag& shouldYield) noexcept = 0;
+
+    // A chore is brief and runs no handler, so even a watchdog may do it.
+    virtual bool isChore() const noexcept { return false; }
+
+protected:
+    ~Job() = default;
+
+private:
+    friend class JobQueue;
+    Job* nextJob_ = nullptr;
+};
+
+class JobQueue {
+public:
+    bool empty() const noexcept { return head_ == nullptr; }
+
+    void push(Job& job) noexcept {
+        job.nextJob_ = nullptr;
+        (empty() ? head_ : tail_->nextJob_) = &job;
+        tail_ = &job;
+    }
+    void pushFront(Job& job) noexcept {
+        tail_ = empty() ? &job : tail_;
+        job.nextJob_ = std::exchange(head_, &job);
+    }
+    Job* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->nextJob_); }
+
+    // The first chore. There must be one.
+    Job* popChore() noexcept {
+        if (head_->isChore()) {
+            return pop();
+        }
+        Job* before = head_;
+        while (!before->nextJob_->isChore()) {
+            before = before->nextJob_;
+        }
+        tail_ = tail_ == before->nextJob_ ? before : tail_;
+        return std::exchange(before->nextJob_, before->nextJob_->nextJob_);
+    }
+
+private:
+    Job* head_ = nullptr;
+    Job* tail_ = nullptr;
+};
+
+// When a job would best run. A runner may ignore it.
+enum class When : std::uint8_t {
+    Next,       // just woken: its message is in this core's cache
+    Urgent,     // far behind: before the jobs that might add to its backlog
+    Later,      // after what is already waiting
+    InTurn,     // the same, and too slight to wake another thread for
+    AfterALull, // another thread is streaming to it: let a batch gather
+};
+
+class Runner {
+public:
+    Runner() = default;
+    Runner(const Runner&) = delete;
+    Runner& operator=(const Runner&) = delete;
+    virtual ~Runner() = default;
+
+    // Any thread. Runs the job before returning only once the runner has stopped.
+    virtual void schedule(Job& job, When when) noexcept = 0;
+
+    // Its work is done: it finishes what is queued and lets go of its threads.
+    virtual void stop() noexcept {}
+
+    // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
+    virtual void handOverTo(Runner& /*fallback*/) noexcept {}
+
+    // Waits for those threads. Never called on one of them.
+    virtual void join() {}
+};
+
+// The runner of a whole env, which also keeps its time.
+class Driver : public Runner {
+public:
+    virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
+    virtual bool isSimulated() const noexcept { return false; }
+
+    // `tick` is called at or after the earliest time given to tickAt() since it was last called.
+    virtual void start(std::function<void()> tick) = 0;
+    virtual void tickAt(TimePoint time) noexcept = 0;
+
+    // Whether the caller is on a thread that runs this driver's jobs.
+    virtual bool isRunningHere() const noexcept = 0;
+
+    // False where waiting would stop the very loop that must end the wait.
+    virtual bool mayBlock() const noexcept { return true; }
+
+    // Returns once the promise is settled.
+    virtual void block(Promise& promise) = 0;
+
+    // The same for the end of the env, which a loop that has stopped must still be brought to.
+    virtual void blockForEnd(Promise& promise) { block(promise); }
+
+    // Whether that end cannot come while the calling thread waits for it.
+    virtual bool needsThisThread() const noexcept { return isRunningHere(); }
+
+    virtual bool hasThreads() const noexcept { return false; }
+};
+
+template <class F>
+void runLater(Runner& runner, F function) {
+    class Once final : public Job, public Pooled {
+    public:
+        explicit Once(F&& body) : body_(std::move(body)) {}
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            body_();
+            delete this;
+        }
+
+    private:
+        F body_;
+    };
+    runner.schedule(*new Once(std::move(function)), When::Later);
+}
+
+// Times near the end of the clock stand for "never", and must not wrap.
+constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
+    return delay > TimePoint::max() - time ? TimePoint::max() : time + delay;
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/alarms.hpp
+// Alarms: all timeouts and timers of an env, on the driver's one timer.
+//
+// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
+// is armed. It waits in a plain list, and the few still there at the next tick are dated from
+// then: never early, at most `datingDelay` late, and with no clock read on the way.
+//
+// Threads: any. Each thread arms in its own shard.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+namespace missive::detail {
+
+class Alarm : public Counted {
+public:
+    // `cancelled` means that the env has ended before the time came.
+    virtual void ring(bool cancelled) noexcept = 0;
+    virtual bool isAsk() const noexcept = 0;
+
+    Duration delay() const noexcept { return delay_; }
+
+private:
+    friend class Alarms;
+    enum class State : std::uint8_t { Off, Undated, Dated };
+
+    State state_ = State::Off; // guarded by the shard's lock, like slot_ and place_
+    std::uint8_t shard_ = 0;
+    std::uint32_t slot_ = 0;
+    std::multimap<TimePoint, Alarm*>::iterator place_;
+    Duration delay_{};
+};
+
+class Alarms {
+public:
+    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
+
+    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
+    // is disarmed or has rung.
+    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
+    void armTimeout(Alarm& alarm, Duration delay) {
+        alarm.delay_ = delay;
+        if (delay >= shortestUndated && isRealTime_) {
+            arm(alarm, nullptr);
+        } else {
+            armAt(alarm, saturatingAdd(driver_.now(), delay));
+        }
+    }
+
+    void disarm(Alarm& alarm) noexcept {
+        Shard& shard = shards_[alarm.shard_];
+        const Locked guard(shard.lock);
+        if (alarm.state_ == Alarm::State::Undated) {
+            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
+            shard.undated.pop_back();
+        } else if (alarm.state_ == Alarm::State::Dated) {
+            shard.dated.erase(alarm.place_);
+        }
+        alarm.state_ = Alarm::State::Off;
+    }
+
+    void tick() noexcept { ringAll(false); }
+
+    // Rings every alarm as cancelled, and from now on each one as it is armed.
+    void close() noexcept { ringAll(true); }
+
+    std::size_t countAsks() {
+        std::size_t count = 0;
+        for (Shard& shard : shards_) {
+            const Locked guard(shard.lock);
+            for (const Alarm* alarm : shard.undated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+            for (const auto& [deadline, alarm] : shard.dated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+        }
+        return count;
+    }
+
+private:
+    static constexpr Duration datingDelay = std::chrono::milliseconds(10);
+    static constexpr Duration shortestUndated = 100 * datingDelay;
+    static constexpr std::size_t shardCount = 16;
+
+    struct alignas(64) Shard {
+        SpinLock lock;
+        bool closed = false;
+        bool datingIsDue = false;
+        TimePoint nextTick = TimePoint::max();
+        std::vector<Alarm*> undated;
+        std::multimap<TimePoint, Alarm*> dated;
+
+        void date(Alarm& alarm, TimePoint deadline) {
+            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
+            alarm.state_ = Alarm::State::Dated;
+        }
+    };
+
+    static std::uint8_t ownShard() noexcept {
+        static constinit std::atomic<unsigned> threads{0};
+        static constinit thread_local unsigned number = 0;
+        if (number == 0) [[unlikely]] {
+            number = ++threads;
+        }
+        return static_cast<std::uint8_t>(number % shardCount);
+    }
+
+    void arm(Alarm& alarm, const TimePoint* deadline) {
+        alarm.shard_ = isRealTime_ ? ownShard() : 0;
+        Shard& shard = shards_[alarm.shard_];
+        Locked guard(shard.lock);
+        if (shard.closed) [[unlikely]] {
+            guard.unlock();
+            alarm.ring(true);
+            return;
+        }
+
+        if (deadline != nullptr) {
+            shard.date(alarm, *deadline);
+        } else {
+            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
+            shard.undated.push_back(&alarm);
+            alarm.state_ = Alarm::State::Undated;
+            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
+                return;
+            }
+        }
+        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + datingDelay;
+        if (tick < shard.nextTick) {
+            shard.nextTick = tick;
+            guard.unlock();
+            driver_.tickAt(tick);
+        }
+    }
+
+    void ringAll(bool closing) noexcept {
+        for (Shard& shard : shards_) {
+            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
+                alarm->ring(closing);
+            }
+        }
+    }
+
+    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
+        Locked guard(shard.lock);
+        shard.closed |= closing;
+        shard.datingIsDue = false;
+        shard.nextTick = TimePoint::max();
+        if (shard.undated.empty() && shard.dated.empty()) {
+            return nullptr;
+        }
+        // Read under the lock, so that it is later than every arming seen here.
+        const TimePoint now = driver_.now();
+        for (Alarm* alarm : shard.undated) {
+            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
+        }
+        shard.undated.clear();
+        const auto [deadline, alarm] = *shard.dated.begin();
+        if (deadline > now && !closing) {
+            shard.nextTick = deadline;
+            guard.unlock();
+            driver_.tickAt(deadline);
+            return nullptr;
+        }
+        shard.dated.erase(shard.dated.begin());
+        alarm->state_ = Alarm::State::Off;
+        return Ptr(alarm);
+    }
+
+    Driver& driver_;
+    bool isRealTime_; // a simulation needs exact times, and one order
+    std::array<Shard, shardCount> shards_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/context.hpp
+// What the current thread is in the middle of.
+
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+class Cell;
+class Target;
+
+struct Context {
+    Cell* cell = nullptr; // the endpoint whose handler is running
+    bool mayBlock = true; // false inside the hooks, which run on threads that everyone needs
+    std::uint32_t sends = 0;
+    const Target* overdrawn = nullptr; // the last that was noted
+};
+
+// Visible, so that shared libraries built with hidden visibility all see the same one.
+[[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
+
+// Gives a variable another value until the end of the scope.
+template <class T>
+class Scoped {
+public:
+    Scoped(T& variable, T value) noexcept
+        : variable_(variable), outer_(std::exchange(variable, value)) {}
+    Scoped(const Scoped&) = delete;
+    Scoped& operator=(const Scoped&) = delete;
+    ~Scoped() { variable_ = outer_; }
+
+private:
+    T& variable_;
+    T outer_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/registry.hpp
+// Registry: the living endpoints of an env, by age and by name.
+//
+// Threads: any; one mutex guards everything. Sending never comes here while its target lives.
+// Ownership: it keeps each endpoint alive from add() to remove().
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+template <class Resident>
+struct RegistryEntry {
+    std::uint64_t serial = 0;
+    Resident* older = nullptr;
+    Resident* newer = nullptr;
+};
+
+// A Resident is Counted and has a RegistryEntry `entry_`.
+template <class Resident>
+class Registry {
+public:
+    void add(Resident& resident, const std::string* name, bool hearsNetwork) {
+        const std::lock_guard guard(mutex_);
+        if (closed_) {
+            throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
+        }
+        if (name != nullptr && !named_.emplace(*name, &resident).second) {
+            throw RpcError(Errc::NameTaken,
+                           join({"an endpoint named \"", printable(*name), "\" already exists"}));
+        }
+        resident.entry_ = {++serials_, newest_, nullptr};
+        if (newest_ != nullptr) {
+            newest_->entry_.newer = &resident;
+        }
+        newest_ = &resident;
+        if (hearsNetwork) {
+            listeners_.emplace(serials_, &resident);
+        }
+        resident.retain();
+    }
+
+    // Makes an unnamed endpoint reachable. `isOpen` is checked under the lock, so that this
+    // cannot undo the unname() that follows its closing.
+    void name(Resident& resident, const std::string& name) {
+        const std::lock_guard guard(mutex_);
+        if (resident.isOpen()) {
+            named_.emplace(name, &resident);
+        }
+    }
+
+    void unname(const Resident& resident, std::string_view name) {
+        const std::lock_guard guard(mutex_);
+        if (const auto found = named_.find(name);
+            found != named_.end() && found->second == &resident) {
+            named_.erase(found);
+        }
+    }
+
+    // May destroy the resident.
+    void remove(Resident& resident, std::uint64_t handled) {
+        const auto reference = Ptr<Resident>::adopt(&resident);
+        std::unique_lock guard(mutex_);
+        const auto [serial, older, newer] = resident.entry_;
+        if (older != nullptr) {
+            older->entry_.newer = newer;
+        }
+        (newer != nullptr ? newer->entry_.older : newest_) = older;
+        listeners_.erase(serial);
+        handledByTheDead_ += handled;
+        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
+        guard.unlock();
+        if (onGone) {
+            onGone();
+        }
+    }
+
+    void close() {
+        const std::lock_guard guard(mutex_);
+        closed_ = true;
+    }
+
+    Ptr<Resident> find(std::string_view name) const {
+        const std::lock_guard guard(mutex_);
+        const auto found = named_.find(name);
+        return Ptr<Resident>(found != named_.end() ? found->second : nullptr);
+    }
+
+    // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
+    Ptr<Resident> awaitNewest(std::function<void()> onGone) {
+        const std::lock_guard guard(mutex_);
+        if (newest_ != nullptr) {
+            onNewestGone_ = std::move(onGone);
+        }
+        return Ptr<Resident>(newest_);
+    }
+
+    struct Census {
+        std::vector<Ptr<Resident>> living; // newest first
+        std::uint64_t handledByTheDead;
+    };
+    Census census() const {
+        const std::lock_guard guard(mutex_);
+        Census census{{}, handledByTheDead_};
+        for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
+            census.living.emplace_back(each);
+        }
+        return census;
+    }
+
+    std::vector<Ptr<Resident>> networkListeners() const {
+        const std::lock_guard guard(mutex_);
+        std::vector<Ptr<Resident>> listeners;
+        listeners.reserve(listeners_.size());
+        for (const auto& [serial, listener] : listeners_) {
+            listeners.emplace_back(listener);
+        }
+        return listeners;
+    }
+
+private:
+    mutable std::mutex mutex_;
+    bool closed_ = false;
+    std::uint64_t serials_ = 0;
+    std::uint64_t handledByTheDead_ = 0;
+    Resident* newest_ = nullptr;
+    std::function<void()> onNewestGone_;
+    std::map<std::string, Resident*, std::less<>> named_;
+    std::map<std::uint64_t, Resident*> listeners_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/reporter.hpp
+// Reporter: the way to the user's log and dead-letter hooks.
+//
+// Threads: any, with no lock held.
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <initializer_list>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+// Warnings that can come in floods. Each is limited apart, so that one cannot hide another.
+enum class Topic : std::uint8_t { DeadLetters, Handlers, Peers };
+
+class Reporter {
+public:
+    Reporter(RpcEnvConfig& config, const Driver& clock) : config_(config), clock_(clock) {}
+
+    void log(LogLevel level, std::initializer_list<Phrase> phrases) noexcept {
+        const std::string line = printable(join({"[", config_.name, "] ", join(phrases)}));
+        if (!call(config_.onLog, level, line) && level == LogLevel::Warning) {
+            static_cast<void>(std::fprintf(stderr, "missive: %s\n", line.c_str()));
+        }
+    }
+
+    void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
+        Ration& ration = rations_[static_cast<std::size_t>(topic)];
+        const TimePoint now = clock_.now();
+        Locked guard(ration.lock);
+        if (now >= ration.renewal) {
+            ration.renewal = now + std::chrono::seconds(1);
+            ration.left = linesPerSecond;
+        }
+        if (ration.left == 0) {
+            ++ration.withheld;
+            return;
+        }
+        --ration.left;
+        guard.unlock();
+        admitWithheld(ration);
+        log(LogLevel::Warning, phrases);
+    }
+
+    void deadLetter(const DeadLetter& letter) noexcept {
+        deadLetters_ += letter.count;
+        if (!call(config_.onDeadLetter, letter)) {
+            warn(Topic::DeadLetters, {letter.count, " dead letter",
+                                      letter.count == 1 ? ": " : "s: ", letter.reason.what()});
+        }
+    }
+
+    std::uint64_t deadLetters() const noexcept { return deadLetters_; }
+
+    // Refs outlive their env, but what its hooks refer to may not: from here on, use the defaults.
+    void dropHooks() noexcept {
+        for (Ration& ration : rations_) {
+            admitWithheld(ration);
+        }
+        // Sequentially consistent with call(): it sees the flag, or this sees its count.
+        dropped_ = true;
+        const bool isInHook = isInsideHook();
+        while (callers_ != (isInHook ? 1 : 0)) {
+            std::this_thread::yield();
+        }
+        if (!isInHook) {
+            config_.onLog = nullptr;
+            config_.onDeadLetter = nullptr;
+        }
+    }
+
+private:
+    static constexpr unsigned linesPerSecond = 10;
+
+    struct Ration {
+        SpinLock lock;
+        TimePoint renewal;
+        unsigned left = 0;
+        std::uint64_t withheld = 0;
+    };
+
+    struct HookCall {
+        const Reporter* reporter;
+        const HookCall* outer;
+    };
+
+    static const HookCall*& innermost() noexcept {
+        static constinit thread_local const HookCall* call = nullptr;
+        return call;
+    }
+
+    bool isInsideHook() const noexcept {
+        const HookCall* call = innermost();
+        while (call != nullptr && call->reporter != this) {
+            call = call->outer;
+        }
+        return call != nullptr;
+    }
+
+    void admitWithheld(Ration& ration) noexcept {
+        Locked guard(ration.lock);
+        const std::uint64_t count = std::exchange(ration.withheld, 0);
+        guard.unlock();
+        if (count > 0) {
+            log(LogLevel::Warning, {count, " more warnings of a kind were left out"});
+        }
+    }
+
+    // False if the default must stand in: there is no hook, it threw, or it led back to itself.
+    template <class Hook, class... Args>
+    bool call(const Hook& hook, const Args&... args) noexcept {
+
+        ++callers_;
+        bool called = !dropped_ && !isInsideHook() && hook;
+        if (called) {
+            const HookCall call{this, innermost()};
+            const Scoped reentry(innermost(), &call);
+            const Scoped context(currentContext, Context{.mayBlock = false});
+            try {
+                hook(args...);
+            } catch (...) {
+                called = false;
+            }
+        }
+        --callers_;
+        return called;
+    }
+
+    RpcEnvConfig& config_;
+    const Driver& clock_;
+    std::array<Ration, 3> rations_;
+    std::atomic<std::uint64_t> deadLetters_{0};
+    std::atomic<unsigned> callers_{0};
+    std::atomic<bool> dropped_{false};
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/runtime.hpp
+// Runtime: what the endpoints of one env share. It lives as long as any ref or future does, which
+// is what makes them safe to use after the env is gone.
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+namespace missive::detail {
+
+enum class Stage : std::uint8_t {
+    Running,
+    Stopping, // only the env's own handlers may still start work
+    Overdue,  // shutdownTimeout has passed: what is queued becomes dead letters
+};
+
+class Runtime final : public Counted {
+public:
+    Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
+        : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
+          reporter(config, *driver) {}
+
+    bool isStopping() const noexcept { return stage != Stage::Running; }
+
+    // These are set before the first endpoint is, and then only read.
+    RpcEnvConfig config;
+    std::shared_ptr<Driver> driver;
+    Peer self;
+
+    std::atomic<Stage> stage{Stage::Running};
+    Alarms alarms;
+    Reporter reporter;
+    Registry<Cell> registry;
+    std::atomic<std::uint64_t> failedAsks{0};
+    std::atomic<std::uint64_t> timedOutAsks{0};
+
+    // The env says how to shut down. Only the first call does it, and lets go of what it needed.
+    void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
+    void shutdown() {
+        if (Stage running = Stage::Running;
+            stage.compare_exchange_strong(running, Stage::Stopping)) {
+            registry.close();
+            std::exchange(beginShutdown_, {})();
+        }
+    }
+
+    bool hasOwnThreads() {
+        const std::lock_guard guard(runnersMutex_);
+        return driver->hasThreads() || !runners_.empty() || !retired_.empty();
+    }
+
+    // The runners of single endpoints, kept until their threads have been joined.
+    void adopt(std::shared_ptr<Runner> runner) {
+        joinRetired();
+        const std::lock_guard guard(runnersMutex_);
+        runners_[runner.get()].swap(runner);
+    }
+    void retire(Runner& runner) {
+        runner.stop();
+        const std::lock_guard guard(runnersMutex_);
+        retired_.insert(runners_.extract(&runner));
+    }
+    void reclaimRunners() {
+        const std::lock_guard guard(runnersMutex_);
+        for (const auto& [runner, owner] : runners_) {
+            runner->handOverTo(*driver);
+        }
+    }
+    void joinRetired() {
+        std::unique_lock guard(runnersMutex_);
+        const auto retired = std::exchange(retired_, {});
+        guard.unlock();
+        for (const auto& [runner, owner] : retired) {
+            runner->join();
+        }
+    }
+
+private:
+    std::function<void()> beginShutdown_;
+    std::mutex runnersMutex_;
+    std::map<Runner*, std::shared_ptr<Runner>> runners_;
+    std::map<Runner*, std::shared_ptr<Runner>> retired_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/target.hpp
+// Target: what a ref points to, be it a mailbox here or an endpoint elsewhere.
+//
+// Threads: any.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+// Unnamed endpoints go by this, their env's id and a serial number, so none has a successor.
+inline constexpr std::string_view unnamedPrefix = "~unnamed-";
+
+// Where an endpoint lives, as a ref carries it.
+struct Identity {
+    Peer owner;
+    std::string name;
+    bool isDialable = true; // false once a loopback address has left its host
+
+    bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
+    std::string uri() const { return RpcEndpointAddress{owner.address, name}.toUrl(); }
+};
+
+// Passed from each waiting endpoint to the one that it waits for. If it comes back to the paused
+// endpoint that sent it, they all wait in a circle, and that one must carry on.
+struct Probe {
+    static constexpr std::uint32_t longestCircle = 1U << 16U;
+
+    std::uint64_t env;
+    std::uint64_t endpoint;
+    std::uint32_t hopsLeft = longestCircle;
+};
+
+// Why something was not delivered or answered, without saying what or to whom.
+struct Cause {
+    Errc code;
+    std::string text;
+    bool mayHaveRun = false;
+
+    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
+    static Cause waiterStopped() {
+        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
+    }
+};
+
+class Target : public Counted {
+public:
+    bool isLocal() const noexcept { return isLocal_; }
+    Runtime& runtime() const noexcept { return *runtime_; }
+
+    virtual Identity identity() const = 0;
+    virtual Peer peer() const = 0;
+
+    // `seemsFull` is what the last delivery found, and spares most senders the real question.
+    bool isFull() { return seemsFull_ && !hasRoom(); }
+    bool seemsFull() const noexcept { return seemsFull_; }
+    virtual bool hasRoom() = 0;
+
+    // Grows as long as the endpoint gets through its messages.
+    virtual std::uint64_t progress() = 0;
+
+    virtual void awaitRoom(Promise& promise) = 0;
+
+    // Fails the promise when the endpoint is gone, after its last message to `watcher`.
+    virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;
+
+    // Lets go of a promise that is being given up, and discards its message if that is unsent and
+    // `recall` is set. Returns whether the message may be, or have been, handled.
+    virtual bool withdraw(Promise& promise, bool recall) noexcept = 0;
+
+    // Returns the next target to show the probe to, if that is for the caller to do.
+    virtual Ptr<Target> inspect(Probe& probe) = 0;
+
+    void chase(Probe probe) {
+        for (Ptr<Target> next(this); next && probe.hopsLeft > 0;) {
+            --probe.hopsLeft;
+            next = next->inspect(probe);
+        }
+    }
+
+protected:
+    Target(Runtime& runtime, bool isLocal) noexcept
+        : isLocal_(isLocal), seemsFull_(!isLocal), runtime_(&runtime) {}
+
+    void noteFull(bool full) noexcept {
+        // Writing only a change keeps the cache line shared between senders.
+        if (full != seemsFull_) [[unlikely]] {
+            seemsFull_ = full;
+        }
+    }
+
+private:
+    bool isLocal_;
+    Relaxed<bool> seemsFull_;
+    Ptr<Runtime> runtime_;
+};
+
+class RemoteTarget : public Target {
+public:
+    // Encodes the message and queues it. Throws for a send that is refused outright; an ask fails.
+    virtual void transmit(const MessageType& type, std::size_t hint, const void* message,
+                          Ptr<Promise> ask) = 0;
+
+protected:
+    explicit RemoteTarget(Runtime& runtime) noexcept : Target(runtime, false) {}
+};
+
+inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
+    return {cause.code,
+            join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
+            printable(cause.text), cause.mayHaveRun};
+}
+
+inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
+                              const Cause& cause, std::size_t count = 1) {
+    runtime.reporter.deadLetter({uri, std::string(message), sendError(uri, message, cause), count});
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/envelope.hpp
+// Envelope: one entry of a mailbox. A message, a callback that is due, or an event.
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+// An amount of mail.
+struct Load {
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+
+    bool reaches(const Load& limit) const noexcept {
+        return messages >= limit.messages || bytes >= limit.bytes;
+    }
+    Load operator+(const Load& other) const noexcept {
+        return {messages + other.messages, bytes + other.bytes};
+    }
+    Load operator-(const Load& other) const noexcept {
+        return {messages - other.messages, bytes - other.bytes};
+    }
+    void operator+=(const Load& other) noexcept { *this = *this + other; }
+    void operator-=(const Load& other) noexcept { *this = *this - other; }
+
+    // What a sender waits at, and what nobody may overdraw.
+    static Load capacity(const RpcEnvConfig& config) noexcept {
+        return {config.mailboxCapacity, config.mailboxBytes};
+    }
+    static Load hardLimit(const RpcEnvConfig& config) noexcept {
+        return {config.maxBacklogMessages, config.maxBacklogBytes};
+    }
+};
+
+inline Cause overdrawn(const RpcEnvConfig& config) {
+    return {Errc::Overloaded,
+            join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
+                  ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
+}
+
+// A peer's line to one endpoint. Its messages are bounded by credit, not by the mailbox.
+class Source : public Counted {
+public:
+    // These messages are done with; `sends` of them were no asks.
+    virtual void settle(Load load, std::uint64_t sends) noexcept = 0;
+
+    // True while the peer is not reading its replies.
+    bool isStalled() const noexcept { return stalled_; }
+
+    // Calls `resume` once that has passed. Returns false instead if it already has.
+    virtual bool whenFlowing(std::function<void()> resume) = 0;
+
+protected:
+    explicit Source(const Relaxed<bool>& stalled) noexcept : stalled_(stalled) {}
+
+private:
+    const Relaxed<bool>& stalled_;
+};
+
+// Opening or refusing an envelope also disposes of it, even if opening throws.
+class Envelope : public Pooled {
+public:
+    Envelope() = default;
+    Envelope(const Envelope&) = delete;
+    Envelope& operator=(const Envelope&) = delete;
+    virtual ~Envelope() = default;
+
+    virtual void open(Cell& cell) = 0;
+    virtual void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept { delete this; }
+
+    virtual std::string_view name() const noexcept { return {}; }
+
+    bool isMessage() const noexcept { return bytes != 0; }
+
+    Envelope* next = nullptr;
+    Source* source = nullptr; // carries one reference, which a Receipt gives back
+    std::uint32_t bytes = 0;
+    std::uint16_t hint = 0; // see findRow()
+    bool isSend = false;
+    bool isBundle = false;
+};
+
+// Several messages from one source that are still encoded. Taking them out one by one in the
+// endpoint's turn lets each reuse the memory of the last, and they share one push.
+class Bundle : public Envelope {
+public:
+    Bundle() noexcept { isBundle = true; }
+
+    // Returns the first, with the rest of the chain behind it. The last takes the bundle with it.
+    virtual Envelope& unpack() noexcept = 0;
+
+    std::uint32_t count = 0;
+
+private:
+    void open(Cell& /*cell*/) final { std::terminate(); }
+};
+
+// The first envelope of a chain, which is moved on.
+inline Envelope& takeFirst(Envelope*& chain) noexcept {
+    Envelope& first = chain->isBundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
+    chain = first.next;
+    return first;
+}
+
+class EnvelopeList {
+public:
+    bool empty() const noexcept { return head_ == nullptr; }
+
+    void push(Envelope& envelope) noexcept {
+        envelope.next = nullptr;
+        (empty() ? head_ : tail_->next) = &envelope;
+        tail_ = &envelope;
+    }
+
+    // Empties the list into a chain, with `rest` behind it.
+    Envelope* take(Envelope* rest = nullptr) noexcept {
+        if (empty()) {
+            return rest;
+        }
+        if (rest != nullptr) {
+            tail_->next = rest;
+        }
+        return std::exchange(head_, nullptr);
+    }
+
+private:
+    Envelope* head_ = nullptr;
+    Envelope* tail_ = nullptr;
+};
+
+// Adds up what a turn has consumed, so that senders are repaid once per run of messages.
+class Receipt {
+public:
+    Receipt() = default;
+    Receipt(const Receipt&) = delete;
+    Receipt& operator=(const Receipt&) = delete;
+    ~Receipt() = default;
+
+    // Call this before the envelope is disposed of. Its source stays alive until the next call.
+    void add(const Envelope& envelope) noexcept {
+        if (!envelope.isMessage()) {
+            return;
+        }
+        ++messages;
+        if (envelope.source == nullptr) {
+            local += {1, envelope.bytes};
+            return;
+        }
+        if (envelope.source != source_) {
+            repaySource();
+            source_ = envelope.source;
+        }
+        remote_ += {1, envelope.bytes};
+        sends_ += envelope.isSend ? 1 : 0;
+    }
+
+    // Call this last.
+    [[gnu::always_inline]] void repaySource() noexcept {
+        if (source_ != nullptr) {
+            repay(*std::exchange(source_, nullptr));
+        }
+    }
+
+    bool reaches(const Load& limit) const noexcept { return (local + remote_).reaches(limit); }
+
+    std::uint64_t messages = 0;
+    Load local;
+
+private:
+    [[gnu::noinline]] void repay(Source& source) noexcept {
+        source.settle(remote_, std::exchange(sends_, 0));
+        source.release(static_cast<std::uint32_t>(std::exchange(remote_, {}).messages));
+    }
+
+    Source* source_ = nullptr;
+    Load remote_;
+    std::uint64_t sends_ = 0;
+};
+
+// An envelope that calls `function(cell)`.
+template <class F>
+Envelope& errand(F function) {
+    struct Errand final : Envelope {
+        explicit Errand(F&& f) : body(std::move(f)) {}
+        void open(Cell& cell) override {
+            const std::unique_ptr<Errand> self(this);
+            body(cell);
+        }
+        F body;
+    };
+    return *new Errand(std::move(function));
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/behaviour.hpp
+// Behaviour: a user's endpoint as the dispatcher sees it, and the ways in which it can be run.
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace missive {
+
+// An option of setupEndpoint and spawn: when a handler throws, build the endpoint anew from the
+// same arguments. It keeps its name, its refs and its queued messages.
+struct Restart {
+    std::size_t maxRestarts = 10; // in a row; the next failure stops the endpoint
+    Duration minBackoff = std::chrono::milliseconds(10);
+    Duration maxBackoff = std::chrono::seconds(5);
+    Duration resetAfter = std::chrono::minutes(1); // a run this long ends the row
+};
+
+namespace detail {
+
+struct NetworkEvent {
+    enum class Kind : std::uint8_t { Connected, Disconnected, Failed };
+    Kind kind;
+    Peer peer;
+    std::optional<RpcError> error{};
+};
+
+// Everything here runs user code, and may throw.
+class Behaviour {
+public:
+    Behaviour() = default;
+    Behaviour(const Behaviour&) = delete;
+    Behaviour& operator=(const Behaviour&) = delete;
+    virtual ~Behaviour() = default;
+
+    virtual void start() = 0;
+    virtual void receive(Cell& cell, const MessageType& type, Envelope& letter) = 0;
+    virtual void hear(const NetworkEvent& event) = 0;
+    virtual void stop() = 0;
+
+    // Returns false if the endpoint has no onError.
+    virtual bool tellError(const std::exception_ptr& error) = 0;
+};
+
+class Restarter {
+public:
+    explicit Restarter(const Restart& policy) : policy_(policy) {}
+
+    // How long to rest after a failure at `now`; nothing if the cap is reached.
+    std::optional<Duration> nextBackoff(TimePoint now) {
+        if (restarts_ == 0 || now - resumed_ >= policy_.resetAfter) {
+            restarts_ = 0;
+            backoff_ = policy_.minBackoff;
+        } else {
+            backoff_ = 2 * std::min(backoff_, Duration::max() / 2);
+        }
+        if (restarts_++ == policy_.maxRestarts) {
+            return std::nullopt;
+        }
+        backoff_ = std::min(backoff_, policy_.maxBackoff);
+        resumed_ = saturatingAdd(now, backoff_);
+        return backoff_;
+    }
+
+    bool hasRestarted() const noexcept { return restarts_ > 0; }
+    std::size_t maxRestarts() const noexcept { return policy_.maxRestarts; }
+
+    std::function<std::unique_ptr<Behaviour>(Cell&)> build;
+
+private:
+    Restart policy_;
+    std::size_t restarts_ = 0;
+    Duration backoff_{};
+    TimePoint resumed_;
+};
+
+struct DecoderTable; // the remote layer's; a cell only keeps them
+
+// How an endpoint is set up.
+struct Setup {
+    std::optional<std::string> name{};
+    std::shared_ptr<Runner> runner{}; // the env's driver if there is none
+    std::unique_ptr<Restarter> restarter{};
+    const DecoderTable* decoders = nullptr;
+    bool isConcurrent = false;
+    bool hasOnStart = false;
+    bool hearsNetwork = false;
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/dispatch/promise.hpp
+// Promise: anything that is waited for. An ask, a timer, a watch and a wait for room all end the
+// same way: exactly once, whichever of the answer, the timeout and a cancellation comes first.
+//
+// Threads: any. Whoever settles a promise holds a reference to it, and no lock.
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+class PromiseListener {
+public:
+    // Called once, on the thread that settles the promise.
+    virtual void onSettled(Promise& promise) noexcept = 0;
+
+protected:
+    ~PromiseListener() = default;
+};
+
+enum class Purpose : std::uint8_t {
+    Reply,
+    Room,
+    Stop,
+    Delay,
+    Operation, // several asks in a row, such as a lookup
+};
+
+class Promise : public Alarm, public Pooled {
+public:
+    Promise(Target& target, Purpose purpose) noexcept : purpose_(purpose), target_(&target) {}
+
+    Target& target() const noexcept { return *target_; }
+    Purpose purpose() const noexcept { return purpose_; }
+    bool isAsk() const noexcept final { return purpose_ == Purpose::Reply; }
+
+    // Acquire pairs with the release in settle(): whoever reads true may read the outcome.
+    bool isSettled() const noexcept { return settled_.load(std::memory_order_acquire); }
+    const std::optional<RpcError>& error() const noexcept { return error_; }
+
+    // Call these before the promise is shared. `setting` names where the timeout came from.
+    void expireAt(TimePoint deadline) {
+        prepareToArm();
+        target_->runtime().alarms.armAt(*this, deadline);
+    }
+    void expireAfter(Duration timeout, const char* setting) {
+        setting_ = setting;
+        prepareToArm();
+        target_->runtime().alarms.armTimeout(*this, timeout);
+    }
+
+    void succeed() noexcept {
+        settle([] {});
+    }
+    void failWith(const RpcError& error) noexcept {
+        settle([&] {
+            error_ = error;
+            if (isAsk()) {
+                ++target_->runtime().failedAsks;
+                target_->runtime().timedOutAsks += error.code() == Errc::Timeout ? 1 : 0;
+            }
+        });
+    }
+    [[gnu::cold]] void fail(const Cause& cause) noexcept {
+        if (!isSettled()) {
+            failWith({cause.code, subject(), printable(cause.text), cause.mayHaveRun});
+        }
+    }
+
+    // Ends the wait from this side.
+    [[gnu::cold]] void giveUp(Cause cause) noexcept {
+        if (!isSettled()) {
+            const bool recall = cause.code == Errc::Timeout || cause.code == Errc::Aborted;
+            cause.mayHaveRun = target_->withdraw(*this, recall);
+            fail(cause);
+        }
+    }
+
+    // There is room for one listener. If the promise is settled, it is called at once.
+    void listen(PromiseListener& listener) noexcept {
+        Locked guard(lock_);
+        if (isSettled()) {
+            guard.unlock();
+            listener.onSettled(*this);
+        } else {
+            listener_ = &listener;
+        }
+    }
+
+    // For the library's own brief reactions. User code belongs in a mailbox or a job.
+    void whenSettled(std::function<void(Promise&)> reaction) {
+        struct Reaction final : PromiseListener {
+            std::function<void(Promise&)> body;
+            void onSettled(Promise& promise) noexcept override {
+                body(promise);
+                delete this;
+            }
+        };
+        auto* listener = new Reaction;
+        listener->body = std::move(reaction);
+        listen(*listener);
+    }
+
+    Relaxed<bool> isClaimed;              // a future's outcome is taken once
+    std::uint64_t ticket = 0;             // its place in the target's books, under their lock
+    const MessageType* message = nullptr; // what was asked
+
+protected:
+    template <class Store>
+    void settle(const Store& store) noexcept {
+        Locked guard(lock_);
+        if (isSettled()) {
+            return;
+        }
+        store();
+        // Disarmed first, so that whoever sees the outcome no longer counts it as pending.
+        if (isArmed_) {
+            target_->runtime().alarms.disarm(*this);
+        }
+        settled_.store(true, std::memory_order_release);
+        PromiseListener* const listener = listener_;
+        guard.unlock();
+        if (listener != nullptr) {
+            listener->onSettled(*this);
+        }
+        if (isArmed_ && !isAsk()) {
+            release();
+        }
+    }
+
+private:
+    // An ask is kept alive by whoever owes its answer; anything else keeps itself until it is
+    // settled.
+    void prepareToArm() noexcept {
+        isArmed_ = true;
+        if (!isAsk()) {
+            retainUnshared();
+        }
+    }
+
+    void ring(bool cancelled) noexcept override {
+        if (cancelled) {
+            giveUp(Cause::envStopped());
+        } else if (purpose_ == Purpose::Delay) {
+            succeed();
+        } else {
+            giveUp({Errc::Timeout, join({"no reply within ", delay(), " (", setting_, ")"})});
+        }
+    }
+
+    std::string subject() const {
+        const std::string uri = target_->identity().uri();
+        if (message != nullptr) {
+            return join({"asking ", message->name, " of ", uri, " failed"});
+        }
+        return purpose_ == Purpose::Stop ? join({"lost ", uri}) : join({"waiting on ", uri});
+    }
+
+    SpinLock lock_; // guards listener_, and the outcome until it is settled
+    std::atomic<bool> settled_{false};
+    bool isArmed_ = false;
+    Purpose purpose_;
+    PromiseListener* listener_ = nullptr;
+    Ptr<Target> target_;
+    const char* setting_ = "";
+    std::optional<RpcError> error_;
+};
+
+// A promise with a value.
+template <class R>
+class PromiseOf final : public Promise {
+public:
+    using Promise::Promise;
+
+    // The value is moved in before the race to settle, so that no user code runs under the lock.
+    // That is safe because only one party ever holds the answer.
+    void fulfil(R&& value) {
+        value_.emplace(std::move(value));
+        succeed();
+    }
+    R& value() { return *value_; }
+
+private:
+    std::optional<R> value_;
+};
+
+template <class R>
+using PromiseFor = std::conditional_t<std::is_void_v<R>, Promise, PromiseOf<R>>;
+
+template <class R>
+Result<R> takeResult(Promise& promise) {
+    if (const auto& error = promise.error()) {
+        return *error;
+    }
+    if constexpr (std::is_void_v<R>) {
+        return {};
+    } else {
+        return std::move(static_cast<PromiseOf<R>&>(promise).value());
+    }
+}
+
+// Promises that wait for one thing, oldest first. Its owner guards it.
+class PromiseSet {
+public:
+    bool empty() const noexcept { return promises_.empty(); }
+
+    void add(Promise& promise) {
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
+    }
+    // The caller holds a reference, so none is destroyed under the owner's lock.
+    void remove(const Promise& promise) noexcept {
+        if (const auto found = promises_.find(promise.ticket);
+            found != promises_.end() && found->second.get() == &promise) {
+            promises_.erase(found);
+        }
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->succeed();
+        }
+    }
+    void failAll(const Cause& cause) const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->fail(cause);
+        }
+    }
+
+private:
+    std::map<std::uint64_t, Ptr<Promise>> promises_;
+};
+
+inline Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) {
+    auto promise = make<Promise>(owner, Purpose::Delay);
+    promise->expireAt(deadline);
+    return promise;
+}
+
+inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
+    return delayUntil(owner, saturatingAdd(owner.runtime().driver->now(), delay));
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/callback.hpp
+// Callback: an endpoint's reaction to a promise, such as a `then`, a timer or a watch.
+//
+// It is on its endpoint's list until it runs, and travels through the mailbox once the promise is
+// settled. An endpoint that ends cannot wait for that: it runs or drops what is on its list, and
+// leaves a husk. Whichever comes second, that or the end of the journey, frees the callback.
+
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+// What becomes of a callback that is still pending when its endpoint ends.
+enum class IfCutShort : std::uint8_t {
+    Run,    // a then()
+    Resume, // a coroutine that does not hold the mailbox
+    Drop,   // a timer or a watch, which would report something that has not happened
+};
+
+class Callback : public Envelope, public PromiseListener {
+public:
+    Promise& promise() const noexcept { return *promise_; }
+
+    // Takes the callback out of the endpoint's life.
+    void cutShort(Target& owner, bool mayRun) {
+        const struct Husk {
+            Callback& self;
+            ~Husk() {
+                self.dropFunction();
+                self.letGo();
+            }
+        } husk{*this};
+        owner_ = Ptr(&owner);
+        promise_->giveUp(fate_ == IfCutShort::Resume && owner.runtime().isStopping()
+                             ? Cause::envStopped()
+                             : Cause::waiterStopped());
+        if (mayRun && fate_ != IfCutShort::Drop) {
+            call();
+        }
+    }
+
+    void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
+
+protected:
+    Callback(Ptr<Promise> promise, IfCutShort fate) noexcept
+        : fate_(fate), promise_(std::move(promise)) {}
+
+    virtual void call() = 0;
+    virtual void dropFunction() noexcept = 0;
+
+    bool isHusk() const noexcept { return static_cast<bool>(owner_); }
+
+    void letGo() noexcept {
+        // Acquire and release: the second party frees what the first has finished with.
+        if (halfDone_.exchange(true, std::memory_order_acq_rel)) {
+            delete this;
+        }
+    }
+
+private:
+    friend class CallbackList;
+
+    IfCutShort fate_;
+    std::atomic<bool> halfDone_{false};
+    Callback* earlier_ = this;
+    Callback* later_ = this;
+    Ptr<Promise> promise_;
+    Ptr<Target> owner_; // a husk still has to be handed to its mailbox
+};
+
+// A ring, oldest first.
+class CallbackList {
+public:
+    void add(Callback& callback) noexcept {
+        if (first_ == nullptr) {
+            first_ = &callback;
+            return;
+        }
+        callback.later_ = first_;
+        callback.earlier_ = std::exchange(first_->earlier_, &callback);
+        callback.earlier_->later_ = &callback;
+    }
+
+    void remove(Callback& callback) noexcept {
+        callback.earlier_->later_ = callback.later_;
+        callback.later_->earlier_ = callback.earlier_;
+        if (first_ == &callback) {
+            first_ = callback.later_ != &callback ? callback.later_ : nullptr;
+        }
+    }
+
+    Callback* pop() noexcept {
+        Callback* const first = first_;
+        if (first != nullptr) {
+            remove(*first);
+        }
+        return first;
+    }
+
+private:
+    Callback* first_ = nullptr;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/mailbox.hpp
+// Mailbox: the envelopes waiting for one endpoint, and the right to open them.
+//
+// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts
+// until settle() finds nothing left. So handlers never overlap, and because every hand-over goes
+// through the lock, each sees what the last one wrote.
+//
+// Threads: anyone may push; only the claimant may settle.
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Mailbox {
+public:
+    enum class Outcome : std::uint8_t {
+        Queued,
+        Claimed, // the envelope was not queued: the caller hands it to the endpoint
+        Closed,
+        Overdrawn,
+    };
+    struct Pushed {
+        Outcome outcome;
+        bool isFull = false;
+    };
+
+    // `isStream` says that the sender is in a loop, so more is about to follow.
+    [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
+                                       bool isStream) noexcept {
+        const Locked guard(lock_);
+        if (closed_) [[unlikely]] {
+            return {Outcome::Closed};
+        }
+        if (envelope.isMessage()) {
+            if (envelope.source == nullptr) {
+                if (load_.reaches(Load::hardLimit(config))) [[unlikely]] {
+                    return {Outcome::Overdrawn, true};
+                }
+                load_ += {1, envelope.bytes};
+            }
+            accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
+        }
+        const bool isFull = load_.reaches(Load::capacity(config));
+        if (!std::exchange(claimed_, true)) {
+            return {Outcome::Claimed, isFull};
+        }
+        queue_.push(envelope);
+        streaming_ = isStream;
+        return {Outcome::Queued, isFull};
+    }
+
+    enum class Next : std::uint8_t { Idle, Continue, Gather, CatchUp, Finish };
+
+    // Books what a turn has consumed, and refills `batch` if that is empty. Unless `keepClaim` is
+    // set, an empty mailbox goes idle, after which the caller must not touch its endpoint.
+    Next settle(Receipt& receipt, Envelope*& batch, bool keepClaim,
+                const RpcEnvConfig& config) noexcept {
+        std::unique_ptr<PromiseSet> woken;
+        Locked guard(lock_);
+        load_ -= std::exchange(receipt.local, {});
+        handled_ += std::exchange(receipt.messages, 0);
+        // Waking senders at half lets them work in long runs.
+        if (waiters_ && !(load_ + load_).reaches(Load::capacity(config))) [[unlikely]] {
+            woken = std::move(waiters_);
+        }
+        Next next = Next::Continue;
+        if (batch == nullptr) {
+            batch = queue_.take();
+            if (std::exchange(streaming_, false)) {
+                next = Next::Gather;
+            } else if (batch == nullptr && !keepClaim) {
+                next = closed_ ? Next::Finish : Next::Idle;
+                claimed_ = closed_;
+            }
+        }
+        if (batch != nullptr && Load{load_.messages / 2, load_.bytes / 2}.reaches(
+                                    Load::capacity(config))) [[unlikely]] {
+            next = Next::CatchUp;
+        }
+        guard.unlock();
+        if (woken) [[unlikely]] {
+            woken->succeedAll();
+        }
+        return next;
+    }
+
+    // Refuses whatever comes from now on. Returns whether the caller has claimed the mailbox.
+    [[nodiscard]] bool close() noexcept {
+        Locked guard(lock_);
+        closed_ = true;
+        const bool claimed = !std::exchange(claimed_, true);
+        guard.unlock();
+        releaseWaiters();
+        return claimed;
+    }
+
+    void releaseWaiters() noexcept {
+        Locked guard(lock_);
+        const std::unique_ptr<PromiseSet> woken = std::move(waiters_);
+        guard.unlock();
+        if (woken) {
+            woken->succeedAll();
+        }
+    }
+
+    // Returns false, and keeps nothing, if there is no need to wait.
+    bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
+        const Locked guard(lock_);
+        if (closed_ || !load_.reaches(Load::capacity(config))) {
+            return false;
+        }
+        if (!waiters_) {
+            waiters_ = std::make_unique<PromiseSet>();
+        }
+        waiters_->add(promise);
+        return true;
+    }
+    void removeWaiter(const Promise& promise) noexcept {
+        const Locked guard(lock_);
+        if (waiters_) {
+            waiters_->remove(promise);
+        }
+    }
+
+    struct Status {
+        bool isClaimed;
+        bool isClosed;
+        Load load;
+        std::uint64_t accepted;
+        std::uint64_t handled;
+    };
+    Status status() const noexcept {
+        const Locked guard(lock_);
+        return {claimed_, closed_, load_, accepted_, handled_};
+    }
+
+private:
+    mutable SpinLock lock_; // guards everything
+    bool claimed_ = true;   // by whoever sets the endpoint up
+    bool closed_ = false;
+    bool streaming_ = false;
+    EnvelopeList queue_;
+    Load load_; // of messages from this process
+    std::uint64_t accepted_ = 0;
+    std::uint64_t handled_ = 0;
+    std::unique_ptr<PromiseSet> waiters_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/cell.hpp
+// Cell: one endpoint with its mailbox.
+//
+// A cell runs in turns. Between two messages it may have something else to attend to: starting,
+// waiting for a coroutine or for room, restarting. To wait, it keeps its claim on the mailbox and
+// listens to a promise, so nothing else runs meanwhile and no thread is held.
+//
+// This file is the path of a message; cell_lifecycle.hpp and cell_waiting.hpp hold the rest.
+//
+// Threads: the first group of members is for anyone, the second for the endpoint's own turn.
+
+#include <coroutine>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+class Cell final : public Target, private Job, private PromiseListener {
+public:
+    explicit Cell(Runtime& runtime) noexcept
+        : Target(runtime, true), runner_(runtime.driver.get()) {}
+
+    // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
+    void launch(std::unique_ptr<Behaviour> behaviour, Setup setup);
+
+    // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
+    static Ptr<Cell> named(Runtime& runtime, const std::string& name);
+
+    // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
+    void post(Envelope& letter, bool isStream = false) {
+        const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
+        noteFull(isFull);
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(letter);
+        } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
+            turnAway(letter, outcome);
+        }
+    }
+
+    // The same for anything that is no message. It touches nothing once the envelope is out of
+    // its hands, since by then the cell may be gone.
+    void notify(Envelope& envelope) noexcept {
+        const Mailbox::Outcome outcome = mailbox_.push(envelope, runtime().config, false).outcome;
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(envelope);
+        } else if (outcome == Mailbox::Outcome::Closed) {
+            envelope.refuse(*this, {Errc::EndpointStopped, {}});
+        }
+    }
+
+    // Whoever settles a promise keeps its env alive, but not another's driver or a cell's own
+    // runner, which it is about to call.
+    Ptr<Cell> keepAliveFor(const Promise& promise) noexcept {
+        return Ptr(runner_ != promise.target().runtime().driver.get() ? this : nullptr);
+    }
+
+    void stop() noexcept;
+    void stopBearer() noexcept; // whichever endpoint a ref to this one now reaches
+    void interruptWait() noexcept;
+    void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
+    bool isOpen() const noexcept { return isOpen_; }
+    bool answersFor(Target& target);
+    Mailbox::Status status() const noexcept { return mailbox_.status(); }
+    Cause whyGone() const;
+
+    // Lets peers reach the endpoint with the messages in `table`.
+    void expose(const DecoderTable& table);
+    std::vector<const DecoderTable*> decoders() const;
+
+    Identity identity() const override;
+    Peer peer() const override { return runtime().self; }
+    bool hasRoom() override;
+    std::uint64_t progress() override;
+    void awaitRoom(Promise& promise) override;
+    void awaitStop(Promise& promise, const std::string& watcher) override;
+    bool withdraw(Promise& promise, bool recall) noexcept override;
+    Ptr<Target> inspect(Probe& probe) override;
+
+    // The endpoint's own turn.
+
+    Behaviour& behaviour() const noexcept { return *behaviour_; }
+    bool holdsMailboxToAwait() const noexcept {
+        return !isConcurrent_ || phase_ == Phase::Starting;
+    }
+    bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
+
+    // A handler has thrown.
+    void fault(const std::exception_ptr& error) noexcept;
+
+    // A handler has sent to a full target: pause afterwards.
+    void noteOverdraft(Target& target);
+
+    // A coroutine handler waits, and holds the mailbox.
+    void suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept;
+
+    // A handler waits on its thread; null when it has finished waiting.
+    void noteBlockedOn(Promise* promise) noexcept;
+
+    void remember(Callback& callback) noexcept {
+        const Locked guard(lock_, isConcurrent_);
+        callbacks_.add(callback);
+    }
+    void forget(Callback& callback) noexcept {
+        const Locked guard(lock_, isConcurrent_);
+        callbacks_.remove(callback);
+    }
+
+private:
+    enum class Phase : std::uint8_t {
+        Unstarted,
+        Starting,
+        FailedToStart,
+        Running,
+        Broken,
+        WindingUp,
+        Dead,
+    };
+    enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew, DeafPeer };
+
+    // What few endpoints need, kept apart so that the others stay small.
+    struct Extras {
+        std::string name;
+        std::optional<Cause> failure;
+        PromiseSet watchers;
+        std::vector<const DecoderTable*> decoders;
+        std::vector<Ptr<Target>> overdrawn;
+        std::size_t crew = 0; // concurrent handlers under way
+
+        // These are for the turn alone, and need no lock.
+        std::shared_ptr<Runner> runner;
+        std::unique_ptr<Restarter> restarter;
+        std::vector<std::pair<Source*, EnvelopeList>> heldBack;
+        bool refusesTheDeaf = false;
+        std::uint64_t noPauseUntil = 0;
+        Duration probeInterval{};
+    };
+
+    // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
+    static constexpr unsigned messagesPerTurn = 128;
+
+    void wakeWith(Envelope& envelope) noexcept {
+        envelope.next = nullptr;
+        batch_ = &envelope;
+        runner_->schedule(*this, When::Next);
+    }
+
+    void run(const YieldFlag& shouldYield) noexcept override {
+        const Scoped context(currentContext, Context{this});
+        const Runtime& shared = runtime();
+        // Booking a quarter at a time keeps senders moving while slow handlers work.
+        const Load slice{shared.config.mailboxCapacity / 4, shared.config.mailboxBytes / 4};
+        Receipt receipt;
+        for (unsigned opened = 0;;) {
+            bool isReady = !needsAttention_ || attend();
+            while (isReady && batch_ != nullptr) {
+                Envelope& envelope = takeFirst(batch_);
+                prefetchBeyond(envelope);
+                if (needsAttention_ || shared.stage == Stage::Overdue ||
+                    (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
+                    openWithCare(envelope, receipt);
+                } else {
+                    receipt.add(envelope);
+                    open(envelope);
+                }
+                isReady = !needsAttention_ || attend();
+                if (++opened == messagesPerTurn || shouldYield || receipt.reaches(slice)) {
+                    break;
+                }
+            }
+            receipt.repaySource();
+            const bool batchIsSpent = batch_ == nullptr;
+            const Mailbox::Next next = mailbox_.settle(receipt, batch_, !isReady, shared.config);
+            if (next == Mailbox::Next::Idle) {
+                return;
+            }
+            if (!isReady) {
+                awaited_->listen(*this);
+                return;
+            }
+            if (next == Mailbox::Next::Finish) {
+                finish();
+                return;
+            }
+            if (next == Mailbox::Next::Gather && batchIsSpent && opened < messagesPerTurn) {
+                runner_->schedule(*this, When::AfterALull);
+                return;
+            }
+            if (opened == messagesPerTurn || shouldYield) {
+                runner_->schedule(*this,
+                                  next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
+                return;
+            }
+        }
+    }
+
+    // A sender's letters tend to lie at even steps, so the chain need not be followed miss by miss.
+    static void prefetchBeyond(const Envelope& envelope) noexcept {
+        const auto here = reinterpret_cast<std::uintptr_t>(&envelope);
+        const std::uintptr_t step = reinterpret_cast<std::uintptr_t>(envelope.next) - here;
+        constexpr std::uintptr_t longestStep = 256; // either way
+        if (step + longestStep <= 2 * longestStep) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): a guess, never dereferenced
+            __builtin_prefetch(reinterpret_cast<const void*>(here + 24 * step));
+        }
+    }
+
+    void open(Envelope& envelope) noexcept {
+        guarded([&] { envelope.open(*this); });
+    }
+
+    template <class F>
+    void guarded(const F& userCode) noexcept {
+        try {
+            userCode();
+        } catch (...) {
+            fault(std::current_exception());
+        }
+    }
+
+    void onSettled(Promise& promise) noexcept override {
+        const Ptr<Cell> alive = keepAliveFor(promise);
+        runner_->schedule(*this, When::Next);
+    }
+
+    // Call with lock_ held. Once the turn has called it, it may use `extras_` directly.
+    Extras& extras() {
+        if (!extras_) {
+            extras_ = std::make_unique<Extras>();
+        }
+        return *extras_;
+    }
+
+    // cell_lifecycle.hpp
+    void turnAway(Envelope& letter, Mailbox::Outcome outcome);
+    Ptr<Cell> successor() const;
+    void awaitOwnStop(Promise& promise);
+    bool advancePhase() noexcept;
+    void report(const std::exception_ptr& error) noexcept;
+    void recover() noexcept;
+    void die(Cause cause) noexcept;
+    void endLife() noexcept;
+    void finish() noexcept;
+
+    // cell_waiting.hpp
+    bool attend() noexcept;
+    void waitFor(Ptr<Promise> promise, Wait reason) noexcept;
+    void endWait() noexcept;
+    bool pauseForRoom() noexcept;
+    bool waitForCrew(std::size_t atMost) noexcept;
+    void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
+    bool holdBack(Envelope& envelope) noexcept;
+    void releaseHeldBack(const Source* source) noexcept;
+    void waitForDeafPeer() noexcept;
+    void openAlongside(Envelope& letter) noexcept;
+
+    // Senders write the mailbox, and a turn its last few members, for every message. The rarely
+    // used ones in between keep the two off each other's cache line.
+    Mailbox mailbox_;
+
+    friend class Registry<Cell>;
+    RegistryEntry<Cell> entry_;
+    Runner* runner_;
+    std::unique_ptr<Extras> extras_;
+    Ptr<Promise> awaited_;
+    std::coroutine_handle<> suspended_;
+
+    CallbackList callbacks_;
+    std::unique_ptr<Behaviour> behaviour_;
+    Envelope* batch_ = nullptr; // taken from the mailbox, not yet opened
+    mutable SpinLock lock_;     // guards extras_, awaited_ and wait_ against other threads
+    Wait wait_ = Wait::None;
+    Phase phase_ = Phase::Unstarted;
+    Relaxed<bool> isOpen_;
+    bool hasEnded_ = false; // under lock_: too late to watch
+    bool needsAttention_ = true;
+    bool hasOverdrawn_ = false;
+    bool isHoldingBack_ = false;
+    bool isConcurrent_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/cell_lifecycle.hpp
+// A cell's life: its name, start, failure, restart and end.
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
+    if (setup.isConcurrent && (setup.runner || setup.restarter)) {
+        throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
+    }
+    isConcurrent_ = setup.isConcurrent;
+    if (setup.name || setup.runner || setup.restarter || isConcurrent_) {
+        extras().name = setup.name.value_or("");
+        extras_->restarter = std::move(setup.restarter);
+        extras_->runner = setup.runner;
+        runner_ = setup.runner ? setup.runner.get() : runner_;
+    }
+    isOpen_ = true;
+    if (setup.decoders != nullptr) {
+        extras().decoders.push_back(setup.decoders);
+    }
+    runtime().registry.add(*this, setup.name ? &*setup.name : nullptr, setup.hearsNetwork);
+    behaviour_ = std::move(behaviour);
+    if (setup.runner) {
+        runtime().adopt(std::move(setup.runner));
+    }
+    if (!setup.hasOnStart) {
+        // With nothing to start, an endpoint that has no mail yet need not run at all.
+        phase_ = Phase::Running;
+        needsAttention_ = isConcurrent_;
+        Receipt nothing;
+        if (mailbox_.settle(nothing, batch_, false, runtime().config) == Mailbox::Next::Idle) {
+            return;
+        }
+    }
+    runner_->schedule(*this, When::Later);
+}
+
+inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
+    Ptr<Cell> cell = runtime.registry.find(name);
+    if (!cell) {
+        cell = make<Cell>(runtime);
+        cell->extras().name = name;
+        if (!name.starts_with(unnamedPrefix)) {
+            cell->extras_->failure = {Errc::EndpointNotFound, "no endpoint has that name"};
+        }
+        cell->hasEnded_ = true;
+        static_cast<void>(cell->mailbox_.close());
+    }
+    return cell;
+}
+
+inline Identity Cell::identity() const {
+    Locked guard(lock_);
+    std::string name = extras_ ? extras_->name : std::string();
+    guard.unlock();
+    if (name.empty()) {
+        appendHex(name = unnamedPrefix, runtime().self.id, 16);
+        name += '-' + std::to_string(entry_.serial);
+    }
+    return {runtime().self, std::move(name)};
+}
+
+inline void Cell::expose(const DecoderTable& table) {
+    const std::string name = identity().name;
+    Locked guard(lock_);
+    auto& tables = extras().decoders;
+    if (std::find(tables.begin(), tables.end(), &table) == tables.end()) {
+        tables.push_back(&table);
+    }
+    extras_->name = name;
+    guard.unlock();
+    // Whoever sends the ref on must find it named, even if another thread got here first.
+    if (name.starts_with(unnamedPrefix)) {
+        runtime().registry.name(*this, name);
+    }
+}
+
+inline std::vector<const DecoderTable*> Cell::decoders() const {
+    const Locked guard(lock_);
+    return extras_ ? extras_->decoders : std::vector<const DecoderTable*>();
+}
+
+// Whoever bears this cell's name now that it has stopped.
+inline Ptr<Cell> Cell::successor() const {
+    Ptr<Cell> next = isOpen() ? nullptr : runtime().registry.find(identity().name);
+    return next.get() != this ? next : nullptr;
+}
+
+inline bool Cell::answersFor(Target& target) {
+    return &target == this ||
+           (target.isLocal() && static_cast<Cell&>(target).successor().get() == this);
+}
+
+inline Cause Cell::whyGone() const {
+    const Locked guard(lock_);
+    if (runtime().isStopping()) {
+        return Cause::envStopped();
+    }
+    return extras_ && extras_->failure ? *extras_->failure
+                                       : Cause{Errc::EndpointStopped, "the endpoint has stopped"};
+}
+
+[[gnu::cold]] inline void Cell::turnAway(Envelope& letter, Mailbox::Outcome outcome) {
+    if (outcome == Mailbox::Outcome::Overdrawn && letter.isSend) {
+        const std::unique_ptr<Envelope> unsent(&letter);
+        throw sendError(identity().uri(), letter.name(), overdrawn(runtime().config));
+    }
+    if (outcome == Mailbox::Outcome::Overdrawn) {
+        letter.refuse(*this, overdrawn(runtime().config));
+    } else if (const Ptr<Cell> next = letter.source == nullptr ? successor() : nullptr) {
+        next->post(letter);
+        noteFull(next->seemsFull());
+    } else {
+        Receipt receipt;
+        for (Envelope* chain = &letter; chain != nullptr;) {
+            Envelope& refused = takeFirst(chain);
+            receipt.add(refused);
+            refused.refuse(*this, whyGone());
+        }
+        receipt.repaySource();
+    }
+}
+
+inline void Cell::stop() noexcept {
+    isOpen_ = false;
+    Locked guard(lock_);
+    const std::string name = extras_ ? extras_->name : std::string();
+    guard.unlock();
+    if (!name.empty()) {
+        runtime().registry.unname(*this, name);
+    }
+    if (mailbox_.close()) {
+        runner_->schedule(*this, When::Next);
+    } else {
+        interruptWait();
+    }
+}
+
+inline void Cell::stopBearer() noexcept {
+    const Ptr<Cell> next = successor();
+    (next ? *next : *this).stop();
+}
+
+inline void Cell::awaitOwnStop(Promise& promise) {
+    Locked guard(lock_);
+    if (!hasEnded_) {
+        extras().watchers.add(promise);
+        return;
+    }
+    guard.unlock();
+    promise.fail(whyGone());
+}
+
+inline void Cell::awaitStop(Promise& promise, const std::string& /*watcher*/) {
+    const Ptr<Cell> next = successor();
+    (next ? *next : *this).awaitOwnStop(promise);
+}
+
+inline void Cell::report(const std::exception_ptr& error) noexcept {
+    const char* culprit = "";
+    std::exception_ptr unhandled = error;
+    try {
+        if (behaviour_ && behaviour_->tellError(error)) {
+            return;
+        }
+    } catch (...) {
+        culprit = "onError of ";
+        unhandled = std::current_exception();
+    }
+    try {
+        std::rethrow_exception(unhandled);
+    } catch (const RpcError& thrown) {
+        if (thrown.code() == Errc::EnvStopped && runtime().isStopping()) {
+            return; // the ordinary end of a handler that was waiting
+        }
+    } catch (...) { // NOLINT(bugprone-empty-catch): logged below
+    }
+    runtime().reporter.warn(Topic::Handlers,
+                            {culprit, identity().uri(), " threw: ", textOf(unhandled)});
+}
+
+// Only notes what must follow: the code that threw may still be on the stack.
+[[gnu::cold]] inline void Cell::fault(const std::exception_ptr& error) noexcept {
+    Locked guard(lock_);
+    const Restarter* const restarter = extras_ ? extras_->restarter.get() : nullptr;
+    guard.unlock();
+    if (phase_ == Phase::Starting) {
+        phase_ = Phase::FailedToStart;
+        if (restarter == nullptr || !restarter->hasRestarted() || runtime().isStopping()) {
+            die({Errc::EndpointStopped, "its onStart threw: " + textOf(error)});
+        }
+    } else if (phase_ == Phase::Running && restarter != nullptr) {
+        phase_ = Phase::Broken;
+        needsAttention_ = true;
+    }
+    report(error);
+}
+
+// Stops for good, refusing what is queued.
+inline void Cell::die(Cause cause) noexcept {
+    Locked guard(lock_);
+    extras().failure = std::move(cause);
+    guard.unlock();
+    phase_ = Phase::Dead;
+    stop();
+}
+
+// Takes one step towards running. Returns false if there is none to take.
+inline bool Cell::advancePhase() noexcept {
+    if (phase_ == Phase::Unstarted) {
+        phase_ = Phase::Starting;
+        guarded([&] {
+            if (!behaviour_) {
+                behaviour_ = extras_->restarter->build(*this);
+            }
+            behaviour_->start();
+        });
+    } else if (phase_ == Phase::Starting) {
+        phase_ = Phase::Running;
+    } else if (phase_ == Phase::Broken || phase_ == Phase::FailedToStart) {
+        recover();
+    } else {
+        return false;
+    }
+    return true;
+}
+
+inline void Cell::recover() noexcept {
+    endLife();
+    Restarter& restarter = *extras_->restarter;
+    if (const auto backoff = restarter.nextBackoff(runtime().driver->now())) {
+        phase_ = Phase::Unstarted;
+        waitFor(delayFor(*this, *backoff), Wait::Resting);
+    } else {
+        die({Errc::EndpointStopped,
+             join({"it kept failing after maxRestarts (", restarter.maxRestarts(), ")"})});
+    }
+}
+
+// Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
+inline void Cell::endLife() noexcept {
+    const Phase last = std::exchange(phase_, Phase::WindingUp);
+    const bool hasStarted = last == Phase::Running || last == Phase::Broken;
+    while (Callback* const callback = callbacks_.pop()) {
+        guarded([&] { callback->cutShort(*this, hasStarted); });
+    }
+    if (hasStarted) {
+        guarded([&] { behaviour_->stop(); });
+    }
+    behaviour_.reset();
+}
+
+// The mailbox is closed and empty.
+inline void Cell::finish() noexcept {
+    if (isHoldingBack_) {
+        waitForDeafPeer();
+        awaited_->listen(*this);
+        return;
+    }
+    if (isConcurrent_ && waitForCrew(0)) {
+        awaited_->listen(*this);
+        return;
+    }
+    endLife();
+
+    // Whatever might hold a ref to this cell goes now, or the two would keep each other alive.
+    Extras dropped;
+    Locked guard(lock_);
+    hasEnded_ = true;
+    if (extras_) {
+        std::swap(dropped.watchers, extras_->watchers);
+        std::swap(dropped.overdrawn, extras_->overdrawn);
+        std::swap(dropped.restarter, extras_->restarter);
+    }
+    guard.unlock();
+    dropped.restarter.reset();
+    if (runner_ != runtime().driver.get()) {
+        runtime().retire(*runner_);
+    }
+    if (!dropped.watchers.empty()) {
+        Cause cause = whyGone();
+        cause.code = Errc::EndpointStopped;
+        dropped.watchers.failAll(cause);
+    }
+    runtime().registry.remove(*this, mailbox_.status().handled);
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/cell_waiting.hpp
+// How a cell waits: for a coroutine, for room where it has overdrawn, for a peer that does not
+// read its replies, and for its own concurrent handlers.
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace missive::detail {
+
+// Returns whether the next message may be opened. If not, `awaited_` is what to listen to.
+inline bool Cell::attend() noexcept {
+    if (wait_ != Wait::None && awaited_->isSettled()) {
+        endWait();
+    }
+    while (wait_ == Wait::None && !pauseForRoom()) {
+        if (suspended_) {
+            std::exchange(suspended_, nullptr).resume();
+        } else if (!advancePhase() &&
+                   !(isConcurrent_ && waitForCrew(runtime().config.maxThreads - 1))) {
+            needsAttention_ = isConcurrent_ || isHoldingBack_ || phase_ == Phase::Dead;
+            return true;
+        }
+    }
+    return false;
+}
+
+inline void Cell::waitFor(Ptr<Promise> promise, Wait reason) noexcept {
+    Locked guard(lock_);
+    awaited_ = std::move(promise);
+    wait_ = reason;
+    guard.unlock();
+    // Whoever stops the cell sets these first and takes the lock second, so one of us sees it.
+    if (!isOpen() || runtime().isStopping()) [[unlikely]] {
+        interruptWait();
+    }
+}
+
+inline void Cell::endWait() noexcept {
+    Locked guard(lock_);
+    const Ptr<Promise> ended = std::move(awaited_);
+    const Wait reason = std::exchange(wait_, Wait::None);
+    if (reason == Wait::DeafPeer) {
+        extras_->refusesTheDeaf = ended->error().has_value();
+        releaseHeldBack(nullptr);
+    }
+    if (reason != Wait::Paused) {
+        return;
+    }
+    const auto& error = ended->error();
+    if (!error || error->code() != Errc::Timeout) {
+        extras_->probeInterval = {};
+    }
+    if (error && error->code() == Errc::WouldDeadlock) {
+        // Working off its whole backlog gives the others in the circle room to go on.
+        extras_->noPauseUntil = mailbox_.status().accepted;
+    }
+}
+
+// A cell that is told to stop has a bounded amount left to do, and no longer pauses or rests.
+inline void Cell::interruptWait() noexcept {
+    Locked guard(lock_);
+    const bool ends = wait_ == Wait::Paused || wait_ == Wait::Resting ||
+                      (wait_ == Wait::Suspended && runtime().isStopping());
+    const Ptr<Promise> promise = ends ? awaited_ : nullptr;
+    guard.unlock();
+    if (promise) {
+        promise->giveUp(Cause::envStopped());
+    }
+}
+
+inline void Cell::suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept {
+    suspended_ = coroutine;
+    needsAttention_ = true;
+    waitFor(Ptr(&promise), Wait::Suspended);
+}
+
+inline void Cell::noteBlockedOn(Promise* promise) noexcept {
+    if (isConcurrent_) {
+        return;
+    }
+    if (promise != nullptr) {
+        waitFor(Ptr(promise), Wait::Blocked);
+    } else {
+        endWait();
+    }
+}
+
+inline void Cell::noteOverdraft(Target& target) {
+    if (&target == this) {
+        return;
+    }
+    const Locked guard(lock_);
+    auto& overdrawn = extras().overdrawn;
+    if (overdrawn.empty() || overdrawn.back().get() != &target) {
+        overdrawn.emplace_back(&target);
+    }
+    currentContext.overdrawn = &target;
+    if (!isConcurrent_) {
+        hasOverdrawn_ = needsAttention_ = true;
+    }
+}
+
+inline bool Cell::pauseForRoom() noexcept {
+    while (hasOverdrawn_ || isConcurrent_) {
+        Locked guard(lock_);
+        if (extras_->overdrawn.empty()) {
+            hasOverdrawn_ = false;
+            break;
+        }
+        const Ptr<Target> target = std::move(extras_->overdrawn.back());
+        extras_->overdrawn.pop_back();
+        currentContext.overdrawn = nullptr;
+        guard.unlock();
+        if (!isOpen() || runtime().isStopping() || status().handled < extras_->noPauseUntil ||
+            target->hasRoom()) {
+            continue;
+        }
+        noteOverdraft(*target);
+
+        // A circle may close later, when another endpoint blocks: so time out and probe again.
+        using namespace std::chrono_literals;
+        extras_->probeInterval = std::clamp<Duration>(2 * extras_->probeInterval, 10ms, 1s);
+        const auto room = make<Promise>(*target, Purpose::Room);
+        room->expireAfter(extras_->probeInterval, "a pause");
+        target->awaitRoom(*room);
+        waitFor(room, Wait::Paused);
+        target->chase({runtime().self.id, entry_.serial});
+        return true;
+    }
+    return false;
+}
+
+inline Ptr<Target> Cell::inspect(Probe& probe) {
+    Locked guard(lock_);
+    const Ptr<Promise> promise = awaited_;
+    const bool isPaused = wait_ == Wait::Paused;
+    guard.unlock();
+    if (!promise) {
+        return successor();
+    }
+    const bool isHome = probe.env == runtime().self.id && probe.endpoint == entry_.serial;
+    if (isHome && isPaused) {
+        promise->giveUp({Errc::WouldDeadlock, {}});
+    }
+    const bool leadsOn = !isHome && !promise->isSettled() && &promise->target() != this;
+    return Ptr(leadsOn ? &promise->target() : nullptr);
+}
+
+inline bool Cell::hasRoom() {
+    const Mailbox::Status now = status();
+    if (const Ptr<Cell> next = now.isClosed ? successor() : nullptr) {
+        return next->hasRoom();
+    }
+    return now.isClosed || !now.load.reaches(Load::capacity(runtime().config));
+}
+
+inline std::uint64_t Cell::progress() {
+    const Ptr<Cell> next = successor();
+    return (next ? *next : *this).status().handled;
+}
+
+inline void Cell::awaitRoom(Promise& promise) {
+    const Ptr<Cell> next = successor();
+    if (!(next ? *next : *this).mailbox_.addWaiter(promise, runtime().config)) {
+        promise.succeed();
+    }
+}
+
+inline bool Cell::withdraw(Promise& promise, bool recall) noexcept {
+    if (promise.purpose() == Purpose::Room) {
+        mailbox_.removeWaiter(promise);
+    } else if (promise.purpose() == Purpose::Stop) {
+        const Locked guard(lock_);
+        if (extras_) {
+            extras_->watchers.remove(promise);
+        }
+    } else {
+        return promise.isAsk();
+    }
+    const Ptr<Cell> next = successor();
+    return next && next->withdraw(promise, recall);
+}
+
+inline void Cell::openWithCare(Envelope& envelope, Receipt& receipt) noexcept {
+    const bool isOver = phase_ == Phase::Dead || runtime().stage == Stage::Overdue;
+    // An endpoint that peers reach has its decoders in `extras_`.
+    const bool isRemote = envelope.source != nullptr;
+    if (isRemote && !isOver && !extras_->refusesTheDeaf && holdBack(envelope)) {
+        return;
+    }
+    receipt.add(envelope);
+    if (isOver) {
+        envelope.refuse(*this, whyGone());
+    } else if (isRemote && extras_->refusesTheDeaf && envelope.source->isStalled() &&
+               !envelope.isSend) {
+        envelope.refuse(
+            *this,
+            {Errc::Overloaded, "the endpoint has stopped while earlier replies were still unread"});
+    } else if (isConcurrent_ && envelope.isMessage()) {
+        openAlongside(envelope);
+    } else {
+        open(envelope);
+    }
+}
+
+// Sets aside, in order, the messages of a peer whose replies are piling up. Others go on.
+inline bool Cell::holdBack(Envelope& envelope) noexcept {
+    Source* const source = envelope.source;
+    if (isHoldingBack_) {
+        for (auto& [stalled, held] : extras_->heldBack) {
+            if (stalled == source) {
+                held.push(envelope);
+                return true;
+            }
+        }
+    }
+    if (!source->isStalled() || !source->whenFlowing([self = Ptr(this), source] {
+            self->notify(errand([source](Cell& cell) { cell.releaseHeldBack(source); }));
+        })) {
+        return false;
+    }
+    extras_->heldBack.emplace_back(source, EnvelopeList()).second.push(envelope);
+    isHoldingBack_ = needsAttention_ = true;
+    return true;
+}
+
+// The endpoint is stopping. Running what is held back would buffer every reply, so it waits for the
+// peer; but not for so long that the endpoints after it miss the shutdown's deadline.
+inline void Cell::waitForDeafPeer() noexcept {
+    const RpcEnvConfig& config = runtime().config;
+    const auto flowing = make<Promise>(*this, Purpose::Room);
+    flowing->expireAfter(std::min(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout");
+    if (!extras_->heldBack.front().first->whenFlowing([flowing] { flowing->succeed(); })) {
+        flowing->succeed();
+    }
+    waitFor(flowing, Wait::DeafPeer);
+}
+
+// Null stands for every source.
+inline void Cell::releaseHeldBack(const Source* source) noexcept {
+    for (auto& [stalled, held] : extras_->heldBack) {
+        if (source == nullptr || stalled == source) {
+            batch_ = held.take(batch_);
+        }
+    }
+    std::erase_if(extras_->heldBack, [](const auto& each) { return each.second.empty(); });
+    isHoldingBack_ = !extras_->heldBack.empty();
+}
+
+inline void Cell::openAlongside(Envelope& letter) noexcept {
+    Locked guard(lock_);
+    ++extras_->crew;
+    guard.unlock();
+    runLater(*runner_, [self = Ptr(this), &letter] {
+        const Scoped context(currentContext, Context{self.get()});
+        self->open(letter);
+        Locked leaving(self->lock_);
+        --self->extras_->crew;
+        const Ptr<Promise> waiting = self->wait_ == Wait::Crew ? self->awaited_ : nullptr;
+        leaving.unlock();
+        if (waiting) {
+            waiting->succeed();
+        }
+    });
+}
+
+inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
+    const Locked guard(lock_);
+    if (extras_->crew <= atMost) {
+        return false;
+    }
+    awaited_ = make<Promise>(*this, Purpose::Delay);
+    wait_ = Wait::Crew;
+    return true;
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/dispatcher.hpp
+// The dispatcher as the endpoint layer uses it: sending with back-pressure, and waiting.
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+inline bool mayBlock(const Runtime& runtime) noexcept {
+    return currentContext.mayBlock && runtime.driver->mayBlock();
+}
+
+// Why this thread must not wait for the promise, if it must not.
+inline std::optional<Cause> deadlockRisk(const Promise& promise) {
+    Cell* const cell = currentContext.cell;
+    if (cell != nullptr && promise.isAsk() && cell->answersFor(promise.target())) {
+        return Cause{Errc::WouldDeadlock, "an endpoint cannot wait for its own reply; use then()"};
+    }
+    return std::nullopt;
+}
+
+inline std::optional<Cause> blockingRisk(const Promise& promise) {
+    if (!mayBlock(promise.target().runtime())) {
+        return Cause{Errc::WouldDeadlock,
+                     "a hook or the env's own event loop cannot block; use then() or asyncAsk()"};
+    }
+    return deadlockRisk(promise);
+}
+
+// Blocks the thread until the promise is settled.
+inline void await(Promise& promise) {
+    if (promise.isSettled()) {
+        return;
+    }
+    if (auto risk = blockingRisk(promise)) {
+        promise.giveUp(std::move(*risk));
+        return;
+    }
+    Cell* const cell = currentContext.cell;
+    if (cell != nullptr) {
+        cell->noteBlockedOn(&promise);
+    }
+    {
+        const Scoped outside(currentContext, Context{});
+        promise.target().runtime().driver->block(promise);
+    }
+    if (cell != nullptr) {
+        cell->noteBlockedOn(nullptr);
+    }
+}
+
+// For a sender that is no handler. Throws Overloaded after sendTimeout without progress.
+[[gnu::cold]] inline void waitForRoom(Target& target, std::string_view message) {
+    const Runtime& runtime = target.runtime();
+    while (mayBlock(runtime) && !runtime.isStopping() && !target.hasRoom()) {
+        const std::uint64_t before = target.progress();
+        const auto room = make<Promise>(target, Purpose::Room);
+        room->expireAfter(runtime.config.sendTimeout, "sendTimeout");
+        target.awaitRoom(*room);
+        if (runtime.isStopping()) {
+            room->giveUp(Cause::envStopped()); // too late to be released with the others
+        }
+        await(*room);
+        const auto& error = room->error();
+        if (error && error->code() == Errc::Timeout && target.progress() == before) {
+            throw sendError(target.identity().uri(), message,
+                            {Errc::Overloaded,
+                             join({"it is at its mailboxCapacity or mailboxBytes, and made no "
+                                   "progress within ",
+                                   runtime.config.sendTimeout, " (sendTimeout)"})});
+        }
+    }
+}
+
+// Shutdown refuses new work, except from the handlers that it is draining.
+inline bool isRefusingCaller(const Runtime& runtime) noexcept {
+    return runtime.isStopping() &&
+           (currentContext.cell == nullptr || &currentContext.cell->runtime() != &runtime);
+}
+
+// Runs `function(promise)` in the endpoint's turn once the promise is settled.
+template <class F>
+void callBack(Cell& cell, Ptr<Promise> promise, IfCutShort fate, F function) {
+    class Bound final : public Callback {
+    public:
+        Bound(Cell& owner, Ptr<Promise>&& awaited, IfCutShort ifCutShort, F&& body)
+            : Callback(std::move(awaited), ifCutShort), cell_(owner), body_(std::move(body)) {}
+
+        void onSettled(Promise& settled) noexcept override {
+            const Ptr<Cell> alive = cell_.keepAliveFor(settled);
+            cell_.notify(*this);
+        }
+
+        void open(Cell& owner) override {
+            if (isHusk()) {
+                letGo();
+                return;
+            }
+            owner.forget(*this);
+            const std::unique_ptr<Bound> self(this);
+            call();
+        }
+
+    private:
+        void call() override { (*body_)(promise()); }
+        void dropFunction() noexcept override { body_.reset(); }
+
+        Cell& cell_;
+        std::optional<F> body_;
+    };
+
+    // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
+    if (cell.isWindingUp()) [[unlikely]] {
+        if (fate == IfCutShort::Drop) {
+            promise->giveUp({Errc::EndpointStopped, {}});
+        }
+        return;
+    }
+    auto& callback = *new Bound(cell, std::move(promise), fate, std::move(function));
+    cell.remember(callback);
+    callback.promise().listen(callback);
+}
+
+// The same outside an endpoint: on a worker.
+template <class F>
+void callBackOnWorker(Ptr<Promise> promise, F function) {
+    class Unbound final : public Job, public PromiseListener, public Pooled {
+    public:
+        Unbound(Ptr<Promise>&& awaited, F&& body)
+            : promise(std::move(awaited)), body_(std::move(body)) {}
+
+        void onSettled(Promise& settled) noexcept override {
+            settled.target().runtime().driver->schedule(*this, When::InTurn);
+        }
+
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            const std::unique_ptr<Unbound> self(this);
+            const Scoped outside(currentContext, Context{});
+            try {
+                body_(*promise);
+            } catch (...) {
+                promise->target().runtime().reporter.warn(
+                    Topic::Handlers,
+                    {"a then() callback threw: ", textOf(std::current_exception())});
+            }
+        }
+
+        Ptr<Promise> promise;
+
+    private:
+        F body_;
+    };
+    // The callback may run, and drop its reference, before schedule() has returned.
+    const Ptr<Promise> alive = promise;
+    alive->listen(*new Unbound(std::move(promise), std::move(function)));
+}
+
+} // namespace missive::detail
+
+// ---- missive/endpoint/task.hpp
+// Task<R>: what a coroutine handler, or a coroutine that it awaits, returns.
+//
+// A task starts when it is awaited. While a handler's task is suspended its endpoint runs nothing
+// else, so its members, and its message, are as it left them.
+
+#include <atomic>
+#include <concepts>
+#include <coroutine>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+template <class R>
+class Task;
+
+namespace detail {
+
+// Two faults of g++ 12 would corrupt a coroutine in silence; see also UnsafeToAwait.
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 13
+inline constexpr bool hasCoroutineFaults = true;
+#else
+inline constexpr bool hasCoroutineFaults = false;
+#endif
+
+class Frame {
+public:
+    static void* operator new(std::size_t size) { return newest() = BlockPool::allocate(size); }
+    static void operator delete(void* frame, std::size_t size) noexcept {
+        BlockPool::deallocate(frame, size);
+    }
+
+    Cell* mailboxHolder = nullptr; // the endpoint that waits whenever this coroutine does
+
+protected:
+    static void*& newest() noexcept {
+        static constinit thread_local void* frame = nullptr;
+        return frame;
+    }
+};
+
+template <class Promise>
+Cell* mailboxHolderOf(std::coroutine_handle<Promise> coroutine) noexcept {
+    if constexpr (std::is_base_of_v<Frame, Promise>) {
+        return coroutine.promise().mailboxHolder;
+    } else {
+        return nullptr;
+    }
+}
+
+class TaskFrame : public Frame {
+public:
+    std::suspend_always initial_suspend() const noexcept { return {}; }
+    void unhandled_exception() noexcept { thrown = std::current_exception(); }
+
+    auto final_suspend() noexcept {
+        struct Return : std::suspend_always {
+            TaskFrame& frame;
+            std::coroutine_handle<> await_suspend(std::coroutine_handle<> /*self*/) noexcept {
+                return frame.arrive() ? frame.caller : std::noop_coroutine();
+            }
+        };
+        return Return{{}, *this};
+    }
+
+    // The task's end and its caller's suspension meet here, and the second goes on with the
+    // caller. So a task that ends at once returns like a function, and no stack builds up in
+    // builds without tail calls. Acquire and release hand over the result.
+    bool arrive() noexcept { return oneHasArrived_.exchange(true, std::memory_order_acq_rel); }
+
+    std::coroutine_handle<> caller;
+    std::exception_ptr thrown;
+
+private:
+    std::atomic<bool> oneHasArrived_{false};
+};
+
+template <class R>
+struct TaskValue : TaskFrame {
+    template <std::convertible_to<R> U = R>
+    void return_value(U&& result) {
+        value.emplace(std::forward<U>(result));
+    }
+    std::optional<R> value;
+};
+
+template <>
+struct TaskValue<void> : TaskFrame {
+    void return_void() const noexcept {}
+};
+
+template <class T>
+inline constexpr bool isTask = false;
+template <class R>
+inline constexpr bool isTask<Task<R>> = true;
+
+} // namespace detail
+
+template <class R = void>
+class [[nodiscard("a Task does nothing until it is awaited")]] Task {
+public:
+    using value_type = R;
+
+    struct promise_type : detail::TaskValue<R> {
+        Task get_return_object() {
+            const auto self = std::coroutine_handle<promise_type>::from_promise(*this);
+            if (detail::hasCoroutineFaults && isMisplaced(self.address())) {
+                throw std::logic_error(
+                    "g++ 12 miscompiles this coroutine: it has co_await in the condition of an if, "
+                    "while, for or switch. Store the result in a variable first.");
+            }
+            return Task(self);
+        }
+
+    private:
+        // The faulty frame has the condition's value ahead of its header.
+        static bool isMisplaced(const void* header) noexcept {
+            const auto offset = reinterpret_cast<std::uintptr_t>(header) -
+                                reinterpret_cast<std::uintptr_t>(promise_type::newest());
+            return offset > 0 && offset < 4 * sizeof(void*);
+        }
+    };
+
+    Task(Task&& other) noexcept : coroutine_(std::exchange(other.coroutine_, nullptr)) {}
+    Task& operator=(Task other) noexcept {
+        std::swap(coroutine_, other.coroutine_);
+        return *this;
+    }
+    ~Task() {
+        if (coroutine_) {
+            coroutine_.destroy();
+        }
+    }
+
+    bool await_ready() const {
+        if (!coroutine_ || coroutine_.done()) {
+            throw std::logic_error("a Task can be awaited only once");
+        }
+        return false;
+    }
+
+    template <class Promise>
+    bool await_suspend(std::coroutine_handle<Promise> caller) noexcept {
+        promise_type& frame = coroutine_.promise();
+        frame.caller = caller;
+        frame.mailboxHolder = detail::mailboxHolderOf(caller);
+        coroutine_.resume();
+        return !frame.arrive();
+    }
+
+    R await_resume() {
+        promise_type& frame = coroutine_.promise();
+        if (frame.thrown) {
+            std::rethrow_exception(frame.thrown);
+        }
+        if constexpr (!std::is_void_v<R>) {
+            return std::move(*frame.value);
+        }
+    }
+
+private:
+    explicit Task(std::coroutine_handle<promise_type> coroutine) noexcept : coroutine_(coroutine) {}
+
+    std::coroutine_handle<promise_type> coroutine_;
+};
+
+namespace detail {
+
+// The outermost coroutine of a handler. It starts at once, and frees itself.
+struct Root {
+    struct promise_type : Frame {
+        promise_type() noexcept {
+            mailboxHolder = cell_ != nullptr && cell_->holdsMailboxToAwait() ? cell_ : nullptr;
+        }
+        Root get_return_object() const noexcept { return {}; }
+        std::suspend_never initial_suspend() const noexcept { return {}; }
+        std::suspend_never final_suspend() const noexcept { return {}; }
+        void return_void() const noexcept {}
+        void unhandled_exception() const noexcept { cell_->fault(std::current_exception()); }
+
+    private:
+        Cell* cell_ = currentContext.cell;
+    };
+};
+
+// g++ minds that the frame, a type with linkage, holds the user's, which may have none.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsubobject-linkage"
+#endif
+template <class F, class... Args>
+Root runTask(F function, Args... args) {
+    Task<> task = function(std::move(args)...);
+    co_await task;
+}
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
+
+// Calls a hook or a callback of the current endpoint. If it is a coroutine, it and its arguments
+// are kept until it ends.
+template <class F, class... Args>
+void invokeHandler(F&& function, Args&&... args) {
+    if constexpr (isTask<std::invoke_result_t<F&, Args...>>) {
+        static_assert(std::is_same_v<std::invoke_result_t<F&, Args...>, Task<>>,
+                      "missive: nobody would get this coroutine's result; return Task<void>.");
+        if (currentContext.cell == nullptr) {
+            throw std::logic_error("a callback can be a Task only inside an endpoint");
+        }
+        runTask(std::forward<F>(function), std::forward<Args>(args)...);
+    } else {
+        function(std::forward<Args>(args)...);
+    }
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/endpoint/future.hpp
+// Future<R>: the outcome of an ask, a lookup or a delay, still to come.
+//
+// Take the outcome once, by get(), result(), then() or co_await. Copies are handles on the same
+// outcome, and any of them may abort() it from any thread. Dropping a future aborts nothing.
+
+#include <concepts>
+#include <coroutine>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace missive {
+
+namespace detail {
+
+// The library's way to the insides of the public handles.
+struct Access {
+    template <class Handle, class... Args>
+    static Handle make(Args&&... args) {
+        return Handle(std::forward<Args>(args)...);
+    }
+    template <class Handle>
+    static auto& inside(Handle& handle) noexcept {
+        return handle.inside_;
+    }
+};
+
+// Returns false if the coroutine is to go on at once, because the promise has been given up.
+inline bool suspendOn(Promise& promise, std::coroutine_handle<> coroutine, Cell* mailboxHolder) {
+    const auto resume = [coroutine](Promise& /*settled*/) { coroutine.resume(); };
+    Cell* const cell = currentContext.cell;
+    if (cell == nullptr) {
+        callBackOnWorker(Ptr(&promise), resume);
+    } else if (cell->isWindingUp()) {
+        promise.giveUp(cell->runtime().isStopping() ? Cause::envStopped() : Cause::waiterStopped());
+        return false;
+    } else if (mailboxHolder != cell) {
+        callBack(*cell, Ptr(&promise), IfCutShort::Resume, resume);
+    } else if (auto risk = deadlockRisk(promise)) {
+        promise.giveUp(std::move(*risk));
+        return false;
+    } else {
+        cell->suspend(promise, coroutine);
+    }
+    return true;
+}
+
+template <class R, bool Throws>
+class FutureAwaiter {
+public:
+    explicit FutureAwaiter(Ptr<Promise> promise) noexcept : promise_(std::move(promise)) {}
+
+    bool await_ready() const noexcept { return promise_->isSettled(); }
+
+    template <class CoroutinePromise>
+    bool await_suspend(std::coroutine_handle<CoroutinePromise> coroutine) {
+        return suspendOn(*promise_, coroutine, mailboxHolderOf(coroutine));
+    }
+
+    std::conditional_t<Throws, R, Result<R>> await_resume() {
+        if constexpr (Throws) {
+            return takeResult<R>(*promise_).value();
+        } else {
+            return takeResult<R>(*promise_);
+        }
+    }
+
+private:
+    Ptr<Promise> promise_;
+};
+
+} // namespace detail
+
+template <class R>
+class Future {
+public:
+    using value_type = R;
+
+    Future() = default;
+
+    bool isReady() const noexcept { return inside_ && inside_->isSettled(); }
+
+    // Block until the outcome is there. get() throws the error.
+    R get() const { return result().value(); }
+    Result<R> result() const {
+        claim();
+        detail::await(*inside_);
+        return detail::takeResult<R>(*inside_);
+    }
+
+    // Inside an endpoint the callback takes its turn like a handler; outside it runs on a worker.
+    template <std::invocable<Result<R>> F>
+    void then(F callback) const& {
+        Future(*this).then(std::move(callback));
+    }
+    template <std::invocable<Result<R>> F>
+    void then(F callback) && {
+        claim();
+        auto deliver = [callback = std::move(callback)](detail::Promise& promise) mutable {
+            detail::invokeHandler(std::move(callback), detail::takeResult<R>(promise));
+        };
+        if (detail::Cell* const cell = detail::currentContext.cell) {
+            detail::callBack(*cell, std::move(inside_), detail::IfCutShort::Run,
+                             std::move(deliver));
+        } else {
+            detail::callBackOnWorker(std::move(inside_), std::move(deliver));
+        }
+    }
+
+    // Ends the wait with Aborted, unless it has ended. A message already sent is not recalled.
+    void abort() const noexcept {
+        if (inside_) {
+            inside_->giveUp({Errc::Aborted, "it was aborted"});
+        }
+    }
+
+    // `co_await future` throws the error; `co_await future.asResult()` gives a Result.
+    detail::FutureAwaiter<R, true> operator co_await() const& {
+        return Future(*this).operator co_await();
+    }
+    detail::FutureAwaiter<R, true> operator co_await() && {
+        claim();
+        return detail::FutureAwaiter<R, true>(std::move(inside_));
+    }
+    detail::FutureAwaiter<R, false> asResult() const {
+        claim();
+        return detail::FutureAwaiter<R, false>(inside_);
+    }
+
+protected:
+    explicit Future(detail::Ptr<detail::Promise> promise) noexcept : inside_(std::move(promise)) {}
+
+private:
+    friend detail::Access;
+
+    void claim() const {
+        if (!inside_ || inside_->isClaimed) {
+            throw std::logic_error("this Future is empty, or its outcome has been taken already");
+        }
+        inside_->isClaimed = true;
+    }
+
+    detail::Ptr<detail::Promise> inside_;
+};
+
+// Waits for every future, and gives their outcomes in order. One failure does not hide the rest.
+template <class R>
+Task<std::vector<Result<R>>> whenAll(std::vector<Future<R>> futures) {
+    std::vector<Result<R>> results;
+    results.reserve(futures.size());
+    for (const Future<R>& future : futures) {
+        Result<R> result = co_await future.asResult();
+        results.push_back(std::move(result));
+    }
+    co_return results;
+}
+
+namespace detail {
+
+// g++ 12 destroys the members of an aggregate twice if it is a temporary in a co_await. So there,
+// asking such a message gives this future, which can be awaited only once it has a name.
+template <class R>
+class UnsafeToAwait : public Future<R> {
+public:
+    using Future<R>::Future;
+
+    auto operator co_await() const& { return Future<R>::operator co_await(); }
+    auto operator co_await() && { return refuse().operator co_await(); }
+    auto asResult() const& { return Future<R>::asResult(); }
+    auto asResult() && { return refuse().asResult(); }
+
+private:
+    Future<R> refuse() {
+        static_assert(sizeof(R*) == 0,
+                      "missive: g++ 12 would free this message twice; write co_await "
+                      "ref.ask<Message>(fields...), or give the future a name first.");
+        return *this;
+    }
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/core/large_blocks.hpp
+// LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
+// system, and faulting their pages in again costs more than filling them.
+
+#include <cstddef>
+#include <iterator>
+#include <new>
+#include <span>
+#include <vector>
+
+namespace missive::detail {
+
+class LargeBlocks {
+public:
+    static constexpr std::size_t smallest = std::size_t{32} << 10U;
+
+    // At least `size` bytes, and less than twice that.
+    [[gnu::noinline]] static std::span<std::byte> allocate(std::size_t size) {
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        for (auto block = kept.blocks.rbegin(); block != kept.blocks.rend(); ++block) {
+            if (const std::span<std::byte> found = *block; found.size() / size == 1) {
+                kept.blocks.erase(std::next(block).base());
+                kept.bytes -= found.size();
+                return found;
+            }
+        }
+        guard.unlock();
+        return {static_cast<std::byte*>(::operator new(size)), size};
+    }
+
+    // The oldest make room.
+    [[gnu::noinline]] static void deallocate(std::span<std::byte> block) noexcept {
+        if (isAddressSanitized || block.size() > mostBytes / 2) {
+            ::operator delete(block.data());
+            return;
+        }
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        kept.blocks.push_back(block);
+        kept.bytes += block.size();
+        while (kept.bytes > mostBytes || kept.blocks.size() > mostBlocks) {
+            const std::span<std::byte> oldest = kept.blocks.front();
+            kept.blocks.erase(kept.blocks.begin());
+            kept.bytes -= oldest.size();
+            guard.unlock();
+            ::operator delete(oldest.data());
+            guard.lock();
+        }
+    }
+
+private:
+    static constexpr std::size_t mostBytes = std::size_t{20} << 20U;
+    static constexpr std::size_t mostBlocks = 32;
+
+    struct Kept {
+        SpinLock lock;
+        std::size_t bytes = 0;
+        std::vector<std::span<std::byte>> blocks;
+    };
+
+    // Never destroyed: threads may end after static destructors have run.
+    static Kept& shared() {
+        static Kept& kept = *new Kept;
+        return kept;
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/bytes.hpp
+// ByteBuffer, which serializers append to, and little-endian access to raw bytes.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+using Bytes = std::span<const std::byte>;
+
+// A growable run of bytes. Unlike std::vector, it does not zero what is about to be overwritten.
+class ByteBuffer {
+public:
+    ByteBuffer() = default;
+    ByteBuffer(ByteBuffer&& other) noexcept { swap(other); }
+    ByteBuffer& operator=(ByteBuffer&& other) noexcept {
+        ByteBuffer(std::move(other)).swap(*this);
+        return *this;
+    }
+    ByteBuffer(const ByteBuffer&) = delete;
+    ByteBuffer& operator=(const ByteBuffer&) = delete;
+    ~ByteBuffer() {
+        if (data_ != nullptr) {
+            deallocate();
+        }
+    }
+
+    std::byte* data() noexcept { return data_; }
+    const std::byte* data() const noexcept { return data_; }
+    std::size_t size() const noexcept { return size_; }
+    std::size_t capacity() const noexcept { return capacity_; }
+    bool empty() const noexcept { return size_ == 0; }
+    Bytes bytes() const noexcept { return {data(), size_}; }
+
+    // Adds `count` bytes for the caller to fill. Earlier pointers into the buffer become invalid.
+    [[gnu::always_inline]] std::byte* extend(std::size_t count) {
+        if (count > capacity_ - size_) [[unlikely]] {
+            grow(count);
+        }
+        return data() + std::exchange(size_, size_ + count);
+    }
+
+    void append(Bytes more) {
+        if (!more.empty()) {
+            std::memcpy(extend(more.size()), more.data(), more.size());
+        }
+    }
+    void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+
+    void truncate(std::size_t size) noexcept { size_ = std::min(size, size_); }
+    void clear() noexcept { size_ = 0; }
+
+    [[gnu::noinline]] void reserve(std::size_t capacity) {
+        if (capacity > capacity_) {
+            ByteBuffer grown;
+            grown.allocate(capacity);
+            grown.size_ = size_;
+            std::copy_n(data_, size_, grown.data_);
+            swap(grown);
+        }
+    }
+
+    void swap(ByteBuffer& other) noexcept {
+        std::swap(data_, other.data_);
+        std::swap(size_, other.size_);
+        std::swap(capacity_, other.capacity_);
+    }
+
+private:
+    [[gnu::always_inline]] void allocate(std::size_t capacity) {
+        const std::span<std::byte> block =
+            capacity >= detail::LargeBlocks::smallest
+                ? detail::LargeBlocks::allocate(capacity)
+                : std::span(static_cast<std::byte*>(detail::BlockPool::allocate(capacity)),
+                            capacity);
+        data_ = block.data();
+        capacity_ = block.size();
+    }
+
+    [[gnu::noinline]] void deallocate() noexcept {
+        if (capacity_ >= detail::LargeBlocks::smallest) {
+            detail::LargeBlocks::deallocate({data_, capacity_});
+        } else {
+            detail::BlockPool::deallocate(data_, capacity_);
+        }
+    }
+
+    // The slack lets a few small fields follow a large one without another copy.
+    [[gnu::noinline]] void grow(std::size_t count) {
+        constexpr std::size_t smallest = 256;
+        if (data_ == nullptr && count <= smallest) {
+            allocate(smallest);
+        } else {
+            reserve(std::max(size_ + count + smallest, 2 * capacity_));
+        }
+    }
+    std::byte* data_ = nullptr;
+    std::size_t size_ = 0;
+    std::size_t capacity_ = 0;
+};
+
+inline std::string_view asText(Bytes bytes) noexcept {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+namespace detail {
+
+static_assert(std::endian::native == std::endian::little,
+              "missive's wire format is little-endian, and so must the machine be.");
+
+template <class T>
+    requires std::is_trivially_copyable_v<T>
+void store(std::byte* to, const T& value) noexcept {
+    std::memcpy(to, &value, sizeof value);
+}
+
+template <class T>
+    requires std::is_trivially_copyable_v<T>
+T load(const std::byte* from) noexcept {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/endpoint/call_context.hpp
+// RpcCallContext<R>: the right, and the duty, to answer one ask.
+//
+// Threads: move-only, usable from any. It may outlive its endpoint and its env.
+
+#include <concepts>
+#include <cstdint>
+#include <exception>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+using Encoder = void (*)(const void* value, ByteBuffer& out);
+
+// The source of remote messages, as far as answering them goes.
+class Caller : public Source {
+public:
+    using Source::Source;
+
+    virtual void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept = 0;
+    virtual void fail(std::uint64_t askId, const Cause& cause) noexcept = 0;
+    virtual void reject(const MessageType& type, const Cause& cause) noexcept = 0;
+    virtual Peer peer() const = 0;
+};
+
+// Where an answer goes: a promise in this process, or a peer. The first answer wins.
+class ReplyTo {
+public:
+    ReplyTo() = default;
+    explicit ReplyTo(Ptr<Promise> promise) noexcept : asker_(std::move(promise)) {}
+    ReplyTo(Caller& caller, std::uint64_t askId, Encoder encode) noexcept
+        : asker_(&caller), askId_(askId), encode_(encode) {}
+
+    explicit operator bool() const noexcept { return static_cast<bool>(asker_); }
+    bool operator==(const ReplyTo&) const = default;
+
+    template <class R>
+    void reply(R value) const {
+        if (isRemote()) {
+            caller().reply(askId_, encode_, &value);
+        } else {
+            static_cast<PromiseOf<R>&>(promise()).fulfil(std::move(value));
+        }
+    }
+    void reply() const noexcept {
+        isRemote() ? caller().reply(askId_, encode_, nullptr) : promise().succeed();
+    }
+
+    void fail(const Cause& cause) const noexcept {
+        isRemote() ? caller().fail(askId_, cause) : promise().fail(cause);
+    }
+    [[gnu::cold]] void failWith(const std::exception_ptr& error) const noexcept {
+        fail({Errc::HandlerFailed, textOf(error), true});
+    }
+    [[gnu::cold]] void failUnanswered() const noexcept {
+        fail({Errc::NoReply, "the handler dropped its call context without an answer", true});
+    }
+
+    Peer sender() const { return isRemote() ? caller().peer() : promise().target().peer(); }
+
+private:
+    bool isRemote() const noexcept { return encode_ != nullptr; }
+    Caller& caller() const noexcept { return static_cast<Caller&>(*asker_); }
+    Promise& promise() const noexcept { return static_cast<Promise&>(*asker_); }
+
+    Ptr<Counted> asker_;
+    std::uint64_t askId_ = 0;
+    Encoder encode_ = nullptr;
+};
+
+// The ask that receiveAndReply is running for. If its context is dropped meanwhile, the verdict
+// waits for the handler's end: it may be unwinding, and then the exception is the cause.
+struct Answering {
+    const ReplyTo* ask = nullptr;
+    bool wasDropped = false;
+};
+[[gnu::visibility("default")]] inline constinit thread_local Answering currentAnswering{};
+
+} // namespace detail
+
+template <class R>
+class RpcCallContext {
+public:
+    RpcCallContext() = default;
+    RpcCallContext(RpcCallContext&& other) noexcept
+        : replyTo_(std::move(other.replyTo_)), isAnswered_(other.isAnswered_) {}
+    RpcCallContext& operator=(RpcCallContext&& other) noexcept {
+        RpcCallContext replaced(std::move(other));
+        std::swap(replyTo_, replaced.replyTo_);
+        std::swap(isAnswered_, replaced.isAnswered_);
+        return *this;
+    }
+
+    // Dropping a context fails its ask with NoReply.
+    ~RpcCallContext() {
+        if (!replyTo_ || isAnswered_) {
+            return;
+        }
+        detail::Answering& current = detail::currentAnswering;
+        if (current.ask != nullptr && *current.ask == replyTo_) {
+            current.wasDropped = true;
+        } else {
+            replyTo_.failUnanswered();
+        }
+    }
+
+    // Answering twice throws std::logic_error. An answer that nobody waits for is discarded.
+    template <std::convertible_to<R> Value = R>
+        requires(!std::is_void_v<R>)
+    void reply(Value&& value) {
+        R answer = std::forward<Value>(value);
+        once().reply(std::move(answer));
+    }
+    void reply()
+        requires std::is_void_v<R>
+    {
+        once().reply();
+    }
+
+    // The ask fails with HandlerFailed and this text.
+    void sendFailure(std::string text) {
+        once().fail({Errc::HandlerFailed, std::move(text), true});
+    }
+    void sendFailure(const std::exception_ptr& error) { once().failWith(error); }
+
+    // The env that asked.
+    Peer sender() const { return replyTo_ ? replyTo_.sender() : Peer(); }
+
+private:
+    friend detail::Access;
+    explicit RpcCallContext(detail::ReplyTo replyTo) noexcept : replyTo_(std::move(replyTo)) {}
+
+    const detail::ReplyTo& once() {
+        if (!replyTo_ || std::exchange(isAnswered_, true)) {
+            throw std::logic_error("this RpcCallContext is empty, or has been answered already");
+        }
+        return replyTo_;
+    }
+
+    detail::ReplyTo replyTo_;
+    bool isAnswered_ = false;
+};
+
+} // namespace missive
+
+// ---- missive/endpoint/letter.hpp
+// Letter<M>: the envelope of a user's message.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+// What all letters share, so that refusing one is compiled once.
+class AnyLetter : public Envelope {
+public:
+    void weigh(std::size_t size) noexcept {
+        bytes = static_cast<std::uint32_t>(
+            std::min<std::size_t>(size, std::numeric_limits<std::uint32_t>::max()));
+    }
+
+protected:
+    [[gnu::cold]] void bounce(Target& target, const MessageType& type, const ReplyTo* replyTo,
+                              const Cause& cause) noexcept {
+        if (replyTo != nullptr) {
+            replyTo->fail(cause);
+        } else if (source != nullptr) {
+            static_cast<Caller*>(source)->reject(type, cause);
+        } else {
+            reportDeadLetters(target.runtime(), target.identity().uri(), type.name, cause);
+        }
+        delete this;
+    }
+};
+
+struct NoReplyTo {};
+
+template <class M>
+class Letter final : public AnyLetter {
+public:
+    template <class... Args>
+    explicit Letter(std::uint16_t place, Args&&... args) : message(std::forward<Args>(args)...) {
+        hint = place;
+        isSend = !Request<M>;
+    }
+
+    void open(Cell& cell) override { cell.behaviour().receive(cell, messageType<M>, *this); }
+
+    std::string_view name() const noexcept override { return messageType<M>.name; }
+
+    void refuse(Target& target, const Cause& cause) noexcept override {
+        if constexpr (Request<M>) {
+            bounce(target, messageType<M>, &replyTo, cause);
+        } else {
+            bounce(target, messageType<M>, nullptr, cause);
+        }
+    }
+
+    M message;
+    [[no_unique_address]] std::conditional_t<Request<M>, ReplyTo, NoReplyTo> replyTo;
+};
+
+} // namespace missive::detail
+
+// ---- missive/endpoint/ref.hpp
+// RpcEndpointRef<P>: the way to an endpoint that accepts the messages of P, here or elsewhere.
+//
+// Messages from one sender through one ref, or its copies, arrive in order and at most once.
+// Threads: any, and a ref may outlive its env.
+
+#include <compare>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+// Turns refs into text and back. The remote layer defines it.
+template <class Serializer, class P>
+struct RefCodec;
+
+struct Timeout {
+    Duration length;
+    const char* setting;
+};
+
+// The part of a ref that does not depend on its protocol.
+class AnyRef {
+public:
+    explicit operator bool() const noexcept { return static_cast<bool>(inside_); }
+
+    // Empty for an endpoint made by spawn().
+    std::string name() const {
+        std::string name = identity().name;
+        return name.starts_with(unnamedPrefix) ? std::string() : name;
+    }
+    // Throws InvalidAddress if the owner is in client mode.
+    RpcAddress address() const {
+        const Identity where = identity();
+        if (!where.owner.address) {
+            throw RpcError(Errc::InvalidAddress, where.uri() + " has no address: nothing listens");
+        }
+        return *where.owner.address;
+    }
+    std::string uri() const { return inside_ ? identity().uri() : std::string(); }
+
+    // The env last reached through this ref. Its id is 0 before the first connection.
+    Peer peer() const { return inside_ ? inside_->peer() : Peer(); }
+
+    // Equal when name and address are; without a usable address, name and owner.
+    friend std::strong_ordering operator<=>(const AnyRef& left, const AnyRef& right) {
+        return left.inside_ == right.inside_ ? std::strong_ordering::equal
+                                             : left.key() <=> right.key();
+    }
+    friend bool operator==(const AnyRef& left, const AnyRef& right) {
+        return (left <=> right) == 0;
+    }
+
+    template <class Traits>
+    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                                        const AnyRef& ref) {
+        return out << (ref ? ref.uri() : std::string("(empty ref)"));
+    }
+
+    std::size_t hash() const { return std::hash<std::string>{}(identity().name); }
+
+protected:
+    AnyRef() = default;
+    explicit AnyRef(Ptr<Target> target) noexcept : inside_(std::move(target)) {}
+
+    Target& target() const {
+        if (!inside_) [[unlikely]] {
+            throw RpcError(Errc::InvalidAddress, "this RpcEndpointRef is empty");
+        }
+        return *inside_;
+    }
+
+private:
+    friend Access;
+
+    struct Key {
+        std::string name;
+        RpcAddress address;
+        std::uint64_t owner = 0;
+        std::strong_ordering operator<=>(const Key&) const = default;
+    };
+
+    Identity identity() const { return inside_ ? inside_->identity() : Identity(); }
+
+    Key key() const {
+        Identity where = identity();
+        return where.hasUsableAddress() ? Key{std::move(where.name), *where.owner.address}
+                                        : Key{std::move(where.name), {}, where.owner.id};
+    }
+
+    Ptr<Target> inside_;
+};
+
+template <class M, class P>
+constexpr bool checkMember() {
+    static_assert(P::template contains<M>,
+                  "missive: this message is not in the ref's protocol; add it to the Protocol.");
+    return P::template contains<M>;
+}
+
+template <class M, class P>
+constexpr bool checkSend() {
+    if constexpr (checkMember<M, P>()) {
+        static_assert(!Request<M>, "missive: this message has a Reply; use ask(), not send().");
+    }
+    return P::template contains<M> && !Request<M>;
+}
+
+template <class M, class P>
+constexpr bool checkAsk() {
+    if constexpr (checkMember<M, P>()) {
+        static_assert(Request<M>, "missive: this message has no Reply; use send(), or give it "
+                                  "`using Reply = void;` for an acknowledgement.");
+    }
+    return P::template contains<M> && Request<M>;
+}
+
+// Lets a wrong ask get as far as the check that explains it.
+template <class M>
+struct ReplyOrVoid : std::type_identity<void> {};
+template <Request M>
+struct ReplyOrVoid<M> : std::type_identity<ReplyOf<M>> {};
+template <class Arg>
+using ReplyTypeOf = typename ReplyOrVoid<std::remove_cvref_t<Arg>>::type;
+
+template <class Arg>
+using FutureOfAsk = std::conditional_t<hasCoroutineFaults && std::is_aggregate_v<Arg> &&
+                                           !std::is_trivially_destructible_v<Arg>,
+                                       UnsafeToAwait<ReplyTypeOf<Arg>>, Future<ReplyTypeOf<Arg>>>;
+
+template <class Arg>
+void deliver(Target& target, std::uint16_t place, Arg&& message, Ptr<Promise> ask) {
+    using M = std::remove_cvref_t<Arg>;
+    if (!target.isLocal()) {
+        static_cast<RemoteTarget&>(target).transmit(messageType<M>, place, &message,
+                                                    std::move(ask));
+        return;
+    }
+    auto& letter = *new Letter<M>(place, std::forward<Arg>(message));
+    letter.weigh(sizeof letter + heapBytesOf(letter.message));
+    if constexpr (Request<M>) {
+        letter.replyTo = ReplyTo(std::move(ask));
+    }
+    // Many sends in one turn, like any from a plain thread, suggest a loop.
+    constexpr std::size_t manySends = 4096;
+    Context& context = currentContext;
+    static_cast<Cell&>(target).post(
+        letter, !Request<M> && (context.cell == nullptr || ++context.sends > manySends));
+}
+
+[[gnu::cold, gnu::noinline]] inline bool admitLateSend(Target& target, const MessageType& type) {
+    const bool isRefused = isRefusingCaller(target.runtime());
+    if (isRefused) {
+        reportDeadLetters(target.runtime(), target.identity().uri(), type.name,
+                          Cause::envStopped());
+    }
+    return !isRefused;
+}
+
+// Returns false if the send has become a dead letter.
+inline bool admitSend(Target& target, const MessageType& type) {
+    return !target.runtime().isStopping() || admitLateSend(target, type);
+}
+
+// Returns false if the ask has failed already.
+inline bool admitAsk(Promise& promise, const MessageType& type, const Timeout& timeout,
+                     bool willBlock) {
+    promise.message = &type;
+    if (isRefusingCaller(promise.target().runtime())) [[unlikely]] {
+        promise.fail(Cause::envStopped());
+    } else if (const auto risk = willBlock ? blockingRisk(promise) : std::nullopt) [[unlikely]] {
+        promise.fail(*risk);
+    } else {
+        promise.expireAfter(timeout.length, timeout.setting);
+    }
+    return !promise.isSettled();
+}
+
+template <class Arg>
+Ptr<Promise> startAsk(Target& target, std::uint16_t place, Arg&& message, const Timeout& timeout,
+                      bool willBlock = false) {
+    using M = std::remove_cvref_t<Arg>;
+    Ptr<Promise> promise = make<PromiseFor<ReplyOf<M>>>(target, Purpose::Reply);
+    promise->retainUnshared();
+    auto forTarget = Ptr<Promise>::adopt(promise.get());
+    if (admitAsk(*promise, messageType<M>, timeout, willBlock)) [[likely]] {
+        try {
+            deliver(target, place, std::forward<Arg>(message), std::move(forTarget));
+        } catch (...) {
+            promise->giveUp({Errc::Aborted, "copying the message threw"});
+            throw;
+        }
+    }
+    return promise;
+}
+
+} // namespace detail
+
+template <AnyProtocol P>
+class RpcEndpointRef : public detail::AnyRef {
+public:
+    RpcEndpointRef() = default;
+
+    template <AnyProtocol Wider>
+        requires(P::template isPartOf<Wider>)
+    RpcEndpointRef(RpcEndpointRef<Wider> wider) noexcept : AnyRef(std::move(wider)) {}
+
+    // Outside a handler this waits for room, and throws Overloaded after sendTimeout without
+    // progress. In a handler it never waits: the endpoint is paused afterwards instead.
+    template <class Message>
+    void send(Message&& message) const {
+        using M = std::remove_cvref_t<Message>;
+        if constexpr (detail::checkSend<M, P>()) {
+            detail::Target& to = target();
+            detail::Cell* const sender = detail::currentContext.cell;
+            if (sender == nullptr && to.seemsFull()) [[unlikely]] {
+                detail::waitForRoom(to, detail::messageType<M>.name);
+            }
+            if (detail::admitSend(to, detail::messageType<M>)) {
+                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
+                if (sender != nullptr && to.seemsFull() && detail::currentContext.overdrawn != &to)
+                    [[unlikely]] {
+                    sender->noteOverdraft(to);
+                }
+            }
+        }
+    }
+
+    // Returns false, and leaves the message as it was, if there is no room.
+    template <class Message>
+    [[nodiscard]] bool trySend(Message&& message) const {
+        using M = std::remove_cvref_t<Message>;
+        if constexpr (detail::checkSend<M, P>()) {
+            detail::Target& to = target();
+            if (to.isFull()) {
+                return false;
+            }
+            if (detail::admitSend(to, detail::messageType<M>)) {
+                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
+            }
+        }
+        return true;
+    }
+
+    // Never waits. The timeout, askTimeout by default, covers connecting.
+    template <std::same_as<void> = void, class Message>
+    detail::FutureOfAsk<Message> ask(Message&& message,
+                                     std::optional<Duration> timeout = {}) const {
+        return detail::Access::make<detail::FutureOfAsk<Message>>(
+            start(std::forward<Message>(message), timeout, false));
+    }
+
+    // Makes the message from its fields, or from its constructor's arguments.
+    template <class M, class... Args>
+        requires std::is_class_v<M>
+    Future<detail::ReplyTypeOf<M>> ask(Args&&... args) const {
+        if constexpr (std::is_constructible_v<M, Args...>) {
+            return ask(M(std::forward<Args>(args)...));
+        } else {
+            return ask(M{std::forward<Args>(args)...});
+        }
+    }
+
+    // Blocks for the reply, and throws RpcError without one.
+    template <class Message>
+    detail::ReplyTypeOf<Message> askSync(Message&& message,
+                                         std::optional<Duration> timeout = {}) const {
+        return detail::Access::make<Future<detail::ReplyTypeOf<Message>>>(
+                   start(std::forward<Message>(message), timeout, true))
+            .get();
+    }
+
+    template <class Archive>
+    void save(Archive& archive) const {
+        archive(CodecFor<Archive>::write(detail::Access::inside(*this).get()));
+    }
+    template <class Archive>
+    void load(Archive& archive) {
+        std::string text;
+        archive(text);
+        detail::Access::inside(*this) = CodecFor<Archive>::read(text);
+    }
+
+private:
+    friend detail::Access;
+
+    template <class Archive>
+    using CodecFor = detail::RefCodec<typename SerializerOf<Archive>::type, P>;
+
+    explicit RpcEndpointRef(detail::Ptr<detail::Target> target) noexcept
+        : AnyRef(std::move(target)) {}
+
+    template <class Message>
+    detail::Ptr<detail::Promise> start(Message&& message, std::optional<Duration> timeout,
+                                       bool willBlock) const {
+        using M = std::remove_cvref_t<Message>;
+        if constexpr (detail::checkAsk<M, P>()) {
+            detail::Target& to = target();
+            return detail::startAsk(
+                to, P::template indexOf<M>, std::forward<Message>(message),
+                timeout ? detail::Timeout{*timeout, "the timeout given in place of askTimeout"}
+                        : detail::Timeout{to.runtime().config.askTimeout, "askTimeout"},
+                willBlock);
+        } else {
+            return nullptr;
+        }
+    }
+};
+
+} // namespace missive
+
+template <missive::AnyProtocol P>
+struct std::hash<missive::RpcEndpointRef<P>> {
+    std::size_t operator()(const missive::RpcEndpointRef<P>& ref) const { return ref.hash(); }
+};
+
+// ---- missive/env/async_ask.hpp
+// Asks and futures as Asio operations, for any completion token.
+//
+// The signature is void(std::exception_ptr, R), or void(std::exception_ptr) for a void reply; the
+// exception is an RpcError. The handler runs on its own executor; a plain callback runs where
+// then() would. Cancelling through its slot aborts the ask.
+
+#include <exception>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include <asio/associated_cancellation_slot.hpp>
+#include <asio/associated_executor.hpp>
+#include <asio/async_result.hpp>
+#include <asio/dispatch.hpp>
+#include <asio/executor_work_guard.hpp>
+#include <asio/post.hpp>
+#include <asio/system_executor.hpp>
+
+namespace missive {
+
+namespace detail {
+
+template <class R>
+struct CompletionOf : std::type_identity<void(std::exception_ptr, R)> {};
+template <>
+struct CompletionOf<void> : std::type_identity<void(std::exception_ptr)> {};
+
+template <class R, class Handler>
+void complete(Handler& handler, Result<R> result) {
+    asio::get_associated_cancellation_slot(handler).clear();
+    const auto error = result ? std::exception_ptr() : std::make_exception_ptr(result.error());
+    if constexpr (std::is_void_v<R>) {
+        std::move(handler)(error);
+    } else {
+        std::move(handler)(error, result ? *std::move(result) : R());
+    }
+}
+
+template <class R, class Handler>
+void completeFrom(const Future<R>& future, Handler handler) {
+    if (auto slot = asio::get_associated_cancellation_slot(handler); slot.is_connected()) {
+        slot.assign([future](asio::cancellation_type /*kind*/) { future.abort(); });
+    }
+    if constexpr (std::is_same_v<asio::associated_executor_t<Handler>, asio::system_executor>) {
+        future.then([handler = std::move(handler)](Result<R> result) mutable {
+            complete(handler, std::move(result));
+        });
+    } else {
+        const Scoped outsideAnyEndpoint(currentContext.cell, static_cast<Cell*>(nullptr));
+        auto work = asio::make_work_guard(asio::get_associated_executor(handler));
+        future.then(
+            [work = std::move(work), handler = std::move(handler)](Result<R> result) mutable {
+                // Without an env, then() calls back at once, which an Asio handler must never see.
+                const bool mayBeInline = !result && result.error().code() == Errc::EnvStopped;
+                auto call = [handler = std::move(handler), result = std::move(result)]() mutable {
+                    complete(handler, std::move(result));
+                };
+                mayBeInline ? asio::post(work.get_executor(), std::move(call))
+                            : asio::dispatch(work.get_executor(), std::move(call));
+            });
+    }
+}
+
+} // namespace detail
+
+// Waits for any future, such as a lookup's or a download's.
+template <class R, class Token>
+auto asyncWait(Future<R> future, Token&& token) {
+    return asio::async_initiate<Token, typename detail::CompletionOf<R>::type>(
+        [](auto handler, const Future<R>& awaited) {
+            detail::completeFrom(awaited, std::move(handler));
+        },
+        token, std::move(future));
+}
+
+template <AnyProtocol P, class Message, class Token>
+auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Duration> timeout,
+              Token&& token) {
+    using R = detail::ReplyTypeOf<Message>;
+    auto initiate = [ref = std::move(ref), timeout](auto handler,
+                                                    std::remove_cvref_t<Message> asked) {
+        detail::completeFrom<R>(ref.ask(std::move(asked), timeout), std::move(handler));
+    };
+    const auto start = [&] {
+        return asio::async_initiate<Token, typename detail::CompletionOf<R>::type>(
+            std::move(initiate), token, std::forward<Message>(message));
+    };
+    static_assert(
+        std::is_same_v<detail::FutureOfAsk<Message>, Future<R>> || !requires {
+            start().await_ready();
+        }, "missive: g++ 12 would free this message twice; give it a name, and pass that.");
+    return start();
+}
+
+template <AnyProtocol P, class Message, class Token>
+auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, Token&& token) {
+    return asyncAsk(std::move(ref), std::forward<Message>(message), std::nullopt,
+                    std::forward<Token>(token));
+}
+
+} // namespace missive
+
+// ---- missive/dispatch/own_thread.hpp
+// OwnThread: the runner of an isolated endpoint.
+
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+class OwnThread final : public Runner {
+public:
+    explicit OwnThread(std::string name)
+        : thread_([this, name = std::move(name)] {
+              nameThisThread(name);
+              work();
+          }) {}
+    ~OwnThread() override {
+        stop();
+        join();
+    }
+
+    void schedule(Job& job, When /*when*/) noexcept override {
+        const std::lock_guard guard(mutex_);
+        jobs_.push(job);
+        changed_.notify_one();
+    }
+
+    void stop() noexcept override {
+        const std::lock_guard guard(mutex_);
+        stopping_ = true;
+        changed_.notify_one();
+    }
+
+    void join() override {
+        if (thread_.joinable()) {
+            thread_.join();
+        }
+    }
+
+private:
+    void work() {
+        const YieldFlag never;
+        std::unique_lock guard(mutex_);
+        while (!stopping_ || !jobs_.empty()) {
+            if (Job* const job = jobs_.pop()) {
+                guard.unlock();
+                job->run(never);
+                guard.lock();
+            } else {
+                changed_.wait(guard);
+            }
+        }
+    }
+
+    std::mutex mutex_; // guards jobs_ and stopping_
+    std::condition_variable changed_;
+    JobQueue jobs_;
+    bool stopping_ = false;
+    std::thread thread_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/endpoint/timer.hpp
+// Timer: the handle of an endpoint's after() or every(). Dropping it cancels nothing.
+//
+// Threads: cancel() may be called from any. From the endpoint's own handlers it also stops a tick
+// that is already due.
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+class TimerState : public Counted {
+public:
+    bool isCancelled() const noexcept { return isCancelled_; }
+
+    void cancel() noexcept {
+        isCancelled_ = true;
+        if (const Ptr<Promise> tick = replace(nullptr)) {
+            tick->giveUp({Errc::Aborted, {}});
+        }
+    }
+
+    // A cancel() that comes before the lock is seen after it.
+    void track(Ptr<Promise> tick) noexcept {
+        replace(std::move(tick));
+        if (isCancelled()) {
+            cancel();
+        }
+    }
+
+private:
+    Ptr<Promise> replace(Ptr<Promise> tick) noexcept {
+        const Locked guard(lock_);
+        return std::exchange(nextTick_, std::move(tick));
+    }
+
+    SpinLock lock_;
+    Relaxed<bool> isCancelled_;
+    Ptr<Promise> nextTick_;
+};
+
+// The handles and the pending callback share the state; only the callback has the function, which
+// therefore ends with the timer or its endpoint.
+template <class F>
+void armTimer(Cell& cell, const Ptr<TimerState>& state, TimePoint due,
+              std::optional<Duration> period, std::shared_ptr<F> function) {
+    Ptr<Promise> tick = delayUntil(cell, due);
+    state->track(tick);
+    callBack(cell, std::move(tick), IfCutShort::Drop, [=, &cell](const Promise& rung) {
+        if (rung.error() || state->isCancelled() || !cell.isOpen() || cell.runtime().isStopping()) {
+            return;
+        }
+        if (period) {
+            const auto missed = (cell.runtime().driver->now() - due) / *period;
+            armTimer(cell, state, saturatingAdd(due + missed * *period, *period), period, function);
+        }
+        invokeHandler([function] { return (*function)(); });
+    });
+}
+
+} // namespace detail
+
+class Timer {
+public:
+    Timer() = default;
+
+    void cancel() const noexcept {
+        if (state_) {
+            state_->cancel();
+        }
+    }
+
+private:
+    friend detail::Access;
+    explicit Timer(detail::Ptr<detail::TimerState> state) noexcept : state_(std::move(state)) {}
+
+    detail::Ptr<detail::TimerState> state_;
+};
+
+} // namespace missive
+
+// ---- missive/endpoint/rpc_endpoint.hpp
+// RpcEndpoint<P>: the base of every endpoint.
+//
+// Give the derived class a public handler for each message of P, and any of the hooks:
+//
+//     Reply receive(M);                               // or Task<Reply>
+//     void receiveAndReply(M, RpcCallContext<Reply>); // to answer later
+//
+// Promises: onStart runs first, onStop last and once. Handlers, hooks, timers and then() callbacks
+// never overlap and see each other's writes, on whichever threads they run.
+
+#include <concepts>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+template <AnyProtocol P>
+class RpcEndpoint;
+
+namespace detail {
+template <class P>
+P protocolOf(const RpcEndpoint<P>&);
+} // namespace detail
+
+template <class E>
+concept Endpoint = requires(const E& endpoint) { detail::protocolOf(endpoint); };
+
+template <Endpoint E>
+using ProtocolOf = decltype(detail::protocolOf(std::declval<const E&>()));
+
+namespace detail {
+
+// What the hooks that an endpoint leaves out return.
+struct NoHook {};
+
+// launch.hpp
+template <Endpoint E, class... Args>
+RpcEndpointRef<ProtocolOf<E>> launch(Runtime& runtime, Setup setup, Args&&... args);
+
+} // namespace detail
+
+// What an endpoint may do with its env.
+class EnvHandle {
+public:
+    // Sets up an endpoint without a name. Options come first, then the constructor's arguments.
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
+        return detail::launch<E>(*runtime_, {}, std::forward<Args>(args)...);
+    }
+
+    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
+    void stop(const detail::AnyRef& ref) const {
+        const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
+        if (!target || !target->isLocal() || &target->runtime() != runtime_.get()) {
+            throw RpcError(Errc::InvalidAddress,
+                           detail::join({"cannot stop ", target ? ref.uri() : "an empty ref",
+                                         ": it is no endpoint of this env"}));
+        }
+        static_cast<detail::Cell&>(*target).stopBearer();
+    }
+
+    // Starts the shutdown and returns at once.
+    void shutdown() const { runtime_->shutdown(); }
+
+private:
+    friend detail::Access;
+    explicit EnvHandle(detail::Runtime& runtime) noexcept : runtime_(&runtime) {}
+
+    detail::Ptr<detail::Runtime> runtime_;
+};
+
+template <AnyProtocol P>
+class RpcEndpoint {
+public:
+    // Hide these with your own, which return void. All but onStop and onError may return Task<>.
+    detail::NoHook onStart() const noexcept { return {}; }
+    detail::NoHook onStop() const noexcept { return {}; }
+    detail::NoHook onError(const std::exception_ptr& /*error*/) const noexcept { return {}; }
+    detail::NoHook onConnected(const Peer& /*peer*/) const noexcept { return {}; }
+    detail::NoHook onDisconnected(const Peer& /*peer*/) const noexcept { return {}; }
+    detail::NoHook onNetworkError(const RpcError& /*error*/, const Peer& /*peer*/) const noexcept {
+        return {};
+    }
+
+    // The helpers work from onStart on. These three may be called from any thread.
+
+    RpcEndpointRef<P> self() const {
+        return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&cell()));
+    }
+    EnvHandle env() const { return detail::Access::make<EnvHandle>(cell().runtime()); }
+    void stop() const { cell().stop(); }
+
+    // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
+
+    template <std::invocable F>
+    Timer after(Duration delay, F function) const {
+        return startTimer(delay, std::nullopt, std::move(function));
+    }
+
+    // Ticks that are overdue merge into one.
+    template <std::invocable F>
+    Timer every(Duration period, F function) const {
+        if (period <= Duration::zero()) {
+            throw RpcError(Errc::InvalidConfig, "the period of every() must be positive");
+        }
+        return startTimer(period, period, std::move(function));
+    }
+
+    // For co_await.
+    Future<void> delay(Duration length) const {
+        return detail::Access::make<Future<void>>(detail::delayFor(cell(), length));
+    }
+
+    // Calls `function` once, after the last message from the watched endpoint, with the reason:
+    // it has stopped, was not found, or is out of reach. Cancel the handle to stop watching.
+    template <std::invocable<const RpcError&> F>
+    Timer watch(const detail::AnyRef& ref, F function) const {
+        const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
+        if (!target) {
+            throw RpcError(Errc::InvalidAddress, "cannot watch an empty ref");
+        }
+        detail::Cell& watcher = ownTurn();
+        const auto state = detail::make<detail::TimerState>();
+        auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
+        target->awaitStop(*end, watcher.identity().name);
+        state->track(end);
+        detail::callBack(watcher, std::move(end), detail::IfCutShort::Drop,
+                         [state, function = std::move(function)](auto& ended) mutable {
+                             if (const auto& reason = ended.error(); !state->isCancelled()) {
+                                 detail::invokeHandler(std::move(function), *reason);
+                             }
+                         });
+        return detail::Access::make<Timer>(state);
+    }
+
+private:
+    friend detail::Access;
+
+    detail::Cell& cell() const {
+        if (inside_ == nullptr) {
+            throw std::logic_error("an endpoint's helpers work from onStart on, not in its "
+                                   "constructor");
+        }
+        return *inside_;
+    }
+
+    detail::Cell& ownTurn() const {
+        if (detail::currentContext.cell != &cell()) {
+            throw std::logic_error("after(), every() and watch() are for the endpoint's own "
+                                   "handlers; from elsewhere, send it a message");
+        }
+        return *inside_;
+    }
+
+    template <class F>
+    Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
+        detail::Cell& owner = ownTurn();
+        const auto state = detail::make<detail::TimerState>();
+        detail::armTimer(owner, state, detail::saturatingAdd(owner.runtime().driver->now(), delay),
+                         period, std::make_shared<F>(std::move(function)));
+        return detail::Access::make<Timer>(state);
+    }
+
+    detail::Cell* inside_ = nullptr;
+};
+
+} // namespace missive
+
+// ---- missive/endpoint/checks.hpp
+// The compile-time checks of an endpoint. Each failure is one sentence that says what to do, and
+// each check returns its verdict, so that nothing more is compiled on top of a mistake.
+
+#include <exception>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+template <class E, class M>
+concept Receives = requires(E& endpoint, M&& message) { endpoint.receive(std::move(message)); };
+
+template <class E, class M>
+concept AnswersLater = Request<M> && requires(E& endpoint, M&& message) {
+    endpoint.receiveAndReply(std::move(message), std::declval<RpcCallContext<ReplyOf<M>>>());
+};
+
+template <class E, class M>
+using ReceiveResult = decltype(std::declval<E&>().receive(std::declval<M>()));
+
+template <class T>
+struct Awaited : std::type_identity<T> {};
+template <class R>
+struct Awaited<Task<R>> : std::type_identity<R> {};
+
+// Any implicit conversion will do but one that could change a number.
+template <class From, class To>
+concept FitsReply =
+    std::is_convertible_v<From, To> &&
+    (!std::is_arithmetic_v<To> || requires(From&& value) { To{std::forward<From>(value)}; });
+
+template <class M, class E>
+constexpr bool checkHandler() {
+    if constexpr (AnswersLater<E, M>) {
+        constexpr bool isVoid = std::is_void_v<decltype(std::declval<E&>().receiveAndReply(
+            std::declval<M>(), std::declval<RpcCallContext<ReplyOf<M>>>()))>;
+        static_assert(isVoid, "missive: receiveAndReply must return void; answer through its "
+                              "context, or use receive() to return the reply or a Task.");
+        return isVoid;
+    } else if constexpr (Receives<E, M>) {
+        using Returned = typename Awaited<ReceiveResult<E, M>>::type;
+        constexpr bool fits = FitsReply<Returned, ReplyTypeOf<M>>;
+        static_assert(fits || !Request<M>,
+                      "missive: receive() must return this message's Reply type, or a Task of it.");
+        static_assert(fits || Request<M>,
+                      "missive: this message has no Reply, so its receive() must return void.");
+        return fits;
+    } else {
+        static_assert(Receives<E, M>,
+                      "missive: the endpoint has no handler for this message; add a public "
+                      "receive(Message) or receiveAndReply(Message, RpcCallContext<Reply>).");
+        return false;
+    }
+}
+
+template <class T>
+concept PlainHook = std::is_void_v<T> || std::is_same_v<T, NoHook>;
+template <class T>
+concept Hook = PlainHook<T> || std::is_same_v<T, Task<>>;
+
+// A hook of any other shape hides the default, and so cannot be overlooked.
+template <class E>
+constexpr bool checkHooks() {
+    constexpr bool start = requires(E& e) {
+        { e.onStart() } -> Hook;
+    };
+    constexpr bool stop = requires(E& e) {
+        { e.onStop() } -> PlainHook;
+    };
+    constexpr bool error = requires(E& e, const std::exception_ptr& thrown) {
+        { e.onError(thrown) } -> PlainHook;
+    };
+    constexpr bool connected = requires(E& e, const Peer& peer) {
+        { e.onConnected(peer) } -> Hook;
+    };
+    constexpr bool disconnected = requires(E& e, const Peer& peer) {
+        { e.onDisconnected(peer) } -> Hook;
+    };
+    constexpr bool failed = requires(E& e, const RpcError& cause, const Peer& peer) {
+        { e.onNetworkError(cause, peer) } -> Hook;
+    };
+    static_assert(start, "missive: declare the hook as a public `void onStart()`.");
+    static_assert(stop, "missive: declare the hook as a public `void onStop()`.");
+    static_assert(error,
+                  "missive: declare the hook as a public `void onError(std::exception_ptr)`.");
+    static_assert(connected,
+                  "missive: declare the hook as a public `void onConnected(const Peer&)`.");
+    static_assert(disconnected,
+                  "missive: declare the hook as a public `void onDisconnected(const Peer&)`.");
+    static_assert(failed, "missive: declare the hook as a public `void onNetworkError(const "
+                          "RpcError&, const Peer&)`.");
+    return start && stop && error && connected && disconnected && failed;
+}
+
+template <class M, class... All>
+constexpr bool checkWireName() {
+    constexpr bool isUnique =
+        !WireMessage<M> ||
+        ((WireMessage<All> && messageType<All>.wireId == messageType<M>.wireId ? 1 : 0) + ...) == 1;
+    static_assert(isUnique, "missive: two messages of this protocol have the same wireName; give "
+                            "each its own.");
+    return isUnique;
+}
+
+template <class... Ms>
+constexpr bool checkWireNames(Protocol<Ms...> /*protocol*/) {
+    return (checkWireName<Ms, Ms...>() && ...);
+}
+
+template <class E, class... Ms>
+constexpr bool checkHandlers(Protocol<Ms...> /*protocol*/) {
+    return (checkHandler<Ms, E>() && ...);
+}
+
+template <Endpoint E>
+constexpr bool checkEndpoint() {
+    return checkHandlers<E>(ProtocolOf<E>()) && checkHooks<E>() && checkWireNames(ProtocolOf<E>());
+}
+
+} // namespace missive::detail
+
+// ---- missive/endpoint/host.hpp
+// Host<E>: holds a user's endpoint, and turns envelopes into calls of its handlers.
+
+#include <array>
+#include <exception>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+template <class M, class Produce>
+void answer(const Letter<M>& letter, const Produce& produce) {
+    if constexpr (!Request<M>) {
+        produce();
+    } else if constexpr (std::is_void_v<ReplyOf<M>>) {
+        produce();
+        letter.replyTo.reply();
+    } else {
+        letter.replyTo.template reply<ReplyOf<M>>(produce());
+    }
+}
+
+// Call this in a catch block.
+template <class M>
+[[noreturn]] void failAndRethrow(const Letter<M>& letter) {
+    if constexpr (Request<M>) {
+        letter.replyTo.failWith(std::current_exception());
+    }
+    throw;
+}
+
+// g++ minds that the frame, a type with linkage, holds the user's, which may have none.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsubobject-linkage"
+#endif
+template <class E, class M>
+Root receiveTask(E& endpoint, std::unique_ptr<Letter<M>> letter) {
+    try {
+        auto task = endpoint.receive(std::move(letter->message));
+        if constexpr (std::is_void_v<ReplyTypeOf<M>>) {
+            co_await task;
+            answer(*letter, [] {});
+        } else {
+            ReplyOf<M> reply = co_await task;
+            letter->replyTo.reply(std::move(reply));
+        }
+    } catch (...) {
+        failAndRethrow(*letter);
+    }
+}
+
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
+
+template <class E, class M>
+void receiveAndReply(E& endpoint, Letter<M>& letter) {
+    const Scoped answering(currentAnswering, Answering{&letter.replyTo});
+    endpoint.receiveAndReply(std::move(letter.message),
+                             Access::make<RpcCallContext<ReplyOf<M>>>(letter.replyTo));
+    if (currentAnswering.wasDropped) {
+        letter.replyTo.failUnanswered();
+    }
+}
+
+template <class E, class M>
+concept ReceivesInTask = !AnswersLater<E, M> && isTask<ReceiveResult<E, M>>;
+
+template <class E, class M>
+void handle(E& endpoint, Envelope& envelope) {
+    std::unique_ptr<Letter<M>> letter(&static_cast<Letter<M>&>(envelope));
+    if constexpr (ReceivesInTask<E, M>) {
+        receiveTask(endpoint, std::move(letter));
+    } else {
+        try {
+            if constexpr (AnswersLater<E, M>) {
+                receiveAndReply(endpoint, *letter);
+            } else {
+                answer(*letter, [&] { return endpoint.receive(std::move(letter->message)); });
+            }
+        } catch (...) {
+            failAndRethrow(*letter);
+        }
+    }
+}
+
+template <class E>
+struct HandlerRow {
+    const MessageType* type;
+    void (*handle)(E&, Envelope&);
+};
+
+template <class E, class... Ms>
+constexpr std::array<HandlerRow<E>, sizeof...(Ms)> handlersFor(Protocol<Ms...> /*protocol*/) {
+    return {HandlerRow<E>{&messageType<Ms>, &handle<E, Ms>}...};
+}
+
+inline Cause unknownMessage() {
+    return {Errc::UnknownMessage, "the endpoint's protocol has no such message"};
+}
+
+template <class T>
+inline constexpr bool isDefined = !std::is_same_v<T, NoHook>;
+
+template <Endpoint E>
+class Host final : public Behaviour {
+    E endpoint_;
+
+public:
+    template <class... Args>
+    explicit Host(Cell& cell, Args&&... args) : endpoint_(build(std::forward<Args>(args)...)) {
+        Access::inside(static_cast<RpcEndpoint<ProtocolOf<E>>&>(endpoint_)) = &cell;
+    }
+
+    static constexpr bool hasOnStart = isDefined<decltype(endpoint_.onStart())>;
+    static constexpr bool hearsNetwork =
+        isDefined<decltype(endpoint_.onConnected(std::declval<const Peer&>()))> ||
+        isDefined<decltype(endpoint_.onDisconnected(std::declval<const Peer&>()))> ||
+        isDefined<decltype(endpoint_.onNetworkError(std::declval<const RpcError&>(),
+                                                    std::declval<const Peer&>()))>;
+
+    void start() override {
+        invokeHandler([this] { return endpoint_.onStart(); });
+    }
+
+    void receive(Cell& cell, const MessageType& type, Envelope& letter) override {
+        static constexpr auto handlers = handlersFor<E>(ProtocolOf<E>());
+        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, letter.hint)) [[likely]] {
+            row->handle(endpoint_, letter);
+        } else {
+            letter.refuse(cell, unknownMessage());
+        }
+    }
+
+    void hear([[maybe_unused]] const NetworkEvent& event) override {
+        if constexpr (hearsNetwork) {
+            if (event.kind == NetworkEvent::Kind::Connected) {
+                invokeHandler([this, event] { return endpoint_.onConnected(event.peer); });
+            } else if (event.kind == NetworkEvent::Kind::Disconnected) {
+                invokeHandler([this, event] { return endpoint_.onDisconnected(event.peer); });
+            } else {
+                invokeHandler(
+                    [this, event] { return endpoint_.onNetworkError(*event.error, event.peer); });
+            }
+        }
+    }
+
+    void stop() override { endpoint_.onStop(); }
+
+    bool tellError(const std::exception_ptr& error) override {
+        endpoint_.onError(error);
+        return isDefined<decltype(endpoint_.onError(error))>;
+    }
+
+private:
+    // An endpoint without a constructor takes the arguments as its first members.
+    template <class... Args>
+    static E build(Args&&... args) {
+        if constexpr (std::is_aggregate_v<E> && sizeof...(Args) > 0) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+            return E{{}, std::forward<Args>(args)...};
+#pragma GCC diagnostic pop
+        } else {
+            return E(std::forward<Args>(args)...);
+        }
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/endpoint/launch.hpp
+// Setting up an endpoint, and the options that may come before its constructor's arguments.
+
+#include <concepts>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+// The endpoint has a thread of its own, which runs nothing else.
+struct Isolated {};
+
+// Its handlers run at once on several threads, in no order. It must guard its own state.
+struct Concurrent {};
+
+namespace detail {
+
+inline void apply(Isolated /*option*/, Runtime& runtime, Setup& setup) {
+    if (!runtime.driver->isSimulated()) {
+        setup.runner = std::make_shared<OwnThread>(setup.name.value_or("isolated"));
+    }
+}
+
+inline void apply(Concurrent /*option*/, Runtime& /*runtime*/, Setup& setup) {
+    setup.isConcurrent = true;
+}
+
+inline void apply(const Restart& option, Runtime& /*runtime*/, Setup& setup) {
+    setup.restarter = std::make_unique<Restarter>(option);
+}
+
+// Other headers add options by deriving from this, with a member makeRunner().
+struct RunnerOption {};
+
+void apply(const std::derived_from<RunnerOption> auto& option, Runtime& /*runtime*/, Setup& setup) {
+    setup.runner = option.makeRunner();
+}
+
+template <class T>
+concept EndpointOption = std::same_as<T, Isolated> || std::same_as<T, Concurrent> ||
+                         std::same_as<T, Restart> || std::derived_from<T, RunnerOption>;
+
+template <class E, bool Restarts>
+struct Launcher {
+    template <class Option, class... Args>
+        requires EndpointOption<std::remove_cvref_t<Option>>
+    static Ptr<Cell> launch(Runtime& runtime, Setup& setup, Option&& option, Args&&... args) {
+        detail::apply(option, runtime, setup);
+        constexpr bool isRestart = std::is_same_v<std::remove_cvref_t<Option>, Restart>;
+        return Launcher<E, (Restarts || isRestart)>::launch(runtime, setup,
+                                                            std::forward<Args>(args)...);
+    }
+
+    template <class... Args>
+    static Ptr<Cell> launch(Runtime& runtime, Setup& setup, Args&&... args) {
+        setup.hasOnStart = Host<E>::hasOnStart;
+        setup.hearsNetwork = Host<E>::hearsNetwork;
+        auto cell = make<Cell>(runtime);
+        std::unique_ptr<Behaviour> behaviour;
+        if constexpr (Restarts) {
+            static_assert((std::copy_constructible<std::decay_t<Args>> && ...),
+                          "missive: Restart keeps copies of the constructor's arguments; pass "
+                          "copyable ones, and std::ref(x) for a reference.");
+            setup.restarter->build = [... kept = std::forward<Args>(args)](Cell& owner) {
+                return std::make_unique<Host<E>>(owner, kept...);
+            };
+            behaviour = setup.restarter->build(*cell);
+        } else {
+            behaviour = std::make_unique<Host<E>>(*cell, std::forward<Args>(args)...);
+        }
+        cell->launch(std::move(behaviour), std::move(setup));
+        return cell;
+    }
+};
+
+template <Endpoint E, class... Args>
+RpcEndpointRef<ProtocolOf<E>> launch(Runtime& runtime, Setup setup, Args&&... args) {
+    if constexpr (checkEndpoint<E>()) {
+        return Access::make<RpcEndpointRef<ProtocolOf<E>>>(
+            Launcher<E, false>::launch(runtime, setup, std::forward<Args>(args)...));
+    } else {
+        return {};
+    }
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/dispatch/bell.hpp
+// Bell: lets a thread sleep until a promise is settled.
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+namespace missive::detail {
+
+class Bell {
+public:
+    explicit Bell(Promise& promise) : promise_(promise) {
+        promise.whenSettled([shared = shared_](Promise& /*settled*/) {
+            // After this the sleeper is either waiting, or yet to look at the promise.
+            std::unique_lock(shared->mutex).unlock();
+            shared->rung.notify_one();
+        });
+    }
+
+    void wait() const {
+        std::unique_lock guard(shared_->mutex);
+        shared_->rung.wait(guard, [&] { return promise_.isSettled(); });
+    }
+
+    bool waitFor(Duration time) const {
+        std::unique_lock guard(shared_->mutex);
+        return shared_->rung.wait_for(guard, time, [&] { return promise_.isSettled(); });
+    }
+
+private:
+    struct Shared {
+        std::mutex mutex;
+        std::condition_variable rung;
+    };
+
+    Promise& promise_;
+    std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+};
+
+} // namespace missive::detail
+
+// ---- missive/env/event_loop.hpp
+// EventLoop: the driver of an env that runs on the user's io_context, with no threads of its own.
+//
+// It keeps run() from returning until the env has shut down, and touches the io_context no more
+// after that. Any number of threads may run it.
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
+#include <asio/post.hpp>
+#include <asio/steady_timer.hpp>
+
+namespace missive::detail {
+
+class EventLoop final : public Driver, public std::enable_shared_from_this<EventLoop> {
+public:
+    using Executor = asio::io_context::executor_type;
+
+    explicit EventLoop(Executor executor) : executor_(std::move(executor)) {}
+
+    void start(std::function<void()> tick) override {
+        tick_ = std::move(tick);
+        work_.emplace(executor_);
+        timer_.emplace(executor_);
+    }
+
+    void schedule(Job& job, When /*when*/) noexcept override {
+        if (isStopped_) {
+            job.run(YieldFlag());
+            return;
+        }
+        ++jobsWaiting_;
+        asio::post(executor_, [self = shared_from_this(), &job] {
+            self->hasRun_ = true;
+            --self->jobsWaiting_;
+            job.run(YieldFlag());
+        });
+    }
+
+    void tickAt(TimePoint time) noexcept override {
+        const std::lock_guard guard(mutex_);
+        if (timer_ && time < nextTick_) {
+            timer_->expires_at(nextTick_ = time);
+            timer_->async_wait([self = shared_from_this()](const asio::error_code& cancelled) {
+                if (!cancelled) {
+                    self->tick();
+                }
+            });
+        }
+    }
+
+    void stop() noexcept override {
+        isStopped_ = true;
+        const std::lock_guard guard(mutex_);
+        tick_ = nullptr;
+        timer_.reset();
+        work_.reset();
+    }
+
+    bool isRunningHere() const noexcept override {
+        return !isStopped_ && executor_.running_in_this_thread();
+    }
+    bool mayBlock() const noexcept override { return !isRunningHere(); }
+
+    // The waiter rings the alarms itself, so that its timeout holds even if the loop stands still.
+    void block(Promise& promise) override {
+        const Bell bell(promise);
+        for (const TimePoint start = now(); !bell.waitFor(glance);) {
+            tick();
+            if (!isStopped_ && isStandingStill(start)) {
+                promise.giveUp({Errc::WouldDeadlock, "nobody is running the env's io_context"});
+            }
+        }
+    }
+
+    // A shutdown must finish. If nobody else runs the loop, this thread does, and with it any
+    // other handlers that are ready there.
+    void blockForEnd(Promise& promise) override {
+        const Runtime& runtime = promise.target().runtime();
+        const Bell bell(promise);
+        for (TimePoint start = now();;) {
+            if (!runtime.isStopping()) {
+                start = now();
+            } else if (isStandingStill(start) || isIgnored(start, runtime.config.shutdownTimeout)) {
+                break;
+            }
+            if (bell.waitFor(glance)) {
+                return;
+            }
+        }
+        asio::io_context& loop = executor_.context();
+        const bool wasStopped = loop.stopped();
+        while (!promise.isSettled() || jobsWaiting_ > 0) {
+            loop.restart();
+            loop.run_one_for(glance);
+        }
+        if (wasStopped) {
+            loop.stop();
+        }
+    }
+
+private:
+    static constexpr Duration glance = std::chrono::milliseconds(10);
+
+    bool isStandingStill(TimePoint since) {
+        if (!hasRun_ && !hasKnocked_.exchange(true)) {
+            runLater(*this, [] {});
+        }
+        return executor_.context().stopped() ||
+               (!hasRun_ && now() - since > std::chrono::seconds(2));
+    }
+
+    // Say, by a program that has finished calling poll() or run_for().
+    bool isIgnored(TimePoint since, Duration patience) const {
+        return jobsWaiting_ > 0 &&
+               now() - since > std::max<Duration>(patience, std::chrono::seconds(2));
+    }
+
+    void tick() {
+        std::unique_lock guard(mutex_);
+        nextTick_ = TimePoint::max();
+        const std::function<void()> ring = tick_;
+        guard.unlock();
+        if (ring) {
+            ring();
+        }
+    }
+
+    Executor executor_;
+    std::atomic<bool> isStopped_{false};
+    std::atomic<bool> hasKnocked_{false};
+    Relaxed<bool> hasRun_;
+    std::atomic<std::size_t> jobsWaiting_{0};
+
+    std::mutex mutex_; // guards the rest
+    std::function<void()> tick_;
+    TimePoint nextTick_ = TimePoint::max();
+    std::optional<asio::steady_timer> timer_;
+    std::optional<asio::executor_work_guard<Executor>> work_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/alarm_clock.hpp
+// AlarmClock: one thread sleeps until a time that others may move. On Linux moving it does not
+// wake the sleeper, which is what makes a watchdog cheap under light traffic.
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <system_error>
+
+#if defined(__linux__)
+#include <sys/timerfd.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+#if defined(__linux__)
+
+class AlarmClock {
+public:
+    AlarmClock() : timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) {
+        if (timer_ < 0) {
+            throw std::system_error(errno, std::generic_category(), "cannot create a timer");
+        }
+    }
+    AlarmClock(const AlarmClock&) = delete;
+    AlarmClock& operator=(const AlarmClock&) = delete;
+    ~AlarmClock() { ::close(timer_); }
+
+    void set(TimePoint time) const noexcept {
+        // A time of zero would switch the timer off.
+        const std::int64_t nanoseconds = std::max<std::int64_t>(time.time_since_epoch().count(), 1);
+        itimerspec setting{};
+        setting.it_value.tv_sec = nanoseconds / std::nano::den;
+        setting.it_value.tv_nsec = nanoseconds % std::nano::den;
+        timerfd_settime(timer_, TFD_TIMER_ABSTIME, &setting, nullptr);
+    }
+
+    // May return early.
+    void sleep() const noexcept {
+        std::uint64_t expiries = 0;
+        [[maybe_unused]] const auto size = ::read(timer_, &expiries, sizeof expiries);
+    }
+
+private:
+    int timer_;
+};
+
+#else
+
+class AlarmClock {
+public:
+    void set(TimePoint time) noexcept {
+        const std::lock_guard guard(mutex_);
+        time_ = time;
+        moved_.notify_one();
+    }
+
+    void sleep() noexcept {
+        std::unique_lock guard(mutex_);
+        const TimePoint latest = std::chrono::steady_clock::now() + std::chrono::hours(1);
+        moved_.wait_until(guard, std::min(time_, latest));
+    }
+
+private:
+    std::mutex mutex_;
+    std::condition_variable moved_;
+    TimePoint time_ = TimePoint::max();
+};
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/poller.hpp
+// Poller: the I/O that idle workers wait in. The pool lets one thread at a time poll or wait.
+
+namespace missive::detail {
+
+class Poller {
+public:
+    Poller() = default;
+    Poller(const Poller&) = delete;
+    Poller& operator=(const Poller&) = delete;
+    virtual ~Poller() = default;
+
+    // Deals with one event, if there is one. Returns whether there was.
+    virtual bool poll() noexcept = 0;
+
+    // Sleeps until there is an event, and deals with it.
+    virtual void wait() noexcept = 0;
+
+    // Any thread: ends the current or the next wait().
+    virtual void interrupt() noexcept = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/run_queue.hpp
+// RunQueue: jobs waiting for a worker. Each worker has one, and the pool one for outsiders.
+//
+// Threads: any, except that only a queue's own worker may call putNext().
+
+#include <atomic>
+#include <cstddef>
+
+namespace missive::detail {
+
+class RunQueue {
+public:
+    // The job that goes first. Returns the one that it displaces.
+    Job* putNext(Job& job) noexcept {
+        // Release pairs with takeNext(). Others only ever empty the slot, so if it is seen empty a
+        // plain store will do.
+        if (next_.load(std::memory_order_relaxed) == nullptr) [[likely]] {
+            next_.store(&job, std::memory_order_release);
+            return nullptr;
+        }
+        return next_.exchange(&job, std::memory_order_acq_rel);
+    }
+    Job* takeNext() noexcept {
+        return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
+    }
+
+    void push(Job& job, bool atFront = false) noexcept {
+        const Locked guard(lock_);
+        atFront ? jobs_.pushFront(job) : jobs_.push(job);
+        size_ += 1;
+        chores_ += job.isChore() ? 1 : 0;
+    }
+    Job* pop() noexcept {
+        if (size_ == 0) {
+            return nullptr;
+        }
+        const Locked guard(lock_);
+        return counted(jobs_.pop());
+    }
+    Job* popChore() noexcept {
+        const Locked guard(lock_);
+        return chores_ > 0 ? counted(jobs_.popChore()) : nullptr;
+    }
+
+    // Hints, unless the caller is the only one who could have added a job.
+    bool hasNext() const noexcept { return next_.load(std::memory_order_relaxed) != nullptr; }
+    std::size_t size() const noexcept { return size_; }
+    bool seemsEmpty() const noexcept { return size_ == 0 && !hasNext(); }
+
+    // Exact: a push either comes before this, or sees what the caller did before it.
+    bool isEmpty() const noexcept {
+        const Locked guard(lock_);
+        return seemsEmpty();
+    }
+
+private:
+    Job* counted(Job* taken) noexcept {
+        if (taken != nullptr) {
+            size_ = size_ - 1;
+            chores_ -= taken->isChore() ? 1 : 0;
+        }
+        return taken;
+    }
+
+    std::atomic<Job*> next_{nullptr};
+    mutable SpinLock lock_; // guards the rest
+    Relaxed<std::size_t> size_;
+    std::size_t chores_ = 0;
+    JobQueue jobs_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/spinner.hpp
+// Spinner: waits a moment without sleeping, but only while that has been paying.
+//
+// Waking a sleeping core costs about 18 us, several times a round trip over loopback. Spinning
+// saves that when the next event is near and a core is free, and is pure waste otherwise.
+//
+// Threads: one.
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+namespace missive::detail {
+
+class Spinner {
+public:
+    bool pays() const noexcept { return pays_; }
+
+    // Calls `found` until it returns true or the moment is over.
+    template <class Found>
+    bool spin(const Found& found) {
+        TimePoint start;
+        TimePoint lastYield;
+        for (unsigned round = 1;; ++round) {
+            if (found()) {
+                return true;
+            }
+            relaxCore();
+            if (round % 8 != 0) {
+                continue;
+            }
+            const TimePoint time = now();
+            if (round == 8) {
+                start = lastYield = time;
+            } else if (time - start > limit) {
+                return pays_ = false;
+            } else if (time - lastYield > yieldInterval) {
+                // The thread that we wait for may be queued behind us on this very core.
+                std::this_thread::yield();
+                lastYield = now();
+                if (lastYield - time > crowdedYield) {
+                    backOff(lastYield);
+                    return pays_ = false;
+                }
+            }
+        }
+    }
+
+    // Runs `sleep`, and learns from how long it took whether spinning would have done.
+    template <class Sleep>
+    void sleep(const Sleep& sleep) {
+        const TimePoint start = now();
+        sleep();
+        const TimePoint end = now();
+        lastSleep_ = end - start;
+        pays_ = lastSleep_ < 2 * limit && end >= crowdedUntil_;
+    }
+    Duration lastSleep() const noexcept { return lastSleep_; }
+
+    static void pause(Duration length) noexcept {
+        for (const TimePoint end = now() + length; now() < end;) {
+            relaxCore();
+        }
+    }
+
+private:
+    static constexpr Duration limit = std::chrono::microseconds(60);
+    static constexpr Duration yieldInterval = std::chrono::microseconds(3);
+    static constexpr Duration crowdedYield = std::chrono::microseconds(500);
+    static constexpr Duration longestAbstinence = std::chrono::milliseconds(250);
+
+    static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
+
+    // Another thread took the core for a whole time slice. A sleeper would have preempted it.
+    void backOff(TimePoint time) noexcept {
+        const bool isRepeat = time - crowdedUntil_ < 4 * abstinence_ + 10 * crowdedYield;
+        abstinence_ = isRepeat ? std::min(4 * abstinence_, longestAbstinence) : crowdedYield;
+        crowdedUntil_ = time + abstinence_;
+    }
+
+    bool pays_ = false;
+    Duration lastSleep_{};
+    Duration abstinence_ = crowdedYield;
+    TimePoint crowdedUntil_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/thread_pool.hpp
+// ThreadPool: the default driver. Its workers run the endpoints and, when idle, the I/O.
+//
+// A woken endpoint runs next on the worker that woke it, since a hop to another thread costs more
+// than most handlers. Other workers are woken only for surplus work. That would leave work stuck
+// behind a long handler, so a watchdog hands it on (pool_watchdog.hpp). Threads start on demand.
+//
+// This file is the workers' loop; pool_blocking.hpp is for threads that wait for a reply.
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+class ThreadPool;
+
+struct alignas(64) Worker {
+    enum class State : std::uint8_t {
+        Active,  // running or looking for jobs; at most `threads` are, bar a moment's overlap
+        Stuck,   // the watchdog found it asleep in a handler
+        Waiting, // in get() or askSync()
+        Asleep,
+        Polling, // asleep in the poller
+        Retired,
+    };
+
+    explicit Worker(ThreadPool& owner) : pool(owner) {}
+
+    RunQueue queue;
+    YieldFlag overdue; // raised by each patrol, lowered between jobs
+    Relaxed<std::uint32_t> jobsStarted;
+    Relaxed<bool> isSearching;
+    Relaxed<State> state{State::Retired}; // written under the pool's mutex
+
+    alignas(64) ThreadPool& pool;
+    Worker* older = nullptr;
+    Relaxed<int> threadId;
+    std::uint32_t patrolsStuck = 0; // the watchdog's
+    Spinner spinner;
+    Job* gathering = nullptr;
+    std::uint32_t urgentAt = 0; // the last job that was far behind
+    int catchUpPatrols = 0;
+    TimePoint busySince;
+    std::uint32_t jobsBefore = 0;
+    std::condition_variable woken;
+    std::thread thread;
+};
+
+[[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
+
+class ThreadPool final : public Driver {
+public:
+    explicit ThreadPool(const RpcEnvConfig& config)
+        : name_(config.name), threads_(config.threads),
+          maxThreads_(std::max(config.maxThreads, config.threads)) {}
+    ~ThreadPool() override {
+        stop();
+        join();
+    }
+
+    void schedule(Job& job, When when) noexcept override {
+        Worker* const worker = currentWorker;
+        if (worker == nullptr || &worker->pool != this) {
+            scheduleFromOutside(job);
+            return;
+        }
+        Job* const waiting = when == When::Next ? worker->queue.putNext(job) : &job;
+        if (waiting != nullptr) [[unlikely]] {
+            enqueue(*worker, *waiting, when);
+        }
+    }
+
+    bool isRunningHere() const noexcept override {
+        return currentWorker != nullptr && &currentWorker->pool == this;
+    }
+
+    bool hasThreads() const noexcept override { return true; }
+
+    // From now on idle workers wait in `poller`.
+    void attach(std::shared_ptr<Poller> poller) {
+        std::unique_lock guard(mutex_);
+        ownedPoller_ = std::move(poller);
+        poller_ = ownedPoller_.get();
+        wakeOne(guard);
+    }
+
+    void stop() noexcept override {
+        const std::lock_guard guard(mutex_);
+        stopping_ = true;
+        for (const auto& worker : workers_) {
+            worker->woken.notify_one();
+        }
+        if (Poller* const poller = poller_) {
+            poller->interrupt();
+        }
+        setClock();
+    }
+
+    // pool_watchdog.hpp
+    void start(std::function<void()> tick) override;
+    void tickAt(TimePoint time) noexcept override;
+    void join() override;
+
+    // pool_blocking.hpp
+    void block(Promise& promise) override;
+
+private:
+    using State = Worker::State;
+
+    static constexpr unsigned jobsPerFairness = 64;
+    static constexpr int mostCatchUpPatrols = 8;
+    static constexpr unsigned jobsPerPoll = 512;
+    static constexpr unsigned eventsPerPoll = 64;
+    static constexpr Duration lull = std::chrono::microseconds(4);
+    static constexpr Duration heavyJob = std::chrono::microseconds(30);
+    static constexpr Duration spareLifetime = std::chrono::seconds(1);
+    // A blocked handler is found within two of these.
+    static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
+
+    [[gnu::noinline]] void enqueue(Worker& worker, Job& job, When when) noexcept {
+        RunQueue& queue = worker.queue;
+        if (when == When::AfterALull && queue.seemsEmpty()) {
+            worker.gathering = &job;
+            return;
+        }
+        const bool isSurplus = when != When::InTurn && (queue.hasNext() || queue.size() > 1);
+        if (when == When::Urgent) {
+            worker.urgentAt = worker.jobsStarted;
+        }
+        queue.push(job, when == When::Urgent && worker.catchUpPatrols > 0);
+        if (isSurplus && worker.state == State::Active) {
+            findHelp();
+        }
+    }
+
+    [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
+        shared_.push(job);
+        findHelp();
+    }
+
+    // The queue's lock orders this against sleep(): the sleeper sees the job, or we the sleeper.
+    [[gnu::noinline]] void findHelp() noexcept {
+        if (spinning_ || active_ >= threads_) {
+            return;
+        }
+        std::unique_lock guard(mutex_);
+        if (!stopping_ || living_ > 0) {
+            wakeOne(guard);
+            return;
+        }
+        guard.unlock();
+        while (Job* const job = shared_.pop()) {
+            job->run(YieldFlag());
+        }
+    }
+
+    void work(Worker& worker) {
+        for (unsigned round = 1;; ++round) {
+            Job* job = nullptr;
+            if (worker.overdue || round % jobsPerFairness == 0) [[unlikely]] {
+                job = beFair(worker, round);
+            }
+            job = job != nullptr ? job : worker.queue.takeNext();
+            job = job != nullptr ? job : worker.queue.pop();
+            job = job != nullptr ? job : search(worker);
+            if (job != nullptr) {
+                worker.jobsStarted += 1;
+                job->run(worker.overdue);
+            } else if (!sleep(worker)) {
+                return;
+            }
+        }
+    }
+
+    // Gives outsiders, the network and the longest waiter their turn amid local work.
+    [[gnu::noinline]] Job* beFair(Worker& worker, unsigned round) {
+        const bool wasOverdue = worker.overdue;
+        worker.isSearching = false;
+        worker.overdue = false;
+        if (Job* const job = std::exchange(worker.gathering, nullptr)) {
+            worker.queue.push(*job);
+        }
+        if (worker.state == State::Stuck || active_ > threads_) {
+            const std::lock_guard guard(mutex_);
+            setState(worker, State::Active);
+            if (active_ > threads_) {
+                spill(worker);
+                return nullptr;
+            }
+        }
+        if (wasOverdue || round % jobsPerPoll == 0) {
+            pollSome(eventsPerPoll);
+        }
+        // Long jobs earn a backlog the right to go first for a while; brief ones never wait for it.
+        const bool isCatchingUp = worker.urgentAt == worker.jobsStarted;
+        if (wasOverdue) {
+            worker.catchUpPatrols =
+                isCatchingUp ? std::max(worker.catchUpPatrols - 1, 0) : mostCatchUpPatrols;
+        }
+        if (isCatchingUp && worker.catchUpPatrols > 0) {
+            return nullptr;
+        }
+        if (Job* const job = shared_.pop()) {
+            worker.queue.push(*job);
+        }
+        return worker.queue.pop();
+    }
+
+    // The worker's own queue is empty.
+    [[gnu::noinline]] Job* search(Worker& worker) {
+        if (Job* const job = std::exchange(worker.gathering, nullptr)) {
+            if (maySpin_ && shared_.seemsEmpty()) {
+                Spinner::pause(lull);
+            }
+            return job;
+        }
+        if (active_ > threads_) {
+            return nullptr;
+        }
+        worker.isSearching = true;
+        const bool isNetworked = poller_ != nullptr && maySpin_;
+        if (isNetworked) {
+            weighWork(worker);
+        }
+        Job* job = nullptr;
+        Sighting lastSeen;
+        unsigned looks = 0;
+        const auto found = [&] {
+            job = shared_.pop();
+            while (job == nullptr && isNetworked && mayPoll(worker) && pollSome(1)) {
+                lastReader_ = &worker;
+                job = worker.queue.takeNext();
+                job = job != nullptr ? job : worker.queue.pop();
+            }
+            // Each look costs the victim a cache miss.
+            if (job == nullptr && looks++ % 32 == 0) {
+                job = steal(worker, lastSeen);
+            }
+            return job != nullptr;
+        };
+        if (maySpin_ && worker.spinner.pays() && !spinning_.exchange(true)) {
+            worker.spinner.spin(found);
+            spinning_ = false;
+        } else {
+            found();
+        }
+        if (job != nullptr) {
+            beginWork(worker, !shared_.seemsEmpty());
+        }
+        return job;
+    }
+
+    void beginWork(Worker& worker, bool isMoreWaiting) noexcept {
+        worker.isSearching = false;
+        if (poller_ != nullptr && maySpin_) {
+            worker.busySince = now();
+            worker.jobsBefore = worker.jobsStarted;
+            if (lastReader_ == &worker) {
+                lastReadAt_ = worker.busySince;
+                isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
+            }
+        }
+        if (isMoreWaiting) {
+            findHelp();
+        }
+    }
+
+    void weighWork(Worker& worker) noexcept {
+        const std::uint32_t jobs =
+            worker.jobsStarted - std::exchange(worker.jobsBefore, worker.jobsStarted);
+        if (jobs > 0) {
+            isWorkHeavy_ = now() - worker.busySince > jobs * heavyJob;
+        }
+    }
+
+    // While handlers are light, one worker that reads and handles beats two that pass messages from
+    // core to core. So the network is left to a worker that has just read it and will soon be back.
+    bool mayPoll(const Worker& worker) const noexcept {
+        const Worker* const reader = lastReader_;
+        return !lent_ && (reader == &worker || reader == nullptr || isWorkHeavy_ ||
+                          reader->state != State::Active ||
+                          now() - TimePoint(lastReadAt_) > patrolPeriod / 2);
+    }
+
+    struct Sighting {
+        const Worker* worker = nullptr;
+        std::uint32_t jobsStarted = 0;
+    };
+
+    // Takes half of another's queue, or its next job if it is still in the job last seen.
+    Job* steal(Worker& thief, Sighting& lastSeen) {
+        const Sighting previous = std::exchange(lastSeen, {});
+        for (Worker* victim = newest_; victim != nullptr; victim = victim->older) {
+            if (victim == &thief || victim->queue.seemsEmpty() || victim->isSearching) {
+                continue;
+            }
+            if (Job* const first = victim->queue.pop()) {
+                for (std::size_t left = victim->queue.size() / 2; left > 0; --left) {
+                    if (Job* const job = victim->queue.pop()) {
+                        thief.queue.push(*job);
+                    }
+                }
+                if (thief.queue.size() > 0) {
+                    findHelp();
+                }
+                return first;
+            }
+            lastSeen = {victim, victim->jobsStarted};
+            if (previous.worker == victim && previous.jobsStarted == lastSeen.jobsStarted) {
+                return victim->queue.takeNext();
+            }
+        }
+        return nullptr;
+    }
+
+    // These have waited behind a long job already, so they go to the front, in their order.
+    void spill(Worker& worker) noexcept {
+        JobQueue reversed;
+        if (Job* const job = worker.queue.takeNext()) {
+            reversed.push(*job);
+        }
+        while (Job* const job = worker.queue.pop()) {
+            reversed.pushFront(*job);
+        }
+        while (Job* const job = reversed.pop()) {
+            shared_.push(*job, true);
+        }
+    }
+
+    // Acquire and release make each poller see what the last one did.
+    bool takePoller() noexcept {
+        return !pollerTaken_.load(std::memory_order_relaxed) &&
+               !pollerTaken_.exchange(true, std::memory_order_acquire);
+    }
+    void returnPoller() noexcept {
+        hasPolled_ = true;
+        pollerTaken_.store(false, std::memory_order_release);
+    }
+
+    bool pollSome(unsigned atMost) noexcept {
+        Poller* const poller = poller_;
+        if (poller == nullptr || !takePoller()) {
+            return false;
+        }
+        unsigned events = 0;
+        while (events < atMost && poller->poll()) {
+            ++events;
+        }
+        returnPoller();
+        return events > 0;
+    }
+
+    // Returns false if the thread is to end.
+    [[gnu::noinline]] bool sleep(Worker& worker) {
+        std::unique_lock guard(mutex_);
+        setState(worker, State::Asleep);
+        if (active_ < threads_ && !shared_.isEmpty()) {
+            setState(worker, State::Active);
+            return true;
+        }
+        worker.spinner.sleep([&] {
+            Poller* const poller = poller_;
+            if (poller != nullptr && !stopping_ && mayPoll(worker) && takePoller()) {
+                sleepInPoller(worker, *poller, guard);
+            } else {
+                sleepUntilWoken(worker, guard);
+            }
+        });
+        const bool goesOn = worker.state == State::Active;
+        guard.unlock();
+        if (!worker.queue.seemsEmpty()) {
+            beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
+        }
+        return goesOn;
+    }
+
+    void sleepInPoller(Worker& worker, Poller& poller, std::unique_lock<std::mutex>& guard) {
+        setState(worker, State::Polling);
+        pollingWorker_ = &worker;
+        restWatchdog(worker);
+        guard.unlock();
+        poller.wait();
+        guard.lock();
+        returnPoller();
+        lastReader_ = &worker;
+        pollingWorker_ = nullptr;
+        setState(worker, State::Active);
+    }
+
+    void sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard) {
+        sleepers_.push_back(&worker);
+        restWatchdog(worker);
+        const auto isCalled = [&] { return worker.state == State::Active || stopping_; };
+        while (!isCalled()) {
+            if (living_ <= threads_) {
+                worker.woken.wait(guard);
+            } else if (!worker.woken.wait_for(guard, spareLifetime, isCalled) &&
+                       living_ > threads_) {
+                break;
+            }
+        }
+        if (worker.state == State::Active) {
+            return;
+        }
+        std::erase(sleepers_, &worker);
+        if (active_ < threads_ && !shared_.isEmpty()) {
+            setState(worker, State::Active);
+            return;
+        }
+        setState(worker, State::Retired);
+        --living_;
+        setClock();
+    }
+
+    // Call with mutex_ held.
+    void setState(Worker& worker, State state) noexcept {
+        const bool wasActive = worker.state == State::Active;
+        worker.state = state;
+        if (state == State::Active && !wasActive) {
+            active_ += 1;
+            worker.overdue = false;
+            rouseWatchdog();
+        } else if (state != State::Active && wasActive) {
+            active_ = active_ - 1;
+        }
+    }
+
+    // Puts one more worker to work, if there may be one. May unlock.
+    bool wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
+        if (active_ >= threads_) {
+            return false;
+        }
+        if (!sleepers_.empty()) {
+            Worker& worker = *sleepers_.back();
+            sleepers_.pop_back();
+            setState(worker, State::Active);
+            guard.unlock();
+            worker.woken.notify_one();
+            return true;
+        }
+        const bool hasPoller = pollingWorker_ != nullptr && pollingWorker_->state == State::Polling;
+        if (active_ + (hasPoller ? 1 : 0) < threads_ && living_ < maxThreads_ && startWorker()) {
+            return true;
+        }
+        if (hasPoller) {
+            setState(*pollingWorker_, State::Active);
+            guard.unlock();
+            poller_.load()->interrupt();
+        }
+        return hasPoller;
+    }
+
+    bool startWorker() noexcept {
+        Worker* worker = newest_;
+        while (worker != nullptr && worker->state != State::Retired) {
+            worker = worker->older;
+        }
+        if (worker == nullptr) {
+            worker = workers_.emplace_back(std::make_unique<Worker>(*this)).get();
+            worker->older = newest_;
+            newest_ = worker;
+        } else if (worker->thread.joinable()) {
+            worker->thread.join();
+        }
+        worker->threadId = 0;
+        setState(*worker, State::Active);
+        try {
+            worker->thread = std::thread([this, worker] {
+                nameThisThread(name_.substr(0, 8) + "-worker");
+                worker->threadId = thisThreadId();
+                currentWorker = worker;
+                work(*worker);
+                currentWorker = nullptr;
+            });
+        } catch (const std::system_error&) {
+            // Out of threads. The watchdog tries again for as long as work is waiting.
+            setState(*worker, State::Retired);
+            return false;
+        }
+        ++living_;
+        return true;
+    }
+
+    // pool_watchdog.hpp
+    void watch();
+    void patrol();
+    bool checkOn(Worker& worker);
+    void doChores();
+    bool needsWatching() const noexcept;
+    void rouseWatchdog() noexcept;
+    void restWatchdog(const Worker& lastAwake) noexcept;
+    void setClock() noexcept;
+
+    // pool_blocking.hpp
+    void standDown(Worker& worker);
+    bool beginRemoteWait();
+    void endRemoteWait(bool borrowed, bool isWorker);
+    void pollUntilSettled(Promise& promise, Spinner& spinner);
+    void sleepUntilSettled(Promise& promise, Spinner& spinner) const;
+
+    const std::string name_;
+    const std::size_t threads_;
+    const std::size_t maxThreads_;
+    const bool maySpin_ = usableCores() > 1;
+    std::atomic<Worker*> newest_{nullptr}; // a list that only grows
+    std::atomic<Poller*> poller_{nullptr};
+    Relaxed<std::size_t> active_; // written under mutex_, like lent_
+    Relaxed<bool> lent_;          // the poller is left to a thread that keeps calling askSync()
+
+    alignas(64) RunQueue shared_;
+    std::atomic<bool> spinning_{false}; // one worker at a time
+
+    alignas(64) std::atomic<bool> pollerTaken_{false};
+    Relaxed<bool> hasPolled_; // since the last patrol
+    Relaxed<bool> isWorkHeavy_;
+    Relaxed<const Worker*> lastReader_;
+    Relaxed<TimePoint> lastReadAt_;
+
+    alignas(64) std::mutex mutex_; // guards the rest
+    bool stopping_ = false;
+    std::size_t living_ = 0;
+    std::vector<std::unique_ptr<Worker>> workers_;
+    std::vector<Worker*> sleepers_;
+    Worker* pollingWorker_ = nullptr;
+    std::shared_ptr<Poller> ownedPoller_;
+
+    std::size_t remoteWaiters_ = 0;
+    bool borrowed_ = false;
+    unsigned waitsInARow_ = 0;
+    TimePoint lastWaitEnded_;
+
+    std::function<void()> tick_;
+    TimePoint nextTick_ = TimePoint::max();
+    TimePoint nextPatrol_ = TimePoint::max();
+    TimePoint clockSetFor_ = TimePoint::max();
+    AlarmClock clock_;
+    std::thread watchdog_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/pool_blocking.hpp
+// How a thread waits in get() or askSync(). It never runs a job meanwhile.
+//
+// A thread that makes one remote call after another borrows the poller and reads its own replies,
+// which saves a hop between threads each time. The workers leave the poller alone between its
+// calls, until a patrol finds that the calls have ceased.
+
+#include <mutex>
+#include <thread>
+
+namespace missive::detail {
+
+inline void ThreadPool::block(Promise& promise) {
+    static thread_local Spinner spinner;
+    Worker* const worker = currentWorker; // perhaps another env's
+    const Scoped<Worker*> outsider(currentWorker, nullptr);
+    if (worker != nullptr) {
+        worker->pool.standDown(*worker);
+    }
+
+    const bool isRemote = !promise.target().isLocal() && poller_ != nullptr;
+    const bool borrows = isRemote && beginRemoteWait();
+    if (borrows) {
+        pollUntilSettled(promise, spinner);
+    } else {
+        sleepUntilSettled(promise, spinner);
+    }
+
+    if (worker != nullptr) {
+        const std::lock_guard guard(worker->pool.mutex_);
+        worker->pool.setState(*worker, State::Active);
+    }
+    if (isRemote) {
+        endRemoteWait(borrows, worker != nullptr && &worker->pool == this);
+    }
+}
+
+// The worker's queue goes to the others now, not at the next patrol. But its unwritten asks it
+// writes itself, which is quicker than waking someone.
+inline void ThreadPool::standDown(Worker& worker) {
+    while (Job* const chore = worker.queue.popChore()) {
+        chore->run(YieldFlag());
+    }
+    spill(worker);
+    {
+        const std::lock_guard guard(mutex_);
+        setState(worker, State::Waiting);
+    }
+    if (!shared_.isEmpty()) {
+        findHelp();
+    }
+}
+
+inline bool ThreadPool::beginRemoteWait() {
+    // The last of a row leaves the network unread for up to a patrol, so the row must be long.
+    constexpr unsigned rowWorthLending = 16;
+    std::unique_lock guard(mutex_);
+    const bool isAlone = ++remoteWaiters_ == 1;
+    waitsInARow_ = isAlone && now() - lastWaitEnded_ < patrolPeriod / 8 ? waitsInARow_ + 1 : 0;
+    if (isAlone && (lent_ || waitsInARow_ >= rowWorthLending)) {
+        lent_ = borrowed_ = true;
+        if (pollingWorker_ != nullptr) {
+            poller_.load()->interrupt();
+        }
+        return true;
+    }
+    if (!borrowed_ && pollingWorker_ == nullptr && !spinning_) {
+        wakeOne(guard);
+    }
+    return false;
+}
+
+inline void ThreadPool::endRemoteWait(bool borrowed, bool isWorker) {
+    std::unique_lock guard(mutex_);
+    --remoteWaiters_;
+    lastWaitEnded_ = now();
+    if (!borrowed) {
+        return;
+    }
+    borrowed_ = false;
+    lent_ = remoteWaiters_ == 0 && !isWorker;
+    rouseWatchdog();
+    if (remoteWaiters_ > 0) {
+        wakeOne(guard);
+    }
+}
+
+inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
+    while (!takePoller()) {
+        if (promise.isSettled()) {
+            return;
+        }
+        std::this_thread::yield();
+    }
+    Poller& poller = *poller_;
+    const auto isAnswered = [&] {
+        return promise.isSettled() || (poller.poll() && promise.isSettled());
+    };
+    if (!maySpin_ || !spinner.pays() || !spinner.spin(isAnswered)) {
+        promise.whenSettled([&poller, waiter = std::this_thread::get_id()](Promise& /*settled*/) {
+            if (std::this_thread::get_id() != waiter) {
+                poller.interrupt();
+            }
+        });
+        spinner.sleep([&] {
+            while (!promise.isSettled()) {
+                poller.wait();
+            }
+        });
+    }
+    returnPoller();
+}
+
+inline void ThreadPool::sleepUntilSettled(Promise& promise, Spinner& spinner) const {
+    if (maySpin_ && spinner.pays() && spinner.spin([&] { return promise.isSettled(); })) {
+        return;
+    }
+    const Bell bell(promise);
+    spinner.sleep([&] { bell.wait(); });
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/pool_watchdog.hpp
+// The pool's watchdog: one thread that rings the alarms, and patrols while any worker is busy.
+//
+// A worker that stays in one handler from one patrol to the next has its queue handed on. If it
+// is asleep there, it stops counting as active, so a spare stands in. If it only computes, another
+// thread would gain nothing; should every worker be computing, the watchdog does the I/O itself.
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <utility>
+
+namespace missive::detail {
+
+inline void ThreadPool::start(std::function<void()> tick) {
+    tick_ = std::move(tick);
+    watchdog_ = std::thread([this] {
+        nameThisThread(name_.substr(0, 6) + "-watchdog");
+        watch();
+    });
+}
+
+inline void ThreadPool::tickAt(TimePoint time) noexcept {
+    const std::lock_guard guard(mutex_);
+    nextTick_ = std::min(nextTick_, time);
+    setClock();
+}
+
+inline void ThreadPool::join() {
+    // It outlasts the workers, and once they are gone none is started.
+    if (watchdog_.joinable()) {
+        watchdog_.join();
+        tick_ = nullptr;
+    }
+    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
+        if (worker->thread.joinable()) {
+            worker->thread.join();
+        }
+    }
+    // What was posted last may hold the env, and so the very queue that it is in.
+    while (pollSome(eventsPerPoll)) {
+    }
+}
+
+inline void ThreadPool::watch() {
+    std::unique_lock guard(mutex_);
+    while (!stopping_ || living_ > 0) {
+        setClock();
+        guard.unlock();
+        clock_.sleep();
+        guard.lock();
+        clockSetFor_ = TimePoint::max();
+        const TimePoint time = now();
+        if (time >= nextTick_) {
+            nextTick_ = TimePoint::max();
+            guard.unlock();
+            tick_();
+            guard.lock();
+        }
+        if (time >= nextPatrol_) {
+            guard.unlock();
+            patrol();
+            guard.lock();
+            nextPatrol_ = needsWatching() ? now() + patrolPeriod : TimePoint::max();
+        }
+    }
+}
+
+inline void ThreadPool::patrol() {
+    bool someoneGoesOn = false;
+    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
+        someoneGoesOn |= checkOn(*worker);
+    }
+
+    std::unique_lock guard(mutex_);
+    if (lent_ && !borrowed_ && now() - lastWaitEnded_ > patrolPeriod / 8) {
+        lent_ = false;
+    }
+    const bool isNetworkUnattended = poller_ != nullptr && pollingWorker_ == nullptr && !lent_ &&
+                                     !stopping_ && (!hasPolled_ || active_ == 0);
+    hasPolled_ = false;
+    if ((shared_.seemsEmpty() && !isNetworkUnattended) || wakeOne(guard) || someoneGoesOn) {
+        return;
+    }
+    guard.unlock();
+    pollSome(eventsPerPoll);
+    doChores();
+    hasPolled_ = false;
+}
+
+// Returns whether the worker is getting through its jobs.
+inline bool ThreadPool::checkOn(Worker& worker) {
+    const State state = worker.state;
+    if (state != State::Active && state != State::Stuck) {
+        return false;
+    }
+    if (!worker.overdue) {
+        worker.overdue = true;
+        worker.patrolsStuck = 0;
+        return true;
+    }
+    spill(worker);
+
+    // Asking the system takes some 10 us, so a known sleeper is asked about less and less often.
+    const std::uint32_t patrols = ++worker.patrolsStuck;
+    const bool isWorthAsking =
+        state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
+    if (const int threadId = worker.threadId; threadId != 0 && isWorthAsking) {
+        const bool isBlocked = isThreadBlocked(threadId);
+        const std::lock_guard guard(mutex_);
+        if (worker.state == state && worker.overdue) {
+            setState(worker, isBlocked ? State::Stuck : State::Active);
+            worker.overdue = true;
+        }
+    }
+    return false;
+}
+
+inline void ThreadPool::doChores() {
+    for (std::size_t left = shared_.size(); left > 0; --left) {
+        Job* const job = shared_.popChore();
+        if (job == nullptr) {
+            return;
+        }
+        job->run(YieldFlag());
+    }
+}
+
+// The rest is called with mutex_ held.
+
+inline bool ThreadPool::needsWatching() const noexcept {
+    const bool isNetworkAttended = poller_ == nullptr || pollingWorker_ != nullptr || borrowed_;
+    return !isNetworkAttended || !shared_.seemsEmpty() ||
+           std::ranges::any_of(workers_, [](const auto& worker) {
+               return worker->state == State::Active || worker->state == State::Stuck;
+           });
+}
+
+inline void ThreadPool::rouseWatchdog() noexcept {
+    if (nextPatrol_ == TimePoint::max()) {
+        nextPatrol_ = now() + patrolPeriod;
+        setClock();
+    }
+}
+
+// Under light traffic, calling a patrol off is cheaper than letting it find nothing.
+inline void ThreadPool::restWatchdog(const Worker& lastAwake) noexcept {
+    if (lastAwake.spinner.lastSleep() > patrolPeriod / 2 && !needsWatching()) {
+        nextPatrol_ = TimePoint::max();
+        setClock();
+    }
+}
+
+inline void ThreadPool::setClock() noexcept {
+    const bool isOver = stopping_ && living_ == 0;
+    const TimePoint time = isOver ? TimePoint() : std::min(nextTick_, nextPatrol_);
+    if (std::exchange(clockSetFor_, time) != time) {
+        clock_.set(time);
+    }
+}
+
+} // namespace missive::detail
+
+// ---- missive/transport/transport.hpp
+// The transport policy: how two envs get an ordered, reliable stream of bytes.
+//
+// Threads: the env gives its transport one executor, which runs one function at a time. It calls
+// everything here on that executor, except where noted, and expects every callback there: exactly
+// once, after close() too, and never from inside the call that was given it.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <asio/any_io_executor.hpp>
+
+namespace missive {
+
+using IoExecutor = asio::any_io_executor;
+
+// One connection. It is kept until its callbacks have run, with at most one read and one write
+// under way. Errors give the bare cause: the env adds the endpoint and the address.
+class Stream {
+public:
+    using Opened = std::function<void(Result<void>)>;
+    using Transferred = std::function<void(Result<std::size_t>)>;
+
+    Stream() = default;
+    Stream(const Stream&) = delete;
+    Stream& operator=(const Stream&) = delete;
+    virtual ~Stream() = default;
+
+    // Connects, if this side dialled, and authenticates. Fails with Unreachable or AuthFailed.
+    virtual void open(Opened done) = 0;
+
+    // Reads at least one byte, or none when the peer has closed.
+    virtual void read(std::span<std::byte> into, Transferred done) = 0;
+
+    // Writes at least one byte. The list of pieces, like the bytes, stays valid until `done`.
+    virtual void write(std::span<const Bytes> pieces, Transferred done) = 0;
+
+    // Optional shortcut, called on any thread, in place of a write: takes what fits without
+    // waiting. It may race with read() and close(). On any trouble it returns 0. What it
+    // leaves is offered next, unchanged, to write().
+    virtual std::size_t tryWrite(std::span<const Bytes> /*pieces*/) { return 0; }
+
+    // Ends whatever is under way, open() included. May be called again.
+    virtual void close() = 0;
+
+    // Once open: whether a loopback address means the same machine at both ends.
+    virtual bool isSameHost() const = 0;
+
+    // The far end, for log lines.
+    virtual std::string remoteName() const = 0;
+};
+
+class Listener {
+public:
+    using Accepted = std::function<void(Result<std::unique_ptr<Stream>>)>;
+
+    Listener() = default;
+    Listener(const Listener&) = delete;
+    Listener& operator=(const Listener&) = delete;
+    virtual ~Listener() = default;
+
+    virtual std::uint16_t port() const = 0;
+
+    // Waits for one connection. After an error the env pauses, then calls again.
+    virtual void accept(Accepted done) = 0;
+
+    virtual void close() = 0;
+};
+
+// `listen` is called by the env's constructor, once per port that it tries. It throws BindFailed
+// if another port might do, and InvalidConfig if none would. `dial` only makes the stream.
+template <class T>
+concept Transport =
+    std::move_constructible<T> && requires(T transport, const IoExecutor& executor,
+                                           const RpcAddress& address, const RpcEnvConfig& config) {
+        { transport.listen(executor, address, config) } -> std::same_as<std::unique_ptr<Listener>>;
+        { transport.dial(executor, address) } -> std::same_as<std::unique_ptr<Stream>>;
+    };
+
+} // namespace missive
+
+// ---- missive/env/platform.hpp
+// Platform: what an env runs on. The default is a pool of its own around an io_context.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
+#include <asio/post.hpp>
+
+namespace missive::detail {
+
+struct Platform {
+    std::shared_ptr<Driver> driver;
+    IoExecutor executor;              // runs one function at a time
+    std::function<void()> activate{}; // called before the executor is first used
+    std::uint64_t envId = randomNumber() | 1U;
+};
+
+// Something to give an env's constructor in place of the pool.
+template <class T>
+concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
+    { source.makePlatform(config) } -> std::same_as<Platform>;
+};
+
+class AsioPoller final : public Poller {
+public:
+    IoExecutor executor() noexcept { return io_.get_executor(); }
+
+    bool poll() noexcept override { return io_.poll_one() > 0; }
+    void wait() noexcept override { io_.run_one(); }
+    void interrupt() noexcept override {
+        asio::post(executor(), std::function<void()>([] {}));
+    }
+
+private:
+    asio::io_context io_{1};
+    asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
+};
+
+struct OwnPool {
+    static Platform makePlatform(const RpcEnvConfig& config) {
+        const auto pool = std::make_shared<ThreadPool>(config);
+        const auto poller = std::make_shared<AsioPoller>();
+        // An env that never touches the network never polls it.
+        return {pool, poller->executor(), [pool, poller] { pool->attach(poller); }};
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/env/run_on.hpp
+// runOn(executor): runs an env, or one endpoint, on the application's executor.
+//
+//     RpcEnv env(runOn(io.get_executor()), {.port = 7077});  // starts no threads
+//     env.setupEndpoint<Window>("window", runOn(guiExecutor)); // any Asio executor
+
+#include <concepts>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include <asio/executor_work_guard.hpp>
+#include <asio/post.hpp>
+#include <asio/strand.hpp>
+
+namespace missive {
+
+namespace detail {
+
+// The runner of one endpoint, so there is at most one job.
+template <class Executor>
+class Pinned final : public Runner, public std::enable_shared_from_this<Pinned<Executor>> {
+public:
+    explicit Pinned(const Executor& executor) : work_(std::in_place, executor) {}
+
+    void schedule(Job& job, When when) noexcept override {
+        const std::lock_guard guard(mutex_);
+        if (fallback_ != nullptr) {
+            fallback_->schedule(job, when);
+            return;
+        }
+        waiting_ = &job;
+        asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
+            if (Job* const due = self->takeJob()) {
+                due->run(YieldFlag());
+            }
+        });
+    }
+
+    void handOverTo(Runner& fallback) noexcept override {
+        std::unique_lock guard(mutex_);
+        fallback_ = &fallback;
+        guard.unlock();
+        if (Job* const job = takeJob()) {
+            fallback.schedule(*job, When::Later);
+        }
+    }
+
+    void stop() noexcept override {
+        const std::lock_guard guard(mutex_);
+        work_.reset();
+    }
+
+private:
+    Job* takeJob() noexcept {
+        const std::lock_guard guard(mutex_);
+        return std::exchange(waiting_, nullptr);
+    }
+
+    std::mutex mutex_; // guards everything
+    std::optional<asio::executor_work_guard<Executor>> work_;
+    Job* waiting_ = nullptr;
+    Runner* fallback_ = nullptr;
+};
+
+} // namespace detail
+
+template <class Executor>
+struct RunOn : detail::RunnerOption {
+    Executor executor;
+
+    std::shared_ptr<detail::Runner> makeRunner() const {
+        return std::make_shared<detail::Pinned<Executor>>(executor);
+    }
+
+    detail::Platform makePlatform(const RpcEnvConfig& /*config*/) const
+        requires std::same_as<Executor, asio::io_context::executor_type>
+    {
+        return {std::make_shared<detail::EventLoop>(executor), asio::make_strand(executor)};
+    }
+};
+
+template <class Executor>
+    requires(asio::execution::is_executor<Executor>::value || asio::is_executor<Executor>::value)
+RunOn<Executor> runOn(Executor executor) {
+    return {{}, std::move(executor)};
+}
+
+} // namespace missive
+
+// ---- missive/endpoint.hpp
+// All that it takes to define endpoints and to send to them. Includes neither Asio nor cereal.
+
+// ---- missive/core/barrier.hpp
+// Barrier: calls a function when the last copy of it is gone.
+
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Barrier {
+public:
+    void then(std::function<void()> next) const { shared_->next = std::move(next); }
+
+private:
+    struct Shared {
+        std::function<void()> next;
+        ~Shared() { next(); }
+    };
+
+    std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/shutdown.hpp
+// Shutdown: the steps by which an env ends. No thread waits for any of them.
+//
+// 1. Refuse new endpoints, and messages that do not come from the env's own handlers. A send that
+//    races with this is either accepted, and then handled, or becomes a dead letter.
+// 2. Drain: let every mailbox run dry, in a few rounds, since handlers send to each other.
+// 3. Stop the endpoints, newest first. Each handles what it has accepted, and runs onStop.
+// 4. Let the network write what was sent, and say goodbye.
+// 5. Fail what is still pending, and stop the driver.
+//
+// At shutdownTimeout the network is cut, pending asks fail and queued messages become dead
+// letters. The steps then go on, and wait only for handlers that are still running.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Shutdown : public std::enable_shared_from_this<Shutdown> {
+public:
+    struct Steps {
+        std::function<void(std::function<void()> done)> flushNetwork;
+        std::function<void()> cutNetwork;
+        std::function<void()> releaseSenders;
+        std::function<void()> finished;
+    };
+
+    Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
+
+    static void begin(Runtime& runtime, Steps steps) {
+        const auto shutdown = std::make_shared<Shutdown>(runtime, std::move(steps));
+        shutdown->armDeadline();
+        shutdown->steps_.releaseSenders();
+        shutdown->later (&Shutdown::drain)();
+    }
+
+private:
+    // Endpoints that keep each other busy for ever must not use up the whole timeout.
+    static constexpr unsigned drainRounds = 16;
+
+    std::function<void()> later(void (Shutdown::*step)()) {
+        return [self = shared_from_this(), step] {
+            runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
+        };
+    }
+
+    void armDeadline() {
+        const auto timer = delayFor(*Cell::named(*runtime_, {}), runtime_->config.shutdownTimeout);
+        timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
+            if (!deadline.error()) {
+                self->giveUp();
+            }
+        });
+    }
+
+    void drain() {
+        const Barrier barrier; // the last marker to be opened, or refused, takes the next step
+        bool isQuiet = true;
+        std::uint64_t accepted = 0;
+        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
+            cell->interruptWait();
+            cell->releaseSenders();
+            const Mailbox::Status status = cell->status();
+            accepted += status.accepted;
+            if (status.isClaimed) {
+                isQuiet = false;
+                cell->notify(errand([barrier](Cell& /*cell*/) {}));
+            }
+        }
+        // One that was idle when we looked may have had mail since from one that is idle now.
+        isQuiet &= std::exchange(accepted_, accepted) == accepted;
+        const bool isDone = isQuiet || ++rounds_ == drainRounds;
+        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
+    }
+
+    void stopNewest() {
+        if (const Ptr<Cell> cell = runtime_->registry.awaitNewest(later(&Shutdown::stopNewest))) {
+            cell->stop();
+        } else {
+            steps_.flushNetwork(later(&Shutdown::finish));
+        }
+    }
+
+    void finish() {
+        runtime_->alarms.close();
+        runtime_->driver->stop();
+        steps_.finished();
+    }
+
+    void giveUp() {
+        runtime_->stage = Stage::Overdue;
+        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
+            if (cell->status().isClaimed) {
+                runtime_->reporter.log(LogLevel::Warning,
+                                       {cell->identity().uri(), " is still running after ",
+                                        runtime_->config.shutdownTimeout,
+                                        " (shutdownTimeout); waiting for it"});
+            }
+        }
+        runtime_->reclaimRunners();
+        steps_.cutNetwork();
+        runtime_->alarms.close();
+    }
+
+    Ptr<Runtime> runtime_;
+    Steps steps_;
+    unsigned rounds_ = 0;
+    std::uint64_t accepted_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/termination.hpp
+// Termination: the end of an env, which any number of threads may wait for.
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+class Termination : public std::enable_shared_from_this<Termination> {
+public:
+    explicit Termination(Runtime& runtime) : anchor_(Cell::named(runtime, {})) {}
+
+    bool isOver() const noexcept { return isOver_; }
+
+    void announce() {
+        std::unique_lock guard(mutex_);
+        isOver_ = true;
+        const PromiseSet waiters = std::exchange(waiters_, {});
+        guard.unlock();
+        waiters.succeedAll();
+    }
+
+    // Returns once the env's threads are gone too.
+    void await() {
+        Runtime& runtime = anchor_->runtime();
+        const auto end = make<Promise>(*anchor_, Purpose::Operation);
+        if (std::unique_lock guard(mutex_); !isOver_) {
+            waiters_.add(*end);
+            guard.unlock();
+            const Scoped outside(currentContext, Context{});
+            runtime.driver->blockForEnd(*end);
+        }
+        const std::lock_guard guard(joinMutex_);
+        runtime.driver->join();
+        runtime.joinRetired();
+    }
+
+    // For an env that is destroyed on one of its own threads, which cannot join itself.
+    void finishElsewhere() {
+        if (anchor_->runtime().hasOwnThreads()) {
+            std::thread([self = shared_from_this()] { self->await(); }).detach();
+        }
+    }
+
+private:
+    Ptr<Cell> anchor_;
+    std::atomic<bool> isOver_{false};
+    std::mutex mutex_; // guards waiters_
+    PromiseSet waiters_;
+    std::mutex joinMutex_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/env/settings.hpp
+// Checks an env's settings, and binds its port.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <limits>
+#include <memory>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+inline constexpr int highestPort = std::numeric_limits<std::uint16_t>::max();
+
+inline void require(bool holds, std::initializer_list<Phrase> complaint) {
+    if (!holds) {
+        throw RpcError(Errc::InvalidConfig, join(complaint));
+    }
+}
+
+inline std::string settingAsHost(const char* setting, const std::string& host) {
+    try {
+        return normalizeHost(host);
+    } catch (const RpcError& error) {
+        throw RpcError(Errc::InvalidConfig, join({setting, ": ", error.what()}));
+    }
+}
+
+// Throws InvalidConfig, naming the setting. Hosts come back normalised.
+inline RpcEnvConfig checked(RpcEnvConfig config) {
+    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, Duration>>{
+             {"askTimeout", config.askTimeout},
+             {"lookupTimeout", config.lookupTimeout},
+             {"heartbeatInterval", config.heartbeatInterval},
+             {"heartbeatTimeout", config.heartbeatTimeout},
+             {"connectTimeout", config.connectTimeout}}) {
+        require(value > Duration(), {setting, " must be positive, not ", value});
+    }
+    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, Duration>>{
+             {"sendTimeout", config.sendTimeout},
+             {"shutdownTimeout", config.shutdownTimeout},
+             {"maxReconnectDelay", config.maxReconnectDelay}}) {
+        require(value >= Duration(), {setting, " must not be negative, as ", value, " is"});
+    }
+    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, std::size_t>>{
+             {"threads", config.threads},
+             {"maxThreads", config.maxThreads},
+             {"mailboxCapacity", config.mailboxCapacity},
+             {"mailboxBytes", config.mailboxBytes},
+             {"maxMessageBytes", config.maxMessageBytes},
+             {"maxNesting", config.maxNesting},
+             {"maxDecodeExpansion", config.maxDecodeExpansion},
+             {"maxConnections", config.maxConnections},
+             {"maxHandshakes", config.maxHandshakes},
+             {"maxChannels", config.maxChannels}}) {
+        require(value > 0, {setting, " must be at least 1"});
+    }
+    constexpr std::size_t largestMessage = std::size_t{2} << 30U;
+    require(config.maxMessageBytes <= largestMessage,
+            {"maxMessageBytes must be at most ", largestMessage, ", not ", config.maxMessageBytes});
+    // A sender that waits at the capacity must never meet the hard limit first.
+    config.maxBacklogMessages = std::max(config.maxBacklogMessages, config.mailboxCapacity);
+    config.maxBacklogBytes = std::max(config.maxBacklogBytes, config.mailboxBytes);
+
+    if (config.port) {
+        require(*config.port >= 0 && *config.port <= highestPort,
+                {"port must be from 0 to ", highestPort, ", not ", *config.port});
+        require(config.portMaxRetries >= 0, {"portMaxRetries must not be negative"});
+        config.bindAddress = settingAsHost("bindAddress", config.bindAddress);
+        config.advertiseAddress = config.advertiseAddress.empty()
+                                      ? config.bindAddress
+                                      : settingAsHost("advertiseAddress", config.advertiseAddress);
+    }
+    return config;
+}
+
+using Listen = std::function<std::unique_ptr<Listener>(const RpcAddress&)>;
+
+// Tries the following ports too, wrapping to the first that needs no privilege.
+inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config, const Listen& listen) {
+    constexpr int firstOrdinaryPort = 1024;
+    int port = config.port.value();
+    for (int retries = 0;; ++retries) {
+        try {
+            auto listener = listen({config.bindAddress, static_cast<std::uint16_t>(port)});
+            // Checked second, since the transport's objection to a wildcard matters more.
+            require(!isWildcardHost(config.advertiseAddress),
+                    {"peers cannot dial ", config.advertiseAddress,
+                     "; set advertiseAddress to a host name or address of this machine"});
+            return listener;
+        } catch (const RpcError& error) {
+            if (error.code() != Errc::BindFailed) {
+                throw;
+            }
+            if (retries == config.portMaxRetries || port == 0) {
+                throw RpcError(Errc::BindFailed,
+                               join({"\"", printable(config.name), "\" cannot start after ",
+                                     retries, " retries (portMaxRetries): ", error.what()}));
+            }
+        }
+        port = port == highestPort ? firstOrdinaryPort : port + 1;
+    }
+}
+
+} // namespace missive::detail
+
+// ---- missive/env/metrics.hpp
+// Metrics: a snapshot of an env's counters, and its form as Prometheus text.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace missive {
+
+struct EndpointMetrics {
+    std::string name; // empty for the sum of all unnamed endpoints
+    std::uint64_t mailboxDepth = 0;
+    std::uint64_t messagesHandled = 0;
+};
+
+// The bytes are those of the current connection.
+struct PeerMetrics {
+    Peer peer;
+    std::uint64_t connections = 0;
+    std::uint64_t bytesSent = 0;
+    std::uint64_t bytesReceived = 0;
+};
+
+struct Metrics {
+    std::string env;
+    std::uint64_t liveEndpoints = 0;
+    std::uint64_t messagesHandled = 0; // by stopped endpoints too
+    std::uint64_t asksPending = 0;
+    std::uint64_t asksFailed = 0; // those that timed out included
+    std::uint64_t asksTimedOut = 0;
+    std::uint64_t deadLetters = 0;
+    std::uint64_t connections = 0; // those still in their handshake included
+    std::vector<EndpointMetrics> endpoints;
+    std::vector<PeerMetrics> peers;
+
+    // The text exposition format, version 0.0.4.
+    std::string toPrometheus() const;
+};
+
+namespace detail {
+
+// Percent-encoding keeps a label on its line, valid as UTF-8, and distinct from every other.
+inline std::string label(std::string_view key, std::string_view value) {
+    return join({key, "=\"", percentEncode(value, " !#$&'()*+,/:;<=>?@[]^{|}"), "\""});
+}
+
+class Exposition {
+public:
+    explicit Exposition(std::string_view env) : env_(label("env", env)) {}
+
+    Exposition& family(std::string_view name, std::string_view help) {
+        name_ = name;
+        text += join({"# HELP missive_", name, " ", help, "\n# TYPE missive_", name,
+                      name.ends_with("_total") ? " counter\n" : " gauge\n"});
+        return *this;
+    }
+    void sample(std::uint64_t value, std::string_view labels = {}) {
+        text += join(
+            {"missive_", name_, "{", env_, labels.empty() ? "" : ",", labels, "} ", value, "\n"});
+    }
+
+    void samples(const std::vector<EndpointMetrics>& rows, std::uint64_t EndpointMetrics::* value) {
+        for (const EndpointMetrics& row : rows) {
+            sample(row.*value, label("endpoint", row.name));
+        }
+    }
+    void samples(const std::vector<PeerMetrics>& rows, std::uint64_t PeerMetrics::* value) {
+        for (const PeerMetrics& row : rows) {
+            sample(row.*value, label("peer", row.peer.toString()));
+        }
+    }
+
+    std::string text;
+
+private:
+    std::string env_;
+    std::string_view name_;
+};
+
+} // namespace detail
+
+inline std::string Metrics::toPrometheus() const {
+    detail::Exposition out(env);
+    out.family("endpoints", "Living endpoints.").sample(liveEndpoints);
+    out.family("messages_handled_total", "Messages handled.").sample(messagesHandled);
+    out.family("asks_pending", "Asks that await their reply.").sample(asksPending);
+    out.family("asks_failed_total", "Asks that ended in an error.").sample(asksFailed);
+    out.family("asks_timed_out_total", "Asks that timed out.").sample(asksTimedOut);
+    out.family("dead_letters_total", "Sends that were lost or not confirmed.").sample(deadLetters);
+    out.family("connections", "Open connections.").sample(connections);
+    out.family("endpoint_mailbox_depth", "Messages accepted and not yet handled.")
+        .samples(endpoints, &EndpointMetrics::mailboxDepth);
+    out.family("endpoint_messages_handled_total", "Messages handled by an endpoint.")
+        .samples(endpoints, &EndpointMetrics::messagesHandled);
+    out.family("peer_connections", "Connections with a peer.")
+        .samples(peers, &PeerMetrics::connections);
+    out.family("peer_sent_bytes_total", "Bytes written to a peer.")
+        .samples(peers, &PeerMetrics::bytesSent);
+    out.family("peer_received_bytes_total", "Bytes read from a peer.")
+        .samples(peers, &PeerMetrics::bytesReceived);
+    return out.text;
+}
+
+} // namespace missive
+
+// ---- missive/remote/frames.hpp
+// The frames of the wire format, which docs/wire-format.md describes.
+//
+// A frame is its whole size (u32), its kind (u8), fixed fields, and a tail that runs to its end.
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+inline constexpr std::string_view wireMagic = "missive\n";
+inline constexpr std::uint16_t wireVersion = 1;
+
+enum class FrameKind : std::uint8_t {
+    Hello = 1,
+    Claim,
+    Welcome,
+    Goodbye,
+    Ping,
+    Pong,
+    Open,
+    Close,
+    Send,
+    Ask,
+    Watch,
+    Notice,
+    Credit,
+    Reject,
+    Reply,
+    Failure,
+    Unwatch,
+    Probe,
+    Chunk,
+};
+
+using ChannelId = std::uint32_t;
+inline constexpr ChannelId replyChannel = 0;
+
+inline constexpr std::size_t frameHeaderSize = sizeof(std::uint32_t) + sizeof(FrameKind);
+// Send, Ask, Watch and Notice begin with a channel and a type; all but Send go on with an ask's id.
+inline constexpr std::size_t channelOffset = frameHeaderSize;
+inline constexpr std::size_t askIdOffset =
+    channelOffset + sizeof(ChannelId) + sizeof(std::uint64_t);
+inline constexpr std::size_t longestHeader = askIdOffset + sizeof(std::uint64_t);
+
+inline constexpr std::size_t largestFrame = std::size_t{64} << 10U; // a longer one goes in chunks
+inline constexpr std::size_t largestChunk = std::size_t{256} << 10U;
+inline constexpr std::size_t mostTransfers = 8; // frames in chunks at a time
+inline constexpr std::size_t longestName = 1024;
+inline constexpr std::size_t longestCause = std::size_t{16} << 10U;
+
+// Starts a frame in an empty buffer; sealFrame() ends it once the tail has been appended.
+template <class... Fields>
+void beginFrame(ByteBuffer& out, FrameKind kind, Fields... fields) {
+    std::byte* at = out.extend(frameHeaderSize + (sizeof fields + ... + 0)) + sizeof(std::uint32_t);
+    const auto put = [&at](const auto& field) {
+        store(at, field);
+        at += sizeof field;
+    };
+    put(kind);
+    (put(fields), ...);
+}
+
+inline void sealFrame(ByteBuffer& out, std::size_t start = 0) noexcept {
+    store(out.data() + start, static_cast<std::uint32_t>(out.size() - start));
+}
+
+template <class... Fields>
+void putFrame(ByteBuffer& out, FrameKind kind, std::string_view tail, Fields... fields) {
+    const std::size_t start = out.size();
+    beginFrame(out, kind, fields...);
+    out.append(tail.substr(0, longestCause));
+    sealFrame(out, start);
+}
+
+template <class... Fields>
+ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Fields... fields) {
+    ByteBuffer frame;
+    putFrame(frame, kind, tail, fields...);
+    return frame;
+}
+
+inline FrameKind kindOf(Bytes frame) noexcept {
+    return load<FrameKind>(frame.data() + sizeof(std::uint32_t));
+}
+
+// The peer has broken the protocol, which ends the connection.
+[[noreturn, gnu::cold]] inline void violate(const char* how) {
+    throw RpcError(Errc::ConnectionLost, join({"the peer broke the protocol: ", how}));
+}
+
+// Reads the fields of a frame that has arrived.
+class Fields {
+public:
+    // `size` is more than there are bytes if the frame was too large to keep.
+    Fields(Bytes frame, std::size_t size) noexcept
+        : kind_(kindOf(frame)), size_(size), missing_(size - frame.size()),
+          rest_(frame.subspan(frameHeaderSize)) {}
+
+    FrameKind kind() const noexcept { return kind_; }
+    std::size_t frameSize() const noexcept { return size_; }
+
+    Bytes take(std::size_t count) {
+        if (count > rest_.size()) [[unlikely]] {
+            violate("a frame is too short");
+        }
+        return std::exchange(rest_, rest_.subspan(count)).first(count);
+    }
+    template <class T>
+    T get() {
+        return load<T>(take(sizeof(T)).data());
+    }
+
+    // A code from a later version still fails the ask.
+    static Errc toErrc(std::uint64_t code) noexcept {
+        return code < errcNames.size() ? static_cast<Errc>(code) : Errc::HandlerFailed;
+    }
+
+    Bytes tail() const noexcept { return rest_; }
+    std::size_t tailSize() const noexcept { return rest_.size() + missing_; }
+    std::string text() const { return std::string(asText(rest_).substr(0, longestCause)); }
+    std::string name() const {
+        if (rest_.empty() || rest_.size() > longestName) {
+            violate("an endpoint's name is empty or too long");
+        }
+        return text();
+    }
+
+private:
+    FrameKind kind_;
+    std::size_t size_;
+    std::size_t missing_;
+    Bytes rest_;
+};
+
+// What has gone through a channel.
+struct Tally {
+    Load load;
+    std::uint64_t sends = 0;
+
+    static Tally of(FrameKind kind, std::size_t size) noexcept {
+        return {{1, size}, kind == FrameKind::Send ? 1U : 0U};
+    }
+    void operator+=(const Tally& other) noexcept {
+        load += other.load;
+        sends += other.sends;
+    }
+    void operator-=(const Tally& other) noexcept {
+        load -= other.load;
+        sends -= other.sends;
+    }
+};
+
+inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
+                      std::size_t limit) {
+    return {Errc::TooLarge, join({what, " is ", size, " bytes, over the ", whose,
+                                  " maxMessageBytes (", limit, ")"})};
+}
+
+} // namespace missive::detail
+
+// ---- missive/remote/frame_reader.hpp
+// FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
+//
+// It allocates in proportion to what has arrived, never to what a header claims, and reads the
+// bulk of a chunk straight into its place. Malformed input throws RpcError.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <span>
+#include <utility>
+
+namespace missive::detail {
+
+class FrameReader {
+public:
+    explicit FrameReader(std::size_t maxMessageBytes)
+        : largestKept_(maxMessageBytes + longestHeader) {}
+
+    // Until this is called, only the small frames of the handshake are accepted.
+    void trustPeer() noexcept { isTrusted_ = true; }
+
+    // Lets go of the memory that a burst needed, at the next read.
+    void relax() noexcept {
+        readSize_ = smallestRead;
+        spare_ = {};
+    }
+
+    // Where the next bytes go. Follow it with consume().
+    std::span<std::byte> space() {
+        const bool followsChunk = std::exchange(isDirect_, false);
+        if (chunkLeft_ >= smallestDirectRead && assembly_->isKept) {
+            isDirect_ = true;
+            return {assembly_->frame.extend(chunkLeft_), offered_ = chunkLeft_};
+        }
+        if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
+            buffer_ = {};
+        }
+        // Another chunk is likely, and whatever is read of it here must be copied.
+        offered_ = followsChunk ? smallestRead : readSize_;
+        buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
+        return {buffer_.extend(offered_), offered_};
+    }
+
+    // Calls `onFrame(Fields)` for each frame that is now whole, until that returns false.
+    template <class OnFrame>
+    void consume(std::size_t count, const OnFrame& onFrame) {
+        ByteBuffer& target = isDirect_ ? assembly_->frame : buffer_;
+        target.truncate(target.size() - (offered_ - count));
+        if (isDirect_) {
+            advanceChunk(count, onFrame);
+            return;
+        }
+        if (count == readSize_) {
+            readSize_ = std::min(4 * readSize_, largestRead);
+        }
+        Bytes rest = buffer_.bytes();
+        while (step(rest, onFrame)) {
+        }
+        std::memmove(buffer_.data(), rest.data(), rest.size());
+        buffer_.truncate(rest.size());
+    }
+
+private:
+    static constexpr std::size_t smallestRead = 512; // an idle connection holds this much
+    static constexpr std::size_t largestRead = std::size_t{128} << 10U;
+    static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
+    static constexpr std::size_t largestGreeting = 4096;
+    static constexpr std::size_t chunkHeaderSize = frameHeaderSize + 2 * sizeof(std::uint32_t);
+
+    struct Assembly {
+        ByteBuffer frame;
+        ChannelId channel = 0;
+        std::size_t size = 0;
+        std::size_t received = 0;
+        bool isKept = true; // otherwise only its header is, to say who must be told
+    };
+
+    // Returns whether to go on.
+    template <class OnFrame>
+    bool step(Bytes& rest, const OnFrame& onFrame) {
+        if (magicSeen_ < wireMagic.size()) [[unlikely]] {
+            checkMagic(rest);
+        }
+        if (chunkLeft_ > 0) {
+            const std::size_t count = std::min(chunkLeft_, rest.size());
+            const std::size_t room =
+                assembly_->isKept ? count : longestHeader - assembly_->frame.size();
+            assembly_->frame.append(
+                std::exchange(rest, rest.subspan(count)).first(std::min(count, room)));
+            return count > 0 && advanceChunk(count, onFrame);
+        }
+        if (rest.size() < frameHeaderSize) {
+            return false;
+        }
+        const std::size_t size = load<std::uint32_t>(rest.data());
+        if (kindOf(rest) == FrameKind::Chunk && isTrusted_) {
+            return beginChunk(rest, size);
+        }
+        if (size < frameHeaderSize || size > (isTrusted_ ? largestFrame : largestGreeting)) {
+            violate("a frame has an impossible size");
+        }
+        return rest.size() >= size &&
+               onFrame(Fields(std::exchange(rest, rest.subspan(size)).first(size), size));
+    }
+
+    void checkMagic(Bytes& rest) {
+        for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
+            const auto byte = static_cast<char>(rest[0]);
+            constexpr char tlsAlert = 0x15;
+            constexpr char tlsHandshake = 0x16;
+            if (magicSeen_ == 0 && (byte == tlsAlert || byte == tlsHandshake)) {
+                throw RpcError(Errc::AuthFailed,
+                               "the peer speaks TLS, but this env does not; give "
+                               "both a TlsTransport with a secret or certificates");
+            }
+            if (byte != wireMagic[magicSeen_++]) {
+                throw RpcError(Errc::Unreachable,
+                               "the peer is no missive env: it sent something else");
+            }
+        }
+    }
+
+    bool beginChunk(Bytes& rest, std::size_t size) {
+        if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
+            violate("a chunk has an impossible size");
+        }
+        if (rest.size() < chunkHeaderSize) {
+            return false;
+        }
+        Fields fields(std::exchange(rest, rest.subspan(chunkHeaderSize)), size);
+        const auto channel = fields.get<ChannelId>();
+        const std::size_t whole = fields.get<std::uint32_t>();
+        chunkLeft_ = size - chunkHeaderSize;
+        assembly_ = &assemblies_[channel];
+        if (assembly_->size == 0) {
+            *assembly_ = {std::move(spare_), channel, whole, 0, whole <= largestKept_};
+        }
+        const std::size_t received = assembly_->received + chunkLeft_;
+        if (whole != assembly_->size || whole <= largestFrame || received > whole) {
+            violate("a chunk does not fit its frame");
+        }
+        if (assemblies_.size() > mostTransfers) {
+            violate("it has too many frames in chunks at a time");
+        }
+        // Growing eightfold keeps both the copying and the trust small.
+        if (assembly_->isKept && received > assembly_->frame.capacity()) {
+            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole));
+        }
+        return true;
+    }
+
+    template <class OnFrame>
+    bool advanceChunk(std::size_t count, const OnFrame& onFrame) {
+        chunkLeft_ -= count;
+        assembly_->received += count;
+        if (assembly_->received < assembly_->size) {
+            return true;
+        }
+        Assembly done = std::move(*assembly_);
+        assemblies_.erase(done.channel);
+        const bool goesOn = onFrame(Fields(done.frame.bytes(), done.size));
+        done.frame.clear();
+        spare_ = std::move(done.frame);
+        return goesOn;
+    }
+
+    std::size_t largestKept_;
+    std::size_t magicSeen_ = 0;
+    bool isTrusted_ = false;
+    bool isDirect_ = false; // space() was in the assembly
+    std::size_t offered_ = 0;
+    std::size_t readSize_ = smallestRead;
+    ByteBuffer buffer_;
+
+    std::size_t chunkLeft_ = 0;
+    Assembly* assembly_ = nullptr;
+    std::map<ChannelId, Assembly> assemblies_;
+    ByteBuffer spare_; // fresh pages would cost more than the copy
+};
+
+} // namespace missive::detail
+
+// ---- missive/serializer/serializer.hpp
+// The serializer policy: how a message becomes bytes, and bytes a message.
+//
+// A serializer is a type with static members; both functions may be called on many threads at once.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace missive {
+
+// What a decoder may spend on bytes that came from the network.
+struct DecodeLimits {
+    std::size_t maxNesting;
+    std::size_t maxDecodeExpansion;
+
+    // The floor lets small, sparse messages through.
+    constexpr std::size_t memoryFor(std::size_t receivedBytes) const noexcept {
+        constexpr std::size_t floor = std::size_t{16} << 10U;
+        std::size_t bytes = 0;
+        return __builtin_mul_overflow(receivedBytes + floor, maxDecodeExpansion, &bytes) ? SIZE_MAX
+                                                                                         : bytes;
+    }
+};
+
+// Peers compare `name` in the handshake.
+template <class S>
+concept Serializer = requires {
+    { S::name } -> std::convertible_to<std::string_view>;
+};
+
+// `encode` appends to the buffer. `decode` fills a value-initialised T from exactly those bytes.
+// Either reports failure by throwing, which fails that message alone.
+template <class S, class T>
+concept SerializerFor = Serializer<S> && requires(const T& value, T& target, ByteBuffer& out,
+                                                  Bytes in, const DecodeLimits& limits) {
+    S::encode(value, out);
+    S::decode(in, target, limits);
+};
+
+} // namespace missive
+
+// ---- missive/remote/codecs.hpp
+// The tables that join a protocol to a serializer: encoders for a ref, decoders for an endpoint.
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+using ReplyDecoder = void (*)(Bytes payload, const DecodeLimits& limits, Promise& promise);
+
+struct EncoderRow {
+    const MessageType* type;
+    Encoder encode;
+    ReplyDecoder decodeReply;
+};
+
+struct DecoderRow {
+    const MessageType* type;
+    bool isRequest;
+    // Null for a message that stays in the process.
+    Envelope* (*decode)(Bytes payload, const DecodeLimits& limits, Caller& caller,
+                        std::uint64_t askId);
+};
+
+struct DecoderTable {
+    std::span<const DecoderRow> rows;
+};
+
+template <class S, class T>
+void encodeAs([[maybe_unused]] const void* value, [[maybe_unused]] ByteBuffer& out) {
+    if constexpr (!std::is_void_v<T>) {
+        S::encode(*static_cast<const T*>(value), out);
+    }
+}
+
+template <class S, class R>
+void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const DecodeLimits& limits,
+                   Promise& promise) {
+    if constexpr (std::is_void_v<R>) {
+        promise.succeed();
+    } else {
+        R reply{};
+        S::decode(payload, reply, limits);
+        static_cast<PromiseOf<R>&>(promise).fulfil(std::move(reply));
+    }
+}
+
+template <class S, class M, std::uint16_t Place>
+Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
+                       [[maybe_unused]] std::uint64_t askId) {
+    auto letter = std::make_unique<Letter<M>>(Place);
+    S::decode(payload, letter->message, limits);
+    if constexpr (Request<M>) {
+        letter->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
+    }
+    return letter.release();
+}
+
+template <class T, class S>
+concept Travels = std::is_void_v<T> || (SerializerFor<S, T> && std::is_default_constructible_v<T>);
+
+template <class M, class S>
+constexpr bool checkTravels() {
+    static_assert(WireMessage<M>,
+                  "missive: this message has no wireName, so its protocol cannot be used remotely; "
+                  "give it one, or use a protocol without it.");
+    static_assert(!WireMessage<M> || Travels<M, S>,
+                  "missive: this message has a wireName but cannot be serialized; give it a "
+                  "`void serialize(auto& ar)` and a default constructor.");
+    static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
+                  "missive: this message's Reply cannot be serialized; give that type a "
+                  "`void serialize(auto& ar)` and a default constructor.");
+    return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
+}
+
+template <class S, class M>
+constexpr EncoderRow encoderRow() {
+    if constexpr (checkTravels<M, S>()) {
+        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyTypeOf<M>>};
+    }
+    return {};
+}
+
+template <class S, class M, std::uint16_t Place>
+constexpr DecoderRow decoderRow() {
+    if constexpr (WireMessage<M>) {
+        if constexpr (checkTravels<M, S>()) {
+            return {&messageType<M>, Request<M>, &decodeLetter<S, M, Place>};
+        }
+    }
+    return {&messageType<M>, false, nullptr};
+}
+
+// These are functions, so that protocols which refer to each other are looked at only when whole.
+
+template <class S, class... Ms>
+std::span<const EncoderRow> encodersFor(Protocol<Ms...> protocol) {
+    checkWireNames(protocol);
+    static constexpr std::array<EncoderRow, sizeof...(Ms)> rows{encoderRow<S, Ms>()...};
+    return rows;
+}
+
+template <class S, class... Ms>
+const DecoderTable& decodersFor(Protocol<Ms...> /*protocol*/) {
+    static constexpr std::array<DecoderRow, sizeof...(Ms)> rows{
+        decoderRow<S, Ms, Protocol<Ms...>::template indexOf<Ms>>()...};
+    static constexpr DecoderTable table{rows};
+    return table;
+}
+
+} // namespace missive::detail
+
+// ---- missive/remote/channel.hpp
+// Channel: the messages on their way to one endpoint of a peer, and the credit that they need.
+//
+// What cannot be written at once waits here, in order: before the handshake, without credit,
+// behind a large message, or while the socket is behind. Its outbox guards it.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+// One ask, one large message, or a run of small sends.
+struct Parcel {
+    ByteBuffer frames;
+    std::uint64_t askId = 0;
+    std::size_t taken = 0;
+    std::shared_ptr<const ByteBuffer> inChunks{}; // where `frames` goes once the socket reads it
+};
+
+struct Channel {
+    std::string name;
+    ChannelId id = replyChannel; // until it is opened
+    std::size_t refs = 0;
+    bool isInLine = false; // on the outbox's list of those with something to write
+
+    Tally inFlight; // written, not yet confirmed
+    Tally queued;
+    std::uint64_t confirmed = 0;
+    std::list<Parcel> backlog;
+    PromiseSet waiters;
+    std::vector<const MessageType*> sendTypes; // to name dead letters
+
+    bool isFull(const Load& window) const noexcept {
+        return (inFlight.load + queued.load).reaches(window);
+    }
+    bool isIdle() const noexcept {
+        return refs == 0 && inFlight.load.messages == 0 && backlog.empty();
+    }
+
+    PromiseSet takeWaitersIfRoom(const Load& window) noexcept {
+        return isFull(window) ? PromiseSet() : std::exchange(waiters, {});
+    }
+
+    // Any credit admits one whole message.
+    bool mayWrite(const Load& window) const noexcept {
+        return !backlog.empty() && (backlog.front().inChunks || !inFlight.load.reaches(window));
+    }
+
+    std::list<Parcel>::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {
+        queued += Tally::of(kindOf(frame.bytes()), frame.size());
+        Parcel* const last = backlog.empty() ? nullptr : &backlog.back();
+        if (askId == 0 && last != nullptr && last->askId == 0 && !last->inChunks &&
+            last->frames.size() + frame.size() <= largestFrame) {
+            last->frames.append(frame.bytes());
+        } else {
+            backlog.push_back({std::move(frame), askId});
+        }
+        return std::prev(backlog.end());
+    }
+
+    void noteSendType(const MessageType& type) {
+        if (std::find(sendTypes.rbegin(), sendTypes.rend(), &type) == sendTypes.rend()) {
+            sendTypes.push_back(&type);
+        }
+    }
+    std::string_view nameOfSend(std::uint64_t wireId) const noexcept {
+        const auto found = std::ranges::find(sendTypes, wireId, &MessageType::wireId);
+        return found != sendTypes.end() ? (*found)->name : "";
+    }
+    std::string_view nameOfAllSends() const noexcept {
+        return sendTypes.size() == 1 ? sendTypes.front()->name : "";
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/ask_table.hpp
+// AskTable: the asks and watches that await an answer on one connection. Its outbox guards it.
+//
+// An id is a slot and that slot's generation, so a late answer cannot reach a later ask.
+
+#include <cstdint>
+#include <list>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+struct PendingAsk {
+    Ptr<Promise> promise;
+    ReplyDecoder decodeReply = nullptr; // null for a watch
+    Channel* unsentIn = nullptr;
+    std::list<Parcel>::iterator parcel{};
+};
+
+class AskTable {
+public:
+    // Also makes the id the promise's ticket. It is never 0.
+    std::uint64_t add(PendingAsk ask) {
+        if (free_.empty()) {
+            free_.push_back(static_cast<std::uint32_t>(slots_.size()));
+            slots_.push_back({slots_.size(), {}});
+        }
+        Slot& slot = slots_[free_.back()];
+        free_.pop_back();
+        do {
+            slot.id += generation;
+        } while (slot.id < generation);
+        slot.ask = std::move(ask);
+        return slot.ask.promise->ticket = slot.id;
+    }
+
+    PendingAsk* find(std::uint64_t id) noexcept {
+        const std::uint64_t index = id % generation;
+        const bool isLive =
+            index < slots_.size() && slots_[index].id == id && slots_[index].ask.promise;
+        return isLive ? &slots_[index].ask : nullptr;
+    }
+
+    // Empty if there is none.
+    PendingAsk take(std::uint64_t id) {
+        PendingAsk* const ask = find(id);
+        if (ask == nullptr) {
+            return {};
+        }
+        free_.push_back(static_cast<std::uint32_t>(id % generation));
+        return std::move(*ask);
+    }
+
+    void failAll(Cause cause) const {
+        for (const Slot& slot : slots_) {
+            if (slot.ask.promise) {
+                cause.mayHaveRun = slot.ask.unsentIn == nullptr;
+                slot.ask.promise->fail(cause);
+            }
+        }
+    }
+
+private:
+    static constexpr std::uint64_t generation = std::uint64_t{1} << 32U;
+
+    struct Slot {
+        std::uint64_t id;
+        PendingAsk ask;
+    };
+
+    std::vector<Slot> slots_;
+    std::vector<std::uint32_t> free_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/hello.hpp
+// Hello: what each side says first. Who it is, what it speaks, and how much it will take.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+struct Hello {
+    Peer peer;
+    Load window; // per channel
+    std::uint64_t maxMessageBytes = 0;
+    std::string serializer;
+
+    static Hello of(const Runtime& runtime, std::string_view serializer) {
+        return {runtime.self, Load::capacity(runtime.config), runtime.config.maxMessageBytes,
+                std::string(serializer)};
+    }
+
+    // With the magic in front.
+    ByteBuffer encode() const {
+        const RpcAddress address = peer.address.value_or(RpcAddress());
+        ByteBuffer out;
+        out.append(wireMagic);
+        putFrame(out, FrameKind::Hello, serializer + address.host, wireVersion, peer.id,
+                 window.messages, window.bytes, maxMessageBytes, address.port,
+                 static_cast<std::uint16_t>(serializer.size()),
+                 static_cast<std::uint16_t>(address.host.size()));
+        return out;
+    }
+
+    // Throws RpcError unless the sender can talk to an env with `ownSerializer`.
+    static Hello decode(Fields fields, std::string_view ownSerializer) {
+        if (fields.kind() != FrameKind::Hello) {
+            violate("it did not begin with Hello");
+        }
+        if (const auto version = fields.get<std::uint16_t>(); version != wireVersion) {
+            throw RpcError(Errc::InvalidConfig, join({"the peer speaks version ", version,
+                                                      " of the wire format, not ", wireVersion}));
+        }
+        Hello hello;
+        hello.peer.id = fields.get<std::uint64_t>();
+        hello.window.messages = fields.get<std::uint64_t>();
+        hello.window.bytes = fields.get<std::uint64_t>();
+        hello.maxMessageBytes = fields.get<std::uint64_t>();
+        const auto port = fields.get<std::uint16_t>();
+        const auto serializerSize = fields.get<std::uint16_t>();
+        const auto hostSize = fields.get<std::uint16_t>();
+        hello.serializer = asText(fields.take(serializerSize));
+        if (hostSize > 0) {
+            hello.peer.address = {normalizeHost(asText(fields.take(hostSize))), port};
+        }
+        if (hello.peer.id == 0 || hello.window.messages == 0 || hello.window.bytes == 0) {
+            violate("its id or its window is zero");
+        }
+        if (hello.serializer != ownSerializer) {
+            throw RpcError(Errc::InvalidConfig,
+                           join({"the peer uses the serializer \"", printable(hello.serializer),
+                                 "\", but this env uses \"", ownSerializer, "\""}));
+        }
+        return hello;
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/outbox.hpp
+// Outbox: everything on its way to one peer, from before the handshake until the connection ends.
+// It knows no socket and no clock: frames come in, and batches of bytes go out.
+//
+// Whoever adds to an outbox that has no writer becomes its writer, and must call startWriter().
+// The role lasts until endBatch() finds nothing left, so all that gathers meanwhile shares a write.
+//
+// Threads: any; one lock guards it. Messages are encoded, and promises settled, outside that lock.
+// This file takes messages in; outbox_writer.hpp hands them out, outbox_end.hpp ends it all.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+// The receiving end of one of the peer's channels.
+struct Account final : Counted {
+    ChannelId channel = 0;
+    Tally received; // the reader's; the outbox guards the rest
+    Tally owed;     // done with, but not yet credited
+    Tally granted;
+    bool isClosed = false;
+};
+
+class Outbox : public Counted {
+public:
+    // A frame for a channel, and who waits for its answer.
+    struct Mail {
+        ByteBuffer frame;
+        std::size_t payloadSize = 0;
+        const MessageType* type = nullptr;
+        PendingAsk ask{};
+        bool mayLinger = false; // a send from a plain thread
+    };
+
+    struct Accepted {
+        enum Outcome : std::uint8_t { Yes, Closed, TooLarge, Overdrawn } outcome = Yes;
+        bool isFull = false;
+        bool needsWriter = false;
+    };
+
+    Runtime& runtime() const noexcept { return *runtime_; }
+    const Relaxed<bool>& isStalled() const noexcept { return isStalled_; }
+
+    // Empty until the handshake is over.
+    Peer peer() const {
+        const Locked guard(lock_);
+        return hello_.peer;
+    }
+
+    // To any endpoint, if there is no name.
+    bool hasUnwrittenSends(std::string_view name = {}) const {
+        const Locked guard(lock_);
+        const auto [first, last] = name.empty() ? std::pair(channels_.begin(), channels_.end())
+                                                : channels_.equal_range(name);
+        return std::any_of(first, last,
+                           [](const auto& named) { return named.second.queued.sends > 0; });
+    }
+
+    // What a peer's watches can pile up here: a channel for each watcher, and its notices.
+    std::size_t heldFor(const std::string& watcher) const noexcept {
+        const Locked guard(lock_);
+        const auto found = channels_.find(watcher);
+        const Tally queued = found != channels_.end() ? found->second.queued : Tally();
+        return channels_.size() + queued.load.messages - queued.sends;
+    }
+
+    // Where its contents went, if the peer turned out to have an outbox already.
+    Ptr<Outbox> successor() const {
+        const Locked guard(lock_);
+        return successor_;
+    }
+
+    enum class WriteBy : std::uint8_t {
+        Worker,
+        Anyone, // the calling thread, if it is no worker
+        Sender, // the same, for a plain thread's send, unless that is one of a burst
+    };
+    virtual void startWriter(WriteBy by) noexcept = 0;
+
+    // Sending. A channel stays valid until it is detached or the outbox is closed, and each of
+    // these looks at it only if it is not.
+
+    Channel* attach(const std::string& name) {
+        const Locked guard(lock_);
+        if (isClosed()) {
+            return nullptr;
+        }
+        Channel& channel = channelNamed(name);
+        ++channel.refs;
+        return &channel;
+    }
+
+    void detach(Channel* channel) noexcept {
+        const Locked guard(lock_);
+        if (!isClosed()) {
+            --channel->refs;
+            reclaimIfIdle(*channel);
+        }
+    }
+
+    // Takes from `mail` only what it accepts.
+    Accepted submit(Channel* channel, Mail& mail) {
+        const Locked guard(lock_);
+        if (isClosed()) [[unlikely]] {
+            return {Accepted::Closed};
+        }
+        if (mail.type != nullptr && mail.payloadSize > hello_.maxMessageBytes) [[unlikely]] {
+            return {Accepted::TooLarge};
+        }
+        if (channel->queued.load.reaches(Load::hardLimit(runtime_->config))) [[unlikely]] {
+            return {Accepted::Overdrawn, true};
+        }
+        std::uint64_t askId = 0;
+        if (mail.ask.promise) {
+            askId = asks_.add(std::move(mail.ask));
+            store(mail.frame.data() + askIdOffset, askId);
+        } else if (mail.type != nullptr) {
+            channel->noteSendType(*mail.type);
+        }
+        bool isWritable = state_ == State::Open && channel->backlog.empty() &&
+                          !channel->inFlight.load.reaches(hello_.window) &&
+                          mail.frame.size() <= largestFrame && ready_.size() < batchSize;
+        if (isWritable) [[likely]] {
+            book(*channel, mail.frame.data(), mail.frame.size());
+            ready_.append(mail.frame.bytes());
+        } else {
+            holdBack(*channel, mail.frame, askId);
+            isWritable = lineUp(*channel);
+        }
+        const bool isFull = channel->isFull(hello_.window);
+        const bool lingers = isCorked_ && mail.mayLinger && channel->backlog.empty();
+        if (lingers && !isFull && ready_.size() < corkSize) {
+            return {};
+        }
+        const bool needsWriter = isWritable && claimWriter();
+        isCorked_ = lingers;
+        return {Accepted::Yes, isFull, needsWriter};
+    }
+
+    Cause refusal(const Accepted& accepted, const Mail& mail) const {
+        const Locked guard(lock_);
+        return accepted.outcome == Accepted::TooLarge
+                   ? tooLarge("the message", mail.payloadSize, "receiver's", hello_.maxMessageBytes)
+                   : overdrawn(runtime_->config);
+    }
+
+    // Calls `use(channel, window)` under the lock. Returns false if the outbox is closed.
+    template <class Use>
+    bool inspect(Channel* channel, const Use& use) {
+        const Locked guard(lock_);
+        if (!isClosed()) {
+            use(*channel, hello_.window);
+        }
+        return !isClosed();
+    }
+
+    struct Withdrawn {
+        bool mayHaveRun;
+        bool needsWriter = false;
+        PromiseSet woken{};
+    };
+
+    // Nothing if the outbox does not hold the promise.
+    std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
+        const Locked guard(lock_);
+        const PendingAsk* const pending = isClosed() ? nullptr : asks_.find(promise.ticket);
+        if (pending == nullptr || pending->promise.get() != &promise) {
+            return std::nullopt;
+        }
+        const PendingAsk ask = asks_.take(promise.ticket);
+        const bool isWatch = promise.purpose() == Purpose::Stop;
+        if (ask.unsentIn != nullptr && (recall || isWatch)) {
+            ask.unsentIn->queued.load -= {1, ask.parcel->frames.size()};
+            ask.unsentIn->backlog.erase(ask.parcel);
+            return Withdrawn{false, state_ == State::Draining && claimWriter(),
+                             ask.unsentIn->takeWaitersIfRoom(hello_.window)};
+        }
+        if (!isWatch || !isSpeaking()) {
+            return Withdrawn{true};
+        }
+        putFrame(ready_, FrameKind::Unwatch, {}, promise.ticket);
+        return Withdrawn{true, claimWriter()};
+    }
+
+    // Answering. These frames need no credit. answer() returns false if it is too late.
+
+    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker) noexcept {
+        Locked guard(lock_);
+        if (!isSpeaking()) {
+            return false;
+        }
+        if (frame.size() <= largestFrame) [[likely]] {
+            ready_.append(frame.bytes());
+        } else {
+            replies_.enqueue(frame, 0);
+            lineUp(replies_);
+        }
+        if (unwritten() >= stallSize()) [[unlikely]] {
+            isStalled_ = true;
+        }
+        unlockAndWrite(guard, by);
+        return true;
+    }
+
+    bool whenFlowing(std::function<void()> resume) {
+        const Locked guard(lock_);
+        if (isStalled_) {
+            onFlowing_.push_back(std::move(resume));
+        }
+        return isStalled_;
+    }
+
+    // Credit waits to share a write, unless the peer may be running out.
+    void settle(Account& account, const Tally& done) noexcept {
+        Locked guard(lock_);
+        if (account.isClosed || isClosed()) {
+            return;
+        }
+        owe(account, done);
+        if (owedInAll_.reaches({hello_.window.messages / 4, hello_.window.bytes / 4})) {
+            unlockAndWrite(guard, WriteBy::Worker);
+        } else if (!hasWriter_ && !std::exchange(isCreditDue_, true)) {
+            guard.unlock();
+            creditLater();
+        }
+    }
+
+    Load granted(const Account& account) const noexcept {
+        const Locked guard(lock_);
+        return account.granted.load;
+    }
+    bool isConfirmed(const Account& account) const noexcept {
+        const Locked guard(lock_);
+        return account.isClosed;
+    }
+
+    // The peer is leaving: confirm what is still in a mailbox too.
+    void closeAccount(Account& account) {
+        const Locked guard(lock_);
+        Tally rest = account.received;
+        rest -= account.granted;
+        rest -= account.owed;
+        owe(account, rest);
+        account.isClosed = true;
+    }
+
+    // What the peer has answered. See outbox_end.hpp.
+
+    PendingAsk takeAsk(std::uint64_t id) {
+        const Locked guard(lock_);
+        const PendingAsk* const ask = asks_.find(id);
+        if (ask != nullptr && ask->unsentIn != nullptr) {
+            violate("it answered an ask that was not sent yet");
+        }
+        return asks_.take(id);
+    }
+    void releaseSenders();
+    void onCredit(ChannelId id, const Tally& credit);
+    void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause);
+
+protected:
+    Outbox(Runtime& runtime, std::optional<RpcAddress> dialled)
+        : runtime_(&runtime), dialled_(std::move(dialled)), hello_(Hello::of(runtime, {})) {
+        hello_.peer = {};
+    }
+
+    // Call sendCredit() in a little while.
+    virtual void creditLater() noexcept = 0;
+
+    // outbox_writer.hpp
+    struct Batch {
+        ByteBuffer frames;
+        Bytes chunk; // follows the frames
+        std::shared_ptr<const ByteBuffer> chunkOwner;
+    };
+    enum class AfterBatch : std::uint8_t { More, Idle, Closed };
+    const Batch& takeBatch();
+    AfterBatch endBatch();
+    void sendCredit() noexcept;
+    void sendPong() noexcept;
+    void cork() noexcept;
+    void uncork(bool staysCorked) noexcept;
+    void trimBuffers() noexcept;
+    bool isSwamped() const noexcept;
+
+    // outbox_end.hpp
+    void open(const Hello& theirs);
+    void drain();
+    void mergeInto(Outbox& other);
+    bool close(const Cause& cause, const std::optional<std::string>& farewell);
+
+    const std::optional<RpcAddress>& dialled() const noexcept { return dialled_; }
+
+private:
+    enum class State : std::uint8_t {
+        Connecting,
+        Open,
+        Draining, // say goodbye once the backlog is written
+        Silent,   // said goodbye; the peer's last credit is still to come
+        Closed,
+    };
+
+    // How much may be committed to the socket ahead of a message for another endpoint.
+    static constexpr std::size_t batchSize = std::size_t{256} << 10U;
+
+    static constexpr std::size_t corkSize = std::size_t{60} << 10U;
+
+    // The rest is called with the lock held.
+
+    bool isClosed() const noexcept { return state_ == State::Closed; }
+    bool isSpeaking() const noexcept { return state_ < State::Silent; }
+    std::size_t unwritten() const noexcept { return ready_.size() + replies_.queued.load.bytes; }
+    std::size_t stallSize() const noexcept {
+        return std::max(runtime_->config.mailboxBytes, 4 * batchSize);
+    }
+
+    // The writer holds a reference.
+    bool claimWriter() noexcept {
+        isCorked_ = false;
+        if (hasWriter_) {
+            return false;
+        }
+        retain();
+        return hasWriter_ = true;
+    }
+    void unlockAndWrite(Locked& guard, WriteBy by) noexcept {
+        const bool isWriter = claimWriter();
+        guard.unlock();
+        if (isWriter) {
+            startWriter(by);
+        }
+    }
+
+    Channel& channelNamed(const std::string& name) {
+        Channel& channel = channels_[name];
+        channel.name = name;
+        return channel;
+    }
+
+    // A few are kept, since a ref that comes in every message would otherwise reopen its own.
+    void reclaimIfIdle(Channel& channel) {
+        constexpr std::size_t keptChannels = 64;
+        if (channels_.size() > keptChannels && channel.isIdle() && !channel.isInLine) {
+            if (opened_.erase(channel.id) > 0 && isSpeaking()) {
+                putFrame(ready_, FrameKind::Close, {}, channel.id);
+            }
+            channels_.erase(channels_.find(channel.name));
+        }
+    }
+
+    // Spends credit on a frame that is about to be written.
+    void book(Channel& channel, std::byte* frame, std::size_t size) {
+        if (channel.id == replyChannel) [[unlikely]] {
+            do {
+                channel.id = ++lastChannelId_;
+            } while (channel.id == replyChannel || !opened_.emplace(channel.id, &channel).second);
+            putFrame(ready_, FrameKind::Open, channel.name, channel.id);
+        }
+        store(frame + channelOffset, channel.id);
+        channel.inFlight += Tally::of(kindOf({frame, size}), size);
+    }
+
+    void holdBack(Channel& channel, ByteBuffer& frame, std::uint64_t askId) {
+        const auto parcel = channel.enqueue(frame, askId);
+        if (PendingAsk* const ask = asks_.find(askId)) {
+            ask->unsentIn = &channel;
+            ask->parcel = parcel;
+        }
+    }
+
+    // Returns whether the channel has something that may be written.
+    bool lineUp(Channel& channel) {
+        const bool mayWrite = state_ != State::Connecting && channel.mayWrite(hello_.window);
+        if (mayWrite && !std::exchange(channel.isInLine, true)) {
+            line_.push_back(&channel);
+        }
+        return mayWrite;
+    }
+
+    void owe(Account& account, const Tally& done) {
+        if (account.owed.load.messages == 0 && done.load.messages > 0) {
+            owed_.emplace_back(&account);
+        }
+        account.owed += done;
+        owedInAll_ += done.load;
+    }
+
+    void putCredit();
+    void writeBacklog(Channel& channel, std::size_t until);
+    void writeChunk(Channel& channel);
+    void commit(Channel& channel, Parcel& parcel, std::size_t size);
+    bool hasBacklog() const noexcept;
+    std::string uriOf(const Channel& channel) const;
+
+    Ptr<Runtime> runtime_;
+    const std::optional<RpcAddress> dialled_;
+    Relaxed<bool> isStalled_; // written under the lock
+
+    mutable SpinLock lock_;
+    State state_ = State::Connecting;
+    bool hasWriter_ = false;
+    bool isCreditDue_ = false;
+    bool isCorked_ = false;
+    bool owesPong_ = false;
+    std::uint8_t transfers_ = 0; // frames that are part way through their chunks
+    ChannelId lastChannelId_ = replyChannel;
+    ByteBuffer ready_; // frames in the order of the wire
+    Hello hello_;      // the peer's; our own limits stand in until it comes
+    AskTable asks_;
+    std::map<std::string, Channel, std::less<>> channels_;
+    std::map<ChannelId, Channel*> opened_;
+    Channel replies_; // the large ones
+    std::list<Channel*> line_;
+    std::vector<Ptr<Account>> owed_;
+    Load owedInAll_;
+    std::vector<std::function<void()>> onFlowing_;
+    Ptr<Outbox> successor_;
+    Batch batch_; // the writer's
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/remote_endpoint.hpp
+// RemoteEndpoint: what a ref to another env's endpoint points to.
+//
+// It keeps to one outbox until that closes, and asks the router for another at its next message.
+// That is how refs heal.
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class Router : public Counted {
+public:
+    virtual Runtime& runtime() const noexcept = 0;
+
+    virtual bool isConnectedTo(const Peer& peer) const = 0;
+
+    // The outbox for an endpoint's owner, dialling if need be. The error has the bare cause.
+    virtual Result<Ptr<Outbox>> route(const Identity& endpoint) = 0;
+
+    // A dial may turn out to lead to a peer that is connected already, and its sends then join that
+    // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
+    // undecided.
+    virtual void afterDials(std::string_view name, std::function<void()> next) = 0;
+};
+
+// Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
+inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode, const void* value,
+                                          const char* what, const RpcEnvConfig& config) noexcept {
+    const std::size_t headerSize = mail.frame.size();
+    try {
+        encode(value, mail.frame);
+    } catch (...) {
+        return Cause{Errc::BadMessage,
+                     join({what, " cannot be encoded: ", textOf(std::current_exception())})};
+    }
+    mail.payloadSize = mail.frame.size() - headerSize;
+    if (mail.payloadSize > config.maxMessageBytes) [[unlikely]] {
+        return tooLarge(what, mail.payloadSize, "sender's", config.maxMessageBytes);
+    }
+    sealFrame(mail.frame);
+    return std::nullopt;
+}
+
+class RemoteEndpoint final : public RemoteTarget {
+public:
+    RemoteEndpoint(Router& router, Identity identity, std::span<const EncoderRow> encoders)
+        : RemoteTarget(router.runtime()), router_(&router), identity_(std::move(identity)),
+          encoders_(encoders) {}
+    ~RemoteEndpoint() override {
+        if (outbox_) {
+            outbox_->detach(channel_);
+        }
+    }
+
+    Identity identity() const override {
+        Identity current = identity_;
+        current.owner.id = peer().id;
+        return current;
+    }
+
+    Peer peer() const override {
+        const Locked guard(lock_);
+        return latestPeer();
+    }
+
+    void transmit(const MessageType& type, std::size_t hint, const void* message,
+                  Ptr<Promise> ask) override {
+        const EncoderRow& row = *findRow(encoders_, type, hint);
+        Outbox::Mail mail{{}, 0, &type, {std::move(ask), row.decodeReply}};
+        if (mail.ask.promise) {
+            beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
+        } else {
+            mail.mayLinger = currentContext.cell == nullptr;
+            beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
+        }
+        if (const auto cause = encodePayload(mail, row.encode, message, "the message",
+                                             runtime().config)) [[unlikely]] {
+            refuse(mail, *cause);
+        } else {
+            submit(mail);
+        }
+    }
+
+    void awaitStop(Promise& promise, const std::string& watcher) override {
+        Outbox::Mail mail{
+            makeFrame(FrameKind::Watch, watcher, replyChannel, std::uint64_t{0}, std::uint64_t{0})};
+        mail.ask.promise = Ptr(&promise);
+        submit(mail);
+    }
+
+    bool hasRoom() override {
+        bool isFull = false;
+        withChannel(
+            [&](const Channel& channel, const Load& window) { isFull = channel.isFull(window); });
+        return !isFull;
+    }
+
+    std::uint64_t progress() override {
+        std::uint64_t confirmed = 0;
+        withChannel(
+            [&](const Channel& channel, const Load& /*window*/) { confirmed = channel.confirmed; });
+        return confirmed;
+    }
+
+    void awaitRoom(Promise& promise) override {
+        bool isWaiting = false;
+        withChannel([&](Channel& channel, const Load& window) {
+            isWaiting = channel.isFull(window);
+            if (isWaiting) {
+                channel.waiters.add(promise);
+            }
+        });
+        if (!isWaiting) {
+            promise.succeed();
+        }
+    }
+
+    bool withdraw(Promise& promise, bool recall) noexcept override {
+        if (promise.purpose() == Purpose::Room) {
+            withChannel(
+                [&](Channel& channel, const Load& /*window*/) { channel.waiters.remove(promise); });
+            return false;
+        }
+        Locked guard(lock_);
+        for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
+            if (const auto withdrawn = outbox->withdraw(promise, recall)) {
+                guard.unlock();
+                if (withdrawn->needsWriter) {
+                    outbox->startWriter(Outbox::WriteBy::Worker);
+                }
+                withdrawn->woken.succeedAll();
+                return withdrawn->mayHaveRun;
+            }
+        }
+        // Either its end is on the way, or it has yet to be submitted and now never will be.
+        promise.ticket = promise.ticket == 0 ? neverSubmit : promise.ticket;
+        return promise.ticket != neverSubmit;
+    }
+
+    Ptr<Target> inspect(Probe& probe) override {
+        constexpr std::uint32_t costOfAHop = 1024;
+        Locked guard(lock_);
+        Ptr<Outbox> outbox = outbox_;
+        guard.unlock();
+        while (Ptr<Outbox> next = outbox ? outbox->successor() : nullptr) {
+            outbox = std::move(next);
+        }
+        if (outbox && probe.hopsLeft > costOfAHop && outbox->peer().id != 0 &&
+            !outbox->isStalled()) {
+            outbox->answer(makeFrame(FrameKind::Probe, identity_.name, probe.env, probe.endpoint,
+                                     probe.hopsLeft - costOfAHop));
+        }
+        return nullptr;
+    }
+
+private:
+    static constexpr std::uint64_t neverSubmit = std::numeric_limits<std::uint64_t>::max();
+
+    void submit(Outbox::Mail& mail) {
+        const Promise* const ask = mail.ask.promise.get();
+        for (Locked guard(lock_);; guard.lock()) {
+            if (ask != nullptr && ask->ticket == neverSubmit) [[unlikely]] {
+                return;
+            }
+            Outbox* const outbox = outbox_.get();
+            const auto accepted = outbox != nullptr ? outbox->submit(channel_, mail)
+                                                    : Outbox::Accepted{Outbox::Accepted::Closed};
+            noteFull(accepted.isFull);
+            if (accepted.outcome == Outbox::Accepted::Yes) [[likely]] {
+                guard.unlock();
+                if (accepted.needsWriter) {
+                    outbox->startWriter(mail.mayLinger ? Outbox::WriteBy::Sender
+                                                       : Outbox::WriteBy::Anyone);
+                }
+                return;
+            }
+            const std::optional<Cause> cause = accepted.outcome == Outbox::Accepted::Closed
+                                                   ? reroute(guard, true)
+                                                   : outbox->refusal(accepted, mail);
+            guard.unlock();
+            if (cause) {
+                refuse(mail, *cause);
+                return;
+            }
+        }
+    }
+
+    [[gnu::cold]] void refuse(const Outbox::Mail& mail, const Cause& cause) {
+        if (mail.ask.promise) {
+            mail.ask.promise->fail(cause);
+        } else if (cause.code == Errc::Overloaded || cause.code == Errc::BadMessage) {
+            throw sendError(identity_.uri(), mail.type->name, cause);
+        } else {
+            reportDeadLetters(runtime(), identity_.uri(), mail.type->name, cause);
+        }
+    }
+
+    // Does nothing if the owner cannot be reached. Only a ref that was never used dials here.
+    template <class Use>
+    void withChannel(const Use& use) {
+        Locked guard(lock_);
+        while (!(outbox_ && outbox_->inspect(channel_, use)) && !reroute(guard, !outbox_)) {
+        }
+    }
+
+    // The outbox has closed: moves on to another, or says why there is none. Unlocks meanwhile.
+    [[gnu::cold]] std::optional<Cause> reroute(Locked& guard, bool mayDial) {
+        lastPeer_ = latestPeer();
+        const Ptr<Outbox> closed = outbox_;
+        Identity wanted = identity_;
+        wanted.owner.id = lastPeer_.id;
+        wanted.isDialable &= mayDial;
+        guard.unlock();
+        const Ptr<Outbox> successor = closed ? closed->successor() : nullptr;
+        const Result<Ptr<Outbox>> next = successor ? successor : router_->route(wanted);
+        guard.lock();
+        if (!next) {
+            return Cause{next.error().code(), next.error().what()};
+        }
+        if (outbox_ == closed) {
+            outbox_ = *next;
+            channel_ = outbox_->attach(identity_.name);
+        }
+        return std::nullopt;
+    }
+
+    Peer latestPeer() const {
+        for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
+            if (Peer peer = outbox->peer(); peer.id != 0) {
+                return peer;
+            }
+        }
+        return lastPeer_;
+    }
+
+    Ptr<Router> router_;
+    const Identity identity_;
+    std::span<const EncoderRow> encoders_;
+
+    mutable SpinLock lock_; // guards the rest; taken before an outbox's
+    Ptr<Outbox> outbox_;
+    Channel* channel_ = nullptr;
+    Peer lastPeer_ = identity_.owner;
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/ref_codec.hpp
+// Refs inside messages. A ref travels as text: its owner's id, a mark, and its URI.
+
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+// Where the message being decoded has come in.
+struct Arrival {
+    Router* router = nullptr;
+    bool isFromSameHost = true;
+};
+[[gnu::visibility("default")]] inline constinit thread_local Arrival currentArrival{};
+
+inline void checkEndpointName(std::string_view name) {
+    if (name.empty() || name.size() > longestName) {
+        throw RpcError(Errc::InvalidAddress, join({"an endpoint's name must have 1 to ",
+                                                   longestName, " bytes, not ", name.size()}));
+    }
+}
+
+// A ref to the env's own endpoint skips the network, however it came to be. One with our address
+// is from an earlier life of ours, unless its owner is here to prove otherwise.
+inline Ptr<Target> targetFor(Router& router, Identity identity,
+                             std::span<const EncoderRow> encoders) {
+    checkEndpointName(identity.name);
+    Runtime& runtime = router.runtime();
+    if (identity.owner == runtime.self ||
+        (identity.hasUsableAddress() && identity.owner.address == runtime.self.address &&
+         !router.isConnectedTo(identity.owner))) {
+        return Cell::named(runtime, identity.name);
+    }
+    return make<RemoteEndpoint>(router, std::move(identity), encoders);
+}
+
+inline constexpr std::size_t refIdDigits = 16;
+inline constexpr char dialableMark = ' ';
+inline constexpr char undialableMark = '!';
+
+inline std::string writeRef(Target* target, const DecoderTable& decoders) {
+    if (target == nullptr) {
+        return {};
+    }
+    // A named endpoint got its decoders when it was set up.
+    const Identity identity = target->identity();
+    if (target->isLocal() && identity.name.starts_with(unnamedPrefix)) {
+        static_cast<Cell*>(target)->expose(decoders);
+    }
+    std::string text;
+    appendHex(text, identity.owner.id, refIdDigits);
+    return text + (identity.isDialable ? dialableMark : undialableMark) + identity.uri();
+}
+
+inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders) {
+    if (text.empty()) {
+        return nullptr;
+    }
+    const Arrival arrival = currentArrival;
+    if (arrival.router == nullptr) {
+        throw std::logic_error("a ref can be decoded only as part of a message that arrives");
+    }
+    const auto id = parseNumber<std::uint64_t>(text.substr(0, refIdDigits), 16);
+    if (text.size() <= refIdDigits || !id) {
+        throw std::invalid_argument("a ref is malformed");
+    }
+    Identity identity;
+    identity.owner.id = *id;
+    auto [address, name] = RpcEndpointAddress::fromUrl(text.substr(refIdDigits + 1));
+    identity.isDialable = text[refIdDigits] == dialableMark &&
+                          (arrival.isFromSameHost || !address || !isLoopbackHost(address->host));
+    identity.owner.address = std::move(address);
+    identity.name = std::move(name);
+    return targetFor(*arrival.router, std::move(identity), encoders);
+}
+
+template <class S, class P>
+struct RefCodec {
+    static std::string write(Target* target) {
+        encodersFor<S>(P()); // only to refuse a protocol that cannot travel
+        return writeRef(target, decodersFor<S>(P()));
+    }
+    static Ptr<Target> read(std::string_view text) { return readRef(text, encodersFor<S>(P())); }
+};
+
+} // namespace detail
+
+// For a serializer of your own: a ref as text and back, inside its encode() and decode().
+template <Serializer S, AnyProtocol P>
+std::string encodeRef(const RpcEndpointRef<P>& ref) {
+    return detail::RefCodec<S, P>::write(detail::Access::inside(ref).get());
+}
+
+template <Serializer S, AnyProtocol P>
+RpcEndpointRef<P> decodeRef(std::string_view text) {
+    return detail::Access::make<RpcEndpointRef<P>>(detail::RefCodec<S, P>::read(text));
+}
+
+} // namespace missive
+
+// ---- missive/remote/inlet.hpp
+// Inlet: the receiving end of a peer's channel. It finds the endpoint, turns frames into letters,
+// and carries answers and credit back.
+//
+// Threads: the members of Caller are for any; the rest for the connection's reader.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+inline DecodeLimits decodeLimits(const RpcEnvConfig& config) noexcept {
+    return {config.maxNesting, config.maxDecodeExpansion};
+}
+
+class Inlet final : public Caller {
+public:
+    Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
+          Arrival arrival)
+        : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
+          peersLimit_(peersLimit), arrival_(arrival) {
+        account_->channel = channel;
+    }
+
+    const std::string& name() const noexcept { return name_; }
+
+    void settle(Load load, std::uint64_t sends) noexcept override {
+        outbox_->settle(*account_, {load, sends});
+    }
+    bool whenFlowing(std::function<void()> resume) override {
+        return outbox_->whenFlowing(std::move(resume));
+    }
+    Peer peer() const override { return outbox_->peer(); }
+
+    void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
+        Outbox::Mail mail;
+        beginFrame(mail.frame, FrameKind::Reply, askId);
+        auto cause = encodePayload(mail, encode, value, "the reply", outbox_->runtime().config);
+        if (!cause && mail.payloadSize > peersLimit_) {
+            cause = tooLarge("the reply", mail.payloadSize, "asker's", peersLimit_);
+        }
+        if (cause) [[unlikely]] {
+            cause->mayHaveRun = true;
+            fail(askId, *cause);
+        } else {
+            outbox_->answer(std::move(mail.frame), Outbox::WriteBy::Anyone);
+        }
+    }
+
+    void fail(std::uint64_t askId, const Cause& cause) noexcept override {
+        outbox_->answer(
+            makeFrame(FrameKind::Failure, cause.text, askId, cause.code, cause.mayHaveRun));
+    }
+
+    void reject(const MessageType& type, const Cause& cause) noexcept override {
+        // A sender that has left took this message for delivered, so only this side can tell.
+        if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(*account_)) {
+            Runtime& runtime = outbox_->runtime();
+            reportDeadLetters(runtime, Identity{runtime.self, name_}.uri(), type.name, cause);
+        }
+    }
+
+    // Counts a frame against the window, which must have had room for it.
+    void admit(const Fields& frame) {
+        const Load window = Load::capacity(outbox_->runtime().config);
+        if ((account_->received.load - knownGranted_).reaches(window)) [[unlikely]] {
+            knownGranted_ = outbox_->granted(*account_);
+            if ((account_->received.load - knownGranted_).reaches(window)) {
+                violate("it sent without credit");
+            }
+        }
+        account_->received += Tally::of(frame.kind(), frame.frameSize());
+    }
+
+    // The frame needs no mailbox.
+    void settleAtOnce(const Fields& frame) {
+        outbox_->settle(*account_, Tally::of(frame.kind(), frame.frameSize()));
+    }
+
+    bool isSettled() const noexcept {
+        return outbox_->granted(*account_).messages == account_->received.load.messages;
+    }
+    void confirmAll() { outbox_->closeAccount(*account_); }
+
+    // The endpoint that bears the name now, or null.
+    Cell* endpoint() {
+        if (!cell_ || !cell_->isOpen()) [[unlikely]] {
+            flush();
+            Ptr<Cell> found = outbox_->runtime().registry.find(name_);
+            if (!found) {
+                return nullptr;
+            }
+            cell_ = std::move(found);
+            decoders_.clear();
+        }
+        return cell_.get();
+    }
+
+    Cause whyNoEndpoint() const {
+        Runtime& runtime = outbox_->runtime();
+        if (runtime.isStopping()) {
+            return {Errc::EnvStopped, "its env is shutting down"};
+        }
+        return (cell_ ? cell_ : Cell::named(runtime, name_))->whyGone();
+    }
+
+    // Hands over an envelope that stands for the frame, whose credit it will return.
+    void post(Cell& cell, Envelope& envelope, const Fields& frame) {
+        retain();
+        envelope.source = this;
+        envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
+        cell.post(envelope);
+    }
+
+    // Small messages gather until this is called. Call it before acting on any other frame.
+    void flush() noexcept {
+        if (gathered_ != nullptr) {
+            retain(gathered_->count);
+            cell_->post(*std::exchange(gathered_, nullptr));
+        }
+    }
+
+    // A Send or an Ask, read up to its payload.
+    void deliver(const Fields& frame, std::uint64_t wireId, std::uint64_t askId) {
+        const std::optional<Cause> cause = tryDeliver(frame, wireId, askId);
+        if (!cause) [[likely]] {
+            return;
+        }
+        if (frame.kind() == FrameKind::Ask) {
+            fail(askId, *cause);
+        } else {
+            rejectSend(wireId, *cause);
+        }
+        settleAtOnce(frame);
+    }
+
+private:
+    // Copying a larger one would cost more than it saves.
+    static constexpr std::size_t largestGathered = 1024;
+    static constexpr std::size_t largestBundle = std::size_t{15} << 10U;
+
+    struct Encoded {
+        const DecoderRow* row;
+        std::uint64_t askId;
+        std::uint32_t frameSize;
+        std::uint32_t payloadSize;
+    };
+
+    class Gathered final : public Bundle {
+    public:
+        explicit Gathered(Inlet& inlet) noexcept {
+            source = &inlet;
+            bytes = 1;
+        }
+
+        // Returns the size so far.
+        std::size_t add(const Encoded& message, Bytes payload) {
+            store(contents_.extend(sizeof message), message);
+            contents_.append(payload);
+            ++count;
+            return contents_.size();
+        }
+
+        Envelope& unpack() noexcept override {
+            const auto message = load<Encoded>(contents_.data() + taken_);
+            const Bytes payload =
+                contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
+            taken_ += sizeof message + payload.size();
+            Envelope& letter = static_cast<Inlet*>(source)->decode(message, payload);
+            letter.source = source;
+            letter.bytes = message.frameSize;
+            letter.next = --count > 0 ? this : next;
+            if (count == 0) {
+                delete this;
+            }
+            return letter;
+        }
+
+    private:
+        ByteBuffer contents_;
+        std::size_t taken_ = 0;
+    };
+
+    // Has failed already, and keeps the message's place so that its credit is returned.
+    struct Undecodable final : Envelope {
+        Undecodable(Inlet& inlet, const Encoded& message, const std::string& why) {
+            const MessageType& type = *message.row->type;
+            inlet.outbox_->runtime().reporter.warn(
+                Topic::Peers, {"peer ", inlet.peer().toString(), " sent \"", inlet.name_, "\" a ",
+                               type.name, " that cannot be decoded: ", why});
+            const Cause cause{Errc::BadMessage, "the message cannot be decoded: " + why};
+            isSend = !message.row->isRequest;
+            isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
+        }
+        void open(Cell& /*cell*/) override { delete this; }
+    };
+
+    std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,
+                                    std::uint64_t askId) {
+        Runtime& runtime = outbox_->runtime();
+        Cell* const cell = runtime.isStopping() ? nullptr : endpoint();
+        if (cell == nullptr) [[unlikely]] {
+            return whyNoEndpoint();
+        }
+        const DecoderRow* const row = decoderFor(wireId);
+        if (row == nullptr) [[unlikely]] {
+            return Cause{Errc::UnknownMessage, "the endpoint's protocol has no such message"};
+        }
+        if (row->isRequest != (frame.kind() == FrameKind::Ask)) [[unlikely]] {
+            return Cause{Errc::BadMessage, "the two builds disagree on whether it has a Reply"};
+        }
+        if (frame.tailSize() > runtime.config.maxMessageBytes) [[unlikely]] {
+            return tooLarge("the message", frame.tailSize(), "receiver's",
+                            runtime.config.maxMessageBytes);
+        }
+        const Encoded message{row, askId, static_cast<std::uint32_t>(frame.frameSize()),
+                              static_cast<std::uint32_t>(frame.tailSize())};
+        if (frame.frameSize() > largestGathered) {
+            flush();
+            post(*cell, decode(message, frame.tail()), frame);
+        } else {
+            gathered_ = gathered_ != nullptr ? gathered_ : new Gathered(*this);
+            if (gathered_->add(message, frame.tail()) >= largestBundle) {
+                flush();
+            }
+        }
+        return std::nullopt;
+    }
+
+    Envelope& decode(const Encoded& message, Bytes payload) noexcept {
+        const Scoped arrival(currentArrival, arrival_);
+        try {
+            return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
+                                        message.askId);
+        } catch (...) {
+            return *new Undecodable(*this, message, textOf(std::current_exception()));
+        }
+    }
+
+    const DecoderRow* decoderFor(std::uint64_t wireId) {
+        for (const auto& [id, row] : decoders_) {
+            if (id == wireId) {
+                return row;
+            }
+        }
+        for (const DecoderTable* table : cell_->decoders()) {
+            for (const DecoderRow& row : table->rows) {
+                if (row.decode != nullptr && row.type->wireId == wireId) {
+                    return decoders_.emplace_back(wireId, &row).second;
+                }
+            }
+        }
+        return nullptr;
+    }
+
+    bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
+        return outbox_->answer(
+            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code));
+    }
+
+    Ptr<Outbox> outbox_;
+    const std::string name_;
+    const std::size_t peersLimit_;
+    const Arrival arrival_;
+    Ptr<Account> account_ = make<Account>();
+    Load knownGranted_;
+    Gathered* gathered_ = nullptr;
+    Ptr<Cell> cell_;
+    std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/outbox_end.hpp
+// What becomes of an outbox and its messages: opened, confirmed, rejected, merged, closed.
+//
+// Threads: all of this is called by the connection's reader.
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+inline std::string Outbox::uriOf(const Channel& channel) const {
+    return RpcEndpointAddress{dialled_ ? dialled_ : hello_.peer.address, channel.name}.toUrl();
+}
+
+inline void Outbox::open(const Hello& theirs) {
+    Locked guard(lock_);
+    // A peer that offers more than we would does not thereby decide how much we hold for it.
+    const Load window{std::min(hello_.window.messages, theirs.window.messages),
+                      std::min(hello_.window.bytes, theirs.window.bytes)};
+    hello_ = theirs;
+    hello_.window = window;
+    state_ = State::Open;
+    for (auto& [name, channel] : channels_) {
+        lineUp(channel);
+    }
+    unlockAndWrite(guard, WriteBy::Worker);
+}
+
+// Any thread may call this one.
+inline void Outbox::releaseSenders() {
+    std::vector<PromiseSet> woken;
+    Locked guard(lock_);
+    for (auto& [name, channel] : channels_) {
+        if (!channel.waiters.empty()) {
+            woken.push_back(std::exchange(channel.waiters, {}));
+        }
+    }
+    guard.unlock();
+    for (const PromiseSet& senders : woken) {
+        senders.succeedAll();
+    }
+}
+
+inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
+    Locked guard(lock_);
+    const auto found = opened_.find(id);
+    if (found == opened_.end()) {
+        violate("it gave credit for no channel");
+    }
+    Channel& channel = *found->second;
+    const Tally& owed = channel.inFlight;
+    if (credit.load.messages > owed.load.messages || credit.load.bytes > owed.load.bytes ||
+        credit.sends > owed.sends) {
+        violate("it confirmed more than was sent");
+    }
+    channel.inFlight -= credit;
+    channel.confirmed += credit.load.messages;
+    const PromiseSet woken = channel.takeWaitersIfRoom(hello_.window);
+    if (lineUp(channel)) {
+        unlockAndWrite(guard, WriteBy::Worker);
+    } else {
+        reclaimIfIdle(channel);
+        guard.unlock();
+    }
+    woken.succeedAll();
+}
+
+inline void Outbox::onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
+    Locked guard(lock_);
+    const auto found = opened_.find(id);
+    if (found == opened_.end() || found->second->inFlight.sends == 0) {
+        violate("it rejected what was not sent");
+    }
+    const std::string uri = uriOf(*found->second);
+    const std::string_view message = found->second->nameOfSend(wireId);
+    guard.unlock();
+    reportDeadLetters(*runtime_, uri, message, cause);
+}
+
+inline void Outbox::drain() {
+    Locked guard(lock_);
+    if (state_ == State::Open) {
+        state_ = State::Draining;
+        unlockAndWrite(guard, WriteBy::Worker);
+    }
+}
+
+// Nothing of ours has been sent yet. Senders find the outbox closed only once all of it has
+// moved, so their order holds. Call close() next.
+inline void Outbox::mergeInto(Outbox& other) {
+    Locked guard(lock_);
+    Locked otherGuard(other.lock_);
+    for (auto& [name, channel] : channels_) {
+        Channel& target = other.channelNamed(name);
+        for (Parcel& parcel : channel.backlog) {
+            if (parcel.askId == 0) {
+                continue;
+            }
+            PendingAsk ask = asks_.take(parcel.askId);
+            ask.unsentIn = &target;
+            // An ask that nobody waits for is still delivered, under an id that finds nothing.
+            parcel.askId = ask.promise ? other.asks_.add(std::move(ask)) : 1;
+            store(parcel.frames.data() + askIdOffset, parcel.askId);
+        }
+        target.backlog.splice(target.backlog.end(), channel.backlog);
+        target.queued += std::exchange(channel.queued, {});
+        for (const MessageType* type : channel.sendTypes) {
+            target.noteSendType(*type);
+        }
+        other.lineUp(target);
+    }
+    state_ = State::Closed;
+    successor_ = Ptr(&other);
+    guard.unlock();
+    if (other.state_ != State::Connecting) {
+        other.unlockAndWrite(otherGuard, WriteBy::Worker);
+    }
+}
+
+// Fails whatever is left. With a `farewell`, what is ready is still written, and a Goodbye that
+// gives it as the reason. Returns whether there is a writer, which will be told Closed.
+inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& farewell) {
+    Locked guard(lock_);
+    if (!farewell) {
+        ready_ = {};
+    } else if (isSpeaking()) {
+        putCredit();
+        putFrame(ready_, FrameKind::Goodbye, *farewell);
+    }
+    state_ = State::Closed;
+    isStalled_ = false;
+    const auto resumed = std::exchange(onFlowing_, {});
+    const auto channels = std::exchange(channels_, {});
+    const auto asks = std::exchange(asks_, {});
+    const auto replies = std::exchange(replies_, {});
+    opened_.clear();
+    owed_.clear();
+    line_.clear();
+    const bool hasWriter = hasWriter_ || !ready_.empty();
+    if (hasWriter) {
+        unlockAndWrite(guard, WriteBy::Worker);
+    } else {
+        guard.unlock();
+    }
+
+    // Messages that were set aside go first, so that the news of the loss follows them.
+    for (const auto& resume : resumed) {
+        resume();
+    }
+    for (const auto& [name, channel] : channels) {
+        if (channel.inFlight.sends > 0) {
+            reportDeadLetters(*runtime_, uriOf(channel), channel.nameOfAllSends(),
+                              {cause.code, cause.text + ", and delivery was not confirmed", true},
+                              channel.inFlight.sends);
+        }
+        if (channel.queued.sends > 0) {
+            reportDeadLetters(*runtime_, uriOf(channel), channel.nameOfAllSends(), cause,
+                              channel.queued.sends);
+        }
+        channel.waiters.succeedAll();
+    }
+    asks.failAll(cause);
+    return hasWriter;
+}
+
+} // namespace missive::detail
+
+// ---- missive/remote/watches.hpp
+// Watches: what one peer watches in this env.
+//
+// The notice goes through the channel of the watcher, so it follows every message to that endpoint.
+//
+// Threads: any.
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class Watches final : public Counted {
+public:
+    Watches(Router& router, Outbox& outbox) : router_(&router), outbox_(&outbox) {}
+
+    std::size_t size() {
+        const Locked guard(lock_);
+        return active_.size();
+    }
+
+    void add(std::uint64_t id, Cell& watched, const std::string& watcher) {
+        const auto end = make<Promise>(watched, Purpose::Stop);
+        if (const Locked guard(lock_); !active_.emplace(id, end).second) {
+            violate("it used the id of a watch twice");
+        }
+        watched.awaitStop(*end, watcher);
+        end->whenSettled([self = Ptr(this), id, watcher](const Promise& ended) {
+            if (self->take(id)) {
+                Cause cause = static_cast<Cell&>(ended.target()).whyGone();
+                cause.code = ended.error().value().code();
+                self->notify(id, watcher, cause);
+            }
+        });
+    }
+
+    void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
+        router_->afterDials(watcher, [outbox = outbox_, id, watcher, cause] {
+            Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
+                                        static_cast<std::uint64_t>(cause.code), id)};
+            Channel* const channel = outbox->attach(watcher);
+            if (outbox->submit(channel, mail).needsWriter) {
+                outbox->startWriter(Outbox::WriteBy::Worker);
+            }
+            outbox->detach(channel);
+        });
+    }
+
+    void cancel(std::uint64_t id) {
+        if (const Ptr<Promise> end = take(id)) {
+            end->giveUp({Errc::Aborted, {}});
+        }
+    }
+
+    void cancelAll() {
+        Locked guard(lock_);
+        const auto all = std::exchange(active_, {});
+        guard.unlock();
+        for (const auto& [id, end] : all) {
+            end->giveUp({Errc::Aborted, {}});
+        }
+    }
+
+private:
+    Ptr<Promise> take(std::uint64_t id) {
+        const Locked guard(lock_);
+        auto node = active_.extract(id);
+        return node ? std::move(node.mapped()) : nullptr;
+    }
+
+    Ptr<Router> router_;
+    Ptr<Outbox> outbox_;
+    SpinLock lock_; // guards active_
+    std::map<std::uint64_t, Ptr<Promise>> active_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/inbox.hpp
+// Inbox: acts on the frames of an established connection. It knows no socket and no clock.
+//
+// A bad message fails alone. A frame that breaks the protocol throws RpcError.
+//
+// Threads: the connection's reader.
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+class Inbox {
+public:
+    Inbox(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
+        : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
+    Inbox(const Inbox&) = delete;
+    Inbox& operator=(const Inbox&) = delete;
+    ~Inbox() {
+        flush();
+        if (watches_) {
+            watches_->cancelAll();
+        }
+    }
+
+    void receive(Fields& frame) {
+        if (frame.kind() != FrameKind::Send && frame.kind() != FrameKind::Ask) {
+            flush();
+        }
+        switch (frame.kind()) {
+        case FrameKind::Send:
+        case FrameKind::Ask:
+        case FrameKind::Watch:
+        case FrameKind::Notice:
+            onChannelFrame(frame);
+            break;
+        case FrameKind::Reply:
+            onReply(frame);
+            break;
+        case FrameKind::Credit:
+            onCredit(frame);
+            break;
+        case FrameKind::Failure:
+            onFailure(frame);
+            break;
+        case FrameKind::Reject:
+            onReject(frame);
+            break;
+        case FrameKind::Open:
+            onOpen(frame);
+            break;
+        case FrameKind::Close:
+            onClose(frame);
+            break;
+        case FrameKind::Unwatch:
+            watches().cancel(frame.get<std::uint64_t>());
+            break;
+        case FrameKind::Probe:
+            onProbe(frame);
+            break;
+        default:
+            violate("it sent a frame of an unexpected kind");
+        }
+    }
+
+    // Call this at the end of each read.
+    void flush() noexcept {
+        if (latest_ != nullptr) {
+            latest_->flush();
+        }
+    }
+
+    // The peer is leaving, and may take all that has arrived for delivered.
+    void confirmAll() {
+        flush();
+        for (const auto& [id, inlet] : inlets_) {
+            inlet->confirmAll();
+        }
+    }
+
+private:
+    Inlet& inlet(ChannelId id) {
+        if (latest_ == nullptr || id != latestId_) [[unlikely]] {
+            flush();
+            const auto found = inlets_.find(id);
+            if (found == inlets_.end()) {
+                violate("it used a channel that is not open");
+            }
+            latest_ = found->second.get();
+            latestId_ = id;
+        }
+        return *latest_;
+    }
+
+    Watches& watches() {
+        if (!watches_) {
+            watches_ = make<Watches>(*arrival_.router, outbox_);
+        }
+        return *watches_;
+    }
+
+    // These need no credit, so something else must bound them.
+    void checkChannels(std::size_t count) const {
+        const std::size_t limit = outbox_.runtime().config.maxChannels;
+        if (count >= limit) {
+            throw RpcError(Errc::ConnectionLost,
+                           join({"the peer has more endpoints or watches in use than maxChannels (",
+                                 limit, ")"}));
+        }
+    }
+
+    // One channel per endpoint, or a peer could multiply its window.
+    void onOpen(Fields& frame) {
+        checkChannels(inlets_.size());
+        const auto id = frame.get<ChannelId>();
+        const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_, arrival_);
+        if (!inlets_.emplace(id, opened).second || !names_.insert(opened->name()).second) {
+            violate("it opened a channel twice");
+        }
+    }
+
+    void onClose(Fields& frame) {
+        const auto id = frame.get<ChannelId>();
+        if (!inlet(id).isSettled()) {
+            violate("it closed a channel that is in use");
+        }
+
+        names_.erase(std::exchange(latest_, nullptr)->name());
+        inlets_.erase(id);
+    }
+
+    void onChannelFrame(Fields& frame) {
+        Inlet& line = inlet(frame.get<ChannelId>());
+        const auto type = frame.get<std::uint64_t>();
+        const auto askId = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
+        line.admit(frame);
+        if (frame.kind() == FrameKind::Watch) [[unlikely]] {
+            onWatch(line, frame, askId);
+        } else if (frame.kind() == FrameKind::Notice) [[unlikely]] {
+            onNotice(line, frame, askId, {Fields::toErrc(type), frame.text()});
+        } else {
+            line.deliver(frame, type, askId);
+        }
+    }
+
+    void onWatch(Inlet& line, const Fields& frame, std::uint64_t id) {
+        checkChannels(std::max(watches().size(), outbox_.heldFor(frame.name())));
+        if (Cell* const watched = line.endpoint()) {
+            watches().add(id, *watched, frame.name());
+        } else {
+            watches().notify(id, frame.name(), line.whyNoEndpoint());
+        }
+        line.settleAtOnce(frame);
+    }
+
+    // It queues like a message, since the watcher may have set earlier ones aside.
+    void onNotice(Inlet& line, const Fields& frame, std::uint64_t id, Cause cause) {
+        struct Notice final : Envelope {
+            Ptr<Promise> watch;
+            Cause cause{};
+            void open(Cell& /*cell*/) override { delete this; }
+            ~Notice() override {
+                if (watch) {
+                    watch->fail(cause);
+                }
+            }
+        };
+        auto notice = std::make_unique<Notice>();
+        notice->watch = outbox_.takeAsk(id).promise;
+        notice->cause = std::move(cause);
+        if (Cell* const watcher = line.endpoint()) {
+            line.post(*watcher, *notice.release(), frame);
+        } else {
+            line.settleAtOnce(frame);
+        }
+    }
+
+    void onReply(Fields& frame) {
+        const PendingAsk ask = outbox_.takeAsk(frame.get<std::uint64_t>());
+        if (!ask.promise) {
+            return; // it timed out, or was aborted
+        }
+        const RpcEnvConfig& config = outbox_.runtime().config;
+        if (ask.decodeReply == nullptr || frame.tailSize() > config.maxMessageBytes) [[unlikely]] {
+            ask.promise->fail({Errc::ConnectionLost, "the peer broke the protocol", true});
+            violate("it sent a reply that is too large, or to a watch");
+        }
+        const Scoped arrival(currentArrival, arrival_);
+        try {
+            ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
+        } catch (...) {
+            ask.promise->fail({Errc::BadMessage,
+                               "the reply cannot be decoded: " + textOf(std::current_exception()),
+                               true});
+        }
+    }
+
+    void onFailure(Fields& frame) {
+        const auto id = frame.get<std::uint64_t>();
+        const Errc code = Fields::toErrc(frame.get<std::uint8_t>());
+        const bool mayHaveRun = frame.get<std::uint8_t>() != 0;
+        if (const PendingAsk ask = outbox_.takeAsk(id); ask.promise) {
+            ask.promise->fail({code, frame.text(), mayHaveRun});
+        }
+    }
+
+    void onCredit(Fields& frame) {
+        const auto id = frame.get<ChannelId>();
+        outbox_.onCredit(id, {{frame.get<std::uint64_t>(), frame.get<std::uint64_t>()},
+                              frame.get<std::uint64_t>()});
+    }
+
+    void onReject(Fields& frame) {
+        const auto id = frame.get<ChannelId>();
+        const auto wireId = frame.get<std::uint64_t>();
+        const Errc code = Fields::toErrc(frame.get<std::uint8_t>());
+        outbox_.onReject(id, wireId, {code, frame.text()});
+    }
+
+    void onProbe(Fields& frame) {
+        const Probe probe{frame.get<std::uint64_t>(), frame.get<std::uint64_t>(),
+                          std::min(frame.get<std::uint32_t>(), Probe::longestCircle)};
+        if (const Ptr<Cell> cell = outbox_.runtime().registry.find(frame.name())) {
+            cell->chase(probe);
+        }
+    }
+
+    Arrival arrival_;
+    Outbox& outbox_;
+    std::size_t peersLimit_;
+    std::map<ChannelId, Ptr<Inlet>> inlets_;
+    std::set<std::string_view> names_;
+    Inlet* latest_ = nullptr;
+    ChannelId latestId_ = 0;
+    Ptr<Watches> watches_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/outbox_writer.hpp
+// How an outbox hands its contents to the writer. Channels with a backlog take turns, a batch or a
+// chunk at a time, so that a large message delays the others by little.
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+inline const Outbox::Batch& Outbox::takeBatch() {
+    const Locked guard(lock_);
+    if (isSpeaking()) {
+        putCredit();
+        if (std::exchange(owesPong_, false)) {
+            putFrame(ready_, FrameKind::Pong, {});
+        }
+        const std::size_t until = ready_.size() + batchSize;
+        while (!line_.empty() && ready_.size() < until && batch_.chunk.empty()) {
+            Channel& channel = *line_.front();
+            line_.pop_front();
+            channel.isInLine = false;
+            writeBacklog(channel, until);
+            lineUp(channel);
+        }
+        if (state_ == State::Draining && batch_.chunk.empty() && !hasBacklog()) {
+            putFrame(ready_, FrameKind::Goodbye, {});
+            state_ = State::Silent;
+        }
+    }
+    batch_.frames.swap(ready_);
+    return batch_;
+}
+
+// After Idle the writer's role and its reference are gone.
+inline Outbox::AfterBatch Outbox::endBatch() {
+    batch_.frames.clear();
+    batch_.chunk = {};
+    batch_.chunkOwner = nullptr;
+
+    std::vector<std::function<void()>> resumed;
+    Locked guard(lock_);
+    if (isStalled_ && unwritten() < stallSize() / 2) {
+        isStalled_ = false;
+        resumed.swap(onFlowing_);
+    }
+    const bool hasNews = !line_.empty() || !owed_.empty() || owesPong_ ||
+                         (state_ == State::Draining && !hasBacklog());
+    AfterBatch next = isClosed() ? AfterBatch::Closed : AfterBatch::Idle;
+    if ((!ready_.empty() && (!isCorked_ || isClosed())) || ready_.size() >= corkSize ||
+        (isSpeaking() && hasNews)) {
+        next = AfterBatch::More;
+    }
+    hasWriter_ = next != AfterBatch::Idle;
+    guard.unlock();
+    for (const auto& resume : resumed) {
+        resume();
+    }
+    if (next == AfterBatch::Idle) {
+        release();
+    }
+    return next;
+}
+
+inline void Outbox::sendCredit() noexcept {
+    Locked guard(lock_);
+    isCreditDue_ = false;
+    if (!isClosed() && !owed_.empty()) {
+        unlockAndWrite(guard, WriteBy::Worker);
+    }
+}
+
+// A flag, not a frame: pings from a peer that does not read must not pile up.
+inline void Outbox::sendPong() noexcept {
+    Locked guard(lock_);
+    owesPong_ = true;
+    unlockAndWrite(guard, WriteBy::Worker);
+}
+
+// While corked, sends from plain threads gather until they fill a batch. Anything else uncorks.
+inline void Outbox::cork() noexcept {
+    const Locked guard(lock_);
+    isCorked_ = true;
+}
+
+inline void Outbox::uncork(bool staysCorked) noexcept {
+    Locked guard(lock_);
+    const bool isWriter = !isClosed() && !ready_.empty() && claimWriter();
+    isCorked_ = staysCorked;
+    guard.unlock();
+    if (isWriter) {
+        startWriter(WriteBy::Anyone);
+    }
+}
+
+inline void Outbox::trimBuffers() noexcept {
+    const Locked guard(lock_);
+    if (!hasWriter_ && ready_.empty()) {
+        ready_ = {};
+        batch_.frames = {};
+    }
+}
+
+// Only a peer that ignores its credit and does not read can bring this about.
+inline bool Outbox::isSwamped() const noexcept {
+    if (!isStalled_) {
+        return false;
+    }
+    const Locked guard(lock_);
+    return ready_.size() > std::max(runtime_->config.maxBacklogBytes, 4 * stallSize());
+}
+
+// The rest is called with the lock held.
+
+inline void Outbox::putCredit() {
+    for (const Ptr<Account>& account : owed_) {
+        const Tally credit = std::exchange(account->owed, {});
+        account->granted += credit;
+        putFrame(ready_, FrameKind::Credit, {}, account->channel, credit.load.messages,
+                 credit.load.bytes, credit.sends);
+    }
+    owed_.clear();
+    owedInAll_ = {};
+}
+
+inline void Outbox::writeBacklog(Channel& channel, std::size_t until) {
+    while (channel.mayWrite(hello_.window) && ready_.size() < until) {
+        Parcel& parcel = channel.backlog.front();
+        if (parcel.inChunks || parcel.frames.size() > largestFrame) {
+            writeChunk(channel);
+            return;
+        }
+        const std::size_t size = load<std::uint32_t>(parcel.frames.data() + parcel.taken);
+        commit(channel, parcel, size);
+        ready_.append(parcel.frames.bytes().subspan(parcel.taken, size));
+        parcel.taken += size;
+        if (parcel.taken == parcel.frames.size()) {
+            channel.backlog.pop_front();
+        }
+    }
+}
+
+inline void Outbox::writeChunk(Channel& channel) {
+    Parcel& parcel = channel.backlog.front();
+    if (!parcel.inChunks) {
+        if (transfers_ == mostTransfers) {
+            return;
+        }
+        ++transfers_;
+        commit(channel, parcel, parcel.frames.size());
+        parcel.inChunks = std::make_shared<ByteBuffer>(std::move(parcel.frames));
+    }
+    const Bytes whole = parcel.inChunks->bytes();
+    // Chunks of one size, so that the last is not a write of a few bytes.
+    const std::size_t left = whole.size() - parcel.taken;
+    const std::size_t chunks = (left + largestChunk - 1) / largestChunk;
+    batch_.chunk = whole.subspan(parcel.taken, (left + chunks - 1) / chunks);
+    batch_.chunkOwner = parcel.inChunks;
+
+    const std::size_t start = ready_.size();
+    beginFrame(ready_, FrameKind::Chunk, channel.id, static_cast<std::uint32_t>(whole.size()));
+    store(ready_.data() + start,
+          static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
+    parcel.taken += batch_.chunk.size();
+    if (parcel.taken == whole.size()) {
+        --transfers_;
+        channel.backlog.pop_front();
+    }
+}
+
+// The parcel's next frame can no longer be recalled.
+inline void Outbox::commit(Channel& channel, Parcel& parcel, std::size_t size) {
+    std::byte* const frame = parcel.frames.data() + parcel.taken;
+    channel.queued -= Tally::of(kindOf({frame, size}), size);
+    if (&channel != &replies_) {
+        book(channel, frame, size);
+    }
+    if (PendingAsk* const ask = asks_.find(parcel.askId)) {
+        ask->unsentIn = nullptr;
+    }
+}
+
+inline bool Outbox::hasBacklog() const noexcept {
+    return !replies_.backlog.empty() || std::ranges::any_of(channels_, [](const auto& named) {
+        return !named.second.backlog.empty();
+    });
+}
+
+} // namespace missive::detail
+
+// ---- missive/remote/connection.hpp
+// Connection: drives one stream. It greets the peer, feeds what it reads to the inbox, and writes
+// what the outbox has. Which connection a peer gets to keep is for its owner to decide.
+//
+// Threads: the I/O executor, except for the writer, which is whoever holds that role.
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <new>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+class Connection;
+
+class ConnectionOwner : public Router {
+public:
+    virtual const Hello& ownHello() const noexcept = 0;
+    virtual Target& clock() const noexcept = 0;
+
+    // Both run `work` on the I/O executor. Any thread may call them.
+    virtual void post(std::function<void()> work) = 0;
+    virtual Ptr<Promise> after(Duration delay, std::function<void()> work) = 0;
+
+    virtual void onHello(Connection& connection) = 0;
+    virtual void onClaim(Connection& connection) = 0;
+    virtual void onWelcome(Connection& connection) = 0;
+
+    // Called before its outbox closes. Returns whether the peer is thereby disconnected.
+    virtual bool onDropping(Connection& connection) = 0;
+    virtual void onDropped(Connection& connection) = 0;
+    virtual void announce(const NetworkEvent& event) = 0;
+    virtual void onReleased(Connection& connection) = 0;
+};
+
+class Connection final : public Outbox, private Job {
+public:
+    enum class Ending : std::uint8_t {
+        Quiet,    // the peer closed it, or we no longer need it
+        Fault,    // something went wrong, and endpoints are told what
+        Farewell, // we still write what is ready, and a Goodbye
+    };
+
+    Connection(ConnectionOwner& owner, std::optional<RpcAddress> address, std::uint64_t number)
+        : Outbox(owner.runtime(), std::move(address)), serial(number), owner_(&owner),
+          reader_(runtime().config.maxMessageBytes) {}
+
+    using Outbox::dialled;
+    using Outbox::drain;
+
+    bool isUp() const noexcept { return stage_ == Stage::Up; }
+    bool isDown() const noexcept { return stage_ == Stage::Down; }
+    const Peer& claimedPeer() const noexcept { return theirs_.peer; }
+    std::uint64_t bytesRead() const noexcept { return bytesRead_; }
+    std::uint64_t bytesWritten() const noexcept { return bytesWritten_; }
+
+    void start(std::unique_ptr<Stream> stream) {
+        stream_ = std::move(stream);
+        const Duration timeout = runtime().config.connectTimeout;
+        deadline_ = owner_->after(timeout, [self = Ptr(this), timeout] {
+            if (!self->isUp()) {
+                self->drop({Errc::Unreachable,
+                            join({"no connection within ", timeout, " (connectTimeout)"})},
+                           Ending::Fault);
+            }
+        });
+        isReading_ = true;
+        stream_->open([self = Ptr(this)](const Result<void>& opened) { self->onOpened(opened); });
+    }
+
+    // Sends a frame of the handshake.
+    void say(FrameKind kind, std::uint64_t ordinal) { answer(makeFrame(kind, {}, ordinal)); }
+
+    void establish() {
+        stage_ = Stage::Up;
+        cancelDeadline();
+        reader_.trustPeer();
+        inbox_.emplace(Arrival{owner_.get(), stream_->isSameHost()}, *this,
+                       theirs_.maxMessageBytes);
+        open(theirs_);
+    }
+
+    void handOverTo(Connection& other) {
+        mergeInto(other);
+        drop({Errc::ConnectionLost, "the peer is connected already"}, Ending::Quiet);
+    }
+
+    void drop(Cause cause, Ending ending) {
+        const Ptr<Connection> alive(this);
+        if (isDown()) {
+            closeStream();
+            return;
+        }
+        const bool wasUp = isUp();
+        const bool disconnects = owner_->onDropping(*this);
+        stage_ = Stage::Down;
+        cancelDeadline();
+        if (!wasUp && cause.code == Errc::ConnectionLost) {
+            cause.code = Errc::Unreachable;
+        }
+        if (ending == Ending::Fault && (wasUp || !dialled())) {
+            complain(cause.text);
+        }
+        inbox_.reset();
+        const auto farewell = ending == Ending::Farewell ? std::optional(cause.text) : std::nullopt;
+        isWriting_ = close(cause, farewell);
+        if (disconnects && ending == Ending::Fault) {
+            owner_->announce({NetworkEvent::Kind::Failed, theirs_.peer,
+                              RpcError(cause.code, printable(cause.text))});
+        }
+        if (disconnects) {
+            owner_->announce({NetworkEvent::Kind::Disconnected, theirs_.peer});
+        }
+        owner_->onDropped(*this);
+        if (hasWriteFailed_) {
+            endWriting();
+        } else if (!farewell || !isWriting_) {
+            closeStream();
+        }
+    }
+
+    // Tells the dialler why, so that its error can.
+    void refuse(const Cause& cause) {
+        complain(cause.text);
+        drop(cause, Ending::Farewell);
+    }
+
+    // Silence is counted in beats, not by the clock: a process that was itself paused for a long
+    // time has missed only one.
+    void beat(Duration interval) {
+        const bool hasHeard = std::exchange(bytesAtLastBeat_, bytesRead_) != bytesRead_;
+        silence_ = hasHeard ? Duration() : silence_ + interval;
+        const Duration timeout = runtime().config.heartbeatTimeout;
+        if (silence_ >= timeout && (isUp() || isDown())) {
+            drop({Errc::ConnectionLost,
+                  join({"the peer was silent for ", timeout, " (heartbeatTimeout)"})},
+                 Ending::Fault);
+        } else if (isUp()) {
+            reader_.relax();
+            trimBuffers();
+            answer(makeFrame(FrameKind::Ping, {}));
+        }
+    }
+
+    // A worker writes when its queue gets to it, so that a turn's messages share the system call.
+    // From outside, a lone message is written at once, and a burst is left to a worker.
+    void startWriter(WriteBy by) noexcept override {
+        Driver& driver = *runtime().driver;
+        isForOutsider_ = by != WriteBy::Worker && !driver.isRunningHere();
+        const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
+                                               driver.now() - lastWrite_ >= burstGap);
+        isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
+        if (isLone) {
+            write();
+        } else {
+            driver.schedule(*this, When::InTurn);
+        }
+    }
+
+    // The owner's.
+    const std::uint64_t serial;
+    std::uint64_t peersOrdinal = 0;
+    std::vector<RpcAddress> routes; // the addresses known to lead here
+
+private:
+    enum class Stage : std::uint8_t { Opening, Greeting, Claiming, Up, Down };
+
+    static constexpr Duration burstGap = std::chrono::microseconds(10);
+    static constexpr Duration corkTime = std::chrono::microseconds(400);
+    static constexpr std::size_t streamSize = 2048; // gathered while a worker came to write
+    static constexpr Duration creditDelay = std::chrono::milliseconds(20);
+
+    void onOpened(const Result<void>& opened) {
+        isReading_ = false;
+        if (isDown()) {
+            releaseIfDone();
+        } else if (!opened) {
+            drop({opened.error().code(), opened.error().what()}, Ending::Fault);
+        } else {
+            stage_ = Stage::Greeting;
+
+            if (dialled()) {
+                answer(owner_->ownHello().encode());
+            }
+            read();
+        }
+    }
+
+    // The owner keeps a connection alive until it is released, which waits for its callbacks.
+    void read() {
+        isReading_ = true;
+        stream_->read(reader_.space(), [this](const Result<std::size_t>& count) {
+            const Ptr<Connection> alive(this);
+            onRead(count);
+            isReading_ = false;
+            isDown() ? releaseIfDone() : read();
+        });
+    }
+
+    void onRead(const Result<std::size_t>& count) {
+        if (isDown()) {
+            return;
+        }
+        if (!count) {
+            drop({count.error().code(), count.error().what()}, Ending::Fault);
+            return;
+        }
+        if (*count == 0) {
+            drop({Errc::ConnectionLost, "the peer closed the connection"}, Ending::Quiet);
+            return;
+        }
+        bytesRead_ += *count;
+        if (stage_ == Stage::Greeting && !dialled() && bytesRead_ == *count) {
+            // Whatever the peer turns out to be, this tells it what it has reached.
+            answer(owner_->ownHello().encode());
+        }
+
+        const Scoped context(currentContext, Context{.mayBlock = false});
+        try {
+            reader_.consume(*count, [this](Fields frame) {
+                onFrame(frame);
+                return !isDown();
+            });
+            if (inbox_) {
+                inbox_->flush();
+            }
+            if (isSwamped()) {
+                violate("it keeps sending, but does not read");
+            }
+        } catch (const RpcError& error) {
+            const Cause cause{error.code(), error.what()};
+            isUp() || dialled() ? drop(cause, Ending::Fault) : refuse(cause);
+        } catch (const std::bad_alloc&) {
+            drop({Errc::ConnectionLost, "there is no memory for what the peer sent"},
+                 Ending::Fault);
+        }
+    }
+
+    void onFrame(Fields& frame) {
+        const FrameKind kind = frame.kind();
+        if (isUp() && kind > FrameKind::Pong) [[likely]] {
+            inbox_->receive(frame);
+        } else if (stage_ == Stage::Greeting) {
+            theirs_ = Hello::decode(frame, owner_->ownHello().serializer);
+            stage_ = Stage::Claiming;
+            owner_->onHello(*this);
+        } else if (kind == FrameKind::Goodbye) {
+            onGoodbye(frame.text());
+        } else if (isUp() && kind == FrameKind::Ping) {
+            sendPong();
+        } else if (!isUp() && kind == (dialled() ? FrameKind::Welcome : FrameKind::Claim)) {
+            peersOrdinal = frame.get<std::uint64_t>();
+            dialled() ? owner_->onWelcome(*this) : owner_->onClaim(*this);
+        } else if (!isUp() || kind != FrameKind::Pong) {
+            violate("it sent a frame out of turn");
+        }
+    }
+
+    void onGoodbye(const std::string& reason) {
+        if (!isUp()) {
+            drop({Errc::Unreachable, "the peer refused the connection: " + reason}, Ending::Quiet);
+            return;
+        }
+        inbox_->confirmAll();
+        drop(runtime().isStopping() ? Cause::envStopped()
+                                    : Cause{Errc::ConnectionLost, "the peer has shut down"},
+             Ending::Farewell);
+    }
+
+    void complain(const std::string& text) {
+        const std::string who = dialled() ? dialled()->hostPort() : stream_->remoteName();
+        runtime().reporter.warn(Topic::Peers, {"dropped the connection with ", who, ": ", text});
+    }
+
+    void creditLater() noexcept override {
+        delayFor(owner_->clock(), creditDelay)->whenSettled([self = Ptr(this)](Promise& /*due*/) {
+            self->sendCredit();
+        });
+    }
+
+    // A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
+    // the sender writes full batches itself, and this timer the rest.
+    void uncorkLater() noexcept {
+        delayFor(owner_->clock(), corkTime)
+            ->whenSettled([self = Ptr(this), before = bytesWritten()](const Promise& due) {
+                const bool goesOn = !due.error() && self->bytesWritten() - before >= 2 * streamSize;
+                self->isStreaming_ = goesOn;
+                self->uncork(goesOn);
+                if (goesOn) {
+                    self->uncorkLater();
+                }
+            });
+    }
+
+    bool isChore() const noexcept override { return true; }
+    void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
+
+    void write() noexcept {
+        const Batch& batch = takeBatch();
+        pieces_ = {batch.frames.bytes(), batch.chunk};
+        readAtLastWrite_ = bytesRead_;
+        if (isForBurst_ && batch.frames.size() >= streamSize) {
+            cork();
+            if (!isStreaming_.exchange(true)) {
+                uncorkLater();
+            }
+        }
+        if (advance(unwritten().empty() ? 0 : stream_->tryWrite(unwritten()))) {
+            afterWrite();
+        } else {
+            owner_->post([this] { writeAndWait(); });
+        }
+    }
+
+    void writeAndWait() {
+        stream_->write(unwritten(), [this](const Result<std::size_t>& count) {
+            if (count) {
+                advance(*count) ? afterWrite() : writeAndWait();
+            } else if (isDown()) {
+                endWriting();
+            } else {
+                // The peer's last words may still be unread: the reader will find the end.
+                hasWriteFailed_ = true;
+            }
+        });
+    }
+
+    std::span<const Bytes> unwritten() const noexcept {
+        const std::size_t first = pieces_[0].empty() ? 1 : 0;
+        return std::span(pieces_).subspan(first, (pieces_[1].empty() ? 1 : 2) - first);
+    }
+
+    // Returns whether the batch is written.
+    bool advance(std::size_t count) noexcept {
+        bytesWritten_ += count;
+        for (Bytes& piece : pieces_) {
+            const std::size_t done = std::min(count, piece.size());
+            piece = piece.subspan(done);
+            count -= done;
+        }
+        return unwritten().empty();
+    }
+
+    void afterWrite() noexcept {
+        if (isForOutsider_) {
+            lastWrite_ = runtime().driver->now();
+        }
+        const AfterBatch next = endBatch();
+        if (next == AfterBatch::More) {
+            runtime().driver->schedule(*this, When::InTurn);
+        } else if (next == AfterBatch::Closed) {
+            owner_->post([this] { endWriting(); });
+        }
+    }
+
+    // Gives back the writer's reference.
+    void endWriting() {
+        const auto writers = Ptr<Connection>::adopt(this);
+        isWriting_ = false;
+        closeStream();
+    }
+
+    void closeStream() {
+        if (stream_) {
+            stream_->close();
+        }
+        releaseIfDone();
+    }
+
+    // Refs may keep a connection for long; its stream must not outlive the executor.
+    void releaseIfDone() {
+        if (!isReading_ && !isWriting_ && !std::exchange(isReleased_, true)) {
+            stream_ = nullptr;
+            reader_ = FrameReader(0);
+            owner_->onReleased(*this);
+        }
+    }
+
+    void cancelDeadline() {
+        if (const Ptr<Promise> deadline = std::move(deadline_)) {
+            deadline->giveUp({Errc::Aborted, {}});
+        }
+    }
+
+    Ptr<ConnectionOwner> owner_;
+    std::unique_ptr<Stream> stream_;
+    Ptr<Promise> deadline_;
+    Hello theirs_;
+    FrameReader reader_;
+    std::optional<Inbox> inbox_;
+    Stage stage_ = Stage::Opening;
+
+    bool isReading_ = false;
+    bool isWriting_ = false; // known only once it is down
+    bool hasWriteFailed_ = false;
+    bool isReleased_ = false;
+    Duration silence_{};
+    std::uint64_t bytesAtLastBeat_ = 0;
+    Relaxed<std::uint64_t> bytesRead_;
+
+    // The writer's.
+    std::array<Bytes, 2> pieces_;
+    bool isForOutsider_ = false;
+    bool isForBurst_ = false;
+    std::atomic<bool> isStreaming_{false}; // a timer is pending to uncork
+    TimePoint lastWrite_;
+    std::uint64_t readAtLastWrite_ = 0;
+    Relaxed<std::uint64_t> bytesWritten_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/peer_table.hpp
+// PeerTable: which connection leads to which peer, and to which address. The network guards it.
+//
+// An address gets here only by being dialled. One that a peer merely claims attracts nothing.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <map>
+
+namespace missive::detail {
+
+class PeerTable {
+public:
+    explicit PeerTable(const Runtime& runtime) : runtime_(runtime), jitter_(runtime.self.id) {}
+
+    // The one connection that is up, or that this env has claimed.
+    Connection* toPeer(std::uint64_t id) const noexcept {
+        const auto found = peers_.find(id);
+        return found != peers_.end() ? found->second : nullptr;
+    }
+    Connection* toAddress(const RpcAddress& address) const noexcept {
+        const auto found = routes_.find(address);
+        return found != routes_.end() ? found->second.connection : nullptr;
+    }
+
+    // Returns how long to wait before dialling.
+    Duration addRoute(const RpcAddress& address, Connection& connection) {
+        forgetOldFailures();
+        Route& route = routes_[address];
+        route.connection = &connection;
+        connection.routes.push_back(address);
+        return std::max(route.notBefore - now(), Duration());
+    }
+
+    // Whichever connection had the peer, its routes come along.
+    void assign(Connection& connection) {
+        Connection*& current = peers_[connection.claimedPeer().id];
+        if (current != nullptr && current != &connection) {
+            moveRoutes(*current, connection);
+        }
+        current = &connection;
+    }
+
+    void moveRoutes(Connection& from, Connection& to) {
+        for (RpcAddress& address : std::exchange(from.routes, {})) {
+            routes_[address].connection = &to;
+            to.routes.push_back(std::move(address));
+        }
+    }
+
+    // Returns whether it was the peer's connection.
+    bool remove(Connection& connection) {
+        for (const RpcAddress& address : std::exchange(connection.routes, {})) {
+            if (connection.isUp()) {
+                routes_.erase(address);
+            } else {
+                backOff(routes_[address]);
+            }
+        }
+        const std::uint64_t id = connection.claimedPeer().id;
+        return toPeer(id) == &connection && peers_.erase(id) > 0;
+    }
+
+private:
+    struct Route {
+        Connection* connection = nullptr;
+        Duration backoff{};
+        TimePoint notBefore;
+    };
+
+    TimePoint now() const noexcept { return runtime_.driver->now(); }
+
+    // Jitter keeps the workers of a restarted master from all coming back at once.
+    void backOff(Route& route) {
+        constexpr Duration shortest = std::chrono::milliseconds(10);
+        const Duration longest = runtime_.config.maxReconnectDelay;
+        const bool isRepeat = (now() - route.notBefore) / 2 < longest;
+        route.backoff =
+            std::min(isRepeat ? std::max(2 * route.backoff, shortest) : shortest, longest);
+        jitter_ = jitter_ * 6364136223846793005U + 1442695040888963407U;
+        route.notBefore =
+            now() + route.backoff - route.backoff / 512 * static_cast<int>(jitter_ >> 56U);
+        route.connection = nullptr;
+    }
+
+    void forgetOldFailures() {
+        if (routes_.size() >= nextSweep_) {
+            std::erase_if(routes_, [time = now()](const auto& entry) {
+                return entry.second.connection == nullptr && entry.second.notBefore < time;
+            });
+            nextSweep_ = std::max(nextSweep_, 2 * routes_.size());
+        }
+    }
+
+    const Runtime& runtime_;
+    std::uint64_t jitter_;
+    std::size_t nextSweep_ = 1024;
+    std::map<std::uint64_t, Connection*> peers_;
+    std::map<RpcAddress, Route> routes_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/remote/network.hpp
+// Network: the connections of an env, and the rule that there is one per peer.
+//
+// After the hellos the dialler knows whom it has reached. If it has that peer already, it moves
+// its messages over and hangs up. Otherwise it claims the peer, and the acceptor welcomes the
+// connection in place of any older one, which the dialler has evidently lost. When two claims
+// cross, both sides keep the one from the lower id. No message is written before the welcome.
+//
+// Threads: the I/O executor, except where noted.
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <asio/post.hpp>
+
+namespace missive::detail {
+
+class Network final : public ConnectionOwner {
+public:
+    // The transport and its executor, which are let go of when the network has ended.
+    struct Io {
+        IoExecutor executor;
+        std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
+        std::function<void()> activate; // called once, before the executor is first used
+        std::unique_ptr<Listener> listener;
+    };
+
+    Network(Runtime& runtime, std::string_view serializer, Io io)
+        : runtime_(&runtime), hello_(Hello::of(runtime, serializer)),
+          clock_(Cell::named(runtime, {})), io_(std::move(io)), table_(runtime) {}
+
+    // These may be called on any thread.
+
+    Runtime& runtime() const noexcept override { return *runtime_; }
+    const Hello& ownHello() const noexcept override { return hello_; }
+
+    Target& clock() const noexcept override { return *clock_; }
+
+    void post(std::function<void()> work) override {
+        const std::lock_guard guard(ioMutex_);
+        if (io_) {
+            if (io_->activate) {
+                std::exchange(io_->activate, {})();
+            }
+            asio::post(io_->executor, std::move(work));
+        }
+    }
+
+    Ptr<Promise> after(Duration delay, std::function<void()> work) override {
+        Ptr<Promise> timer = delayFor(*clock_, delay);
+        timer->whenSettled([self = Ptr(this), work = std::move(work)](const Promise& due) {
+            if (!due.error()) {
+                self->post(work);
+            }
+        });
+        return timer;
+    }
+
+    Result<Ptr<Outbox>> route(const Identity& endpoint) override {
+        std::unique_lock guard(mutex_);
+        if (isEnding_) {
+            return RpcError(Errc::EnvStopped, Cause::envStopped().text);
+        }
+        if (Connection* const known = table_.toPeer(endpoint.owner.id)) {
+            return Ptr<Outbox>(known);
+        }
+        if (!endpoint.hasUsableAddress()) {
+            return RpcError(
+                Errc::Unreachable,
+                join({"its env is not connected to this one, and cannot be dialled: ",
+                      endpoint.owner.address ? "it listens on the loopback address of another host"
+                                             : "it is in client mode"}));
+        }
+        const RpcAddress& address = *endpoint.owner.address;
+        if (Connection* const known = table_.toAddress(address)) {
+            return Ptr<Outbox>(known);
+        }
+        if (connections_.size() >= runtime_->config.maxConnections) {
+            return RpcError(Errc::Overloaded, tooManyConnections().text);
+        }
+        const Ptr<Connection> connection = add(address);
+        dials_[connection->serial].connection = connection.get();
+        const Duration backoff = table_.addRoute(address, *connection);
+        guard.unlock();
+        const auto start = [self = Ptr(this), connection] { self->dial(*connection); };
+        backoff > Duration() ? static_cast<void>(after(backoff, start)) : post(start);
+        return Ptr<Outbox>(connection);
+    }
+
+    bool isConnectedTo(const Peer& peer) const override {
+        const std::lock_guard guard(mutex_);
+        return table_.toPeer(peer.id) != nullptr;
+    }
+
+    void afterDials(std::string_view name, std::function<void()> next) override {
+        const Barrier barrier;
+        barrier.then(std::move(next));
+        const std::lock_guard guard(mutex_);
+        for (auto& [serial, dial] : dials_) {
+            if (dial.connection->hasUnwrittenSends(name)) {
+                dial.waiting.push_back(barrier);
+            }
+        }
+    }
+
+    void startAccepting() {
+        post([self = Ptr(this)] {
+            if (!std::exchange(self->isAccepting_, true)) {
+                self->accept();
+            }
+        });
+    }
+
+    // Writes what was sent, says goodbye to every peer, and calls `done`.
+    void flush(std::function<void()> done) {
+        std::unique_lock guard(mutex_);
+        isEnding_ = true;
+        const bool isUnused = serials_ == 0 && !runtime_->self.address;
+        guard.unlock();
+        if (isUnused) {
+            end(done);
+            return;
+        }
+        post([self = Ptr(this), done = std::move(done)] {
+            self->onEnded_ = done;
+            self->stopAccepting();
+            self->afterDials({}, [self] { self->windDown(); });
+        });
+    }
+
+    void releaseSenders() const {
+        for (const Ptr<Connection>& connection : connections()) {
+            connection->releaseSenders();
+        }
+    }
+
+    void cut() {
+        std::unique_lock guard(mutex_);
+        isEnding_ = true;
+        guard.unlock();
+        post([self = Ptr(this)] {
+            self->stopAccepting();
+            const Cause cause{Errc::EnvStopped,
+                              join({"the env has shut down, after waiting ",
+                                    self->runtime_->config.shutdownTimeout, " (shutdownTimeout)"})};
+            for (const Ptr<Connection>& connection : self->connections()) {
+                connection->drop(cause, Connection::Ending::Quiet);
+            }
+        });
+    }
+
+    std::vector<Ptr<Connection>> connections() const {
+        const std::lock_guard guard(mutex_);
+        std::vector<Ptr<Connection>> all;
+        all.reserve(connections_.size());
+        for (const auto& [serial, connection] : connections_) {
+            all.push_back(connection);
+        }
+        return all;
+    }
+
+private:
+    using Ending = Connection::Ending;
+
+    // Call with mutex_ held.
+    Ptr<Connection> add(std::optional<RpcAddress> address) {
+        ++serials_;
+        return connections_[serials_] = make<Connection>(*this, std::move(address), serials_);
+    }
+
+    Cause tooManyConnections() const {
+        return {Errc::Overloaded,
+                join({"\"", runtime_->config.name, "\" has reached maxConnections (",
+                      runtime_->config.maxConnections, ")"})};
+    }
+
+    void dial(Connection& connection) {
+        if (connection.isDown()) {
+            return;
+        }
+        try {
+            connection.start(io_->dial(io_->executor, *connection.dialled()));
+            keepBeating();
+        } catch (...) {
+            connection.drop({Errc::Unreachable, textOf(std::current_exception())}, Ending::Quiet);
+        }
+    }
+
+    void accept() {
+        constexpr Duration pause = std::chrono::milliseconds(50);
+        const auto again = [self = Ptr(this)] { self->accept(); };
+        if (!io_ || !io_->listener || !isAccepting_ || hasStoppedAccepting_) {
+            return;
+        }
+        if (!makeRoomForHandshake()) {
+            after(pause / 10, again);
+            return;
+        }
+        isAcceptPending_ = true;
+        io_->listener->accept(
+            [self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
+                self->isAcceptPending_ = false;
+                if (self->hasStoppedAccepting_) {
+                    stream = std::unique_ptr<Stream>();
+                    self->endIfDone();
+                } else if (stream) {
+                    self->onAccepted(std::move(*stream));
+                    again();
+                } else {
+                    // Most likely out of descriptors, and trying again at once would only spin.
+                    self->runtime_->reporter.warn(
+                        Topic::Peers, {"cannot accept a connection: ", stream.error().what()});
+                    self->after(pause, again);
+                }
+            });
+    }
+
+    void onAccepted(std::unique_ptr<Stream> stream) {
+        std::unique_lock guard(mutex_);
+        const Ptr<Connection> connection = add(std::nullopt);
+        guard.unlock();
+        handshakes_[connection->serial] = {connection.get(), runtime_->driver->now()};
+        connection->start(std::move(stream));
+        keepBeating();
+    }
+
+    // At the cap a crowd of honest peers waits its turn, but idle sockets cannot keep them out.
+    bool makeRoomForHandshake() {
+        const std::size_t limit = runtime_->config.maxHandshakes;
+        if (handshakes_.size() < limit) {
+            return true;
+        }
+        const auto [oldest, since] = handshakes_.begin()->second;
+        if (runtime_->driver->now() - since < std::chrono::seconds(1)) {
+            return false;
+        }
+        oldest->drop(
+            {Errc::Overloaded, join({"it was the slowest of maxHandshakes (", limit, ")"})},
+            Ending::Fault);
+        return true;
+    }
+
+    void onHello(Connection& connection) override {
+        std::unique_lock guard(mutex_);
+        if (!connection.dialled()) {
+            return;
+        }
+        if (Connection* const existing = table_.toPeer(connection.claimedPeer().id)) {
+            table_.moveRoutes(connection, *existing);
+            guard.unlock();
+            connection.handOverTo(*existing);
+        } else {
+            if (!isLoop(connection)) {
+                table_.assign(connection);
+            }
+            guard.unlock();
+            connection.say(FrameKind::Claim, ++ordinals_);
+            decide(connection);
+        }
+    }
+
+    void onClaim(Connection& connection) override {
+        const Peer& peer = connection.claimedPeer();
+        std::unique_lock guard(mutex_);
+        const Ptr<Connection> rival(table_.toPeer(peer.id));
+        const bool replaces = rival && rival->isUp();
+        if (replaces ? connection.peersOrdinal < rival->peersOrdinal
+                     : rival && hello_.peer < peer) {
+            return; // the peer is giving this one up, and will close it
+        }
+        if (!rival && connections_.size() - handshakes_.size() >= runtime_->config.maxConnections) {
+            guard.unlock();
+            connection.refuse(tooManyConnections());
+            return;
+        }
+        if (!isLoop(connection)) {
+            table_.assign(connection);
+        }
+        guard.unlock();
+        connection.say(FrameKind::Welcome, ++ordinals_);
+        if (replaces) {
+            rival->drop({Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
+        } else if (rival) {
+            rival->handOverTo(connection);
+        }
+        bringUp(connection, !replaces);
+    }
+
+    void onWelcome(Connection& connection) override { bringUp(connection, true); }
+
+    void bringUp(Connection& connection, bool isNewPeer) {
+        handshakes_.erase(connection.serial);
+        connection.establish();
+        if (isNewPeer && !isLoop(connection)) {
+            announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
+        }
+        if (isWindingDown_) {
+            connection.drain();
+        }
+    }
+
+    // An env that dials itself by another name holds both ends, and is no peer of its own.
+    bool isLoop(const Connection& connection) const noexcept {
+        return connection.claimedPeer() == hello_.peer;
+    }
+
+    bool onDropping(Connection& connection) override {
+        handshakes_.erase(connection.serial);
+        std::unique_lock guard(mutex_);
+        const bool wasCurrent = table_.remove(connection);
+        guard.unlock();
+        if (wasCurrent && !connection.isUp()) {
+            reconsiderClaims(connection.claimedPeer());
+        }
+        return wasCurrent && connection.isUp();
+    }
+
+    void onDropped(Connection& connection) override { decide(connection); }
+
+    // The dial has its peer, or has ended: what waited for it goes on, oldest first.
+    void decide(const Connection& connection) {
+        std::unique_lock guard(mutex_);
+        auto dial = dials_.extract(connection.serial);
+        guard.unlock();
+        while (dial && !dial.mapped().waiting.empty()) {
+            dial.mapped().waiting.pop_front();
+        }
+    }
+
+    // Our claim has failed, so one that lost to it may stand after all.
+    void reconsiderClaims(const Peer& peer) {
+        for (const auto& [serial, handshake] : handshakes_) {
+            if (const Ptr claimant(handshake.first);
+                claimant->peersOrdinal != 0 && claimant->claimedPeer() == peer) {
+                post([self = Ptr(this), claimant] {
+                    if (self->handshakes_.contains(claimant->serial)) {
+                        self->onClaim(*claimant);
+                    }
+                });
+            }
+        }
+    }
+
+    void announce(const NetworkEvent& event) override {
+        if (runtime_->isStopping()) {
+            return;
+        }
+        if (event.kind != NetworkEvent::Kind::Failed) {
+            const bool isUp = event.kind == NetworkEvent::Kind::Connected;
+            runtime_->reporter.log(LogLevel::Info, {"peer ", event.peer.toString(),
+                                                    isUp ? " connected" : " disconnected"});
+        }
+        for (const Ptr<Cell>& listener : runtime_->registry.networkListeners()) {
+            listener->notify(errand([event](Cell& cell) { cell.behaviour().hear(event); }));
+        }
+    }
+
+    void onReleased(Connection& connection) override {
+        std::unique_lock guard(mutex_);
+        const auto released = connections_.extract(connection.serial);
+        guard.unlock();
+        endIfDone();
+    }
+
+    // One timer serves every connection. Three beats fit into the timeout, whatever the interval.
+    void keepBeating() {
+        if (std::exchange(isBeating_, true)) {
+            return;
+        }
+        const RpcEnvConfig& config = runtime_->config;
+        const Duration interval = std::min(config.heartbeatInterval, config.heartbeatTimeout / 3);
+        after(interval, [self = Ptr(this), interval] {
+            self->isBeating_ = false;
+            for (const Ptr<Connection>& connection : self->connections()) {
+                connection->beat(interval);
+                self->keepBeating();
+            }
+        });
+    }
+
+    void stopAccepting() {
+        if (!std::exchange(hasStoppedAccepting_, true) && io_ && io_->listener) {
+            io_->listener->close();
+        }
+    }
+
+    // A claim that has sends waiting is seen through. It may yet lose to the peer's own.
+    void windDown() {
+        isWindingDown_ = true;
+        for (const Ptr<Connection>& connection : connections()) {
+            if (connection->isUp()) {
+                connection->drain();
+            } else if (!connection->isDown() && !hasSendsFor(connection->claimedPeer())) {
+                connection->drop(Cause::envStopped(), Ending::Quiet);
+            }
+        }
+        endIfDone();
+    }
+
+    bool hasSendsFor(const Peer& peer) const {
+        const std::lock_guard guard(mutex_);
+        const Connection* const claim = table_.toPeer(peer.id);
+        return peer == hello_.peer || (claim != nullptr && claim->hasUnwrittenSends());
+    }
+
+    void endIfDone() {
+        std::unique_lock guard(mutex_);
+        const bool isEmpty = connections_.empty();
+        guard.unlock();
+        if (onEnded_ && !isAcceptPending_ && isEmpty) {
+            end(std::exchange(onEnded_, {}));
+        }
+    }
+
+    void end(const std::function<void()>& done) {
+        std::unique_lock guard(ioMutex_);
+        io_.reset();
+        guard.unlock();
+        done();
+    }
+
+    Ptr<Runtime> runtime_;
+    const Hello hello_;
+    Ptr<Cell> clock_; // timers need a target
+
+    std::mutex ioMutex_; // guards io_ against other threads
+    std::optional<Io> io_;
+
+    mutable std::mutex mutex_; // guards these five
+    bool isEnding_ = false;
+    std::uint64_t serials_ = 0;
+    std::map<std::uint64_t, Ptr<Connection>> connections_;
+    PeerTable table_;
+    struct Dial {
+        Connection* connection = nullptr;
+        std::list<Barrier> waiting;
+    };
+    std::map<std::uint64_t, Dial> dials_; // those that do not know their peer yet
+
+    // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
+    std::uint64_t ordinals_ = 0;
+    std::map<std::uint64_t, std::pair<Connection*, TimePoint>> handshakes_; // of those accepted
+    bool isAccepting_ = false;
+    bool isAcceptPending_ = false;
+    bool hasStoppedAccepting_ = false;
+    bool isBeating_ = false;
+    bool isWindingDown_ = false;
+    std::function<void()> onEnded_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/env/survey.hpp
+// Gathers Metrics from the counters that mailboxes and connections keep anyway.
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+inline Metrics survey(Runtime& runtime, const Network& network) {
+    Metrics metrics;
+    metrics.env = runtime.config.name;
+    metrics.asksPending = runtime.alarms.countAsks();
+    metrics.asksFailed = runtime.failedAsks;
+    metrics.asksTimedOut = runtime.timedOutAsks;
+    metrics.deadLetters = runtime.reporter.deadLetters();
+
+    const auto [living, handledByTheDead] = runtime.registry.census();
+    metrics.liveEndpoints = living.size();
+    metrics.messagesHandled = handledByTheDead;
+    std::map<std::string, EndpointMetrics> endpoints;
+    for (const Ptr<Cell>& cell : living) {
+        const Mailbox::Status status = cell->status();
+        const std::string name = cell->identity().name;
+        EndpointMetrics& row = endpoints[name.starts_with(unnamedPrefix) ? "" : name];
+        row.mailboxDepth += status.accepted - status.handled;
+        row.messagesHandled += status.handled;
+        metrics.messagesHandled += status.handled;
+    }
+    for (auto& [name, row] : endpoints) {
+        row.name = name;
+        metrics.endpoints.push_back(std::move(row));
+    }
+
+    std::map<Peer, PeerMetrics> peers;
+    for (const Ptr<Connection>& connection : network.connections()) {
+        ++metrics.connections;
+        if (const Peer peer = connection->peer(); peer.id != 0) {
+            PeerMetrics& row = peers[peer];
+            ++row.connections;
+            row.bytesSent += connection->bytesWritten();
+            row.bytesReceived += connection->bytesRead();
+        }
+    }
+    for (auto& [peer, row] : peers) {
+        row.peer = peer;
+        metrics.peers.push_back(std::move(row));
+    }
+    return metrics;
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/system_files.hpp
+// What the file server and downloads ask of the operating system. Paths are UTF-8 on Windows.
+//
+// A failure throws std::runtime_error with the bare cause. It holds no path, so a peer may see it.
+// Files are not inherited by child processes.
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#if defined(_WIN32)
+#include <filesystem>
+#include <winsock2.h> // brings windows.h, in the order that Asio needs
+#else
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+enum class FileKind : std::uint8_t { Missing, Regular, Directory, Other };
+
+struct FileStatus {
+    std::uint64_t size = 0;
+    std::array<std::uint64_t, 6> marks{}; // which file it is, and when it last changed
+
+    bool operator==(const FileStatus&) const = default;
+};
+
+// One text for what is missing and what is out of bounds, so that a peer cannot tell them apart.
+inline constexpr const char* noSuchFile = "there is no such file";
+inline constexpr const char* notRegular = "it is not a regular file";
+
+inline void demand(bool holds, const char* complaint) {
+    if (!holds) {
+        throw std::runtime_error(complaint);
+    }
+}
+
+#if !defined(_WIN32)
+
+template <class Call>
+auto systemCall(const Call& call) {
+    for (;;) {
+        if (const auto result = call(); result >= 0) {
+            return result;
+        }
+        if (errno != EINTR) {
+            throw std::runtime_error(std::generic_category().message(errno));
+        }
+    }
+}
+
+// Absolute, with every link followed. Empty if the path leads nowhere.
+inline std::string realPath(const std::string& path) {
+    const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
+    return real ? real.get() : "";
+}
+
+inline FileKind kindAt(const std::string& path) noexcept {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0) {
+        return FileKind::Missing;
+    }
+    if (S_ISDIR(status.st_mode)) {
+        return FileKind::Directory;
+    }
+    return S_ISREG(status.st_mode) ? FileKind::Regular : FileKind::Other;
+}
+
+inline void renameOver(const std::string& from, const std::string& to) {
+    systemCall([&] { return std::rename(from.c_str(), to.c_str()); });
+}
+
+inline void removeFile(const std::string& path) noexcept {
+    ::unlink(path.c_str());
+}
+
+inline constexpr const char* pathSeparators = "/";
+
+class File {
+public:
+    File() = default;
+    File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+    File& operator=(File other) noexcept {
+        std::swap(descriptor_, other.descriptor_);
+        return *this;
+    }
+    ~File() {
+        if (descriptor_ >= 0) {
+            ::close(descriptor_);
+        }
+    }
+
+    // Opens the real path `path`, which is `root` or below it. No link is followed from the root
+    // down, so one that has appeared since the path was resolved cannot lead elsewhere.
+    static File openBeneath(const std::string& root, const std::string& path) {
+        File directory;
+        std::size_t start = 0;
+        for (std::size_t end = root.size(); end < path.size(); end = path.find('/', start)) {
+            directory = directory.open(path.substr(start, end - start), O_DIRECTORY | passThrough);
+            start = path.find_first_not_of('/', end);
+        }
+        // Without O_NONBLOCK, a FIFO that has taken the file's place would wait for a writer.
+        return directory.open(path.substr(start), O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    }
+
+    // A new file that is no more widely readable than the one that it is to replace.
+    static File create(const std::string& path, const std::string& replaced) {
+        struct stat old{};
+        const mode_t mode = ::stat(replaced.c_str(), &old) == 0 ? old.st_mode & 0777U : 0666U;
+        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, mode);
+    }
+
+    FileStatus status() const {
+        struct stat status{};
+        systemCall([&] { return ::fstat(descriptor_, &status); });
+        demand(S_ISREG(status.st_mode), notRegular);
+        const auto wide = [](auto number) { return static_cast<std::uint64_t>(number); };
+#if defined(__APPLE__)
+        const std::array times{status.st_mtimespec, status.st_ctimespec};
+#else
+        const std::array times{status.st_mtim, status.st_ctim};
+#endif
+        return {wide(status.st_size),
+                {wide(status.st_dev), wide(status.st_ino), wide(times[0].tv_sec),
+                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)}};
+    }
+
+    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
+        return static_cast<std::size_t>(systemCall([&] {
+            return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
+        }));
+    }
+
+    std::size_t writeSome(Bytes bytes) const {
+        return static_cast<std::size_t>(
+            systemCall([&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
+    }
+
+    // A network file system may report a failed write only now.
+    void close() {
+        const int descriptor = std::exchange(descriptor_, -1);
+        systemCall([&] { return ::close(descriptor) == 0 || errno == EINTR ? 0 : -1; });
+    }
+
+private:
+#if defined(O_PATH)
+    static constexpr int passThrough = O_PATH; // needs no permission to list the directory
+#else
+    static constexpr int passThrough = O_RDONLY;
+#endif
+
+    File open(const std::string& name, int flags, mode_t mode = 0) const {
+        File file;
+        file.descriptor_ = systemCall([&] {
+            return ::openat(descriptor_ >= 0 ? descriptor_ : AT_FDCWD, name.c_str(),
+                            flags | O_NOFOLLOW | O_CLOEXEC, mode);
+        });
+        return file;
+    }
+
+    int descriptor_ = -1;
+};
+
+#else
+
+inline void checkCall(bool hasSucceeded) {
+    if (!hasSucceeded) {
+        throw std::runtime_error(std::system_category().message(static_cast<int>(GetLastError())));
+    }
+}
+
+inline std::filesystem::path widePath(const std::string& path) {
+    return std::filesystem::path(std::u8string(path.begin(), path.end())).make_preferred();
+}
+
+inline FileKind kindAt(const std::string& path) {
+    const DWORD attributes = GetFileAttributesW(widePath(path).c_str());
+    if (attributes == INVALID_FILE_ATTRIBUTES) {
+        return FileKind::Missing;
+    }
+    return (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0 ? FileKind::Directory : FileKind::Regular;
+}
+
+inline void renameOver(const std::string& from, const std::string& to) {
+    checkCall(MoveFileExW(widePath(from).c_str(), widePath(to).c_str(), MOVEFILE_REPLACE_EXISTING));
+}
+
+inline void removeFile(const std::string& path) noexcept {
+    DeleteFileW(widePath(path).c_str());
+}
+
+inline constexpr const char* pathSeparators = "/\\";
+
+class File {
+public:
+    File() = default;
+    File(const std::string& path, DWORD access, DWORD disposition) {
+        const HANDLE handle = CreateFileW(
+            widePath(path).c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+            nullptr, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+        checkCall(handle != INVALID_HANDLE_VALUE);
+        handle_.reset(handle);
+    }
+
+    // The handle says where the path has really led.
+    static File openBeneath(const std::string& /*root*/, const std::string& path) {
+        File file(path, GENERIC_READ, OPEN_EXISTING);
+        demand(file.realPath() == path, noSuchFile);
+        return file;
+    }
+
+    static File create(const std::string& path, const std::string& /*replaced*/) {
+        return {path, GENERIC_WRITE, CREATE_NEW};
+    }
+
+    std::string realPath() const {
+        std::wstring wide(32'768, L'\0');
+        wide.resize(GetFinalPathNameByHandleW(handle_.get(), wide.data(), 32'768, 0));
+        const std::u8string text = std::filesystem::path(wide).u8string();
+        std::string path(text.begin(), text.end());
+        std::ranges::replace(path, '\\', '/');
+        return path;
+    }
+
+    FileStatus status() const {
+        BY_HANDLE_FILE_INFORMATION info{};
+        checkCall(GetFileInformationByHandle(handle_.get(), &info));
+        demand(GetFileType(handle_.get()) == FILE_TYPE_DISK, notRegular);
+        return {(std::uint64_t{info.nFileSizeHigh} << 32U) | info.nFileSizeLow,
+                {info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow,
+                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime}};
+    }
+
+    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
+        OVERLAPPED place{};
+        place.Offset = static_cast<DWORD>(offset);
+        place.OffsetHigh = static_cast<DWORD>(offset >> 32U);
+        DWORD count = 0;
+        checkCall(
+            ReadFile(handle_.get(), into.data(), static_cast<DWORD>(into.size()), &count, &place) ||
+            GetLastError() == ERROR_HANDLE_EOF);
+        return count;
+    }
+
+    std::size_t writeSome(Bytes bytes) const {
+        DWORD count = 0;
+        checkCall(WriteFile(handle_.get(), bytes.data(), static_cast<DWORD>(bytes.size()), &count,
+                            nullptr));
+        return count;
+    }
+
+    void close() { checkCall(CloseHandle(handle_.release())); }
+
+private:
+    struct Closer {
+        void operator()(HANDLE handle) const noexcept { CloseHandle(handle); }
+    };
+    std::unique_ptr<void, Closer> handle_;
+};
+
+inline std::string realPath(const std::string& path) {
+    try {
+        return File(path, 0, OPEN_EXISTING).realPath();
+    } catch (const std::runtime_error&) {
+        return {};
+    }
+}
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/remote/verifier.hpp
+// Looking an endpoint up: every listening env has an `endpoint-verifier`, which says whether a
+// name exists.
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+struct LookupOptions {
+    std::optional<Duration> timeout{}; // lookupTimeout by default
+    // Wait for the peer to listen and the endpoint to exist, rather than fail at once.
+    bool keepTrying = false;
+};
+
+namespace detail {
+
+// The library's own messages write their own bytes, so they work beside any serializer.
+struct OwnBytes {
+    static constexpr std::string_view name = "own-bytes";
+
+    template <class T>
+    static void encode(const T& value, ByteBuffer& out) {
+        value.write(out);
+    }
+    template <class T>
+    static void decode(Bytes in, T& value, const DecodeLimits& /*limits*/) {
+        value.read(in);
+    }
+};
+
+inline constexpr std::string_view verifierName = "endpoint-verifier";
+
+struct Existence {
+    bool exists = false;
+
+    void write(ByteBuffer& out) const { store(out.extend(1), exists); }
+    void read(Bytes in) {
+        if (in.size() != 1) {
+            throw std::invalid_argument("it is not one byte long");
+        }
+        exists = in[0] != std::byte{0};
+    }
+};
+
+struct CheckExistence {
+    static constexpr auto wireName = "missive.CheckExistence";
+    using Reply = Existence;
+    std::string name;
+
+    void write(ByteBuffer& out) const { out.append(name); }
+    void read(Bytes in) { name = asText(in); }
+};
+
+using VerifierApi = Protocol<CheckExistence>;
+
+class Verifier : public RpcEndpoint<VerifierApi> {
+public:
+    explicit Verifier(Runtime& runtime) : runtime_(runtime) {}
+
+    Existence receive(const CheckExistence& check) const {
+        return {static_cast<bool>(runtime_.registry.find(check.name))};
+    }
+
+    static void setUp(Runtime& runtime) {
+        launch<Verifier>(
+            runtime,
+            {.name = std::string(verifierName), .decoders = &decodersFor<OwnBytes>(VerifierApi())},
+            runtime);
+    }
+
+private:
+    Runtime& runtime_;
+};
+
+// One lookup, from its first ask to its last.
+class Lookup : public std::enable_shared_from_this<Lookup> {
+public:
+    using Found = void (*)(Promise& result, Ptr<Target> target);
+
+    Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
+           Ptr<Promise> result, Found found)
+        : router_(&router), encoders_(encoders), result_(std::move(result)), found_(found),
+          wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
+          timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
+          deadline_(saturatingAdd(now(), timeout_)) {}
+
+    void attempt() {
+        if (result_->target().isLocal()) {
+            const Runtime& runtime = router_->runtime();
+            runtime.isStopping()
+                ? retryOrFail(Errc::EnvStopped, Cause::envStopped().text)
+                : conclude(static_cast<bool>(runtime.registry.find(wanted_.name)), runtime.self);
+            return;
+        }
+        const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
+                                               encodersFor<OwnBytes>(VerifierApi()));
+        startAsk(*verifier, 0, CheckExistence{wanted_.name}, {deadline_ - now(), "lookupTimeout"})
+            ->whenSettled([self = shared_from_this()](Promise& ask) { self->onAnswer(ask); });
+    }
+
+private:
+    TimePoint now() const noexcept { return router_->runtime().driver->now(); }
+
+    void onAnswer(Promise& ask) {
+        const Result<Existence> answer = takeResult<Existence>(ask);
+        if (answer) {
+            conclude(answer->exists, ask.target().peer());
+        } else if (answer.error().code() == Errc::Timeout) {
+            timeOut();
+        } else {
+            retryOrFail(answer.error().code(), answer.error().cause());
+        }
+    }
+
+    void conclude(bool exists, const Peer& owner) {
+        if (exists) {
+            wanted_.owner.id = owner.id;
+            found_(*result_, targetFor(*router_, wanted_, encoders_));
+        } else {
+            retryOrFail(Errc::EndpointNotFound, "no endpoint has that name");
+        }
+    }
+
+    void retryOrFail(Errc code, std::string cause) {
+        const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
+                             code == Errc::ConnectionLost ||
+                             (code == Errc::EnvStopped && !router_->runtime().isStopping());
+        if (!keepTrying_ || !mayPass || result_->isSettled()) {
+            fail(code, cause);
+            return;
+        }
+        lastCause_ = std::move(cause);
+        pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
+        delayUntil(result_->target(), std::min(deadline_, now() + pause_))
+            ->whenSettled([self = shared_from_this()](const Promise& pause) {
+                if (pause.error()) {
+                    self->fail(Errc::EnvStopped, Cause::envStopped().text);
+                } else {
+                    self->now() < self->deadline_ ? self->attempt() : self->timeOut();
+                }
+            });
+    }
+
+    void timeOut() {
+        fail(Errc::Timeout, join({"no success within ", timeout_, " (lookupTimeout)",
+                                  lastCause_.empty() ? "" : "; last time, ", lastCause_}));
+    }
+
+    void fail(Errc code, const std::string& cause) {
+        result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
+    }
+
+    Ptr<Router> router_;
+    std::span<const EncoderRow> encoders_;
+    Ptr<Promise> result_;
+    Found found_;
+    Identity wanted_;
+    bool keepTrying_;
+    Duration timeout_;
+    TimePoint deadline_;
+    Duration pause_ = std::chrono::milliseconds(2);
+    std::string lastCause_;
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/remote/file_protocol.hpp
+// What a file server and its readers share: URIs, and the one ask, for a range of a file.
+//
+// The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
+// says which version of the file it is from, and the reader checks that they all agree.
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+// A path as text or as a std::filesystem::path, which spares every program that header.
+class FilePath {
+public:
+    template <std::convertible_to<std::string_view> Text>
+    FilePath(const Text& text) : text_(std::string_view(text)) {}
+
+    template <class Path>
+        requires requires(const Path& path) { path.u8string(); }
+    FilePath(const Path& path)
+        : text_(asText(std::as_bytes(std::span<const char8_t>(path.u8string())))) {}
+
+    const std::string& text() const noexcept { return text_; }
+
+    // Where the last segment begins.
+    std::size_t nameStart() const noexcept {
+        return text_.find_last_of(detail::pathSeparators) + 1;
+    }
+
+private:
+    std::string text_;
+};
+
+namespace detail {
+
+inline constexpr std::string_view fileEndpointName = "missive.files";
+inline constexpr const char* fileHasChanged = "the file changed while it was being read";
+
+// missive://host:port/path
+struct FileUri {
+    RpcAddress address;
+    std::string path; // decoded, without the first slash
+
+    static FileUri parse(std::string_view uri) {
+        const std::size_t scheme = uri.find("://");
+        const std::size_t slash = scheme == uri.npos ? scheme : uri.find('/', scheme + 3);
+        if (slash == uri.npos || slash + 1 == uri.size()) {
+            throwInvalidAddress(uri, "expected missive://host:port/path");
+        }
+        return {RpcAddress::fromUrl(uri.substr(0, slash)),
+                percentDecode(uri.substr(slash + 1), uri)};
+    }
+
+    std::string toUrl() const { return join({address.toUrl(), "/", percentEncode(path, "/")}); }
+};
+
+inline constexpr std::size_t rangesInFlight = 4;
+
+// Buffers for ranges that arrive. The allocator would return their pages to the system after
+// nearly every range, and faulting them in again costs a third of a download's speed.
+class SpareRanges {
+public:
+    static ByteBuffer take() {
+        SpareRanges& spare = instance();
+        const std::lock_guard guard(spare.lock_);
+        return spare.count_ > 0 ? std::move(spare.buffers_[--spare.count_]) : ByteBuffer();
+    }
+
+    static void keep(ByteBuffer buffer) {
+        SpareRanges& spare = instance();
+        const std::lock_guard guard(spare.lock_);
+        if (spare.count_ < spare.buffers_.size() && buffer.capacity() > 0) {
+            buffer.clear();
+            spare.buffers_[spare.count_++] = std::move(buffer);
+        }
+    }
+
+private:
+    // Never destroyed: an env may outlive the static destructors.
+    static SpareRanges& instance() {
+        static auto& spare = *new SpareRanges;
+        return spare;
+    }
+
+    SpinLock lock_;
+    std::array<ByteBuffer, rangesInFlight> buffers_;
+    std::size_t count_ = 0;
+};
+
+// On the wire: 1, a Version and the bytes; or 0 and the reason why not.
+struct FileRange {
+    struct Version {
+        std::uint64_t size = 0;
+        std::uint64_t stamp = 0;
+
+        bool operator==(const Version&) const = default;
+    };
+    static constexpr std::size_t headerSize = 1 + sizeof(Version);
+
+    // The server's side is this promise of bytes, so that the disk is read straight into the frame.
+    std::function<void(ByteBuffer&)> produce{};
+    ByteBuffer encoded{};
+
+    void write(ByteBuffer& out) const { produce(out); }
+    void read(Bytes in) {
+        encoded = SpareRanges::take();
+        encoded.append(in);
+    }
+};
+
+struct ReadRange {
+    static constexpr auto wireName = "missive.ReadRange";
+    using Reply = FileRange;
+
+    struct Span {
+        std::uint64_t offset = 0;
+        std::uint64_t length = 0;
+    } span;
+    std::string path;
+
+    void write(ByteBuffer& out) const {
+        store(out.extend(sizeof span), span);
+        out.append(path);
+    }
+    void read(Bytes in) {
+        demand(in.size() >= sizeof span, "it is too short");
+        span = load<Span>(in.data());
+        path = asText(in.subspan(sizeof span));
+    }
+};
+
+using FileApi = Protocol<ReadRange>;
+
+// Large enough to spread the cost of an ask; small enough to stay in the cache, and for other
+// replies not to wait behind it.
+inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
+    constexpr std::size_t preferred = std::size_t{256} << 10U;
+    return std::clamp(config.maxMessageBytes, FileRange::headerSize + 1,
+                      FileRange::headerSize + preferred) -
+           FileRange::headerSize;
+}
+
+// Sets up an endpoint that uses the disk. A pool stands in for a worker that blocks; the
+// application's own loop cannot, so there the endpoint gets a thread.
+template <Endpoint E, class... Args>
+auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
+    if (!runtime.driver->hasThreads()) {
+        apply(Isolated(), runtime, setup);
+    }
+    return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/remote/file_channel.hpp
+// FileChannel: reads a served file from start to end, with a few ranges on their way at a time.
+//
+// Promises: the bytes are all from one version of the file, and the end is reported only after
+// the last of them. Anything else throws RpcError, at that read and every later one.
+// Threads: one at a time. It may outlive its env.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+// Which ranges to ask for, and whether what comes back fits. It waits for nothing itself.
+// A template, like all that holds one, so that a program without files does not compile it.
+template <class Api = FileApi>
+class RangeReader {
+public:
+    RangeReader(Router& router, FileUri uri)
+        : uri_(std::move(uri)), rangeSize_(longestRange(router.runtime().config)),
+          server_(targetFor(router, {{0, uri_.address}, std::string(fileEndpointName)},
+                            encodersFor<OwnBytes>(Api()))) {}
+
+    Target& server() const noexcept { return *server_; }
+    bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
+    bool isAtEnd() const noexcept { return version_ && received_ == version_->size; }
+    std::uint64_t received() const noexcept { return received_; }
+    std::uint64_t size() const noexcept { return version_->size; }
+
+    // Before the end: the next range, whose outcome is for accept().
+    Future<FileRange> next() {
+        if (!version_) {
+            askFor(0);
+        }
+        return std::move(slotOf(received_));
+    }
+
+    // Returns the range's bytes, which last until the next call.
+    Bytes accept(Result<FileRange> range) {
+        if (!range) {
+            throw explain(range.error());
+        }
+        if (range->produce) { // from this env, so it has not been encoded
+            latest_.clear();
+            range->produce(latest_);
+        } else {
+            std::swap(latest_, range->encoded);
+        }
+        const Bytes bytes = check(latest_.bytes());
+        SpareRanges::keep(std::move(range->encoded));
+        received_ += bytes.size();
+        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
+             asked_ += rangeSize_) {
+            askFor(asked_);
+        }
+        return bytes;
+    }
+
+    RpcError failure(Errc code, std::string_view cause) const {
+        return {code, join({"fetching ", uri_.toUrl(), " failed: ", printable(cause)})};
+    }
+
+private:
+    Future<FileRange>& slotOf(std::uint64_t offset) {
+        return asks_[offset / rangeSize_ % rangesInFlight];
+    }
+
+    void askFor(std::uint64_t offset) {
+        slotOf(offset) = Access::make<RpcEndpointRef<Api>>(server_).template ask<ReadRange>(
+            ReadRange::Span{offset, rangeSize_}, uri_.path);
+    }
+
+    Bytes check(Bytes encoded) {
+        if (!encoded.empty() && encoded[0] == std::byte{0}) {
+            throw failure(Errc::FileNotFound, asText(encoded.subspan(1)));
+        }
+        if (encoded.size() < FileRange::headerSize) {
+            throw failure(Errc::BadMessage, "the server's reply is too short");
+        }
+        const auto version = load<FileRange::Version>(encoded.data() + 1);
+        const Bytes bytes = encoded.subspan(FileRange::headerSize);
+        if (!version_) {
+            // The server may send less at a time than was asked for.
+            version_ = version;
+            asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
+        }
+        if (version != version_) {
+            throw failure(Errc::FileNotFound, fileHasChanged);
+        }
+        if (bytes.size() != std::min(rangeSize_, size() - received_)) {
+            throw failure(Errc::BadMessage, "the server sent a range of the wrong length");
+        }
+        return bytes;
+    }
+
+    RpcError explain(const RpcError& error) const {
+        if (server_->runtime().isStopping()) {
+            return failure(Errc::EnvStopped, Cause::envStopped().text);
+        }
+        if (error.code() == Errc::EndpointNotFound) {
+            return failure(Errc::FileNotFound, "that env serves no files");
+        }
+        // What failed matters more than which message was asked.
+        const std::string_view text = error.what();
+        constexpr std::string_view marker = " failed: ";
+        return failure(error.code(), text.substr(text.find(marker) + marker.size()));
+    }
+
+    FileUri uri_;
+    std::uint64_t rangeSize_;
+    Ptr<Target> server_;
+    std::optional<FileRange::Version> version_;
+    std::uint64_t asked_ = 0;
+    std::uint64_t received_ = 0;
+    std::array<Future<FileRange>, rangesInFlight> asks_;
+    ByteBuffer latest_;
+};
+
+template <class Reader>
+class BasicFileChannel {
+public:
+    // Blocks for at least one byte, and returns how many it gave: 0 at the end of the file.
+    std::size_t read(std::span<std::byte> into) {
+        fill();
+        const std::size_t count = std::min(into.size(), unread_.size());
+        std::copy_n(unread_.begin(), count, into.begin());
+        unread_ = unread_.subspan(count);
+        return count;
+    }
+    std::size_t read(std::span<char> into) { return read(std::as_writable_bytes(into)); }
+
+    // Of the whole file. Before the first read this blocks, and throws, like one.
+    std::uint64_t size() {
+        if (!reader_.hasBegun()) {
+            fill();
+        }
+        return reader_.size();
+    }
+
+private:
+    friend Access;
+    BasicFileChannel(Router& router, FileUri uri) : reader_(router, std::move(uri)) {}
+
+    void fill() {
+        health_.value();
+        if (unread_.empty() && !reader_.isAtEnd()) {
+            try {
+                unread_ = reader_.accept(reader_.next().result());
+            } catch (const RpcError& error) {
+                health_ = error;
+                throw;
+            }
+        }
+    }
+
+    Reader reader_;
+    Bytes unread_;
+    Result<void> health_;
+};
+
+} // namespace detail
+
+using FileChannel = detail::BasicFileChannel<detail::RangeReader<>>;
+
+} // namespace missive
+
+// ---- missive/remote/file_download.hpp
+// A download: an endpoint that writes ranges to a temporary file, and renames it when it is whole.
+//
+// Promises: by the time the future has ended, either it has succeeded and the file is in place, or
+// the temporary file is gone and the destination is as it was. That holds for abort() too.
+
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace missive {
+
+// Called after each range, one call at a time. If it throws, the download fails with Aborted.
+using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
+
+namespace detail {
+
+// The names of a download's file. It is the target of the future, which is how it hears of an
+// abort before the waiter does.
+//
+// Threads: any.
+class Destination final : public Target {
+public:
+    Destination(Target& server, const FilePath& path)
+        : Target(server.runtime(), false), server_(&server), path_(path.text()),
+          temporary_(path_.substr(0, path.nameStart()) + ".missive-") {
+        appendHex(temporary_, randomNumber(), 16);
+    }
+
+    const std::string& path() const noexcept { return path_; }
+
+    // `writer` is stopped if the download is given up.
+    File create(Cell& writer) {
+        const FileKind old = kindAt(path_);
+        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
+        const std::lock_guard guard(mutex_);
+        demand(state_ == State::Unborn, "it was given up");
+        File file = File::create(temporary_, path_);
+        state_ = State::Partial;
+        writer_ = Ptr(&writer);
+        return file;
+    }
+
+    void commit() {
+        const std::lock_guard guard(mutex_);
+        demand(state_ == State::Partial, "it was given up");
+        renameOver(temporary_, path_);
+        state_ = State::InPlace;
+    }
+
+    // Returns whether this call has ended the download, so that the caller gets to say why.
+    bool discard() noexcept {
+        const std::lock_guard guard(mutex_);
+        if (state_ == State::Partial) {
+            removeFile(temporary_);
+        } else if (state_ != State::Unborn) {
+            return false;
+        }
+        state_ = State::Discarded;
+        return true;
+    }
+
+    bool withdraw(Promise& promise, bool /*recall*/) noexcept override {
+        discard();
+        // Neither member changes after that.
+        if (state_ == State::InPlace) {
+            promise.succeed();
+        } else if (writer_) {
+            writer_->stop();
+        }
+        return false;
+    }
+
+    Identity identity() const override { return server_->identity(); }
+    Peer peer() const override { return server_->peer(); }
+
+    // Nothing is sent to it.
+    bool hasRoom() override { return true; }
+    std::uint64_t progress() override { return 0; }
+    void awaitRoom(Promise& /*promise*/) override {}
+    void awaitStop(Promise& /*promise*/, const std::string& /*watcher*/) override {}
+    Ptr<Target> inspect(Probe& /*probe*/) override { return nullptr; }
+
+private:
+    enum class State : std::uint8_t { Unborn, Partial, InPlace, Discarded };
+
+    Ptr<Target> server_;
+    std::string path_;
+    std::string temporary_;
+
+    std::mutex mutex_; // guards the rest
+    State state_ = State::Unborn;
+    Ptr<Cell> writer_;
+};
+
+template <class Reader = RangeReader<>>
+class Download : public RpcEndpoint<Protocol<>> {
+public:
+    static Future<void> start(Router& router, FileUri uri, const FilePath& path,
+                              OnProgress onProgress) {
+        Reader reader(router, std::move(uri));
+        const auto destination = make<Destination>(reader.server(), path);
+        const auto outcome = make<Promise>(*destination, Purpose::Operation);
+        const RpcError tooLate = stopped(reader);
+        try {
+            launchForDisk<Download>(router.runtime(), {}, std::move(reader), *destination, outcome,
+                                    std::move(onProgress));
+        } catch (const RpcError&) {
+            outcome->failWith(tooLate);
+        }
+        return Access::make<Future<void>>(outcome);
+    }
+
+    // The first range is on its way while the file is being created.
+    Download(Reader reader, Destination& destination, Ptr<Promise> outcome, OnProgress onProgress)
+        : reader_(std::move(reader)), first_(reader_.next()), destination_(destination),
+          outcome_(std::move(outcome)), onProgress_(std::move(onProgress)) {}
+
+    void onStart() {
+        attempt([&] {
+            file_ = destination_.create(*currentContext.cell);
+            await(std::move(first_));
+        });
+    }
+
+    void onStop() { fail(stopped(reader_)); }
+
+private:
+    static RpcError stopped(const Reader& reader) {
+        return reader.failure(Errc::EnvStopped, Cause::envStopped().text);
+    }
+
+    void await(Future<FileRange> range) {
+        std::move(range).then([this](Result<FileRange> arrived) {
+            attempt([&] { write(reader_.accept(std::move(arrived))); });
+        });
+    }
+
+    void write(Bytes bytes) {
+        while (!bytes.empty()) {
+            bytes = bytes.subspan(file_.writeSome(bytes));
+        }
+        report();
+        if (reader_.isAtEnd()) {
+            file_.close();
+            destination_.commit();
+            outcome_->succeed();
+            stop();
+        } else {
+            await(reader_.next());
+        }
+    }
+
+    void report() {
+        try {
+            if (onProgress_ && !outcome_->isSettled()) {
+                onProgress_(reader_.received(), reader_.size());
+            }
+        } catch (...) {
+            throw reader_.failure(Errc::Aborted,
+                                  "onProgress threw: " + textOf(std::current_exception()));
+        }
+    }
+
+    template <class Step>
+    void attempt(const Step& step) {
+        try {
+            step();
+        } catch (const RpcError& error) {
+            fail(error);
+        } catch (const std::exception& error) {
+            fail(reader_.failure(Errc::FileNotFound, join({"cannot write \"", destination_.path(),
+                                                           "\": ", error.what()})));
+        }
+    }
+
+    void fail(const RpcError& error) {
+        if (destination_.discard()) {
+            outcome_->failWith(error);
+        }
+        stop();
+    }
+
+    Reader reader_;
+    Future<FileRange> first_;
+    Destination& destination_; // kept alive by outcome_
+    Ptr<Promise> outcome_;
+    OnProgress onProgress_;
+    File file_;
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/remote/file_server.hpp
+// FileServer: the files and directories that an env offers to its peers.
+//
+// Promises: only regular files are served, and none from outside what was added, by `..` or by a
+// link, whatever changes meanwhile. A peer never learns a path of this machine.
+// Threads: any. Copies are handles on the same server, and may outlive the env.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+inline constexpr std::string_view singleFiles = "files/";
+
+// The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
+struct FileCatalog {
+    std::mutex mutex;
+    std::map<std::string, std::string, std::less<>> roots;
+};
+
+// `relative` comes from a peer. It is empty, or begins with a slash.
+inline File openServed(const std::string& root, const std::string& relative) {
+    demand(!root.empty(), noSuchFile);
+    demand(relative.find('\0') == relative.npos && (relative + '/').find("/../") == relative.npos,
+           noSuchFile);
+    const std::string path = realPath(root + relative);
+    demand(path == root || path.starts_with(root.ends_with('/') ? root : root + '/'), noSuchFile);
+    // Checked before as well as after, since merely opening a device may have an effect.
+    demand(kindAt(path) == FileKind::Regular, notRegular);
+    return File::openBeneath(root, path);
+}
+
+inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
+    const FileStatus status = file.status();
+    const std::uint64_t offset = std::min(span.offset, status.size);
+    const std::uint64_t left = status.size - offset;
+    // One byte past the end exposes a file that is longer than it claims, as those in /proc are.
+    const std::size_t room = std::min(span.length, left + 1);
+    const std::size_t start = out.size() + FileRange::headerSize;
+    std::byte* const header = out.extend(FileRange::headerSize + room);
+    store(header, true);
+    store(header + 1, FileRange::Version{status.size,
+                                         wireIdOf(asText(std::as_bytes(std::span(status.marks))))});
+
+    std::size_t filled = 0;
+    for (std::size_t count = 1; count > 0 && filled < room; filled += count) {
+        count = file.readSome(offset + filled, {out.data() + start + filled, room - filled});
+    }
+    demand(filled == std::min(span.length, left) && file.status() == status, fileHasChanged);
+    out.truncate(start + filled);
+}
+
+class FileEndpoint : public RpcEndpoint<FileApi> {
+public:
+    FileEndpoint(std::shared_ptr<FileCatalog> catalog, const RpcEnvConfig& config)
+        : catalog_(std::move(catalog)), longestRange_(longestRange(config)) {}
+
+    FileRange receive(ReadRange ask) const {
+        ask.span.length = std::min(ask.span.length, longestRange_);
+        const std::size_t skipped = ask.path.starts_with(singleFiles) ? singleFiles.size() : 0;
+        const std::size_t keyEnd = std::min(ask.path.find('/', skipped), ask.path.size());
+        return {[root = rootOf(ask.path.substr(0, keyEnd)), relative = ask.path.substr(keyEnd),
+                 span = ask.span](ByteBuffer& out) {
+            const std::size_t start = out.size();
+            try {
+                appendRange(openServed(root, relative), span, out);
+            } catch (const std::runtime_error& error) {
+                out.truncate(start);
+                store(out.extend(1), false);
+                out.append(error.what());
+            }
+        }};
+    }
+
+private:
+    std::string rootOf(const std::string& key) const {
+        const std::lock_guard guard(catalog_->mutex);
+        const auto found = catalog_->roots.find(key);
+        return found != catalog_->roots.end() ? found->second : std::string();
+    }
+
+    std::shared_ptr<FileCatalog> catalog_;
+    std::uint64_t longestRange_;
+};
+
+} // namespace detail
+
+// The add functions follow links now, and read contents only when a peer asks. They throw
+// FileNotFound if the path is not what they serve, and NameTaken if its URI is in use.
+class FileServer {
+public:
+    // Returns missive://host:port/files/NAME. Adding the same file again does no harm.
+    std::string addFile(const FilePath& path) const {
+        return addFile(path, path.text().substr(path.nameStart()));
+    }
+
+    // The same under a name of your choice.
+    std::string addFile(const FilePath& path, std::string_view name) const {
+        const std::string root = resolve(path, detail::FileKind::Regular);
+        return add(detail::join({detail::singleFiles, segment(name)}), root, Repeat::IfSame);
+    }
+
+    // Returns missive://host:port/PREFIX; append "/" and a path below the directory.
+    std::string addDirectory(std::string_view prefix, const FilePath& path) const {
+        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Never);
+    }
+
+    // The same, but a prefix that is in use keeps its directory.
+    std::string addDirectoryIfAbsent(std::string_view prefix, const FilePath& path) const {
+        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Always);
+    }
+
+    // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
+    bool remove(std::string_view uri) const {
+        const detail::FileUri entry = detail::FileUri::parse(uri);
+        const std::lock_guard guard(catalog_->mutex);
+        return entry.address == address_ && catalog_->roots.erase(entry.path) > 0;
+    }
+
+private:
+    friend detail::Access;
+
+    enum class Repeat : std::uint8_t { Never, IfSame, Always };
+
+    FileServer(RpcAddress address, std::shared_ptr<detail::FileCatalog> catalog)
+        : address_(std::move(address)), catalog_(std::move(catalog)) {}
+
+    static std::string segment(std::string_view text) {
+        std::string bare(text.substr(0, text.find_last_not_of('/') + 1));
+        bare.erase(0, bare.find_first_not_of('/'));
+        if (bare.empty() || bare == "." || bare == ".." || bare.find('/') != bare.npos) {
+            detail::throwInvalidAddress(text, "a prefix or a file's name must be one path segment");
+        }
+        return bare;
+    }
+
+    static std::string keyOf(std::string_view prefix) {
+        std::string key = segment(prefix);
+        if (key + '/' == detail::singleFiles) {
+            throw RpcError(Errc::NameTaken, "the prefix \"files\" is reserved for addFile()");
+        }
+        return key;
+    }
+
+    static RpcError refusal(Errc code, const std::string& path, const std::string& why) {
+        return {code, detail::printable(detail::join({"cannot serve \"", path, "\": ", why}))};
+    }
+
+    static std::string resolve(const FilePath& path, detail::FileKind wanted) {
+        using detail::FileKind;
+        try {
+            const FileKind found = detail::kindAt(path.text());
+            detail::demand(found != FileKind::Missing, detail::noSuchFile);
+            detail::demand(found == wanted, wanted == FileKind::Regular ? detail::notRegular
+                                                                        : "it is not a directory");
+            std::string root = detail::realPath(path.text());
+            if (wanted == FileKind::Regular) {
+                detail::openServed(root, {}); // the owner should be the first to hear if that fails
+            }
+            return root;
+        } catch (const std::runtime_error& error) {
+            throw refusal(Errc::FileNotFound, path.text(), error.what());
+        }
+    }
+
+    std::string add(const std::string& key, const std::string& root, Repeat repeat) const {
+        std::string uri = detail::FileUri{address_, key}.toUrl();
+        const std::lock_guard guard(catalog_->mutex);
+        const auto [entry, isNew] = catalog_->roots.emplace(key, root);
+        if (!isNew &&
+            (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
+            throw refusal(Errc::NameTaken, root,
+                          detail::join({uri, " already serves \"", entry->second, "\""}));
+        }
+        return uri;
+    }
+
+    RpcAddress address_;
+    std::shared_ptr<detail::FileCatalog> catalog_;
+};
+
+namespace detail {
+
+template <Endpoint E>
+std::shared_ptr<FileServer> startFileServer(Runtime& runtime, RpcAddress address) {
+    const auto catalog = std::make_shared<FileCatalog>();
+    launchForDisk<E>(runtime,
+                     {.name = std::string(fileEndpointName),
+                      .decoders = &decodersFor<OwnBytes>(ProtocolOf<E>())},
+                     catalog, runtime.config);
+    return std::make_shared<FileServer>(Access::make<FileServer>(std::move(address), catalog));
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/env/env_core.hpp
+// EnvCore: the part of an env that does not depend on its policies. It wires the layers together.
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+class EnvCore {
+public:
+    EnvCore(const EnvCore&) = delete;
+    EnvCore& operator=(const EnvCore&) = delete;
+
+    // Where peers reach this env. Throws InvalidAddress in client mode.
+    RpcAddress address() const {
+        if (!runtime_->self.address) {
+            throw RpcError(Errc::InvalidAddress,
+                           join({"\"", printable(runtime_->config.name),
+                                 "\" is in client mode and has no address; give it a port"}));
+        }
+        return *runtime_->self.address;
+    }
+
+    // This env as its peers see it.
+    Peer peer() const { return runtime_->self; }
+
+    // With deferAccept, lets in the peers that have been waiting.
+    void startAccepting() const {
+        if (runtime_->self.address) {
+            network_->startAccepting();
+        }
+    }
+
+    // Sets up an endpoint without a name. Options come first, then the constructor's arguments.
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
+        return launch<E>(*runtime_, {}, std::forward<Args>(args)...);
+    }
+
+    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
+    void stop(const AnyRef& ref) const { Access::make<EnvHandle>(*runtime_).stop(ref); }
+
+    // Starts the shutdown and returns at once. Any thread or handler may call it, again and again.
+    void shutdown() const { runtime_->shutdown(); }
+
+    // Whether the shutdown has finished.
+    bool isTerminated() const noexcept { return termination_->isOver(); }
+
+    // Waits for that. Throws WouldDeadlock on a thread that the shutdown needs.
+    void awaitTermination() const {
+        if (!isTerminated() && isNeededHere()) {
+            throw RpcError(Errc::WouldDeadlock,
+                           "a handler, callback or hook cannot wait for the end of its own env");
+        }
+        termination_->await();
+    }
+
+    Metrics metrics() const { return survey(*runtime_, *network_); }
+
+    // These three are templates so that a program without files does not compile them.
+
+    // Throws InvalidAddress in client mode.
+    template <Endpoint E = FileEndpoint>
+    FileServer& fileServer() const {
+        const std::lock_guard guard(fileServerMutex_);
+        if (!fileServer_) {
+            fileServer_ = startFileServer<E>(*runtime_, address());
+        }
+        return *fileServer_;
+    }
+
+    // A malformed URI throws at once; everything else, at the first read.
+    template <class Channel = FileChannel>
+    Channel openChannel(std::string_view uri) const {
+        return Access::make<Channel>(*network_, FileUri::parse(uri));
+    }
+
+    // Copies a served file to `path`, whole or not at all. A malformed URI throws at once.
+    template <class Job = Download<>>
+    Future<void> download(std::string_view uri, const FilePath& path,
+                          OnProgress onProgress = {}) const {
+        return Job::start(*network_, FileUri::parse(uri), path, std::move(onProgress));
+    }
+
+protected:
+    using Dial = decltype(Network::Io::dial);
+    using ListenOn = std::function<std::unique_ptr<Listener>(const IoExecutor&, const RpcAddress&,
+                                                             const RpcEnvConfig&)>;
+
+    EnvCore(RpcEnvConfig config, Platform platform, std::string_view serializer, Dial dial,
+            const ListenOn& listen)
+        : runtime_(make<Runtime>(std::move(config), platform.driver, platform.envId)) {
+        Network::Io io{platform.executor, std::move(dial), platform.activate, nullptr};
+        if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
+            io.listener = bindPort(settings, [&](const RpcAddress& address) {
+                return listen(platform.executor, address, settings);
+            });
+            runtime_->self.address = {settings.advertiseAddress, io.listener->port()};
+        }
+        network_ = make<Network>(*runtime_, serializer, std::move(io));
+        termination_ = std::make_shared<Termination>(*runtime_);
+        runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
+        runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
+            Shutdown::begin(*runtime, {[network](auto done) { network->flush(std::move(done)); },
+                                       [network] { network->cut(); },
+                                       [network] { network->releaseSenders(); },
+                                       [termination] { termination->announce(); }});
+        });
+        if (runtime_->self.address) {
+            Verifier::setUp(*runtime_);
+        }
+        if (!runtime_->config.deferAccept) {
+            startAccepting();
+        }
+    }
+
+    ~EnvCore() {
+        shutdown();
+        if (isNeededHere()) {
+            termination_->finishElsewhere();
+        } else {
+            termination_->await();
+        }
+        runtime_->reporter.dropHooks();
+    }
+
+    Runtime& runtime() const noexcept { return *runtime_; }
+    Network& network() const noexcept { return *network_; }
+
+    static Setup namedSetup(std::string_view name, const DecoderTable& decoders) {
+        checkEndpointName(name);
+        if (name.starts_with(unnamedPrefix)) {
+            throw RpcError(Errc::NameTaken,
+                           join({"names that begin with ", unnamedPrefix, " are reserved"}));
+        }
+        return {.name = std::string(name), .decoders = &decoders};
+    }
+
+    Ptr<Target> targetAt(RpcEndpointAddress where, std::span<const EncoderRow> encoders) const {
+        if (!where.address) {
+            throw RpcError(Errc::InvalidAddress,
+                           join({where.toUrl(), " cannot be looked up: its env is in client mode, "
+                                                "and is reached only through refs that it sends"}));
+        }
+        where.address->host = normalizeHost(where.address->host);
+        return targetFor(*network_, {{0, std::move(where.address)}, std::move(where.name)},
+                         encoders);
+    }
+
+private:
+    bool isNeededHere() const noexcept {
+        const Cell* const cell = currentContext.cell;
+        return runtime_->driver->needsThisThread() || !currentContext.mayBlock ||
+               (cell != nullptr && &cell->runtime() == runtime_.get());
+    }
+
+    Ptr<Runtime> runtime_;
+    Ptr<Network> network_;
+    std::shared_ptr<Termination> termination_;
+
+    mutable std::mutex fileServerMutex_;
+    mutable std::shared_ptr<FileServer> fileServer_; // from its first use on
+};
+
+} // namespace missive::detail
+
+// ---- missive/env/rpc_env.hpp
+// BasicRpcEnv: hosts endpoints, and connects them to those of other envs.
+//
+// Threads: every member may be called from any. The destructor shuts down and waits.
+// See env_core.hpp for the members that do not depend on the policies.
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+template <Serializer S, Transport T>
+class BasicRpcEnv : public detail::EnvCore {
+public:
+    // Throws InvalidConfig or BindFailed. Without a port the env is in client mode.
+    BasicRpcEnv() : BasicRpcEnv(RpcEnvConfig()) {}
+    explicit BasicRpcEnv(RpcEnvConfig config, T transport = T())
+        : BasicRpcEnv(detail::OwnPool(), std::move(config), std::move(transport)) {}
+
+    // Runs on something else than threads of its own; see <missive/asio.hpp>.
+    template <detail::PlatformSource Source>
+    explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
+        : BasicRpcEnv(std::make_shared<T>(std::move(transport)), detail::checked(std::move(config)),
+                      source) {}
+
+    // Returns without waiting for onStart. Options come first, then the constructor's arguments.
+    // Throws NameTaken or EnvStopped.
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> setupEndpoint(std::string_view name, Args&&... args) const {
+        return detail::launch<E>(runtime(),
+                                 namedSetup(name, detail::decodersFor<S>(ProtocolOf<E>())),
+                                 std::forward<Args>(args)...);
+    }
+
+    // These ask the other env whether the endpoint exists. A malformed address throws at once.
+
+    template <AnyProtocol P>
+    RpcEndpointRef<P> setupEndpointRef(const RpcAddress& address, std::string_view name,
+                                       const LookupOptions& options = {}) const {
+        return asyncSetupEndpointRef<P>(address, name, options).get();
+    }
+
+    template <AnyProtocol P>
+    RpcEndpointRef<P> setupEndpointRefByURI(std::string_view uri,
+                                            const LookupOptions& options = {}) const {
+        return asyncSetupEndpointRefByURI<P>(uri, options).get();
+    }
+
+    template <AnyProtocol P>
+    Future<RpcEndpointRef<P>> asyncSetupEndpointRef(const RpcAddress& address,
+                                                    std::string_view name,
+                                                    const LookupOptions& options = {}) const {
+        return lookUp<P>({address, std::string(name)}, options);
+    }
+
+    template <AnyProtocol P>
+    Future<RpcEndpointRef<P>> asyncSetupEndpointRefByURI(std::string_view uri,
+                                                         const LookupOptions& options = {}) const {
+        return lookUp<P>(RpcEndpointAddress::fromUrl(uri), options);
+    }
+
+    // Unchecked: it connects on first use.
+    template <AnyProtocol P>
+    RpcEndpointRef<P> lazyEndpointRef(const RpcAddress& address, std::string_view name) const {
+        return detail::Access::make<RpcEndpointRef<P>>(
+            targetAt({address, std::string(name)}, detail::encodersFor<S>(P())));
+    }
+
+private:
+    template <class Source>
+    BasicRpcEnv(const std::shared_ptr<T>& transport, const RpcEnvConfig& config,
+                const Source& source)
+        : EnvCore(
+              config, source.makePlatform(config), S::name,
+              [transport](const IoExecutor& executor, const RpcAddress& address) {
+                  return transport->dial(executor, address);
+              },
+              [&](const IoExecutor& executor, const RpcAddress& address,
+                  const RpcEnvConfig& settings) {
+                  return transport->listen(executor, address, settings);
+              }) {}
+
+    template <class P>
+    Future<RpcEndpointRef<P>> lookUp(RpcEndpointAddress where, const LookupOptions& options) const {
+        using Ref = RpcEndpointRef<P>;
+        const auto encoders = detail::encodersFor<S>(P());
+        const detail::Ptr<detail::Promise> result = detail::make<detail::PromiseOf<Ref>>(
+            *targetAt(std::move(where), encoders), detail::Purpose::Operation);
+        const auto found = [](detail::Promise& promise, detail::Ptr<detail::Target> target) {
+            static_cast<detail::PromiseOf<Ref>&>(promise).fulfil(
+                detail::Access::make<Ref>(std::move(target)));
+        };
+        std::make_shared<detail::Lookup>(network(), encoders, options, result, found)->attempt();
+        return detail::Access::make<Future<Ref>>(result);
+    }
+};
+
+} // namespace missive
+
+// ---- missive/serializer/archive/format.hpp
+// What the archives ask of a format. They take C++ types apart; a format only spells the parts.
+//
+// A value is a number, a run of numbers, a struct (whose trailing fields may be missing or
+// skipped), or a group of a stated number of values (which must all be read).
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+
+#include <cereal/details/helpers.hpp>
+
+namespace missive::detail::archive {
+
+// The numbers travel on the wire: append, never reorder.
+enum class Group : std::uint8_t { List, Tuple, Map, Optional, Variant, Duration, TimePoint };
+
+inline constexpr auto groupNames = std::to_array<std::string_view>(
+    {"list", "tuple", "map", "optional", "variant", "duration", "time_point"});
+
+constexpr std::string_view nameOf(Group group) {
+    return groupNames.at(static_cast<std::size_t>(group));
+}
+
+// A struct that is being read.
+template <class Position>
+struct OpenStruct {
+    Position outerEnd;
+    std::uint32_t version = 0;
+};
+
+template <class W>
+concept FormatWriter = std::constructible_from<W, ByteBuffer&> && requires(W writer, Bytes run) {
+    writer.nameNext("name");
+    writer.number(1);
+    writer.template numbers<int>(run);
+    writer.endStruct(writer.beginStruct(std::uint32_t{})); // takes the class version
+    writer.beginGroup(Group::List, std::size_t{});
+    writer.endGroup(Group::List);
+};
+
+// Every count that a reader returns is at most the size of its input.
+template <class R>
+concept FormatReader = requires(R reader) {
+    { reader.template number<int>() } -> std::same_as<int>;
+    { reader.template numbers<int>() } -> std::same_as<Bytes>; // valid until the next call
+    reader.endStruct(reader.beginStruct());
+    { reader.beginGroup(Group::List) } -> std::same_as<std::size_t>;
+    { reader.atEnd() } -> std::same_as<bool>; // of the innermost struct, or else of the input
+    { reader.bytesLeft() } -> std::same_as<std::size_t>;
+};
+
+[[noreturn, gnu::noinline, gnu::cold]] inline void fail(std::initializer_list<Phrase> cause) {
+    throw cereal::Exception(join(cause));
+}
+
+// A bool that holds anything else is undefined behaviour.
+inline void checkBools(Bytes run) {
+    if (std::any_of(run.begin(), run.end(), [](std::byte byte) { return byte > std::byte{1}; })) {
+        fail({"a bool is neither 0 nor 1"});
+    }
+}
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/budget.hpp
+// Budget: the memory, nesting and stack that decoding one message may still use.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail::archive {
+
+class Budget {
+public:
+    Budget(const DecodeLimits& limits, std::size_t receivedBytes) noexcept
+        : limits_(limits), receivedBytes_(receivedBytes), stackStart_(stackPosition()) {}
+
+    // Call before allocating.
+    void chargeMemory(std::size_t count, std::size_t bytesEach) {
+        charge(count, bytesEach, "bytes of memory");
+    }
+
+    // Keys chosen to collide would make filling a hash table take quadratic time.
+    void chargeCollisions(std::size_t keysInBucket) {
+        constexpr std::size_t bytesPerStep = 8;
+        charge(keysInBucket, bytesPerStep, "bytes' worth of work on colliding hash keys");
+    }
+
+    // Counting levels is not enough: one level may keep a large object on the stack.
+    void enterStruct() {
+        ++depth_;
+        const auto stackUsed = static_cast<std::ptrdiff_t>(stackStart_ - stackPosition());
+        if (depth_ > limits_.maxNesting || stackUsed > leastStack) [[unlikely]] {
+            checkNesting(stackUsed);
+        }
+    }
+    void leaveStruct() noexcept { --depth_; }
+
+private:
+    // Half of the smallest common thread stack, and more only for those who raise maxNesting.
+    static constexpr std::ptrdiff_t leastStack = std::ptrdiff_t{512} << 10U;
+    static constexpr std::ptrdiff_t stackPerLevel = 512;
+
+    // Not the address of a local, which AddressSanitizer may move to the heap.
+    [[gnu::always_inline]] static std::uintptr_t stackPosition() noexcept {
+        return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+    }
+
+    void charge(std::size_t count, std::size_t bytesEach, const char* unit) {
+        if (count > (limits_.memoryFor(receivedBytes_) - spent_) / bytesEach) [[unlikely]] {
+            failOnExpansion(unit);
+        }
+        spent_ += count * bytesEach;
+    }
+
+    [[gnu::noinline, gnu::cold]] void checkNesting(std::ptrdiff_t stackUsed) const {
+        if (depth_ > limits_.maxNesting) {
+            fail({"structs are nested deeper than maxNesting (", limits_.maxNesting, ") allows"});
+        }
+        if (static_cast<std::size_t>(stackUsed / stackPerLevel) > limits_.maxNesting) {
+            fail({depth_, " nested structs take ", stackUsed,
+                  " bytes of stack, more than maxNesting (", limits_.maxNesting, ") allows"});
+        }
+    }
+
+    [[noreturn, gnu::noinline, gnu::cold]] void failOnExpansion(const char* unit) const {
+        fail({"decoding ", receivedBytes_, " bytes takes more than the ",
+              limits_.memoryFor(receivedBytes_), " ", unit, " that maxDecodeExpansion (",
+              limits_.maxDecodeExpansion, ") allows"});
+    }
+
+    DecodeLimits limits_;
+    std::size_t receivedBytes_;
+    std::uintptr_t stackStart_;
+    std::size_t spent_ = 0;
+    std::size_t depth_ = 0;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/hooks.hpp
+// Finding and calling a type's own cereal functions: serialize, save and load, or their minimal
+// forms; members or not; with a version or without. The rules are cereal's, and so are the traits.
+
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+struct Hook {
+    cereal::specialization kind{};
+    bool isVersioned = false;
+    int candidates = 0; // usable only when exactly one
+
+    constexpr bool isMinimal() const noexcept {
+        return kind == cereal::specialization::member_load_save_minimal ||
+               kind == cereal::specialization::non_member_load_save_minimal;
+    }
+};
+
+// Counts a kind of function that T has, unless cereal::specialize has picked another kind.
+template <class T, class Archive, cereal::specialization kind, template <class, class> class Plain,
+          template <class, class> class Versioned>
+consteval void consider(Hook& hook) {
+    if constexpr (!cereal::traits::is_specialized<T, Archive>::value ||
+                  !std::is_base_of_v<std::false_type, cereal::specialize<Archive, T, kind>>) {
+        constexpr bool isVersioned = Versioned<T, Archive>::value;
+        if (const int found = int{Plain<T, Archive>::value} + int{isVersioned}; found > 0) {
+            hook = {kind, isVersioned, hook.candidates + found};
+        }
+    }
+}
+
+template <class T, class A>
+consteval Hook findHook() {
+    using enum cereal::specialization;
+    using namespace cereal::traits;
+    Hook hook;
+    consider<T, A, member_serialize, has_member_serialize, has_member_versioned_serialize>(hook);
+    consider<T, A, non_member_serialize, has_non_member_serialize,
+             has_non_member_versioned_serialize>(hook);
+    if constexpr (A::is_saving::value) {
+        consider<T, A, member_load_save, has_member_save, has_member_versioned_save>(hook);
+        consider<T, A, non_member_load_save, has_non_member_save, has_non_member_versioned_save>(
+            hook);
+        consider<T, A, member_load_save_minimal, has_member_save_minimal,
+                 has_member_versioned_save_minimal>(hook);
+        consider<T, A, non_member_load_save_minimal, has_non_member_save_minimal,
+                 has_non_member_versioned_save_minimal>(hook);
+    } else {
+        consider<T, A, member_load_save, has_member_load, has_member_versioned_load>(hook);
+        consider<T, A, non_member_load_save, has_non_member_load, has_non_member_versioned_load>(
+            hook);
+        consider<T, A, member_load_save_minimal, has_member_load_minimal,
+                 has_member_versioned_load_minimal>(hook);
+        consider<T, A, non_member_load_save_minimal, has_non_member_load_minimal,
+                 has_non_member_versioned_load_minimal>(hook);
+    }
+    return hook;
+}
+
+template <class T, class Archive>
+inline constexpr Hook hookOf = findHook<T, Archive>();
+
+// Read directly: cereal's own archives go through a global map, which races.
+template <class T, class Archive>
+std::uint32_t versionOf() noexcept {
+    if constexpr (hookOf<T, Archive>.isVersioned) {
+        return cereal::detail::Version<T>::version;
+    } else {
+        return 0;
+    }
+}
+
+// Has `value` save or load itself. A minimal save returns its result; a minimal load is given it as
+// the first of `rest`. The version comes last, for the functions that take one.
+template <class Archive, class T, class... Rest>
+auto callHook(Archive& ar, T& value, const Rest&... rest) {
+    using enum cereal::specialization;
+    using cereal::access;
+    using Plain = std::remove_const_t<T>;
+    constexpr auto kind = hookOf<Plain, Archive>.kind;
+    if constexpr (kind == member_serialize) {
+        access::member_serialize(ar, const_cast<Plain&>(value), rest...);
+    } else if constexpr (kind == non_member_serialize) {
+        CEREAL_SERIALIZE_FUNCTION_NAME(ar, const_cast<Plain&>(value), rest...);
+    } else if constexpr (Archive::is_saving::value) {
+        if constexpr (kind == member_load_save) {
+            access::member_save(ar, value, rest...);
+        } else if constexpr (kind == non_member_load_save) {
+            CEREAL_SAVE_FUNCTION_NAME(ar, value, rest...);
+        } else if constexpr (kind == member_load_save_minimal) {
+            return access::member_save_minimal(ar, value, rest...);
+        } else {
+            return CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value, rest...);
+        }
+    } else if constexpr (kind == member_load_save) {
+        access::member_load(ar, value, rest...);
+    } else if constexpr (kind == non_member_load_save) {
+        CEREAL_LOAD_FUNCTION_NAME(ar, value, rest...);
+    } else if constexpr (kind == member_load_save_minimal) {
+        access::member_load_minimal(ar, value, rest...);
+    } else {
+        CEREAL_LOAD_MINIMAL_FUNCTION_NAME(ar, value, rest...);
+    }
+}
+
+// callHook, with the version if the function takes one, and nothing for a type that has none.
+template <class Archive, class T, class... Minimal>
+auto runHook(Archive& ar, T& value, std::uint32_t version, const Minimal&... minimal) {
+    constexpr Hook hook = hookOf<std::remove_const_t<T>, Archive>;
+    if constexpr (hook.isVersioned) {
+        return archive::callHook(ar, value, minimal..., version);
+    } else if constexpr (hook.candidates == 1) {
+        return archive::callHook(ar, value, minimal...);
+    }
+}
+
+namespace enum_probe {
+
+// Ties with cereal's save_minimal for all enums, so a call compiles only if a user's beats both.
+template <class Archive, class T>
+void CEREAL_SAVE_MINIMAL_FUNCTION_NAME(const Archive&, const T&);
+
+template <class T, class Archive>
+concept HasOwnHook =
+    cereal::traits::is_specialized<T, Archive>::value ||
+    requires(const Archive& ar, const T& value) { CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value); };
+
+} // namespace enum_probe
+
+// The key to the specialisation below.
+struct ConstructAccess;
+
+} // namespace missive::detail::archive
+
+// Runs load_and_construct. Only this template may make the cereal::construct that it takes.
+template <class T>
+struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
+                                                          T> {
+    template <class Archive>
+    static std::unique_ptr<T> build(Archive& ar, std::uint32_t version) {
+        T* const storage = std::allocator<T>().allocate(1);
+        construct<T> builder(storage);
+        try {
+            if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
+                access::load_and_construct<T>(ar, builder);
+            } else if constexpr (traits::has_member_versioned_load_and_construct<T,
+                                                                                 Archive>::value) {
+                access::load_and_construct<T>(ar, builder, version);
+            } else if constexpr (traits::has_non_member_load_and_construct<T, Archive>::value) {
+                LoadAndConstruct<T>::load_and_construct(ar, builder);
+            } else {
+                LoadAndConstruct<T>::load_and_construct(ar, builder, version);
+            }
+            return std::unique_ptr<T>(builder.ptr()); // throws if nothing was constructed
+        } catch (...) {
+            if (builder.itsValid) {
+                std::destroy_at(storage);
+            }
+            std::allocator<T>().deallocate(storage, 1);
+            throw;
+        }
+    }
+};
+
+// ---- missive/serializer/archive/shapes.hpp
+// Sorting C++ types by how they travel, and refusing those that cannot do so safely.
+//
+// Standard types are handled here and never through cereal/types/*, whose loaders trust their
+// input. So a message is encoded the same way whichever of those headers a source file includes.
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <bitset>
+#include <chrono>
+#include <complex>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <forward_list>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <queue>
+#include <set>
+#include <stack>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <valarray>
+#include <variant>
+#include <vector>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+// The last parameter makes argument-dependent lookup search namespace cereal, where users put the
+// functions for types that they cannot edit.
+template <class Format, class = cereal::access>
+class OutputArchive;
+template <class Format, class = cereal::access>
+class InputArchive;
+
+struct BinaryArchive {};
+
+template <class Format>
+using ArchiveKind = std::conditional_t<Format::isText, cereal::traits::TextArchive, BinaryArchive>;
+
+template <class T, template <class...> class... Templates>
+concept OneOf = (InstanceOf<T, Templates> || ...);
+
+template <class T, class Format>
+concept PlainEnum = std::is_enum_v<T> && !enum_probe::HasOwnHook<T, OutputArchive<Format>>;
+
+// Only such an enum can be list-initialised from a number.
+template <class T>
+concept HasFixedUnderlyingType = requires { T{std::underlying_type_t<T>{}}; };
+
+template <class T, class Format>
+concept Number = (std::is_arithmetic_v<T> && sizeof(T) <= 8 && !std::same_as<T, long double>) ||
+                 (PlainEnum<T, Format> && HasFixedUnderlyingType<T>);
+
+// Types that differ between platforms in name or sign alone map to one type here.
+template <class T>
+consteval auto wireNumber() {
+    if constexpr (std::is_enum_v<T>) {
+        return wireNumber<std::underlying_type_t<T>>();
+    } else if constexpr (std::same_as<T, bool> || std::is_floating_point_v<T>) {
+        return T{};
+    } else if constexpr (std::same_as<T, char> || std::same_as<T, char8_t>) {
+        return char{};
+    } else {
+        using Widths = std::tuple<std::int8_t, std::int16_t, std::int32_t, std::int64_t>;
+        using Signed = std::tuple_element_t<std::countr_zero(sizeof(T)), Widths>;
+        constexpr bool isSigned = std::is_signed_v<T> && !std::same_as<T, wchar_t>;
+        return std::conditional_t<isSigned, Signed, std::make_unsigned_t<Signed>>{};
+    }
+}
+
+template <class T>
+using WireNumber = decltype(wireNumber<T>());
+
+template <class T>
+inline constexpr bool isArray = std::is_bounded_array_v<T>;
+template <class T, std::size_t size>
+inline constexpr bool isArray<std::array<T, size>> = true;
+
+template <class T>
+inline constexpr bool isBitset = false;
+template <std::size_t size>
+inline constexpr bool isBitset<std::bitset<size>> = true;
+
+template <class T>
+concept Sequence = OneOf<T, std::basic_string, std::vector, std::deque, std::list,
+                         std::forward_list, std::valarray>;
+template <class T>
+concept Set = OneOf<T, std::set, std::multiset, std::unordered_set, std::unordered_multiset>;
+template <class T>
+concept Map = OneOf<T, std::map, std::multimap, std::unordered_map, std::unordered_multimap>;
+template <class T>
+concept Collection = Sequence<T> || Set<T> || Map<T> || isArray<T>;
+template <class T>
+concept Adaptor = OneOf<T, std::queue, std::stack, std::priority_queue>;
+template <class T>
+concept Tuple = OneOf<T, std::pair, std::tuple>;
+template <class T>
+concept SmartPointer = OneOf<T, std::unique_ptr, std::shared_ptr>;
+
+template <class T>
+concept PolymorphicPointer = SmartPointer<T> && std::is_polymorphic_v<typename T::element_type> &&
+                             !std::is_final_v<typename T::element_type>;
+
+template <class T>
+concept ObjectPointer = SmartPointer<T> && !PolymorphicPointer<T> && requires(T pointer) {
+    pointer.operator->();
+    *pointer;
+};
+
+template <class T>
+concept Wrapper = OneOf<T, std::optional, std::atomic, std::complex>;
+template <class T>
+concept Time = OneOf<T, std::chrono::duration, std::chrono::time_point>;
+
+template <class T>
+concept StandardType = Collection<T> || isBitset<T> || Adaptor<T> || Tuple<T> || ObjectPointer<T> ||
+                       Wrapper<T> || Time<T> || InstanceOf<T, std::variant>;
+
+// Types that cereal's own headers would take, and that must not reach them.
+template <class T, class Format>
+concept Refused =
+    std::is_pointer_v<T> || OneOf<T, std::weak_ptr, cereal::DeferredData> ||
+    (SmartPointer<T> && !ObjectPointer<T>) || (PlainEnum<T, Format> && !HasFixedUnderlyingType<T>);
+
+template <class T, class Archive>
+concept UserType = !StandardType<T> && !Refused<T, typename Archive::Format> &&
+                   (hookOf<T, Archive>.candidates == 1 ||
+                    (hookOf<T, Archive>.candidates == 0 && std::is_empty_v<T>));
+
+template <class T, class Archive>
+concept UserStruct = UserType<T, Archive> && !hookOf<T, Archive>.isMinimal();
+
+template <class T, class Archive>
+concept LoadsByConstructing = Archive::is_loading::value && std::is_class_v<T> &&
+                              cereal::traits::has_load_and_construct<T, Archive>::value;
+
+template <class T>
+struct CollectionTraits {
+    using Element = typename T::value_type;
+};
+template <class T, std::size_t size>
+struct CollectionTraits<T[size]> {
+    using Element = T;
+};
+template <std::size_t size>
+struct CollectionTraits<std::bitset<size>> {
+    using Element = bool;
+};
+template <class T>
+using ElementOf = std::remove_cv_t<typename CollectionTraits<T>::Element>;
+
+// The protected parts of a queue or stack.
+template <Adaptor T>
+struct AdaptorAccess : T {
+    static auto& container(auto& adaptor) { return adaptor.*&AdaptorAccess::c; }
+    static auto& order(auto& adaptor) { return adaptor.*&AdaptorAccess::comp; }
+};
+
+// Clocks have different epochs. The numbers travel on the wire.
+template <class Clock>
+inline constexpr std::uint8_t clockId = 0;
+template <>
+inline constexpr std::uint8_t clockId<std::chrono::system_clock> = 1;
+template <>
+inline constexpr std::uint8_t clockId<std::chrono::steady_clock> = 2;
+
+// Looks through standard types, but not into a user's functions.
+template <class Qualified, class Archive>
+consteval bool canArchive() {
+    using T = std::remove_cvref_t<Qualified>;
+    if constexpr (Number<T, typename Archive::Format> || isBitset<T> || Time<T>) {
+        return true;
+    } else if constexpr (Collection<T> || Adaptor<T> || Wrapper<T>) {
+        return canArchive<ElementOf<T>, Archive>();
+    } else if constexpr (Tuple<T> || InstanceOf<T, std::variant>) {
+        return []<template <class...> class Of, class... Parts>(Of<Parts...>*) {
+            return (canArchive<Parts, Archive>() && ...);
+        }(static_cast<T*>(nullptr));
+    } else if constexpr (ObjectPointer<T>) {
+        using Pointee = typename T::element_type;
+        return LoadsByConstructing<Pointee, Archive> || canArchive<Pointee, Archive>();
+    } else {
+        return UserType<T, Archive>;
+    }
+}
+
+template <class T, class Archive>
+concept Archivable = canArchive<T, Archive>();
+
+// Fails to compile, with the one sentence that applies.
+template <class T, class Archive>
+void explainRefusal() {
+    constexpr bool never = !std::is_same_v<T, T>;
+    if constexpr (PolymorphicPointer<T>) {
+        static_assert(never, "missive: a pointer to a polymorphic class would let the peer choose "
+                             "the class, so send a std::variant instead.");
+    } else if constexpr (InstanceOf<T, std::weak_ptr>) {
+        static_assert(never, "missive: a std::weak_ptr would expire on arrival, so send an id or a "
+                             "std::shared_ptr instead.");
+    } else if constexpr (std::is_pointer_v<T> || SmartPointer<T>) {
+        static_assert(never, "missive: this pointer does not own exactly one object, so send a "
+                             "value, a container or a std::unique_ptr instead.");
+    } else if constexpr (InstanceOf<T, cereal::DeferredData>) {
+        static_assert(never, "missive: cereal::defer keeps references that hostile input can leave "
+                             "dangling, so archive the value directly.");
+    } else if constexpr (Refused<T, typename Archive::Format>) {
+        static_assert(never, "missive: this enum cannot hold every value that a peer may send, so "
+                             "make it an enum class or give it an underlying type.");
+    } else if constexpr (std::is_arithmetic_v<T>) {
+        static_assert(never, "missive: this number type differs between platforms, so send a "
+                             "double or integers of at most 64 bits instead.");
+    } else if constexpr (hookOf<T, Archive>.candidates > 1) {
+        static_assert(never, "missive: this type has several cereal functions, perhaps inherited, "
+                             "so pick one with CEREAL_SPECIALIZE_FOR_ALL_ARCHIVES.");
+    } else {
+        static_assert(never, "missive: this type cannot be serialized, so give it a member such as "
+                             "void serialize(auto& ar) { ar(a, b); }.");
+    }
+}
+
+} // namespace missive::detail::archive
+
+// cereal's traits check load_minimal against the matching save_minimal.
+template <class Format>
+struct cereal::traits::detail::get_output_from_input<
+    missive::detail::archive::InputArchive<Format>> {
+    using type = missive::detail::archive::OutputArchive<Format>;
+};
+
+template <class Format>
+struct cereal::traits::detail::get_input_from_output<
+    missive::detail::archive::OutputArchive<Format>> {
+    using type = missive::detail::archive::InputArchive<Format>;
+};
+
+// ---- missive/serializer/archive/collections.hpp
+// Filling standard containers from a count that a peer chose. What they held before is dropped.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <iterator>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail::archive {
+
+// The links of a node, and the allocator's header.
+inline constexpr std::size_t nodeOverhead = 4 * sizeof(void*);
+
+template <class T>
+consteval std::size_t elementBytesOf() {
+    if constexpr (!requires { sizeof(typename T::value_type); }) {
+        return 1;
+    } else if constexpr (Set<T> || Map<T> || OneOf<T, std::list, std::forward_list>) {
+        return sizeof(typename T::value_type) + nodeOverhead;
+    } else {
+        return sizeof(typename T::value_type);
+    }
+}
+
+inline void expectCount(std::size_t expected, std::size_t found, const char* unit) {
+    if (found != expected) [[unlikely]] {
+        fail({"expected ", expected, " ", unit, " but found ", found});
+    }
+}
+
+// Adds keys to a set or map. Dropping a repeated key would lose data in silence, so that throws.
+template <class T>
+class Inserter {
+public:
+    Inserter(T& container, std::size_t count, Budget& budget)
+        : container_(container), budget_(budget) {
+        budget.chargeMemory(count, elementBytesOf<T>());
+        container.clear();
+        if constexpr (isHashed) {
+            container.reserve(count);
+        }
+        last_ = container.end();
+    }
+
+    typename T::iterator insert(typename T::key_type&& key) {
+        auto hint = container_.end();
+        if constexpr (isHashed) {
+            // Equal keys arrive together, and the hint adds them without a search.
+            if (last_ != container_.end() && container_.key_eq()(lastKey(), key)) {
+                hint = last_;
+            } else if (!container_.empty()) {
+                budget_.chargeCollisions(container_.bucket_size(container_.bucket(key)));
+            }
+        }
+        const std::size_t sizeBefore = container_.size();
+        if constexpr (Map<T>) {
+            last_ = container_.emplace_hint(hint, std::piecewise_construct,
+                                            std::forward_as_tuple(std::move(key)), std::tuple());
+        } else {
+            last_ = container_.emplace_hint(hint, std::move(key));
+        }
+        if (container_.size() == sizeBefore) {
+            fail({"a set or map holds the same key twice"});
+        }
+        return last_;
+    }
+
+private:
+    static constexpr bool isHashed = requires { typename T::hasher; };
+
+    const typename T::key_type& lastKey() const {
+        if constexpr (Map<T>) {
+            return last_->first;
+        } else {
+            return *last_;
+        }
+    }
+
+    T& container_;
+    Budget& budget_;
+    typename T::iterator last_;
+};
+
+// Calls `read(element)` on `count` new elements, or on those of an array, which must be as many.
+template <class T>
+void fill(T& elements, std::size_t count, Budget& budget, auto read) {
+    if constexpr (isArray<T>) {
+        expectCount(std::size(elements), count, "elements");
+        std::for_each(std::begin(elements), std::end(elements), read);
+    } else if constexpr (Set<T>) {
+        Inserter inserter(elements, count, budget);
+        while (count-- > 0) {
+            auto key = ElementOf<T>();
+            read(key);
+            inserter.insert(std::move(key));
+        }
+    } else if constexpr (OneOf<T, std::forward_list, std::valarray>) {
+        budget.chargeMemory(count, elementBytesOf<T>());
+        elements.resize(0);
+        elements.resize(count);
+        std::for_each(begin(elements), end(elements), read);
+    } else {
+        budget.chargeMemory(count, elementBytesOf<T>());
+        elements.clear();
+        if constexpr (InstanceOf<T, std::vector>) {
+            elements.reserve(count);
+        }
+        // One at a time, so that no constructor runs for an element that the input lacks.
+        while (count-- > 0) {
+            read(elements.emplace_back());
+        }
+    }
+}
+
+template <class T>
+void copyRun(T& elements, Bytes run) {
+    using Element = ElementOf<T>;
+    if constexpr (sizeof(Element) > 1) {
+        // The run is not aligned, and these containers cannot grow without zeroing. A piece that
+        // stays in the cache is zeroed almost for free.
+        constexpr std::size_t pieceBytes = std::size_t{16} << 10U;
+        elements.clear();
+        elements.reserve(run.size() / sizeof(Element));
+        for (std::size_t done = 0; done < run.size(); done += pieceBytes) {
+            const std::size_t piece = std::min(pieceBytes, run.size() - done);
+            elements.resize((done + piece) / sizeof(Element));
+            std::memcpy(elements.data() + (done / sizeof(Element)), run.data() + done, piece);
+        }
+    } else if constexpr (InstanceOf<T, std::basic_string>) {
+        elements.assign(reinterpret_cast<const Element*>(run.data()), run.size());
+    } else {
+        const auto* const first = reinterpret_cast<const Element*>(run.data());
+        elements.assign(first, first + run.size());
+    }
+}
+
+template <class T>
+void fillFromRun(T& elements, Bytes run, Budget& budget) {
+    using Element = ElementOf<T>;
+    const std::size_t count = run.size() / sizeof(Element);
+    if constexpr (isBitset<T> || (InstanceOf<T, std::vector> && std::is_same_v<Element, bool>)) {
+        if constexpr (!isBitset<T>) {
+            elements.resize(count);
+        }
+        expectCount(elements.size(), count, "bits");
+        for (std::size_t i = 0; i < count; ++i) {
+            elements[i] = run[i] != std::byte{0};
+        }
+    } else if constexpr (OneOf<T, std::basic_string, std::vector>) {
+        archive::copyRun(elements, run); // no larger than the run, so there is nothing to charge
+    } else {
+        archive::fill(elements, count, budget, [next = run.data()](Element& element) mutable {
+            element = detail::load<Element>(std::exchange(next, next + sizeof(Element)));
+        });
+    }
+}
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/input_archive.hpp
+// InputArchive: what a user's serialize or load function is given. One archive reads one message.
+//
+// Promises: the input is hostile, and whatever is allocated has been charged to the budget first.
+// A field that the sender's struct lacks is left untouched; every other shortfall throws.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <typeinfo>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace missive::detail::archive {
+
+template <class TheFormat, class>
+class InputArchive : public ArchiveKind<TheFormat> {
+public:
+    using Format = TheFormat;
+    using Serializer = typename Format::Serializer;
+    using is_saving = std::false_type;
+    using is_loading = std::true_type;
+
+    InputArchive(Bytes in, const DecodeLimits& limits)
+        : reader_(in, limits), budget_(limits, in.size()) {}
+    InputArchive(const InputArchive&) = delete;
+    InputArchive& operator=(const InputArchive&) = delete;
+    ~InputArchive() = default;
+
+    void readMessage(auto& message) {
+        read(message);
+        if (!reader_.atEnd()) {
+            fail({reader_.bytesLeft(), " bytes follow the end of the message"});
+        }
+    }
+
+    template <class... Fields>
+    InputArchive& operator()(Fields&&... fields) {
+        (readField(fields), ...);
+        return *this;
+    }
+    InputArchive& operator&(auto&& field) { return (*this)(field); }
+    InputArchive& operator>>(auto&& field) { return (*this)(field); }
+
+    // Users ask cereal's traits for this function to learn whether binary_data is supported.
+    template <class T>
+    friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& ar, cereal::BinaryData<T>& data) {
+        ar(data);
+    }
+
+private:
+    static_assert(FormatReader<typename Format::Reader>);
+
+    using VirtualBases = std::vector<std::pair<const void*, const std::type_info*>>;
+
+    // What belongs to the innermost struct.
+    struct Scope {
+        std::size_t elementsOwed = 0;        // announced by a size tag, so they may not be missing
+        std::size_t elementBytes = 1;        // what one of them takes in memory, as far as is known
+        VirtualBases* basesLoaded = nullptr; // shared with the struct's base classes
+    };
+
+    template <class T>
+    void readField(T& field) {
+        using Plain = std::remove_const_t<T>;
+        if constexpr (InstanceOf<Plain, cereal::NameValuePair>) {
+            readField(field.value);
+        } else if (!reader_.atEnd()) [[likely]] {
+            scope_.elementsOwed -= scope_.elementsOwed > 0 ? 1 : 0;
+            read(field);
+        } else {
+            noteMissingField();
+            if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
+                field.size = 0; // loaders seldom initialise it
+            }
+        }
+    }
+
+    [[gnu::noinline]] void noteMissingField() {
+        if (scope_.elementsOwed > 0) {
+            fail({"a struct ends ", scope_.elementsOwed, " elements short of its size tag"});
+        }
+        // Otherwise a user's loop over a count that the peer chose would never run out of input.
+        budget_.chargeMemory(1, sizeof(void*));
+    }
+
+    template <class T>
+    void read(T& value) {
+        if constexpr (std::is_const_v<T>) {
+            static_assert(!std::is_const_v<T>, "missive: a const value cannot be loaded, so remove "
+                                               "the const or use load_and_construct.");
+        } else if constexpr (Number<T, Format>) {
+            value = static_cast<T>(reader_.template number<WireNumber<T>>());
+        } else if constexpr (Collection<T> || isBitset<T>) {
+            readCollection(value);
+        } else if constexpr (Adaptor<T>) {
+            readAdaptor(value);
+        } else if constexpr (Tuple<T>) {
+            std::apply([this](auto&... parts) { this->readTuple(parts...); }, value);
+        } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
+            readOptional(value);
+        } else if constexpr (InstanceOf<T, std::variant>) {
+            readVariant(value, std::make_index_sequence<std::variant_size_v<T>>{});
+        } else if constexpr (InstanceOf<T, std::chrono::duration>) {
+            readDuration(value);
+        } else if constexpr (InstanceOf<T, std::chrono::time_point>) {
+            readTimePoint(value);
+        } else if constexpr (InstanceOf<T, std::complex>) {
+            const auto [real, imag] = take<std::pair<ElementOf<T>, ElementOf<T>>>();
+            value = T(real, imag);
+        } else if constexpr (InstanceOf<T, std::atomic>) {
+            value.store(take<ElementOf<T>>());
+        } else if constexpr (UserType<T, InputArchive>) {
+            readWholeObject(value);
+        } else {
+            explainRefusal<T, InputArchive>();
+        }
+    }
+
+    template <class T>
+    void read(cereal::SizeTag<T>& tag) {
+        const auto count = take<std::uint64_t>();
+        if (count > reader_.bytesLeft() || !std::in_range<std::remove_cvref_t<T>>(count)) {
+            fail({"a size tag announces more elements than follow it"});
+        }
+        scope_.elementsOwed = static_cast<std::size_t>(count);
+        budget_.chargeMemory(scope_.elementsOwed, scope_.elementBytes);
+        tag.size = static_cast<std::remove_cvref_t<T>>(count);
+    }
+
+    template <class T>
+    void read(cereal::BinaryData<T>& data) {
+        using Element = std::remove_all_extents_t<std::remove_pointer_t<std::remove_cvref_t<T>>>;
+        const Bytes run = reader_.template numbers<std::uint8_t>();
+        expectCount(static_cast<std::size_t>(data.size), run.size(), "bytes of binary data");
+        if constexpr (std::is_same_v<Element, bool>) {
+            checkBools(run);
+        }
+        std::copy(run.begin(), run.end(), static_cast<std::byte*>(data.data));
+        scope_.elementsOwed = 0;
+    }
+
+    template <class Key, class Value>
+    void read(cereal::MapItem<Key, Value>& item) {
+        readTuple(item.key, item.value);
+    }
+
+    template <class Base>
+    void read(cereal::base_class<Base>& base) {
+        readBase(*base.base_ptr);
+    }
+
+    template <class Base>
+    void read(cereal::virtual_base_class<Base>& base) {
+        if constexpr (UserStruct<Base, InputArchive>) {
+            if (VirtualBases* const loaded = scope_.basesLoaded) {
+                for (const auto& [address, type] : *loaded) {
+                    if (address == base.base_ptr && *type == typeid(Base)) {
+                        reader_.endStruct(reader_.beginStruct());
+                        return;
+                    }
+                }
+                loaded->emplace_back(base.base_ptr, &typeid(Base));
+            }
+        }
+        readBase(*base.base_ptr);
+    }
+
+    template <class Base>
+    void readBase(Base& base) {
+        if constexpr (UserStruct<Base, InputArchive>) {
+            readObject(base, scope_.basesLoaded);
+        } else {
+            read(base);
+        }
+    }
+
+    template <class T>
+    T take() {
+        auto value = T();
+        read(value);
+        return value;
+    }
+
+    template <class T>
+    void readWholeObject(T& object) {
+        if constexpr (std::is_standard_layout_v<T>) {
+            readObject(object, nullptr); // it can have no virtual base
+        } else {
+            VirtualBases bases;
+            readObject(object, &bases);
+        }
+    }
+
+    template <class T>
+    void readObject(T& object, VirtualBases* bases) {
+        constexpr Hook hook = hookOf<T, InputArchive>;
+        const auto load = [&](std::uint32_t version) {
+            if constexpr (hook.isMinimal()) {
+                using Minimal = decltype(archive::runHook(std::declval<OutputArchive<Format>&>(),
+                                                          std::as_const(object), version));
+                archive::runHook(*this, object, version, take<Minimal>());
+            } else {
+                archive::runHook(*this, object, version);
+            }
+        };
+        if constexpr (hook.isMinimal() && !hook.isVersioned) {
+            load(0);
+        } else {
+            readStruct({.elementBytes = elementBytesOf<T>(), .basesLoaded = bases}, load);
+        }
+    }
+
+    void readStruct(const Scope& scope, const auto& readFields) {
+        budget_.enterStruct();
+        const Scope outer = std::exchange(scope_, scope);
+        const auto open = reader_.beginStruct();
+        readFields(open.version);
+        reader_.endStruct(open);
+        scope_ = outer;
+        budget_.leaveStruct();
+    }
+
+    void beginGroupOf(Group group, std::size_t count) {
+        expectCount(count, reader_.beginGroup(group), "values");
+    }
+
+    void readTuple(auto&... parts) {
+        beginGroupOf(Group::Tuple, sizeof...(parts));
+        (read(parts), ...);
+    }
+
+    template <class T>
+    void readCollection(T& elements) {
+        using Element = ElementOf<T>;
+        if constexpr (Number<Element, Format>) {
+            archive::fillFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
+                                 budget_);
+        } else if constexpr (Map<T>) {
+            const std::size_t count = reader_.beginGroup(Group::Map);
+            Inserter inserter(elements, count, budget_);
+            for (std::size_t i = 0; i < count; ++i) {
+                // The value is read in place, so that a large one never lies on the stack.
+                beginGroupOf(Group::Tuple, 2);
+                read(inserter.insert(take<typename T::key_type>())->second);
+            }
+        } else {
+            archive::fill(elements, reader_.beginGroup(Group::List), budget_,
+                          [this](Element& element) { this->read(element); });
+        }
+    }
+
+    template <class T>
+    void readAdaptor(T& adaptor) {
+        auto& container = AdaptorAccess<T>::container(adaptor);
+        read(container);
+        if constexpr (InstanceOf<T, std::priority_queue>) {
+            auto& order = AdaptorAccess<T>::order(adaptor);
+            if (!std::is_heap(container.begin(), container.end(), order)) {
+                std::make_heap(container.begin(), container.end(), order);
+            }
+        }
+    }
+
+    template <class T>
+    void readOptional(T& maybe) {
+        const std::size_t count = reader_.beginGroup(Group::Optional);
+        maybe.reset();
+        if (count == 0) {
+            return;
+        }
+        expectCount(1, count, "values");
+        if constexpr (ObjectPointer<T>) {
+            auto pointee = takePointee<std::remove_const_t<typename T::element_type>>();
+            // NOLINTNEXTLINE(misc-uniqueptr-reset-release): it may have a deleter of its own
+            maybe.reset(pointee.release());
+        } else if constexpr (requires { maybe.emplace(); }) {
+            read(maybe.emplace());
+        } else {
+            // A nested class with member initialisers can be mistaken for having no constructor.
+            maybe.emplace(take<ElementOf<T>>());
+        }
+    }
+
+    template <class T>
+    std::unique_ptr<T> takePointee() {
+        budget_.chargeMemory(1, sizeof(T) + nodeOverhead);
+        std::unique_ptr<T> pointee;
+        if constexpr (LoadsByConstructing<T, InputArchive>) {
+            using Builder = cereal::memory_detail::LoadAndConstructLoadWrapper<ConstructAccess, T>;
+            VirtualBases bases;
+            readStruct({.basesLoaded = &bases},
+                       [&](std::uint32_t version) { pointee = Builder::build(*this, version); });
+        } else {
+            pointee.reset(cereal::access::construct<T>());
+            read(*pointee);
+        }
+        return pointee;
+    }
+
+    template <class T, std::size_t... indices>
+    void readVariant(T& variant, std::index_sequence<indices...>) {
+        beginGroupOf(Group::Variant, 2);
+        const auto index = take<std::uint32_t>();
+        if (!((index == indices && (readAlternative<indices>(variant), true)) || ...)) {
+            fail({"a variant of ", sizeof...(indices), " alternatives has no index ", index});
+        }
+    }
+
+    template <std::size_t index, class T>
+    void readAlternative(T& variant) {
+        if constexpr (requires { variant.template emplace<index>(); }) {
+            read(variant.template emplace<index>());
+        } else {
+            variant.template emplace<index>(take<std::variant_alternative_t<index, T>>());
+        }
+    }
+
+    template <class Rep, class Period>
+    void readDuration(std::chrono::duration<Rep, Period>& duration) {
+        beginGroupOf(Group::Duration, 3);
+        const auto numerator = take<std::int64_t>();
+        const auto denominator = take<std::int64_t>();
+        if (numerator != Period::num || denominator != Period::den) {
+            fail({"expected a duration in units of ", Period::num, "/", Period::den,
+                  " s but found one in ", numerator, "/", denominator, " s"});
+        }
+        duration = std::chrono::duration<Rep, Period>(take<Rep>());
+    }
+
+    template <class T>
+    void readTimePoint(T& time) {
+        beginGroupOf(Group::TimePoint, 2);
+        if (take<std::uint8_t>() != clockId<typename T::clock>) {
+            fail({"a time point is of another clock than expected"});
+        }
+        time = T(take<typename T::duration>());
+    }
+
+    typename Format::Reader reader_;
+    Budget budget_;
+    Scope scope_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/output_archive.hpp
+// OutputArchive: what a user's serialize or save function is given. One archive writes one message.
+//
+// It has the interface of a cereal archive without deriving from one: cereal's base classes build
+// several hash tables per archive, which would cost more than encoding a small message.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <span>
+#include <tuple>
+#include <type_traits>
+#include <variant>
+
+namespace missive::detail::archive {
+
+template <class TheFormat, class>
+class OutputArchive : public ArchiveKind<TheFormat> {
+public:
+    using Format = TheFormat;
+    using Serializer = typename Format::Serializer;
+    using is_saving = std::true_type;
+    using is_loading = std::false_type;
+
+    explicit OutputArchive(ByteBuffer& out) : writer_(out) {}
+    OutputArchive(const OutputArchive&) = delete;
+    OutputArchive& operator=(const OutputArchive&) = delete;
+    ~OutputArchive() = default;
+
+    template <class... Fields>
+    OutputArchive& operator()(const Fields&... fields) {
+        (write(fields), ...);
+        return *this;
+    }
+    OutputArchive& operator&(const auto& field) { return (*this)(field); }
+    OutputArchive& operator<<(const auto& field) { return (*this)(field); }
+
+    // Users ask cereal's traits for this function to learn whether binary_data is supported.
+    template <class T>
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& ar, const cereal::BinaryData<T>& data) {
+        ar(data);
+    }
+
+private:
+    static_assert(FormatWriter<typename Format::Writer>);
+
+    template <class T>
+    void write(const T& value) {
+        if constexpr (Number<T, Format>) {
+            writer_.number(static_cast<WireNumber<T>>(value));
+        } else if constexpr (Collection<T>) {
+            writeCollection(value);
+        } else if constexpr (Adaptor<T>) {
+            write(AdaptorAccess<T>::container(value));
+        } else if constexpr (Tuple<T>) {
+            std::apply([this](const auto&... parts) { this->writeGroup(Group::Tuple, parts...); },
+                       value);
+        } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
+            writeOptional(value);
+        } else if constexpr (InstanceOf<T, std::variant>) {
+            const auto index = static_cast<std::uint32_t>(value.index());
+            std::visit([&](const auto& held) { writeGroup(Group::Variant, index, held); }, value);
+        } else if constexpr (InstanceOf<T, std::chrono::duration>) {
+            writeGroup(Group::Duration, std::int64_t{T::period::num}, std::int64_t{T::period::den},
+                       value.count());
+        } else if constexpr (InstanceOf<T, std::chrono::time_point>) {
+            writeGroup(Group::TimePoint, clockId<typename T::clock>, value.time_since_epoch());
+        } else if constexpr (InstanceOf<T, std::complex>) {
+            writeGroup(Group::Tuple, value.real(), value.imag());
+        } else if constexpr (InstanceOf<T, std::atomic>) {
+            write(value.load());
+        } else if constexpr (isBitset<T>) {
+            writeNumbers<bool>(value.size(),
+                               [&, bit = std::size_t{0}]() mutable { return value[bit++]; });
+        } else if constexpr (UserType<T, OutputArchive>) {
+            writeObject(value);
+        } else {
+            explainRefusal<T, OutputArchive>();
+        }
+    }
+
+    template <class T>
+    void write(const cereal::NameValuePair<T>& pair) {
+        writer_.nameNext(pair.name);
+        write(pair.value);
+    }
+
+    template <class T>
+    void write(const cereal::SizeTag<T>& tag) {
+        writer_.number(static_cast<std::uint64_t>(tag.size));
+    }
+
+    template <class T>
+    void write(const cereal::BinaryData<T>& data) {
+        writer_.template numbers<std::uint8_t>(
+            {static_cast<const std::byte*>(data.data), static_cast<std::size_t>(data.size)});
+    }
+
+    template <class Key, class Value>
+    void write(const cereal::MapItem<Key, Value>& item) {
+        writeGroup(Group::Tuple, item.key, item.value);
+    }
+
+    template <class Base>
+    void write(const cereal::base_class<Base>& base) {
+        write(*base.base_ptr);
+    }
+
+    // Written at every mention, since an older reader may skip the first.
+    template <class Base>
+    void write(const cereal::virtual_base_class<Base>& base) {
+        write(*base.base_ptr);
+    }
+
+    template <class T>
+    void writeObject(const T& object) {
+        constexpr Hook hook = hookOf<T, OutputArchive>;
+        const std::uint32_t version = versionOf<T, OutputArchive>();
+        if constexpr (hook.isMinimal() && !hook.isVersioned) {
+            write(archive::runHook(*this, object, version));
+        } else {
+            const auto start = writer_.beginStruct(version);
+            if constexpr (hook.isMinimal()) {
+                write(archive::runHook(*this, object, version));
+            } else {
+                archive::runHook(*this, object, version);
+            }
+            writer_.endStruct(start);
+        }
+    }
+
+    void writeGroup(Group group, const auto&... values) {
+        writer_.beginGroup(group, sizeof...(values));
+        (write(values), ...);
+        writer_.endGroup(group);
+    }
+
+    template <class T>
+    void writeCollection(const T& elements) {
+        using Element = ElementOf<T>;
+        using std::begin, std::end; // valarray has its own
+        auto next = begin(elements);
+        std::size_t count = 0;
+        if constexpr (requires { elements.size(); }) {
+            count = elements.size();
+        } else {
+            count = static_cast<std::size_t>(std::distance(next, end(elements)));
+        }
+        if constexpr (!Number<Element, Format>) {
+            constexpr Group group = Map<T> ? Group::Map : Group::List;
+            writer_.beginGroup(group, count);
+            for (const auto& element : elements) {
+                write(element);
+            }
+            writer_.endGroup(group);
+        } else if constexpr (std::contiguous_iterator<decltype(next)>) {
+            writer_.template numbers<WireNumber<Element>>(std::as_bytes(std::span(next, count)));
+        } else {
+            writeNumbers<Element>(count, [&]() -> Element { return *next++; });
+        }
+    }
+
+    template <class Element>
+    void writeNumbers(std::size_t count, auto next) {
+        ByteBuffer run;
+        run.reserve(count * sizeof(Element));
+        for (std::size_t i = 0; i < count; ++i) {
+            detail::store<Element>(run.extend(sizeof(Element)), next());
+        }
+        writer_.template numbers<WireNumber<Element>>(run.bytes());
+    }
+
+    template <class T>
+    void writeOptional(const T& maybe) {
+        if (!maybe) {
+            writeGroup(Group::Optional);
+        } else if constexpr (InstanceOf<T, std::shared_ptr>) {
+            const SharedPath outer = sharedPath_;
+            sharedPath_.descendTo(maybe.get(), sizeof *maybe);
+            writeGroup(Group::Optional, *maybe);
+            sharedPath_ = outer;
+        } else {
+            writeGroup(Group::Optional, *maybe);
+        }
+    }
+
+    // Each shared_ptr is written as a copy, so a cycle would never end. This finds one in constant
+    // space by remembering the pointee at each depth that is a power of two (Brent's method).
+    struct SharedPath {
+        const void* landmark = nullptr;
+        std::size_t landmarkSize = 0; // tells an object from its first member
+        std::size_t depth = 0;
+
+        void descendTo(const void* pointee, std::size_t size) {
+            if (pointee == landmark && size == landmarkSize) {
+                fail({"the message holds a cycle of shared_ptr"});
+            }
+            if (std::has_single_bit(++depth)) {
+                landmark = pointee;
+                landmarkSize = size;
+            }
+        }
+    };
+
+    typename Format::Writer writer_;
+    SharedPath sharedPath_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/archive_serializer.hpp
+// ArchiveSerializer: encode and decode for a format, through a fresh archive per message.
+
+namespace missive::detail::archive {
+
+template <class Format>
+struct ArchiveSerializer {
+    using OutputArchive = archive::OutputArchive<Format>;
+    using InputArchive = archive::InputArchive<Format>;
+
+    // If it throws, part of the value may have been appended.
+    template <Archivable<OutputArchive> T>
+    static void encode(const T& value, ByteBuffer& out) {
+        OutputArchive{out}(value);
+    }
+
+    // If it throws, the target is valid but may be partly filled.
+    template <Archivable<InputArchive> T>
+    static void decode(Bytes in, T& target, const DecodeLimits& limits) {
+        InputArchive(in, limits).readMessage(target);
+    }
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/binary_format.hpp
+// The binary format of docs/payload-format.md: each value is a one-byte mark, then its bytes.
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail::archive {
+
+// The high half of a mark says what follows; the low half, which number or group it is.
+enum class Mark : std::uint8_t {
+    Number = 0x10,
+    Run = 0x20,
+    Group = 0x30,
+    Struct = 0x40,
+    VersionedStruct = 0x41,
+};
+
+constexpr Mark operator+(Mark family, unsigned member) noexcept {
+    return Mark{static_cast<std::uint8_t>(static_cast<unsigned>(family) + member)};
+}
+
+inline constexpr auto numberNames =
+    std::to_array<std::string_view>({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32",
+                                     "uint64", "float32", "float64", "bool", "char"});
+
+template <class T>
+consteval unsigned numberCode() {
+    const auto width = static_cast<unsigned>(std::countr_zero(sizeof(T)));
+    if (std::is_same_v<T, bool> || std::is_same_v<T, char>) {
+        return std::is_same_v<T, bool> ? 10 : 11;
+    }
+    if (std::is_floating_point_v<T>) {
+        return 6 + width;
+    }
+    return (std::is_signed_v<T> ? 0 : 4) + width;
+}
+
+inline std::string describe(Mark mark) {
+    const unsigned member = static_cast<unsigned>(mark) & 0xfU;
+    if (mark == Mark::Run + numberCode<char>()) {
+        return "string";
+    }
+    if (member < numberNames.size() &&
+        (mark == Mark::Number + member || mark == Mark::Run + member)) {
+        return join({mark == Mark::Run + member ? "list of " : "", numberNames[member]});
+    }
+    if (member < groupNames.size() && mark == Mark::Group + member) {
+        return std::string(groupNames[member]);
+    }
+    if (mark == Mark::Struct || mark == Mark::VersionedStruct) {
+        return "struct";
+    }
+    return join({"the unknown mark ", static_cast<unsigned>(mark)});
+}
+
+using Length = std::uint32_t;
+
+class BinaryWriter {
+public:
+    explicit BinaryWriter(ByteBuffer& out) noexcept : out_(out) {}
+
+    static void nameNext(const char*) noexcept {}
+
+    template <class T>
+    void number(T value) {
+        put(Mark::Number + numberCode<T>(), value);
+    }
+
+    template <class T>
+    void numbers(Bytes run) {
+        std::byte* const to =
+            put(Mark::Run + numberCode<T>(), lengthOf(run.size() / sizeof(T)), run.size());
+        if (!run.empty()) {
+            std::memcpy(to, run.data(), run.size());
+        }
+    }
+
+    // Returns an offset, since the buffer may move before the length is known.
+    std::size_t beginStruct(std::uint32_t version) {
+        const std::size_t start = out_.size() + 1 + sizeof(Length);
+        if (version == 0) {
+            put(Mark::Struct, Length{0});
+        } else {
+            detail::store(put(Mark::VersionedStruct, Length{0}, sizeof version), version);
+        }
+        return start;
+    }
+
+    void endStruct(std::size_t start) {
+        detail::store(out_.data() + start - sizeof(Length), lengthOf(out_.size() - start));
+    }
+
+    void beginGroup(Group group, std::size_t count) {
+        put(Mark::Group + static_cast<unsigned>(group), lengthOf(count));
+    }
+    static void endGroup(Group) noexcept {}
+
+private:
+    static Length lengthOf(std::size_t size) {
+        if (size > std::numeric_limits<Length>::max()) [[unlikely]] {
+            failOnLength();
+        }
+        return static_cast<Length>(size);
+    }
+
+    [[noreturn, gnu::noinline, gnu::cold]] static void failOnLength() {
+        fail({"a struct or container is longer than the 4294967295 that the format can hold"});
+    }
+
+    // Returns room for `extra` more bytes.
+    template <class T>
+    std::byte* put(Mark mark, T value, std::size_t extra = 0) {
+        std::byte* const to = out_.extend(1 + sizeof value + extra);
+        detail::store(to, mark);
+        detail::store(to + 1, value);
+        return to + 1 + sizeof value;
+    }
+
+    ByteBuffer& out_;
+};
+
+class BinaryReader {
+public:
+    BinaryReader(Bytes in, const DecodeLimits&) noexcept
+        : start_(in.data()), next_(start_), end_(start_ + in.size()) {}
+
+    bool atEnd() const noexcept { return next_ == end_; }
+    std::size_t bytesLeft() const noexcept { return static_cast<std::size_t>(end_ - next_); }
+
+    template <class T>
+    T number() {
+        const std::byte* const from = takeMarked(Mark::Number + numberCode<T>(), sizeof(T));
+        if constexpr (std::is_same_v<T, bool>) {
+            checkBools({from, 1});
+        }
+        return detail::load<T>(from);
+    }
+
+    template <class T>
+    Bytes numbers() {
+        const std::size_t size = takeLength(Mark::Run + numberCode<T>(), sizeof(T)) * sizeof(T);
+        const Bytes run(std::exchange(next_, next_ + size), size);
+        if constexpr (std::is_same_v<T, bool>) {
+            checkBools(run);
+        }
+        return run;
+    }
+
+    OpenStruct<const std::byte*> beginStruct() {
+        const bool isVersioned = !atEnd() && detail::load<Mark>(next_) == Mark::VersionedStruct;
+        const std::size_t length =
+            takeLength(isVersioned ? Mark::VersionedStruct : Mark::Struct, 1);
+        OpenStruct<const std::byte*> open{.outerEnd = std::exchange(end_, next_ + length)};
+        if (isVersioned) {
+            if (length < sizeof open.version) {
+                failOnLength(sizeof open.version);
+            }
+            open.version = detail::load<std::uint32_t>(next_);
+            next_ += sizeof open.version;
+        }
+        return open;
+    }
+
+    void endStruct(const OpenStruct<const std::byte*>& open) noexcept {
+        next_ = std::exchange(end_, open.outerEnd);
+    }
+
+    std::size_t beginGroup(Group group) {
+        constexpr std::size_t smallestValue = 2;
+        return takeLength(Mark::Group + static_cast<unsigned>(group), smallestValue);
+    }
+
+private:
+    const std::byte* takeMarked(Mark mark, std::size_t size) {
+        if (bytesLeft() <= size || detail::load<Mark>(next_) != mark) [[unlikely]] {
+            failOnMark(mark);
+        }
+        return std::exchange(next_, next_ + 1 + size) + 1;
+    }
+
+    // A count of things that take at least `bytesEach`, and can all be there.
+    std::size_t takeLength(Mark mark, std::size_t bytesEach) {
+        const std::uint64_t count = detail::load<Length>(takeMarked(mark, sizeof(Length)));
+        if (count * bytesEach > bytesLeft()) [[unlikely]] {
+            failOnLength(count * bytesEach);
+        }
+        return static_cast<std::size_t>(count);
+    }
+
+    [[noreturn, gnu::noinline, gnu::cold]] void failOnMark(Mark expected) const {
+        const bool isCutOff = atEnd() || detail::load<Mark>(next_) == expected;
+        fail({"expected ", describe(expected), " at byte ", next_ - start_, " but found ",
+              isCutOff ? "too few bytes" : describe(detail::load<Mark>(next_))});
+    }
+
+    [[noreturn, gnu::noinline, gnu::cold]] void failOnLength(std::uint64_t needed) const {
+        fail({"a value needs ", needed, " bytes at byte ", next_ - start_, " but only ",
+              bytesLeft(), " are left"});
+    }
+
+    const std::byte* start_;
+    const std::byte* next_;
+    const std::byte* end_; // of the innermost struct
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/cereal_serializer.hpp
+// CerealSerializer: the default serializer. Types describe themselves with ordinary cereal
+// functions.
+//
+// Promises: fields appended to a struct are skipped by old readers and keep their defaults in new
+// ones. A field of another shape throws and is never misread. No input crashes the decoder, hangs
+// it, or makes it allocate more than DecodeLimits allows.
+// Not promised: anything about a count that a user's own function reads as a plain number.
+// docs/messages.md lists the types that travel, and docs/payload-format.md their bytes.
+
+#include <string_view>
+
+namespace missive {
+
+struct CerealSerializer;
+
+namespace detail::archive {
+
+struct BinaryFormat {
+    using Serializer = CerealSerializer;
+    using Writer = BinaryWriter;
+    using Reader = BinaryReader;
+    static constexpr bool isText = false;
+};
+
+} // namespace detail::archive
+
+struct CerealSerializer : detail::archive::ArchiveSerializer<detail::archive::BinaryFormat> {
+    static constexpr std::string_view name = "cereal";
+};
+
+} // namespace missive
+
+// ---- missive/transport/socket_calls.hpp
+// The socket calls that Asio lacks, and so the only part of TCP and TLS that depends on the system.
+//
+// Asio leaves its sockets open across exec, and setting the flag afterwards would leave a window
+// for another thread's fork. Its synchronous send reads state that other operations write.
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <span>
+#include <utility>
+
+#include <asio/error.hpp>
+#include <asio/socket_base.hpp>
+
+#if !defined(_WIN32)
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+inline constexpr std::size_t maxPiecesPerWrite = 32;
+
+#if defined(_WIN32)
+
+// There SO_REUSEADDR would take a port in use, and a port just closed is free without it.
+inline constexpr bool needsReuseAddress = false;
+inline constexpr int addressNotAvailable = WSAEADDRNOTAVAIL;
+
+template <class Socket>
+asio::error_code keepFromChildren(Socket& socket, const asio::error_code& error) {
+    if (!error) {
+        const SOCKET handle = socket.native_handle();
+        ::SetHandleInformation(reinterpret_cast<HANDLE>(handle), HANDLE_FLAG_INHERIT, 0);
+    }
+    return error;
+}
+
+template <class Socket>
+asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
+    asio::error_code error;
+    socket.open(protocol, error);
+    return keepFromChildren(socket, error);
+}
+
+// There Asio waits for readiness by reading no bytes, which a listening socket refuses.
+template <class Acceptor, class Socket, class Done>
+void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& /*protocol*/,
+                  Socket& socket, Done done) {
+    acceptor.async_accept(socket, [&socket, done = std::move(done)](asio::error_code error) {
+        done(keepFromChildren(socket, error));
+    });
+}
+
+inline std::size_t sendNow(SOCKET /*handle*/, std::span<const Bytes> /*pieces*/) noexcept {
+    return 0;
+}
+
+#else
+
+inline constexpr bool needsReuseAddress = true;
+inline constexpr int addressNotAvailable = EADDRNOTAVAIL;
+
+inline asio::error_code lastSystemError() noexcept {
+    return {errno, asio::error::get_system_category()};
+}
+
+// Gives `socket` the outcome of a call that returns a new descriptor.
+template <class Socket>
+asio::error_code adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol,
+                                 int descriptor) {
+    if (descriptor < 0) {
+        return lastSystemError();
+    }
+#if !defined(SOCK_CLOEXEC)
+    ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+#endif
+#if defined(SO_NOSIGPIPE)
+    const int on = 1;
+    ::setsockopt(descriptor, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
+#endif
+    asio::error_code error;
+    socket.assign(protocol, descriptor, error);
+    if (error) {
+        ::close(descriptor);
+    }
+    return error;
+}
+
+template <class Socket>
+asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
+#if defined(SOCK_CLOEXEC)
+    const int type = protocol.type() | SOCK_CLOEXEC;
+#else
+    const int type = protocol.type();
+#endif
+    return adoptDescriptor(socket, protocol,
+                           ::socket(protocol.family(), type, protocol.protocol()));
+}
+
+template <class Acceptor, class Socket>
+asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
+                           Socket& socket) {
+#if defined(SOCK_CLOEXEC)
+    const int descriptor = ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
+#else
+    const int descriptor = ::accept(acceptor.native_handle(), nullptr, nullptr);
+#endif
+    return adoptDescriptor(socket, protocol, descriptor);
+}
+
+template <class Acceptor, class Socket, class Done>
+void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
+                  Socket& socket, Done done) {
+    acceptor.async_wait(Acceptor::wait_read, Done([&acceptor, protocol, &socket,
+                                                   done = std::move(done)](asio::error_code error) {
+                            done(error ? error : acceptNow(acceptor, protocol, socket));
+                        }));
+}
+
+// One system call that neither waits nor raises SIGPIPE. Returns 0 on any error.
+inline std::size_t sendNow(int descriptor, std::span<const Bytes> pieces) noexcept {
+#if defined(MSG_NOSIGNAL)
+    constexpr int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+#else
+    constexpr int flags = MSG_DONTWAIT;
+#endif
+    ssize_t sent = 0;
+    if (pieces.size() == 1) {
+        sent = ::send(descriptor, pieces[0].data(), pieces[0].size(), flags);
+    } else {
+        std::array<iovec, maxPiecesPerWrite> vectors;
+        msghdr message{};
+        message.msg_iov = vectors.data();
+        for (const Bytes piece : pieces.first(std::min(pieces.size(), vectors.size()))) {
+            vectors[message.msg_iovlen++] = {const_cast<std::byte*>(piece.data()), piece.size()};
+        }
+        sent = ::sendmsg(descriptor, &message, flags);
+    }
+    return sent > 0 ? static_cast<std::size_t>(sent) : 0;
+}
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/transport/asio_stream.hpp
+// AsioStream: a Stream over any Asio stream socket.
+//
+// Its socket is closed on exec, never raises SIGPIPE and, where the protocol has the option, sends
+// without delay. It owns no buffer: bytes move straight between the caller and the kernel.
+// Threads: as for Stream.
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <asio/basic_stream_socket.hpp>
+#include <asio/buffer.hpp>
+#include <asio/post.hpp>
+
+namespace missive {
+
+// asio::ip::tcp::socket, asio::local::stream_protocol::socket and the like.
+template <class Socket>
+concept AsioSocket =
+    std::derived_from<Socket, asio::basic_stream_socket<typename Socket::protocol_type>>;
+
+namespace detail {
+
+// Asio's machinery is compiled once for each type of handler, so these two stand for them all.
+using OnEvent = std::function<void(asio::error_code)>;
+
+inline void runLater(const IoExecutor& executor, std::function<void()> function) {
+    asio::post(executor, std::move(function));
+}
+
+template <class Endpoint>
+concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopback(); };
+
+template <class Endpoint>
+concept PathEndpoint = requires(Endpoint endpoint) { endpoint.path(); };
+
+template <class Endpoint>
+std::string nameOfEndpoint(const Endpoint& endpoint) {
+    if constexpr (IpEndpoint<Endpoint>) {
+        return RpcAddress{endpoint.address().to_string(), endpoint.port()}.hostPort();
+    } else if constexpr (PathEndpoint<Endpoint>) {
+        return endpoint.path().empty() ? "a local process" : printable(endpoint.path());
+    } else {
+        return join({"a socket of address family ", endpoint.protocol().family()});
+    }
+}
+
+inline std::string causeOf(const asio::error_code& error) {
+    const bool closedHere =
+        error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
+    return closedHere ? "closed by this side" : error.message();
+}
+
+// A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
+// in progress, and TCP can join a socket to itself when nothing listens on a local port.
+template <AsioSocket Socket>
+asio::error_code checkConnected(const Socket& socket) {
+    asio::error_code error;
+    [[maybe_unused]] const auto remote = socket.remote_endpoint(error);
+    if constexpr (IpEndpoint<typename Socket::endpoint_type>) {
+        if (!error && remote == socket.local_endpoint(error)) {
+            return asio::error::connection_refused;
+        }
+    }
+    return error;
+}
+
+// `socket` must live until `done`, which is never called from inside this call.
+template <AsioSocket Socket>
+void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
+    if (const asio::error_code error = openSocket(socket, target.protocol())) {
+        runLater(socket.get_executor(), [error, done = std::move(done)] { done(error); });
+        return;
+    }
+    OnEvent onConnect = [&socket, done = std::move(done)](asio::error_code error) {
+        done(error ? error : checkConnected(socket));
+    };
+    socket.async_connect(target, std::move(onConnect));
+}
+
+} // namespace detail
+
+template <AsioSocket Socket>
+class AsioStream : public Stream {
+public:
+    using Endpoint = typename Socket::endpoint_type;
+
+    // Connects to `target` when opened.
+    AsioStream(const IoExecutor& executor, Endpoint target)
+        : socket_(executor), remote_(std::move(target)) {}
+
+    explicit AsioStream(Socket connected) : socket_(std::move(connected)) { noteConnected(); }
+
+    void open(Opened done) override {
+        if (isClosed_ || socket_.is_open()) {
+            detail::runLater(socket_.get_executor(),
+                             [this, done = std::move(done)] { done(outcomeOfOpen({})); });
+            return;
+        }
+        detail::connectSocket(socket_, remote_,
+                              [this, done = std::move(done)](asio::error_code error) {
+                                  if (!error) {
+                                      noteConnected();
+                                  }
+                                  done(outcomeOfOpen(error));
+                              });
+    }
+
+    void read(std::span<std::byte> into, Transferred done) override {
+        socket_.async_read_some(asio::mutable_buffer(into.data(), into.size()),
+                                Completion{std::move(done)});
+    }
+
+    void write(std::span<const Bytes> pieces, Transferred done) override {
+        std::array<asio::const_buffer, detail::maxPiecesPerWrite> buffers;
+        std::size_t count = 0;
+        for (const Bytes piece : pieces) {
+            if (!piece.empty() && count < buffers.size()) {
+                buffers[count++] = asio::const_buffer(piece.data(), piece.size());
+            }
+        }
+        socket_.async_write_some(buffers, Completion{std::move(done)});
+    }
+
+    std::size_t tryWrite(std::span<const Bytes> pieces) override {
+        const std::lock_guard lock(mutex_);
+        return isWritable_ ? detail::sendNow(socket_.native_handle(), pieces) : 0;
+    }
+
+    void close() override {
+        setWritable(false);
+        isClosed_ = true;
+        asio::error_code ignored;
+        socket_.close(ignored);
+    }
+
+    bool isSameHost() const override {
+        if constexpr (detail::IpEndpoint<Endpoint>) {
+            // A connection to one of this machine's own addresses comes from that same address.
+            asio::error_code error;
+            return detail::isLoopbackHost(remote_.address().to_string()) ||
+                   (remote_.address() == socket_.local_endpoint(error).address() && !error);
+        } else {
+            return detail::PathEndpoint<Endpoint>;
+        }
+    }
+
+    std::string remoteName() const override { return detail::nameOfEndpoint(remote_); }
+
+    // For setting options and the like, on the executor. Close it only through close().
+    Socket& socket() noexcept { return socket_; }
+
+protected:
+    // For a subclass whose open() connects in a way of its own.
+    void adopt(Socket connected) {
+        socket_ = std::move(connected);
+        noteConnected();
+    }
+
+    bool isClosed() const noexcept { return isClosed_; }
+
+private:
+    struct Completion {
+        Transferred done;
+
+        void operator()(const asio::error_code& error, std::size_t count) const {
+            if (!error || error == asio::error::eof) [[likely]] {
+                done(count);
+            } else {
+                done(RpcError(Errc::ConnectionLost, detail::causeOf(error)));
+            }
+        }
+    };
+
+    // A peer that has already left makes these calls fail. The first read reports that.
+    void noteConnected() {
+        asio::error_code ignored;
+        remote_ = socket_.remote_endpoint(ignored);
+        if constexpr (requires { typename Socket::protocol_type::no_delay; }) {
+            socket_.set_option(typename Socket::protocol_type::no_delay(true), ignored);
+        }
+        setWritable(true);
+    }
+
+    Result<void> outcomeOfOpen(asio::error_code error) const {
+        if (isClosed_) {
+            error = asio::error::operation_aborted;
+        }
+        if (error) {
+            return RpcError(Errc::Unreachable,
+                            detail::join({detail::causeOf(error), " (", remoteName(), ")"}));
+        }
+        return {};
+    }
+
+    void setWritable(bool writable) {
+        const std::lock_guard lock(mutex_);
+        isWritable_ = writable;
+    }
+
+    Socket socket_;
+    Endpoint remote_;
+    // Guards isWritable_. While that is true the socket's descriptor does not change, so tryWrite
+    // cannot send on a number that close() has freed for another file.
+    std::mutex mutex_;
+    bool isWritable_ = false;
+    bool isClosed_ = false;
+};
+
+} // namespace missive
+
+// ---- missive/transport/asio_listener.hpp
+// AsioListener: a Listener over any Asio acceptor, whose connections are AsioStreams.
+//
+// Binding and listening are two steps, so that a transport can act while nobody can yet connect.
+// Threads: as for Listener.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include <asio/basic_socket_acceptor.hpp>
+#include <asio/ip/v6_only.hpp>
+
+namespace missive {
+
+namespace detail {
+
+template <class Endpoint>
+[[noreturn]] void throwCannotListen(const Endpoint& endpoint, const asio::error_code& error) {
+    const bool noPortWouldDo = error == asio::error::address_family_not_supported ||
+                               error == asio::error::invalid_argument ||
+                               error.value() == addressNotAvailable;
+    throw RpcError(noPortWouldDo ? Errc::InvalidConfig : Errc::BindFailed,
+                   join({"cannot listen on ", nameOfEndpoint(endpoint), ": ", error.message()}));
+}
+
+} // namespace detail
+
+// Takes an address that was just closed, but never one in use. Throws as Transport::listen does.
+template <class Endpoint, class Protocol = typename Endpoint::protocol_type>
+asio::basic_socket_acceptor<Protocol> bindAcceptor(const IoExecutor& executor,
+                                                   const Endpoint& endpoint) {
+    asio::basic_socket_acceptor<Protocol> acceptor(executor);
+    asio::error_code error = detail::openSocket(acceptor, endpoint.protocol());
+    if (!error) {
+        asio::error_code ignored;
+        acceptor.set_option(asio::socket_base::reuse_address(detail::needsReuseAddress), ignored);
+        if constexpr (detail::IpEndpoint<Endpoint>) {
+            // So that "::" takes IPv4 too, whatever the system's default.
+            acceptor.set_option(asio::ip::v6_only(false), ignored);
+        }
+        acceptor.bind(endpoint, error);
+    }
+    if (error) {
+        detail::throwCannotListen(endpoint, error);
+    }
+    return acceptor;
+}
+
+template <AsioSocket Socket>
+class AsioListener : public Listener {
+public:
+    using Acceptor = asio::basic_socket_acceptor<typename Socket::protocol_type>;
+    using MakeStream = std::function<std::unique_ptr<Stream>(Socket)>;
+
+    // `port` is what peers dial. Give `makeStream` to wrap accepted sockets in another Stream.
+    AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
+        : acceptor_(std::move(bound)), local_(acceptor_.local_endpoint()), port_(port),
+          makeStream_(std::move(makeStream)) {
+        constexpr int backlog = 65'535; // the system cuts this down to its own limit
+        asio::error_code error;
+        acceptor_.non_blocking(true, error);
+        if (!error) {
+            acceptor_.listen(backlog, error);
+        }
+        if (error) {
+            detail::throwCannotListen(local_, error);
+        }
+    }
+
+    std::uint16_t port() const override { return port_; }
+
+    void accept(Accepted done) override {
+        const auto socket = std::make_shared<Socket>(acceptor_.get_executor());
+        detail::OnEvent onEvent = [this, socket,
+                                   done = std::move(done)](asio::error_code error) mutable {
+            onAccepted(error, std::move(*socket), std::move(done));
+        };
+        detail::acceptSocket(acceptor_, local_.protocol(), *socket, std::move(onEvent));
+    }
+
+    void close() override {
+        asio::error_code ignored;
+        acceptor_.close(ignored);
+    }
+
+private:
+    void onAccepted(asio::error_code error, Socket socket, Accepted done) {
+        if (error == asio::error::would_block || error == asio::error::connection_aborted) {
+            accept(std::move(done));
+        } else if (error) {
+            done(RpcError(Errc::ConnectionLost, detail::causeOf(error)));
+        } else {
+            done(streamOf(std::move(socket)));
+        }
+    }
+
+    std::unique_ptr<Stream> streamOf(Socket socket) const {
+        if (makeStream_) {
+            return makeStream_(std::move(socket));
+        }
+        return std::make_unique<AsioStream<Socket>>(std::move(socket));
+    }
+
+    Acceptor acceptor_;
+    typename Socket::endpoint_type local_;
+    std::uint16_t port_;
+    MakeStream makeStream_;
+};
+
+} // namespace missive
+
+// ---- missive/transport/host_lookups.hpp
+// HostLookups: turns host names into IP addresses, without holding up an executor.
+//
+// A lookup cannot be interrupted, and Asio's resolver runs them in one queue that its io_context
+// waits for. Here each name gets a detached thread, up to a limit, that nothing ever waits for.
+// Answers are not cached, but those who ask for a name while it is being looked up share one.
+// Threads: all of it may be called from any thread.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <exception>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <asio/ip/tcp.hpp>
+
+namespace missive {
+
+// Gives the IP addresses of a host name, as text, best first. It may block and throw. It is called
+// on several threads at once, and a call may outlive the env: capture by value.
+using HostResolver = std::function<std::vector<std::string>(const std::string& host)>;
+
+// Asks the operating system. Asio's resolver does no more, and is slow to compile.
+inline std::vector<std::string> systemResolver(const std::string& host) {
+    addrinfo hints{};
+    hints.ai_socktype = SOCK_STREAM;
+    addrinfo* found = nullptr;
+    if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found)) {
+        throw RpcError(Errc::Unreachable, ::gai_strerror(error));
+    }
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
+    std::vector<std::string> addresses;
+    for (; found != nullptr; found = found->ai_next) {
+        asio::ip::tcp::endpoint endpoint;
+        if (found->ai_addrlen <= endpoint.capacity()) {
+            std::memcpy(endpoint.data(), found->ai_addr, found->ai_addrlen);
+            addresses.push_back(endpoint.address().to_string());
+        }
+    }
+    return addresses;
+}
+
+namespace detail {
+
+using IpAddresses = std::vector<asio::ip::address>;
+
+class HostLookups : public std::enable_shared_from_this<HostLookups> {
+public:
+    // Called with the lock held, so that it cannot overlap forget(): it should only post.
+    using Deliver = std::function<void(const Result<IpAddresses>&)>;
+
+    static constexpr std::size_t maxThreads = 64;
+
+    explicit HostLookups(HostResolver resolver)
+        : resolver_(resolver ? std::move(resolver) : systemResolver) {}
+
+    // The addresses of a literal or of "localhost", which many systems list for one family only.
+    static IpAddresses knownAddresses(const std::string& host) {
+        asio::error_code error;
+        const auto literal = asio::ip::make_address(withoutBrackets(host), error);
+        if (!error) {
+            return {literal};
+        }
+        if (isLoopbackHost(host)) {
+            return {asio::ip::address_v4::loopback(), asio::ip::address_v6::loopback()};
+        }
+        return {};
+    }
+
+    // Blocks. Gives at least one address, or Unreachable.
+    Result<IpAddresses> resolve(const std::string& host) const {
+        IpAddresses addresses = knownAddresses(host);
+        try {
+            if (addresses.empty()) {
+                for (const std::string& text : resolver_(host)) {
+                    addresses.push_back(asio::ip::make_address(text));
+                }
+            }
+        } catch (...) {
+            return failure(host, textOf(std::current_exception()));
+        }
+        if (addresses.empty()) {
+            return failure(host, "it has no address");
+        }
+        return addresses;
+    }
+
+    void start(const std::string& host, const void* asker, Deliver deliver) {
+        const std::lock_guard lock(mutex_);
+        auto lookup = std::find_if(lookups_.begin(), lookups_.end(),
+                                   [&](const Lookup& other) { return other.host == host; });
+        if (lookup == lookups_.end()) {
+            if (!addThread()) {
+                deliver(failure(host, "no thread could be started"));
+                return;
+            }
+            lookup = lookups_.insert(lookup, Lookup{.host = host, .waiters = {}});
+        }
+        lookup->waiters.push_back({asker, std::move(deliver)});
+    }
+
+    // Once this returns, the asker's function has been destroyed and will not be called.
+    void forget(const void* asker) {
+        const std::lock_guard lock(mutex_);
+        lookups_.remove_if([&](Lookup& lookup) {
+            lookup.waiters.remove_if([&](const Waiter& waiter) { return waiter.asker == asker; });
+            return lookup.waiters.empty() && !lookup.isRunning;
+        });
+    }
+
+private:
+    struct Waiter {
+        const void* asker;
+        Deliver deliver;
+    };
+    struct Lookup {
+        std::string host;
+        std::list<Waiter> waiters;
+        bool isRunning = false;
+    };
+
+    static RpcError failure(const std::string& host, const std::string& cause) {
+        return {Errc::Unreachable, join({"cannot resolve \"", printable(host), "\": ", cause})};
+    }
+
+    // False only if no thread is left to take the next lookup.
+    bool addThread() {
+        try {
+            if (threads_ < maxThreads) {
+                std::thread([self = shared_from_this()] { self->work(); }).detach();
+                ++threads_;
+            }
+        } catch (const std::system_error&) {
+            // Those already running will get to it.
+        }
+        return threads_ > 0;
+    }
+
+    void work() {
+        nameThisThread("missive-dns");
+        std::unique_lock lock(mutex_);
+        while (true) {
+            const auto lookup = std::find_if(lookups_.begin(), lookups_.end(),
+                                             [](const Lookup& next) { return !next.isRunning; });
+            if (lookup == lookups_.end()) {
+                --threads_;
+                return;
+            }
+            lookup->isRunning = true;
+            lock.unlock();
+            const Result<IpAddresses> answer = resolve(lookup->host);
+            lock.lock();
+            for (const Waiter& waiter : lookup->waiters) {
+                waiter.deliver(answer);
+            }
+            lookups_.erase(lookup);
+        }
+    }
+
+    HostResolver resolver_;
+    std::mutex mutex_; // guards what follows
+    std::list<Lookup> lookups_;
+    std::size_t threads_ = 0;
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/transport/tcp_stream.hpp
+// TcpStream: an AsioStream that dials a host by name, trying each of its addresses in turn.
+//
+// Threads: as for Stream.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <asio/ip/tcp.hpp>
+#include <asio/steady_timer.hpp>
+
+namespace missive::detail {
+
+using TcpSocket = asio::ip::tcp::socket;
+
+// One attempt to reach a host. Its pending operations own it, so it ends with the io_context at
+// the latest, and an open connection pays nothing for it.
+class TcpDial : public std::enable_shared_from_this<TcpDial> {
+public:
+    using Done = std::function<void(const Result<void>&, TcpSocket&)>;
+
+    TcpDial(const IoExecutor& executor, std::shared_ptr<HostLookups> lookups,
+            Duration addressTimeout, Done done)
+        : socket_(executor), timer_(executor), lookups_(std::move(lookups)),
+          addressTimeout_(addressTimeout), done_(std::move(done)) {}
+    TcpDial(const TcpDial&) = delete;
+    TcpDial& operator=(const TcpDial&) = delete;
+    ~TcpDial() { lookups_->forget(this); }
+
+    void start(const RpcAddress& target) {
+        port_ = target.port;
+        addresses_ = HostLookups::knownAddresses(target.host);
+        if (!addresses_.empty()) {
+            tryNextAddress();
+            return;
+        }
+        // The wait keeps this alive and the executor busy until the answer, or cancel(), ends it.
+        wait(Duration::max(), [this] { tryNextAddress(); });
+        lookups_->start(target.host, this,
+                        [weak = weak_from_this(),
+                         executor = timer_.get_executor()](const Result<IpAddresses>& answer) {
+                            runLater(executor, [weak, answer] {
+                                if (const auto self = weak.lock()) {
+                                    self->onResolved(answer);
+                                }
+                            });
+                        });
+    }
+
+    void cancel() {
+        isCancelled_ = true;
+        timer_.cancel();
+        closeSocket();
+    }
+
+private:
+    void onResolved(const Result<IpAddresses>& answer) {
+        if (answer) {
+            addresses_ = *answer;
+        } else {
+            causes_ = answer.error().what();
+        }
+        timer_.cancel();
+    }
+
+    void tryNextAddress() {
+        if (isCancelled_ || tried_ == addresses_.size()) {
+            finish(RpcError(Errc::Unreachable,
+                            isCancelled_ ? causeOf(asio::error::operation_aborted) : causes_));
+            return;
+        }
+        const asio::ip::tcp::endpoint target(addresses_[tried_], port_);
+        connectSocket(socket_, target, [self = shared_from_this(), target](asio::error_code error) {
+            self->onConnected(target, error);
+        });
+        if (tried_ + 1 < addresses_.size()) {
+            wait(addressTimeout_, [this, attempt = tried_] {
+                if (attempt == tried_) {
+                    closeSocket();
+                }
+            });
+        }
+    }
+
+    void onConnected(const asio::ip::tcp::endpoint& target, asio::error_code error) {
+        ++tried_;
+        timer_.cancel();
+        if (!error) {
+            finish({});
+            return;
+        }
+        if (error == asio::error::operation_aborted) {
+            error = asio::error::timed_out;
+        }
+        causes_ +=
+            join({causes_.empty() ? "" : ", ", error.message(), " (", nameOfEndpoint(target), ")"});
+        closeSocket();
+        tryNextAddress();
+    }
+
+    // Calls `then` when the time is up or the timer is cancelled.
+    void wait(Duration time, std::function<void()> then) {
+        timer_.expires_after(time);
+        timer_.async_wait(OnEvent(
+            [self = shared_from_this(), then = std::move(then)](asio::error_code) { then(); }));
+    }
+
+    void closeSocket() {
+        asio::error_code ignored;
+        socket_.close(ignored);
+    }
+
+    void finish(const Result<void>& outcome) { std::exchange(done_, nullptr)(outcome, socket_); }
+
+    TcpSocket socket_;
+    asio::steady_timer timer_;
+    std::shared_ptr<HostLookups> lookups_;
+    Duration addressTimeout_;
+    Done done_;
+    IpAddresses addresses_;
+    std::size_t tried_ = 0;
+    std::string causes_;
+    std::uint16_t port_ = 0;
+    bool isCancelled_ = false;
+};
+
+class TcpStream final : public AsioStream<TcpSocket> {
+public:
+    TcpStream(const IoExecutor& executor, RpcAddress target, std::shared_ptr<HostLookups> lookups,
+              Duration addressTimeout)
+        : AsioStream(executor, Endpoint()), target_(std::move(target)),
+          lookups_(std::move(lookups)), addressTimeout_(addressTimeout) {}
+
+    void open(Opened done) override {
+        if (isClosed()) {
+            AsioStream::open(std::move(done));
+            return;
+        }
+        const auto dial = std::make_shared<TcpDial>(
+            socket().get_executor(), lookups_, addressTimeout_,
+            [this, done = std::move(done)](const Result<void>& outcome, TcpSocket& connected) {
+                if (outcome) {
+                    adopt(std::move(connected));
+                }
+                dial_.reset();
+                done(outcome);
+            });
+        dial_ = dial;
+        dial->start(target_);
+    }
+
+    void close() override {
+        AsioStream::close();
+        if (const auto dial = dial_.lock()) {
+            dial->cancel();
+        }
+    }
+
+    std::string remoteName() const override { return printable(target_.hostPort()); }
+
+private:
+    RpcAddress target_;
+    std::shared_ptr<HostLookups> lookups_;
+    Duration addressTimeout_;
+    std::weak_ptr<TcpDial> dial_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/transport/tcp_transport.hpp
+// TcpTransport: plain TCP over IPv4 and IPv6, the default transport.
+//
+// It neither authenticates nor encrypts, so it listens beyond loopback only under allowInsecure.
+// Host names are resolved afresh at each dial. Copies share only their lookup threads.
+
+#include <chrono>
+#include <memory>
+#include <utility>
+
+namespace missive {
+
+struct TcpOptions {
+    // Never asked about an IP literal or "localhost". Default: systemResolver.
+    HostResolver resolver{};
+    // How long one of a host's addresses may stay silent while others remain to be tried.
+    Duration addressTimeout = std::chrono::seconds(3);
+};
+
+namespace detail {
+
+// What TCP and TLS have in common.
+class TcpNetwork {
+public:
+    explicit TcpNetwork(TcpOptions options)
+        : lookups_(std::make_shared<HostLookups>(std::move(options.resolver))),
+          addressTimeout_(options.addressTimeout) {}
+
+    IpAddresses addressesToBind(const RpcAddress& address) const {
+        Result<IpAddresses> addresses = lookups_->resolve(address.host);
+        if (!addresses) {
+            throw RpcError(Errc::InvalidConfig,
+                           join({"bad bindAddress: ", addresses.error().what()}));
+        }
+        return *std::move(addresses);
+    }
+
+    // Takes the first address that this machine has. A taken port ends the search: moving on would
+    // let two servers answer to one name.
+    static std::unique_ptr<Listener> listen(const IoExecutor& executor,
+                                            const IpAddresses& addresses, std::uint16_t port,
+                                            AsioListener<TcpSocket>::MakeStream makeStream = {}) {
+        for (std::size_t next = 0;; ++next) {
+            try {
+                auto bound = bindAcceptor(executor, asio::ip::tcp::endpoint(addresses[next], port));
+                const std::uint16_t chosen = bound.local_endpoint().port();
+                return std::make_unique<AsioListener<TcpSocket>>(std::move(bound), chosen,
+                                                                 makeStream);
+            } catch (const RpcError& error) {
+                if (error.code() == Errc::BindFailed || next + 1 == addresses.size()) {
+                    throw;
+                }
+            }
+        }
+    }
+
+    std::unique_ptr<TcpStream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+        return std::make_unique<TcpStream>(executor, address, lookups_, addressTimeout_);
+    }
+
+private:
+    std::shared_ptr<HostLookups> lookups_;
+    Duration addressTimeout_;
+};
+
+} // namespace detail
+
+class TcpTransport {
+public:
+    TcpTransport() : TcpTransport(TcpOptions{}) {}
+    explicit TcpTransport(TcpOptions options) : network_(std::move(options)) {}
+
+    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
+                                     const RpcEnvConfig& config) const {
+        const detail::IpAddresses addresses = network_.addressesToBind(address);
+        for (const asio::ip::address& candidate : addresses) {
+            if (!config.allowInsecure && !detail::isLoopbackHost(candidate.to_string())) {
+                throw RpcError(
+                    Errc::InvalidConfig,
+                    detail::join({"refusing to listen on ", candidate.to_string(),
+                                  ", which is not loopback: over plain TCP anyone who can reach it "
+                                  "can talk to every endpoint. Use TlsTransport, or set "
+                                  "allowInsecure on a network that you trust"}));
+            }
+        }
+        return detail::TcpNetwork::listen(executor, addresses, address.port);
+    }
+
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+        return network_.dial(executor, address);
+    }
+
+private:
+    detail::TcpNetwork network_;
+};
+
+static_assert(Transport<TcpTransport>);
+
+} // namespace missive
+
+// ---- missive/missive.hpp
+// missive: typed actor-style messaging, within a process and between machines.
+//
+// This header gives the default env. <missive/endpoint.hpp> alone is enough to define endpoints.
+
+namespace missive {
+
+using RpcEnv = BasicRpcEnv<CerealSerializer, TcpTransport>;
+
+} // namespace missive
+
+// ---- missive/asio.hpp
+// For applications built on Asio: runOn(executor), asyncAsk() and asyncWait().
+
+// ---- missive/testing/baton.hpp
+// Baton: lets handlers block in a simulation that does one thing at a time.
+//
+// A blocked handler needs its stack. Stepping on top of it would bury it under the next handler
+// that blocks, which may be waiting for this very one. So a helper thread steps meanwhile.
+// Only the holder of the baton ever runs, and a test whose handlers never block has one thread.
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+class Baton {
+public:
+    using Holder = std::thread::id;
+
+    explicit Baton(std::function<void()> step) : step_(std::move(step)) {}
+
+    // Inside a step: lets others go on, until one of them names this thread to resume().
+    void park() {
+        std::unique_lock guard(mutex_);
+        holder_ = std::exchange(idle_, nobody());
+        if (holder_ == nobody()) {
+            std::erase_if(helpers_, [](const std::future<void>& helper) {
+                return helper.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+            });
+            helpers_.push_back(std::async(std::launch::async, [this] { help(); }));
+        }
+        awaitTurn(guard);
+    }
+
+    // Inside a step: the parked thread goes on when this step is over.
+    void resume(Holder parked) noexcept { next_ = parked; }
+
+    // For the test's thread, after each of its steps.
+    void passIfDue() {
+        if (next_ != nobody()) {
+            std::unique_lock guard(mutex_);
+            idle_ = std::this_thread::get_id();
+            holder_ = std::exchange(next_, nobody());
+            awaitTurn(guard);
+        }
+    }
+
+private:
+    static Holder nobody() noexcept { return {}; }
+
+    void awaitTurn(std::unique_lock<std::mutex>& guard) {
+        passed_.notify_all();
+        passed_.wait(guard, [this] { return holder_ == std::this_thread::get_id(); });
+    }
+
+    void help() noexcept {
+        std::unique_lock guard(mutex_); // free once the thread that started this one is waiting
+        holder_ = std::this_thread::get_id();
+        guard.unlock();
+        while (next_ == nobody() && idle_ == nobody()) {
+            step_();
+        }
+        guard.lock();
+        holder_ = std::exchange(next_ != nobody() ? next_ : idle_, nobody());
+        passed_.notify_all();
+    }
+
+    std::function<void()> step_;
+    std::mutex mutex_; // guards holder_; the baton itself guards the whole simulation
+    std::condition_variable passed_;
+    Holder holder_;
+    Holder next_;
+    Holder idle_; // the test's thread, if it waits between two steps
+    std::vector<std::future<void>> helpers_;
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/seeds.hpp
+// Seeds: which ones a test runs, and the numbers that follow from one.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+namespace missive {
+
+namespace detail::sim {
+
+// SplitMix64. The standard distributions would give each standard library a different run.
+class Random {
+public:
+    explicit Random(std::uint64_t seed) noexcept : state_(seed) {}
+
+    std::uint64_t next() noexcept {
+        std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;
+        bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
+        bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
+        return bits ^ (bits >> 31U);
+    }
+    std::uint64_t below(std::uint64_t limit) noexcept { return limit > 1 ? next() % limit : 0; }
+    bool oneIn(std::uint64_t count) noexcept { return below(count) == 0; }
+
+private:
+    std::uint64_t state_;
+};
+
+inline std::optional<std::uint64_t> numberInEnvironment(const char* variable) {
+    const char* const text = std::getenv(variable);
+    if (text == nullptr || *text == '\0') {
+        return std::nullopt;
+    }
+    if (const auto number = parseNumber<std::uint64_t>(text)) {
+        return number;
+    }
+    throw RpcError(Errc::InvalidConfig,
+                   join({variable, " must be a whole number, not \"", printable(text), "\""}));
+}
+
+inline std::optional<std::uint64_t> chosenSeed() {
+    return numberInEnvironment("MISSIVE_SEED");
+}
+
+} // namespace detail::sim
+
+// The seeds from 1 to `count`. MISSIVE_SEED picks one instead; MISSIVE_SEEDS sets the count.
+inline std::vector<std::uint64_t> simSeeds(std::size_t count) {
+    const auto chosen = detail::sim::chosenSeed();
+    std::vector<std::uint64_t> seeds(
+        detail::sim::numberInEnvironment("MISSIVE_SEEDS").value_or(chosen ? 1 : count));
+    std::iota(seeds.begin(), seeds.end(), chosen.value_or(1));
+    return seeds;
+}
+
+} // namespace missive
+
+// ---- missive/testing/scheduler.hpp
+// Scheduler: the simulation's clock, and the choice of what happens next.
+//
+// A task is a piece of a process's work; the seed picks among those that are ready. An event
+// happens at a set time, outside any process, and runs no user code. When no task is ready, the
+// clock jumps to the next event.
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+using Work = std::function<void()>;
+
+// The tasks of one process.
+struct Lane {
+    bool isPaused = false;
+    std::size_t unfinished = 0;
+    std::vector<Work> setAside; // while it is paused
+};
+
+class Scheduler {
+public:
+    using EventId = std::pair<TimePoint, std::uint64_t>;
+    enum class Kind : std::uint8_t { Timer, Traffic };
+
+    Scheduler(std::uint64_t seed, Duration patience) : random(seed), patience_(patience) {}
+
+    TimePoint now() const noexcept { return now_; }
+    std::uint64_t tasksRun() const noexcept { return tasksRun_; }
+    const Lane* currentLane() const noexcept { return current_ ? current_->lane.get() : nullptr; }
+    bool isInTask() const noexcept { return current_ != nullptr; }
+    bool isQuiet() const noexcept { return ready_.empty() && traffic_ == 0; }
+
+    void post(std::shared_ptr<Lane> lane, Work work) {
+        ++lane->unfinished;
+        ready_.push_back({std::move(lane), std::move(work)});
+    }
+
+    void resume(const std::shared_ptr<Lane>& lane) {
+        lane->isPaused = false;
+        for (Work& work : std::exchange(lane->setAside, {})) {
+            ready_.push_back({lane, std::move(work)});
+        }
+    }
+
+    EventId at(TimePoint time, Kind kind, Work work) {
+        traffic_ += kind == Kind::Traffic ? 1 : 0;
+        return events_.emplace(EventId(time, ++serials_), Event{kind, std::move(work)})
+            .first->first;
+    }
+    void cancelTimer(const EventId& id) noexcept { events_.erase(id); }
+
+    // Returns false if there is nothing to do until after `limit`.
+    bool step(TimePoint limit = never) {
+        if (isInTask()) {
+            throw RpcError(Errc::WouldDeadlock, "only the test may run the simulation, not a "
+                                                "handler, callback or hook inside it");
+        }
+        const bool hasStepped = takeStep(limit);
+        baton_.passIfDue();
+        return hasStepped;
+    }
+
+    void advanceTo(TimePoint time) {
+        while (now_ <= time && step(time)) {
+        }
+        now_ = std::max(now_, time);
+    }
+
+    // Runs the simulation until the promise is settled. Returns false if patience ended the wait.
+    bool await(Promise& promise) {
+        bool wasPatient = true;
+        const EventId deadline = at(saturatingAdd(now_, patience_), Kind::Timer, [&] {
+            wasPatient = promise.isSettled();
+            promise.giveUp({Errc::WouldDeadlock, join({"nothing in the simulation ended the wait "
+                                                       "within ",
+                                                       patience_, " (patience)"})});
+        });
+        if (isInTask()) {
+            parkUntil(promise);
+        }
+        while (!promise.isSettled() && step()) {
+        }
+        cancelTimer(deadline);
+        return wasPatient;
+    }
+
+    // What is queued may hold the last handles on processes, which hold this scheduler.
+    void clear() noexcept {
+        const auto events = std::exchange(events_, {});
+        const auto tasks = std::exchange(ready_, {});
+    }
+
+    Random random;
+
+private:
+    struct Task {
+        std::shared_ptr<Lane> lane;
+        Work work;
+    };
+    struct Event {
+        Kind kind;
+        Work work;
+    };
+
+    static constexpr TimePoint never = TimePoint::max();
+    // Work takes time, or endpoints that keep each other busy would stop the clock.
+    static constexpr Duration taskLength = std::chrono::microseconds(1);
+
+    bool takeStep(TimePoint limit) {
+        const TimePoint horizon = ready_.empty() ? std::max(limit, now_) : now_;
+        if (!events_.empty() && events_.begin()->first.first <= horizon) {
+            const auto event = events_.extract(events_.begin());
+            now_ = std::max(now_, event.key().first);
+            traffic_ -= event.mapped().kind == Kind::Traffic ? 1 : 0;
+            event.mapped().work();
+            return true;
+        }
+        if (ready_.empty()) {
+            return false;
+        }
+        std::swap(ready_[random.below(ready_.size())], ready_.back());
+        Task task = std::move(ready_.back());
+        ready_.pop_back();
+        run(task);
+        return true;
+    }
+
+    void run(Task& task) {
+        if (task.lane->isPaused) {
+            task.lane->setAside.push_back(std::move(task.work));
+            return;
+        }
+        ++tasksRun_;
+        now_ += taskLength;
+        const Scoped<const Task*> running(current_, &task);
+        std::exchange(task.work, {})();
+        --task.lane->unfinished;
+    }
+
+    void parkUntil(Promise& promise) {
+        promise.whenSettled([this, lane = current_->lane,
+                             thread = std::this_thread::get_id()](Promise& /*settled*/) {
+            post(lane, [this, thread] { baton_.resume(thread); });
+        });
+        const Scoped<const Task*> parked(current_, nullptr);
+        baton_.park();
+    }
+
+    Duration patience_;
+    TimePoint now_;
+    std::vector<Task> ready_;
+    const Task* current_ = nullptr;
+    std::uint64_t tasksRun_ = 0;
+    std::map<EventId, Event> events_;
+    std::uint64_t serials_ = 0;
+    std::size_t traffic_ = 0; // how many of the events are
+    Baton baton_{[this] { takeStep(never); }};
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/process.hpp
+// Process: one life of one simulated env. It is the env's driver, and its I/O executor.
+//
+// Jobs run in any order, as on a pool with many threads. I/O functions run in the order posted.
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <asio/execution.hpp>
+#include <asio/execution_context.hpp>
+
+namespace missive::detail::sim {
+
+class Process final : public Driver, public std::enable_shared_from_this<Process> {
+public:
+    Process(std::shared_ptr<Scheduler> scheduler, std::string machine, std::string title)
+        : host(std::move(machine)), name(std::move(title)), scheduler_(std::move(scheduler)) {}
+
+    Scheduler& scheduler() const noexcept { return *scheduler_; }
+
+    Platform platform() {
+        return {
+            shared_from_this(), Executor{shared_from_this()}, {}, scheduler_->random.next() | 1U};
+    }
+
+    void postIo(Work work) {
+        io_.push_back(std::move(work));
+        post([this] {
+            const Work oldest = std::move(io_.front());
+            io_.pop_front();
+            oldest();
+        });
+    }
+
+    void pause() noexcept { lane_.isPaused = true; }
+    void resume() { scheduler_->resume(lane()); }
+
+    void schedule(Job& job, When /*when*/) noexcept override {
+        if (isStopped_) {
+            job.run(YieldFlag());
+            return;
+        }
+        post([this, &job] {
+            YieldFlag shouldYield;
+            shouldYield = scheduler_->random.oneIn(2);
+            job.run(shouldYield);
+        });
+    }
+
+    TimePoint now() const noexcept override { return scheduler_->now(); }
+    bool isSimulated() const noexcept override { return true; }
+    bool isRunningHere() const noexcept override { return scheduler_->currentLane() == &lane_; }
+
+    void start(std::function<void()> tick) override { tick_ = std::move(tick); }
+
+    void tickAt(TimePoint time) noexcept override {
+        if (!isStopped_ && time < nextTick_.first) {
+            scheduler_->cancelTimer(nextTick_);
+            nextTick_ =
+                scheduler_->at(time, Scheduler::Kind::Timer, [this] { post([this] { tick(); }); });
+        }
+    }
+
+    void stop() noexcept override {
+        isStopped_ = true;
+        scheduler_->cancelTimer(nextTick_);
+        tick_ = nullptr;
+    }
+
+    void join() override {
+        while (lane_.unfinished > 0 && !scheduler_->isInTask() && scheduler_->step()) {
+        }
+    }
+
+    // A sender that waits for room would only wait again, so it is told by an exception.
+    void block(Promise& promise) override {
+        promise.purpose() == Purpose::Room ? blockForEnd(promise)
+                                           : static_cast<void>(scheduler_->await(promise));
+    }
+    void blockForEnd(Promise& promise) override {
+        if (!scheduler_->await(promise)) {
+            throw RpcError(promise.error().value());
+        }
+    }
+
+    const std::string host;
+    const std::string name;
+    const Runtime* runtime = nullptr; // while its env exists
+    bool isDeaf = false;
+    bool hasCrashed = false;
+
+private:
+    struct Executor {
+        std::shared_ptr<Process> process;
+
+        template <class F>
+        void execute(F function) const {
+            process->postIo([once = std::make_shared<F>(std::move(function))] { (*once)(); });
+        }
+        asio::execution_context& query(asio::execution::context_t /*property*/) const noexcept {
+            return process->context_;
+        }
+        static constexpr auto query(asio::execution::blocking_t /*property*/) noexcept {
+            return asio::execution::blocking_t::never_t();
+        }
+        Executor require(asio::execution::blocking_t::never_t /*property*/) const { return *this; }
+        bool operator==(const Executor&) const noexcept = default;
+    };
+
+    static constexpr Scheduler::EventId noTick{TimePoint::max(), 0};
+
+    // A task holds its lane, and through it the process.
+    std::shared_ptr<Lane> lane() { return {shared_from_this(), &lane_}; }
+    void post(Work work) { scheduler_->post(lane(), std::move(work)); }
+
+    void tick() {
+        scheduler_->cancelTimer(std::exchange(nextTick_, noTick));
+        if (const Work ring = tick_) {
+            ring();
+        }
+    }
+
+    std::shared_ptr<Scheduler> scheduler_;
+    Lane lane_;
+    std::deque<Work> io_;
+    asio::execution_context context_;
+    Work tick_;
+    Scheduler::EventId nextTick_ = noTick;
+    bool isStopped_ = false;
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/diagram.hpp
+// Diagram: a run as a Mermaid sequence diagram, decoded from the bytes that each env reads.
+//
+// Names are percent-encoded, so none can end a line or pass for Mermaid's own syntax.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+inline std::string asLabel(std::string_view name) {
+    return percentEncode(name, " ");
+}
+
+class Diagram {
+public:
+    std::string participant(const std::string& name) {
+        const auto place = std::ranges::find(names_, name) - names_.begin();
+        if (place == std::ssize(names_)) {
+            names_.push_back(name);
+        }
+        return join({"n", place + 1});
+    }
+
+    void arrow(const std::string& from, const char* style, const std::string& to,
+               const std::string& label) {
+        lines_ += join({"    ", participant(from), style, participant(to), ": ", label, "\n"});
+    }
+
+    void note(const std::string& first, const std::string& last, std::string_view label) {
+        lines_ +=
+            join({"    Note over ", participant(first),
+                  first == last ? std::string() : "," + participant(last), ": ", label, "\n"});
+    }
+
+    std::string text() const {
+        std::string head = "sequenceDiagram\n";
+        for (std::size_t place = 0; place < names_.size(); ++place) {
+            head += join({"    participant n", place + 1, " as ", asLabel(names_[place]), "\n"});
+        }
+        return head + lines_;
+    }
+
+private:
+    std::vector<std::string> names_;
+    std::string lines_;
+};
+
+// Listens to both directions of one connection.
+class Tap {
+public:
+    Tap(Diagram& diagram, std::shared_ptr<Process> dialler, std::shared_ptr<Process> acceptor)
+        : diagram_(diagram), sides_{Side(std::move(dialler)), Side(std::move(acceptor))} {}
+
+    void onRead(bool byDialler, Bytes bytes) {
+        Side& to = sides_[byDialler ? 0 : 1];
+        Side& from = sides_[byDialler ? 1 : 0];
+        while (!bytes.empty()) {
+            const std::span<std::byte> space = to.reader.space();
+            const std::size_t count = std::min(space.size(), bytes.size());
+            std::memcpy(space.data(), bytes.data(), count);
+            bytes = bytes.subspan(count);
+            to.reader.consume(count, [&](Fields frame) {
+                draw(from, to, frame);
+                return true;
+            });
+        }
+    }
+
+private:
+    struct Side {
+        explicit Side(std::shared_ptr<Process> reading) : process(std::move(reading)) {
+            reader.trustPeer();
+        }
+
+        std::shared_ptr<Process> process;
+        FrameReader reader{0};                     // of a large frame, the header is enough
+        std::map<ChannelId, std::string> channels; // to its endpoints
+        std::map<std::uint64_t, std::string> asks; // that it has yet to answer
+    };
+
+    void draw(Side& from, Side& to, Fields& frame) {
+        const auto arrow = [&](const char* style, std::initializer_list<Phrase> label) {
+            diagram_.arrow(from.process->name, style, to.process->name, join(label));
+        };
+        const auto endpoint = [&] { return to.channels[frame.get<ChannelId>()]; };
+        const auto answered = [&] {
+            const auto ask = from.asks.extract(frame.get<std::uint64_t>());
+            return ask ? ask.mapped() : std::string();
+        };
+        const auto code = [&] { return errcName(Fields::toErrc(frame.get<std::uint8_t>())); };
+
+        switch (frame.kind()) {
+        case FrameKind::Claim:
+            return arrow("--)", {"connect"});
+        case FrameKind::Goodbye:
+            return arrow("--)", {"goodbye"});
+        case FrameKind::Open: {
+            const auto id = frame.get<ChannelId>();
+            to.channels[id] = frame.text();
+            return;
+        }
+        case FrameKind::Send:
+        case FrameKind::Ask: {
+            const bool isAsk = frame.kind() == FrameKind::Ask;
+            const std::string target = endpoint();
+            const std::string message = nameOf(*to.process, target, frame.get<std::uint64_t>());
+            if (isAsk) {
+                to.asks[frame.get<std::uint64_t>()] = message;
+            }
+            return arrow(isAsk ? "->>" : "-)", {message, " to ", asLabel(target)});
+        }
+        case FrameKind::Reply:
+            return arrow("-->>", {"reply to ", answered()});
+        case FrameKind::Failure:
+            return arrow("--x", {answered(), " failed with ", code()});
+        case FrameKind::Reject:
+            frame.take(sizeof(ChannelId) + sizeof(std::uint64_t));
+            return arrow("--x", {"a send failed with ", code()});
+        case FrameKind::Watch:
+            return arrow("-)", {"watch ", asLabel(endpoint())});
+        case FrameKind::Notice:
+            return arrow("--)", {"end of a watch by ", asLabel(endpoint())});
+        default:
+            return; // heartbeats, credit and the like would drown the story
+        }
+    }
+
+    // Only a hash of the name travels, but the endpoint that decodes the message knows the rest.
+    static std::string nameOf(const Process& reader, const std::string& endpoint,
+                              std::uint64_t wireId) {
+        const Ptr<Cell> cell = reader.runtime ? reader.runtime->registry.find(endpoint) : nullptr;
+        for (const DecoderTable* table : cell ? cell->decoders() : decltype(cell->decoders())()) {
+            for (const DecoderRow& row : table->rows) {
+                if (row.type->wireId == wireId) {
+                    return asLabel(row.type->name);
+                }
+            }
+        }
+        return "an unknown message";
+    }
+
+    Diagram& diagram_;
+    std::array<Side, 2> sides_;
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/link.hpp
+// Link: the way between two simulated hosts, with its latency, bandwidth and partition.
+//
+// Nothing crosses a partition. What it stopped arrives once it heals, as TCP would resend it.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <ratio>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+// One direction of it.
+class Link {
+public:
+    Link(Scheduler& scheduler, Duration delay) : latency(delay), scheduler_(scheduler) {}
+
+    // Calls `arrive` no earlier than `notBefore`, and returns when that is due.
+    TimePoint carry(std::size_t size, TimePoint notBefore, Work arrive) {
+        freeAt_ = std::max(freeAt_, scheduler_.now());
+        if (bytesPerSecond > 0) {
+            freeAt_ += Duration(size * std::nano::den / bytesPerSecond);
+        }
+        const Duration jitter(scheduler_.random.below(static_cast<std::uint64_t>(latency.count())));
+        const TimePoint due = std::max(notBefore, freeAt_ + latency + jitter / 2);
+        scheduler_.at(due, Scheduler::Kind::Traffic, [this, arrive = std::move(arrive)] {
+            isCut_ ? stopped_.push_back(arrive) : arrive();
+        });
+        return due;
+    }
+
+    void cut() noexcept { isCut_ = true; }
+    void heal() {
+        isCut_ = false;
+        for (const Work& arrive : std::exchange(stopped_, {})) {
+            arrive();
+        }
+    }
+
+    Duration latency;
+    std::uint64_t bytesPerSecond = 0; // no limit
+
+private:
+    Scheduler& scheduler_;
+    TimePoint freeAt_;
+    bool isCut_ = false;
+    std::vector<Work> stopped_;
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/socket.hpp
+// Socket: one end of a simulated connection, as the kernel would keep it.
+//
+// Bytes arrive in order, cut wherever the seed says. A writer waits while the far end has
+// `capacity` bytes unread or on their way. Callbacks run on the executor of the socket's process.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace missive::detail::sim {
+
+class Socket : public std::enable_shared_from_this<Socket> {
+public:
+    Socket(std::shared_ptr<Process> owner, std::string host, Link& link, std::size_t capacity)
+        : process(std::move(owner)), farHost(std::move(host)), link_(link), capacity_(capacity) {}
+
+    // The acceptor's end is connected at once, the dialler's when the news has reached it.
+    void answer(Socket& dialler, std::shared_ptr<Tap> tap) {
+        far_ = dialler.weak_from_this();
+        dialler.far_ = weak_from_this();
+        dialler.tap_ = tap_ = std::move(tap);
+        dialler.isDialler_ = true;
+        isConnected_ = true;
+        tellFarEnd(0, [](Socket& far) { far.isConnected_ = true; });
+    }
+
+    void open(Stream::Opened done) {
+        onOpened_ = std::move(done);
+        proceed();
+    }
+    void read(std::span<std::byte> into, Stream::Transferred done) {
+        readInto_ = into;
+        onRead_ = std::move(done);
+        proceed();
+    }
+    void write(std::span<const Bytes> pieces, Stream::Transferred done) {
+        toWrite_ = pieces;
+        onWritten_ = std::move(done);
+        proceed();
+    }
+
+    std::size_t tryWrite(std::span<const Bytes> pieces) {
+        const auto far = far_.lock();
+        if (failure_ || hasFarEndClosed_) {
+            return 0;
+        }
+        std::size_t offered = 0;
+        for (const Bytes piece : pieces) {
+            offered += piece.size();
+        }
+        if (!far || far->failure_) {
+            return offered; // nobody is there, and this end has yet to find out
+        }
+        const std::size_t count = someOf(std::min(offered, capacity_ - far->unread().size()));
+        if (std::size_t left = count; left > 0) {
+            for (const Bytes piece : pieces) {
+                far->inbound_ += asText(piece).substr(0, left);
+                left -= std::min(left, piece.size());
+            }
+            tellFarEnd(count, [count](Socket& end) { end.arrived_ += count; });
+        }
+        return count;
+    }
+
+    // The far end finds out once it has read what was written.
+    void close() {
+        if (!failure_) {
+            tellFarEnd(0, [](Socket& far) { far.hasFarEndClosed_ = true; });
+            fail("the socket was closed");
+        }
+    }
+
+    // The far end is not told.
+    void fail(const char* cause) {
+        if (!failure_) {
+            failure_.emplace(isConnected_ ? Errc::ConnectionLost : Errc::Unreachable, cause);
+            proceed();
+        }
+    }
+    bool hasFailed() const noexcept { return failure_.has_value(); }
+
+    // Completes whatever can be completed.
+    void proceed() {
+        if (onOpened_ && (failure_ || isConnected_)) {
+            complete(onOpened_, failure_ ? Result<void>(*failure_) : Result<void>());
+        }
+        proceedWriting();
+        proceedReading();
+    }
+
+    const std::shared_ptr<Process> process;
+    const std::string farHost;
+
+private:
+    void proceedWriting() {
+        if (!onWritten_) {
+            return;
+        }
+        if (failure_ || hasFarEndClosed_) {
+            complete(onWritten_, failure_.value_or(RpcError(Errc::ConnectionLost, "broken pipe")));
+        } else if (const std::size_t count = tryWrite(toWrite_); count > 0) {
+            complete(onWritten_, count);
+        }
+    }
+
+    void proceedReading() {
+        if (onRead_ && failure_) {
+            complete(onRead_, *failure_);
+        } else if (onRead_ && !process->isDeaf && (arrived_ > 0 || hasFarEndClosed_)) {
+            complete(onRead_, take(readInto_));
+            if (const auto far = far_.lock()) {
+                far->proceedWriting();
+            }
+        }
+    }
+
+    std::size_t take(std::span<std::byte> into) {
+        const std::size_t count = someOf(std::min(into.size(), arrived_));
+        std::memcpy(into.data(), unread().data(), count);
+        arrived_ -= count;
+        if ((taken_ += count) > inbound_.size() / 2) {
+            inbound_.erase(0, std::exchange(taken_, 0));
+        }
+        if (tap_) {
+            tap_->onRead(isDialler_, into.first(count));
+        }
+        return count;
+    }
+
+    std::string_view unread() const { return std::string_view(inbound_).substr(taken_); }
+
+    std::size_t someOf(std::size_t count) const {
+        Random& random = process->scheduler().random;
+        return count > 1 && random.oneIn(4) ? 1 + random.below(count) : count;
+    }
+
+    template <class News>
+    void tellFarEnd(std::size_t size, News news) {
+        lastArrival_ = link_.carry(size, lastArrival_, [end = far_, news] {
+            if (const auto far = end.lock()) {
+                news(*far);
+                far->proceed();
+            }
+        });
+    }
+
+    template <class Callback, class Outcome>
+    void complete(Callback& callback, Outcome outcome) {
+        process->postIo([done = std::exchange(callback, {}), outcome] { done(outcome); });
+    }
+
+    Link& link_;
+    std::size_t capacity_;
+    std::weak_ptr<Socket> far_;
+    std::shared_ptr<Tap> tap_;
+    TimePoint lastArrival_;
+    bool isDialler_ = false;
+    bool isConnected_ = false;
+    bool hasFarEndClosed_ = false;
+    std::optional<RpcError> failure_;
+
+    std::string inbound_; // `taken_` bytes have been read, `arrived_` may be, the rest is under way
+    std::size_t taken_ = 0;
+    std::size_t arrived_ = 0;
+
+    Stream::Opened onOpened_;
+    Stream::Transferred onRead_;
+    Stream::Transferred onWritten_;
+    std::span<std::byte> readInto_;
+    std::span<const Bytes> toWrite_;
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/fabric.hpp
+// Fabric: the simulated network. Host names, the links between hosts, ports and sockets.
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+// A listening socket.
+struct Port {
+    std::shared_ptr<Process> process;
+    std::deque<std::shared_ptr<Socket>> backlog{};
+    Work onCaller{};
+};
+
+class Fabric {
+public:
+    Fabric(Scheduler& scheduler, Duration latency, std::size_t socketBytes, Diagram* diagram)
+        : scheduler_(scheduler), latency_(latency), socketBytes_(socketBytes), diagram_(diagram) {}
+
+    Link& link(const std::string& from, const std::string& to) {
+        return links_.try_emplace({from, to}, scheduler_, latency_).first->second;
+    }
+
+    void alias(const std::string& name, const std::string& host) { aliases_[name] = host; }
+
+    // Returns the port's number. Throws BindFailed.
+    std::uint16_t bind(const std::shared_ptr<Port>& port, std::uint16_t wanted) {
+        constexpr std::uint16_t firstChosenPort = 49152;
+        RpcAddress address{port->process->host, wanted == 0 ? firstChosenPort : wanted};
+        while (wanted == 0 && listenerAt(address)) {
+            ++address.port;
+        }
+        if (listenerAt(address)) {
+            throw RpcError(Errc::BindFailed, address.hostPort() + " is in use");
+        }
+        ports_[address] = port;
+        return address.port;
+    }
+
+    std::shared_ptr<Socket> dial(const std::shared_ptr<Process>& process, RpcAddress address) {
+        if (isLoopbackHost(address.host)) {
+            address.host = process->host;
+        } else if (const auto found = aliases_.find(address.host); found != aliases_.end()) {
+            address.host = found->second;
+        }
+        auto socket = makeSocket(process, address.host);
+        if (process->hasCrashed) {
+            socket->close();
+        }
+        link(process->host, address.host).carry(0, {}, [this, socket, address] {
+            connect(socket, address);
+        });
+        return socket;
+    }
+
+    template <class F>
+    void forEachSocketOf(const Process& process, const F& action) {
+        for (const auto& each : sockets_) {
+            if (const auto socket = each.lock(); socket && socket->process.get() == &process) {
+                action(*socket);
+            }
+        }
+    }
+
+private:
+    std::shared_ptr<Port> listenerAt(const RpcAddress& address) const {
+        const auto found = ports_.find(address);
+        const auto port = found != ports_.end() ? found->second.lock() : nullptr;
+        return port && !port->process->hasCrashed ? port : nullptr;
+    }
+
+    std::shared_ptr<Socket> makeSocket(const std::shared_ptr<Process>& process,
+                                       const std::string& farHost) {
+        if (sockets_.size() == sockets_.capacity()) {
+            std::erase_if(sockets_, [](const auto& socket) { return socket.expired(); });
+        }
+        auto socket =
+            std::make_shared<Socket>(process, farHost, link(process->host, farHost), socketBytes_);
+        sockets_.push_back(socket);
+        return socket;
+    }
+
+    void connect(const std::shared_ptr<Socket>& dialler, const RpcAddress& address) {
+        const std::shared_ptr<Port> port = listenerAt(address);
+        if (!port) {
+            link(address.host, dialler->process->host).carry(0, {}, [dialler] {
+                dialler->fail("connection refused");
+            });
+        } else if (!dialler->hasFailed()) {
+            port->backlog.push_back(makeSocket(port->process, dialler->process->host));
+            port->backlog.back()->answer(
+                *dialler, diagram_
+                              ? std::make_shared<Tap>(*diagram_, dialler->process, port->process)
+                              : nullptr);
+            port->onCaller();
+        }
+    }
+
+    Scheduler& scheduler_;
+    Duration latency_;
+    std::size_t socketBytes_;
+    Diagram* diagram_;
+    std::map<std::pair<std::string, std::string>, Link> links_;
+    std::map<std::string, std::string> aliases_;
+    std::map<RpcAddress, std::weak_ptr<Port>> ports_;
+    std::vector<std::weak_ptr<Socket>> sockets_;
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/sim_transport.hpp
+// SimTransport: the transport policy over the simulated network, for one process.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace missive::detail::sim {
+
+class SimStream final : public Stream {
+public:
+    explicit SimStream(std::shared_ptr<Socket> socket) : socket_(std::move(socket)) {}
+    ~SimStream() override { socket_->close(); }
+
+    void open(Opened done) override { socket_->open(std::move(done)); }
+    void read(std::span<std::byte> into, Transferred done) override {
+        socket_->read(into, std::move(done));
+    }
+    void write(std::span<const Bytes> pieces, Transferred done) override {
+        socket_->write(pieces, std::move(done));
+    }
+    std::size_t tryWrite(std::span<const Bytes> pieces) override {
+        return socket_->tryWrite(pieces);
+    }
+    void close() override { socket_->close(); }
+    bool isSameHost() const override { return socket_->farHost == socket_->process->host; }
+    std::string remoteName() const override { return socket_->farHost; }
+
+private:
+    std::shared_ptr<Socket> socket_;
+};
+
+class SimListener final : public Listener {
+public:
+    SimListener(Fabric& fabric, const std::shared_ptr<Process>& process, std::uint16_t wanted)
+        : process_(process), port_(std::make_shared<Port>(Port{process})),
+          number_(fabric.bind(port_, wanted)) {
+        port_->onCaller = [this] { proceed(); };
+    }
+    ~SimListener() override { close(); }
+
+    std::uint16_t port() const override { return number_; }
+
+    void accept(Accepted done) override {
+        onAccepted_ = std::move(done);
+        proceed();
+    }
+
+    void close() override {
+        if (const auto port = std::exchange(port_, nullptr)) {
+            for (const auto& socket : port->backlog) {
+                socket->close();
+            }
+        }
+        proceed();
+    }
+
+private:
+    void proceed() {
+        if (!onAccepted_ || (port_ && port_->backlog.empty())) {
+            return;
+        }
+        std::shared_ptr<Socket> socket;
+        if (port_) {
+            socket = std::move(port_->backlog.front());
+            port_->backlog.pop_front();
+        }
+        process_->postIo([done = std::exchange(onAccepted_, {}), socket] {
+            socket ? done(std::unique_ptr<Stream>(std::make_unique<SimStream>(socket)))
+                   : done(RpcError(Errc::EnvStopped, "the listener was closed"));
+        });
+    }
+
+    std::shared_ptr<Process> process_;
+    std::shared_ptr<Port> port_; // until it is closed
+    std::uint16_t number_;
+    Accepted onAccepted_;
+};
+
+// Being the env's source of a platform too, it puts the whole env inside the simulation.
+struct SimTransport {
+    Fabric* fabric;
+    std::shared_ptr<Process> process;
+
+    Platform makePlatform(const RpcEnvConfig& /*config*/) const { return process->platform(); }
+
+    std::unique_ptr<Listener> listen(const IoExecutor& /*executor*/, const RpcAddress& address,
+                                     const RpcEnvConfig& /*config*/) const {
+        return std::make_unique<SimListener>(*fabric, process, address.port);
+    }
+    std::unique_ptr<Stream> dial(const IoExecutor& /*executor*/, const RpcAddress& address) const {
+        return std::make_unique<SimStream>(fabric->dial(process, address));
+    }
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/simulator.hpp
+// Simulator: a virtual clock and a faulty network, for the SimNodes of one test.
+//
+// Promises: the same seed and the same test give the same run. Nothing happens between the calls
+// that run the simulation, which are those here and any wait, such as askSync() or get().
+// Threads: the test's own. Ownership: it must outlive its nodes.
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+struct SimOptions {
+    std::uint64_t seed = detail::sim::chosenSeed().value_or(1);
+    Duration latency = std::chrono::microseconds(100); // one way; the seed adds up to half
+    std::size_t socketBytes = std::size_t{256} << 10U; // unread or under way, per direction
+    Duration patience = std::chrono::hours(1);         // a wait this long is taken for a deadlock
+    bool keepsDiagram = false;
+};
+
+class Simulator;
+
+namespace detail::sim {
+
+// What the simulator needs to know of a node.
+class Node {
+public:
+    const std::string& host() const noexcept { return process_->host; }
+    const std::string& name() const noexcept { return process_->name; }
+
+protected:
+    friend Simulator;
+    std::shared_ptr<Process> process_;
+};
+
+} // namespace detail::sim
+
+template <class S>
+class BasicSimNode;
+
+class Simulator {
+    using Node = detail::sim::Node;
+
+public:
+    explicit Simulator(const SimOptions& options = {})
+        : options_(options),
+          scheduler_(std::make_shared<detail::sim::Scheduler>(options.seed, options.patience)),
+          fabric_(*scheduler_, options.latency, options.socketBytes,
+                  options.keepsDiagram ? &diagram_ : nullptr) {
+        detail::require(options.socketBytes > 0, {"socketBytes must be at least 1"});
+        checkLatency(options.latency);
+    }
+    Simulator(const Simulator&) = delete;
+    Simulator& operator=(const Simulator&) = delete;
+
+    // An exception that ends the test leaves the seed on stderr.
+    ~Simulator() {
+        if (std::uncaught_exceptions() > exceptionsAtStart_) {
+            static_cast<void>(std::fprintf(stderr, "missive: %s\n", toString().c_str()));
+        }
+        scheduler_->clear();
+    }
+
+    // Running.
+
+    // Does one thing, moving the clock if need be. Returns false if nothing will ever happen.
+    bool step() { return scheduler_->step(); }
+
+    void advance(Duration length) { scheduler_->advanceTo(timeIn(length)); }
+
+    // Returns whether the condition came to hold before `limit` had passed.
+    template <std::predicate Condition>
+    [[nodiscard]] bool runUntil(const Condition& condition, Duration limit) {
+        const TimePoint end = timeIn(limit);
+        while (!condition()) {
+            if (scheduler_->now() > end || !scheduler_->step(end)) {
+                scheduler_->advanceTo(end);
+                return condition();
+            }
+        }
+        return true;
+    }
+
+    // Throws Timeout if the condition does not come to hold within `patience`.
+    template <std::predicate Condition>
+    void runUntil(const Condition& condition) {
+        if (!runUntil(condition, options_.patience)) {
+            throw RpcError(Errc::Timeout,
+                           detail::join({"what the simulation was run for did not happen within ",
+                                         options_.patience, " (patience)"}));
+        }
+    }
+
+    // Until no work is ready and no bytes are under way. It does not wait for timers.
+    void runUntilQuiet() {
+        runUntil([this] { return scheduler_->isQuiet(); });
+    }
+
+    // For a fault that must strike while the test is waiting. The action must not throw.
+    void after(Duration delay, std::function<void()> action) {
+        scheduler_->at(timeIn(delay), detail::sim::Scheduler::Kind::Timer,
+                       [this, action = std::move(action)] {
+                           scheduler_->post(std::make_shared<detail::sim::Lane>(), action);
+                       });
+    }
+
+    // The network between the hosts of two nodes, both ways.
+
+    // Nothing gets through and nobody is told: connections fall silent, and dials hang.
+    void partition(const Node& a, const Node& b) {
+        note(a, b, "partition");
+        forBothLinks(a, b, [](auto& link) { link.cut(); });
+    }
+    void heal(const Node& a, const Node& b) {
+        note(a, b, "heal");
+        forBothLinks(a, b, [](auto& link) { link.heal(); });
+    }
+
+    void setLatency(const Node& a, const Node& b, Duration latency) {
+        checkLatency(latency);
+        forBothLinks(a, b, [&](auto& link) { link.latency = latency; });
+    }
+
+    // Zero lifts the limit.
+    void setBandwidth(const Node& a, const Node& b, std::uint64_t bytesPerSecond) {
+        forBothLinks(a, b, [&](auto& link) { link.bytesPerSecond = bytesPerSecond; });
+    }
+
+    // Both nodes see their connections reset, and what was under way is lost.
+    void breakConnections(const Node& a, const Node& b) {
+        note(a, b, "reset");
+        reset(a, b);
+        reset(b, a);
+    }
+
+    // Only `side` sees it. The other keeps a connection that leads nowhere.
+    void breakOneSide(const Node& side, const Node& other) {
+        note(side, side, "reset");
+        reset(side, other);
+    }
+
+    // Makes a host name lead to the node's host, from the next dial on.
+    void alias(std::string_view name, const Node& node) {
+        fabric_.alias(detail::normalizeHost(name), node.host());
+    }
+
+    // Looking on.
+
+    Duration now() const noexcept { return scheduler_->now().time_since_epoch(); }
+    std::uint64_t seed() const noexcept { return options_.seed; }
+
+    // How many pieces of work the nodes have done.
+    std::uint64_t workDone() const noexcept { return scheduler_->tasksRun(); }
+
+    // A number below `limit` that follows from the seed, for the test's own choices.
+    std::uint64_t random(std::uint64_t limit) noexcept { return scheduler_->random.below(limit); }
+
+    // What has passed between the nodes so far, as Mermaid text.
+    std::string diagram() const {
+        detail::require(options_.keepsDiagram, {"a diagram needs keepsDiagram in SimOptions"});
+        return diagram_.text();
+    }
+
+    std::string toString() const {
+        return "replay this run with MISSIVE_SEED=" + std::to_string(seed());
+    }
+    template <class Traits>
+    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                                        const Simulator& simulator) {
+        return out << simulator.toString();
+    }
+
+private:
+    template <class S>
+    friend class BasicSimNode;
+
+    static void checkLatency(Duration latency) {
+        detail::require(latency >= Duration() && latency <= std::chrono::hours(24),
+                        {"a latency must be from zero to a day, not ", latency});
+    }
+
+    TimePoint timeIn(Duration delay) const noexcept {
+        return detail::saturatingAdd(scheduler_->now(), delay);
+    }
+
+    template <class F>
+    void forBothLinks(const Node& a, const Node& b, const F& change) {
+        change(fabric_.link(a.host(), b.host()));
+        change(fabric_.link(b.host(), a.host()));
+    }
+
+    void reset(const Node& side, const Node& other) {
+        fabric_.forEachSocketOf(*side.process_, [&](detail::sim::Socket& socket) {
+            if (socket.farHost == other.host()) {
+                socket.fail("the connection was reset");
+            }
+        });
+    }
+
+    void note(const Node& first, const Node& last, std::string_view what) {
+        if (options_.keepsDiagram) {
+            diagram_.note(first.name(), last.name(), what);
+        }
+    }
+
+    SimOptions options_;
+    std::shared_ptr<detail::sim::Scheduler> scheduler_; // refs that outlive the test read its clock
+    detail::sim::Diagram diagram_;
+    detail::sim::Fabric fabric_;
+    int exceptionsAtStart_ = std::uncaught_exceptions();
+};
+
+} // namespace missive
+
+// ---- missive/testing/sim_node.hpp
+// SimNode: a simulated process with an env in it, which can be paused, crashed and restarted.
+//
+// `node->` is the env. Nodes with the same host name share a machine: its loopback address, its
+// ports and its links. The destructor shuts the env down, and runs the simulation until it has.
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+template <Serializer S>
+using BasicSimEnv = BasicRpcEnv<S, detail::sim::SimTransport>;
+
+template <class S>
+class BasicSimNode : public detail::sim::Node {
+public:
+    using Env = BasicSimEnv<S>;
+
+    // The env's name and advertised address default to the host. `boot` runs at every start.
+    BasicSimNode(Simulator& simulator, std::string_view host, RpcEnvConfig config = {},
+                 std::function<void(Env&)> boot = {})
+        : simulator_(simulator), config_(std::move(config)), boot_(std::move(boot)) {
+        const std::string machine = detail::normalizeHost(host);
+        if (config_.name == RpcEnvConfig{.threads = 1}.name) {
+            config_.name = machine;
+        }
+        if (config_.advertiseAddress.empty()) {
+            config_.advertiseAddress = machine;
+        }
+        simulator_.diagram_.participant(config_.name);
+        start(machine);
+    }
+    BasicSimNode(const BasicSimNode&) = delete;
+    BasicSimNode& operator=(const BasicSimNode&) = delete;
+    ~BasicSimNode() { process_->resume(); }
+
+    // These throw EnvStopped between a crash and the restart.
+    Env& operator*() const {
+        if (!env_) {
+            throw RpcError(Errc::EnvStopped,
+                           detail::join({"\"", detail::printable(name()), "\" has crashed"}));
+        }
+        return *env_;
+    }
+    Env* operator->() const { return &**this; }
+
+    bool isRunning() const noexcept { return env_ && !env_->isTerminated(); }
+
+    // As by SIGSTOP and SIGCONT: nothing runs, while the clock goes on and the sockets fill.
+    void pause() {
+        simulator_.note(*this, *this, "pause");
+        process_->pause();
+    }
+    void resume() {
+        simulator_.note(*this, *this, "resume");
+        process_->resume();
+    }
+
+    // The env goes on working and writing, but nothing that is sent to it gets in.
+    void stopReading() noexcept { process_->isDeaf = true; }
+    void resumeReading() {
+        process_->isDeaf = false;
+        simulator_.fabric_.forEachSocketOf(*process_, [](auto& socket) { socket.proceed(); });
+    }
+
+    // As by SIGKILL: its sockets close, with no goodbye, and what is queued is never handled.
+    // So that nothing leaks, its endpoints still unwind, unheard by other nodes and by its hooks.
+    void crash() {
+        if (!env_) {
+            return;
+        }
+        if (isRunning()) {
+            simulator_.note(*this, *this, "crash");
+        }
+        process_->hasCrashed = true;
+        simulator_.fabric_.forEachSocketOf(*process_, [](auto& socket) { socket.close(); });
+        process_->resume();
+        env_->abandon();
+        env_.reset();
+    }
+
+    // Starts a new env with the same settings and port, crashing the old one if it still runs.
+    void restart() {
+        crash();
+        simulator_.note(*this, *this, "restart");
+        start(host());
+    }
+
+private:
+    class Life final : public Env {
+    public:
+        Life(const detail::sim::SimTransport& transport, const RpcEnvConfig& config)
+            : Env(transport, config, transport), process_(transport.process) {
+            process_->runtime = &this->runtime();
+        }
+        ~Life() { process_->runtime = nullptr; }
+
+        // A shutdown that is overdue from the start, and has nobody to report to.
+        void abandon() {
+            detail::Runtime& runtime = this->runtime();
+            runtime.config.onLog = [](LogLevel /*level*/, std::string_view /*line*/) {};
+            runtime.config.onDeadLetter = [](const DeadLetter& /*letter*/) {};
+            runtime.shutdown();
+            runtime.stage = detail::Stage::Overdue;
+            this->network().cut();
+            runtime.alarms.close();
+        }
+
+    private:
+        std::shared_ptr<detail::sim::Process> process_;
+    };
+
+    void start(const std::string& machine) {
+        process_ =
+            std::make_shared<detail::sim::Process>(simulator_.scheduler_, machine, config_.name);
+        env_ = std::make_unique<Life>(detail::sim::SimTransport{&simulator_.fabric_, process_},
+                                      config_);
+        if (config_.port) {
+            config_.port = env_->address().port;
+        }
+        if (boot_) {
+            boot_(*env_);
+        }
+    }
+
+    Simulator& simulator_;
+    RpcEnvConfig config_;
+    std::function<void(Env&)> boot_;
+    std::unique_ptr<Life> env_;
+};
+
+using SimNode = BasicSimNode<CerealSerializer>;
+using SimEnv = SimNode::Env;
+
+} // namespace missive
+
+// ---- missive/testing.hpp
+// The simulator: several envs in one test, with a virtual clock, a faulty network and a seed.
+
+// ---- missive/transport/socket_file.hpp
+// The files behind Unix domain sockets: their directory, and telling a live one from a stale one.
+//
+// POSIX only. Functions throw RpcError with InvalidConfig unless they say otherwise.
+
+#include <cerrno>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <asio/local/datagram_protocol.hpp>
+
+namespace missive::detail {
+
+using Stat = struct ::stat;
+
+[[noreturn]] inline void throwFileError(std::string_view action, const std::string& path) {
+    const std::string cause = lastSystemError().message();
+    throw RpcError(Errc::InvalidConfig,
+                   join({"cannot ", action, " ", printable(path), ": ", cause}));
+}
+
+inline std::string defaultSocketDirectory() {
+    const char* runtime = std::getenv("XDG_RUNTIME_DIR");
+    return runtime != nullptr && runtime[0] == '/' ? join({runtime, "/missive"})
+                                                   : join({"/tmp/missive-", ::geteuid()});
+}
+
+// Others may enter a new directory only if `socketMode` lets them use its sockets.
+inline void makeSocketDirectory(const std::string& path, unsigned socketMode) {
+    const bool ownerOnly = (socketMode & (S_IRWXG | S_IRWXO)) == 0;
+    if (::mkdir(path.c_str(), ownerOnly ? 0700 : 0755) != 0 && errno != EEXIST) {
+        throwFileError("create the socket directory", path);
+    }
+}
+
+// Anyone can create a name under /tmp first, and would then own the sockets in it.
+inline void requirePrivateDirectory(const std::string& path) {
+    Stat status{};
+    if (::lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
+        status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+        throw RpcError(Errc::InvalidConfig,
+                       join({printable(path), " is not a directory that only this user can write "
+                                              "to: remove it, or set UnixOptions::directory"}));
+    }
+}
+
+// Keeps two processes from both finding a file stale, and one removing the other's replacement.
+class DirectoryLock {
+public:
+    explicit DirectoryLock(const std::string& path)
+        : descriptor_(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+        if (descriptor_ < 0) {
+            throwFileError("open the socket directory", path);
+        }
+        while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+        }
+    }
+    DirectoryLock(const DirectoryLock&) = delete;
+    DirectoryLock& operator=(const DirectoryLock&) = delete;
+    ~DirectoryLock() {
+        ::flock(descriptor_, LOCK_UN); // closing is not enough if a fork has copied the descriptor
+        ::close(descriptor_);
+    }
+
+private:
+    int descriptor_;
+};
+
+// Frees `path` if it is a socket whose process has gone. Returns whether the path is free.
+inline bool clearStaleSocket(const IoExecutor& executor, const std::string& path) {
+    Stat status{};
+    if (::lstat(path.c_str(), &status) != 0) {
+        return true;
+    }
+    // A live stream socket turns a datagram socket away as the wrong type, without seeing it.
+    const asio::local::datagram_protocol::endpoint endpoint(path);
+    asio::local::datagram_protocol::socket probe(executor);
+    asio::error_code error = openSocket(probe, endpoint.protocol());
+    if (!error) {
+        probe.connect(endpoint, error);
+    }
+    return S_ISSOCK(status.st_mode) && error == asio::error::connection_refused &&
+           ::unlink(path.c_str()) == 0;
+}
+
+// Owns the file of a socket that was just bound, and removes it unless another has taken its place.
+class SocketFile {
+public:
+    explicit SocketFile(std::string path) : path_(std::move(path)) {
+        ::lstat(path_.c_str(), &created_);
+    }
+    SocketFile(SocketFile&& other) noexcept
+        : path_(std::exchange(other.path_, {})), created_(other.created_) {}
+    SocketFile& operator=(SocketFile&&) = delete;
+    ~SocketFile() { remove(); }
+
+    void setMode(unsigned mode) const {
+        if (::chmod(path_.c_str(), static_cast<mode_t>(mode)) != 0) {
+            throwFileError("set the permissions of", path_);
+        }
+    }
+
+    // Call it while the socket is open, so that no other file can have the same number.
+    void remove() noexcept {
+        Stat now{};
+        if (::lstat(path_.c_str(), &now) == 0 && now.st_dev == created_.st_dev &&
+            now.st_ino == created_.st_ino) {
+            ::unlink(path_.c_str());
+        }
+        path_.clear();
+    }
+
+private:
+    std::string path_;
+    Stat created_{};
+};
+
+} // namespace missive::detail
+
+// ---- missive/transport/unix_transport.hpp
+// UnixTransport: Unix domain sockets, for processes on one machine.
+//
+// Addresses stay host:port, so that URLs and refs work unchanged. Each stands for the socket file
+// `host-port.sock` in one directory, and the file's permissions decide who may connect.
+// On Windows this header is empty.
+
+#if !defined(_WIN32)
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <asio/local/stream_protocol.hpp>
+
+namespace missive {
+
+struct UnixOptions {
+    // Created if missing. Default: $XDG_RUNTIME_DIR/missive, or else /tmp/missive-<user id>.
+    std::string directory{};
+    // Of the socket file. Connecting takes write permission.
+    unsigned permissions = 0600;
+};
+
+namespace detail {
+
+using UnixSocket = asio::local::stream_protocol::socket;
+using UnixEndpoint = asio::local::stream_protocol::endpoint;
+
+class UnixListener final : public AsioListener<UnixSocket> {
+public:
+    UnixListener(Acceptor bound, std::uint16_t port, SocketFile file)
+        : AsioListener(std::move(bound), port), file_(std::move(file)) {}
+
+    void close() override {
+        file_.remove();
+        AsioListener::close();
+    }
+
+private:
+    SocketFile file_;
+};
+
+// A dial that is known to be hopeless, and says why when opened.
+class RefusedUnixStream final : public AsioStream<UnixSocket> {
+public:
+    RefusedUnixStream(const IoExecutor& executor, const RpcError& cause)
+        : AsioStream(executor, Endpoint()), error_(Errc::Unreachable, cause.what()) {}
+
+    void open(Opened done) override {
+        runLater(socket().get_executor(), [this, done = std::move(done)] { done(error_); });
+    }
+
+private:
+    RpcError error_;
+};
+
+} // namespace detail
+
+class UnixTransport {
+public:
+    UnixTransport() : UnixTransport(UnixOptions{}) {}
+    explicit UnixTransport(UnixOptions options)
+        : usesDefaultDirectory_(options.directory.empty()), permissions_(options.permissions),
+          directory_(usesDefaultDirectory_ ? detail::defaultSocketDirectory()
+                                           : std::move(options.directory)) {}
+
+    // The socket file of an address. Every loopback or wildcard host counts as "localhost", and
+    // any other is escaped, so that none can name a file outside the directory.
+    std::string pathOf(const RpcAddress& address) const {
+        const bool isLocal =
+            detail::isLoopbackHost(address.host) || detail::isWildcardHost(address.host);
+        return detail::join({directory_, "/",
+                             isLocal ? "localhost" : detail::percentEncode(address.host), "-",
+                             address.port, ".sock"});
+    }
+
+    std::unique_ptr<Listener> listen(const IoExecutor& executor, RpcAddress address,
+                                     const RpcEnvConfig& config) const {
+        if (!config.advertiseAddress.empty()) {
+            address.host = detail::normalizeHost(config.advertiseAddress); // what peers will dial
+        }
+        prepareDirectory();
+        const detail::DirectoryLock lock(directory_);
+        if (address.port == 0) {
+            address.port = freePort(executor, address.host);
+        }
+        const detail::UnixEndpoint endpoint = endpointOf(address);
+        detail::clearStaleSocket(executor, endpoint.path());
+        auto bound = bindAcceptor(executor, endpoint);
+        detail::SocketFile file(endpoint.path());
+        file.setMode(permissions_); // nobody can connect until the listener exists
+        return std::make_unique<detail::UnixListener>(std::move(bound), address.port,
+                                                      std::move(file));
+    }
+
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+        try {
+            if (usesDefaultDirectory_) {
+                prepareDirectory();
+            }
+            return std::make_unique<AsioStream<detail::UnixSocket>>(executor, endpointOf(address));
+        } catch (const RpcError& cause) {
+            return std::make_unique<detail::RefusedUnixStream>(executor, cause);
+        }
+    }
+
+private:
+    void prepareDirectory() const {
+        detail::makeSocketDirectory(directory_, permissions_);
+        if (usesDefaultDirectory_) {
+            detail::requirePrivateDirectory(directory_);
+        }
+    }
+
+    detail::UnixEndpoint endpointOf(const RpcAddress& address) const {
+        constexpr std::size_t longest = sizeof(sockaddr_un::sun_path) - 1;
+        const std::string path = pathOf(address);
+        if (path.size() > longest) {
+            throw RpcError(Errc::InvalidConfig,
+                           detail::join({"the socket path ", detail::printable(path),
+                                         " is longer than the system's limit of ", longest,
+                                         " bytes: shorten UnixOptions::directory or the host"}));
+        }
+        return {path};
+    }
+
+    // Starts somewhere new each time, so that a ref to a past env rarely finds a stranger.
+    std::uint16_t freePort(const IoExecutor& executor, const std::string& host) const {
+        constexpr std::uint64_t first = 49'152;
+        constexpr std::uint64_t count = 16'384;
+        const auto start =
+            static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
+        for (std::uint64_t step = 0; step < count; ++step) {
+            const auto port = static_cast<std::uint16_t>(first + ((start + step) % count));
+            if (detail::clearStaleSocket(executor, endpointOf({host, port}).path())) {
+                return port;
+            }
+        }
+        throw RpcError(Errc::BindFailed, "no port is free in " + detail::printable(directory_));
+    }
+
+    bool usesDefaultDirectory_;
+    unsigned permissions_;
+    std::string directory_;
+};
+
+static_assert(Transport<UnixTransport>);
+
+} // namespace missive
+
+#endif
+
+// ---- missive/unix.hpp
+// UnixTransport, for envs on one machine.
+
+#if defined(MISSIVE_WITH_JSON)
+
+// ---- missive/serializer/archive/json_scanner.hpp
+// JsonScanner: checks the structure of hostile JSON text and lists its values, without recursion.
+//
+// What a number, a word or an escape means is left to whoever reads that value.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::archive {
+
+// Values are listed in the order in which they begin, so children follow their parent.
+struct JsonValue {
+    std::uint32_t key = 0;   // the offset of its name, within an object
+    std::uint32_t begin = 0; // the offset of its text
+    std::uint32_t size = 0;  // how many children it has, or else how long its text is
+    std::uint32_t after = 0; // the index of the value after it and its children
+};
+
+class JsonScanner {
+public:
+    static std::vector<JsonValue> scan(std::string_view text, std::size_t maxNesting) {
+        if (text.size() >= std::numeric_limits<std::uint32_t>::max()) {
+            fail({"JSON text of 4 GiB or more cannot be read"});
+        }
+        JsonScanner scanner(text, maxNesting);
+        do {
+            scanner.scanValue();
+        } while (scanner.findNextValue());
+        return std::move(scanner.values_);
+    }
+
+private:
+    // maxNesting counts structs, and containers lie between one struct and the next.
+    static constexpr std::size_t bracketsPerLevel = 16;
+
+    JsonScanner(std::string_view text, std::size_t maxNesting) noexcept
+        : text_(text), maxNesting_(maxNesting) {}
+
+    void scanValue() {
+        JsonValue value;
+        if (!open_.empty()) {
+            ++values_[open_.back()].size;
+            if (closer() == '}') {
+                value.key = skipBlanks();
+                skipString();
+                expect(':');
+            }
+        }
+        value.begin = skipBlanks();
+        value.after = static_cast<std::uint32_t>(values_.size() + 1);
+        if (accept('{') || accept('[')) {
+            if (open_.size() / bracketsPerLevel > maxNesting_) {
+                fail({"JSON text is nested deeper than maxNesting (", maxNesting_, ") allows"});
+            }
+            open_.push_back(values_.size());
+        } else {
+            text_.substr(at_).starts_with('"') ? skipString() : skipWord();
+            value.size = static_cast<std::uint32_t>(at_ - value.begin);
+        }
+        values_.push_back(value);
+    }
+
+    // Passes closing brackets and a comma. False at the end of the text.
+    bool findNextValue() {
+        while (!open_.empty() && accept(closer())) {
+            values_[open_.back()].after = static_cast<std::uint32_t>(values_.size());
+            open_.pop_back();
+        }
+        if (open_.empty()) {
+            if (skipBlanks() != text_.size()) {
+                failOn("the end");
+            }
+            return false;
+        }
+        if (values_[open_.back()].size > 0) {
+            expect(',');
+        }
+        return true;
+    }
+
+    char closer() const { return text_[values_[open_.back()].begin] == '{' ? '}' : ']'; }
+
+    std::uint32_t skipBlanks() noexcept {
+        at_ = std::min(text_.find_first_not_of(" \t\r\n", at_), text_.size());
+        return static_cast<std::uint32_t>(at_);
+    }
+
+    void skipString() {
+        expect('"');
+        while (at_ < text_.size() && text_[at_] != '"') {
+            at_ += text_[at_] == '\\' ? 2 : 1;
+        }
+        expect('"');
+    }
+
+    void skipWord() {
+        const std::size_t end = std::min(text_.find_first_of(" \t\r\n,:[]{}\"", at_), text_.size());
+        if (end == at_) {
+            failOn("a value");
+        }
+        at_ = end;
+    }
+
+    bool accept(char c) noexcept {
+        const bool found = text_.substr(skipBlanks()).starts_with(c);
+        at_ += found ? 1 : 0;
+        return found;
+    }
+
+    void expect(char c) {
+        if (!accept(c)) {
+            failOn(join({"'", std::string_view(&c, 1), "'"}));
+        }
+    }
+
+    [[noreturn]] void failOn(std::string_view expected) const {
+        fail({"malformed JSON: expected ", expected, " at byte ", at_});
+    }
+
+    std::string_view text_;
+    std::size_t maxNesting_;
+    std::size_t at_ = 0;
+    std::vector<JsonValue> values_;
+    std::vector<std::size_t> open_; // the arrays and objects that have not closed yet
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/json_writer.hpp
+// JsonWriter: spells values as JSON on one line. A struct is an object, a list or tuple is an
+// array, and any other group is an array under its name: {"$optional":[5]}.
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::archive {
+
+// Begins the keys that the format itself writes.
+inline constexpr char jsonKeySign = '$';
+inline constexpr std::string_view jsonVersionKey = "$version";
+
+inline std::string jsonKeyOf(Group group) {
+    return jsonKeySign + std::string(nameOf(group));
+}
+
+constexpr bool isBareArray(Group group) noexcept {
+    return group == Group::List || group == Group::Tuple;
+}
+
+class JsonWriter {
+public:
+    explicit JsonWriter(ByteBuffer& out) noexcept : out_(out) {}
+
+    // A user's name must not be taken for one of the format's own.
+    void nameNext(std::string_view name) {
+        nextName_ = join({name.starts_with(jsonKeySign) ? "_" : "", name});
+    }
+
+    template <class T>
+    void number(T value) {
+        beginValue();
+        if constexpr (std::is_same_v<T, bool>) {
+            out_.append(value ? "true" : "false");
+        } else if constexpr (std::is_same_v<T, char>) {
+            quote({&value, 1});
+        } else if constexpr (std::is_integral_v<T>) {
+            out_.append(std::to_string(value));
+        } else {
+            appendFloat(value);
+        }
+    }
+
+    template <class T>
+    void numbers(Bytes run) {
+        if constexpr (std::is_same_v<T, char>) {
+            beginValue();
+            quote(asText(run));
+        } else {
+            open("[");
+            for (; !run.empty(); run = run.subspan(sizeof(T))) {
+                number(detail::load<T>(run.data()));
+            }
+            close("]");
+        }
+    }
+
+    std::size_t beginStruct(std::uint32_t version) {
+        open("{");
+        if (version != 0) {
+            nextName_ = jsonVersionKey;
+            number(version);
+        }
+        return 0;
+    }
+    void endStruct(std::size_t) { close("}"); }
+
+    void beginGroup(Group group, std::size_t) {
+        if (!isBareArray(group)) {
+            open("{");
+            nextName_ = jsonKeyOf(group);
+        }
+        open("[");
+    }
+
+    void endGroup(Group group) {
+        close("]");
+        if (!isBareArray(group)) {
+            close("}");
+        }
+    }
+
+private:
+    struct Level {
+        bool isObject = false;
+        bool isEmpty = true;
+        std::size_t unnamedFields = 0;
+    };
+
+    void open(std::string_view bracket) {
+        beginValue();
+        out_.append(bracket);
+        levels_.push_back({.isObject = bracket == "{"});
+    }
+
+    void close(std::string_view bracket) {
+        out_.append(bracket);
+        levels_.pop_back();
+    }
+
+    void beginValue() {
+        const std::string name = std::exchange(nextName_, {});
+        if (levels_.empty()) {
+            return;
+        }
+        Level& level = levels_.back();
+        out_.append(std::exchange(level.isEmpty, false) ? "" : ",");
+        if (level.isObject) {
+            quote(name.empty() ? join({"value", level.unnamedFields++}) : name);
+            out_.append(":");
+        }
+    }
+
+    // The shortest digits that read back exactly. JSON has no number for "inf" or "nan".
+    template <class T>
+    void appendFloat(T value) {
+        std::array<char, 32> buffer{};
+        const std::string_view digits(
+            buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
+        if (!std::isfinite(value)) {
+            quote(digits);
+            return;
+        }
+        out_.append(digits);
+        out_.append(digits.find_first_of(".e") == std::string_view::npos ? ".0" : "");
+    }
+
+    // Bytes above 127 pass unchanged, so a string that is not UTF-8 survives too.
+    void quote(std::string_view text) {
+        std::string quoted = "\"";
+        for (const char c : text) {
+            if (static_cast<unsigned char>(c) < ' ') {
+                appendHex(quoted += "\\u", static_cast<unsigned char>(c), 4);
+            } else {
+                (quoted += c == '"' || c == '\\' ? "\\" : "") += c;
+            }
+        }
+        out_.append(quoted += '"');
+    }
+
+    ByteBuffer& out_;
+    std::vector<Level> levels_;
+    std::string nextName_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/json_reader.hpp
+// JsonReader: reads what JsonWriter wrote. Fields go by position, as in the binary format, so that
+// messages evolve by the same rules; their names are only for people.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::archive {
+
+class JsonReader {
+public:
+    JsonReader(Bytes in, const DecodeLimits& limits)
+        : text_(asText(in)), values_(JsonScanner::scan(text_, limits.maxNesting)),
+          end_(values_.size()) {}
+
+    bool atEnd() const noexcept { return next_ == end_; }
+    std::size_t bytesLeft() const noexcept {
+        return atEnd() ? 0 : text_.size() - values_[next_].begin;
+    }
+
+    template <class T>
+    T number() {
+        const auto value = parse<T>(peekScalar());
+        if (!value) {
+            failOn(describeNumber<T>());
+        }
+        ++next_;
+        return *value;
+    }
+
+    template <class T>
+    Bytes numbers() {
+        run_.clear();
+        if constexpr (std::is_same_v<T, char>) {
+            const auto text = unquote(peekScalar());
+            if (!text) {
+                failOn("a string, with no \\u escape above 007f,");
+            }
+            run_.append(*text);
+            ++next_;
+        } else {
+            for (std::size_t left = enter('[', "a list"); left > 0; --left) {
+                detail::store(run_.extend(sizeof(T)), number<T>());
+            }
+        }
+        return run_.bytes();
+    }
+
+    OpenStruct<std::size_t> beginStruct() {
+        enter('{', "a struct");
+        OpenStruct<std::size_t> open{.outerEnd = std::exchange(end_, values_[next_ - 1].after)};
+        if (nextIsNamed(jsonVersionKey)) {
+            open.version = number<std::uint32_t>();
+        }
+        if (!atEnd() && text_[values_[next_].key + 1] == jsonKeySign) {
+            failOn("the fields of a struct");
+        }
+        return open;
+    }
+
+    void endStruct(const OpenStruct<std::size_t>& open) noexcept {
+        next_ = std::exchange(end_, open.outerEnd);
+    }
+
+    std::size_t beginGroup(Group group) {
+        if (!isBareArray(group) &&
+            (enter('{', nameOf(group)) != 1 || !nextIsNamed(jsonKeyOf(group)))) {
+            failOn(nameOf(group));
+        }
+        return enter('[', nameOf(group));
+    }
+
+private:
+    char firstCharacter() const noexcept { return atEnd() ? '\0' : text_[values_[next_].begin]; }
+
+    // Empty unless a number, a word or a string comes next.
+    std::string_view peekScalar() const {
+        const bool isScalar = !atEnd() && firstCharacter() != '[' && firstCharacter() != '{';
+        return isScalar ? text_.substr(values_[next_].begin, values_[next_].size) : "";
+    }
+
+    bool nextIsNamed(std::string_view name) const {
+        return !atEnd() && text_.substr(values_[next_].key).starts_with(join({"\"", name, "\""}));
+    }
+
+    // Returns the number of children.
+    std::size_t enter(char bracket, std::string_view expected) {
+        if (firstCharacter() != bracket) {
+            failOn(expected);
+        }
+        return values_[next_++].size;
+    }
+
+    template <class T>
+    static std::optional<T> parse(std::string_view text) {
+        if constexpr (std::is_same_v<T, bool>) {
+            return text == "true" || text == "false" ? std::optional(text == "true") : std::nullopt;
+        } else if constexpr (std::is_same_v<T, char>) {
+            const auto letters = unquote(text);
+            return letters && letters->size() == 1 ? std::optional(letters->front()) : std::nullopt;
+        } else if constexpr (std::is_integral_v<T>) {
+            return parseNumber<T>(text);
+        } else if (text == R"("inf")" || text == R"("-inf")" || text == R"("nan")" ||
+                   text == R"("-nan")") {
+            return parseNumber<T>(text.substr(1, text.size() - 2));
+        } else {
+            // An integer might be rounded on the way in.
+            return text.find_first_of(".eE") != std::string_view::npos ? parseNumber<T>(text)
+                                                                       : std::nullopt;
+        }
+    }
+
+    template <class T>
+    static std::string describeNumber() {
+        if (std::is_same_v<T, bool> || std::is_same_v<T, char>) {
+            return std::is_same_v<T, bool> ? "true or false" : "one character";
+        }
+        const char* const sign = std::is_signed_v<T> ? "an integer" : "an unsigned integer";
+        return join(
+            {std::is_floating_point_v<T> ? "a fraction" : sign, " of ", 8 * sizeof(T), " bits"});
+    }
+
+    static std::optional<std::string> unquote(std::string_view quoted) {
+        constexpr std::string_view escapes = "\"\\/bfnrt";
+        constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
+        if (!quoted.starts_with('"')) {
+            return std::nullopt;
+        }
+        std::string text;
+        for (std::size_t at = 1; at + 1 < quoted.size(); ++at) {
+            if (quoted[at] != '\\') {
+                text += quoted[at];
+            } else if (const auto known = escapes.find(quoted[++at]);
+                       known != std::string_view::npos) {
+                text += meanings[known];
+            } else if (const auto code = parseNumber<std::uint8_t>(quoted.substr(at + 1, 4), 16);
+                       quoted[at] == 'u' && code && *code < 0x80) {
+                text += static_cast<char>(*code);
+                at += 4;
+            } else {
+                return std::nullopt;
+            }
+        }
+        return text;
+    }
+
+    [[noreturn]] void failOn(std::string_view expected) const {
+        if (atEnd()) {
+            fail({"expected ", expected, " but found no more values"});
+        }
+        constexpr std::size_t longestQuote = 24;
+        const std::size_t at = values_[next_].begin;
+        fail({"expected ", expected, " at byte ", at, " but found ",
+              printable(text_.substr(at, longestQuote))});
+    }
+
+    std::string_view text_;
+    std::vector<JsonValue> values_;
+    std::size_t next_ = 0;
+    std::size_t end_; // of the innermost struct
+    ByteBuffer run_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/json_serializer.hpp
+// JsonSerializer: the same types as CerealSerializer, as text that can be read while debugging.
+//
+// It shares that serializer's archives, and so its promises, except that text does not record the
+// width of a number: one that fits is accepted. cereal's own JSON archives are not used, because
+// the RapidJSON behind them misreads some numbers and does not build with every compiler.
+
+#include <string_view>
+
+namespace missive {
+
+struct JsonSerializer;
+
+namespace detail::archive {
+
+struct JsonFormat {
+    using Serializer = JsonSerializer;
+    using Writer = JsonWriter;
+    using Reader = JsonReader;
+    static constexpr bool isText = true;
+};
+
+} // namespace detail::archive
+
+struct JsonSerializer : detail::archive::ArchiveSerializer<detail::archive::JsonFormat> {
+    static constexpr std::string_view name = "cereal-json";
+};
+
+} // namespace missive
+
+// ---- missive/json.hpp
+// JsonSerializer, which makes payloads readable for debugging.
+
+#endif // defined(MISSIVE_WITH_JSON)
+
+#if defined(MISSIVE_WITH_TLS)
+
+// ---- missive/transport/tls_context.hpp
+// TlsOptions, and TlsContext: the OpenSSL set-up that they stand for.
+//
+// Promises: TLS 1.3 only. Each side proves itself, with a certificate or with the shared secret,
+// and neither way falls back to the other. No error text holds the secret.
+// Threads: a context never changes once made, so any number of streams may share it.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include <asio/ssl/context.hpp>
+#include <asio/ssl/error.hpp>
+
+namespace missive {
+
+// Give either the three PEM files or the secret.
+struct TlsOptions {
+    std::string caFile{};          // the authorities whose certificates are accepted
+    std::string certificateFile{}; // this side's certificate, then any intermediates
+    std::string keyFile{};         // its private key, not encrypted
+    bool verifyHostName = true;    // a listener's certificate must name the host that was dialled
+
+    std::string secret{}; // at least 32 characters, not counting white space around it
+
+    TcpOptions tcp{};
+};
+
+namespace detail {
+
+class TlsContext {
+public:
+    static constexpr std::size_t shortestSecret = 32;
+
+    // Throws InvalidConfig.
+    explicit TlsContext(const TlsOptions& options)
+        : usesSecret_(!options.secret.empty()),
+          verifiesHostName_(options.verifyHostName && !usesSecret_) {
+        SSL_CTX* context = context_.native_handle();
+        require(SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1,
+                "this OpenSSL has no TLS 1.3");
+        // Every connection proves itself afresh: there are no sessions to resume.
+        SSL_CTX_set_num_tickets(context, 0);
+        SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+        // With a secret no authority is trusted, so this refuses every certificate.
+        context_.set_verify_mode(asio::ssl::verify_peer | asio::ssl::verify_fail_if_no_peer_cert);
+        if (usesSecret_) {
+            useSecret(options);
+        } else {
+            useCertificates(options);
+        }
+    }
+    TlsContext(const TlsContext&) = delete;
+    TlsContext& operator=(const TlsContext&) = delete;
+    ~TlsContext() { OPENSSL_cleanse(key_.data(), key_.size()); }
+
+    asio::ssl::context& asioContext() noexcept { return context_; }
+    bool usesSecret() const noexcept { return usesSecret_; }
+    bool verifiesHostName() const noexcept { return verifiesHostName_; }
+
+private:
+    static constexpr const char* identity = "missive";
+
+    static void require(bool condition, std::string_view problem) {
+        if (!condition) {
+            throw RpcError(Errc::InvalidConfig, join({"TLS: ", problem}));
+        }
+    }
+
+    void useCertificates(const TlsOptions& options) {
+        require(!options.caFile.empty() && !options.certificateFile.empty() &&
+                    !options.keyFile.empty(),
+                "set either TlsOptions::secret, or caFile, certificateFile and keyFile");
+        SSL_CTX* context = context_.native_handle();
+        // Otherwise an encrypted key makes OpenSSL prompt on the terminal.
+        SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
+        ERR_clear_error();
+        requireLoaded(SSL_CTX_load_verify_locations(context, options.caFile.c_str(), nullptr),
+                      "caFile", options.caFile);
+        requireLoaded(
+            SSL_CTX_use_PrivateKey_file(context, options.keyFile.c_str(), SSL_FILETYPE_PEM),
+            "keyFile", options.keyFile);
+        requireLoaded(SSL_CTX_use_certificate_chain_file(context, options.certificateFile.c_str()),
+                      "certificateFile", options.certificateFile);
+        const bool matches = SSL_CTX_check_private_key(context) == 1;
+        ERR_clear_error();
+        require(matches,
+                join({"keyFile ", printable(options.keyFile), " is not the key of certificateFile ",
+                      printable(options.certificateFile)}));
+    }
+
+    static void requireLoaded(int outcome, std::string_view setting, const std::string& path) {
+        if (outcome == 1) {
+            return;
+        }
+        const unsigned long error = ERR_get_error();
+        ERR_clear_error();
+        const char* reason = ERR_reason_error_string(error);
+        const std::string cause =
+            ERR_GET_LIB(error) == ERR_LIB_SYS
+                ? std::generic_category().message(ERR_GET_REASON(error))
+                : join({"it must be unencrypted PEM (", reason != nullptr ? reason : "?", ")"});
+        require(false, join({"cannot load ", setting, " ", printable(path), ": ", cause}));
+    }
+
+    void useSecret(const TlsOptions& options) {
+        require(options.caFile.empty() && options.certificateFile.empty() &&
+                    options.keyFile.empty(),
+                "set either TlsOptions::secret or the certificate files, not both");
+        const std::string_view secret = trimmed(options.secret);
+        require(secret.size() >= shortestSecret,
+                join({"the secret must have at least ", shortestSecret,
+                      " characters; `openssl rand -hex 32` makes a good one"}));
+        // Hashing fits a secret of any length to the key size. The suites must use the same hash.
+        SSL_CTX* context = context_.native_handle();
+        require(EVP_Digest(secret.data(), secret.size(), key_.data(), nullptr, EVP_sha256(),
+                           nullptr) == 1 &&
+                    SSL_CTX_set_ciphersuites(
+                        context, "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256") == 1 &&
+                    SSL_CTX_set_ex_data(context, keySlot(), &key_) == 1,
+                "this OpenSSL cannot use a pre-shared key");
+        SSL_CTX_set_psk_client_callback(context, offerKey);
+        SSL_CTX_set_psk_server_callback(context, findKey);
+    }
+
+    using Key = std::array<unsigned char, 32>;
+
+    // Asio keeps the context's app data for itself.
+    static int keySlot() {
+        static const int slot = SSL_CTX_get_ex_new_index(0, nullptr, nullptr, nullptr, nullptr);
+        return slot;
+    }
+
+    static unsigned findKey(SSL* ssl, const char* name, unsigned char* out, unsigned room) {
+        const auto* key = static_cast<Key*>(SSL_CTX_get_ex_data(SSL_get_SSL_CTX(ssl), keySlot()));
+        if (std::string_view(name) != identity || room < key->size()) {
+            return 0;
+        }
+        std::copy(key->begin(), key->end(), out);
+        return static_cast<unsigned>(key->size());
+    }
+
+    static unsigned offerKey(SSL* ssl, const char* /*hint*/, char* name, unsigned nameRoom,
+                             unsigned char* out, unsigned room) {
+        static_cast<void>(std::snprintf(name, nameRoom, "%s", identity));
+        return findKey(ssl, name, out, room);
+    }
+
+    asio::ssl::context context_{asio::ssl::context::tls};
+    Key key_{};
+    bool usesSecret_;
+    bool verifiesHostName_;
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/transport/tls_session.hpp
+// TlsSession: one side of a TLS connection, with no socket. Bytes go in and bytes come out.
+//
+// It runs asio::ssl::stream over memory. On a socket, that class would make a system call for each
+// record and could write only on its executor.
+// Threads: none of its own; one caller at a time.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <asio/ip/address.hpp>
+#include <asio/ssl/stream.hpp>
+
+namespace missive::detail {
+
+// What asio::ssl::stream takes for its socket.
+struct Ciphertext {
+    using executor_type = IoExecutor;
+    using lowest_layer_type = Ciphertext;
+
+    IoExecutor executor;
+    Bytes incoming{};
+    ByteBuffer outgoing{};
+
+    // NOLINTBEGIN(readability-identifier-naming): Asio's names
+    IoExecutor get_executor() const { return executor; }
+    Ciphertext& lowest_layer() { return *this; }
+
+    std::size_t read_some(asio::mutable_buffer into, asio::error_code& error) {
+        error = incoming.empty() ? asio::error::would_block : asio::error_code();
+        const std::size_t count =
+            asio::buffer_copy(into, asio::buffer(incoming.data(), incoming.size()));
+        incoming = incoming.subspan(count);
+        return count;
+    }
+
+    std::size_t write_some(asio::const_buffer from, asio::error_code& error) {
+        error.clear();
+        outgoing.append(Bytes(static_cast<const std::byte*>(from.data()), from.size()));
+        return from.size();
+    }
+    // NOLINTEND(readability-identifier-naming)
+};
+
+class TlsSession {
+public:
+    // `dialledHost` is what the peer's certificate must name; none on the side that accepted.
+    TlsSession(const IoExecutor& executor, std::shared_ptr<TlsContext> context,
+               std::optional<std::string> dialledHost)
+        : context_(std::move(context)), ssl_(Ciphertext{executor}, context_->asioContext()),
+          dialledHost_(std::move(dialledHost)) {
+        if (!dialledHost_) {
+            // OpenSSL takes a pre-shared key for a resumed session, which an acceptor that
+            // verifies its peers allows only under a context id. Any will do.
+            const unsigned char id = 0;
+            SSL_set_session_id_context(ssl_.native_handle(), &id, sizeof id);
+        } else if (context_->verifiesHostName() && !expectHost(*dialledHost_)) {
+            fail(join({"no certificate can name the host \"", printable(*dialledHost_), "\""}));
+        }
+    }
+
+    // Takes bytes from the peer, once the last have been used up. They must stay valid until then.
+    void receive(Bytes ciphertext) {
+        ssl_.next_layer().incoming = ciphertext;
+        if (!std::exchange(hasHeardPeer_, true) && !startsLikeTls(ciphertext)) {
+            refusePlainPeer();
+        }
+    }
+
+    // Bytes for the peer. The caller removes what it takes.
+    ByteBuffer& outgoing() { return ssl_.next_layer().outgoing; }
+
+    // Goes as far as it can, and returns whether the handshake has succeeded.
+    bool handshake() {
+        if (failure_) {
+            return false;
+        }
+        asio::error_code error;
+        ssl_.handshake(isDialler() ? Ssl::client : Ssl::server, error);
+        // In TLS 1.3 the dialler finishes before the acceptor has judged its certificate.
+        isAccepted_ = !error && (!isDialler() || context_->usesSecret());
+        return succeeded(error);
+    }
+
+    // Fills `into` as far as it can. Returns 0 if it needs more from the peer, or has ended.
+    std::size_t decrypt(std::span<std::byte> into) {
+        std::size_t count = 0;
+        asio::error_code error;
+        while (count < into.size() && !hasEnded() && !error) {
+            count += ssl_.read_some(asio::buffer(into.data(), into.size()) + count, error);
+            isAccepted_ = isAccepted_ || count > 0;
+            succeeded(error);
+        }
+        return count;
+    }
+
+    // Moves up to `limit` bytes to outgoing(), and returns how many.
+    std::size_t encrypt(std::span<const Bytes> pieces, std::size_t limit) {
+        std::size_t count = 0;
+        for (Bytes piece : pieces) {
+            piece = piece.first(std::min(piece.size(), limit - count));
+            while (!piece.empty() && !failure_) {
+                asio::error_code error;
+                const std::size_t taken =
+                    ssl_.write_some(asio::buffer(piece.data(), piece.size()), error);
+                if (error) {
+                    fail(explain(error));
+                }
+                piece = piece.subspan(taken);
+                count += taken;
+            }
+        }
+        return count;
+    }
+
+    bool isDialler() const noexcept { return dialledHost_.has_value(); }
+    // Whether both sides are known to have accepted each other.
+    bool isAccepted() const noexcept { return isAccepted_; }
+    bool hasEnded() const noexcept { return peerHasClosed_ || failure_; }
+    const std::optional<RpcError>& failure() const noexcept { return failure_; }
+
+private:
+    using Ssl = asio::ssl::stream<Ciphertext>;
+
+    bool expectHost(const std::string& host) {
+        SSL* ssl = ssl_.native_handle();
+        X509_VERIFY_PARAM* checks = SSL_get0_param(ssl);
+        std::string name(withoutBrackets(host));
+        name.resize(std::min(name.size(), name.find('%'))); // an IPv6 zone
+        if (X509_VERIFY_PARAM_set1_ip_asc(checks, name.c_str()) == 1) {
+            return true;
+        }
+        if (name.ends_with('.')) {
+            name.pop_back();
+        }
+        // To OpenSSL an empty name matches every host, and a leading dot every subdomain.
+        X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+        return !name.empty() && !name.starts_with('.') &&
+               X509_VERIFY_PARAM_set1_host(checks, name.data(), name.size()) == 1 &&
+               SSL_set_tlsext_host_name(ssl, name.c_str()) == 1;
+    }
+
+    static bool startsLikeTls(Bytes first) {
+        return first[0] == std::byte{SSL3_RT_HANDSHAKE} || first[0] == std::byte{SSL3_RT_ALERT};
+    }
+
+    // OpenSSL would hang up on such a peer without a word. An alert tells it that this is TLS.
+    void refusePlainPeer() {
+        constexpr std::array<unsigned char, 7> alert{
+            SSL3_RT_ALERT, 3, 3, 0, 2, SSL3_AL_FATAL, SSL_AD_PROTOCOL_VERSION};
+        if (!isDialler()) {
+            outgoing().append(std::as_bytes(std::span(alert)));
+        }
+        fail("the peer does not speak TLS: both sides must use TlsTransport");
+    }
+
+    // Records any error that is more than a wait for the peer.
+    bool succeeded(const asio::error_code& error) {
+        if (error == asio::error::eof && isAccepted_) {
+            peerHasClosed_ = true;
+        } else if (error && error != asio::error::would_block) {
+            fail(explain(error));
+        }
+        return !error;
+    }
+
+    void fail(const std::string& cause) {
+        failure_.emplace(isAccepted_ ? Errc::ConnectionLost : Errc::AuthFailed, cause);
+    }
+
+    std::string explain(const asio::error_code& error) {
+        const auto code = static_cast<unsigned long>(error.value());
+        const bool isFromSsl = error.category() == asio::error::get_ssl_category();
+        const int reason = isFromSsl ? ERR_GET_REASON(code) : 0;
+        const char* text = isFromSsl ? ERR_reason_error_string(code) : nullptr;
+        std::string details = text != nullptr ? text : error.message();
+        if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED && !context_->usesSecret()) {
+            details = X509_verify_cert_error_string(SSL_get_verify_result(ssl_.native_handle()));
+        }
+        return join({isAccepted_ ? "TLS failed" : meaningOf(reason), " (", details, ")"});
+    }
+
+    // Why a handshake failed, as far as OpenSSL's reason code tells.
+    std::string_view meaningOf(int reason) const {
+        const bool secret = context_->usesSecret();
+        switch (reason) {
+        case SSL_R_CERTIFICATE_VERIFY_FAILED:
+            return secret ? "the peer has a certificate, but this side uses a shared secret"
+                          : "the peer's certificate was refused";
+        case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
+            return "the peer has no certificate";
+        case SSL_R_UNSUPPORTED_PROTOCOL:
+        case SSL_R_TLSV1_ALERT_PROTOCOL_VERSION:
+            return "the peer does not speak TLS 1.3";
+        case SSL_R_BINDER_DOES_NOT_VERIFY:
+        case SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER:
+        case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
+            return secret ? "the peer has a different secret" : "the peer refused the handshake";
+        case SSL_R_NO_SHARED_CIPHER:
+        case SSL_R_NO_SHARED_SIGNATURE_ALGORITHMS:
+        case SSL_R_NO_SUITABLE_SIGNATURE_ALGORITHM:
+            return secret ? "the peer offered no shared secret" : "the TLS handshake failed";
+        case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
+            return secret ? "the peer refused the handshake"
+                          : "the peer refused the handshake; it may expect a shared secret";
+        case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
+        case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
+        case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
+        case SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE:
+        case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
+            return "the peer refused this side's certificate";
+        default:
+            return "the TLS handshake failed";
+        }
+    }
+
+    std::shared_ptr<TlsContext> context_;
+    Ssl ssl_;
+    std::optional<std::string> dialledHost_;
+    std::optional<RpcError> failure_;
+    bool hasHeardPeer_ = false;
+    bool isAccepted_ = false;
+    bool peerHasClosed_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/transport/tls_stream.hpp
+// TlsStream: carries a TlsSession's bytes over a TCP stream.
+//
+// Promises: what a write reports as taken has been handed to the socket, but for the rest of one
+// tryWrite, which the next write finishes. close() sends no closing alert: frames carry their
+// length, so a cut cannot pass for a whole message.
+// Threads: as for Stream.
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class TlsStream final : public Stream {
+public:
+    using Wire = AsioStream<TcpSocket>;
+
+    TlsStream(std::unique_ptr<Wire> wire, std::shared_ptr<TlsContext> context,
+              std::optional<std::string> dialledHost)
+        : wire_(std::move(wire)),
+          session_(wire_->socket().get_executor(), std::move(context), std::move(dialledHost)) {}
+
+    void open(Opened done) override {
+        opened_ = std::move(done);
+        wire_->open([this](const Result<void>& connected) {
+            if (connected) {
+                continueHandshake();
+            } else {
+                finishOpen(connected);
+            }
+        });
+    }
+
+    void read(std::span<std::byte> into, Transferred done) override {
+        into_ = into;
+        readDone_ = std::move(done);
+        if (std::optional<Result<std::size_t>> outcome = decrypt()) {
+            runLater(executor(), [this, outcome] { finishRead(*outcome); });
+        } else {
+            readMore();
+        }
+    }
+
+    void write(std::span<const Bytes> pieces, Transferred done) override {
+        writeDone_ = std::move(done);
+        std::unique_lock lock(mutex_);
+        const std::size_t taken = unsent_.empty() ? encrypt(pieces) : heldBack;
+        const std::optional<RpcError> failure = session_.failure();
+        lock.unlock();
+        if (failure) {
+            runLater(executor(), [this, failure] { finishWrite(*failure); });
+            return;
+        }
+        flush([this, taken](const Result<void>& flushed) {
+            finishWrite(flushed ? Result<std::size_t>(taken) : explainFailedWrite(flushed.error()));
+        });
+    }
+
+    // Bytes cannot be unencrypted when the socket has no room for them. So the last one is then
+    // reported as not taken, which brings the caller back to write() to send the rest.
+    std::size_t tryWrite(std::span<const Bytes> pieces) override {
+        const std::lock_guard lock(mutex_);
+        if (!isOpen_ || !unsent_.empty()) {
+            return 0;
+        }
+        const std::size_t taken = encrypt(pieces);
+        if (taken == 0) {
+            return 0;
+        }
+        unsent_ = unsent_.subspan(wire_->tryWrite({&unsent_, 1}));
+        return unsent_.empty() ? taken : taken - heldBack;
+    }
+
+    void close() override {
+        setOpen(false);
+        wire_->close();
+    }
+
+    bool isSameHost() const override { return wire_->isSameHost(); }
+    std::string remoteName() const override { return wire_->remoteName(); }
+
+private:
+    using Flushed = std::function<void(const Result<void>&)>;
+
+    static constexpr std::size_t heldBack = 1;
+    static constexpr std::size_t smallestRead = std::size_t{4} << 10U;
+    // Many records per system call, yet few enough to still be in the cache when it copies them.
+    static constexpr std::size_t largestBatch = std::size_t{256} << 10U;
+
+    IoExecutor executor() const { return wire_->socket().get_executor(); }
+
+    // Until the stream is open no other thread touches the session, so this takes no lock.
+    void continueHandshake() {
+        const bool succeeded = session_.handshake();
+        takeOutgoing();
+        const bool hasToldPeer = !unsent_.empty();
+        flush([this, succeeded, hasToldPeer](const Result<void>& flushed) {
+            if (session_.failure() && hasToldPeer && !session_.isDialler()) {
+                lingerThenFail();
+            } else if (session_.failure()) {
+                finishOpen(*session_.failure());
+            } else if (!flushed) {
+                finishOpen(cutShort(flushed.error().what()));
+            } else if (succeeded && wire_->socket().is_open()) {
+                finishOpen({});
+            } else {
+                awaitHandshake(); // which also reports a close()
+            }
+        });
+    }
+
+    void awaitHandshake() {
+        wire_->read(readSpace(), [this](const Result<std::size_t>& count) {
+            if (count.value_or(0U) == 0) {
+                finishOpen(cutShort(count ? "closed by the peer" : count.error().what()));
+                return;
+            }
+            session_.receive(noteReceived(*count));
+            continueHandshake();
+        });
+    }
+
+    static RpcError cutShort(const char* cause) {
+        return {Errc::Unreachable, join({cause, " during the TLS handshake"})};
+    }
+
+    // Closing with bytes unread resets the connection, which can destroy the alert on its way.
+    // A refused peer hangs up once it has the alert; one that does not meets the env's deadline.
+    void lingerThenFail() {
+        asio::error_code ignored;
+        wire_->socket().shutdown(TcpSocket::shutdown_send, ignored);
+        discardUntilClosed(largestBatch);
+    }
+
+    void discardUntilClosed(std::size_t patience) {
+        wire_->read(readSpace(), [this, patience](const Result<std::size_t>& count) {
+            if (count && *count > 0 && *count < patience) {
+                discardUntilClosed(patience - *count);
+            } else {
+                finishOpen(*session_.failure());
+            }
+        });
+    }
+
+    void finishOpen(const Result<void>& outcome) {
+        setOpen(outcome.has_value());
+        std::exchange(opened_, nullptr)(outcome);
+    }
+
+    // The outcome of the current read, or none if that takes more bytes from the peer.
+    std::optional<Result<std::size_t>> decrypt(Bytes received = {}) {
+        const std::lock_guard lock(mutex_);
+        if (!isOpen_) {
+            return RpcError(Errc::ConnectionLost, causeOf(asio::error::operation_aborted));
+        }
+        if (!received.empty()) {
+            session_.receive(received);
+        }
+        const std::size_t count = session_.decrypt(into_);
+        if (count == 0 && session_.failure()) {
+            return *session_.failure();
+        }
+        return count > 0 || session_.hasEnded() ? std::optional(count) : std::nullopt;
+    }
+
+    void readMore() {
+        wire_->read(readSpace(), [this](const Result<std::size_t>& count) {
+            if (count.value_or(0U) == 0) {
+                finishRead(count);
+            } else if (const auto outcome = decrypt(noteReceived(*count))) {
+                finishRead(*outcome);
+            } else {
+                readMore();
+            }
+        });
+    }
+
+    void finishRead(const Result<std::size_t>& outcome) {
+        std::exchange(readDone_, nullptr)(outcome);
+    }
+
+    // The buffer grows while reads fill it, and shrinks again when traffic is light.
+    std::span<std::byte> readSpace() {
+        const std::size_t wanted = std::clamp(4 * received_.size(), smallestRead, largestBatch);
+        const bool wasFull = received_.size() == received_.capacity();
+        if ((wasFull && wanted > received_.capacity()) || wanted < received_.capacity() / 16) {
+            received_ = {};
+            received_.reserve(wanted);
+        }
+        received_.clear();
+        return {received_.data(), received_.capacity()};
+    }
+
+    Bytes noteReceived(std::size_t count) { return {received_.extend(count), count}; }
+
+    // Needs mutex_.
+    std::size_t encrypt(std::span<const Bytes> pieces) {
+        const std::size_t taken = session_.encrypt(pieces, largestBatch);
+        takeOutgoing();
+        return taken;
+    }
+
+    // Sends from a second buffer, because a read may add to the session's meanwhile.
+    void takeOutgoing() {
+        sending_.swap(session_.outgoing());
+        session_.outgoing().clear();
+        if (sending_.size() < session_.outgoing().capacity() / 64) {
+            session_.outgoing() = {};
+        }
+        unsent_ = sending_.bytes();
+    }
+
+    void flush(Flushed done) {
+        wire_->write({&unsent_, 1},
+                     [this, done = std::move(done)](const Result<std::size_t>& count) mutable {
+                         if (!count) {
+                             done(count.error());
+                         } else if (unsent_ = unsent_.subspan(*count); unsent_.empty()) {
+                             done({});
+                         } else {
+                             flush(std::move(done));
+                         }
+                     });
+    }
+
+    // A peer that refuses this side's certificate may hang up before its alert has been read.
+    RpcError explainFailedWrite(const RpcError& error) {
+        const std::lock_guard lock(mutex_);
+        if (!isOpen_ || session_.isAccepted()) {
+            return error;
+        }
+        return session_.failure().value_or(RpcError(
+            Errc::AuthFailed, join({"the peer hung up without accepting this side's certificate (",
+                                    error.what(), ")"})));
+    }
+
+    void finishWrite(const Result<std::size_t>& outcome) {
+        std::exchange(writeDone_, nullptr)(outcome);
+    }
+
+    void setOpen(bool open) {
+        const std::lock_guard lock(mutex_);
+        isOpen_ = open;
+    }
+
+    std::unique_ptr<Wire> wire_;
+    Opened opened_;
+
+    Transferred readDone_;
+    std::span<std::byte> into_;
+    ByteBuffer received_;
+
+    // These belong to the one write or tryWrite under way.
+    Transferred writeDone_;
+    ByteBuffer sending_;
+    Bytes unsent_;
+
+    std::mutex mutex_; // guards what follows, since tryWrite may race with a read or close()
+    TlsSession session_;
+    bool isOpen_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/transport/tls_transport.hpp
+// TlsTransport: TCP under TLS 1.3, with certificates on both sides or one shared secret.
+//
+// Only programs that include this header need OpenSSL (-lssl -lcrypto).
+// Promises: no byte is read from a peer that has not proved itself. One that fails to gives
+// AuthFailed with the cause. It may listen on any address.
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace missive {
+
+class TlsTransport {
+public:
+    // Reads the files now. Throws InvalidConfig.
+    explicit TlsTransport(const TlsOptions& options)
+        : context_(std::make_shared<detail::TlsContext>(options)), network_(options.tcp) {}
+
+    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
+                                     const RpcEnvConfig& /*config*/) const {
+        return detail::TcpNetwork::listen(
+            executor, network_.addressesToBind(address), address.port,
+            [context = context_](detail::TcpSocket socket) {
+                return std::make_unique<detail::TlsStream>(
+                    std::make_unique<detail::TlsStream::Wire>(std::move(socket)), context,
+                    std::nullopt);
+            });
+    }
+
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+        return std::make_unique<detail::TlsStream>(network_.dial(executor, address), context_,
+                                                   address.host);
+    }
+
+private:
+    std::shared_ptr<detail::TlsContext> context_;
+    detail::TcpNetwork network_;
+};
+
+static_assert(Transport<TlsTransport>);
+
+} // namespace missive
+
+// ---- missive/tls.hpp
+// TlsTransport. A program that includes this links with OpenSSL.
+
+#endif // defined(MISSIVE_WITH_TLS)
