@@ -6,6 +6,7 @@
 #include <iterator>
 #include <new>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <missive/core/pooled.hpp>
@@ -51,8 +52,20 @@ public:
         }
     }
 
+    // Called now and then, so that what a burst needed is not kept for ever.
+    static void trim() noexcept {
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        const auto blocks = std::exchange(kept.blocks, {});
+        kept.bytes = 0;
+        guard.unlock();
+        for (const std::span<std::byte> block : blocks) {
+            ::operator delete(block.data());
+        }
+    }
+
 private:
-    static constexpr std::size_t mostBytes = std::size_t{20} << 20U;
+    static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
     static constexpr std::size_t mostBlocks = 32;
 
     struct Kept {

@@ -27,8 +27,7 @@ namespace missive::detail {
 
 class Cell final : public Target, private Job, private PromiseListener {
 public:
-    explicit Cell(Runtime& runtime) noexcept
-        : Target(runtime, true), runner_(runtime.driver.get()) {}
+    explicit Cell(Runtime& runtime) noexcept : Target(runtime, true) {}
 
     // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
     void launch(std::unique_ptr<Behaviour> behaviour, Setup setup);
@@ -37,7 +36,7 @@ public:
     static Ptr<Cell> named(Runtime& runtime, const std::string& name);
 
     // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
-    void post(Envelope& letter, bool isStream = false) {
+    [[gnu::always_inline]] void post(Envelope& letter, bool isStream = false) {
         const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
         noteFull(isFull);
         if (outcome == Mailbox::Outcome::Claimed) {
@@ -61,7 +60,7 @@ public:
     // Whoever settles a promise keeps its env alive, but not another's driver or a cell's own
     // runner, which it is about to call.
     Ptr<Cell> keepAliveFor(const Promise& promise) noexcept {
-        return Ptr(runner_ != promise.target().runtime().driver.get() ? this : nullptr);
+        return Ptr(hasOwnRunner_ || &runtime() != &promise.target().runtime() ? this : nullptr);
     }
 
     void stop() noexcept;
@@ -140,6 +139,7 @@ private:
         std::shared_ptr<Runner> runner;
         std::unique_ptr<Restarter> restarter;
         std::vector<std::pair<Source*, EnvelopeList>> heldBack;
+        std::coroutine_handle<> suspended;
         bool refusesTheDeaf = false;
         std::uint64_t noPauseUntil = 0;
         Duration probeInterval{};
@@ -148,10 +148,12 @@ private:
     // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
     static constexpr unsigned messagesPerTurn = 128;
 
+    Runner& runner() const noexcept { return hasOwnRunner_ ? *extras_->runner : *runtime().driver; }
+
     void wakeWith(Envelope& envelope) noexcept {
         envelope.next = nullptr;
         batch_ = &envelope;
-        runner_->schedule(*this, When::Next);
+        runner().schedule(*this, When::Next);
     }
 
     void run(const YieldFlag& shouldYield) noexcept override {
@@ -192,11 +194,11 @@ private:
                 return;
             }
             if (next == Mailbox::Next::Gather && batchIsSpent && opened < messagesPerTurn) {
-                runner_->schedule(*this, When::AfterALull);
+                runner().schedule(*this, When::AfterALull);
                 return;
             }
             if (opened == messagesPerTurn || shouldYield) {
-                runner_->schedule(*this,
+                runner().schedule(*this,
                                   next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
                 return;
             }
@@ -229,7 +231,7 @@ private:
 
     void onSettled(Promise& promise) noexcept override {
         const Ptr<Cell> alive = keepAliveFor(promise);
-        runner_->schedule(*this, When::Next);
+        runner().schedule(*this, When::Next);
     }
 
     // Call with lock_ held. Once the turn has called it, it may use `extras_` directly.
@@ -253,7 +255,8 @@ private:
 
     // cell_waiting.hpp
     bool attend() noexcept;
-    void waitFor(Ptr<Promise> promise, Wait reason) noexcept;
+    void waitFor(Ptr<Promise> promise, Wait reason,
+                 std::coroutine_handle<> coroutine = {}) noexcept;
     void endWait() noexcept;
     bool pauseForRoom() noexcept;
     bool waitForCrew(std::size_t atMost) noexcept;
@@ -269,10 +272,8 @@ private:
 
     friend class Registry<Cell>;
     RegistryEntry<Cell> entry_;
-    Runner* runner_;
     std::unique_ptr<Extras> extras_;
     Ptr<Promise> awaited_;
-    std::coroutine_handle<> suspended_;
 
     CallbackList callbacks_;
     std::unique_ptr<Behaviour> behaviour_;
@@ -282,10 +283,12 @@ private:
     Phase phase_ = Phase::Unstarted;
     Relaxed<bool> isOpen_;
     bool hasEnded_ = false; // under lock_: too late to watch
-    bool needsAttention_ = true;
-    bool hasOverdrawn_ = false;
-    bool isHoldingBack_ = false;
     bool isConcurrent_ = false;
+    bool hasOwnRunner_ = false;
+    bool needsAttention_ : 1 = true; // these four are the turn's alone
+    bool hasOverdrawn_ : 1 = false;
+    bool isHoldingBack_ : 1 = false;
+    bool isSuspended_ : 1 = false;
 };
 
 } // namespace missive::detail

@@ -20,7 +20,7 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
         extras().name = setup.name.value_or("");
         extras_->restarter = std::move(setup.restarter);
         extras_->runner = setup.runner;
-        runner_ = setup.runner ? setup.runner.get() : runner_;
+        hasOwnRunner_ = setup.runner != nullptr;
     }
     isOpen_ = true;
     if (setup.decoders != nullptr) {
@@ -40,7 +40,7 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
             return;
         }
     }
-    runner_->schedule(*this, When::Later);
+    runner().schedule(*this, When::Later);
 }
 
 inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
@@ -108,7 +108,8 @@ inline Cause Cell::whyGone() const {
                                        : Cause{Errc::EndpointStopped, "the endpoint has stopped"};
 }
 
-[[gnu::cold]] inline void Cell::turnAway(Envelope& letter, Mailbox::Outcome outcome) {
+[[gnu::cold, gnu::noinline]] inline void Cell::turnAway(Envelope& letter,
+                                                        Mailbox::Outcome outcome) {
     if (outcome == Mailbox::Outcome::Overdrawn && letter.isSend) {
         const std::unique_ptr<Envelope> unsent(&letter);
         throw sendError(identity().uri(), letter.name(), overdrawn(runtime().config));
@@ -138,7 +139,7 @@ inline void Cell::stop() noexcept {
         runtime().registry.unname(*this, name);
     }
     if (mailbox_.close()) {
-        runner_->schedule(*this, When::Next);
+        runner().schedule(*this, When::Next);
     } else {
         interruptWait();
     }
@@ -282,8 +283,8 @@ inline void Cell::finish() noexcept {
     }
     guard.unlock();
     dropped.restarter.reset();
-    if (runner_ != runtime().driver.get()) {
-        runtime().retire(*runner_);
+    if (hasOwnRunner_) {
+        runtime().retire(runner());
     }
     if (!dropped.watchers.empty()) {
         Cause cause = whyGone();

@@ -16,8 +16,9 @@ inline bool Cell::attend() noexcept {
         endWait();
     }
     while (wait_ == Wait::None && !pauseForRoom()) {
-        if (suspended_) {
-            std::exchange(suspended_, nullptr).resume();
+        if (isSuspended_) {
+            isSuspended_ = false;
+            extras_->suspended.resume();
         } else if (!advancePhase() &&
                    !(isConcurrent_ && waitForCrew(runtime().config.maxThreads - 1))) {
             needsAttention_ = isConcurrent_ || isHoldingBack_ || phase_ == Phase::Dead;
@@ -27,8 +28,12 @@ inline bool Cell::attend() noexcept {
     return false;
 }
 
-inline void Cell::waitFor(Ptr<Promise> promise, Wait reason) noexcept {
+inline void Cell::waitFor(Ptr<Promise> promise, Wait reason,
+                          std::coroutine_handle<> coroutine) noexcept {
     Locked guard(lock_);
+    if (coroutine) {
+        extras().suspended = coroutine;
+    }
     awaited_ = std::move(promise);
     wait_ = reason;
     guard.unlock();
@@ -72,9 +77,8 @@ inline void Cell::interruptWait() noexcept {
 }
 
 inline void Cell::suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept {
-    suspended_ = coroutine;
-    needsAttention_ = true;
-    waitFor(Ptr(&promise), Wait::Suspended);
+    isSuspended_ = needsAttention_ = true;
+    waitFor(Ptr(&promise), Wait::Suspended, coroutine);
 }
 
 inline void Cell::noteBlockedOn(Promise* promise) noexcept {
@@ -254,7 +258,7 @@ inline void Cell::openAlongside(Envelope& letter) noexcept {
     Locked guard(lock_);
     ++extras_->crew;
     guard.unlock();
-    runLater(*runner_, [self = Ptr(this), &letter] {
+    runLater(runner(), [self = Ptr(this), &letter] {
         const Scoped context(currentContext, Context{self.get()});
         self->open(letter);
         Locked leaving(self->lock_);

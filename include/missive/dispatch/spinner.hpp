@@ -41,7 +41,9 @@ public:
                 // The thread that we wait for may be queued behind us on this very core.
                 std::this_thread::yield();
                 lastYield = now();
-                if (lastYield - time > crowdedYield) {
+                crowding_ =
+                    lastYield - time > idleYield ? crowding_ + 2 : std::max(crowding_ - 1, 0);
+                if (lastYield - time > crowdedYield || crowding_ > mostCrowding) {
                     backOff(lastYield);
                     return pays_ = false;
                 }
@@ -69,19 +71,23 @@ public:
 private:
     static constexpr Duration limit = std::chrono::microseconds(60);
     static constexpr Duration yieldInterval = std::chrono::microseconds(3);
+    static constexpr Duration idleYield = std::chrono::microseconds(3); // longer: someone else ran
+    static constexpr int mostCrowding = 8;
     static constexpr Duration crowdedYield = std::chrono::microseconds(500);
     static constexpr Duration longestAbstinence = std::chrono::milliseconds(250);
 
     static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
 
-    // Another thread took the core for a whole time slice. A sleeper would have preempted it.
+    // Others want this core: one took a whole time slice, or several keep taking turns.
     void backOff(TimePoint time) noexcept {
         const bool isRepeat = time - crowdedUntil_ < 4 * abstinence_ + 10 * crowdedYield;
         abstinence_ = isRepeat ? std::min(4 * abstinence_, longestAbstinence) : crowdedYield;
         crowdedUntil_ = time + abstinence_;
+        crowding_ = 0;
     }
 
     bool pays_ = false;
+    int crowding_ = 0;
     Duration lastSleep_{};
     Duration abstinence_ = crowdedYield;
     TimePoint crowdedUntil_;

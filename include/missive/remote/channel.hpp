@@ -68,7 +68,8 @@ struct Channel {
     }
 
     void noteSendType(const MessageType& type) {
-        if (std::find(sendTypes.rbegin(), sendTypes.rend(), &type) == sendTypes.rend()) {
+        if ((sendTypes.empty() || sendTypes.back() != &type) &&
+            std::ranges::find(sendTypes, &type) == sendTypes.end()) {
             sendTypes.push_back(&type);
         }
     }

@@ -57,7 +57,6 @@ public:
             std::swap(latest_, range->encoded);
         }
         const Bytes bytes = check(latest_.bytes());
-        SpareRanges::keep(std::move(range->encoded));
         received_ += bytes.size();
         for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
              asked_ += rangeSize_) {
@@ -110,10 +109,7 @@ private:
         if (error.code() == Errc::EndpointNotFound) {
             return failure(Errc::FileNotFound, "that env serves no files");
         }
-        // What failed matters more than which message was asked.
-        const std::string_view text = error.what();
-        constexpr std::string_view marker = " failed: ";
-        return failure(error.code(), text.substr(text.find(marker) + marker.size()));
+        return failure(error.code(), error.cause());
     }
 
     FileUri uri_;

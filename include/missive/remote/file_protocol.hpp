@@ -5,12 +5,12 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
+
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <mutex>
+
 #include <span>
 #include <string>
 #include <string_view>
@@ -68,37 +68,6 @@ struct FileUri {
 
 inline constexpr std::size_t rangesInFlight = 4;
 
-// Buffers for ranges that arrive. The allocator would return their pages to the system after
-// nearly every range, and faulting them in again costs a third of a download's speed.
-class SpareRanges {
-public:
-    static ByteBuffer take() {
-        SpareRanges& spare = instance();
-        const std::lock_guard guard(spare.lock_);
-        return spare.count_ > 0 ? std::move(spare.buffers_[--spare.count_]) : ByteBuffer();
-    }
-
-    static void keep(ByteBuffer buffer) {
-        SpareRanges& spare = instance();
-        const std::lock_guard guard(spare.lock_);
-        if (spare.count_ < spare.buffers_.size() && buffer.capacity() > 0) {
-            buffer.clear();
-            spare.buffers_[spare.count_++] = std::move(buffer);
-        }
-    }
-
-private:
-    // Never destroyed: an env may outlive the static destructors.
-    static SpareRanges& instance() {
-        static auto& spare = *new SpareRanges;
-        return spare;
-    }
-
-    SpinLock lock_;
-    std::array<ByteBuffer, rangesInFlight> buffers_;
-    std::size_t count_ = 0;
-};
-
 // On the wire: 1, a Version and the bytes; or 0 and the reason why not.
 struct FileRange {
     struct Version {
@@ -114,10 +83,7 @@ struct FileRange {
     ByteBuffer encoded{};
 
     void write(ByteBuffer& out) const { produce(out); }
-    void read(Bytes in) {
-        encoded = SpareRanges::take();
-        encoded.append(in);
-    }
+    void read(Bytes in) { encoded.append(in); }
 };
 
 struct ReadRange {

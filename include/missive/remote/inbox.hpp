@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -83,23 +82,22 @@ public:
     // The peer is leaving, and may take all that has arrived for delivered.
     void confirmAll() {
         flush();
-        for (const auto& [id, inlet] : inlets_) {
+        for (const auto& [id, inlet] : inlets_.all()) {
             inlet->confirmAll();
         }
     }
 
 private:
     Inlet& inlet(ChannelId id) {
-        if (latest_ == nullptr || id != latestId_) [[unlikely]] {
-            flush();
-            const auto found = inlets_.find(id);
-            if (found == inlets_.end()) {
-                violate("it used a channel that is not open");
-            }
-            latest_ = found->second.get();
-            latestId_ = id;
+        Inlet* const found = inlets_.find(id);
+        if (found == nullptr) [[unlikely]] {
+            violate("it used a channel that is not open");
         }
-        return *latest_;
+        if (found != latest_) {
+            flush();
+            latest_ = found;
+        }
+        return *found;
     }
 
     Watches& watches() {
@@ -121,10 +119,10 @@ private:
 
     // One channel per endpoint, or a peer could multiply its window.
     void onOpen(Fields& frame) {
-        checkChannels(inlets_.size());
+        checkChannels(inlets_.all().size());
         const auto id = frame.get<ChannelId>();
         const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_, arrival_);
-        if (!inlets_.emplace(id, opened).second || !names_.insert(opened->name()).second) {
+        if (!inlets_.add(id, opened) || !names_.insert(opened->name()).second) {
             violate("it opened a channel twice");
         }
     }
@@ -136,7 +134,7 @@ private:
         }
 
         names_.erase(std::exchange(latest_, nullptr)->name());
-        inlets_.erase(id);
+        inlets_.remove(id);
     }
 
     void onChannelFrame(Fields& frame) {
@@ -195,7 +193,7 @@ private:
             ask.promise->fail({Errc::ConnectionLost, "the peer broke the protocol", true});
             violate("it sent a reply that is too large, or to a watch");
         }
-        const Scoped arrival(currentArrival, arrival_);
+        const Scoped<const Arrival*> arrival(currentArrival, &arrival_);
         try {
             ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
         } catch (...) {
@@ -238,10 +236,10 @@ private:
     Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
-    std::map<ChannelId, Ptr<Inlet>> inlets_;
+    ChannelIndex<Inlet, Ptr<Inlet>> inlets_;
     std::set<std::string_view> names_;
     Inlet* latest_ = nullptr;
-    ChannelId latestId_ = 0;
+
     Ptr<Watches> watches_;
 };
 

@@ -4,6 +4,7 @@
 // Threads: the members of Caller are for any; the rest for the connection's reader.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -160,9 +161,10 @@ private:
         }
 
         // Returns the size so far.
-        std::size_t add(const Encoded& message, Bytes payload) {
-            store(contents_.extend(sizeof message), message);
-            contents_.append(payload);
+        [[gnu::always_inline]] std::size_t add(const Encoded& message, Bytes payload) {
+            std::byte* const place = contents_.extend(sizeof message + payload.size());
+            store(place, message);
+            std::ranges::copy(payload, place + sizeof message);
             ++count;
             return contents_.size();
         }
@@ -234,7 +236,7 @@ private:
     }
 
     Envelope& decode(const Encoded& message, Bytes payload) noexcept {
-        const Scoped arrival(currentArrival, arrival_);
+        const Scoped arrival(currentArrival, &arrival_);
         try {
             return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
                                         message.askId);

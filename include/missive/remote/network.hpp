@@ -388,6 +388,7 @@ private:
                 connection->beat(interval);
                 self->keepBeating();
             }
+            LargeBlocks::trim();
         });
     }
 
@@ -429,6 +430,7 @@ private:
         std::unique_lock guard(ioMutex_);
         io_.reset();
         guard.unlock();
+        LargeBlocks::trim();
         done();
     }
 

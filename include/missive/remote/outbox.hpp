@@ -22,6 +22,7 @@
 
 #include <missive/remote/ask_table.hpp>
 #include <missive/remote/channel.hpp>
+#include <missive/remote/channel_index.hpp>
 #include <missive/remote/hello.hpp>
 
 namespace missive::detail {
@@ -47,9 +48,10 @@ public:
     };
 
     struct Accepted {
-        enum Outcome : std::uint8_t { Yes, Closed, TooLarge, Overdrawn } outcome = Yes;
-        bool isFull = false;
-        bool needsWriter = false;
+        // Bit-fields, so that it is returned in a register rather than pieced together in memory.
+        enum Outcome : std::uint8_t { Yes, Closed, TooLarge, Overdrawn } outcome : 2 = Yes;
+        bool isFull : 1 = false;
+        bool needsWriter : 1 = false;
     };
 
     Runtime& runtime() const noexcept { return *runtime_; }
@@ -355,7 +357,7 @@ private:
     void reclaimIfIdle(Channel& channel) {
         constexpr std::size_t keptChannels = 64;
         if (channels_.size() > keptChannels && channel.isIdle() && !channel.isInLine) {
-            if (opened_.erase(channel.id) > 0 && isSpeaking()) {
+            if (opened_.remove(channel.id) && isSpeaking()) {
                 putFrame(ready_, FrameKind::Close, {}, channel.id);
             }
             channels_.erase(channels_.find(channel.name));
@@ -367,7 +369,7 @@ private:
         if (channel.id == replyChannel) [[unlikely]] {
             do {
                 channel.id = ++lastChannelId_;
-            } while (channel.id == replyChannel || !opened_.emplace(channel.id, &channel).second);
+            } while (channel.id == replyChannel || !opened_.add(channel.id, &channel));
             putFrame(ready_, FrameKind::Open, channel.name, channel.id);
         }
         store(frame + channelOffset, channel.id);
@@ -422,7 +424,7 @@ private:
     Hello hello_;      // the peer's; our own limits stand in until it comes
     AskTable asks_;
     std::map<std::string, Channel, std::less<>> channels_;
-    std::map<ChannelId, Channel*> opened_;
+    ChannelIndex<Channel> opened_;
     Channel replies_; // the large ones
     std::list<Channel*> line_;
     std::vector<Ptr<Account>> owed_;

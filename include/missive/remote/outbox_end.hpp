@@ -48,11 +48,11 @@ inline void Outbox::releaseSenders() {
 
 inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
     Locked guard(lock_);
-    const auto found = opened_.find(id);
-    if (found == opened_.end()) {
+    Channel* const found = opened_.find(id);
+    if (found == nullptr) {
         violate("it gave credit for no channel");
     }
-    Channel& channel = *found->second;
+    Channel& channel = *found;
     const Tally& owed = channel.inFlight;
     if (credit.load.messages > owed.load.messages || credit.load.bytes > owed.load.bytes ||
         credit.sends > owed.sends) {
@@ -72,12 +72,12 @@ inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
 
 inline void Outbox::onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
     Locked guard(lock_);
-    const auto found = opened_.find(id);
-    if (found == opened_.end() || found->second->inFlight.sends == 0) {
+    Channel* const found = opened_.find(id);
+    if (found == nullptr || found->inFlight.sends == 0) {
         violate("it rejected what was not sent");
     }
-    const std::string uri = uriOf(*found->second);
-    const std::string_view message = found->second->nameOfSend(wireId);
+    const std::string uri = uriOf(*found);
+    const std::string_view message = found->nameOfSend(wireId);
     guard.unlock();
     reportDeadLetters(*runtime_, uri, message, cause);
 }
@@ -138,7 +138,7 @@ inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& 
     const auto channels = std::exchange(channels_, {});
     const auto asks = std::exchange(asks_, {});
     const auto replies = std::exchange(replies_, {});
-    opened_.clear();
+    opened_ = {};
     owed_.clear();
     line_.clear();
     const bool hasWriter = hasWriter_ || !ready_.empty();

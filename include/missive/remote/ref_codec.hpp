@@ -20,7 +20,8 @@ struct Arrival {
     Router* router = nullptr;
     bool isFromSameHost = true;
 };
-[[gnu::visibility("default")]] inline constinit thread_local Arrival currentArrival{};
+[[gnu::visibility("default")]] inline constinit thread_local const Arrival* currentArrival =
+    nullptr;
 
 inline void checkEndpointName(std::string_view name) {
     if (name.empty() || name.size() > longestName) {
@@ -65,10 +66,10 @@ inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> en
     if (text.empty()) {
         return nullptr;
     }
-    const Arrival arrival = currentArrival;
-    if (arrival.router == nullptr) {
+    if (currentArrival == nullptr) {
         throw std::logic_error("a ref can be decoded only as part of a message that arrives");
     }
+    const Arrival& arrival = *currentArrival;
     const auto id = parseNumber<std::uint64_t>(text.substr(0, refIdDigits), 16);
     if (text.size() <= refIdDigits || !id) {
         throw std::invalid_argument("a ref is malformed");
