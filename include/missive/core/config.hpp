@@ -11,11 +11,9 @@
 
 #include <missive/core/error.hpp>
 #include <missive/core/system.hpp>
+#include <missive/core/time.hpp>
 
 namespace missive {
-
-using Duration = std::chrono::nanoseconds;
-using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
 
 // Sends that were not delivered, or whose delivery cannot be confirmed.
 struct DeadLetter {

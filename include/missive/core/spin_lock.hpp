@@ -6,7 +6,7 @@
 #include <chrono>
 #include <thread>
 
-#include <missive/core/system.hpp>
+#include <missive/core/processor.hpp>
 
 namespace missive::detail {
 

@@ -17,28 +17,10 @@
 
 #include <missive/core/counted.hpp>
 #include <missive/core/spin_lock.hpp>
+#include <missive/dispatch/alarm.hpp>
 #include <missive/dispatch/runner.hpp>
 
 namespace missive::detail {
-
-class Alarm : public Counted {
-public:
-    // `cancelled` means that the env has ended before the time came.
-    virtual void ring(bool cancelled) noexcept = 0;
-    virtual bool isAsk() const noexcept = 0;
-
-    Duration delay() const noexcept { return delay_; }
-
-private:
-    friend class Alarms;
-    enum class State : std::uint8_t { Off, Undated, Dated };
-
-    State state_ = State::Off; // guarded by the shard's lock, like slot_ and place_
-    std::uint8_t shard_ = 0;
-    std::uint32_t slot_ = 0;
-    std::multimap<TimePoint, Alarm*>::iterator place_;
-    Duration delay_{};
-};
 
 class Alarms {
 public:

@@ -1,7 +1,6 @@
 // Behaviour: a user's endpoint as the dispatcher sees it, and the ways in which it can be run.
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -10,12 +9,9 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 
-#include <missive/core/message.hpp>
 #include <missive/core/peer.hpp>
 #include <missive/dispatch/envelope.hpp>
-#include <missive/dispatch/runner.hpp>
 
 namespace missive {
 
@@ -46,7 +42,7 @@ public:
     virtual ~Behaviour() = default;
 
     virtual void start() = 0;
-    virtual void receive(Cell& cell, const MessageType& type, Envelope& letter) = 0;
+    virtual void receive(Actor& actor, const MessageType& type, Envelope& letter) = 0;
     virtual void hear(const NetworkEvent& event) = 0;
     virtual void stop() = 0;
 
@@ -54,46 +50,20 @@ public:
     virtual bool tellError(const std::exception_ptr& error) = 0;
 };
 
-class Restarter {
-public:
-    explicit Restarter(const Restart& policy) : policy_(policy) {}
+struct DecoderTable; // the remote layer's; a actor only keeps them
 
-    // How long to rest after a failure at `now`; nothing if the cap is reached.
-    std::optional<Duration> nextBackoff(TimePoint now) {
-        if (restarts_ == 0 || now - resumed_ >= policy_.resetAfter) {
-            restarts_ = 0;
-            backoff_ = policy_.minBackoff;
-        } else {
-            backoff_ = 2 * std::min(backoff_, Duration::max() / 2);
-        }
-        if (restarts_++ == policy_.maxRestarts) {
-            return std::nullopt;
-        }
-        backoff_ = std::min(backoff_, policy_.maxBackoff);
-        resumed_ = saturatingAdd(now, backoff_);
-        return backoff_;
-    }
+class Runner;
 
-    bool hasRestarted() const noexcept { return restarts_ > 0; }
-    std::size_t maxRestarts() const noexcept { return policy_.maxRestarts; }
-
-    std::function<std::unique_ptr<Behaviour>(Cell&)> build;
-
-private:
-    Restart policy_;
-    std::size_t restarts_ = 0;
-    Duration backoff_{};
-    TimePoint resumed_;
-};
-
-struct DecoderTable; // the remote layer's; a cell only keeps them
+using Rebuild = std::function<std::unique_ptr<Behaviour>(Actor&)>;
 
 // How an endpoint is set up.
 struct Setup {
     std::optional<std::string> name{};
     std::shared_ptr<Runner> runner{}; // the env's driver if there is none
-    std::unique_ptr<Restarter> restarter{};
+    std::optional<Restart> restart{};
+    Rebuild rebuild{};
     const DecoderTable* decoders = nullptr;
+    bool isIsolated = false;
     bool isConcurrent = false;
     bool hasOnStart = false;
     bool hearsNetwork = false;

@@ -7,9 +7,14 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
 #include <utility>
 
-#include <missive/dispatch/envelope.hpp>
+#include <missive/dispatch/actor.hpp>
+#include <missive/dispatch/context.hpp>
+#include <missive/dispatch/job.hpp>
 #include <missive/dispatch/promise.hpp>
 
 namespace missive::detail {
@@ -26,7 +31,7 @@ public:
     Promise& promise() const noexcept { return *promise_; }
 
     // Takes the callback out of the endpoint's life.
-    void cutShort(Target& owner, bool mayRun) {
+    void cutShort(bool mayRun) {
         const struct Husk {
             Callback& self;
             ~Husk() {
@@ -34,8 +39,8 @@ public:
                 self.letGo();
             }
         } husk{*this};
-        owner_ = Ptr(&owner);
-        promise_->giveUp(fate_ == IfCutShort::Resume && owner.runtime().isStopping()
+        keptOwner_ = Ptr(&owner_);
+        promise_->giveUp(fate_ == IfCutShort::Resume && owner_.dispatcher().isStopping()
                              ? Cause::envStopped()
                              : Cause::waiterStopped());
         if (mayRun && fate_ != IfCutShort::Drop) {
@@ -43,16 +48,34 @@ public:
         }
     }
 
+    // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
+    void turnDown() noexcept {
+        if (fate_ == IfCutShort::Drop) {
+            promise_->giveUp(Cause::waiterStopped());
+        }
+        delete this;
+    }
+
+    void onSettled(Promise& /*promise*/) noexcept override { owner_.callBack(*this); }
+
+    void open(Actor& /*actor*/) override {
+        if (keptOwner_) {
+            letGo();
+            return;
+        }
+        owner_.forget(*this);
+        const std::unique_ptr<Callback> self(this);
+        call();
+    }
+
     void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
 
 protected:
-    Callback(Ptr<Promise> promise, IfCutShort fate) noexcept
-        : fate_(fate), promise_(std::move(promise)) {}
+    Callback(Actor& owner, Ptr<Promise> promise, IfCutShort fate) noexcept
+        : fate_(fate), promise_(std::move(promise)), owner_(owner) {}
 
     virtual void call() = 0;
     virtual void dropFunction() noexcept = 0;
-
-    bool isHusk() const noexcept { return static_cast<bool>(owner_); }
 
     void letGo() noexcept {
         // Acquire and release: the second party frees what the first has finished with.
@@ -69,40 +92,57 @@ private:
     Callback* earlier_ = this;
     Callback* later_ = this;
     Ptr<Promise> promise_;
-    Ptr<Target> owner_; // a husk still has to be handed to its mailbox
+    Actor& owner_;
+    Ptr<Actor> keptOwner_; // a husk still has to be handed to its mailbox
 };
 
-// A ring, oldest first.
-class CallbackList {
-public:
-    void add(Callback& callback) noexcept {
-        if (first_ == nullptr) {
-            first_ = &callback;
-            return;
-        }
-        callback.later_ = first_;
-        callback.earlier_ = std::exchange(first_->earlier_, &callback);
-        callback.earlier_->later_ = &callback;
-    }
+// Runs `function(promise)` in the endpoint's turn once the promise is settled.
+template <class F>
+void callBack(Actor& actor, Ptr<Promise> promise, IfCutShort fate, F function) {
+    class Bound final : public Callback {
+    public:
+        Bound(Actor& owner, Ptr<Promise>&& awaited, IfCutShort ifCutShort, F&& body)
+            : Callback(owner, std::move(awaited), ifCutShort), body_(std::move(body)) {}
 
-    void remove(Callback& callback) noexcept {
-        callback.earlier_->later_ = callback.later_;
-        callback.later_->earlier_ = callback.earlier_;
-        if (first_ == &callback) {
-            first_ = callback.later_ != &callback ? callback.later_ : nullptr;
-        }
-    }
+    private:
+        void call() override { (*body_)(promise()); }
+        void dropFunction() noexcept override { body_.reset(); }
 
-    Callback* pop() noexcept {
-        Callback* const first = first_;
-        if (first != nullptr) {
-            remove(*first);
-        }
-        return first;
-    }
+        std::optional<F> body_;
+    };
+    actor.expect(*new Bound(actor, std::move(promise), fate, std::move(function)));
+}
 
-private:
-    Callback* first_ = nullptr;
-};
+// The same outside an endpoint: on a worker.
+template <class F>
+void callBackOnWorker(Ptr<Promise> promise, F function) {
+    class Unbound final : public Job, public PromiseListener, public Pooled {
+    public:
+        Unbound(Ptr<Promise>&& awaited, F&& body)
+            : promise(std::move(awaited)), body_(std::move(body)) {}
+
+        void onSettled(Promise& settled) noexcept override {
+            settled.target().dispatcher().runOnWorker(*this);
+        }
+
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            const std::unique_ptr<Unbound> self(this);
+            const Scoped outside(currentContext, Context{});
+            try {
+                body_(*promise);
+            } catch (...) {
+                promise->target().dispatcher().reportUncaught(std::current_exception());
+            }
+        }
+
+        Ptr<Promise> promise;
+
+    private:
+        F body_;
+    };
+    // The callback may run, and drop its reference, before schedule() has returned.
+    const Ptr<Promise> alive = promise;
+    alive->listen(*new Unbound(std::move(promise), std::move(function)));
+}
 
 } // namespace missive::detail

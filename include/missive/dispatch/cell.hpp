@@ -18,25 +18,23 @@
 #include <utility>
 #include <vector>
 
-#include <missive/dispatch/behaviour.hpp>
-#include <missive/dispatch/callback.hpp>
+#include <missive/dispatch/callback_list.hpp>
 #include <missive/dispatch/mailbox.hpp>
+#include <missive/dispatch/restarter.hpp>
 #include <missive/dispatch/runtime.hpp>
 
 namespace missive::detail {
 
-class Cell final : public Target, private Job, private PromiseListener {
+class Cell final : public Actor, private Job, private PromiseListener {
 public:
-    explicit Cell(Runtime& runtime) noexcept : Target(runtime, true) {}
+    explicit Cell(Runtime& runtime) noexcept : Actor(runtime) {}
 
-    // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
-    void launch(std::unique_ptr<Behaviour> behaviour, Setup setup);
+    void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) override;
 
     // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
     static Ptr<Cell> named(Runtime& runtime, const std::string& name);
 
-    // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
-    [[gnu::always_inline]] void post(Envelope& letter, bool isStream = false) {
+    void post(Envelope& letter, bool isStream) override {
         const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
         noteFull(isFull);
         if (outcome == Mailbox::Outcome::Claimed) {
@@ -46,7 +44,7 @@ public:
         }
     }
 
-    // The same for anything that is no message. It touches nothing once the envelope is out of
+    // Like post(), for anything that is no message. It touches nothing once the envelope is out of
     // its hands, since by then the cell may be gone.
     void notify(Envelope& envelope) noexcept {
         const Mailbox::Outcome outcome = mailbox_.push(envelope, runtime().config, false).outcome;
@@ -63,11 +61,16 @@ public:
         return Ptr(hasOwnRunner_ || &runtime() != &promise.target().runtime() ? this : nullptr);
     }
 
-    void stop() noexcept;
-    void stopBearer() noexcept; // whichever endpoint a ref to this one now reaches
+    void callBack(Callback& callback) noexcept override {
+        const Ptr<Cell> alive = keepAliveFor(callback.promise());
+        notify(callback);
+    }
+
+    void stop() noexcept override;
+    void stopBearer() noexcept override;
     void interruptWait() noexcept;
     void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
-    bool isOpen() const noexcept { return isOpen_; }
+    bool isOpen() const noexcept override { return isOpen_; }
     bool answersFor(Target& target);
     Mailbox::Status status() const noexcept { return mailbox_.status(); }
     Cause whyGone() const;
@@ -87,17 +90,13 @@ public:
 
     // The endpoint's own turn.
 
-    Behaviour& behaviour() const noexcept { return *behaviour_; }
-    bool holdsMailboxToAwait() const noexcept {
+    bool holdsMailboxToAwait() const noexcept override {
         return !isConcurrent_ || phase_ == Phase::Starting;
     }
     bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
 
-    // A handler has thrown.
-    void fault(const std::exception_ptr& error) noexcept;
-
-    // A handler has sent to a full target: pause afterwards.
-    void noteOverdraft(Target& target);
+    void fault(const std::exception_ptr& error) noexcept override;
+    void noteOverdraft(Target& target) override;
 
     // A coroutine handler waits, and holds the mailbox.
     void suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept;
@@ -105,11 +104,18 @@ public:
     // A handler waits on its thread; null when it has finished waiting.
     void noteBlockedOn(Promise* promise) noexcept;
 
-    void remember(Callback& callback) noexcept {
-        const Locked guard(lock_, isConcurrent_);
-        callbacks_.add(callback);
+    void expect(Callback& callback) noexcept override {
+        if (isWindingUp()) [[unlikely]] {
+            callback.turnDown();
+            return;
+        }
+        {
+            const Locked guard(lock_, isConcurrent_);
+            callbacks_.add(callback);
+        }
+        callback.promise().listen(callback);
     }
-    void forget(Callback& callback) noexcept {
+    void forget(Callback& callback) noexcept override {
         const Locked guard(lock_, isConcurrent_);
         callbacks_.remove(callback);
     }
@@ -276,7 +282,6 @@ private:
     Ptr<Promise> awaited_;
 
     CallbackList callbacks_;
-    std::unique_ptr<Behaviour> behaviour_;
     Envelope* batch_ = nullptr; // taken from the mailbox, not yet opened
     mutable SpinLock lock_;     // guards extras_, awaited_ and wait_ against other threads
     Wait wait_ = Wait::None;
@@ -290,5 +295,23 @@ private:
     bool isHoldingBack_ : 1 = false;
     bool isSuspended_ : 1 = false;
 };
+
+inline Cell* currentCell() noexcept {
+    return static_cast<Cell*>(currentContext.actor);
+}
+
+// An envelope that calls `function(cell)`.
+template <class F>
+Envelope& errand(F function) {
+    struct Errand final : Envelope {
+        explicit Errand(F&& f) : body(std::move(f)) {}
+        void open(Actor& actor) override {
+            const std::unique_ptr<Errand> self(this);
+            body(static_cast<Cell&>(actor));
+        }
+        F body;
+    };
+    return *new Errand(std::move(function));
+}
 
 } // namespace missive::detail

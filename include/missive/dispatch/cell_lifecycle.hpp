@@ -8,17 +8,24 @@
 #include <vector>
 
 #include <missive/dispatch/cell.hpp>
+#include <missive/dispatch/own_thread.hpp>
 
 namespace missive::detail {
 
 inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
-    if (setup.isConcurrent && (setup.runner || setup.restarter)) {
+    if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
         throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
     }
+    if (setup.isIsolated && !runtime().driver->isSimulated()) {
+        setup.runner = std::make_shared<OwnThread>(setup.name.value_or("isolated"));
+    }
     isConcurrent_ = setup.isConcurrent;
-    if (setup.name || setup.runner || setup.restarter || isConcurrent_) {
+    if (setup.name || setup.runner || setup.restart || isConcurrent_) {
         extras().name = setup.name.value_or("");
-        extras_->restarter = std::move(setup.restarter);
+        if (setup.restart) {
+            extras_->restarter =
+                std::make_unique<Restarter>(*setup.restart, std::move(setup.rebuild));
+        }
         extras_->runner = setup.runner;
         hasOwnRunner_ = setup.runner != nullptr;
     }
@@ -117,7 +124,7 @@ inline Cause Cell::whyGone() const {
     if (outcome == Mailbox::Outcome::Overdrawn) {
         letter.refuse(*this, overdrawn(runtime().config));
     } else if (const Ptr<Cell> next = letter.source == nullptr ? successor() : nullptr) {
-        next->post(letter);
+        next->post(letter, false);
         noteFull(next->seemsFull());
     } else {
         Receipt receipt;
@@ -251,7 +258,7 @@ inline void Cell::endLife() noexcept {
     const Phase last = std::exchange(phase_, Phase::WindingUp);
     const bool hasStarted = last == Phase::Running || last == Phase::Broken;
     while (Callback* const callback = callbacks_.pop()) {
-        guarded([&] { callback->cutShort(*this, hasStarted); });
+        guarded([&] { callback->cutShort(hasStarted); });
     }
     if (hasStarted) {
         guarded([&] { behaviour_->stop(); });

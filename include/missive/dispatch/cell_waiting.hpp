@@ -128,7 +128,7 @@ inline bool Cell::pauseForRoom() noexcept {
         using namespace std::chrono_literals;
         extras_->probeInterval = std::clamp<Duration>(2 * extras_->probeInterval, 10ms, 1s);
         const auto room = make<Promise>(*target, Purpose::Room);
-        room->expireAfter(extras_->probeInterval, "a pause");
+        target->runtime().expireAfter(*room, {extras_->probeInterval, "a pause"});
         target->awaitRoom(*room);
         waitFor(room, Wait::Paused);
         target->chase({runtime().self.id, entry_.serial});
@@ -158,7 +158,7 @@ inline bool Cell::hasRoom() {
     if (const Ptr<Cell> next = now.isClosed ? successor() : nullptr) {
         return next->hasRoom();
     }
-    return now.isClosed || !now.load.reaches(Load::capacity(runtime().config));
+    return now.isClosed || !now.load.reaches(capacityOf(runtime().config));
 }
 
 inline std::uint64_t Cell::progress() {
@@ -236,7 +236,8 @@ inline bool Cell::holdBack(Envelope& envelope) noexcept {
 inline void Cell::waitForDeafPeer() noexcept {
     const RpcEnvConfig& config = runtime().config;
     const auto flowing = make<Promise>(*this, Purpose::Room);
-    flowing->expireAfter(std::min(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout");
+    runtime().expireAfter(
+        *flowing, {std::min(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout"});
     if (!extras_->heldBack.front().first->whenFlowing([flowing] { flowing->succeed(); })) {
         flowing->succeed();
     }

@@ -6,12 +6,12 @@
 
 namespace missive::detail {
 
-class Cell;
+class Actor;
 class Target;
 
 struct Context {
-    Cell* cell = nullptr; // the endpoint whose handler is running
-    bool mayBlock = true; // false inside the hooks, which run on threads that everyone needs
+    Actor* actor = nullptr; // the endpoint whose handler is running
+    bool mayBlock = true;   // false inside the hooks, which run on threads that everyone needs
     std::uint32_t sends = 0;
     const Target* overdrawn = nullptr; // the last that was noted
 };

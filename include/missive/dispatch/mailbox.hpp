@@ -12,8 +12,9 @@
 #include <utility>
 
 #include <missive/core/spin_lock.hpp>
-#include <missive/dispatch/envelope.hpp>
-#include <missive/dispatch/promise.hpp>
+#include <missive/dispatch/envelope_chain.hpp>
+#include <missive/dispatch/promise_set.hpp>
+#include <missive/dispatch/receipt.hpp>
 
 namespace missive::detail {
 
@@ -30,7 +31,6 @@ public:
         bool isFull = false;
     };
 
-    // `isStream` says that the sender is in a loop, so more is about to follow.
     [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
                                        bool isStream) noexcept {
         const Locked guard(lock_);
@@ -39,14 +39,14 @@ public:
         }
         if (envelope.isMessage()) {
             if (envelope.source == nullptr) {
-                if (load_.reaches(Load::hardLimit(config))) [[unlikely]] {
+                if (load_.reaches(hardLimitOf(config))) [[unlikely]] {
                     return {Outcome::Overdrawn, true};
                 }
                 load_ += {1, envelope.bytes};
             }
             accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
         }
-        const bool isFull = load_.reaches(Load::capacity(config));
+        const bool isFull = load_.reaches(capacityOf(config));
         if (!std::exchange(claimed_, true)) {
             return {Outcome::Claimed, isFull};
         }
@@ -66,7 +66,7 @@ public:
         load_ -= std::exchange(receipt.local, {});
         handled_ += std::exchange(receipt.messages, 0);
         // Waking senders at half lets them work in long runs.
-        if (waiters_ && !(load_ + load_).reaches(Load::capacity(config))) [[unlikely]] {
+        if (waiters_ && !(load_ + load_).reaches(capacityOf(config))) [[unlikely]] {
             woken = std::move(waiters_);
         }
         Next next = Next::Continue;
@@ -79,8 +79,8 @@ public:
                 claimed_ = closed_;
             }
         }
-        if (batch != nullptr && Load{load_.messages / 2, load_.bytes / 2}.reaches(
-                                    Load::capacity(config))) [[unlikely]] {
+        if (batch != nullptr &&
+            Load{load_.messages / 2, load_.bytes / 2}.reaches(capacityOf(config))) [[unlikely]] {
             next = Next::CatchUp;
         }
         guard.unlock();
@@ -112,7 +112,7 @@ public:
     // Returns false, and keeps nothing, if there is no need to wait.
     bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
         const Locked guard(lock_);
-        if (closed_ || !load_.reaches(Load::capacity(config))) {
+        if (closed_ || !load_.reaches(capacityOf(config))) {
             return false;
         }
         if (!waiters_) {

@@ -5,19 +5,15 @@
 #pragma once
 
 #include <atomic>
+#include <concepts>
 #include <cstdint>
-#include <functional>
-#include <map>
-#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
-#include <missive/core/counted.hpp>
 #include <missive/core/pooled.hpp>
 #include <missive/core/result.hpp>
-#include <missive/core/spin_lock.hpp>
-#include <missive/dispatch/alarms.hpp>
+#include <missive/dispatch/alarm.hpp>
 #include <missive/dispatch/target.hpp>
 
 namespace missive::detail {
@@ -51,34 +47,24 @@ public:
     bool isSettled() const noexcept { return settled_.load(std::memory_order_acquire); }
     const std::optional<RpcError>& error() const noexcept { return error_; }
 
-    // Call these before the promise is shared. `setting` names where the timeout came from.
-    void expireAt(TimePoint deadline) {
-        prepareToArm();
-        target_->runtime().alarms.armAt(*this, deadline);
-    }
-    void expireAfter(Duration timeout, const char* setting) {
+    // Call this before the promise is armed, and so before it is shared. An ask is kept alive by
+    // whoever owes its answer; anything else keeps itself until it is settled.
+    void prepareToArm(const char* setting) noexcept {
         setting_ = setting;
-        prepareToArm();
-        target_->runtime().alarms.armTimeout(*this, timeout);
+        isArmed_ = true;
+        if (!isAsk()) {
+            retainUnshared();
+        }
     }
+    const char* setting() const noexcept { return setting_; }
 
     void succeed() noexcept {
         settle([] {});
     }
-    void failWith(const RpcError& error) noexcept {
-        settle([&] {
-            error_ = error;
-            if (isAsk()) {
-                ++target_->runtime().failedAsks;
-                target_->runtime().timedOutAsks += error.code() == Errc::Timeout ? 1 : 0;
-            }
-        });
+    void failWith(RpcError error) noexcept {
+        settle([&] { error_ = std::move(error); });
     }
-    [[gnu::cold]] void fail(const Cause& cause) noexcept {
-        if (!isSettled()) {
-            failWith({cause.code, subject(), printable(cause.text), cause.mayHaveRun});
-        }
-    }
+    void fail(const Cause& cause) noexcept { target_->dispatcher().fail(*this, cause); }
 
     // Ends the wait from this side.
     [[gnu::cold]] void giveUp(Cause cause) noexcept {
@@ -101,17 +87,17 @@ public:
     }
 
     // For the library's own brief reactions. User code belongs in a mailbox or a job.
-    void whenSettled(std::function<void(Promise&)> reaction) {
+    template <std::invocable<Promise&> F>
+    void whenSettled(F reaction) {
         struct Reaction final : PromiseListener {
-            std::function<void(Promise&)> body;
+            explicit Reaction(F&& f) : body(std::move(f)) {}
             void onSettled(Promise& promise) noexcept override {
                 body(promise);
                 delete this;
             }
+            F body;
         };
-        auto* listener = new Reaction;
-        listener->body = std::move(reaction);
-        listen(*listener);
+        listen(*new Reaction(std::move(reaction)));
     }
 
     Relaxed<bool> isClaimed;              // a future's outcome is taken once
@@ -126,9 +112,10 @@ protected:
             return;
         }
         store();
-        // Disarmed first, so that whoever sees the outcome no longer counts it as pending.
-        if (isArmed_) {
-            target_->runtime().alarms.disarm(*this);
+        // Disarmed and counted first, so that whoever sees the outcome no longer counts it as
+        // pending.
+        if (isArmed_ || error_) {
+            target_->dispatcher().bookOutcome(*this);
         }
         settled_.store(true, std::memory_order_release);
         PromiseListener* const listener = listener_;
@@ -142,32 +129,7 @@ protected:
     }
 
 private:
-    // An ask is kept alive by whoever owes its answer; anything else keeps itself until it is
-    // settled.
-    void prepareToArm() noexcept {
-        isArmed_ = true;
-        if (!isAsk()) {
-            retainUnshared();
-        }
-    }
-
-    void ring(bool cancelled) noexcept override {
-        if (cancelled) {
-            giveUp(Cause::envStopped());
-        } else if (purpose_ == Purpose::Delay) {
-            succeed();
-        } else {
-            giveUp({Errc::Timeout, join({"no reply within ", delay(), " (", setting_, ")"})});
-        }
-    }
-
-    std::string subject() const {
-        const std::string uri = target_->identity().uri();
-        if (message != nullptr) {
-            return join({"asking ", message->name, " of ", uri, " failed"});
-        }
-        return purpose_ == Purpose::Stop ? join({"lost ", uri}) : join({"waiting on ", uri});
-    }
+    void ring(bool cancelled) noexcept override { target_->dispatcher().expire(*this, cancelled); }
 
     SpinLock lock_; // guards listener_, and the outcome until it is settled
     std::atomic<bool> settled_{false};
@@ -212,46 +174,12 @@ Result<R> takeResult(Promise& promise) {
     }
 }
 
-// Promises that wait for one thing, oldest first. Its owner guards it.
-class PromiseSet {
-public:
-    bool empty() const noexcept { return promises_.empty(); }
-
-    void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
-        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
-    }
-    // The caller holds a reference, so none is destroyed under the owner's lock.
-    void remove(const Promise& promise) noexcept {
-        if (const auto found = promises_.find(promise.ticket);
-            found != promises_.end() && found->second.get() == &promise) {
-            promises_.erase(found);
-        }
-    }
-
-    void succeedAll() const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->succeed();
-        }
-    }
-    void failAll(const Cause& cause) const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->fail(cause);
-        }
-    }
-
-private:
-    std::map<std::uint64_t, Ptr<Promise>> promises_;
-};
-
 inline Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) {
-    auto promise = make<Promise>(owner, Purpose::Delay);
-    promise->expireAt(deadline);
-    return promise;
+    return owner.dispatcher().delayUntil(owner, deadline);
 }
 
 inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
-    return delayUntil(owner, saturatingAdd(owner.runtime().driver->now(), delay));
+    return delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
 }
 
 } // namespace missive::detail

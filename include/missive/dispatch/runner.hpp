@@ -3,39 +3,15 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <utility>
 
-#include <missive/core/config.hpp>
 #include <missive/core/pooled.hpp>
-#include <missive/core/spin_lock.hpp>
+#include <missive/core/time.hpp>
+#include <missive/dispatch/job.hpp>
 
 namespace missive::detail {
 
 class Promise;
-
-// Raised by a runner to ask a job to return after the message in hand.
-using YieldFlag = Relaxed<bool>;
-
-// Something to run once per schedule(). It keeps itself alive until then.
-class Job {
-public:
-    Job() = default;
-    Job(const Job&) = delete;
-    Job& operator=(const Job&) = delete;
-
-    virtual void run(const YieldFlag& shouldYield) noexcept = 0;
-
-    // A chore is brief and runs no handler, so even a watchdog may do it.
-    virtual bool isChore() const noexcept { return false; }
-
-protected:
-    ~Job() = default;
-
-private:
-    friend class JobQueue;
-    Job* nextJob_ = nullptr;
-};
 
 class JobQueue {
 public:
@@ -141,11 +117,6 @@ void runLater(Runner& runner, F function) {
         F body_;
     };
     runner.schedule(*new Once(std::move(function)), When::Later);
-}
-
-// Times near the end of the clock stand for "never", and must not wrap.
-constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
-    return delay > TimePoint::max() - time ? TimePoint::max() : time + delay;
 }
 
 } // namespace missive::detail

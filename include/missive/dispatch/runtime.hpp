@@ -15,32 +15,33 @@
 #include <missive/core/peer.hpp>
 #include <missive/dispatch/alarms.hpp>
 #include <missive/dispatch/context.hpp>
+#include <missive/dispatch/promise.hpp>
 #include <missive/dispatch/registry.hpp>
 #include <missive/dispatch/reporter.hpp>
 #include <missive/dispatch/runner.hpp>
 
 namespace missive::detail {
 
-enum class Stage : std::uint8_t {
-    Running,
-    Stopping, // only the env's own handlers may still start work
-    Overdue,  // shutdownTimeout has passed: what is queued becomes dead letters
-};
+class Cell;
 
-class Runtime final : public Counted {
+class Runtime : public Dispatcher {
 public:
     Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
         : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
           reporter(config, *driver) {}
 
-    bool isStopping() const noexcept { return stage != Stage::Running; }
+    TimePoint now() const noexcept final { return driver->now(); }
+
+    void expireAfter(Promise& promise, const Timeout& timeout) {
+        promise.prepareToArm(timeout.setting);
+        alarms.armTimeout(promise, timeout.length);
+    }
 
     // These are set before the first endpoint is, and then only read.
     RpcEnvConfig config;
     std::shared_ptr<Driver> driver;
     Peer self;
 
-    std::atomic<Stage> stage{Stage::Running};
     Alarms alarms;
     Reporter reporter;
     Registry<Cell> registry;
@@ -49,7 +50,7 @@ public:
 
     // The env says how to shut down. Only the first call does it, and lets go of what it needed.
     void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
-    void shutdown() {
+    void shutdown() final {
         if (Stage running = Stage::Running;
             stage.compare_exchange_strong(running, Stage::Stopping)) {
             registry.close();
@@ -94,5 +95,20 @@ private:
     std::map<Runner*, std::shared_ptr<Runner>> runners_;
     std::map<Runner*, std::shared_ptr<Runner>> retired_;
 };
+
+inline Runtime& Target::runtime() const noexcept {
+    return static_cast<Runtime&>(dispatcher());
+}
+
+inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
+    return {cause.code,
+            join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
+            printable(cause.text), cause.mayHaveRun};
+}
+
+inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
+                              const Cause& cause, std::size_t count = 1) {
+    runtime.reporter.deadLetter({uri, std::string(message), sendError(uri, message, cause), count});
+}
 
 } // namespace missive::detail

@@ -17,7 +17,7 @@
 #include <utility>
 
 #include <missive/core/barrier.hpp>
-#include <missive/dispatch/dispatcher.hpp>
+#include <missive/dispatch/env_dispatcher.hpp>
 
 namespace missive::detail {
 

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include <missive/core/config.hpp>
-#include <missive/core/system.hpp>
+#include <missive/core/processor.hpp>
 
 namespace missive::detail {
 

@@ -7,16 +7,14 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 
-#include <missive/core/address.hpp>
-#include <missive/core/counted.hpp>
-#include <missive/core/message.hpp>
 #include <missive/core/peer.hpp>
-#include <missive/core/text.hpp>
-#include <missive/dispatch/runtime.hpp>
+#include <missive/core/spin_lock.hpp>
+#include <missive/dispatch/dispatcher.hpp>
 
 namespace missive::detail {
+
+class Runtime;
 
 // Unnamed endpoints go by this, their env's id and a serial number, so none has a successor.
 inline constexpr std::string_view unnamedPrefix = "~unnamed-";
@@ -41,22 +39,11 @@ struct Probe {
     std::uint32_t hopsLeft = longestCircle;
 };
 
-// Why something was not delivered or answered, without saying what or to whom.
-struct Cause {
-    Errc code;
-    std::string text;
-    bool mayHaveRun = false;
-
-    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
-    static Cause waiterStopped() {
-        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
-    }
-};
-
 class Target : public Counted {
 public:
     bool isLocal() const noexcept { return isLocal_; }
-    Runtime& runtime() const noexcept { return *runtime_; }
+    Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
+    inline Runtime& runtime() const noexcept; // the same, for those that include runtime.hpp
 
     virtual Identity identity() const = 0;
     virtual Peer peer() const = 0;
@@ -89,8 +76,8 @@ public:
     }
 
 protected:
-    Target(Runtime& runtime, bool isLocal) noexcept
-        : isLocal_(isLocal), seemsFull_(!isLocal), runtime_(&runtime) {}
+    Target(Dispatcher& dispatcher, bool isLocal) noexcept
+        : isLocal_(isLocal), seemsFull_(!isLocal), dispatcher_(&dispatcher) {}
 
     void noteFull(bool full) noexcept {
         // Writing only a change keeps the cache line shared between senders.
@@ -102,7 +89,7 @@ protected:
 private:
     bool isLocal_;
     Relaxed<bool> seemsFull_;
-    Ptr<Runtime> runtime_;
+    Ptr<Dispatcher> dispatcher_;
 };
 
 class RemoteTarget : public Target {
@@ -112,18 +99,7 @@ public:
                           Ptr<Promise> ask) = 0;
 
 protected:
-    explicit RemoteTarget(Runtime& runtime) noexcept : Target(runtime, false) {}
+    explicit RemoteTarget(Dispatcher& dispatcher) noexcept : Target(dispatcher, false) {}
 };
-
-inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
-    return {cause.code,
-            join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
-            printable(cause.text), cause.mayHaveRun};
-}
-
-inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
-                              const Cause& cause, std::size_t count = 1) {
-    runtime.reporter.deadLetter({uri, std::string(message), sendError(uri, message, cause), count});
-}
 
 } // namespace missive::detail

@@ -7,7 +7,7 @@
 #include <thread>
 #include <utility>
 
-#include <missive/dispatch/dispatcher.hpp>
+#include <missive/dispatch/env_dispatcher.hpp>
 
 namespace missive::detail {
 

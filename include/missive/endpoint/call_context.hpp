@@ -11,12 +11,13 @@
 #include <type_traits>
 #include <utility>
 
-#include <missive/core/bytes.hpp>
 #include <missive/dispatch/envelope.hpp>
 #include <missive/dispatch/promise.hpp>
 #include <missive/endpoint/future.hpp>
 
 namespace missive {
+
+class ByteBuffer;
 
 namespace detail {
 

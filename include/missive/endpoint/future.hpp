@@ -12,7 +12,7 @@
 #include <vector>
 
 #include <missive/core/result.hpp>
-#include <missive/dispatch/dispatcher.hpp>
+#include <missive/dispatch/callback.hpp>
 #include <missive/endpoint/task.hpp>
 
 namespace missive {
@@ -31,26 +31,6 @@ struct Access {
     }
 };
 
-// Returns false if the coroutine is to go on at once, because the promise has been given up.
-inline bool suspendOn(Promise& promise, std::coroutine_handle<> coroutine, Cell* mailboxHolder) {
-    const auto resume = [coroutine](Promise& /*settled*/) { coroutine.resume(); };
-    Cell* const cell = currentContext.cell;
-    if (cell == nullptr) {
-        callBackOnWorker(Ptr(&promise), resume);
-    } else if (cell->isWindingUp()) {
-        promise.giveUp(cell->runtime().isStopping() ? Cause::envStopped() : Cause::waiterStopped());
-        return false;
-    } else if (mailboxHolder != cell) {
-        callBack(*cell, Ptr(&promise), IfCutShort::Resume, resume);
-    } else if (auto risk = deadlockRisk(promise)) {
-        promise.giveUp(std::move(*risk));
-        return false;
-    } else {
-        cell->suspend(promise, coroutine);
-    }
-    return true;
-}
-
 template <class R, bool Throws>
 class FutureAwaiter {
 public:
@@ -60,7 +40,8 @@ public:
 
     template <class CoroutinePromise>
     bool await_suspend(std::coroutine_handle<CoroutinePromise> coroutine) {
-        return suspendOn(*promise_, coroutine, mailboxHolderOf(coroutine));
+        return promise_->target().dispatcher().suspend(*promise_, coroutine,
+                                                       mailboxHolderOf(coroutine));
     }
 
     std::conditional_t<Throws, R, Result<R>> await_resume() {
@@ -90,7 +71,7 @@ public:
     R get() const { return result().value(); }
     Result<R> result() const {
         claim();
-        detail::await(*inside_);
+        inside_->target().dispatcher().block(*inside_);
         return detail::takeResult<R>(*inside_);
     }
 
@@ -105,8 +86,8 @@ public:
         auto deliver = [callback = std::move(callback)](detail::Promise& promise) mutable {
             detail::invokeHandler(std::move(callback), detail::takeResult<R>(promise));
         };
-        if (detail::Cell* const cell = detail::currentContext.cell) {
-            detail::callBack(*cell, std::move(inside_), detail::IfCutShort::Run,
+        if (detail::Actor* const actor = detail::currentContext.actor) {
+            detail::callBack(*actor, std::move(inside_), detail::IfCutShort::Run,
                              std::move(deliver));
         } else {
             detail::callBackOnWorker(std::move(inside_), std::move(deliver));

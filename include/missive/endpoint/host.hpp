@@ -113,8 +113,8 @@ class Host final : public Behaviour {
 
 public:
     template <class... Args>
-    explicit Host(Cell& cell, Args&&... args) : endpoint_(build(std::forward<Args>(args)...)) {
-        Access::inside(static_cast<RpcEndpoint<ProtocolOf<E>>&>(endpoint_)) = &cell;
+    explicit Host(Actor& actor, Args&&... args) : endpoint_(build(std::forward<Args>(args)...)) {
+        Access::inside(static_cast<RpcEndpoint<ProtocolOf<E>>&>(endpoint_)) = &actor;
     }
 
     static constexpr bool hasOnStart = isDefined<decltype(endpoint_.onStart())>;
@@ -128,12 +128,12 @@ public:
         invokeHandler([this] { return endpoint_.onStart(); });
     }
 
-    void receive(Cell& cell, const MessageType& type, Envelope& letter) override {
+    void receive(Actor& actor, const MessageType& type, Envelope& letter) override {
         static constexpr auto handlers = handlersFor<E>(ProtocolOf<E>());
         if (const auto* row = findRow<HandlerRow<E>>(handlers, type, letter.hint)) [[likely]] {
             row->handle(endpoint_, letter);
         } else {
-            letter.refuse(cell, unknownMessage());
+            letter.refuse(actor, unknownMessage());
         }
     }
 

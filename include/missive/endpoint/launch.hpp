@@ -6,7 +6,6 @@
 #include <type_traits>
 #include <utility>
 
-#include <missive/dispatch/own_thread.hpp>
 #include <missive/endpoint/host.hpp>
 
 namespace missive {
@@ -19,24 +18,22 @@ struct Concurrent {};
 
 namespace detail {
 
-inline void apply(Isolated /*option*/, Runtime& runtime, Setup& setup) {
-    if (!runtime.driver->isSimulated()) {
-        setup.runner = std::make_shared<OwnThread>(setup.name.value_or("isolated"));
-    }
+inline void apply(Isolated /*option*/, Setup& setup) {
+    setup.isIsolated = true;
 }
 
-inline void apply(Concurrent /*option*/, Runtime& /*runtime*/, Setup& setup) {
+inline void apply(Concurrent /*option*/, Setup& setup) {
     setup.isConcurrent = true;
 }
 
-inline void apply(const Restart& option, Runtime& /*runtime*/, Setup& setup) {
-    setup.restarter = std::make_unique<Restarter>(option);
+inline void apply(const Restart& option, Setup& setup) {
+    setup.restart = option;
 }
 
 // Other headers add options by deriving from this, with a member makeRunner().
 struct RunnerOption {};
 
-void apply(const std::derived_from<RunnerOption> auto& option, Runtime& /*runtime*/, Setup& setup) {
+void apply(const std::derived_from<RunnerOption> auto& option, Setup& setup) {
     setup.runner = option.makeRunner();
 }
 
@@ -48,40 +45,41 @@ template <class E, bool Restarts>
 struct Launcher {
     template <class Option, class... Args>
         requires EndpointOption<std::remove_cvref_t<Option>>
-    static Ptr<Cell> launch(Runtime& runtime, Setup& setup, Option&& option, Args&&... args) {
-        detail::apply(option, runtime, setup);
+    static Ptr<Actor> launch(Dispatcher& dispatcher, Setup& setup, Option&& option,
+                             Args&&... args) {
+        detail::apply(option, setup);
         constexpr bool isRestart = std::is_same_v<std::remove_cvref_t<Option>, Restart>;
-        return Launcher<E, (Restarts || isRestart)>::launch(runtime, setup,
+        return Launcher<E, (Restarts || isRestart)>::launch(dispatcher, setup,
                                                             std::forward<Args>(args)...);
     }
 
     template <class... Args>
-    static Ptr<Cell> launch(Runtime& runtime, Setup& setup, Args&&... args) {
+    static Ptr<Actor> launch(Dispatcher& dispatcher, Setup& setup, Args&&... args) {
         setup.hasOnStart = Host<E>::hasOnStart;
         setup.hearsNetwork = Host<E>::hearsNetwork;
-        auto cell = make<Cell>(runtime);
+        auto actor = dispatcher.makeActor();
         std::unique_ptr<Behaviour> behaviour;
         if constexpr (Restarts) {
             static_assert((std::copy_constructible<std::decay_t<Args>> && ...),
                           "missive: Restart keeps copies of the constructor's arguments; pass "
                           "copyable ones, and std::ref(x) for a reference.");
-            setup.restarter->build = [... kept = std::forward<Args>(args)](Cell& owner) {
+            setup.rebuild = [... kept = std::forward<Args>(args)](Actor& owner) {
                 return std::make_unique<Host<E>>(owner, kept...);
             };
-            behaviour = setup.restarter->build(*cell);
+            behaviour = setup.rebuild(*actor);
         } else {
-            behaviour = std::make_unique<Host<E>>(*cell, std::forward<Args>(args)...);
+            behaviour = std::make_unique<Host<E>>(*actor, std::forward<Args>(args)...);
         }
-        cell->launch(std::move(behaviour), std::move(setup));
-        return cell;
+        actor->launch(std::move(behaviour), std::move(setup));
+        return actor;
     }
 };
 
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(Runtime& runtime, Setup setup, Args&&... args) {
+RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&... args) {
     if constexpr (checkEndpoint<E>()) {
         return Access::make<RpcEndpointRef<ProtocolOf<E>>>(
-            Launcher<E, false>::launch(runtime, setup, std::forward<Args>(args)...));
+            Launcher<E, false>::launch(dispatcher, setup, std::forward<Args>(args)...));
     } else {
         return {};
     }

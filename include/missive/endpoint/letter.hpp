@@ -10,7 +10,7 @@
 #include <utility>
 
 #include <missive/core/message.hpp>
-#include <missive/dispatch/cell.hpp>
+#include <missive/dispatch/actor.hpp>
 #include <missive/endpoint/call_context.hpp>
 
 namespace missive::detail {
@@ -31,7 +31,7 @@ protected:
         } else if (source != nullptr) {
             static_cast<Caller*>(source)->reject(type, cause);
         } else {
-            reportDeadLetters(target.runtime(), target.identity().uri(), type.name, cause);
+            target.dispatcher().deadLetter(target, type, cause);
         }
         delete this;
     }
@@ -48,7 +48,7 @@ public:
         isSend = !Request<M>;
     }
 
-    void open(Cell& cell) override { cell.behaviour().receive(cell, messageType<M>, *this); }
+    void open(Actor& actor) override { actor.behaviour().receive(actor, messageType<M>, *this); }
 
     std::string_view name() const noexcept override { return messageType<M>.name; }
 

@@ -28,11 +28,6 @@ namespace detail {
 template <class Serializer, class P>
 struct RefCodec;
 
-struct Timeout {
-    Duration length;
-    const char* setting;
-};
-
 // The part of a ref that does not depend on its protocol.
 class AnyRef {
 public:
@@ -158,46 +153,19 @@ void deliver(Target& target, std::uint16_t place, Arg&& message, Ptr<Promise> as
     // Many sends in one turn, like any from a plain thread, suggest a loop.
     constexpr std::size_t manySends = 4096;
     Context& context = currentContext;
-    static_cast<Cell&>(target).post(
-        letter, !Request<M> && (context.cell == nullptr || ++context.sends > manySends));
-}
-
-[[gnu::cold, gnu::noinline]] inline bool admitLateSend(Target& target, const MessageType& type) {
-    const bool isRefused = isRefusingCaller(target.runtime());
-    if (isRefused) {
-        reportDeadLetters(target.runtime(), target.identity().uri(), type.name,
-                          Cause::envStopped());
-    }
-    return !isRefused;
-}
-
-// Returns false if the send has become a dead letter.
-inline bool admitSend(Target& target, const MessageType& type) {
-    return !target.runtime().isStopping() || admitLateSend(target, type);
-}
-
-// Returns false if the ask has failed already.
-inline bool admitAsk(Promise& promise, const MessageType& type, const Timeout& timeout,
-                     bool willBlock) {
-    promise.message = &type;
-    if (isRefusingCaller(promise.target().runtime())) [[unlikely]] {
-        promise.fail(Cause::envStopped());
-    } else if (const auto risk = willBlock ? blockingRisk(promise) : std::nullopt) [[unlikely]] {
-        promise.fail(*risk);
-    } else {
-        promise.expireAfter(timeout.length, timeout.setting);
-    }
-    return !promise.isSettled();
+    static_cast<Actor&>(target).post(
+        letter, !Request<M> && (context.actor == nullptr || ++context.sends > manySends));
 }
 
 template <class Arg>
-Ptr<Promise> startAsk(Target& target, std::uint16_t place, Arg&& message, const Timeout& timeout,
+Ptr<Promise> startAsk(Target& target, std::uint16_t place, Arg&& message, const Timeout* timeout,
                       bool willBlock = false) {
     using M = std::remove_cvref_t<Arg>;
     Ptr<Promise> promise = make<PromiseFor<ReplyOf<M>>>(target, Purpose::Reply);
     promise->retainUnshared();
     auto forTarget = Ptr<Promise>::adopt(promise.get());
-    if (admitAsk(*promise, messageType<M>, timeout, willBlock)) [[likely]] {
+    promise->message = &messageType<M>;
+    if (target.dispatcher().admitAsk(*promise, timeout, willBlock)) [[likely]] {
         try {
             deliver(target, place, std::forward<Arg>(message), std::move(forTarget));
         } catch (...) {
@@ -226,11 +194,11 @@ public:
         using M = std::remove_cvref_t<Message>;
         if constexpr (detail::checkSend<M, P>()) {
             detail::Target& to = target();
-            detail::Cell* const sender = detail::currentContext.cell;
+            detail::Actor* const sender = detail::currentContext.actor;
             if (sender == nullptr && to.seemsFull()) [[unlikely]] {
-                detail::waitForRoom(to, detail::messageType<M>.name);
+                to.dispatcher().waitForRoom(to, detail::messageType<M>);
             }
-            if (detail::admitSend(to, detail::messageType<M>)) {
+            if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
                 detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
                 if (sender != nullptr && to.seemsFull() && detail::currentContext.overdrawn != &to)
                     [[unlikely]] {
@@ -249,7 +217,7 @@ public:
             if (to.isFull()) {
                 return false;
             }
-            if (detail::admitSend(to, detail::messageType<M>)) {
+            if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
                 detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
             }
         }
@@ -310,11 +278,10 @@ private:
         using M = std::remove_cvref_t<Message>;
         if constexpr (detail::checkAsk<M, P>()) {
             detail::Target& to = target();
-            return detail::startAsk(
-                to, P::template indexOf<M>, std::forward<Message>(message),
-                timeout ? detail::Timeout{*timeout, "the timeout given in place of askTimeout"}
-                        : detail::Timeout{to.runtime().config.askTimeout, "askTimeout"},
-                willBlock);
+            const detail::Timeout given{timeout.value_or(Duration()),
+                                        "the timeout given in place of askTimeout"};
+            return detail::startAsk(to, P::template indexOf<M>, std::forward<Message>(message),
+                                    timeout ? &given : nullptr, willBlock);
         } else {
             return nullptr;
         }

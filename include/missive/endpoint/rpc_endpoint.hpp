@@ -43,7 +43,7 @@ struct NoHook {};
 
 // launch.hpp
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(Runtime& runtime, Setup setup, Args&&... args);
+RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&... args);
 
 } // namespace detail
 
@@ -53,28 +53,28 @@ public:
     // Sets up an endpoint without a name. Options come first, then the constructor's arguments.
     template <Endpoint E, class... Args>
     RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
-        return detail::launch<E>(*runtime_, {}, std::forward<Args>(args)...);
+        return detail::launch<E>(*dispatcher_, {}, std::forward<Args>(args)...);
     }
 
     // Returns at once. The endpoint handles what it has accepted, then runs onStop.
     void stop(const detail::AnyRef& ref) const {
         const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
-        if (!target || !target->isLocal() || &target->runtime() != runtime_.get()) {
+        if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_.get()) {
             throw RpcError(Errc::InvalidAddress,
                            detail::join({"cannot stop ", target ? ref.uri() : "an empty ref",
                                          ": it is no endpoint of this env"}));
         }
-        static_cast<detail::Cell&>(*target).stopBearer();
+        static_cast<detail::Actor&>(*target).stopBearer();
     }
 
     // Starts the shutdown and returns at once.
-    void shutdown() const { runtime_->shutdown(); }
+    void shutdown() const { dispatcher_->shutdown(); }
 
 private:
     friend detail::Access;
-    explicit EnvHandle(detail::Runtime& runtime) noexcept : runtime_(&runtime) {}
+    explicit EnvHandle(detail::Dispatcher& dispatcher) noexcept : dispatcher_(&dispatcher) {}
 
-    detail::Ptr<detail::Runtime> runtime_;
+    detail::Ptr<detail::Dispatcher> dispatcher_;
 };
 
 template <AnyProtocol P>
@@ -93,10 +93,10 @@ public:
     // The helpers work from onStart on. These three may be called from any thread.
 
     RpcEndpointRef<P> self() const {
-        return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&cell()));
+        return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&actor()));
     }
-    EnvHandle env() const { return detail::Access::make<EnvHandle>(cell().runtime()); }
-    void stop() const { cell().stop(); }
+    EnvHandle env() const { return detail::Access::make<EnvHandle>(actor().dispatcher()); }
+    void stop() const { actor().stop(); }
 
     // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
 
@@ -116,7 +116,7 @@ public:
 
     // For co_await.
     Future<void> delay(Duration length) const {
-        return detail::Access::make<Future<void>>(detail::delayFor(cell(), length));
+        return detail::Access::make<Future<void>>(detail::delayFor(actor(), length));
     }
 
     // Calls `function` once, after the last message from the watched endpoint, with the reason:
@@ -127,7 +127,7 @@ public:
         if (!target) {
             throw RpcError(Errc::InvalidAddress, "cannot watch an empty ref");
         }
-        detail::Cell& watcher = ownTurn();
+        detail::Actor& watcher = ownTurn();
         const auto state = detail::make<detail::TimerState>();
         auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
         target->awaitStop(*end, watcher.identity().name);
@@ -144,7 +144,7 @@ public:
 private:
     friend detail::Access;
 
-    detail::Cell& cell() const {
+    detail::Actor& actor() const {
         if (inside_ == nullptr) {
             throw std::logic_error("an endpoint's helpers work from onStart on, not in its "
                                    "constructor");
@@ -152,8 +152,8 @@ private:
         return *inside_;
     }
 
-    detail::Cell& ownTurn() const {
-        if (detail::currentContext.cell != &cell()) {
+    detail::Actor& ownTurn() const {
+        if (detail::currentContext.actor != &actor()) {
             throw std::logic_error("after(), every() and watch() are for the endpoint's own "
                                    "handlers; from elsewhere, send it a message");
         }
@@ -162,14 +162,14 @@ private:
 
     template <class F>
     Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
-        detail::Cell& owner = ownTurn();
+        detail::Actor& owner = ownTurn();
         const auto state = detail::make<detail::TimerState>();
-        detail::armTimer(owner, state, detail::saturatingAdd(owner.runtime().driver->now(), delay),
+        detail::armTimer(owner, state, detail::saturatingAdd(owner.dispatcher().now(), delay),
                          period, std::make_shared<F>(std::move(function)));
         return detail::Access::make<Timer>(state);
     }
 
-    detail::Cell* inside_ = nullptr;
+    detail::Actor* inside_ = nullptr;
 };
 
 } // namespace missive

@@ -16,7 +16,8 @@
 #include <utility>
 
 #include <missive/core/pooled.hpp>
-#include <missive/dispatch/dispatcher.hpp>
+#include <missive/dispatch/actor.hpp>
+#include <missive/dispatch/context.hpp>
 
 namespace missive {
 
@@ -39,7 +40,7 @@ public:
         BlockPool::deallocate(frame, size);
     }
 
-    Cell* mailboxHolder = nullptr; // the endpoint that waits whenever this coroutine does
+    Actor* mailboxHolder = nullptr; // the endpoint that waits whenever this coroutine does
 
 protected:
     static void*& newest() noexcept {
@@ -49,7 +50,7 @@ protected:
 };
 
 template <class Promise>
-Cell* mailboxHolderOf(std::coroutine_handle<Promise> coroutine) noexcept {
+Actor* mailboxHolderOf(std::coroutine_handle<Promise> coroutine) noexcept {
     if constexpr (std::is_base_of_v<Frame, Promise>) {
         return coroutine.promise().mailboxHolder;
     } else {
@@ -179,16 +180,16 @@ namespace detail {
 struct Root {
     struct promise_type : Frame {
         promise_type() noexcept {
-            mailboxHolder = cell_ != nullptr && cell_->holdsMailboxToAwait() ? cell_ : nullptr;
+            mailboxHolder = actor_ != nullptr && actor_->holdsMailboxToAwait() ? actor_ : nullptr;
         }
         Root get_return_object() const noexcept { return {}; }
         std::suspend_never initial_suspend() const noexcept { return {}; }
         std::suspend_never final_suspend() const noexcept { return {}; }
         void return_void() const noexcept {}
-        void unhandled_exception() const noexcept { cell_->fault(std::current_exception()); }
+        void unhandled_exception() const noexcept { actor_->fault(std::current_exception()); }
 
     private:
-        Cell* cell_ = currentContext.cell;
+        Actor* actor_ = currentContext.actor;
     };
 };
 
@@ -213,7 +214,7 @@ void invokeHandler(F&& function, Args&&... args) {
     if constexpr (isTask<std::invoke_result_t<F&, Args...>>) {
         static_assert(std::is_same_v<std::invoke_result_t<F&, Args...>, Task<>>,
                       "missive: nobody would get this coroutine's result; return Task<void>.");
-        if (currentContext.cell == nullptr) {
+        if (currentContext.actor == nullptr) {
             throw std::logic_error("a callback can be a Task only inside an endpoint");
         }
         runTask(std::forward<F>(function), std::forward<Args>(args)...);

@@ -47,17 +47,19 @@ private:
 // The handles and the pending callback share the state; only the callback has the function, which
 // therefore ends with the timer or its endpoint.
 template <class F>
-void armTimer(Cell& cell, const Ptr<TimerState>& state, TimePoint due,
+void armTimer(Actor& actor, const Ptr<TimerState>& state, TimePoint due,
               std::optional<Duration> period, std::shared_ptr<F> function) {
-    Ptr<Promise> tick = delayUntil(cell, due);
+    Ptr<Promise> tick = delayUntil(actor, due);
     state->track(tick);
-    callBack(cell, std::move(tick), IfCutShort::Drop, [=, &cell](const Promise& rung) {
-        if (rung.error() || state->isCancelled() || !cell.isOpen() || cell.runtime().isStopping()) {
+    callBack(actor, std::move(tick), IfCutShort::Drop, [=, &actor](const Promise& rung) {
+        if (rung.error() || state->isCancelled() || !actor.isOpen() ||
+            actor.dispatcher().isStopping()) {
             return;
         }
         if (period) {
-            const auto missed = (cell.runtime().driver->now() - due) / *period;
-            armTimer(cell, state, saturatingAdd(due + missed * *period, *period), period, function);
+            const auto missed = (actor.dispatcher().now() - due) / *period;
+            armTimer(actor, state, saturatingAdd(due + missed * *period, *period), period,
+                     function);
         }
         invokeHandler([function] { return (*function)(); });
     });

@@ -50,7 +50,7 @@ void completeFrom(const Future<R>& future, Handler handler) {
             complete(handler, std::move(result));
         });
     } else {
-        const Scoped outsideAnyEndpoint(currentContext.cell, static_cast<Cell*>(nullptr));
+        const Scoped<Actor*> outsideAnyEndpoint(currentContext.actor, nullptr);
         auto work = asio::make_work_guard(asio::get_associated_executor(handler));
         future.then(
             [work = std::move(work), handler = std::move(handler)](Result<R> result) mutable {

@@ -105,7 +105,7 @@ protected:
 
     EnvCore(RpcEnvConfig config, Platform platform, std::string_view serializer, Dial dial,
             const ListenOn& listen)
-        : runtime_(make<Runtime>(std::move(config), platform.driver, platform.envId)) {
+        : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
         Network::Io io{platform.executor, std::move(dial), platform.activate, nullptr};
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
             io.listener = bindPort(settings, [&](const RpcAddress& address) {
@@ -165,7 +165,7 @@ protected:
 
 private:
     bool isNeededHere() const noexcept {
-        const Cell* const cell = currentContext.cell;
+        const Cell* const cell = currentCell();
         return runtime_->driver->needsThisThread() || !currentContext.mayBlock ||
                (cell != nullptr && &cell->runtime() == runtime_.get());
     }

@@ -18,8 +18,7 @@
 #include <asio/steady_timer.hpp>
 
 #include <missive/dispatch/bell.hpp>
-#include <missive/dispatch/promise.hpp>
-#include <missive/dispatch/runner.hpp>
+#include <missive/dispatch/runtime.hpp>
 
 namespace missive::detail {
 

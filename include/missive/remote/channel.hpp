@@ -13,7 +13,7 @@
 #include <utility>
 #include <vector>
 
-#include <missive/dispatch/promise.hpp>
+#include <missive/dispatch/promise_set.hpp>
 #include <missive/remote/frames.hpp>
 
 namespace missive::detail {

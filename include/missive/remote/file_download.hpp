@@ -124,7 +124,7 @@ public:
 
     void onStart() {
         attempt([&] {
-            file_ = destination_.create(*currentContext.cell);
+            file_ = destination_.create(*currentCell());
             await(std::move(first_));
         });
     }

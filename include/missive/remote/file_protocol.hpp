@@ -122,9 +122,7 @@ inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
 // application's own loop cannot, so there the endpoint gets a thread.
 template <Endpoint E, class... Args>
 auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
-    if (!runtime.driver->hasThreads()) {
-        apply(Isolated(), runtime, setup);
-    }
+    setup.isIsolated = !runtime.driver->hasThreads();
     return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
 }
 

@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include <missive/core/bytes.hpp>
-#include <missive/dispatch/envelope.hpp>
+#include <missive/dispatch/env_dispatcher.hpp>
 
 namespace missive::detail {
 

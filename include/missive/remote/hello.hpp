@@ -17,7 +17,7 @@ struct Hello {
     std::string serializer;
 
     static Hello of(const Runtime& runtime, std::string_view serializer) {
-        return {runtime.self, Load::capacity(runtime.config), runtime.config.maxMessageBytes,
+        return {runtime.self, capacityOf(runtime.config), runtime.config.maxMessageBytes,
                 std::string(serializer)};
     }
 

@@ -166,7 +166,7 @@ private:
         struct Notice final : Envelope {
             Ptr<Promise> watch;
             Cause cause{};
-            void open(Cell& /*cell*/) override { delete this; }
+            void open(Actor& /*actor*/) override { delete this; }
             ~Notice() override {
                 if (watch) {
                     watch->fail(cause);

@@ -69,7 +69,7 @@ public:
 
     // Counts a frame against the window, which must have had room for it.
     void admit(const Fields& frame) {
-        const Load window = Load::capacity(outbox_->runtime().config);
+        const Load window = capacityOf(outbox_->runtime().config);
         if ((account_->received.load - knownGranted_).reaches(window)) [[unlikely]] {
             knownGranted_ = outbox_->granted(*account_);
             if ((account_->received.load - knownGranted_).reaches(window)) {
@@ -116,14 +116,14 @@ public:
         retain();
         envelope.source = this;
         envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
-        cell.post(envelope);
+        cell.post(envelope, false);
     }
 
     // Small messages gather until this is called. Call it before acting on any other frame.
     void flush() noexcept {
         if (gathered_ != nullptr) {
             retain(gathered_->count);
-            cell_->post(*std::exchange(gathered_, nullptr));
+            cell_->post(*std::exchange(gathered_, nullptr), false);
         }
     }
 
@@ -200,7 +200,7 @@ private:
             isSend = !message.row->isRequest;
             isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
         }
-        void open(Cell& /*cell*/) override { delete this; }
+        void open(Actor& /*actor*/) override { delete this; }
     };
 
     std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,

@@ -123,7 +123,7 @@ public:
         if (mail.type != nullptr && mail.payloadSize > hello_.maxMessageBytes) [[unlikely]] {
             return {Accepted::TooLarge};
         }
-        if (channel->queued.load.reaches(Load::hardLimit(runtime_->config))) [[unlikely]] {
+        if (channel->queued.load.reaches(hardLimitOf(runtime_->config))) [[unlikely]] {
             return {Accepted::Overdrawn, true};
         }
         std::uint64_t askId = 0;

@@ -79,7 +79,7 @@ public:
         if (mail.ask.promise) {
             beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
         } else {
-            mail.mayLinger = currentContext.cell == nullptr;
+            mail.mayLinger = currentContext.actor == nullptr;
             beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",

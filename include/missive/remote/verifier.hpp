@@ -106,7 +106,8 @@ public:
         }
         const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
                                                encodersFor<OwnBytes>(VerifierApi()));
-        startAsk(*verifier, 0, CheckExistence{wanted_.name}, {deadline_ - now(), "lookupTimeout"})
+        const Timeout timeLeft{deadline_ - now(), "lookupTimeout"};
+        startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft)
             ->whenSettled([self = shared_from_this()](Promise& ask) { self->onAnswer(ask); });
     }
 

@@ -1,0 +1,60 @@
+// Envelopes in a row: a list to add to, and a chain to take from.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <utility>
+
+#include <missive/dispatch/envelope.hpp>
+
+namespace missive::detail {
+
+// Several messages from one source that are still encoded. Taking them out one by one in the
+// endpoint's turn lets each reuse the memory of the last, and they share one push.
+class Bundle : public Envelope {
+public:
+    Bundle() noexcept { isBundle = true; }
+
+    // Returns the first, with the rest of the chain behind it. The last takes the bundle with it.
+    virtual Envelope& unpack() noexcept = 0;
+
+    std::uint32_t count = 0;
+
+private:
+    void open(Actor& /*actor*/) final { std::terminate(); }
+};
+
+// The first envelope of a chain, which is moved on.
+inline Envelope& takeFirst(Envelope*& chain) noexcept {
+    Envelope& first = chain->isBundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
+    chain = first.next;
+    return first;
+}
+
+class EnvelopeList {
+public:
+    bool empty() const noexcept { return head_ == nullptr; }
+
+    void push(Envelope& envelope) noexcept {
+        envelope.next = nullptr;
+        (empty() ? head_ : tail_->next) = &envelope;
+        tail_ = &envelope;
+    }
+
+    // Empties the list into a chain, with `rest` behind it.
+    Envelope* take(Envelope* rest = nullptr) noexcept {
+        if (empty()) {
+            return rest;
+        }
+        if (rest != nullptr) {
+            tail_->next = rest;
+        }
+        return std::exchange(head_, nullptr);
+    }
+
+private:
+    Envelope* head_ = nullptr;
+    Envelope* tail_ = nullptr;
+};
+
+} // namespace missive::detail
