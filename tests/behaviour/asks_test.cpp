@@ -175,7 +175,7 @@ TEST_CASE("each of many asks from several threads gets its own reply") {
     const Rig rig(eachWiring());
     onThreads(4, [&](int thread) {
         const auto textOf = [&](std::size_t index) {
-            return std::to_string(thread * 1000 + index);
+            return std::to_string(static_cast<std::size_t>(thread) * 1000 + index);
         };
         std::vector<Future<std::string>> replies(100);
         for (std::size_t index = 0; index < replies.size(); ++index) {

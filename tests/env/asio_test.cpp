@@ -98,7 +98,7 @@ TEST_CASE("on a loop that two threads run, handlers stay serial and in order") {
         actor, client.lazyEndpointRef<ServiceApi>(server.address(), "service")};
     const Signal running;
     asio::post(io, [=] { running.raise(); });
-    const auto loops =
+    [[maybe_unused]] const auto loops =
         std::async(std::launch::async, [&] { onThreads(2, [&](int) { io.run(); }); });
     running.await();
     onThreads(2, [&](int sender) {

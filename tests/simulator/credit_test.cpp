@@ -66,6 +66,7 @@ TEST_CASE("two envs that ask each other for large replies both finish") {
     const Machine a(sim, "a", {.port = port, .mailboxCapacity = 4, .mailboxBytes = kib});
     const Machine b(sim, "b", {.port = port, .mailboxCapacity = 4, .mailboxBytes = kib});
     std::vector<Future<std::string>> asks;
+    asks.reserve(20);
     for (int number = 0; number < 20; ++number) {
         asks.push_back((number % 2 == 0 ? a.refTo(b) : b.refTo(a)).ask(Echo{number, {}, mib}));
     }

@@ -1,7 +1,9 @@
 #include <missive/transport/tcp_transport.hpp>
 
 #include <atomic>
+#include <condition_variable>
 #include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -37,9 +39,10 @@ public:
     TcpTransport transport() const {
         return TcpTransport({.resolver = [state = state_](const std::string& host) {
             if (host.starts_with("slow")) {
+                std::unique_lock guard(state->mutex);
                 ++state->calls;
-                state->calls.notify_all();
-                state->released.wait(0);
+                state->changed.notify_all();
+                state->changed.wait(guard, [&] { return state->isReleased; });
             }
             return Addresses{"127.0.0.1"};
         }});
@@ -47,21 +50,23 @@ public:
 
     // Returns how many slow lookups have begun, once that is at least `count`.
     int awaitCalls(int count) const {
-        for (int seen = state_->calls; seen < count; seen = state_->calls) {
-            state_->calls.wait(seen);
-        }
+        std::unique_lock guard(state_->mutex);
+        state_->changed.wait(guard, [&] { return state_->calls >= count; });
         return state_->calls;
     }
 
     void release() const {
-        state_->released = 1;
-        state_->released.notify_all();
+        const std::lock_guard guard(state_->mutex);
+        state_->isReleased = true;
+        state_->changed.notify_all();
     }
 
 private:
     struct State {
-        std::atomic<int> calls = 0;
-        std::atomic<int> released = 0;
+        std::mutex mutex;
+        std::condition_variable changed;
+        int calls = 0;
+        bool isReleased = false;
     };
     std::shared_ptr<State> state_ = std::make_shared<State>();
 };

@@ -162,6 +162,8 @@ private:
         runner().schedule(*this, When::Next);
     }
 
+    bool isBehind() const noexcept override { return seemsFull(); }
+
     void run(const YieldFlag& shouldYield) noexcept override {
         const Scoped context(currentContext, Context{this});
         const Runtime& shared = runtime();

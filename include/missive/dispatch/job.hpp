@@ -20,6 +20,9 @@ public:
     // A chore is brief and runs no handler, so even a watchdog may do it.
     virtual bool isChore() const noexcept { return false; }
 
+    // It has more mail than it should, and had better run before those who send it more.
+    virtual bool isBehind() const noexcept { return false; }
+
 protected:
     ~Job() = default;
 

@@ -15,9 +15,12 @@
 #include <missive/env/platform.hpp>
 #include <missive/env/settings.hpp>
 #include <missive/env/survey.hpp>
+#include <missive/remote/connection_writer.hpp>
 #include <missive/remote/file_download.hpp>
 #include <missive/remote/file_server.hpp>
-#include <missive/remote/network.hpp>
+#include <missive/remote/network_accept.hpp>
+#include <missive/remote/network_claims.hpp>
+#include <missive/remote/network_end.hpp>
 #include <missive/remote/verifier.hpp>
 
 namespace missive::detail {

@@ -10,6 +10,8 @@
 #include <asio/post.hpp>
 
 #include <missive/dispatch/pool_blocking.hpp>
+#include <missive/dispatch/pool_search.hpp>
+#include <missive/dispatch/pool_sleep.hpp>
 #include <missive/dispatch/pool_watchdog.hpp>
 #include <missive/transport/transport.hpp>
 

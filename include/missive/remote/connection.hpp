@@ -155,20 +155,7 @@ public:
         }
     }
 
-    // A worker writes when its queue gets to it, so that a turn's messages share the system call.
-    // From outside, a lone message is written at once, and a burst is left to a worker.
-    void startWriter(WriteBy by) noexcept override {
-        Driver& driver = *runtime().driver;
-        isForOutsider_ = by != WriteBy::Worker && !driver.isRunningHere();
-        const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
-                                               driver.now() - lastWrite_ >= burstGap);
-        isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
-        if (isLone) {
-            write();
-        } else {
-            driver.schedule(*this, When::InTurn);
-        }
-    }
+    void startWriter(WriteBy by) noexcept override;
 
     // The owner's.
     const std::uint64_t serial;
@@ -285,93 +272,8 @@ private:
         runtime().reporter.warn(Topic::Peers, {"dropped the connection with ", who, ": ", text});
     }
 
-    void creditLater() noexcept override {
-        delayFor(owner_->clock(), creditDelay)->whenSettled([self = Ptr(this)](Promise& /*due*/) {
-            self->sendCredit();
-        });
-    }
-
-    // A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
-    // the sender writes full batches itself, and this timer the rest.
-    void uncorkLater() noexcept {
-        delayFor(owner_->clock(), corkTime)
-            ->whenSettled([self = Ptr(this), before = bytesWritten()](const Promise& due) {
-                const bool goesOn = !due.error() && self->bytesWritten() - before >= 2 * streamSize;
-                self->isStreaming_ = goesOn;
-                self->uncork(goesOn);
-                if (goesOn) {
-                    self->uncorkLater();
-                }
-            });
-    }
-
     bool isChore() const noexcept override { return true; }
     void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
-
-    void write() noexcept {
-        const Batch& batch = takeBatch();
-        pieces_ = {batch.frames.bytes(), batch.chunk};
-        readAtLastWrite_ = bytesRead_;
-        if (isForBurst_ && batch.frames.size() >= streamSize) {
-            cork();
-            if (!isStreaming_.exchange(true)) {
-                uncorkLater();
-            }
-        }
-        if (advance(unwritten().empty() ? 0 : stream_->tryWrite(unwritten()))) {
-            afterWrite();
-        } else {
-            owner_->post([this] { writeAndWait(); });
-        }
-    }
-
-    void writeAndWait() {
-        stream_->write(unwritten(), [this](const Result<std::size_t>& count) {
-            if (count) {
-                advance(*count) ? afterWrite() : writeAndWait();
-            } else if (isDown()) {
-                endWriting();
-            } else {
-                // The peer's last words may still be unread: the reader will find the end.
-                hasWriteFailed_ = true;
-            }
-        });
-    }
-
-    std::span<const Bytes> unwritten() const noexcept {
-        const std::size_t first = pieces_[0].empty() ? 1 : 0;
-        return std::span(pieces_).subspan(first, (pieces_[1].empty() ? 1 : 2) - first);
-    }
-
-    // Returns whether the batch is written.
-    bool advance(std::size_t count) noexcept {
-        bytesWritten_ += count;
-        for (Bytes& piece : pieces_) {
-            const std::size_t done = std::min(count, piece.size());
-            piece = piece.subspan(done);
-            count -= done;
-        }
-        return unwritten().empty();
-    }
-
-    void afterWrite() noexcept {
-        if (isForOutsider_) {
-            lastWrite_ = runtime().driver->now();
-        }
-        const AfterBatch next = endBatch();
-        if (next == AfterBatch::More) {
-            runtime().driver->schedule(*this, When::InTurn);
-        } else if (next == AfterBatch::Closed) {
-            owner_->post([this] { endWriting(); });
-        }
-    }
-
-    // Gives back the writer's reference.
-    void endWriting() {
-        const auto writers = Ptr<Connection>::adopt(this);
-        isWriting_ = false;
-        closeStream();
-    }
 
     void closeStream() {
         if (stream_) {
@@ -394,6 +296,16 @@ private:
             deadline->giveUp({Errc::Aborted, {}});
         }
     }
+
+    // connection_writer.hpp
+    void creditLater() noexcept override;
+    void uncorkLater() noexcept;
+    void write() noexcept;
+    void writeAndWait();
+    std::span<const Bytes> unwritten() const noexcept;
+    bool advance(std::size_t count) noexcept;
+    void afterWrite() noexcept;
+    void endWriting();
 
     Ptr<ConnectionOwner> owner_;
     std::unique_ptr<Stream> stream_;

@@ -1,9 +1,6 @@
 // Network: the connections of an env, and the rule that there is one per peer.
 //
-// After the hellos the dialler knows whom it has reached. If it has that peer already, it moves
-// its messages over and hangs up. Otherwise it claims the peer, and the acceptor welcomes the
-// connection in place of any older one, which the dialler has evidently lost. When two claims
-// cross, both sides keep the one from the lower id. No message is written before the welcome.
+// This file routes and dials. The network_*.hpp files accept, settle claims, and end it all.
 //
 // Threads: the I/O executor, except where noted.
 #pragma once
@@ -116,51 +113,13 @@ public:
         }
     }
 
-    void startAccepting() {
-        post([self = Ptr(this)] {
-            if (!std::exchange(self->isAccepting_, true)) {
-                self->accept();
-            }
-        });
-    }
+    void startAccepting();
 
-    // Writes what was sent, says goodbye to every peer, and calls `done`.
-    void flush(std::function<void()> done) {
-        std::unique_lock guard(mutex_);
-        isEnding_ = true;
-        const bool isUnused = serials_ == 0 && !runtime_->self.address;
-        guard.unlock();
-        if (isUnused) {
-            end(done);
-            return;
-        }
-        post([self = Ptr(this), done = std::move(done)] {
-            self->onEnded_ = done;
-            self->stopAccepting();
-            self->afterDials({}, [self] { self->windDown(); });
-        });
-    }
+    void flush(std::function<void()> done);
 
-    void releaseSenders() const {
-        for (const Ptr<Connection>& connection : connections()) {
-            connection->releaseSenders();
-        }
-    }
+    void releaseSenders() const;
 
-    void cut() {
-        std::unique_lock guard(mutex_);
-        isEnding_ = true;
-        guard.unlock();
-        post([self = Ptr(this)] {
-            self->stopAccepting();
-            const Cause cause{Errc::EnvStopped,
-                              join({"the env has shut down, after waiting ",
-                                    self->runtime_->config.shutdownTimeout, " (shutdownTimeout)"})};
-            for (const Ptr<Connection>& connection : self->connections()) {
-                connection->drop(cause, Connection::Ending::Quiet);
-            }
-        });
-    }
+    void cut();
 
     std::vector<Ptr<Connection>> connections() const {
         const std::lock_guard guard(mutex_);
@@ -199,135 +158,6 @@ private:
         }
     }
 
-    void accept() {
-        constexpr Duration pause = std::chrono::milliseconds(50);
-        const auto again = [self = Ptr(this)] { self->accept(); };
-        if (!io_ || !io_->listener || !isAccepting_ || hasStoppedAccepting_) {
-            return;
-        }
-        if (!makeRoomForHandshake()) {
-            after(pause / 10, again);
-            return;
-        }
-        isAcceptPending_ = true;
-        io_->listener->accept(
-            [self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
-                self->isAcceptPending_ = false;
-                if (self->hasStoppedAccepting_) {
-                    stream = std::unique_ptr<Stream>();
-                    self->endIfDone();
-                } else if (stream) {
-                    self->onAccepted(std::move(*stream));
-                    again();
-                } else {
-                    // Most likely out of descriptors, and trying again at once would only spin.
-                    self->runtime_->reporter.warn(
-                        Topic::Peers, {"cannot accept a connection: ", stream.error().what()});
-                    self->after(pause, again);
-                }
-            });
-    }
-
-    void onAccepted(std::unique_ptr<Stream> stream) {
-        std::unique_lock guard(mutex_);
-        const Ptr<Connection> connection = add(std::nullopt);
-        guard.unlock();
-        handshakes_[connection->serial] = {connection.get(), runtime_->driver->now()};
-        connection->start(std::move(stream));
-        keepBeating();
-    }
-
-    // At the cap a crowd of honest peers waits its turn, but idle sockets cannot keep them out.
-    bool makeRoomForHandshake() {
-        const std::size_t limit = runtime_->config.maxHandshakes;
-        if (handshakes_.size() < limit) {
-            return true;
-        }
-        const auto [oldest, since] = handshakes_.begin()->second;
-        if (runtime_->driver->now() - since < std::chrono::seconds(1)) {
-            return false;
-        }
-        oldest->drop(
-            {Errc::Overloaded, join({"it was the slowest of maxHandshakes (", limit, ")"})},
-            Ending::Fault);
-        return true;
-    }
-
-    void onHello(Connection& connection) override {
-        std::unique_lock guard(mutex_);
-        if (!connection.dialled()) {
-            return;
-        }
-        if (Connection* const existing = table_.toPeer(connection.claimedPeer().id)) {
-            table_.moveRoutes(connection, *existing);
-            guard.unlock();
-            connection.handOverTo(*existing);
-        } else {
-            if (!isLoop(connection)) {
-                table_.assign(connection);
-            }
-            guard.unlock();
-            connection.say(FrameKind::Claim, ++ordinals_);
-            decide(connection);
-        }
-    }
-
-    void onClaim(Connection& connection) override {
-        const Peer& peer = connection.claimedPeer();
-        std::unique_lock guard(mutex_);
-        const Ptr<Connection> rival(table_.toPeer(peer.id));
-        const bool replaces = rival && rival->isUp();
-        if (replaces ? connection.peersOrdinal < rival->peersOrdinal
-                     : rival && hello_.peer < peer) {
-            return; // the peer is giving this one up, and will close it
-        }
-        if (!rival && connections_.size() - handshakes_.size() >= runtime_->config.maxConnections) {
-            guard.unlock();
-            connection.refuse(tooManyConnections());
-            return;
-        }
-        if (!isLoop(connection)) {
-            table_.assign(connection);
-        }
-        guard.unlock();
-        connection.say(FrameKind::Welcome, ++ordinals_);
-        if (replaces) {
-            rival->drop({Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
-        } else if (rival) {
-            rival->handOverTo(connection);
-        }
-        bringUp(connection, !replaces);
-    }
-
-    void onWelcome(Connection& connection) override { bringUp(connection, true); }
-
-    void bringUp(Connection& connection, bool isNewPeer) {
-        handshakes_.erase(connection.serial);
-        connection.establish();
-        if (isNewPeer && !isLoop(connection)) {
-            announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
-        }
-        if (isWindingDown_) {
-            connection.drain();
-        }
-    }
-
-    // An env that dials itself by another name holds both ends, and is no peer of its own.
-    bool isLoop(const Connection& connection) const noexcept {
-        return connection.claimedPeer() == hello_.peer;
-    }
-
-    bool onDropping(Connection& connection) override {
-        handshakes_.erase(connection.serial);
-        std::unique_lock guard(mutex_);
-        const bool wasCurrent = table_.remove(connection);
-        guard.unlock();
-        if (wasCurrent && !connection.isUp()) {
-            reconsiderClaims(connection.claimedPeer());
-        }
-        return wasCurrent && connection.isUp();
-    }
-
     void onDropped(Connection& connection) override { decide(connection); }
 
     // The dial has its peer, or has ended: what waited for it goes on, oldest first.
@@ -337,20 +167,6 @@ private:
         guard.unlock();
         while (dial && !dial.mapped().waiting.empty()) {
             dial.mapped().waiting.pop_front();
-        }
-    }
-
-    // Our claim has failed, so one that lost to it may stand after all.
-    void reconsiderClaims(const Peer& peer) {
-        for (const auto& [serial, handshake] : handshakes_) {
-            if (const Ptr claimant(handshake.first);
-                claimant->peersOrdinal != 0 && claimant->claimedPeer() == peer) {
-                post([self = Ptr(this), claimant] {
-                    if (self->handshakes_.contains(claimant->serial)) {
-                        self->onClaim(*claimant);
-                    }
-                });
-            }
         }
     }
 
@@ -392,47 +208,26 @@ private:
         });
     }
 
-    void stopAccepting() {
-        if (!std::exchange(hasStoppedAccepting_, true) && io_ && io_->listener) {
-            io_->listener->close();
-        }
-    }
+    // network_accept.hpp
+    void accept();
+    void onAccepted(std::unique_ptr<Stream> stream);
+    bool makeRoomForHandshake();
+    void stopAccepting();
 
-    // A claim that has sends waiting is seen through. It may yet lose to the peer's own.
-    void windDown() {
-        isWindingDown_ = true;
-        for (const Ptr<Connection>& connection : connections()) {
-            if (connection->isUp()) {
-                connection->drain();
-            } else if (!connection->isDown() && !hasSendsFor(connection->claimedPeer())) {
-                connection->drop(Cause::envStopped(), Ending::Quiet);
-            }
-        }
-        endIfDone();
-    }
+    // network_claims.hpp
+    void onHello(Connection& connection) override;
+    void onClaim(Connection& connection) override;
+    void onWelcome(Connection& connection) override;
+    void bringUp(Connection& connection, bool isNewPeer);
+    bool isLoop(const Connection& connection) const noexcept;
+    bool onDropping(Connection& connection) override;
+    void reconsiderClaims(const Peer& peer);
 
-    bool hasSendsFor(const Peer& peer) const {
-        const std::lock_guard guard(mutex_);
-        const Connection* const claim = table_.toPeer(peer.id);
-        return peer == hello_.peer || (claim != nullptr && claim->hasUnwrittenSends());
-    }
-
-    void endIfDone() {
-        std::unique_lock guard(mutex_);
-        const bool isEmpty = connections_.empty();
-        guard.unlock();
-        if (onEnded_ && !isAcceptPending_ && isEmpty) {
-            end(std::exchange(onEnded_, {}));
-        }
-    }
-
-    void end(const std::function<void()>& done) {
-        std::unique_lock guard(ioMutex_);
-        io_.reset();
-        guard.unlock();
-        LargeBlocks::trim();
-        done();
-    }
+    // network_end.hpp
+    void windDown();
+    bool hasSendsFor(const Peer& peer) const;
+    void endIfDone();
+    void end(const std::function<void()>& done);
 
     Ptr<Runtime> runtime_;
     const Hello hello_;

@@ -128,7 +128,8 @@ private:
         const std::size_t count = someOf(std::min(into.size(), arrived_));
         std::memcpy(into.data(), unread().data(), count);
         arrived_ -= count;
-        if ((taken_ += count) > inbound_.size() / 2) {
+        taken_ += count;
+        if (taken_ > inbound_.size() / 2) {
             inbound_.erase(0, std::exchange(taken_, 0));
         }
         if (tap_) {
