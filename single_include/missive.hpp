@@ -634,97 +634,6 @@ private:
 
 } // namespace missive
 
-// ---- missive/core/message.hpp
-// What makes a type a message: an optional Reply, and a wire name if it leaves the process.
-//
-// Use these concepts only where the message is complete: on a type that is merely declared they
-// are false, and stay so.
-
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <string_view>
-#include <type_traits>
-#include <typeinfo>
-
-namespace missive {
-
-// Specialise this with `wireName` and `Reply` for a type that you cannot edit.
-template <class M>
-struct MessageTraits {
-    using Unspecialised = void;
-};
-
-namespace detail {
-template <class M>
-using TraitsOf =
-    std::conditional_t<requires { typename MessageTraits<M>::Unspecialised; }, M, MessageTraits<M>>;
-} // namespace detail
-
-// A message that is asked rather than sent.
-template <class M>
-concept Request = requires { typename detail::TraitsOf<M>::Reply; };
-
-template <Request M>
-using ReplyOf = typename detail::TraitsOf<M>::Reply;
-
-// A message that may leave the process.
-template <class M>
-concept WireMessage = requires {
-    { detail::TraitsOf<M>::wireName } -> std::convertible_to<std::string_view>;
-};
-
-namespace detail {
-
-// 64-bit FNV-1a.
-constexpr std::uint64_t wireIdOf(std::string_view wireName) noexcept {
-    std::uint64_t hash = 0xcbf29ce484222325;
-    for (const char letter : wireName) {
-        hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
-    }
-    return hash;
-}
-
-// The compiler's spelling serves for error texts alone: compilers disagree on it.
-template <class M>
-constexpr auto nameOf() noexcept {
-    if constexpr (WireMessage<M>) {
-        return std::string_view(TraitsOf<M>::wireName);
-    } else {
-        const std::string_view signature = __PRETTY_FUNCTION__;
-        const std::size_t start = signature.find("M = ") + 4;
-        return signature.substr(start, signature.size() - 1 - start);
-    }
-}
-
-struct MessageType {
-    std::string_view name;
-    std::uint64_t wireId;
-    const std::type_info* info;
-};
-
-template <class M>
-inline constexpr MessageType messageType{nameOf<M>(), wireIdOf(nameOf<M>()), &typeid(M)};
-
-// Finds a message in a table with a `type` column. `hint` is its place in the sender's protocol,
-// which is usually the table's too. Each shared library may have its own copy of a MessageType.
-template <class Row>
-const Row* findRow(std::span<const Row> table, const MessageType& type, std::size_t hint) noexcept {
-    if (hint < table.size() && table[hint].type == &type) [[likely]] {
-        return &table[hint];
-    }
-    for (const Row& row : table) {
-        if (row.type->wireId == type.wireId && *row.type->info == *type.info) {
-            return &row;
-        }
-    }
-    return nullptr;
-}
-
-} // namespace detail
-} // namespace missive
-
 // ---- missive/core/parse_number.hpp
 // parseNumber: text as a number, whatever the locale.
 
@@ -1259,118 +1168,8 @@ struct std::hash<missive::Peer> {
     }
 };
 
-// ---- missive/core/counted.hpp
-// Intrusive reference counts: one word per handle, and no atomic operation for the last one.
-
-#include <atomic>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-
-namespace missive::detail {
-
-// Born with one reference, which `make` or `Ptr::adopt` takes over.
-class Counted {
-public:
-    Counted() = default;
-    Counted(const Counted&) = delete;
-    Counted& operator=(const Counted&) = delete;
-    virtual ~Counted() = default;
-
-    // Relaxed: the caller already holds a reference, so there is nothing new to see.
-    void retain(std::uint32_t references = 1) noexcept {
-        count_.fetch_add(references, std::memory_order_relaxed);
-    }
-
-    // For an object that no other thread has seen yet.
-    void retainUnshared() noexcept {
-        count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    }
-
-    // Out of line: it is everywhere, and g++ would warn of a use after free.
-    [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
-        // Each release publishes its holder's writes, and whoever finds itself last acquires them.
-        if (count_.load(std::memory_order_acquire) == references ||
-            count_.fetch_sub(references, std::memory_order_acq_rel) == references) {
-            delete this;
-        }
-    }
-
-private:
-    std::atomic<std::uint32_t> count_{1};
-};
-
-template <class T>
-class Ptr {
-public:
-    Ptr() = default;
-    Ptr(std::nullptr_t) noexcept {}
-    explicit Ptr(T* object) noexcept : object_(object) {
-        if (object_ != nullptr) {
-            object_->retain();
-        }
-    }
-    Ptr(const Ptr& other) noexcept : Ptr(other.object_) {}
-    Ptr(Ptr&& other) noexcept : object_(other.leak()) {}
-    template <std::derived_from<T> U>
-    Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
-    Ptr& operator=(Ptr other) noexcept {
-        std::swap(object_, other.object_);
-        return *this;
-    }
-    [[gnu::always_inline]] ~Ptr() {
-        if (object_ != nullptr) {
-            object_->release();
-        }
-    }
-
-    static Ptr adopt(T* object) noexcept {
-        Ptr handle;
-        handle.object_ = object;
-        return handle;
-    }
-    T* leak() noexcept { return std::exchange(object_, nullptr); }
-
-    T* get() const noexcept { return object_; }
-    T& operator*() const noexcept { return *object_; }
-    T* operator->() const noexcept { return object_; }
-    explicit operator bool() const noexcept { return object_ != nullptr; }
-    bool operator==(const Ptr&) const = default;
-
-private:
-    T* object_ = nullptr;
-};
-
-template <std::derived_from<Counted> T, class... Args>
-Ptr<T> make(Args&&... args) {
-    return Ptr<T>::adopt(new T(std::forward<Args>(args)...));
-}
-
-} // namespace missive::detail
-
-// ---- missive/core/system.hpp
-// What the library asks of the operating system beyond Asio and the standard library.
-
-#include <algorithm>
-#include <array>
-#include <cerrno>
-#include <cstddef>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <string>
-#include <string_view>
-#include <system_error>
-#include <thread>
-
-#if defined(__linux__)
-#include <pthread.h>
-#include <sched.h>
-#include <unistd.h>
-#else
-#include <random>
-#endif
+// ---- missive/core/processor.hpp
+// Hints to the processor.
 
 namespace missive::detail {
 
@@ -1391,79 +1190,6 @@ inline void relaxCore() noexcept {
     asm volatile("yield");
 #endif
 }
-
-#if defined(__linux__)
-
-// The start of a file under /proc or /sys; empty if there is none.
-inline std::string readKernelFile(const std::string& path) {
-    std::array<char, 128> text{};
-    std::size_t size = 0;
-    if (std::FILE* file = std::fopen(path.c_str(), "re")) {
-        size = std::fread(text.data(), 1, text.size(), file);
-        static_cast<void>(std::fclose(file));
-    }
-    return {text.data(), size};
-}
-
-// The affinity mask, capped by a container's CPU quota.
-inline std::size_t usableCores() {
-    cpu_set_t mask;
-    std::size_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0
-                            ? static_cast<std::size_t>(CPU_COUNT(&mask))
-                            : std::thread::hardware_concurrency();
-    const std::string limit = readKernelFile("/sys/fs/cgroup/cpu.max");
-    char* rest = nullptr;
-    const std::size_t quota = std::strtoul(limit.c_str(), &rest, 10);
-    const std::size_t period = std::strtoul(rest, nullptr, 10);
-    if (quota > 0 && period > 0) {
-        cores = std::min(cores, (quota + period - 1) / period);
-    }
-    return std::max<std::size_t>(cores, 1);
-}
-
-inline void nameThisThread(std::string_view name) {
-    constexpr std::size_t longest = 15;
-    pthread_setname_np(pthread_self(), std::string(name.substr(0, longest)).c_str());
-}
-
-inline int thisThreadId() noexcept {
-    return gettid();
-}
-
-inline std::uint64_t randomNumber() {
-    std::uint64_t number = 0;
-    if (getentropy(&number, sizeof number) != 0) {
-        throw std::system_error(errno, std::generic_category(), "cannot get a random number");
-    }
-    return number;
-}
-
-// CPU time cannot tell: a thread that is merely waiting for a core uses none either.
-inline bool isThreadBlocked(int threadId) {
-    const std::string stat =
-        readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat");
-    const std::size_t nameEnd = stat.rfind(") ");
-    return nameEnd == std::string::npos || stat[nameEnd + 2] != 'R';
-}
-
-#else
-
-inline std::size_t usableCores() {
-    return std::max(std::thread::hardware_concurrency(), 1U);
-}
-inline void nameThisThread(std::string_view /*name*/) {}
-inline int thisThreadId() noexcept {
-    return 1;
-}
-inline std::uint64_t randomNumber() {
-    std::random_device device;
-    return std::uniform_int_distribution<std::uint64_t>()(device);
-}
-inline bool isThreadBlocked(int /*threadId*/) {
-    return true;
-}
-
-#endif
 
 } // namespace missive::detail
 
@@ -1731,736 +1457,266 @@ struct Pooled {
 
 } // namespace missive::detail
 
-// ---- missive/core/config.hpp
-// RpcEnvConfig: every setting of an env, and what its hooks are given.
+// ---- missive/core/counted.hpp
+// Intrusive reference counts: one word per handle, and no atomic operation for the last one.
 
-#include <chrono>
+#include <atomic>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <optional>
-#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+// Born with one reference, which `make` or `Ptr::adopt` takes over.
+class Counted {
+public:
+    Counted() = default;
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    virtual ~Counted() = default;
+
+    // Relaxed: the caller already holds a reference, so there is nothing new to see.
+    void retain(std::uint32_t references = 1) noexcept {
+        count_.fetch_add(references, std::memory_order_relaxed);
+    }
+
+    // For an object that no other thread has seen yet.
+    void retainUnshared() noexcept {
+        count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
+
+    // Out of line: it is everywhere, and g++ would warn of a use after free.
+    [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
+        // Each release publishes its holder's writes, and whoever finds itself last acquires them.
+        if (count_.load(std::memory_order_acquire) == references ||
+            count_.fetch_sub(references, std::memory_order_acq_rel) == references) {
+            delete this;
+        }
+    }
+
+private:
+    std::atomic<std::uint32_t> count_{1};
+};
+
+template <class T>
+class Ptr {
+public:
+    Ptr() = default;
+    Ptr(std::nullptr_t) noexcept {}
+    explicit Ptr(T* object) noexcept : object_(object) {
+        if (object_ != nullptr) {
+            object_->retain();
+        }
+    }
+    Ptr(const Ptr& other) noexcept : Ptr(other.object_) {}
+    Ptr(Ptr&& other) noexcept : object_(other.leak()) {}
+    template <std::derived_from<T> U>
+    Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
+    Ptr& operator=(Ptr other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
+    }
+    [[gnu::always_inline]] ~Ptr() {
+        if (object_ != nullptr) {
+            object_->release();
+        }
+    }
+
+    static Ptr adopt(T* object) noexcept {
+        Ptr handle;
+        handle.object_ = object;
+        return handle;
+    }
+    T* leak() noexcept { return std::exchange(object_, nullptr); }
+
+    T* get() const noexcept { return object_; }
+    T& operator*() const noexcept { return *object_; }
+    T* operator->() const noexcept { return object_; }
+    explicit operator bool() const noexcept { return object_ != nullptr; }
+    bool operator==(const Ptr&) const = default;
+
+private:
+    T* object_ = nullptr;
+};
+
+template <std::derived_from<Counted> T, class... Args>
+Ptr<T> make(Args&&... args) {
+    return Ptr<T>::adopt(new T(std::forward<Args>(args)...));
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/message.hpp
+// What makes a type a message: an optional Reply, and a wire name if it leaves the process.
+//
+// Use these concepts only where the message is complete: on a type that is merely declared they
+// are false, and stay so.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
 #include <string_view>
+#include <type_traits>
+#include <typeinfo>
+
+namespace missive {
+
+// Specialise this with `wireName` and `Reply` for a type that you cannot edit.
+template <class M>
+struct MessageTraits {
+    using Unspecialised = void;
+};
+
+namespace detail {
+template <class M>
+using TraitsOf =
+    std::conditional_t<requires { typename MessageTraits<M>::Unspecialised; }, M, MessageTraits<M>>;
+} // namespace detail
+
+// A message that is asked rather than sent.
+template <class M>
+concept Request = requires { typename detail::TraitsOf<M>::Reply; };
+
+template <Request M>
+using ReplyOf = typename detail::TraitsOf<M>::Reply;
+
+// A message that may leave the process.
+template <class M>
+concept WireMessage = requires {
+    { detail::TraitsOf<M>::wireName } -> std::convertible_to<std::string_view>;
+};
+
+namespace detail {
+
+// 64-bit FNV-1a.
+constexpr std::uint64_t wireIdOf(std::string_view wireName) noexcept {
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char letter : wireName) {
+        hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+    }
+    return hash;
+}
+
+// The compiler's spelling serves for error texts alone: compilers disagree on it.
+template <class M>
+constexpr auto nameOf() noexcept {
+    if constexpr (WireMessage<M>) {
+        return std::string_view(TraitsOf<M>::wireName);
+    } else {
+        const std::string_view signature = __PRETTY_FUNCTION__;
+        const std::size_t start = signature.find("M = ") + 4;
+        return signature.substr(start, signature.size() - 1 - start);
+    }
+}
+
+struct MessageType {
+    std::string_view name;
+    std::uint64_t wireId;
+    const std::type_info* info;
+};
+
+template <class M>
+inline constexpr MessageType messageType{nameOf<M>(), wireIdOf(nameOf<M>()), &typeid(M)};
+
+// Finds a message in a table with a `type` column. `hint` is its place in the sender's protocol,
+// which is usually the table's too. Each shared library may have its own copy of a MessageType.
+template <class Row>
+const Row* findRow(std::span<const Row> table, const MessageType& type, std::size_t hint) noexcept {
+    if (hint < table.size() && table[hint].type == &type) [[likely]] {
+        return &table[hint];
+    }
+    for (const Row& row : table) {
+        if (row.type->wireId == type.wireId && *row.type->info == *type.info) {
+            return &row;
+        }
+    }
+    return nullptr;
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/core/time.hpp
+// The library's units of time.
+
+#include <chrono>
 
 namespace missive {
 
 using Duration = std::chrono::nanoseconds;
 using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
 
-// Sends that were not delivered, or whose delivery cannot be confirmed.
-struct DeadLetter {
-    std::string target;  // the endpoint's URI
-    std::string message; // its wire name or C++ name; empty when it stands for several kinds
-    RpcError reason;
-    std::size_t count = 1;
-};
+// A length of time as users give it: any std::chrono::duration. It rounds up, and what is too long
+// for a Duration, such as seconds::max(), stays as long as can be.
+struct Timespan : Duration {
+    constexpr Timespan() noexcept : Duration(0) {}
 
-enum class LogLevel : std::uint8_t { Info, Warning };
-
-struct RpcEnvConfig {
-    std::string name = "missive";
-    std::string bindAddress = "127.0.0.1";
-    std::string advertiseAddress{}; // what peers dial; required with a wildcard bind
-    std::optional<int> port{};      // 0 lets the system choose; none is client mode
-    int portMaxRetries = 0;
-
-    std::size_t threads = detail::usableCores();
-    std::size_t maxThreads = 256; // with the spares that stand in for blocked handlers
-
-    Duration askTimeout = std::chrono::seconds(120);
-    Duration lookupTimeout = std::chrono::seconds(120);
-    Duration sendTimeout = std::chrono::seconds(120);
-    Duration heartbeatInterval = std::chrono::seconds(5);
-    Duration heartbeatTimeout = std::chrono::seconds(30);
-    Duration shutdownTimeout = std::chrono::seconds(10);
-
-    std::size_t mailboxCapacity = 16'384; // messages, from this env and from each peer
-    std::size_t maxMessageBytes = std::size_t{128} << 20U;
-    bool allowInsecure = false;
-
-    // The hooks are called on any thread, several at once, and must not block.
-    std::function<void(const DeadLetter&)> onDeadLetter{};        // default: a warning
-    std::function<void(LogLevel, std::string_view line)> onLog{}; // default: warnings to stderr
-
-    bool deferAccept = false;                           // keep peers waiting until startAccepting()
-    Duration connectTimeout = std::chrono::seconds(20); // dialling and handshake together
-    Duration maxReconnectDelay = std::chrono::seconds(1);
-
-    std::size_t mailboxBytes = std::size_t{16} << 20U;
-    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing
-    std::size_t maxBacklogBytes = std::size_t{2} << 30U;
-    std::size_t maxNesting = 1024;
-    std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received
-    std::size_t maxConnections = 65'536;
-    std::size_t maxHandshakes = 1024;
-    std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
-};
-
-} // namespace missive
-
-// ---- missive/dispatch/runner.hpp
-// The seam for who runs a mailbox: a pool, a thread of its own, the user's executor, a simulator.
-
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class Promise;
-
-// Raised by a runner to ask a job to return after the message in hand.
-using YieldFlag = Relaxed<bool>;
-
-// Something to run once per schedule(). It keeps itself alive until then.
-class Job {
-public:
-    Job() = default;
-    Job(const Job&) = delete;
-    Job& operator=(const Job&) = delete;
-
-    virtual void run(const YieldFlag& shouldYield) noexcept = 0;
-
-    // A chore is brief and runs no handler, so even a watchdog may do it.
-    virtual bool isChore() const noexcept { return false; }
-
-protected:
-    ~Job() = default;
+    template <class Rep, class Period>
+    constexpr Timespan(std::chrono::duration<Rep, Period> length) noexcept
+        : Duration(fit(length)) {}
 
 private:
-    friend class JobQueue;
-    Job* nextJob_ = nullptr;
-};
-
-class JobQueue {
-public:
-    bool empty() const noexcept { return head_ == nullptr; }
-
-    void push(Job& job) noexcept {
-        job.nextJob_ = nullptr;
-        (empty() ? head_ : tail_->nextJob_) = &job;
-        tail_ = &job;
-    }
-    void pushFront(Job& job) noexcept {
-        tail_ = empty() ? &job : tail_;
-        job.nextJob_ = std::exchange(head_, &job);
-    }
-    Job* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->nextJob_); }
-
-    // The first chore. There must be one.
-    Job* popChore() noexcept {
-        if (head_->isChore()) {
-            return pop();
+    template <class Given>
+    static constexpr Duration fit(Given length) noexcept {
+        constexpr double longest = 9.2e9;
+        const double seconds = std::chrono::duration<double>(length).count();
+        if (seconds > -longest && seconds < longest) {
+            return std::chrono::ceil<Duration>(length);
         }
-        Job* before = head_;
-        while (!before->nextJob_->isChore()) {
-            before = before->nextJob_;
-        }
-        tail_ = tail_ == before->nextJob_ ? before : tail_;
-        return std::exchange(before->nextJob_, before->nextJob_->nextJob_);
+        return seconds < 0 ? -Duration::max() : Duration::max();
     }
-
-private:
-    Job* head_ = nullptr;
-    Job* tail_ = nullptr;
 };
 
-// When a job would best run. A runner may ignore it.
-enum class When : std::uint8_t {
-    Next,       // just woken: its message is in this core's cache
-    Urgent,     // far behind: before the jobs that might add to its backlog
-    Later,      // after what is already waiting
-    InTurn,     // the same, and too slight to wake another thread for
-    AfterALull, // another thread is streaming to it: let a batch gather
-};
-
-class Runner {
-public:
-    Runner() = default;
-    Runner(const Runner&) = delete;
-    Runner& operator=(const Runner&) = delete;
-    virtual ~Runner() = default;
-
-    // Any thread. Runs the job before returning only once the runner has stopped.
-    virtual void schedule(Job& job, When when) noexcept = 0;
-
-    // Its work is done: it finishes what is queued and lets go of its threads.
-    virtual void stop() noexcept {}
-
-    // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
-    virtual void handOverTo(Runner& /*fallback*/) noexcept {}
-
-    // Waits for those threads. Never called on one of them.
-    virtual void join() {}
-};
-
-// The runner of a whole env, which also keeps its time.
-class Driver : public Runner {
-public:
-    virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
-    virtual bool isSimulated() const noexcept { return false; }
-
-    // `tick` is called at or after the earliest time given to tickAt() since it was last called.
-    virtual void start(std::function<void()> tick) = 0;
-    virtual void tickAt(TimePoint time) noexcept = 0;
-
-    // Whether the caller is on a thread that runs this driver's jobs.
-    virtual bool isRunningHere() const noexcept = 0;
-
-    // False where waiting would stop the very loop that must end the wait.
-    virtual bool mayBlock() const noexcept { return true; }
-
-    // Returns once the promise is settled.
-    virtual void block(Promise& promise) = 0;
-
-    // The same for the end of the env, which a loop that has stopped must still be brought to.
-    virtual void blockForEnd(Promise& promise) { block(promise); }
-
-    // Whether that end cannot come while the calling thread waits for it.
-    virtual bool needsThisThread() const noexcept { return isRunningHere(); }
-
-    virtual bool hasThreads() const noexcept { return false; }
-};
-
-template <class F>
-void runLater(Runner& runner, F function) {
-    class Once final : public Job, public Pooled {
-    public:
-        explicit Once(F&& body) : body_(std::move(body)) {}
-        void run(const YieldFlag& /*shouldYield*/) noexcept override {
-            body_();
-            delete this;
-        }
-
-    private:
-        F body_;
-    };
-    runner.schedule(*new Once(std::move(function)), When::Later);
-}
+namespace detail {
 
 // Times near the end of the clock stand for "never", and must not wrap.
 constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
     return delay > TimePoint::max() - time ? TimePoint::max() : time + delay;
 }
 
-} // namespace missive::detail
+} // namespace detail
+} // namespace missive
 
-// ---- missive/dispatch/alarms.hpp
-// Alarms: all timeouts and timers of an env, on the driver's one timer.
+// ---- missive/dispatch/dispatcher.hpp
+// Dispatcher: all that endpoints, refs and futures ask of their env.
 //
-// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
-// is armed. It waits in a plain list, and the few still there at the next tick are dated from
-// then: never early, at most `datingDelay` late, and with no clock read on the way.
+// It is abstract so that a file which only defines endpoints compiles none of the machinery.
+// env_dispatcher.hpp implements it.
 //
-// Threads: any. Each thread arms in its own shard.
+// Threads: any.
 
-#include <algorithm>
-#include <array>
 #include <atomic>
-#include <cstddef>
+#include <coroutine>
 #include <cstdint>
-#include <map>
-#include <vector>
-
-namespace missive::detail {
-
-class Alarm : public Counted {
-public:
-    // `cancelled` means that the env has ended before the time came.
-    virtual void ring(bool cancelled) noexcept = 0;
-    virtual bool isAsk() const noexcept = 0;
-
-    Duration delay() const noexcept { return delay_; }
-
-private:
-    friend class Alarms;
-    enum class State : std::uint8_t { Off, Undated, Dated };
-
-    State state_ = State::Off; // guarded by the shard's lock, like slot_ and place_
-    std::uint8_t shard_ = 0;
-    std::uint32_t slot_ = 0;
-    std::multimap<TimePoint, Alarm*>::iterator place_;
-    Duration delay_{};
-};
-
-class Alarms {
-public:
-    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
-
-    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
-    // is disarmed or has rung.
-    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
-    void armTimeout(Alarm& alarm, Duration delay) {
-        alarm.delay_ = delay;
-        if (delay >= shortestUndated && isRealTime_) {
-            arm(alarm, nullptr);
-        } else {
-            armAt(alarm, saturatingAdd(driver_.now(), delay));
-        }
-    }
-
-    void disarm(Alarm& alarm) noexcept {
-        Shard& shard = shards_[alarm.shard_];
-        const Locked guard(shard.lock);
-        if (alarm.state_ == Alarm::State::Undated) {
-            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
-            shard.undated.pop_back();
-        } else if (alarm.state_ == Alarm::State::Dated) {
-            shard.dated.erase(alarm.place_);
-        }
-        alarm.state_ = Alarm::State::Off;
-    }
-
-    void tick() noexcept { ringAll(false); }
-
-    // Rings every alarm as cancelled, and from now on each one as it is armed.
-    void close() noexcept { ringAll(true); }
-
-    std::size_t countAsks() {
-        std::size_t count = 0;
-        for (Shard& shard : shards_) {
-            const Locked guard(shard.lock);
-            for (const Alarm* alarm : shard.undated) {
-                count += alarm->isAsk() ? 1 : 0;
-            }
-            for (const auto& [deadline, alarm] : shard.dated) {
-                count += alarm->isAsk() ? 1 : 0;
-            }
-        }
-        return count;
-    }
-
-private:
-    static constexpr Duration datingDelay = std::chrono::milliseconds(10);
-    static constexpr Duration shortestUndated = 100 * datingDelay;
-    static constexpr std::size_t shardCount = 16;
-
-    struct alignas(64) Shard {
-        SpinLock lock;
-        bool closed = false;
-        bool datingIsDue = false;
-        TimePoint nextTick = TimePoint::max();
-        std::vector<Alarm*> undated;
-        std::multimap<TimePoint, Alarm*> dated;
-
-        void date(Alarm& alarm, TimePoint deadline) {
-            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
-            alarm.state_ = Alarm::State::Dated;
-        }
-    };
-
-    static std::uint8_t ownShard() noexcept {
-        static constinit std::atomic<unsigned> threads{0};
-        static constinit thread_local unsigned number = 0;
-        if (number == 0) [[unlikely]] {
-            number = ++threads;
-        }
-        return static_cast<std::uint8_t>(number % shardCount);
-    }
-
-    void arm(Alarm& alarm, const TimePoint* deadline) {
-        alarm.shard_ = isRealTime_ ? ownShard() : 0;
-        Shard& shard = shards_[alarm.shard_];
-        Locked guard(shard.lock);
-        if (shard.closed) [[unlikely]] {
-            guard.unlock();
-            alarm.ring(true);
-            return;
-        }
-
-        if (deadline != nullptr) {
-            shard.date(alarm, *deadline);
-        } else {
-            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
-            shard.undated.push_back(&alarm);
-            alarm.state_ = Alarm::State::Undated;
-            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
-                return;
-            }
-        }
-        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + datingDelay;
-        if (tick < shard.nextTick) {
-            shard.nextTick = tick;
-            guard.unlock();
-            driver_.tickAt(tick);
-        }
-    }
-
-    void ringAll(bool closing) noexcept {
-        for (Shard& shard : shards_) {
-            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
-                alarm->ring(closing);
-            }
-        }
-    }
-
-    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
-        Locked guard(shard.lock);
-        shard.closed |= closing;
-        shard.datingIsDue = false;
-        shard.nextTick = TimePoint::max();
-        if (shard.undated.empty() && shard.dated.empty()) {
-            return nullptr;
-        }
-        // Read under the lock, so that it is later than every arming seen here.
-        const TimePoint now = driver_.now();
-        for (Alarm* alarm : shard.undated) {
-            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
-        }
-        shard.undated.clear();
-        const auto [deadline, alarm] = *shard.dated.begin();
-        if (deadline > now && !closing) {
-            shard.nextTick = deadline;
-            guard.unlock();
-            driver_.tickAt(deadline);
-            return nullptr;
-        }
-        shard.dated.erase(shard.dated.begin());
-        alarm->state_ = Alarm::State::Off;
-        return Ptr(alarm);
-    }
-
-    Driver& driver_;
-    bool isRealTime_; // a simulation needs exact times, and one order
-    std::array<Shard, shardCount> shards_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/context.hpp
-// What the current thread is in the middle of.
-
-#include <cstdint>
-#include <utility>
-
-namespace missive::detail {
-
-class Cell;
-class Target;
-
-struct Context {
-    Cell* cell = nullptr; // the endpoint whose handler is running
-    bool mayBlock = true; // false inside the hooks, which run on threads that everyone needs
-    std::uint32_t sends = 0;
-    const Target* overdrawn = nullptr; // the last that was noted
-};
-
-// Visible, so that shared libraries built with hidden visibility all see the same one.
-[[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
-
-// Gives a variable another value until the end of the scope.
-template <class T>
-class Scoped {
-public:
-    Scoped(T& variable, T value) noexcept
-        : variable_(variable), outer_(std::exchange(variable, value)) {}
-    Scoped(const Scoped&) = delete;
-    Scoped& operator=(const Scoped&) = delete;
-    ~Scoped() { variable_ = outer_; }
-
-private:
-    T& variable_;
-    T outer_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/registry.hpp
-// Registry: the living endpoints of an env, by age and by name.
-//
-// Threads: any; one mutex guards everything. Sending never comes here while its target lives.
-// Ownership: it keeps each endpoint alive from add() to remove().
-
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <mutex>
+#include <exception>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 namespace missive::detail {
 
-template <class Resident>
-struct RegistryEntry {
-    std::uint64_t serial = 0;
-    Resident* older = nullptr;
-    Resident* newer = nullptr;
+class Actor;
+class Job;
+class Promise;
+class Target;
+
+// Why something was not delivered or answered, without saying what or to whom.
+struct Cause {
+    Errc code;
+    std::string text;
+    bool mayHaveRun = false;
+
+    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
+    static Cause waiterStopped() {
+        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
+    }
 };
 
-// A Resident is Counted and has a RegistryEntry `entry_`.
-template <class Resident>
-class Registry {
-public:
-    void add(Resident& resident, const std::string* name, bool hearsNetwork) {
-        const std::lock_guard guard(mutex_);
-        if (closed_) {
-            throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
-        }
-        if (name != nullptr && !named_.emplace(*name, &resident).second) {
-            throw RpcError(Errc::NameTaken,
-                           join({"an endpoint named \"", printable(*name), "\" already exists"}));
-        }
-        resident.entry_ = {++serials_, newest_, nullptr};
-        if (newest_ != nullptr) {
-            newest_->entry_.newer = &resident;
-        }
-        newest_ = &resident;
-        if (hearsNetwork) {
-            listeners_.emplace(serials_, &resident);
-        }
-        resident.retain();
-    }
-
-    // Makes an unnamed endpoint reachable. `isOpen` is checked under the lock, so that this
-    // cannot undo the unname() that follows its closing.
-    void name(Resident& resident, const std::string& name) {
-        const std::lock_guard guard(mutex_);
-        if (resident.isOpen()) {
-            named_.emplace(name, &resident);
-        }
-    }
-
-    void unname(const Resident& resident, std::string_view name) {
-        const std::lock_guard guard(mutex_);
-        if (const auto found = named_.find(name);
-            found != named_.end() && found->second == &resident) {
-            named_.erase(found);
-        }
-    }
-
-    // May destroy the resident.
-    void remove(Resident& resident, std::uint64_t handled) {
-        const auto reference = Ptr<Resident>::adopt(&resident);
-        std::unique_lock guard(mutex_);
-        const auto [serial, older, newer] = resident.entry_;
-        if (older != nullptr) {
-            older->entry_.newer = newer;
-        }
-        (newer != nullptr ? newer->entry_.older : newest_) = older;
-        listeners_.erase(serial);
-        handledByTheDead_ += handled;
-        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
-        guard.unlock();
-        if (onGone) {
-            onGone();
-        }
-    }
-
-    void close() {
-        const std::lock_guard guard(mutex_);
-        closed_ = true;
-    }
-
-    Ptr<Resident> find(std::string_view name) const {
-        const std::lock_guard guard(mutex_);
-        const auto found = named_.find(name);
-        return Ptr<Resident>(found != named_.end() ? found->second : nullptr);
-    }
-
-    // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
-    Ptr<Resident> awaitNewest(std::function<void()> onGone) {
-        const std::lock_guard guard(mutex_);
-        if (newest_ != nullptr) {
-            onNewestGone_ = std::move(onGone);
-        }
-        return Ptr<Resident>(newest_);
-    }
-
-    struct Census {
-        std::vector<Ptr<Resident>> living; // newest first
-        std::uint64_t handledByTheDead;
-    };
-    Census census() const {
-        const std::lock_guard guard(mutex_);
-        Census census{{}, handledByTheDead_};
-        for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
-            census.living.emplace_back(each);
-        }
-        return census;
-    }
-
-    std::vector<Ptr<Resident>> networkListeners() const {
-        const std::lock_guard guard(mutex_);
-        std::vector<Ptr<Resident>> listeners;
-        listeners.reserve(listeners_.size());
-        for (const auto& [serial, listener] : listeners_) {
-            listeners.emplace_back(listener);
-        }
-        return listeners;
-    }
-
-private:
-    mutable std::mutex mutex_;
-    bool closed_ = false;
-    std::uint64_t serials_ = 0;
-    std::uint64_t handledByTheDead_ = 0;
-    Resident* newest_ = nullptr;
-    std::function<void()> onNewestGone_;
-    std::map<std::string, Resident*, std::less<>> named_;
-    std::map<std::uint64_t, Resident*> listeners_;
+struct Timeout {
+    Duration length;
+    const char* setting; // where it came from
 };
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/reporter.hpp
-// Reporter: the way to the user's log and dead-letter hooks.
-//
-// Threads: any, with no lock held.
-
-#include <array>
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
-#include <cstdio>
-#include <initializer_list>
-#include <string>
-#include <thread>
-#include <utility>
-
-namespace missive::detail {
-
-// Warnings that can come in floods. Each is limited apart, so that one cannot hide another.
-enum class Topic : std::uint8_t { DeadLetters, Handlers, Peers };
-
-class Reporter {
-public:
-    Reporter(RpcEnvConfig& config, const Driver& clock) : config_(config), clock_(clock) {}
-
-    void log(LogLevel level, std::initializer_list<Phrase> phrases) noexcept {
-        const std::string line = printable(join({"[", config_.name, "] ", join(phrases)}));
-        if (!call(config_.onLog, level, line) && level == LogLevel::Warning) {
-            static_cast<void>(std::fprintf(stderr, "missive: %s\n", line.c_str()));
-        }
-    }
-
-    void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
-        Ration& ration = rations_[static_cast<std::size_t>(topic)];
-        const TimePoint now = clock_.now();
-        Locked guard(ration.lock);
-        if (now >= ration.renewal) {
-            ration.renewal = now + std::chrono::seconds(1);
-            ration.left = linesPerSecond;
-        }
-        if (ration.left == 0) {
-            ++ration.withheld;
-            return;
-        }
-        --ration.left;
-        guard.unlock();
-        admitWithheld(ration);
-        log(LogLevel::Warning, phrases);
-    }
-
-    void deadLetter(const DeadLetter& letter) noexcept {
-        deadLetters_ += letter.count;
-        if (!call(config_.onDeadLetter, letter)) {
-            warn(Topic::DeadLetters, {letter.count, " dead letter",
-                                      letter.count == 1 ? ": " : "s: ", letter.reason.what()});
-        }
-    }
-
-    std::uint64_t deadLetters() const noexcept { return deadLetters_; }
-
-    // Refs outlive their env, but what its hooks refer to may not: from here on, use the defaults.
-    void dropHooks() noexcept {
-        for (Ration& ration : rations_) {
-            admitWithheld(ration);
-        }
-        // Sequentially consistent with call(): it sees the flag, or this sees its count.
-        dropped_ = true;
-        const bool isInHook = isInsideHook();
-        while (callers_ != (isInHook ? 1 : 0)) {
-            std::this_thread::yield();
-        }
-        if (!isInHook) {
-            config_.onLog = nullptr;
-            config_.onDeadLetter = nullptr;
-        }
-    }
-
-private:
-    static constexpr unsigned linesPerSecond = 10;
-
-    struct Ration {
-        SpinLock lock;
-        TimePoint renewal;
-        unsigned left = 0;
-        std::uint64_t withheld = 0;
-    };
-
-    struct HookCall {
-        const Reporter* reporter;
-        const HookCall* outer;
-    };
-
-    static const HookCall*& innermost() noexcept {
-        static constinit thread_local const HookCall* call = nullptr;
-        return call;
-    }
-
-    bool isInsideHook() const noexcept {
-        const HookCall* call = innermost();
-        while (call != nullptr && call->reporter != this) {
-            call = call->outer;
-        }
-        return call != nullptr;
-    }
-
-    void admitWithheld(Ration& ration) noexcept {
-        Locked guard(ration.lock);
-        const std::uint64_t count = std::exchange(ration.withheld, 0);
-        guard.unlock();
-        if (count > 0) {
-            log(LogLevel::Warning, {count, " more warnings of a kind were left out"});
-        }
-    }
-
-    // False if the default must stand in: there is no hook, it threw, or it led back to itself.
-    template <class Hook, class... Args>
-    bool call(const Hook& hook, const Args&... args) noexcept {
-
-        ++callers_;
-        bool called = !dropped_ && !isInsideHook() && hook;
-        if (called) {
-            const HookCall call{this, innermost()};
-            const Scoped reentry(innermost(), &call);
-            const Scoped context(currentContext, Context{.mayBlock = false});
-            try {
-                hook(args...);
-            } catch (...) {
-                called = false;
-            }
-        }
-        --callers_;
-        return called;
-    }
-
-    RpcEnvConfig& config_;
-    const Driver& clock_;
-    std::array<Ration, 3> rations_;
-    std::atomic<std::uint64_t> deadLetters_{0};
-    std::atomic<unsigned> callers_{0};
-    std::atomic<bool> dropped_{false};
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/runtime.hpp
-// Runtime: what the endpoints of one env share. It lives as long as any ref or future does, which
-// is what makes them safe to use after the env is gone.
-
-#include <atomic>
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <memory>
-#include <mutex>
-#include <utility>
-
-namespace missive::detail {
 
 enum class Stage : std::uint8_t {
     Running,
@@ -2468,72 +1724,46 @@ enum class Stage : std::uint8_t {
     Overdue,  // shutdownTimeout has passed: what is queued becomes dead letters
 };
 
-class Runtime final : public Counted {
+class Dispatcher : public Counted {
 public:
-    Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
-        : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
-          reporter(config, *driver) {}
-
     bool isStopping() const noexcept { return stage != Stage::Running; }
+    virtual void shutdown() = 0;
+    virtual TimePoint now() const noexcept = 0;
 
-    // These are set before the first endpoint is, and then only read.
-    RpcEnvConfig config;
-    std::shared_ptr<Driver> driver;
-    Peer self;
+    // An endpoint that is yet to be launched.
+    virtual Ptr<Actor> makeActor() = 0;
+
+    // Sending. The first returns false if the send has become a dead letter.
+    bool admitSend(Target& target, const MessageType& type) {
+        return !isStopping() || admitLateSend(target, type);
+    }
+    virtual void deadLetter(Target& target, const MessageType& type, const Cause& cause) = 0;
+
+    // For a sender that is no handler. Throws Overloaded after sendTimeout without progress.
+    virtual void waitForRoom(Target& target, const MessageType& type) = 0;
+
+    // Starts the timeout, askTimeout if there is none. Returns false if the ask has failed already.
+    virtual bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) = 0;
+
+    // Waiting. `suspend` returns false if the promise was given up instead.
+    virtual void block(Promise& promise) = 0;
+    virtual bool suspend(Promise& promise, std::coroutine_handle<> coroutine,
+                         Actor* mailboxHolder) = 0;
+    virtual Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) = 0;
+
+    // For callbacks outside any endpoint.
+    virtual void runOnWorker(Job& job) noexcept = 0;
+    virtual void reportUncaught(const std::exception_ptr& error) noexcept = 0;
+
+    // A promise's dealings with its env.
+    virtual void bookOutcome(Promise& promise) noexcept = 0; // under its lock
+    virtual void expire(Promise& promise, bool isCancelled) noexcept = 0;
+    virtual void fail(Promise& promise, const Cause& cause) noexcept = 0;
 
     std::atomic<Stage> stage{Stage::Running};
-    Alarms alarms;
-    Reporter reporter;
-    Registry<Cell> registry;
-    std::atomic<std::uint64_t> failedAsks{0};
-    std::atomic<std::uint64_t> timedOutAsks{0};
 
-    // The env says how to shut down. Only the first call does it, and lets go of what it needed.
-    void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
-    void shutdown() {
-        if (Stage running = Stage::Running;
-            stage.compare_exchange_strong(running, Stage::Stopping)) {
-            registry.close();
-            std::exchange(beginShutdown_, {})();
-        }
-    }
-
-    bool hasOwnThreads() {
-        const std::lock_guard guard(runnersMutex_);
-        return driver->hasThreads() || !runners_.empty() || !retired_.empty();
-    }
-
-    // The runners of single endpoints, kept until their threads have been joined.
-    void adopt(std::shared_ptr<Runner> runner) {
-        joinRetired();
-        const std::lock_guard guard(runnersMutex_);
-        runners_[runner.get()].swap(runner);
-    }
-    void retire(Runner& runner) {
-        runner.stop();
-        const std::lock_guard guard(runnersMutex_);
-        retired_.insert(runners_.extract(&runner));
-    }
-    void reclaimRunners() {
-        const std::lock_guard guard(runnersMutex_);
-        for (const auto& [runner, owner] : runners_) {
-            runner->handOverTo(*driver);
-        }
-    }
-    void joinRetired() {
-        std::unique_lock guard(runnersMutex_);
-        const auto retired = std::exchange(retired_, {});
-        guard.unlock();
-        for (const auto& [runner, owner] : retired) {
-            runner->join();
-        }
-    }
-
-private:
-    std::function<void()> beginShutdown_;
-    std::mutex runnersMutex_;
-    std::map<Runner*, std::shared_ptr<Runner>> runners_;
-    std::map<Runner*, std::shared_ptr<Runner>> retired_;
+protected:
+    virtual bool admitLateSend(Target& target, const MessageType& type) = 0;
 };
 
 } // namespace missive::detail
@@ -2547,9 +1777,10 @@ private:
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <utility>
 
 namespace missive::detail {
+
+class Runtime;
 
 // Unnamed endpoints go by this, their env's id and a serial number, so none has a successor.
 inline constexpr std::string_view unnamedPrefix = "~unnamed-";
@@ -2574,22 +1805,11 @@ struct Probe {
     std::uint32_t hopsLeft = longestCircle;
 };
 
-// Why something was not delivered or answered, without saying what or to whom.
-struct Cause {
-    Errc code;
-    std::string text;
-    bool mayHaveRun = false;
-
-    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
-    static Cause waiterStopped() {
-        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
-    }
-};
-
 class Target : public Counted {
 public:
     bool isLocal() const noexcept { return isLocal_; }
-    Runtime& runtime() const noexcept { return *runtime_; }
+    Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
+    inline Runtime& runtime() const noexcept; // the same, for those that include runtime.hpp
 
     virtual Identity identity() const = 0;
     virtual Peer peer() const = 0;
@@ -2622,8 +1842,8 @@ public:
     }
 
 protected:
-    Target(Runtime& runtime, bool isLocal) noexcept
-        : isLocal_(isLocal), seemsFull_(!isLocal), runtime_(&runtime) {}
+    Target(Dispatcher& dispatcher, bool isLocal) noexcept
+        : isLocal_(isLocal), seemsFull_(!isLocal), dispatcher_(&dispatcher) {}
 
     void noteFull(bool full) noexcept {
         // Writing only a change keeps the cache line shared between senders.
@@ -2635,7 +1855,7 @@ protected:
 private:
     bool isLocal_;
     Relaxed<bool> seemsFull_;
-    Ptr<Runtime> runtime_;
+    Ptr<Dispatcher> dispatcher_;
 };
 
 class RemoteTarget : public Target {
@@ -2645,32 +1865,17 @@ public:
                           Ptr<Promise> ask) = 0;
 
 protected:
-    explicit RemoteTarget(Runtime& runtime) noexcept : Target(runtime, false) {}
+    explicit RemoteTarget(Dispatcher& dispatcher) noexcept : Target(dispatcher, false) {}
 };
-
-inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
-    return {cause.code,
-            join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
-            printable(cause.text), cause.mayHaveRun};
-}
-
-inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
-                              const Cause& cause, std::size_t count = 1) {
-    runtime.reporter.deadLetter({uri, std::string(message), sendError(uri, message, cause), count});
-}
 
 } // namespace missive::detail
 
 // ---- missive/dispatch/envelope.hpp
 // Envelope: one entry of a mailbox. A message, a callback that is due, or an event.
 
-#include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <functional>
-#include <memory>
 #include <string_view>
-#include <utility>
 
 namespace missive::detail {
 
@@ -2690,21 +1895,7 @@ struct Load {
     }
     void operator+=(const Load& other) noexcept { *this = *this + other; }
     void operator-=(const Load& other) noexcept { *this = *this - other; }
-
-    // What a sender waits at, and what nobody may overdraw.
-    static Load capacity(const RpcEnvConfig& config) noexcept {
-        return {config.mailboxCapacity, config.mailboxBytes};
-    }
-    static Load hardLimit(const RpcEnvConfig& config) noexcept {
-        return {config.maxBacklogMessages, config.maxBacklogBytes};
-    }
 };
-
-inline Cause overdrawn(const RpcEnvConfig& config) {
-    return {Errc::Overloaded,
-            join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
-                  ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
-}
 
 // A peer's line to one endpoint. Its messages are bounded by credit, not by the mailbox.
 class Source : public Counted {
@@ -2733,7 +1924,7 @@ public:
     Envelope& operator=(const Envelope&) = delete;
     virtual ~Envelope() = default;
 
-    virtual void open(Cell& cell) = 0;
+    virtual void open(Actor& actor) = 0;
     virtual void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept { delete this; }
 
     virtual std::string_view name() const noexcept { return {}; }
@@ -2748,123 +1939,11 @@ public:
     bool isBundle = false;
 };
 
-// Several messages from one source that are still encoded. Taking them out one by one in the
-// endpoint's turn lets each reuse the memory of the last, and they share one push.
-class Bundle : public Envelope {
-public:
-    Bundle() noexcept { isBundle = true; }
-
-    // Returns the first, with the rest of the chain behind it. The last takes the bundle with it.
-    virtual Envelope& unpack() noexcept = 0;
-
-    std::uint32_t count = 0;
-
-private:
-    void open(Cell& /*cell*/) final { std::terminate(); }
-};
-
-// The first envelope of a chain, which is moved on.
-inline Envelope& takeFirst(Envelope*& chain) noexcept {
-    Envelope& first = chain->isBundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
-    chain = first.next;
-    return first;
-}
-
-class EnvelopeList {
-public:
-    bool empty() const noexcept { return head_ == nullptr; }
-
-    void push(Envelope& envelope) noexcept {
-        envelope.next = nullptr;
-        (empty() ? head_ : tail_->next) = &envelope;
-        tail_ = &envelope;
-    }
-
-    // Empties the list into a chain, with `rest` behind it.
-    Envelope* take(Envelope* rest = nullptr) noexcept {
-        if (empty()) {
-            return rest;
-        }
-        if (rest != nullptr) {
-            tail_->next = rest;
-        }
-        return std::exchange(head_, nullptr);
-    }
-
-private:
-    Envelope* head_ = nullptr;
-    Envelope* tail_ = nullptr;
-};
-
-// Adds up what a turn has consumed, so that senders are repaid once per run of messages.
-class Receipt {
-public:
-    Receipt() = default;
-    Receipt(const Receipt&) = delete;
-    Receipt& operator=(const Receipt&) = delete;
-    ~Receipt() = default;
-
-    // Call this before the envelope is disposed of. Its source stays alive until the next call.
-    void add(const Envelope& envelope) noexcept {
-        if (!envelope.isMessage()) {
-            return;
-        }
-        ++messages;
-        if (envelope.source == nullptr) {
-            local += {1, envelope.bytes};
-            return;
-        }
-        if (envelope.source != source_) {
-            repaySource();
-            source_ = envelope.source;
-        }
-        remote_ += {1, envelope.bytes};
-        sends_ += envelope.isSend ? 1 : 0;
-    }
-
-    // Call this last.
-    [[gnu::always_inline]] void repaySource() noexcept {
-        if (source_ != nullptr) {
-            repay(*std::exchange(source_, nullptr));
-        }
-    }
-
-    bool reaches(const Load& limit) const noexcept { return (local + remote_).reaches(limit); }
-
-    std::uint64_t messages = 0;
-    Load local;
-
-private:
-    [[gnu::noinline]] void repay(Source& source) noexcept {
-        source.settle(remote_, std::exchange(sends_, 0));
-        source.release(static_cast<std::uint32_t>(std::exchange(remote_, {}).messages));
-    }
-
-    Source* source_ = nullptr;
-    Load remote_;
-    std::uint64_t sends_ = 0;
-};
-
-// An envelope that calls `function(cell)`.
-template <class F>
-Envelope& errand(F function) {
-    struct Errand final : Envelope {
-        explicit Errand(F&& f) : body(std::move(f)) {}
-        void open(Cell& cell) override {
-            const std::unique_ptr<Errand> self(this);
-            body(cell);
-        }
-        F body;
-    };
-    return *new Errand(std::move(function));
-}
-
 } // namespace missive::detail
 
 // ---- missive/dispatch/behaviour.hpp
 // Behaviour: a user's endpoint as the dispatcher sees it, and the ways in which it can be run.
 
-#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -2873,7 +1952,6 @@ Envelope& errand(F function) {
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 
 namespace missive {
 
@@ -2881,9 +1959,9 @@ namespace missive {
 // same arguments. It keeps its name, its refs and its queued messages.
 struct Restart {
     std::size_t maxRestarts = 10; // in a row; the next failure stops the endpoint
-    Duration minBackoff = std::chrono::milliseconds(10);
-    Duration maxBackoff = std::chrono::seconds(5);
-    Duration resetAfter = std::chrono::minutes(1); // a run this long ends the row
+    Timespan minBackoff = std::chrono::milliseconds(10);
+    Timespan maxBackoff = std::chrono::seconds(5);
+    Timespan resetAfter = std::chrono::minutes(1); // a run this long ends the row
 };
 
 namespace detail {
@@ -2904,7 +1982,7 @@ public:
     virtual ~Behaviour() = default;
 
     virtual void start() = 0;
-    virtual void receive(Cell& cell, const MessageType& type, Envelope& letter) = 0;
+    virtual void receive(Actor& actor, const MessageType& type, Envelope& letter) = 0;
     virtual void hear(const NetworkEvent& event) = 0;
     virtual void stop() = 0;
 
@@ -2912,46 +1990,20 @@ public:
     virtual bool tellError(const std::exception_ptr& error) = 0;
 };
 
-class Restarter {
-public:
-    explicit Restarter(const Restart& policy) : policy_(policy) {}
+struct DecoderTable; // the remote layer's; a actor only keeps them
 
-    // How long to rest after a failure at `now`; nothing if the cap is reached.
-    std::optional<Duration> nextBackoff(TimePoint now) {
-        if (restarts_ == 0 || now - resumed_ >= policy_.resetAfter) {
-            restarts_ = 0;
-            backoff_ = policy_.minBackoff;
-        } else {
-            backoff_ = 2 * std::min(backoff_, Duration::max() / 2);
-        }
-        if (restarts_++ == policy_.maxRestarts) {
-            return std::nullopt;
-        }
-        backoff_ = std::min(backoff_, policy_.maxBackoff);
-        resumed_ = saturatingAdd(now, backoff_);
-        return backoff_;
-    }
+class Runner;
 
-    bool hasRestarted() const noexcept { return restarts_ > 0; }
-    std::size_t maxRestarts() const noexcept { return policy_.maxRestarts; }
-
-    std::function<std::unique_ptr<Behaviour>(Cell&)> build;
-
-private:
-    Restart policy_;
-    std::size_t restarts_ = 0;
-    Duration backoff_{};
-    TimePoint resumed_;
-};
-
-struct DecoderTable; // the remote layer's; a cell only keeps them
+using Rebuild = std::function<std::unique_ptr<Behaviour>(Actor&)>;
 
 // How an endpoint is set up.
 struct Setup {
     std::optional<std::string> name{};
     std::shared_ptr<Runner> runner{}; // the env's driver if there is none
-    std::unique_ptr<Restarter> restarter{};
+    std::optional<Restart> restart{};
+    Rebuild rebuild{};
     const DecoderTable* decoders = nullptr;
+    bool isIsolated = false;
     bool isConcurrent = false;
     bool hasOnStart = false;
     bool hearsNetwork = false;
@@ -2960,6 +2012,156 @@ struct Setup {
 } // namespace detail
 } // namespace missive
 
+// ---- missive/dispatch/actor.hpp
+// Actor: an endpoint of this process, as refs and its own code see it. Cell implements it.
+
+#include <exception>
+#include <memory>
+
+namespace missive::detail {
+
+class Callback;
+
+class Actor : public Target {
+public:
+    // Any thread may call these.
+
+    // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
+    virtual void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) = 0;
+
+    // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
+    // `isStream` says that the sender is in a loop, so more is about to follow.
+    virtual void post(Envelope& letter, bool isStream) = 0;
+
+    // The callback's promise has been settled.
+    virtual void callBack(Callback& callback) noexcept = 0;
+
+    virtual void stop() noexcept = 0;
+    virtual void stopBearer() noexcept = 0; // whichever endpoint a ref to this one now reaches
+    virtual bool isOpen() const noexcept = 0;
+
+    // These are for the endpoint's own turn.
+
+    Behaviour& behaviour() const noexcept { return *behaviour_; }
+    virtual bool holdsMailboxToAwait() const noexcept = 0;
+
+    // A handler has thrown.
+    virtual void fault(const std::exception_ptr& error) noexcept = 0;
+
+    // A handler has sent to a full target: pause afterwards.
+    virtual void noteOverdraft(Target& target) = 0;
+
+    // A callback is pending from the one to the other. `expect` takes it over.
+    virtual void expect(Callback& callback) noexcept = 0;
+    virtual void forget(Callback& callback) noexcept = 0;
+
+protected:
+    explicit Actor(Dispatcher& dispatcher) noexcept : Target(dispatcher, true) {}
+
+    std::unique_ptr<Behaviour> behaviour_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/context.hpp
+// What the current thread is in the middle of.
+
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+class Actor;
+class Target;
+
+struct Context {
+    Actor* actor = nullptr; // the endpoint whose handler is running
+    bool mayBlock = true;   // false inside the hooks, which run on threads that everyone needs
+    std::uint8_t lateCallbacks = 0; // in the chain that led here, since the shutdown began
+    std::uint32_t sends = 0;
+    const Target* overdrawn = nullptr; // the last that was noted
+};
+
+// Visible, so that shared libraries built with hidden visibility all see the same one.
+[[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
+
+// Gives a variable another value until the end of the scope.
+template <class T>
+class Scoped {
+public:
+    Scoped(T& variable, T value) noexcept
+        : variable_(variable), outer_(std::exchange(variable, value)) {}
+    Scoped(const Scoped&) = delete;
+    Scoped& operator=(const Scoped&) = delete;
+    ~Scoped() { variable_ = outer_; }
+
+private:
+    T& variable_;
+    T outer_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/job.hpp
+// Job: what a runner runs.
+
+namespace missive::detail {
+
+// Raised by a runner to ask a job to return after the message in hand.
+using YieldFlag = Relaxed<bool>;
+
+// Something to run once per schedule(). It keeps itself alive until then.
+class Job {
+public:
+    Job() = default;
+    Job(const Job&) = delete;
+    Job& operator=(const Job&) = delete;
+
+    virtual void run(const YieldFlag& shouldYield) noexcept = 0;
+
+    // A chore is brief and runs no handler, so even a watchdog may do it.
+    virtual bool isChore() const noexcept { return false; }
+
+    // It has more mail than it should, and had better run before those who send it more.
+    virtual bool isBehind() const noexcept { return false; }
+
+    Job* nextJob = nullptr;
+
+protected:
+    ~Job() = default;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/alarm.hpp
+// Alarm: something that Alarms can ring.
+
+#include <cstdint>
+#include <map>
+
+namespace missive::detail {
+
+class Alarm : public Counted {
+public:
+    // `cancelled` means that the env has ended before the time came.
+    virtual void ring(bool cancelled) noexcept = 0;
+    virtual bool isAsk() const noexcept = 0;
+
+    Duration delay() const noexcept { return delay_; }
+
+private:
+    friend class Alarms;
+    enum class State : std::uint8_t { Off, Undated, Dated };
+
+    State state_ = State::Off; // guarded by the shard's lock, like slot_ and place_
+    std::uint8_t shard_ = 0;
+    std::uint32_t slot_ = 0;
+    std::multimap<TimePoint, Alarm*>::iterator place_;
+    Duration delay_{};
+};
+
+} // namespace missive::detail
+
 // ---- missive/dispatch/promise.hpp
 // Promise: anything that is waited for. An ask, a timer, a watch and a wait for room all end the
 // same way: exactly once, whichever of the answer, the timeout and a cancellation comes first.
@@ -2967,10 +2169,8 @@ struct Setup {
 // Threads: any. Whoever settles a promise holds a reference to it, and no lock.
 
 #include <atomic>
+#include <concepts>
 #include <cstdint>
-#include <functional>
-#include <map>
-#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -3006,34 +2206,24 @@ public:
     bool isSettled() const noexcept { return settled_.load(std::memory_order_acquire); }
     const std::optional<RpcError>& error() const noexcept { return error_; }
 
-    // Call these before the promise is shared. `setting` names where the timeout came from.
-    void expireAt(TimePoint deadline) {
-        prepareToArm();
-        target_->runtime().alarms.armAt(*this, deadline);
-    }
-    void expireAfter(Duration timeout, const char* setting) {
+    // Call this before the promise is armed, and so before it is shared. An ask is kept alive by
+    // whoever owes its answer; anything else keeps itself until it is settled.
+    void prepareToArm(const char* setting) noexcept {
         setting_ = setting;
-        prepareToArm();
-        target_->runtime().alarms.armTimeout(*this, timeout);
+        isArmed_ = true;
+        if (!isAsk()) {
+            retainUnshared();
+        }
     }
+    const char* setting() const noexcept { return setting_; }
 
     void succeed() noexcept {
         settle([] {});
     }
-    void failWith(const RpcError& error) noexcept {
-        settle([&] {
-            error_ = error;
-            if (isAsk()) {
-                ++target_->runtime().failedAsks;
-                target_->runtime().timedOutAsks += error.code() == Errc::Timeout ? 1 : 0;
-            }
-        });
+    void failWith(RpcError error) noexcept {
+        settle([&] { error_ = std::move(error); });
     }
-    [[gnu::cold]] void fail(const Cause& cause) noexcept {
-        if (!isSettled()) {
-            failWith({cause.code, subject(), printable(cause.text), cause.mayHaveRun});
-        }
-    }
+    void fail(const Cause& cause) noexcept { target_->dispatcher().fail(*this, cause); }
 
     // Ends the wait from this side.
     [[gnu::cold]] void giveUp(Cause cause) noexcept {
@@ -3056,17 +2246,17 @@ public:
     }
 
     // For the library's own brief reactions. User code belongs in a mailbox or a job.
-    void whenSettled(std::function<void(Promise&)> reaction) {
+    template <std::invocable<Promise&> F>
+    void whenSettled(F reaction) {
         struct Reaction final : PromiseListener {
-            std::function<void(Promise&)> body;
+            explicit Reaction(F&& f) : body(std::move(f)) {}
             void onSettled(Promise& promise) noexcept override {
                 body(promise);
                 delete this;
             }
+            F body;
         };
-        auto* listener = new Reaction;
-        listener->body = std::move(reaction);
-        listen(*listener);
+        listen(*new Reaction(std::move(reaction)));
     }
 
     Relaxed<bool> isClaimed;              // a future's outcome is taken once
@@ -3081,9 +2271,10 @@ protected:
             return;
         }
         store();
-        // Disarmed first, so that whoever sees the outcome no longer counts it as pending.
-        if (isArmed_) {
-            target_->runtime().alarms.disarm(*this);
+        // Disarmed and counted first, so that whoever sees the outcome no longer counts it as
+        // pending.
+        if (isArmed_ || error_) {
+            target_->dispatcher().bookOutcome(*this);
         }
         settled_.store(true, std::memory_order_release);
         PromiseListener* const listener = listener_;
@@ -3097,32 +2288,7 @@ protected:
     }
 
 private:
-    // An ask is kept alive by whoever owes its answer; anything else keeps itself until it is
-    // settled.
-    void prepareToArm() noexcept {
-        isArmed_ = true;
-        if (!isAsk()) {
-            retainUnshared();
-        }
-    }
-
-    void ring(bool cancelled) noexcept override {
-        if (cancelled) {
-            giveUp(Cause::envStopped());
-        } else if (purpose_ == Purpose::Delay) {
-            succeed();
-        } else {
-            giveUp({Errc::Timeout, join({"no reply within ", delay(), " (", setting_, ")"})});
-        }
-    }
-
-    std::string subject() const {
-        const std::string uri = target_->identity().uri();
-        if (message != nullptr) {
-            return join({"asking ", message->name, " of ", uri, " failed"});
-        }
-        return purpose_ == Purpose::Stop ? join({"lost ", uri}) : join({"waiting on ", uri});
-    }
+    void ring(bool cancelled) noexcept override { target_->dispatcher().expire(*this, cancelled); }
 
     SpinLock lock_; // guards listener_, and the outcome until it is settled
     std::atomic<bool> settled_{false};
@@ -3167,46 +2333,12 @@ Result<R> takeResult(Promise& promise) {
     }
 }
 
-// Promises that wait for one thing, oldest first. Its owner guards it.
-class PromiseSet {
-public:
-    bool empty() const noexcept { return promises_.empty(); }
-
-    void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
-        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
-    }
-    // The caller holds a reference, so none is destroyed under the owner's lock.
-    void remove(const Promise& promise) noexcept {
-        if (const auto found = promises_.find(promise.ticket);
-            found != promises_.end() && found->second.get() == &promise) {
-            promises_.erase(found);
-        }
-    }
-
-    void succeedAll() const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->succeed();
-        }
-    }
-    void failAll(const Cause& cause) const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->fail(cause);
-        }
-    }
-
-private:
-    std::map<std::uint64_t, Ptr<Promise>> promises_;
-};
-
 inline Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) {
-    auto promise = make<Promise>(owner, Purpose::Delay);
-    promise->expireAt(deadline);
-    return promise;
+    return owner.dispatcher().delayUntil(owner, deadline);
 }
 
 inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
-    return delayUntil(owner, saturatingAdd(owner.runtime().driver->now(), delay));
+    return delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
 }
 
 } // namespace missive::detail
@@ -3220,6 +2352,9 @@ inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
 #include <utility>
 
 namespace missive::detail {
@@ -3236,7 +2371,7 @@ public:
     Promise& promise() const noexcept { return *promise_; }
 
     // Takes the callback out of the endpoint's life.
-    void cutShort(Target& owner, bool mayRun) {
+    void cutShort(bool mayRun) {
         const struct Husk {
             Callback& self;
             ~Husk() {
@@ -3244,8 +2379,8 @@ public:
                 self.letGo();
             }
         } husk{*this};
-        owner_ = Ptr(&owner);
-        promise_->giveUp(fate_ == IfCutShort::Resume && owner.runtime().isStopping()
+        keptOwner_ = Ptr(&owner_);
+        promise_->giveUp(fate_ == IfCutShort::Resume && owner_.dispatcher().isStopping()
                              ? Cause::envStopped()
                              : Cause::waiterStopped());
         if (mayRun && fate_ != IfCutShort::Drop) {
@@ -3253,16 +2388,34 @@ public:
         }
     }
 
+    // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
+    void turnDown() noexcept {
+        if (fate_ == IfCutShort::Drop) {
+            promise_->giveUp(Cause::waiterStopped());
+        }
+        delete this;
+    }
+
+    void onSettled(Promise& /*promise*/) noexcept override { owner_.callBack(*this); }
+
+    void open(Actor& /*actor*/) override {
+        if (keptOwner_) {
+            letGo();
+            return;
+        }
+        owner_.forget(*this);
+        const std::unique_ptr<Callback> self(this);
+        call();
+    }
+
     void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
 
 protected:
-    Callback(Ptr<Promise> promise, IfCutShort fate) noexcept
-        : fate_(fate), promise_(std::move(promise)) {}
+    Callback(Actor& owner, Ptr<Promise> promise, IfCutShort fate) noexcept
+        : fate_(fate), promise_(std::move(promise)), owner_(owner) {}
 
     virtual void call() = 0;
     virtual void dropFunction() noexcept = 0;
-
-    bool isHusk() const noexcept { return static_cast<bool>(owner_); }
 
     void letGo() noexcept {
         // Acquire and release: the second party frees what the first has finished with.
@@ -3279,1180 +2432,25 @@ private:
     Callback* earlier_ = this;
     Callback* later_ = this;
     Ptr<Promise> promise_;
-    Ptr<Target> owner_; // a husk still has to be handed to its mailbox
+    Actor& owner_;
+    Ptr<Actor> keptOwner_; // a husk still has to be handed to its mailbox
 };
-
-// A ring, oldest first.
-class CallbackList {
-public:
-    void add(Callback& callback) noexcept {
-        if (first_ == nullptr) {
-            first_ = &callback;
-            return;
-        }
-        callback.later_ = first_;
-        callback.earlier_ = std::exchange(first_->earlier_, &callback);
-        callback.earlier_->later_ = &callback;
-    }
-
-    void remove(Callback& callback) noexcept {
-        callback.earlier_->later_ = callback.later_;
-        callback.later_->earlier_ = callback.earlier_;
-        if (first_ == &callback) {
-            first_ = callback.later_ != &callback ? callback.later_ : nullptr;
-        }
-    }
-
-    Callback* pop() noexcept {
-        Callback* const first = first_;
-        if (first != nullptr) {
-            remove(*first);
-        }
-        return first;
-    }
-
-private:
-    Callback* first_ = nullptr;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/mailbox.hpp
-// Mailbox: the envelopes waiting for one endpoint, and the right to open them.
-//
-// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts
-// until settle() finds nothing left. So handlers never overlap, and because every hand-over goes
-// through the lock, each sees what the last one wrote.
-//
-// Threads: anyone may push; only the claimant may settle.
-
-#include <cstdint>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class Mailbox {
-public:
-    enum class Outcome : std::uint8_t {
-        Queued,
-        Claimed, // the envelope was not queued: the caller hands it to the endpoint
-        Closed,
-        Overdrawn,
-    };
-    struct Pushed {
-        Outcome outcome;
-        bool isFull = false;
-    };
-
-    // `isStream` says that the sender is in a loop, so more is about to follow.
-    [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
-                                       bool isStream) noexcept {
-        const Locked guard(lock_);
-        if (closed_) [[unlikely]] {
-            return {Outcome::Closed};
-        }
-        if (envelope.isMessage()) {
-            if (envelope.source == nullptr) {
-                if (load_.reaches(Load::hardLimit(config))) [[unlikely]] {
-                    return {Outcome::Overdrawn, true};
-                }
-                load_ += {1, envelope.bytes};
-            }
-            accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
-        }
-        const bool isFull = load_.reaches(Load::capacity(config));
-        if (!std::exchange(claimed_, true)) {
-            return {Outcome::Claimed, isFull};
-        }
-        queue_.push(envelope);
-        streaming_ = isStream;
-        return {Outcome::Queued, isFull};
-    }
-
-    enum class Next : std::uint8_t { Idle, Continue, Gather, CatchUp, Finish };
-
-    // Books what a turn has consumed, and refills `batch` if that is empty. Unless `keepClaim` is
-    // set, an empty mailbox goes idle, after which the caller must not touch its endpoint.
-    Next settle(Receipt& receipt, Envelope*& batch, bool keepClaim,
-                const RpcEnvConfig& config) noexcept {
-        std::unique_ptr<PromiseSet> woken;
-        Locked guard(lock_);
-        load_ -= std::exchange(receipt.local, {});
-        handled_ += std::exchange(receipt.messages, 0);
-        // Waking senders at half lets them work in long runs.
-        if (waiters_ && !(load_ + load_).reaches(Load::capacity(config))) [[unlikely]] {
-            woken = std::move(waiters_);
-        }
-        Next next = Next::Continue;
-        if (batch == nullptr) {
-            batch = queue_.take();
-            if (std::exchange(streaming_, false)) {
-                next = Next::Gather;
-            } else if (batch == nullptr && !keepClaim) {
-                next = closed_ ? Next::Finish : Next::Idle;
-                claimed_ = closed_;
-            }
-        }
-        if (batch != nullptr && Load{load_.messages / 2, load_.bytes / 2}.reaches(
-                                    Load::capacity(config))) [[unlikely]] {
-            next = Next::CatchUp;
-        }
-        guard.unlock();
-        if (woken) [[unlikely]] {
-            woken->succeedAll();
-        }
-        return next;
-    }
-
-    // Refuses whatever comes from now on. Returns whether the caller has claimed the mailbox.
-    [[nodiscard]] bool close() noexcept {
-        Locked guard(lock_);
-        closed_ = true;
-        const bool claimed = !std::exchange(claimed_, true);
-        guard.unlock();
-        releaseWaiters();
-        return claimed;
-    }
-
-    void releaseWaiters() noexcept {
-        Locked guard(lock_);
-        const std::unique_ptr<PromiseSet> woken = std::move(waiters_);
-        guard.unlock();
-        if (woken) {
-            woken->succeedAll();
-        }
-    }
-
-    // Returns false, and keeps nothing, if there is no need to wait.
-    bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
-        const Locked guard(lock_);
-        if (closed_ || !load_.reaches(Load::capacity(config))) {
-            return false;
-        }
-        if (!waiters_) {
-            waiters_ = std::make_unique<PromiseSet>();
-        }
-        waiters_->add(promise);
-        return true;
-    }
-    void removeWaiter(const Promise& promise) noexcept {
-        const Locked guard(lock_);
-        if (waiters_) {
-            waiters_->remove(promise);
-        }
-    }
-
-    struct Status {
-        bool isClaimed;
-        bool isClosed;
-        Load load;
-        std::uint64_t accepted;
-        std::uint64_t handled;
-    };
-    Status status() const noexcept {
-        const Locked guard(lock_);
-        return {claimed_, closed_, load_, accepted_, handled_};
-    }
-
-private:
-    mutable SpinLock lock_; // guards everything
-    bool claimed_ = true;   // by whoever sets the endpoint up
-    bool closed_ = false;
-    bool streaming_ = false;
-    EnvelopeList queue_;
-    Load load_; // of messages from this process
-    std::uint64_t accepted_ = 0;
-    std::uint64_t handled_ = 0;
-    std::unique_ptr<PromiseSet> waiters_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/cell.hpp
-// Cell: one endpoint with its mailbox.
-//
-// A cell runs in turns. Between two messages it may have something else to attend to: starting,
-// waiting for a coroutine or for room, restarting. To wait, it keeps its claim on the mailbox and
-// listens to a promise, so nothing else runs meanwhile and no thread is held.
-//
-// This file is the path of a message; cell_lifecycle.hpp and cell_waiting.hpp hold the rest.
-//
-// Threads: the first group of members is for anyone, the second for the endpoint's own turn.
-
-#include <coroutine>
-#include <cstdint>
-#include <exception>
-#include <memory>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace missive::detail {
-
-class Cell final : public Target, private Job, private PromiseListener {
-public:
-    explicit Cell(Runtime& runtime) noexcept
-        : Target(runtime, true), runner_(runtime.driver.get()) {}
-
-    // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
-    void launch(std::unique_ptr<Behaviour> behaviour, Setup setup);
-
-    // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
-    static Ptr<Cell> named(Runtime& runtime, const std::string& name);
-
-    // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
-    void post(Envelope& letter, bool isStream = false) {
-        const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
-        noteFull(isFull);
-        if (outcome == Mailbox::Outcome::Claimed) {
-            wakeWith(letter);
-        } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
-            turnAway(letter, outcome);
-        }
-    }
-
-    // The same for anything that is no message. It touches nothing once the envelope is out of
-    // its hands, since by then the cell may be gone.
-    void notify(Envelope& envelope) noexcept {
-        const Mailbox::Outcome outcome = mailbox_.push(envelope, runtime().config, false).outcome;
-        if (outcome == Mailbox::Outcome::Claimed) {
-            wakeWith(envelope);
-        } else if (outcome == Mailbox::Outcome::Closed) {
-            envelope.refuse(*this, {Errc::EndpointStopped, {}});
-        }
-    }
-
-    // Whoever settles a promise keeps its env alive, but not another's driver or a cell's own
-    // runner, which it is about to call.
-    Ptr<Cell> keepAliveFor(const Promise& promise) noexcept {
-        return Ptr(runner_ != promise.target().runtime().driver.get() ? this : nullptr);
-    }
-
-    void stop() noexcept;
-    void stopBearer() noexcept; // whichever endpoint a ref to this one now reaches
-    void interruptWait() noexcept;
-    void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
-    bool isOpen() const noexcept { return isOpen_; }
-    bool answersFor(Target& target);
-    Mailbox::Status status() const noexcept { return mailbox_.status(); }
-    Cause whyGone() const;
-
-    // Lets peers reach the endpoint with the messages in `table`.
-    void expose(const DecoderTable& table);
-    std::vector<const DecoderTable*> decoders() const;
-
-    Identity identity() const override;
-    Peer peer() const override { return runtime().self; }
-    bool hasRoom() override;
-    std::uint64_t progress() override;
-    void awaitRoom(Promise& promise) override;
-    void awaitStop(Promise& promise, const std::string& watcher) override;
-    bool withdraw(Promise& promise, bool recall) noexcept override;
-    Ptr<Target> inspect(Probe& probe) override;
-
-    // The endpoint's own turn.
-
-    Behaviour& behaviour() const noexcept { return *behaviour_; }
-    bool holdsMailboxToAwait() const noexcept {
-        return !isConcurrent_ || phase_ == Phase::Starting;
-    }
-    bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
-
-    // A handler has thrown.
-    void fault(const std::exception_ptr& error) noexcept;
-
-    // A handler has sent to a full target: pause afterwards.
-    void noteOverdraft(Target& target);
-
-    // A coroutine handler waits, and holds the mailbox.
-    void suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept;
-
-    // A handler waits on its thread; null when it has finished waiting.
-    void noteBlockedOn(Promise* promise) noexcept;
-
-    void remember(Callback& callback) noexcept {
-        const Locked guard(lock_, isConcurrent_);
-        callbacks_.add(callback);
-    }
-    void forget(Callback& callback) noexcept {
-        const Locked guard(lock_, isConcurrent_);
-        callbacks_.remove(callback);
-    }
-
-private:
-    enum class Phase : std::uint8_t {
-        Unstarted,
-        Starting,
-        FailedToStart,
-        Running,
-        Broken,
-        WindingUp,
-        Dead,
-    };
-    enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew, DeafPeer };
-
-    // What few endpoints need, kept apart so that the others stay small.
-    struct Extras {
-        std::string name;
-        std::optional<Cause> failure;
-        PromiseSet watchers;
-        std::vector<const DecoderTable*> decoders;
-        std::vector<Ptr<Target>> overdrawn;
-        std::size_t crew = 0; // concurrent handlers under way
-
-        // These are for the turn alone, and need no lock.
-        std::shared_ptr<Runner> runner;
-        std::unique_ptr<Restarter> restarter;
-        std::vector<std::pair<Source*, EnvelopeList>> heldBack;
-        bool refusesTheDeaf = false;
-        std::uint64_t noPauseUntil = 0;
-        Duration probeInterval{};
-    };
-
-    // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
-    static constexpr unsigned messagesPerTurn = 128;
-
-    void wakeWith(Envelope& envelope) noexcept {
-        envelope.next = nullptr;
-        batch_ = &envelope;
-        runner_->schedule(*this, When::Next);
-    }
-
-    void run(const YieldFlag& shouldYield) noexcept override {
-        const Scoped context(currentContext, Context{this});
-        const Runtime& shared = runtime();
-        // Booking a quarter at a time keeps senders moving while slow handlers work.
-        const Load slice{shared.config.mailboxCapacity / 4, shared.config.mailboxBytes / 4};
-        Receipt receipt;
-        for (unsigned opened = 0;;) {
-            bool isReady = !needsAttention_ || attend();
-            while (isReady && batch_ != nullptr) {
-                Envelope& envelope = takeFirst(batch_);
-                prefetchBeyond(envelope);
-                if (needsAttention_ || shared.stage == Stage::Overdue ||
-                    (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
-                    openWithCare(envelope, receipt);
-                } else {
-                    receipt.add(envelope);
-                    open(envelope);
-                }
-                isReady = !needsAttention_ || attend();
-                if (++opened == messagesPerTurn || shouldYield || receipt.reaches(slice)) {
-                    break;
-                }
-            }
-            receipt.repaySource();
-            const bool batchIsSpent = batch_ == nullptr;
-            const Mailbox::Next next = mailbox_.settle(receipt, batch_, !isReady, shared.config);
-            if (next == Mailbox::Next::Idle) {
-                return;
-            }
-            if (!isReady) {
-                awaited_->listen(*this);
-                return;
-            }
-            if (next == Mailbox::Next::Finish) {
-                finish();
-                return;
-            }
-            if (next == Mailbox::Next::Gather && batchIsSpent && opened < messagesPerTurn) {
-                runner_->schedule(*this, When::AfterALull);
-                return;
-            }
-            if (opened == messagesPerTurn || shouldYield) {
-                runner_->schedule(*this,
-                                  next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
-                return;
-            }
-        }
-    }
-
-    // A sender's letters tend to lie at even steps, so the chain need not be followed miss by miss.
-    static void prefetchBeyond(const Envelope& envelope) noexcept {
-        const auto here = reinterpret_cast<std::uintptr_t>(&envelope);
-        const std::uintptr_t step = reinterpret_cast<std::uintptr_t>(envelope.next) - here;
-        constexpr std::uintptr_t longestStep = 256; // either way
-        if (step + longestStep <= 2 * longestStep) {
-            // NOLINTNEXTLINE(performance-no-int-to-ptr): a guess, never dereferenced
-            __builtin_prefetch(reinterpret_cast<const void*>(here + 24 * step));
-        }
-    }
-
-    void open(Envelope& envelope) noexcept {
-        guarded([&] { envelope.open(*this); });
-    }
-
-    template <class F>
-    void guarded(const F& userCode) noexcept {
-        try {
-            userCode();
-        } catch (...) {
-            fault(std::current_exception());
-        }
-    }
-
-    void onSettled(Promise& promise) noexcept override {
-        const Ptr<Cell> alive = keepAliveFor(promise);
-        runner_->schedule(*this, When::Next);
-    }
-
-    // Call with lock_ held. Once the turn has called it, it may use `extras_` directly.
-    Extras& extras() {
-        if (!extras_) {
-            extras_ = std::make_unique<Extras>();
-        }
-        return *extras_;
-    }
-
-    // cell_lifecycle.hpp
-    void turnAway(Envelope& letter, Mailbox::Outcome outcome);
-    Ptr<Cell> successor() const;
-    void awaitOwnStop(Promise& promise);
-    bool advancePhase() noexcept;
-    void report(const std::exception_ptr& error) noexcept;
-    void recover() noexcept;
-    void die(Cause cause) noexcept;
-    void endLife() noexcept;
-    void finish() noexcept;
-
-    // cell_waiting.hpp
-    bool attend() noexcept;
-    void waitFor(Ptr<Promise> promise, Wait reason) noexcept;
-    void endWait() noexcept;
-    bool pauseForRoom() noexcept;
-    bool waitForCrew(std::size_t atMost) noexcept;
-    void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
-    bool holdBack(Envelope& envelope) noexcept;
-    void releaseHeldBack(const Source* source) noexcept;
-    void waitForDeafPeer() noexcept;
-    void openAlongside(Envelope& letter) noexcept;
-
-    // Senders write the mailbox, and a turn its last few members, for every message. The rarely
-    // used ones in between keep the two off each other's cache line.
-    Mailbox mailbox_;
-
-    friend class Registry<Cell>;
-    RegistryEntry<Cell> entry_;
-    Runner* runner_;
-    std::unique_ptr<Extras> extras_;
-    Ptr<Promise> awaited_;
-    std::coroutine_handle<> suspended_;
-
-    CallbackList callbacks_;
-    std::unique_ptr<Behaviour> behaviour_;
-    Envelope* batch_ = nullptr; // taken from the mailbox, not yet opened
-    mutable SpinLock lock_;     // guards extras_, awaited_ and wait_ against other threads
-    Wait wait_ = Wait::None;
-    Phase phase_ = Phase::Unstarted;
-    Relaxed<bool> isOpen_;
-    bool hasEnded_ = false; // under lock_: too late to watch
-    bool needsAttention_ = true;
-    bool hasOverdrawn_ = false;
-    bool isHoldingBack_ = false;
-    bool isConcurrent_ = false;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/cell_lifecycle.hpp
-// A cell's life: its name, start, failure, restart and end.
-
-#include <algorithm>
-#include <memory>
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace missive::detail {
-
-inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
-    if (setup.isConcurrent && (setup.runner || setup.restarter)) {
-        throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
-    }
-    isConcurrent_ = setup.isConcurrent;
-    if (setup.name || setup.runner || setup.restarter || isConcurrent_) {
-        extras().name = setup.name.value_or("");
-        extras_->restarter = std::move(setup.restarter);
-        extras_->runner = setup.runner;
-        runner_ = setup.runner ? setup.runner.get() : runner_;
-    }
-    isOpen_ = true;
-    if (setup.decoders != nullptr) {
-        extras().decoders.push_back(setup.decoders);
-    }
-    runtime().registry.add(*this, setup.name ? &*setup.name : nullptr, setup.hearsNetwork);
-    behaviour_ = std::move(behaviour);
-    if (setup.runner) {
-        runtime().adopt(std::move(setup.runner));
-    }
-    if (!setup.hasOnStart) {
-        // With nothing to start, an endpoint that has no mail yet need not run at all.
-        phase_ = Phase::Running;
-        needsAttention_ = isConcurrent_;
-        Receipt nothing;
-        if (mailbox_.settle(nothing, batch_, false, runtime().config) == Mailbox::Next::Idle) {
-            return;
-        }
-    }
-    runner_->schedule(*this, When::Later);
-}
-
-inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
-    Ptr<Cell> cell = runtime.registry.find(name);
-    if (!cell) {
-        cell = make<Cell>(runtime);
-        cell->extras().name = name;
-        if (!name.starts_with(unnamedPrefix)) {
-            cell->extras_->failure = {Errc::EndpointNotFound, "no endpoint has that name"};
-        }
-        cell->hasEnded_ = true;
-        static_cast<void>(cell->mailbox_.close());
-    }
-    return cell;
-}
-
-inline Identity Cell::identity() const {
-    Locked guard(lock_);
-    std::string name = extras_ ? extras_->name : std::string();
-    guard.unlock();
-    if (name.empty()) {
-        appendHex(name = unnamedPrefix, runtime().self.id, 16);
-        name += '-' + std::to_string(entry_.serial);
-    }
-    return {runtime().self, std::move(name)};
-}
-
-inline void Cell::expose(const DecoderTable& table) {
-    const std::string name = identity().name;
-    Locked guard(lock_);
-    auto& tables = extras().decoders;
-    if (std::find(tables.begin(), tables.end(), &table) == tables.end()) {
-        tables.push_back(&table);
-    }
-    extras_->name = name;
-    guard.unlock();
-    // Whoever sends the ref on must find it named, even if another thread got here first.
-    if (name.starts_with(unnamedPrefix)) {
-        runtime().registry.name(*this, name);
-    }
-}
-
-inline std::vector<const DecoderTable*> Cell::decoders() const {
-    const Locked guard(lock_);
-    return extras_ ? extras_->decoders : std::vector<const DecoderTable*>();
-}
-
-// Whoever bears this cell's name now that it has stopped.
-inline Ptr<Cell> Cell::successor() const {
-    Ptr<Cell> next = isOpen() ? nullptr : runtime().registry.find(identity().name);
-    return next.get() != this ? next : nullptr;
-}
-
-inline bool Cell::answersFor(Target& target) {
-    return &target == this ||
-           (target.isLocal() && static_cast<Cell&>(target).successor().get() == this);
-}
-
-inline Cause Cell::whyGone() const {
-    const Locked guard(lock_);
-    if (runtime().isStopping()) {
-        return Cause::envStopped();
-    }
-    return extras_ && extras_->failure ? *extras_->failure
-                                       : Cause{Errc::EndpointStopped, "the endpoint has stopped"};
-}
-
-[[gnu::cold]] inline void Cell::turnAway(Envelope& letter, Mailbox::Outcome outcome) {
-    if (outcome == Mailbox::Outcome::Overdrawn && letter.isSend) {
-        const std::unique_ptr<Envelope> unsent(&letter);
-        throw sendError(identity().uri(), letter.name(), overdrawn(runtime().config));
-    }
-    if (outcome == Mailbox::Outcome::Overdrawn) {
-        letter.refuse(*this, overdrawn(runtime().config));
-    } else if (const Ptr<Cell> next = letter.source == nullptr ? successor() : nullptr) {
-        next->post(letter);
-        noteFull(next->seemsFull());
-    } else {
-        Receipt receipt;
-        for (Envelope* chain = &letter; chain != nullptr;) {
-            Envelope& refused = takeFirst(chain);
-            receipt.add(refused);
-            refused.refuse(*this, whyGone());
-        }
-        receipt.repaySource();
-    }
-}
-
-inline void Cell::stop() noexcept {
-    isOpen_ = false;
-    Locked guard(lock_);
-    const std::string name = extras_ ? extras_->name : std::string();
-    guard.unlock();
-    if (!name.empty()) {
-        runtime().registry.unname(*this, name);
-    }
-    if (mailbox_.close()) {
-        runner_->schedule(*this, When::Next);
-    } else {
-        interruptWait();
-    }
-}
-
-inline void Cell::stopBearer() noexcept {
-    const Ptr<Cell> next = successor();
-    (next ? *next : *this).stop();
-}
-
-inline void Cell::awaitOwnStop(Promise& promise) {
-    Locked guard(lock_);
-    if (!hasEnded_) {
-        extras().watchers.add(promise);
-        return;
-    }
-    guard.unlock();
-    promise.fail(whyGone());
-}
-
-inline void Cell::awaitStop(Promise& promise, const std::string& /*watcher*/) {
-    const Ptr<Cell> next = successor();
-    (next ? *next : *this).awaitOwnStop(promise);
-}
-
-inline void Cell::report(const std::exception_ptr& error) noexcept {
-    const char* culprit = "";
-    std::exception_ptr unhandled = error;
-    try {
-        if (behaviour_ && behaviour_->tellError(error)) {
-            return;
-        }
-    } catch (...) {
-        culprit = "onError of ";
-        unhandled = std::current_exception();
-    }
-    try {
-        std::rethrow_exception(unhandled);
-    } catch (const RpcError& thrown) {
-        if (thrown.code() == Errc::EnvStopped && runtime().isStopping()) {
-            return; // the ordinary end of a handler that was waiting
-        }
-    } catch (...) { // NOLINT(bugprone-empty-catch): logged below
-    }
-    runtime().reporter.warn(Topic::Handlers,
-                            {culprit, identity().uri(), " threw: ", textOf(unhandled)});
-}
-
-// Only notes what must follow: the code that threw may still be on the stack.
-[[gnu::cold]] inline void Cell::fault(const std::exception_ptr& error) noexcept {
-    Locked guard(lock_);
-    const Restarter* const restarter = extras_ ? extras_->restarter.get() : nullptr;
-    guard.unlock();
-    if (phase_ == Phase::Starting) {
-        phase_ = Phase::FailedToStart;
-        if (restarter == nullptr || !restarter->hasRestarted() || runtime().isStopping()) {
-            die({Errc::EndpointStopped, "its onStart threw: " + textOf(error)});
-        }
-    } else if (phase_ == Phase::Running && restarter != nullptr) {
-        phase_ = Phase::Broken;
-        needsAttention_ = true;
-    }
-    report(error);
-}
-
-// Stops for good, refusing what is queued.
-inline void Cell::die(Cause cause) noexcept {
-    Locked guard(lock_);
-    extras().failure = std::move(cause);
-    guard.unlock();
-    phase_ = Phase::Dead;
-    stop();
-}
-
-// Takes one step towards running. Returns false if there is none to take.
-inline bool Cell::advancePhase() noexcept {
-    if (phase_ == Phase::Unstarted) {
-        phase_ = Phase::Starting;
-        guarded([&] {
-            if (!behaviour_) {
-                behaviour_ = extras_->restarter->build(*this);
-            }
-            behaviour_->start();
-        });
-    } else if (phase_ == Phase::Starting) {
-        phase_ = Phase::Running;
-    } else if (phase_ == Phase::Broken || phase_ == Phase::FailedToStart) {
-        recover();
-    } else {
-        return false;
-    }
-    return true;
-}
-
-inline void Cell::recover() noexcept {
-    endLife();
-    Restarter& restarter = *extras_->restarter;
-    if (const auto backoff = restarter.nextBackoff(runtime().driver->now())) {
-        phase_ = Phase::Unstarted;
-        waitFor(delayFor(*this, *backoff), Wait::Resting);
-    } else {
-        die({Errc::EndpointStopped,
-             join({"it kept failing after maxRestarts (", restarter.maxRestarts(), ")"})});
-    }
-}
-
-// Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
-inline void Cell::endLife() noexcept {
-    const Phase last = std::exchange(phase_, Phase::WindingUp);
-    const bool hasStarted = last == Phase::Running || last == Phase::Broken;
-    while (Callback* const callback = callbacks_.pop()) {
-        guarded([&] { callback->cutShort(*this, hasStarted); });
-    }
-    if (hasStarted) {
-        guarded([&] { behaviour_->stop(); });
-    }
-    behaviour_.reset();
-}
-
-// The mailbox is closed and empty.
-inline void Cell::finish() noexcept {
-    if (isHoldingBack_) {
-        waitForDeafPeer();
-        awaited_->listen(*this);
-        return;
-    }
-    if (isConcurrent_ && waitForCrew(0)) {
-        awaited_->listen(*this);
-        return;
-    }
-    endLife();
-
-    // Whatever might hold a ref to this cell goes now, or the two would keep each other alive.
-    Extras dropped;
-    Locked guard(lock_);
-    hasEnded_ = true;
-    if (extras_) {
-        std::swap(dropped.watchers, extras_->watchers);
-        std::swap(dropped.overdrawn, extras_->overdrawn);
-        std::swap(dropped.restarter, extras_->restarter);
-    }
-    guard.unlock();
-    dropped.restarter.reset();
-    if (runner_ != runtime().driver.get()) {
-        runtime().retire(*runner_);
-    }
-    if (!dropped.watchers.empty()) {
-        Cause cause = whyGone();
-        cause.code = Errc::EndpointStopped;
-        dropped.watchers.failAll(cause);
-    }
-    runtime().registry.remove(*this, mailbox_.status().handled);
-}
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/cell_waiting.hpp
-// How a cell waits: for a coroutine, for room where it has overdrawn, for a peer that does not
-// read its replies, and for its own concurrent handlers.
-
-#include <algorithm>
-#include <chrono>
-#include <utility>
-
-namespace missive::detail {
-
-// Returns whether the next message may be opened. If not, `awaited_` is what to listen to.
-inline bool Cell::attend() noexcept {
-    if (wait_ != Wait::None && awaited_->isSettled()) {
-        endWait();
-    }
-    while (wait_ == Wait::None && !pauseForRoom()) {
-        if (suspended_) {
-            std::exchange(suspended_, nullptr).resume();
-        } else if (!advancePhase() &&
-                   !(isConcurrent_ && waitForCrew(runtime().config.maxThreads - 1))) {
-            needsAttention_ = isConcurrent_ || isHoldingBack_ || phase_ == Phase::Dead;
-            return true;
-        }
-    }
-    return false;
-}
-
-inline void Cell::waitFor(Ptr<Promise> promise, Wait reason) noexcept {
-    Locked guard(lock_);
-    awaited_ = std::move(promise);
-    wait_ = reason;
-    guard.unlock();
-    // Whoever stops the cell sets these first and takes the lock second, so one of us sees it.
-    if (!isOpen() || runtime().isStopping()) [[unlikely]] {
-        interruptWait();
-    }
-}
-
-inline void Cell::endWait() noexcept {
-    Locked guard(lock_);
-    const Ptr<Promise> ended = std::move(awaited_);
-    const Wait reason = std::exchange(wait_, Wait::None);
-    if (reason == Wait::DeafPeer) {
-        extras_->refusesTheDeaf = ended->error().has_value();
-        releaseHeldBack(nullptr);
-    }
-    if (reason != Wait::Paused) {
-        return;
-    }
-    const auto& error = ended->error();
-    if (!error || error->code() != Errc::Timeout) {
-        extras_->probeInterval = {};
-    }
-    if (error && error->code() == Errc::WouldDeadlock) {
-        // Working off its whole backlog gives the others in the circle room to go on.
-        extras_->noPauseUntil = mailbox_.status().accepted;
-    }
-}
-
-// A cell that is told to stop has a bounded amount left to do, and no longer pauses or rests.
-inline void Cell::interruptWait() noexcept {
-    Locked guard(lock_);
-    const bool ends = wait_ == Wait::Paused || wait_ == Wait::Resting ||
-                      (wait_ == Wait::Suspended && runtime().isStopping());
-    const Ptr<Promise> promise = ends ? awaited_ : nullptr;
-    guard.unlock();
-    if (promise) {
-        promise->giveUp(Cause::envStopped());
-    }
-}
-
-inline void Cell::suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept {
-    suspended_ = coroutine;
-    needsAttention_ = true;
-    waitFor(Ptr(&promise), Wait::Suspended);
-}
-
-inline void Cell::noteBlockedOn(Promise* promise) noexcept {
-    if (isConcurrent_) {
-        return;
-    }
-    if (promise != nullptr) {
-        waitFor(Ptr(promise), Wait::Blocked);
-    } else {
-        endWait();
-    }
-}
-
-inline void Cell::noteOverdraft(Target& target) {
-    if (&target == this) {
-        return;
-    }
-    const Locked guard(lock_);
-    auto& overdrawn = extras().overdrawn;
-    if (overdrawn.empty() || overdrawn.back().get() != &target) {
-        overdrawn.emplace_back(&target);
-    }
-    currentContext.overdrawn = &target;
-    if (!isConcurrent_) {
-        hasOverdrawn_ = needsAttention_ = true;
-    }
-}
-
-inline bool Cell::pauseForRoom() noexcept {
-    while (hasOverdrawn_ || isConcurrent_) {
-        Locked guard(lock_);
-        if (extras_->overdrawn.empty()) {
-            hasOverdrawn_ = false;
-            break;
-        }
-        const Ptr<Target> target = std::move(extras_->overdrawn.back());
-        extras_->overdrawn.pop_back();
-        currentContext.overdrawn = nullptr;
-        guard.unlock();
-        if (!isOpen() || runtime().isStopping() || status().handled < extras_->noPauseUntil ||
-            target->hasRoom()) {
-            continue;
-        }
-        noteOverdraft(*target);
-
-        // A circle may close later, when another endpoint blocks: so time out and probe again.
-        using namespace std::chrono_literals;
-        extras_->probeInterval = std::clamp<Duration>(2 * extras_->probeInterval, 10ms, 1s);
-        const auto room = make<Promise>(*target, Purpose::Room);
-        room->expireAfter(extras_->probeInterval, "a pause");
-        target->awaitRoom(*room);
-        waitFor(room, Wait::Paused);
-        target->chase({runtime().self.id, entry_.serial});
-        return true;
-    }
-    return false;
-}
-
-inline Ptr<Target> Cell::inspect(Probe& probe) {
-    Locked guard(lock_);
-    const Ptr<Promise> promise = awaited_;
-    const bool isPaused = wait_ == Wait::Paused;
-    guard.unlock();
-    if (!promise) {
-        return successor();
-    }
-    const bool isHome = probe.env == runtime().self.id && probe.endpoint == entry_.serial;
-    if (isHome && isPaused) {
-        promise->giveUp({Errc::WouldDeadlock, {}});
-    }
-    const bool leadsOn = !isHome && !promise->isSettled() && &promise->target() != this;
-    return Ptr(leadsOn ? &promise->target() : nullptr);
-}
-
-inline bool Cell::hasRoom() {
-    const Mailbox::Status now = status();
-    if (const Ptr<Cell> next = now.isClosed ? successor() : nullptr) {
-        return next->hasRoom();
-    }
-    return now.isClosed || !now.load.reaches(Load::capacity(runtime().config));
-}
-
-inline std::uint64_t Cell::progress() {
-    const Ptr<Cell> next = successor();
-    return (next ? *next : *this).status().handled;
-}
-
-inline void Cell::awaitRoom(Promise& promise) {
-    const Ptr<Cell> next = successor();
-    if (!(next ? *next : *this).mailbox_.addWaiter(promise, runtime().config)) {
-        promise.succeed();
-    }
-}
-
-inline bool Cell::withdraw(Promise& promise, bool recall) noexcept {
-    if (promise.purpose() == Purpose::Room) {
-        mailbox_.removeWaiter(promise);
-    } else if (promise.purpose() == Purpose::Stop) {
-        const Locked guard(lock_);
-        if (extras_) {
-            extras_->watchers.remove(promise);
-        }
-    } else {
-        return promise.isAsk();
-    }
-    const Ptr<Cell> next = successor();
-    return next && next->withdraw(promise, recall);
-}
-
-inline void Cell::openWithCare(Envelope& envelope, Receipt& receipt) noexcept {
-    const bool isOver = phase_ == Phase::Dead || runtime().stage == Stage::Overdue;
-    // An endpoint that peers reach has its decoders in `extras_`.
-    const bool isRemote = envelope.source != nullptr;
-    if (isRemote && !isOver && !extras_->refusesTheDeaf && holdBack(envelope)) {
-        return;
-    }
-    receipt.add(envelope);
-    if (isOver) {
-        envelope.refuse(*this, whyGone());
-    } else if (isRemote && extras_->refusesTheDeaf && envelope.source->isStalled() &&
-               !envelope.isSend) {
-        envelope.refuse(
-            *this,
-            {Errc::Overloaded, "the endpoint has stopped while earlier replies were still unread"});
-    } else if (isConcurrent_ && envelope.isMessage()) {
-        openAlongside(envelope);
-    } else {
-        open(envelope);
-    }
-}
-
-// Sets aside, in order, the messages of a peer whose replies are piling up. Others go on.
-inline bool Cell::holdBack(Envelope& envelope) noexcept {
-    Source* const source = envelope.source;
-    if (isHoldingBack_) {
-        for (auto& [stalled, held] : extras_->heldBack) {
-            if (stalled == source) {
-                held.push(envelope);
-                return true;
-            }
-        }
-    }
-    if (!source->isStalled() || !source->whenFlowing([self = Ptr(this), source] {
-            self->notify(errand([source](Cell& cell) { cell.releaseHeldBack(source); }));
-        })) {
-        return false;
-    }
-    extras_->heldBack.emplace_back(source, EnvelopeList()).second.push(envelope);
-    isHoldingBack_ = needsAttention_ = true;
-    return true;
-}
-
-// The endpoint is stopping. Running what is held back would buffer every reply, so it waits for the
-// peer; but not for so long that the endpoints after it miss the shutdown's deadline.
-inline void Cell::waitForDeafPeer() noexcept {
-    const RpcEnvConfig& config = runtime().config;
-    const auto flowing = make<Promise>(*this, Purpose::Room);
-    flowing->expireAfter(std::min(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout");
-    if (!extras_->heldBack.front().first->whenFlowing([flowing] { flowing->succeed(); })) {
-        flowing->succeed();
-    }
-    waitFor(flowing, Wait::DeafPeer);
-}
-
-// Null stands for every source.
-inline void Cell::releaseHeldBack(const Source* source) noexcept {
-    for (auto& [stalled, held] : extras_->heldBack) {
-        if (source == nullptr || stalled == source) {
-            batch_ = held.take(batch_);
-        }
-    }
-    std::erase_if(extras_->heldBack, [](const auto& each) { return each.second.empty(); });
-    isHoldingBack_ = !extras_->heldBack.empty();
-}
-
-inline void Cell::openAlongside(Envelope& letter) noexcept {
-    Locked guard(lock_);
-    ++extras_->crew;
-    guard.unlock();
-    runLater(*runner_, [self = Ptr(this), &letter] {
-        const Scoped context(currentContext, Context{self.get()});
-        self->open(letter);
-        Locked leaving(self->lock_);
-        --self->extras_->crew;
-        const Ptr<Promise> waiting = self->wait_ == Wait::Crew ? self->awaited_ : nullptr;
-        leaving.unlock();
-        if (waiting) {
-            waiting->succeed();
-        }
-    });
-}
-
-inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
-    const Locked guard(lock_);
-    if (extras_->crew <= atMost) {
-        return false;
-    }
-    awaited_ = make<Promise>(*this, Purpose::Delay);
-    wait_ = Wait::Crew;
-    return true;
-}
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/dispatcher.hpp
-// The dispatcher as the endpoint layer uses it: sending with back-pressure, and waiting.
-
-#include <cstdint>
-#include <optional>
-#include <string_view>
-#include <utility>
-
-namespace missive::detail {
-
-inline bool mayBlock(const Runtime& runtime) noexcept {
-    return currentContext.mayBlock && runtime.driver->mayBlock();
-}
-
-// Why this thread must not wait for the promise, if it must not.
-inline std::optional<Cause> deadlockRisk(const Promise& promise) {
-    Cell* const cell = currentContext.cell;
-    if (cell != nullptr && promise.isAsk() && cell->answersFor(promise.target())) {
-        return Cause{Errc::WouldDeadlock, "an endpoint cannot wait for its own reply; use then()"};
-    }
-    return std::nullopt;
-}
-
-inline std::optional<Cause> blockingRisk(const Promise& promise) {
-    if (!mayBlock(promise.target().runtime())) {
-        return Cause{Errc::WouldDeadlock,
-                     "a hook or the env's own event loop cannot block; use then() or asyncAsk()"};
-    }
-    return deadlockRisk(promise);
-}
-
-// Blocks the thread until the promise is settled.
-inline void await(Promise& promise) {
-    if (promise.isSettled()) {
-        return;
-    }
-    if (auto risk = blockingRisk(promise)) {
-        promise.giveUp(std::move(*risk));
-        return;
-    }
-    Cell* const cell = currentContext.cell;
-    if (cell != nullptr) {
-        cell->noteBlockedOn(&promise);
-    }
-    {
-        const Scoped outside(currentContext, Context{});
-        promise.target().runtime().driver->block(promise);
-    }
-    if (cell != nullptr) {
-        cell->noteBlockedOn(nullptr);
-    }
-}
-
-// For a sender that is no handler. Throws Overloaded after sendTimeout without progress.
-[[gnu::cold]] inline void waitForRoom(Target& target, std::string_view message) {
-    const Runtime& runtime = target.runtime();
-    while (mayBlock(runtime) && !runtime.isStopping() && !target.hasRoom()) {
-        const std::uint64_t before = target.progress();
-        const auto room = make<Promise>(target, Purpose::Room);
-        room->expireAfter(runtime.config.sendTimeout, "sendTimeout");
-        target.awaitRoom(*room);
-        if (runtime.isStopping()) {
-            room->giveUp(Cause::envStopped()); // too late to be released with the others
-        }
-        await(*room);
-        const auto& error = room->error();
-        if (error && error->code() == Errc::Timeout && target.progress() == before) {
-            throw sendError(target.identity().uri(), message,
-                            {Errc::Overloaded,
-                             join({"it is at its mailboxCapacity or mailboxBytes, and made no "
-                                   "progress within ",
-                                   runtime.config.sendTimeout, " (sendTimeout)"})});
-        }
-    }
-}
-
-// Shutdown refuses new work, except from the handlers that it is draining.
-inline bool isRefusingCaller(const Runtime& runtime) noexcept {
-    return runtime.isStopping() &&
-           (currentContext.cell == nullptr || &currentContext.cell->runtime() != &runtime);
-}
 
 // Runs `function(promise)` in the endpoint's turn once the promise is settled.
 template <class F>
-void callBack(Cell& cell, Ptr<Promise> promise, IfCutShort fate, F function) {
+void callBack(Actor& actor, Ptr<Promise> promise, IfCutShort fate, F function) {
     class Bound final : public Callback {
     public:
-        Bound(Cell& owner, Ptr<Promise>&& awaited, IfCutShort ifCutShort, F&& body)
-            : Callback(std::move(awaited), ifCutShort), cell_(owner), body_(std::move(body)) {}
-
-        void onSettled(Promise& settled) noexcept override {
-            const Ptr<Cell> alive = cell_.keepAliveFor(settled);
-            cell_.notify(*this);
-        }
-
-        void open(Cell& owner) override {
-            if (isHusk()) {
-                letGo();
-                return;
-            }
-            owner.forget(*this);
-            const std::unique_ptr<Bound> self(this);
-            call();
-        }
+        Bound(Actor& owner, Ptr<Promise>&& awaited, IfCutShort ifCutShort, F&& body)
+            : Callback(owner, std::move(awaited), ifCutShort), body_(std::move(body)) {}
 
     private:
         void call() override { (*body_)(promise()); }
         void dropFunction() noexcept override { body_.reset(); }
 
-        Cell& cell_;
         std::optional<F> body_;
     };
-
-    // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
-    if (cell.isWindingUp()) [[unlikely]] {
-        if (fate == IfCutShort::Drop) {
-            promise->giveUp({Errc::EndpointStopped, {}});
-        }
-        return;
-    }
-    auto& callback = *new Bound(cell, std::move(promise), fate, std::move(function));
-    cell.remember(callback);
-    callback.promise().listen(callback);
+    actor.expect(*new Bound(actor, std::move(promise), fate, std::move(function)));
 }
 
 // The same outside an endpoint: on a worker.
@@ -4460,22 +2458,20 @@ template <class F>
 void callBackOnWorker(Ptr<Promise> promise, F function) {
     class Unbound final : public Job, public PromiseListener, public Pooled {
     public:
-        Unbound(Ptr<Promise>&& awaited, F&& body)
-            : promise(std::move(awaited)), body_(std::move(body)) {}
+        Unbound(Ptr<Promise>&& awaited, F&& body, std::uint8_t late)
+            : promise(std::move(awaited)), body_(std::move(body)), late_(late) {}
 
         void onSettled(Promise& settled) noexcept override {
-            settled.target().runtime().driver->schedule(*this, When::InTurn);
+            settled.target().dispatcher().runOnWorker(*this);
         }
 
         void run(const YieldFlag& /*shouldYield*/) noexcept override {
             const std::unique_ptr<Unbound> self(this);
-            const Scoped outside(currentContext, Context{});
+            const Scoped outside(currentContext, Context{.lateCallbacks = late_});
             try {
                 body_(*promise);
             } catch (...) {
-                promise->target().runtime().reporter.warn(
-                    Topic::Handlers,
-                    {"a then() callback threw: ", textOf(std::current_exception())});
+                promise->target().dispatcher().reportUncaught(std::current_exception());
             }
         }
 
@@ -4483,10 +2479,20 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
 
     private:
         F body_;
+        std::uint8_t late_;
     };
+
+    // After a shutdown every ask fails at once, so a callback that retries would never end.
+    constexpr std::uint8_t longestLateChain = 16;
+    const int late =
+        promise->target().dispatcher().isStopping() ? currentContext.lateCallbacks + 1 : 0;
+    if (late > longestLateChain && promise->isSettled()) {
+        return;
+    }
     // The callback may run, and drop its reference, before schedule() has returned.
     const Ptr<Promise> alive = promise;
-    alive->listen(*new Unbound(std::move(promise), std::move(function)));
+    alive->listen(
+        *new Unbound(std::move(promise), std::move(function), static_cast<std::uint8_t>(late)));
 }
 
 } // namespace missive::detail
@@ -4529,7 +2535,7 @@ public:
         BlockPool::deallocate(frame, size);
     }
 
-    Cell* mailboxHolder = nullptr; // the endpoint that waits whenever this coroutine does
+    Actor* mailboxHolder = nullptr; // the endpoint that waits whenever this coroutine does
 
 protected:
     static void*& newest() noexcept {
@@ -4539,7 +2545,7 @@ protected:
 };
 
 template <class Promise>
-Cell* mailboxHolderOf(std::coroutine_handle<Promise> coroutine) noexcept {
+Actor* mailboxHolderOf(std::coroutine_handle<Promise> coroutine) noexcept {
     if constexpr (std::is_base_of_v<Frame, Promise>) {
         return coroutine.promise().mailboxHolder;
     } else {
@@ -4669,16 +2675,16 @@ namespace detail {
 struct Root {
     struct promise_type : Frame {
         promise_type() noexcept {
-            mailboxHolder = cell_ != nullptr && cell_->holdsMailboxToAwait() ? cell_ : nullptr;
+            mailboxHolder = actor_ != nullptr && actor_->holdsMailboxToAwait() ? actor_ : nullptr;
         }
         Root get_return_object() const noexcept { return {}; }
         std::suspend_never initial_suspend() const noexcept { return {}; }
         std::suspend_never final_suspend() const noexcept { return {}; }
         void return_void() const noexcept {}
-        void unhandled_exception() const noexcept { cell_->fault(std::current_exception()); }
+        void unhandled_exception() const noexcept { actor_->fault(std::current_exception()); }
 
     private:
-        Cell* cell_ = currentContext.cell;
+        Actor* actor_ = currentContext.actor;
     };
 };
 
@@ -4703,7 +2709,7 @@ void invokeHandler(F&& function, Args&&... args) {
     if constexpr (isTask<std::invoke_result_t<F&, Args...>>) {
         static_assert(std::is_same_v<std::invoke_result_t<F&, Args...>, Task<>>,
                       "missive: nobody would get this coroutine's result; return Task<void>.");
-        if (currentContext.cell == nullptr) {
+        if (currentContext.actor == nullptr) {
             throw std::logic_error("a callback can be a Task only inside an endpoint");
         }
         runTask(std::forward<F>(function), std::forward<Args>(args)...);
@@ -4744,26 +2750,6 @@ struct Access {
     }
 };
 
-// Returns false if the coroutine is to go on at once, because the promise has been given up.
-inline bool suspendOn(Promise& promise, std::coroutine_handle<> coroutine, Cell* mailboxHolder) {
-    const auto resume = [coroutine](Promise& /*settled*/) { coroutine.resume(); };
-    Cell* const cell = currentContext.cell;
-    if (cell == nullptr) {
-        callBackOnWorker(Ptr(&promise), resume);
-    } else if (cell->isWindingUp()) {
-        promise.giveUp(cell->runtime().isStopping() ? Cause::envStopped() : Cause::waiterStopped());
-        return false;
-    } else if (mailboxHolder != cell) {
-        callBack(*cell, Ptr(&promise), IfCutShort::Resume, resume);
-    } else if (auto risk = deadlockRisk(promise)) {
-        promise.giveUp(std::move(*risk));
-        return false;
-    } else {
-        cell->suspend(promise, coroutine);
-    }
-    return true;
-}
-
 template <class R, bool Throws>
 class FutureAwaiter {
 public:
@@ -4773,7 +2759,8 @@ public:
 
     template <class CoroutinePromise>
     bool await_suspend(std::coroutine_handle<CoroutinePromise> coroutine) {
-        return suspendOn(*promise_, coroutine, mailboxHolderOf(coroutine));
+        return promise_->target().dispatcher().suspend(*promise_, coroutine,
+                                                       mailboxHolderOf(coroutine));
     }
 
     std::conditional_t<Throws, R, Result<R>> await_resume() {
@@ -4803,7 +2790,7 @@ public:
     R get() const { return result().value(); }
     Result<R> result() const {
         claim();
-        detail::await(*inside_);
+        inside_->target().dispatcher().block(*inside_);
         return detail::takeResult<R>(*inside_);
     }
 
@@ -4818,8 +2805,8 @@ public:
         auto deliver = [callback = std::move(callback)](detail::Promise& promise) mutable {
             detail::invokeHandler(std::move(callback), detail::takeResult<R>(promise));
         };
-        if (detail::Cell* const cell = detail::currentContext.cell) {
-            detail::callBack(*cell, std::move(inside_), detail::IfCutShort::Run,
+        if (detail::Actor* const actor = detail::currentContext.actor) {
+            detail::callBack(*actor, std::move(inside_), detail::IfCutShort::Run,
                              std::move(deliver));
         } else {
             detail::callBackOnWorker(std::move(inside_), std::move(deliver));
@@ -4900,209 +2887,6 @@ private:
 } // namespace detail
 } // namespace missive
 
-// ---- missive/core/large_blocks.hpp
-// LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
-// system, and faulting their pages in again costs more than filling them.
-
-#include <cstddef>
-#include <iterator>
-#include <new>
-#include <span>
-#include <vector>
-
-namespace missive::detail {
-
-class LargeBlocks {
-public:
-    static constexpr std::size_t smallest = std::size_t{32} << 10U;
-
-    // At least `size` bytes, and less than twice that.
-    [[gnu::noinline]] static std::span<std::byte> allocate(std::size_t size) {
-        Kept& kept = shared();
-        Locked guard(kept.lock);
-        for (auto block = kept.blocks.rbegin(); block != kept.blocks.rend(); ++block) {
-            if (const std::span<std::byte> found = *block; found.size() / size == 1) {
-                kept.blocks.erase(std::next(block).base());
-                kept.bytes -= found.size();
-                return found;
-            }
-        }
-        guard.unlock();
-        return {static_cast<std::byte*>(::operator new(size)), size};
-    }
-
-    // The oldest make room.
-    [[gnu::noinline]] static void deallocate(std::span<std::byte> block) noexcept {
-        if (isAddressSanitized || block.size() > mostBytes / 2) {
-            ::operator delete(block.data());
-            return;
-        }
-        Kept& kept = shared();
-        Locked guard(kept.lock);
-        kept.blocks.push_back(block);
-        kept.bytes += block.size();
-        while (kept.bytes > mostBytes || kept.blocks.size() > mostBlocks) {
-            const std::span<std::byte> oldest = kept.blocks.front();
-            kept.blocks.erase(kept.blocks.begin());
-            kept.bytes -= oldest.size();
-            guard.unlock();
-            ::operator delete(oldest.data());
-            guard.lock();
-        }
-    }
-
-private:
-    static constexpr std::size_t mostBytes = std::size_t{20} << 20U;
-    static constexpr std::size_t mostBlocks = 32;
-
-    struct Kept {
-        SpinLock lock;
-        std::size_t bytes = 0;
-        std::vector<std::span<std::byte>> blocks;
-    };
-
-    // Never destroyed: threads may end after static destructors have run.
-    static Kept& shared() {
-        static Kept& kept = *new Kept;
-        return kept;
-    }
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/bytes.hpp
-// ByteBuffer, which serializers append to, and little-endian access to raw bytes.
-
-#include <algorithm>
-#include <bit>
-#include <cstddef>
-#include <cstring>
-#include <span>
-#include <string_view>
-#include <type_traits>
-#include <utility>
-
-namespace missive {
-
-using Bytes = std::span<const std::byte>;
-
-// A growable run of bytes. Unlike std::vector, it does not zero what is about to be overwritten.
-class ByteBuffer {
-public:
-    ByteBuffer() = default;
-    ByteBuffer(ByteBuffer&& other) noexcept { swap(other); }
-    ByteBuffer& operator=(ByteBuffer&& other) noexcept {
-        ByteBuffer(std::move(other)).swap(*this);
-        return *this;
-    }
-    ByteBuffer(const ByteBuffer&) = delete;
-    ByteBuffer& operator=(const ByteBuffer&) = delete;
-    ~ByteBuffer() {
-        if (data_ != nullptr) {
-            deallocate();
-        }
-    }
-
-    std::byte* data() noexcept { return data_; }
-    const std::byte* data() const noexcept { return data_; }
-    std::size_t size() const noexcept { return size_; }
-    std::size_t capacity() const noexcept { return capacity_; }
-    bool empty() const noexcept { return size_ == 0; }
-    Bytes bytes() const noexcept { return {data(), size_}; }
-
-    // Adds `count` bytes for the caller to fill. Earlier pointers into the buffer become invalid.
-    [[gnu::always_inline]] std::byte* extend(std::size_t count) {
-        if (count > capacity_ - size_) [[unlikely]] {
-            grow(count);
-        }
-        return data() + std::exchange(size_, size_ + count);
-    }
-
-    void append(Bytes more) {
-        if (!more.empty()) {
-            std::memcpy(extend(more.size()), more.data(), more.size());
-        }
-    }
-    void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
-
-    void truncate(std::size_t size) noexcept { size_ = std::min(size, size_); }
-    void clear() noexcept { size_ = 0; }
-
-    [[gnu::noinline]] void reserve(std::size_t capacity) {
-        if (capacity > capacity_) {
-            ByteBuffer grown;
-            grown.allocate(capacity);
-            grown.size_ = size_;
-            std::copy_n(data_, size_, grown.data_);
-            swap(grown);
-        }
-    }
-
-    void swap(ByteBuffer& other) noexcept {
-        std::swap(data_, other.data_);
-        std::swap(size_, other.size_);
-        std::swap(capacity_, other.capacity_);
-    }
-
-private:
-    [[gnu::always_inline]] void allocate(std::size_t capacity) {
-        const std::span<std::byte> block =
-            capacity >= detail::LargeBlocks::smallest
-                ? detail::LargeBlocks::allocate(capacity)
-                : std::span(static_cast<std::byte*>(detail::BlockPool::allocate(capacity)),
-                            capacity);
-        data_ = block.data();
-        capacity_ = block.size();
-    }
-
-    [[gnu::noinline]] void deallocate() noexcept {
-        if (capacity_ >= detail::LargeBlocks::smallest) {
-            detail::LargeBlocks::deallocate({data_, capacity_});
-        } else {
-            detail::BlockPool::deallocate(data_, capacity_);
-        }
-    }
-
-    // The slack lets a few small fields follow a large one without another copy.
-    [[gnu::noinline]] void grow(std::size_t count) {
-        constexpr std::size_t smallest = 256;
-        if (data_ == nullptr && count <= smallest) {
-            allocate(smallest);
-        } else {
-            reserve(std::max(size_ + count + smallest, 2 * capacity_));
-        }
-    }
-    std::byte* data_ = nullptr;
-    std::size_t size_ = 0;
-    std::size_t capacity_ = 0;
-};
-
-inline std::string_view asText(Bytes bytes) noexcept {
-    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-namespace detail {
-
-static_assert(std::endian::native == std::endian::little,
-              "missive's wire format is little-endian, and so must the machine be.");
-
-template <class T>
-    requires std::is_trivially_copyable_v<T>
-void store(std::byte* to, const T& value) noexcept {
-    std::memcpy(to, &value, sizeof value);
-}
-
-template <class T>
-    requires std::is_trivially_copyable_v<T>
-T load(const std::byte* from) noexcept {
-    T value;
-    std::memcpy(&value, from, sizeof value);
-    return value;
-}
-
-} // namespace detail
-} // namespace missive
-
 // ---- missive/endpoint/call_context.hpp
 // RpcCallContext<R>: the right, and the duty, to answer one ask.
 //
@@ -5117,6 +2901,8 @@ T load(const std::byte* from) noexcept {
 #include <utility>
 
 namespace missive {
+
+class ByteBuffer;
 
 namespace detail {
 
@@ -5219,7 +3005,13 @@ public:
         requires(!std::is_void_v<R>)
     void reply(Value&& value) {
         R answer = std::forward<Value>(value);
-        once().reply(std::move(answer));
+        const detail::ReplyTo& asker = once();
+        try {
+            asker.reply(std::move(answer));
+        } catch (...) {
+            asker.failWith(std::current_exception()); // moving the reply threw
+            throw;
+        }
     }
     void reply()
         requires std::is_void_v<R>
@@ -5282,7 +3074,7 @@ protected:
         } else if (source != nullptr) {
             static_cast<Caller*>(source)->reject(type, cause);
         } else {
-            reportDeadLetters(target.runtime(), target.identity().uri(), type.name, cause);
+            target.dispatcher().deadLetter(target, type, cause);
         }
         delete this;
     }
@@ -5299,7 +3091,7 @@ public:
         isSend = !Request<M>;
     }
 
-    void open(Cell& cell) override { cell.behaviour().receive(cell, messageType<M>, *this); }
+    void open(Actor& actor) override { actor.behaviour().receive(actor, messageType<M>, *this); }
 
     std::string_view name() const noexcept override { return messageType<M>.name; }
 
@@ -5340,11 +3132,6 @@ namespace detail {
 // Turns refs into text and back. The remote layer defines it.
 template <class Serializer, class P>
 struct RefCodec;
-
-struct Timeout {
-    Duration length;
-    const char* setting;
-};
 
 // The part of a ref that does not depend on its protocol.
 class AnyRef {
@@ -5471,46 +3258,19 @@ void deliver(Target& target, std::uint16_t place, Arg&& message, Ptr<Promise> as
     // Many sends in one turn, like any from a plain thread, suggest a loop.
     constexpr std::size_t manySends = 4096;
     Context& context = currentContext;
-    static_cast<Cell&>(target).post(
-        letter, !Request<M> && (context.cell == nullptr || ++context.sends > manySends));
-}
-
-[[gnu::cold, gnu::noinline]] inline bool admitLateSend(Target& target, const MessageType& type) {
-    const bool isRefused = isRefusingCaller(target.runtime());
-    if (isRefused) {
-        reportDeadLetters(target.runtime(), target.identity().uri(), type.name,
-                          Cause::envStopped());
-    }
-    return !isRefused;
-}
-
-// Returns false if the send has become a dead letter.
-inline bool admitSend(Target& target, const MessageType& type) {
-    return !target.runtime().isStopping() || admitLateSend(target, type);
-}
-
-// Returns false if the ask has failed already.
-inline bool admitAsk(Promise& promise, const MessageType& type, const Timeout& timeout,
-                     bool willBlock) {
-    promise.message = &type;
-    if (isRefusingCaller(promise.target().runtime())) [[unlikely]] {
-        promise.fail(Cause::envStopped());
-    } else if (const auto risk = willBlock ? blockingRisk(promise) : std::nullopt) [[unlikely]] {
-        promise.fail(*risk);
-    } else {
-        promise.expireAfter(timeout.length, timeout.setting);
-    }
-    return !promise.isSettled();
+    static_cast<Actor&>(target).post(
+        letter, !Request<M> && (context.actor == nullptr || ++context.sends > manySends));
 }
 
 template <class Arg>
-Ptr<Promise> startAsk(Target& target, std::uint16_t place, Arg&& message, const Timeout& timeout,
+Ptr<Promise> startAsk(Target& target, std::uint16_t place, Arg&& message, const Timeout* timeout,
                       bool willBlock = false) {
     using M = std::remove_cvref_t<Arg>;
     Ptr<Promise> promise = make<PromiseFor<ReplyOf<M>>>(target, Purpose::Reply);
     promise->retainUnshared();
     auto forTarget = Ptr<Promise>::adopt(promise.get());
-    if (admitAsk(*promise, messageType<M>, timeout, willBlock)) [[likely]] {
+    promise->message = &messageType<M>;
+    if (target.dispatcher().admitAsk(*promise, timeout, willBlock)) [[likely]] {
         try {
             deliver(target, place, std::forward<Arg>(message), std::move(forTarget));
         } catch (...) {
@@ -5539,11 +3299,11 @@ public:
         using M = std::remove_cvref_t<Message>;
         if constexpr (detail::checkSend<M, P>()) {
             detail::Target& to = target();
-            detail::Cell* const sender = detail::currentContext.cell;
+            detail::Actor* const sender = detail::currentContext.actor;
             if (sender == nullptr && to.seemsFull()) [[unlikely]] {
-                detail::waitForRoom(to, detail::messageType<M>.name);
+                to.dispatcher().waitForRoom(to, detail::messageType<M>);
             }
-            if (detail::admitSend(to, detail::messageType<M>)) {
+            if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
                 detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
                 if (sender != nullptr && to.seemsFull() && detail::currentContext.overdrawn != &to)
                     [[unlikely]] {
@@ -5562,7 +3322,7 @@ public:
             if (to.isFull()) {
                 return false;
             }
-            if (detail::admitSend(to, detail::messageType<M>)) {
+            if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
                 detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
             }
         }
@@ -5572,7 +3332,7 @@ public:
     // Never waits. The timeout, askTimeout by default, covers connecting.
     template <std::same_as<void> = void, class Message>
     detail::FutureOfAsk<Message> ask(Message&& message,
-                                     std::optional<Duration> timeout = {}) const {
+                                     std::optional<Timespan> timeout = {}) const {
         return detail::Access::make<detail::FutureOfAsk<Message>>(
             start(std::forward<Message>(message), timeout, false));
     }
@@ -5591,7 +3351,7 @@ public:
     // Blocks for the reply, and throws RpcError without one.
     template <class Message>
     detail::ReplyTypeOf<Message> askSync(Message&& message,
-                                         std::optional<Duration> timeout = {}) const {
+                                         std::optional<Timespan> timeout = {}) const {
         return detail::Access::make<Future<detail::ReplyTypeOf<Message>>>(
                    start(std::forward<Message>(message), timeout, true))
             .get();
@@ -5618,16 +3378,15 @@ private:
         : AnyRef(std::move(target)) {}
 
     template <class Message>
-    detail::Ptr<detail::Promise> start(Message&& message, std::optional<Duration> timeout,
+    detail::Ptr<detail::Promise> start(Message&& message, std::optional<Timespan> timeout,
                                        bool willBlock) const {
         using M = std::remove_cvref_t<Message>;
         if constexpr (detail::checkAsk<M, P>()) {
             detail::Target& to = target();
-            return detail::startAsk(
-                to, P::template indexOf<M>, std::forward<Message>(message),
-                timeout ? detail::Timeout{*timeout, "the timeout given in place of askTimeout"}
-                        : detail::Timeout{to.runtime().config.askTimeout, "askTimeout"},
-                willBlock);
+            const detail::Timeout given{timeout.value_or(Duration()),
+                                        "the timeout given in place of askTimeout"};
+            return detail::startAsk(to, P::template indexOf<M>, std::forward<Message>(message),
+                                    timeout ? &given : nullptr, willBlock);
         } else {
             return nullptr;
         }
@@ -5691,7 +3450,7 @@ void completeFrom(const Future<R>& future, Handler handler) {
             complete(handler, std::move(result));
         });
     } else {
-        const Scoped outsideAnyEndpoint(currentContext.cell, static_cast<Cell*>(nullptr));
+        const Scoped<Actor*> outsideAnyEndpoint(currentContext.actor, nullptr);
         auto work = asio::make_work_guard(asio::get_associated_executor(handler));
         future.then(
             [work = std::move(work), handler = std::move(handler)](Result<R> result) mutable {
@@ -5719,7 +3478,7 @@ auto asyncWait(Future<R> future, Token&& token) {
 }
 
 template <AnyProtocol P, class Message, class Token>
-auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Duration> timeout,
+auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Timespan> timeout,
               Token&& token) {
     using R = detail::ReplyTypeOf<Message>;
     auto initiate = [ref = std::move(ref), timeout](auto handler,
@@ -5744,71 +3503,6 @@ auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, Token&& token) {
 }
 
 } // namespace missive
-
-// ---- missive/dispatch/own_thread.hpp
-// OwnThread: the runner of an isolated endpoint.
-
-#include <condition_variable>
-#include <mutex>
-#include <string>
-#include <thread>
-#include <utility>
-
-namespace missive::detail {
-
-class OwnThread final : public Runner {
-public:
-    explicit OwnThread(std::string name)
-        : thread_([this, name = std::move(name)] {
-              nameThisThread(name);
-              work();
-          }) {}
-    ~OwnThread() override {
-        stop();
-        join();
-    }
-
-    void schedule(Job& job, When /*when*/) noexcept override {
-        const std::lock_guard guard(mutex_);
-        jobs_.push(job);
-        changed_.notify_one();
-    }
-
-    void stop() noexcept override {
-        const std::lock_guard guard(mutex_);
-        stopping_ = true;
-        changed_.notify_one();
-    }
-
-    void join() override {
-        if (thread_.joinable()) {
-            thread_.join();
-        }
-    }
-
-private:
-    void work() {
-        const YieldFlag never;
-        std::unique_lock guard(mutex_);
-        while (!stopping_ || !jobs_.empty()) {
-            if (Job* const job = jobs_.pop()) {
-                guard.unlock();
-                job->run(never);
-                guard.lock();
-            } else {
-                changed_.wait(guard);
-            }
-        }
-    }
-
-    std::mutex mutex_; // guards jobs_ and stopping_
-    std::condition_variable changed_;
-    JobQueue jobs_;
-    bool stopping_ = false;
-    std::thread thread_;
-};
-
-} // namespace missive::detail
 
 // ---- missive/endpoint/timer.hpp
 // Timer: the handle of an endpoint's after() or every(). Dropping it cancels nothing.
@@ -5857,17 +3551,19 @@ private:
 // The handles and the pending callback share the state; only the callback has the function, which
 // therefore ends with the timer or its endpoint.
 template <class F>
-void armTimer(Cell& cell, const Ptr<TimerState>& state, TimePoint due,
+void armTimer(Actor& actor, const Ptr<TimerState>& state, TimePoint due,
               std::optional<Duration> period, std::shared_ptr<F> function) {
-    Ptr<Promise> tick = delayUntil(cell, due);
+    Ptr<Promise> tick = delayUntil(actor, due);
     state->track(tick);
-    callBack(cell, std::move(tick), IfCutShort::Drop, [=, &cell](const Promise& rung) {
-        if (rung.error() || state->isCancelled() || !cell.isOpen() || cell.runtime().isStopping()) {
+    callBack(actor, std::move(tick), IfCutShort::Drop, [=, &actor](const Promise& rung) {
+        if (rung.error() || state->isCancelled() || !actor.isOpen() ||
+            actor.dispatcher().isStopping()) {
             return;
         }
         if (period) {
-            const auto missed = (cell.runtime().driver->now() - due) / *period;
-            armTimer(cell, state, saturatingAdd(due + missed * *period, *period), period, function);
+            const auto missed = (actor.dispatcher().now() - due) / *period;
+            armTimer(actor, state, saturatingAdd(due + missed * *period, *period), period,
+                     function);
         }
         invokeHandler([function] { return (*function)(); });
     });
@@ -5936,7 +3632,7 @@ struct NoHook {};
 
 // launch.hpp
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(Runtime& runtime, Setup setup, Args&&... args);
+RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&... args);
 
 } // namespace detail
 
@@ -5946,28 +3642,28 @@ public:
     // Sets up an endpoint without a name. Options come first, then the constructor's arguments.
     template <Endpoint E, class... Args>
     RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
-        return detail::launch<E>(*runtime_, {}, std::forward<Args>(args)...);
+        return detail::launch<E>(*dispatcher_, {}, std::forward<Args>(args)...);
     }
 
     // Returns at once. The endpoint handles what it has accepted, then runs onStop.
     void stop(const detail::AnyRef& ref) const {
         const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
-        if (!target || !target->isLocal() || &target->runtime() != runtime_.get()) {
+        if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_.get()) {
             throw RpcError(Errc::InvalidAddress,
                            detail::join({"cannot stop ", target ? ref.uri() : "an empty ref",
                                          ": it is no endpoint of this env"}));
         }
-        static_cast<detail::Cell&>(*target).stopBearer();
+        static_cast<detail::Actor&>(*target).stopBearer();
     }
 
     // Starts the shutdown and returns at once.
-    void shutdown() const { runtime_->shutdown(); }
+    void shutdown() const { dispatcher_->shutdown(); }
 
 private:
     friend detail::Access;
-    explicit EnvHandle(detail::Runtime& runtime) noexcept : runtime_(&runtime) {}
+    explicit EnvHandle(detail::Dispatcher& dispatcher) noexcept : dispatcher_(&dispatcher) {}
 
-    detail::Ptr<detail::Runtime> runtime_;
+    detail::Ptr<detail::Dispatcher> dispatcher_;
 };
 
 template <AnyProtocol P>
@@ -5986,21 +3682,21 @@ public:
     // The helpers work from onStart on. These three may be called from any thread.
 
     RpcEndpointRef<P> self() const {
-        return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&cell()));
+        return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&actor()));
     }
-    EnvHandle env() const { return detail::Access::make<EnvHandle>(cell().runtime()); }
-    void stop() const { cell().stop(); }
+    EnvHandle env() const { return detail::Access::make<EnvHandle>(actor().dispatcher()); }
+    void stop() const { actor().stop(); }
 
     // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
 
     template <std::invocable F>
-    Timer after(Duration delay, F function) const {
+    Timer after(Timespan delay, F function) const {
         return startTimer(delay, std::nullopt, std::move(function));
     }
 
     // Ticks that are overdue merge into one.
     template <std::invocable F>
-    Timer every(Duration period, F function) const {
+    Timer every(Timespan period, F function) const {
         if (period <= Duration::zero()) {
             throw RpcError(Errc::InvalidConfig, "the period of every() must be positive");
         }
@@ -6008,8 +3704,8 @@ public:
     }
 
     // For co_await.
-    Future<void> delay(Duration length) const {
-        return detail::Access::make<Future<void>>(detail::delayFor(cell(), length));
+    Future<void> delay(Timespan length) const {
+        return detail::Access::make<Future<void>>(detail::delayFor(actor(), length));
     }
 
     // Calls `function` once, after the last message from the watched endpoint, with the reason:
@@ -6020,7 +3716,7 @@ public:
         if (!target) {
             throw RpcError(Errc::InvalidAddress, "cannot watch an empty ref");
         }
-        detail::Cell& watcher = ownTurn();
+        detail::Actor& watcher = ownTurn();
         const auto state = detail::make<detail::TimerState>();
         auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
         target->awaitStop(*end, watcher.identity().name);
@@ -6037,7 +3733,7 @@ public:
 private:
     friend detail::Access;
 
-    detail::Cell& cell() const {
+    detail::Actor& actor() const {
         if (inside_ == nullptr) {
             throw std::logic_error("an endpoint's helpers work from onStart on, not in its "
                                    "constructor");
@@ -6045,8 +3741,8 @@ private:
         return *inside_;
     }
 
-    detail::Cell& ownTurn() const {
-        if (detail::currentContext.cell != &cell()) {
+    detail::Actor& ownTurn() const {
+        if (detail::currentContext.actor != &actor()) {
             throw std::logic_error("after(), every() and watch() are for the endpoint's own "
                                    "handlers; from elsewhere, send it a message");
         }
@@ -6055,14 +3751,14 @@ private:
 
     template <class F>
     Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
-        detail::Cell& owner = ownTurn();
+        detail::Actor& owner = ownTurn();
         const auto state = detail::make<detail::TimerState>();
-        detail::armTimer(owner, state, detail::saturatingAdd(owner.runtime().driver->now(), delay),
+        detail::armTimer(owner, state, detail::saturatingAdd(owner.dispatcher().now(), delay),
                          period, std::make_shared<F>(std::move(function)));
         return detail::Access::make<Timer>(state);
     }
 
-    detail::Cell* inside_ = nullptr;
+    detail::Actor* inside_ = nullptr;
 };
 
 } // namespace missive
@@ -6302,8 +3998,8 @@ class Host final : public Behaviour {
 
 public:
     template <class... Args>
-    explicit Host(Cell& cell, Args&&... args) : endpoint_(build(std::forward<Args>(args)...)) {
-        Access::inside(static_cast<RpcEndpoint<ProtocolOf<E>>&>(endpoint_)) = &cell;
+    explicit Host(Actor& actor, Args&&... args) : endpoint_(build(std::forward<Args>(args)...)) {
+        Access::inside(static_cast<RpcEndpoint<ProtocolOf<E>>&>(endpoint_)) = &actor;
     }
 
     static constexpr bool hasOnStart = isDefined<decltype(endpoint_.onStart())>;
@@ -6317,12 +4013,12 @@ public:
         invokeHandler([this] { return endpoint_.onStart(); });
     }
 
-    void receive(Cell& cell, const MessageType& type, Envelope& letter) override {
+    void receive(Actor& actor, const MessageType& type, Envelope& letter) override {
         static constexpr auto handlers = handlersFor<E>(ProtocolOf<E>());
         if (const auto* row = findRow<HandlerRow<E>>(handlers, type, letter.hint)) [[likely]] {
             row->handle(endpoint_, letter);
         } else {
-            letter.refuse(cell, unknownMessage());
+            letter.refuse(actor, unknownMessage());
         }
     }
 
@@ -6381,24 +4077,22 @@ struct Concurrent {};
 
 namespace detail {
 
-inline void apply(Isolated /*option*/, Runtime& runtime, Setup& setup) {
-    if (!runtime.driver->isSimulated()) {
-        setup.runner = std::make_shared<OwnThread>(setup.name.value_or("isolated"));
-    }
+inline void apply(Isolated /*option*/, Setup& setup) {
+    setup.isIsolated = true;
 }
 
-inline void apply(Concurrent /*option*/, Runtime& /*runtime*/, Setup& setup) {
+inline void apply(Concurrent /*option*/, Setup& setup) {
     setup.isConcurrent = true;
 }
 
-inline void apply(const Restart& option, Runtime& /*runtime*/, Setup& setup) {
-    setup.restarter = std::make_unique<Restarter>(option);
+inline void apply(const Restart& option, Setup& setup) {
+    setup.restart = option;
 }
 
 // Other headers add options by deriving from this, with a member makeRunner().
 struct RunnerOption {};
 
-void apply(const std::derived_from<RunnerOption> auto& option, Runtime& /*runtime*/, Setup& setup) {
+void apply(const std::derived_from<RunnerOption> auto& option, Setup& setup) {
     setup.runner = option.makeRunner();
 }
 
@@ -6410,40 +4104,41 @@ template <class E, bool Restarts>
 struct Launcher {
     template <class Option, class... Args>
         requires EndpointOption<std::remove_cvref_t<Option>>
-    static Ptr<Cell> launch(Runtime& runtime, Setup& setup, Option&& option, Args&&... args) {
-        detail::apply(option, runtime, setup);
+    static Ptr<Actor> launch(Dispatcher& dispatcher, Setup& setup, Option&& option,
+                             Args&&... args) {
+        detail::apply(option, setup);
         constexpr bool isRestart = std::is_same_v<std::remove_cvref_t<Option>, Restart>;
-        return Launcher<E, (Restarts || isRestart)>::launch(runtime, setup,
+        return Launcher<E, (Restarts || isRestart)>::launch(dispatcher, setup,
                                                             std::forward<Args>(args)...);
     }
 
     template <class... Args>
-    static Ptr<Cell> launch(Runtime& runtime, Setup& setup, Args&&... args) {
+    static Ptr<Actor> launch(Dispatcher& dispatcher, Setup& setup, Args&&... args) {
         setup.hasOnStart = Host<E>::hasOnStart;
         setup.hearsNetwork = Host<E>::hearsNetwork;
-        auto cell = make<Cell>(runtime);
+        auto actor = dispatcher.makeActor();
         std::unique_ptr<Behaviour> behaviour;
         if constexpr (Restarts) {
             static_assert((std::copy_constructible<std::decay_t<Args>> && ...),
                           "missive: Restart keeps copies of the constructor's arguments; pass "
                           "copyable ones, and std::ref(x) for a reference.");
-            setup.restarter->build = [... kept = std::forward<Args>(args)](Cell& owner) {
+            setup.rebuild = [... kept = std::forward<Args>(args)](Actor& owner) {
                 return std::make_unique<Host<E>>(owner, kept...);
             };
-            behaviour = setup.restarter->build(*cell);
+            behaviour = setup.rebuild(*actor);
         } else {
-            behaviour = std::make_unique<Host<E>>(*cell, std::forward<Args>(args)...);
+            behaviour = std::make_unique<Host<E>>(*actor, std::forward<Args>(args)...);
         }
-        cell->launch(std::move(behaviour), std::move(setup));
-        return cell;
+        actor->launch(std::move(behaviour), std::move(setup));
+        return actor;
     }
 };
 
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(Runtime& runtime, Setup setup, Args&&... args) {
+RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&... args) {
     if constexpr (checkEndpoint<E>()) {
         return Access::make<RpcEndpointRef<ProtocolOf<E>>>(
-            Launcher<E, false>::launch(runtime, setup, std::forward<Args>(args)...));
+            Launcher<E, false>::launch(dispatcher, setup, std::forward<Args>(args)...));
     } else {
         return {};
     }
@@ -6490,6 +4185,872 @@ private:
     Promise& promise_;
     std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
+
+} // namespace missive::detail
+
+// ---- missive/core/system.hpp
+// What the library asks of the operating system beyond Asio and the standard library.
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <thread>
+
+#if defined(__linux__)
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+#else
+#include <random>
+#endif
+
+namespace missive::detail {
+
+#if defined(__linux__)
+
+// The start of a file under /proc or /sys; empty if there is none.
+inline std::string readKernelFile(const std::string& path) {
+    std::array<char, 128> text{};
+    std::size_t size = 0;
+    if (std::FILE* file = std::fopen(path.c_str(), "re")) {
+        size = std::fread(text.data(), 1, text.size(), file);
+        static_cast<void>(std::fclose(file));
+    }
+    return {text.data(), size};
+}
+
+// The affinity mask, capped by a container's CPU quota.
+inline std::size_t usableCores() {
+    cpu_set_t mask;
+    std::size_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0
+                            ? static_cast<std::size_t>(CPU_COUNT(&mask))
+                            : std::thread::hardware_concurrency();
+    const std::string limit = readKernelFile("/sys/fs/cgroup/cpu.max");
+    char* rest = nullptr;
+    const std::size_t quota = std::strtoul(limit.c_str(), &rest, 10);
+    const std::size_t period = std::strtoul(rest, nullptr, 10);
+    if (quota > 0 && period > 0) {
+        cores = std::min(cores, (quota + period - 1) / period);
+    }
+    return std::max<std::size_t>(cores, 1);
+}
+
+inline void nameThisThread(std::string_view name) {
+    constexpr std::size_t longest = 15;
+    pthread_setname_np(pthread_self(), std::string(name.substr(0, longest)).c_str());
+}
+
+inline int thisThreadId() noexcept {
+    return gettid();
+}
+
+inline std::uint64_t randomNumber() {
+    std::uint64_t number = 0;
+    if (getentropy(&number, sizeof number) != 0) {
+        throw std::system_error(errno, std::generic_category(), "cannot get a random number");
+    }
+    return number;
+}
+
+// CPU time cannot tell: a thread that is merely waiting for a core uses none either.
+inline bool isThreadBlocked(int threadId) {
+    const std::string stat =
+        readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat");
+    const std::size_t nameEnd = stat.rfind(") ");
+    return nameEnd == std::string::npos || stat[nameEnd + 2] != 'R';
+}
+
+#else
+
+inline std::size_t usableCores() {
+    return std::max(std::thread::hardware_concurrency(), 1U);
+}
+inline void nameThisThread(std::string_view /*name*/) {}
+inline int thisThreadId() noexcept {
+    return 1;
+}
+inline std::uint64_t randomNumber() {
+    std::random_device device;
+    return std::uniform_int_distribution<std::uint64_t>()(device);
+}
+inline bool isThreadBlocked(int /*threadId*/) {
+    return true;
+}
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/core/config.hpp
+// RpcEnvConfig: every setting of an env, and what its hooks are given.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+// Sends that were not delivered, or whose delivery cannot be confirmed.
+struct DeadLetter {
+    std::string target;  // the endpoint's URI
+    std::string message; // its wire name or C++ name; empty when it stands for several kinds
+    RpcError reason;
+    std::size_t count = 1;
+};
+
+enum class LogLevel : std::uint8_t { Info, Warning };
+
+struct RpcEnvConfig {
+    std::string name = "missive";
+    std::string bindAddress = "127.0.0.1";
+    std::string advertiseAddress{}; // what peers dial; required with a wildcard bind
+    std::optional<int> port{};      // 0 lets the system choose; none is client mode
+    int portMaxRetries = 0;
+
+    std::size_t threads = detail::usableCores();
+    std::size_t maxThreads = 256; // with the spares that stand in for blocked handlers
+
+    Timespan askTimeout = std::chrono::seconds(120);
+    Timespan lookupTimeout = std::chrono::seconds(120);
+    Timespan sendTimeout = std::chrono::seconds(120);
+    Timespan heartbeatInterval = std::chrono::seconds(5);
+    Timespan heartbeatTimeout = std::chrono::seconds(30);
+    Timespan shutdownTimeout = std::chrono::seconds(10);
+
+    std::size_t mailboxCapacity = 16'384; // messages, from this env and from each peer
+    std::size_t maxMessageBytes = std::size_t{128} << 20U;
+    bool allowInsecure = false;
+
+    // The hooks are called on any thread, several at once, and must not block.
+    std::function<void(const DeadLetter&)> onDeadLetter{};        // default: a warning
+    std::function<void(LogLevel, std::string_view line)> onLog{}; // default: warnings to stderr
+
+    bool deferAccept = false;                           // keep peers waiting until startAccepting()
+    Timespan connectTimeout = std::chrono::seconds(20); // dialling and handshake together
+    Timespan maxReconnectDelay = std::chrono::seconds(1);
+
+    std::size_t mailboxBytes = std::size_t{16} << 20U;
+    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing
+    std::size_t maxBacklogBytes = std::size_t{2} << 30U;
+    std::size_t maxNesting = 1024;
+    std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received
+    std::size_t maxConnections = 65'536;
+    std::size_t maxHandshakes = 1024;
+    std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
+};
+
+} // namespace missive
+
+// ---- missive/core/intrusive_queue.hpp
+// IntrusiveQueue: first in, first out, linked through the `Next` member of what it holds.
+
+#include <utility>
+
+namespace missive::detail {
+
+template <class T, T* T::* Next>
+class IntrusiveQueue {
+public:
+    bool empty() const noexcept { return head_ == nullptr; }
+
+    void push(T& item) noexcept {
+        item.*Next = nullptr;
+        (empty() ? head_ : tail_->*Next) = &item;
+        tail_ = &item;
+    }
+    void pushFront(T& item) noexcept {
+        tail_ = empty() ? &item : tail_;
+        item.*Next = std::exchange(head_, &item);
+    }
+
+    T* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->*Next); }
+
+    // The first that matches. There must be one.
+    template <class Matches>
+    T* popFirst(const Matches& matches) noexcept {
+        if (matches(*head_)) {
+            return pop();
+        }
+        T* before = head_;
+        while (!matches(*(before->*Next))) {
+            before = before->*Next;
+        }
+        T* const found = std::exchange(before->*Next, before->*Next->*Next);
+        tail_ = tail_ == found ? before : tail_;
+        return found;
+    }
+
+    // Empties the queue into a chain, with `rest` behind it.
+    T* take(T* rest = nullptr) noexcept {
+        if (empty()) {
+            return rest;
+        }
+        if (rest != nullptr) {
+            tail_->*Next = rest;
+        }
+        return std::exchange(head_, nullptr);
+    }
+
+private:
+    T* head_ = nullptr;
+    T* tail_ = nullptr;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/runner.hpp
+// The seam for who runs a mailbox: a pool, a thread of its own, the user's executor, a simulator.
+
+#include <cstdint>
+#include <functional>
+#include <utility>
+
+namespace missive::detail {
+
+class Promise;
+
+using JobQueue = IntrusiveQueue<Job, &Job::nextJob>;
+
+// When a job would best run. A runner may ignore it.
+enum class When : std::uint8_t {
+    Next,       // just woken: its message is in this core's cache
+    Urgent,     // far behind: before the jobs that might add to its backlog
+    Later,      // after what is already waiting
+    InTurn,     // the same, and too slight to wake another thread for
+    AfterALull, // another thread is streaming to it: let a batch gather
+};
+
+class Runner {
+public:
+    Runner() = default;
+    Runner(const Runner&) = delete;
+    Runner& operator=(const Runner&) = delete;
+    virtual ~Runner() = default;
+
+    // Any thread. Runs the job before returning only once the runner has stopped.
+    virtual void schedule(Job& job, When when) noexcept = 0;
+
+    // Its work is done: it finishes what is queued and lets go of its threads.
+    virtual void stop() noexcept {}
+
+    // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
+    virtual void handOverTo(Runner& /*fallback*/) noexcept {}
+
+    // Waits for those threads. Never called on one of them.
+    virtual void join() {}
+};
+
+// The runner of a whole env, which also keeps its time.
+class Driver : public Runner {
+public:
+    virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
+    virtual bool isSimulated() const noexcept { return false; }
+
+    // `tick` is called at or after the earliest time given to tickAt() since it was last called.
+    virtual void start(std::function<void()> tick) = 0;
+    virtual void tickAt(TimePoint time) noexcept = 0;
+
+    // Whether the caller is on a thread that runs this driver's jobs.
+    virtual bool isRunningHere() const noexcept = 0;
+
+    // False where waiting would stop the very loop that must end the wait.
+    virtual bool mayBlock() const noexcept { return true; }
+
+    // Returns once the promise is settled.
+    virtual void block(Promise& promise) = 0;
+
+    // The same for the end of the env, which a loop that has stopped must still be brought to.
+    virtual void blockForEnd(Promise& promise) { block(promise); }
+
+    // Whether that end cannot come while the calling thread waits for it.
+    virtual bool needsThisThread() const noexcept { return isRunningHere(); }
+
+    virtual bool hasThreads() const noexcept { return false; }
+};
+
+template <class F>
+void runLater(Runner& runner, F function) {
+    class Once final : public Job, public Pooled {
+    public:
+        explicit Once(F&& body) : body_(std::move(body)) {}
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            body_();
+            delete this;
+        }
+
+    private:
+        F body_;
+    };
+    runner.schedule(*new Once(std::move(function)), When::Later);
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/alarms.hpp
+// Alarms: all timeouts and timers of an env, on the driver's one timer.
+//
+// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
+// is armed. It waits in a plain list, and the few still there at the next tick are dated from
+// then: never early, at most `datingDelay` late, and with no clock read on the way.
+//
+// Threads: any. Each thread arms in its own shard.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+namespace missive::detail {
+
+class Alarms {
+public:
+    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
+
+    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
+    // is disarmed or has rung.
+    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
+    void armTimeout(Alarm& alarm, Duration delay) {
+        alarm.delay_ = delay;
+        if (delay >= shortestUndated && isRealTime_) {
+            arm(alarm, nullptr);
+        } else {
+            armAt(alarm, saturatingAdd(driver_.now(), delay));
+        }
+    }
+
+    void disarm(Alarm& alarm) noexcept {
+        Shard& shard = shards_[alarm.shard_];
+        const Locked guard(shard.lock);
+        if (alarm.state_ == Alarm::State::Undated) {
+            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
+            shard.undated.pop_back();
+        } else if (alarm.state_ == Alarm::State::Dated) {
+            shard.dated.erase(alarm.place_);
+        }
+        alarm.state_ = Alarm::State::Off;
+    }
+
+    void tick() noexcept { ringAll(false); }
+
+    // Rings every alarm as cancelled, and from now on each one as it is armed.
+    void close() noexcept { ringAll(true); }
+
+    std::size_t countAsks() {
+        std::size_t count = 0;
+        for (Shard& shard : shards_) {
+            const Locked guard(shard.lock);
+            for (const Alarm* alarm : shard.undated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+            for (const auto& [deadline, alarm] : shard.dated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+        }
+        return count;
+    }
+
+private:
+    static constexpr Duration datingDelay = std::chrono::milliseconds(10);
+    static constexpr Duration shortestUndated = 100 * datingDelay;
+    static constexpr std::size_t shardCount = 16;
+
+    struct alignas(64) Shard {
+        SpinLock lock;
+        bool closed = false;
+        bool datingIsDue = false;
+        TimePoint nextTick = TimePoint::max();
+        std::vector<Alarm*> undated;
+        std::multimap<TimePoint, Alarm*> dated;
+
+        void date(Alarm& alarm, TimePoint deadline) {
+            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
+            alarm.state_ = Alarm::State::Dated;
+        }
+    };
+
+    static std::uint8_t ownShard() noexcept {
+        static constinit std::atomic<unsigned> threads{0};
+        static constinit thread_local unsigned number = 0;
+        if (number == 0) [[unlikely]] {
+            number = ++threads;
+        }
+        return static_cast<std::uint8_t>(number % shardCount);
+    }
+
+    void arm(Alarm& alarm, const TimePoint* deadline) {
+        alarm.shard_ = isRealTime_ ? ownShard() : 0;
+        Shard& shard = shards_[alarm.shard_];
+        Locked guard(shard.lock);
+        if (shard.closed) [[unlikely]] {
+            guard.unlock();
+            alarm.ring(true);
+            return;
+        }
+
+        if (deadline != nullptr) {
+            shard.date(alarm, *deadline);
+        } else {
+            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
+            shard.undated.push_back(&alarm);
+            alarm.state_ = Alarm::State::Undated;
+            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
+                return;
+            }
+        }
+        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + datingDelay;
+        if (tick < shard.nextTick) {
+            shard.nextTick = tick;
+            guard.unlock();
+            driver_.tickAt(tick);
+        }
+    }
+
+    void ringAll(bool closing) noexcept {
+        for (Shard& shard : shards_) {
+            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
+                alarm->ring(closing);
+            }
+        }
+    }
+
+    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
+        Locked guard(shard.lock);
+        shard.closed |= closing;
+        shard.datingIsDue = false;
+        shard.nextTick = TimePoint::max();
+        if (shard.undated.empty() && shard.dated.empty()) {
+            return nullptr;
+        }
+        // Read under the lock, so that it is later than every arming seen here.
+        const TimePoint now = driver_.now();
+        for (Alarm* alarm : shard.undated) {
+            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
+        }
+        shard.undated.clear();
+        const auto [deadline, alarm] = *shard.dated.begin();
+        if (deadline > now && !closing) {
+            shard.nextTick = deadline;
+            guard.unlock();
+            driver_.tickAt(deadline);
+            return nullptr;
+        }
+        shard.dated.erase(shard.dated.begin());
+        alarm->state_ = Alarm::State::Off;
+        return Ptr(alarm);
+    }
+
+    Driver& driver_;
+    bool isRealTime_; // a simulation needs exact times, and one order
+    std::array<Shard, shardCount> shards_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/registry.hpp
+// Registry: the living endpoints of an env, by age and by name.
+//
+// Threads: any; one mutex guards everything. Sending never comes here while its target lives.
+// Ownership: it keeps each endpoint alive from add() to remove().
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+template <class Resident>
+struct RegistryEntry {
+    std::uint64_t serial = 0;
+    Resident* older = nullptr;
+    Resident* newer = nullptr;
+};
+
+// A Resident is Counted and has a RegistryEntry `entry_`.
+template <class Resident>
+class Registry {
+public:
+    void add(Resident& resident, const std::string* name, bool hearsNetwork) {
+        const std::lock_guard guard(mutex_);
+        if (closed_) {
+            throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
+        }
+        if (name != nullptr) {
+            Resident*& bearer = named_[*name];
+            if (bearer != nullptr && bearer->isOpen()) {
+                throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(*name),
+                                                      "\" already exists"}));
+            }
+            bearer = &resident;
+        }
+        resident.entry_ = {++serials_, newest_, nullptr};
+        if (newest_ != nullptr) {
+            newest_->entry_.newer = &resident;
+        }
+        newest_ = &resident;
+        if (hearsNetwork) {
+            listeners_.emplace(serials_, &resident);
+        }
+        resident.retain();
+    }
+
+    // Makes an unnamed endpoint reachable. `isOpen` is checked under the lock, so that this
+    // cannot come after the remove() that follows its closing.
+    void name(Resident& resident, const std::string& name) {
+        const std::lock_guard guard(mutex_);
+        if (resident.isOpen()) {
+            named_.emplace(name, &resident);
+        }
+    }
+
+    // May destroy the resident.
+    void remove(Resident& resident, const std::string& name, std::uint64_t handled) {
+        const auto reference = Ptr<Resident>::adopt(&resident);
+        std::unique_lock guard(mutex_);
+        const auto [serial, older, newer] = resident.entry_;
+        if (older != nullptr) {
+            older->entry_.newer = newer;
+        }
+        (newer != nullptr ? newer->entry_.older : newest_) = older;
+        listeners_.erase(serial);
+        if (const auto found = named_.find(name);
+            found != named_.end() && found->second == &resident) {
+            named_.erase(found);
+        }
+        handledByTheDead_ += handled;
+        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
+        guard.unlock();
+        if (onGone) {
+            onGone();
+        }
+    }
+
+    void close() {
+        const std::lock_guard guard(mutex_);
+        closed_ = true;
+    }
+
+    // A name is free as soon as its endpoint is told to stop.
+    Ptr<Resident> find(std::string_view name) const {
+        Ptr<Resident> found = findUnended(name);
+        return found && found->isOpen() ? found : nullptr;
+    }
+
+    // Also one that is still working through its last messages.
+    Ptr<Resident> findUnended(std::string_view name) const {
+        const std::lock_guard guard(mutex_);
+        const auto found = named_.find(name);
+        return Ptr<Resident>(found != named_.end() ? found->second : nullptr);
+    }
+
+    // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
+    Ptr<Resident> awaitNewest(std::function<void()> onGone) {
+        const std::lock_guard guard(mutex_);
+        if (newest_ != nullptr) {
+            onNewestGone_ = std::move(onGone);
+        }
+        return Ptr<Resident>(newest_);
+    }
+
+    struct Census {
+        std::vector<Ptr<Resident>> living; // newest first
+        std::uint64_t handledByTheDead;
+    };
+    Census census() const {
+        const std::lock_guard guard(mutex_);
+        Census census{{}, handledByTheDead_};
+        for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
+            census.living.emplace_back(each);
+        }
+        return census;
+    }
+
+    std::vector<Ptr<Resident>> networkListeners() const {
+        const std::lock_guard guard(mutex_);
+        std::vector<Ptr<Resident>> listeners;
+        listeners.reserve(listeners_.size());
+        for (const auto& [serial, listener] : listeners_) {
+            listeners.emplace_back(listener);
+        }
+        return listeners;
+    }
+
+private:
+    mutable std::mutex mutex_;
+    bool closed_ = false;
+    std::uint64_t serials_ = 0;
+    std::uint64_t handledByTheDead_ = 0;
+    Resident* newest_ = nullptr;
+    std::function<void()> onNewestGone_;
+    std::map<std::string, Resident*, std::less<>> named_;
+    std::map<std::uint64_t, Resident*> listeners_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/reporter.hpp
+// Reporter: the way to the user's log and dead-letter hooks.
+//
+// Threads: any, with no lock held.
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <initializer_list>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+// Warnings that can come in floods. Each is limited apart, so that one cannot hide another.
+enum class Topic : std::uint8_t { DeadLetters, Handlers, Peers };
+
+class Reporter {
+public:
+    Reporter(RpcEnvConfig& config, const Driver& clock) : config_(config), clock_(clock) {}
+
+    void log(LogLevel level, std::initializer_list<Phrase> phrases) noexcept {
+        const std::string line = printable(join({"[", config_.name, "] ", join(phrases)}));
+        if (!call(config_.onLog, level, line) && level == LogLevel::Warning) {
+            static_cast<void>(std::fprintf(stderr, "missive: %s\n", line.c_str()));
+        }
+    }
+
+    void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
+        Ration& ration = rations_[static_cast<std::size_t>(topic)];
+        const TimePoint now = clock_.now();
+        Locked guard(ration.lock);
+        if (now >= ration.renewal) {
+            ration.renewal = now + std::chrono::seconds(1);
+            ration.left = linesPerSecond;
+        }
+        if (ration.left == 0) {
+            ++ration.withheld;
+            return;
+        }
+        --ration.left;
+        guard.unlock();
+        admitWithheld(ration);
+        log(LogLevel::Warning, phrases);
+    }
+
+    void deadLetter(const DeadLetter& letter) noexcept {
+        deadLetters_ += letter.count;
+        if (!call(config_.onDeadLetter, letter)) {
+            warn(Topic::DeadLetters, {letter.count, " dead letter",
+                                      letter.count == 1 ? ": " : "s: ", letter.reason.what()});
+        }
+    }
+
+    std::uint64_t deadLetters() const noexcept { return deadLetters_; }
+
+    // Refs outlive their env, but what its hooks refer to may not: from here on, use the defaults.
+    void dropHooks() noexcept {
+        for (Ration& ration : rations_) {
+            admitWithheld(ration);
+        }
+        // Sequentially consistent with call(): it sees the flag, or this sees its count.
+        dropped_ = true;
+        const bool isInHook = isInsideHook();
+        while (callers_ != (isInHook ? 1 : 0)) {
+            std::this_thread::yield();
+        }
+        if (!isInHook) {
+            config_.onLog = nullptr;
+            config_.onDeadLetter = nullptr;
+        }
+    }
+
+private:
+    static constexpr unsigned linesPerSecond = 10;
+
+    struct Ration {
+        SpinLock lock;
+        TimePoint renewal;
+        unsigned left = 0;
+        std::uint64_t withheld = 0;
+    };
+
+    struct HookCall {
+        const Reporter* reporter;
+        const HookCall* outer;
+    };
+
+    static const HookCall*& innermost() noexcept {
+        static constinit thread_local const HookCall* call = nullptr;
+        return call;
+    }
+
+    bool isInsideHook() const noexcept {
+        const HookCall* call = innermost();
+        while (call != nullptr && call->reporter != this) {
+            call = call->outer;
+        }
+        return call != nullptr;
+    }
+
+    void admitWithheld(Ration& ration) noexcept {
+        Locked guard(ration.lock);
+        const std::uint64_t count = std::exchange(ration.withheld, 0);
+        guard.unlock();
+        if (count > 0) {
+            log(LogLevel::Warning, {count, " more warnings of a kind were left out"});
+        }
+    }
+
+    // False if the default must stand in: there is no hook, it threw, or it led back to itself.
+    template <class Hook, class... Args>
+    bool call(const Hook& hook, const Args&... args) noexcept {
+
+        ++callers_;
+        bool called = !dropped_ && !isInsideHook() && hook;
+        if (called) {
+            const HookCall call{this, innermost()};
+            const Scoped reentry(innermost(), &call);
+            const Scoped context(currentContext, Context{.mayBlock = false});
+            try {
+                hook(args...);
+            } catch (...) {
+                called = false;
+            }
+        }
+        --callers_;
+        return called;
+    }
+
+    RpcEnvConfig& config_;
+    const Driver& clock_;
+    std::array<Ration, 3> rations_;
+    std::atomic<std::uint64_t> deadLetters_{0};
+    std::atomic<unsigned> callers_{0};
+    std::atomic<bool> dropped_{false};
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/runtime.hpp
+// Runtime: what the endpoints of one env share. It lives as long as any ref or future does, which
+// is what makes them safe to use after the env is gone.
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+namespace missive::detail {
+
+class Cell;
+
+class Runtime : public Dispatcher {
+public:
+    Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
+        : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
+          reporter(config, *driver) {}
+
+    TimePoint now() const noexcept final { return driver->now(); }
+
+    void expireAfter(Promise& promise, const Timeout& timeout) {
+        promise.prepareToArm(timeout.setting);
+        alarms.armTimeout(promise, timeout.length);
+    }
+
+    // These are set before the first endpoint is, and then only read.
+    RpcEnvConfig config;
+    std::shared_ptr<Driver> driver;
+    Peer self;
+
+    Alarms alarms;
+    Reporter reporter;
+    Registry<Cell> registry;
+    std::atomic<std::uint64_t> failedAsks{0};
+    std::atomic<std::uint64_t> timedOutAsks{0};
+
+    // The env says how to shut down. Only the first call does it, and lets go of what it needed.
+    void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
+    void shutdown() final {
+        if (Stage running = Stage::Running;
+            stage.compare_exchange_strong(running, Stage::Stopping)) {
+            registry.close();
+            std::exchange(beginShutdown_, {})();
+        }
+    }
+
+    bool hasOwnThreads() {
+        const std::lock_guard guard(runnersMutex_);
+        return driver->hasThreads() || !runners_.empty() || !retired_.empty();
+    }
+
+    // The runners of single endpoints, kept until their threads have been joined.
+    void adopt(std::shared_ptr<Runner> runner) {
+        joinRetired();
+        const std::lock_guard guard(runnersMutex_);
+        runners_[runner.get()].swap(runner);
+    }
+    void retire(Runner& runner) {
+        runner.stop();
+        const std::lock_guard guard(runnersMutex_);
+        retired_.insert(runners_.extract(&runner));
+    }
+    void reclaimRunners() {
+        const std::lock_guard guard(runnersMutex_);
+        for (const auto& [runner, owner] : runners_) {
+            runner->handOverTo(*driver);
+        }
+    }
+    void joinRetired() {
+        std::unique_lock guard(runnersMutex_);
+        const auto retired = std::exchange(retired_, {});
+        guard.unlock();
+        for (const auto& [runner, owner] : retired) {
+            runner->join();
+        }
+    }
+
+private:
+    std::function<void()> beginShutdown_;
+    std::mutex runnersMutex_;
+    std::map<Runner*, std::shared_ptr<Runner>> runners_;
+    std::map<Runner*, std::shared_ptr<Runner>> retired_;
+};
+
+inline Runtime& Target::runtime() const noexcept {
+    return static_cast<Runtime&>(dispatcher());
+}
+
+inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
+    return {cause.code,
+            join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
+            printable(cause.text), cause.mayHaveRun};
+}
+
+inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
+                              const Cause& cause, std::size_t count = 1) {
+    runtime.reporter.deadLetter({uri, std::string(message), sendError(uri, message, cause), count});
+}
 
 } // namespace missive::detail
 
@@ -6785,7 +5346,8 @@ public:
     }
     Job* popChore() noexcept {
         const Locked guard(lock_);
-        return chores_ > 0 ? counted(jobs_.popChore()) : nullptr;
+        return chores_ > 0 ? counted(jobs_.popFirst([](const Job& job) { return job.isChore(); }))
+                           : nullptr;
     }
 
     // Hints, unless the caller is the only one who could have added a job.
@@ -6857,7 +5419,9 @@ public:
                 // The thread that we wait for may be queued behind us on this very core.
                 std::this_thread::yield();
                 lastYield = now();
-                if (lastYield - time > crowdedYield) {
+                crowding_ =
+                    lastYield - time > idleYield ? crowding_ + 2 : std::max(crowding_ - 1, 0);
+                if (lastYield - time > crowdedYield || crowding_ > mostCrowding) {
                     backOff(lastYield);
                     return pays_ = false;
                 }
@@ -6885,19 +5449,23 @@ public:
 private:
     static constexpr Duration limit = std::chrono::microseconds(60);
     static constexpr Duration yieldInterval = std::chrono::microseconds(3);
+    static constexpr Duration idleYield = std::chrono::microseconds(3); // longer: someone else ran
+    static constexpr int mostCrowding = 8;
     static constexpr Duration crowdedYield = std::chrono::microseconds(500);
     static constexpr Duration longestAbstinence = std::chrono::milliseconds(250);
 
     static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
 
-    // Another thread took the core for a whole time slice. A sleeper would have preempted it.
+    // Others want this core: one took a whole time slice, or several keep taking turns.
     void backOff(TimePoint time) noexcept {
         const bool isRepeat = time - crowdedUntil_ < 4 * abstinence_ + 10 * crowdedYield;
         abstinence_ = isRepeat ? std::min(4 * abstinence_, longestAbstinence) : crowdedYield;
         crowdedUntil_ = time + abstinence_;
+        crowding_ = 0;
     }
 
     bool pays_ = false;
+    int crowding_ = 0;
     Duration lastSleep_{};
     Duration abstinence_ = crowdedYield;
     TimePoint crowdedUntil_;
@@ -6905,29 +5473,14 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/thread_pool.hpp
-// ThreadPool: the default driver. Its workers run the endpoints and, when idle, the I/O.
+// ---- missive/dispatch/worker.hpp
+// Worker: one thread of a pool.
 //
-// A woken endpoint runs next on the worker that woke it, since a hop to another thread costs more
-// than most handlers. Other workers are woken only for surplus work. That would leave work stuck
-// behind a long handler, so a watchdog hands it on (pool_watchdog.hpp). Threads start on demand.
-//
-// This file is the workers' loop; pool_blocking.hpp is for threads that wait for a reply.
+// Others look at the first group of members. The second is the worker's own, or its pool's.
 
-#include <algorithm>
-#include <atomic>
-#include <chrono>
 #include <condition_variable>
-#include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <memory>
-#include <mutex>
-#include <string>
-#include <system_error>
 #include <thread>
-#include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -6959,6 +5512,7 @@ struct alignas(64) Worker {
     Job* gathering = nullptr;
     std::uint32_t urgentAt = 0; // the last job that was far behind
     int catchUpPatrols = 0;
+    bool favoursShared = false;
     TimePoint busySince;
     std::uint32_t jobsBefore = 0;
     std::condition_variable woken;
@@ -6966,6 +5520,32 @@ struct alignas(64) Worker {
 };
 
 [[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/thread_pool.hpp
+// ThreadPool: the default driver. Its workers run the endpoints and, when idle, the I/O.
+//
+// A woken endpoint runs next on the worker that woke it, since a hop to another thread costs more
+// than most handlers. Other workers are woken only for surplus work. That would leave work stuck
+// behind a long handler, so a watchdog hands it on (pool_watchdog.hpp). Threads start on demand.
+//
+// This file is the workers' loop. The pool_*.hpp files hold the rest.
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
 
 class ThreadPool final : public Driver {
 public:
@@ -7030,8 +5610,8 @@ private:
     static constexpr int mostCatchUpPatrols = 8;
     static constexpr unsigned jobsPerPoll = 512;
     static constexpr unsigned eventsPerPoll = 64;
-    static constexpr Duration lull = std::chrono::microseconds(4);
-    static constexpr Duration heavyJob = std::chrono::microseconds(30);
+    static constexpr Duration lull = std::chrono::microseconds(6);
+    static constexpr Duration heavyJob = std::chrono::microseconds(80); // worth waking a core for
     static constexpr Duration spareLifetime = std::chrono::seconds(1);
     // A blocked handler is found within two of these.
     static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
@@ -7119,86 +5699,9 @@ private:
         if (isCatchingUp && worker.catchUpPatrols > 0) {
             return nullptr;
         }
-        if (Job* const job = shared_.pop()) {
-            worker.queue.push(*job);
-        }
-        return worker.queue.pop();
-    }
-
-    // The worker's own queue is empty.
-    [[gnu::noinline]] Job* search(Worker& worker) {
-        if (Job* const job = std::exchange(worker.gathering, nullptr)) {
-            if (maySpin_ && shared_.seemsEmpty()) {
-                Spinner::pause(lull);
-            }
-            return job;
-        }
-        if (active_ > threads_) {
-            return nullptr;
-        }
-        worker.isSearching = true;
-        const bool isNetworked = poller_ != nullptr && maySpin_;
-        if (isNetworked) {
-            weighWork(worker);
-        }
-        Job* job = nullptr;
-        Sighting lastSeen;
-        unsigned looks = 0;
-        const auto found = [&] {
-            job = shared_.pop();
-            while (job == nullptr && isNetworked && mayPoll(worker) && pollSome(1)) {
-                lastReader_ = &worker;
-                job = worker.queue.takeNext();
-                job = job != nullptr ? job : worker.queue.pop();
-            }
-            // Each look costs the victim a cache miss.
-            if (job == nullptr && looks++ % 32 == 0) {
-                job = steal(worker, lastSeen);
-            }
-            return job != nullptr;
-        };
-        if (maySpin_ && worker.spinner.pays() && !spinning_.exchange(true)) {
-            worker.spinner.spin(found);
-            spinning_ = false;
-        } else {
-            found();
-        }
-        if (job != nullptr) {
-            beginWork(worker, !shared_.seemsEmpty());
-        }
-        return job;
-    }
-
-    void beginWork(Worker& worker, bool isMoreWaiting) noexcept {
-        worker.isSearching = false;
-        if (poller_ != nullptr && maySpin_) {
-            worker.busySince = now();
-            worker.jobsBefore = worker.jobsStarted;
-            if (lastReader_ == &worker) {
-                lastReadAt_ = worker.busySince;
-                isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
-            }
-        }
-        if (isMoreWaiting) {
-            findHelp();
-        }
-    }
-
-    void weighWork(Worker& worker) noexcept {
-        const std::uint32_t jobs =
-            worker.jobsStarted - std::exchange(worker.jobsBefore, worker.jobsStarted);
-        if (jobs > 0) {
-            isWorkHeavy_ = now() - worker.busySince > jobs * heavyJob;
-        }
-    }
-
-    // While handlers are light, one worker that reads and handles beats two that pass messages from
-    // core to core. So the network is left to a worker that has just read it and will soon be back.
-    bool mayPoll(const Worker& worker) const noexcept {
-        const Worker* const reader = lastReader_;
-        return !lent_ && (reader == &worker || reader == nullptr || isWorkHeavy_ ||
-                          reader->state != State::Active ||
-                          now() - TimePoint(lastReadAt_) > patrolPeriod / 2);
+        worker.favoursShared = !worker.favoursShared;
+        Job* const job = (worker.favoursShared ? shared_ : worker.queue).pop();
+        return job != nullptr ? job : (worker.favoursShared ? worker.queue : shared_).pop();
     }
 
     struct Sighting {
@@ -7206,199 +5709,35 @@ private:
         std::uint32_t jobsStarted = 0;
     };
 
-    // Takes half of another's queue, or its next job if it is still in the job last seen.
-    Job* steal(Worker& thief, Sighting& lastSeen) {
-        const Sighting previous = std::exchange(lastSeen, {});
-        for (Worker* victim = newest_; victim != nullptr; victim = victim->older) {
-            if (victim == &thief || victim->queue.seemsEmpty() || victim->isSearching) {
-                continue;
-            }
-            if (Job* const first = victim->queue.pop()) {
-                for (std::size_t left = victim->queue.size() / 2; left > 0; --left) {
-                    if (Job* const job = victim->queue.pop()) {
-                        thief.queue.push(*job);
-                    }
-                }
-                if (thief.queue.size() > 0) {
-                    findHelp();
-                }
-                return first;
-            }
-            lastSeen = {victim, victim->jobsStarted};
-            if (previous.worker == victim && previous.jobsStarted == lastSeen.jobsStarted) {
-                return victim->queue.takeNext();
-            }
-        }
-        return nullptr;
-    }
-
-    // These have waited behind a long job already, so they go to the front, in their order.
     void spill(Worker& worker) noexcept {
-        JobQueue reversed;
-        if (Job* const job = worker.queue.takeNext()) {
-            reversed.push(*job);
-        }
-        while (Job* const job = worker.queue.pop()) {
-            reversed.pushFront(*job);
-        }
-        while (Job* const job = reversed.pop()) {
-            shared_.push(*job, true);
-        }
-    }
-
-    // Acquire and release make each poller see what the last one did.
-    bool takePoller() noexcept {
-        return !pollerTaken_.load(std::memory_order_relaxed) &&
-               !pollerTaken_.exchange(true, std::memory_order_acquire);
-    }
-    void returnPoller() noexcept {
-        hasPolled_ = true;
-        pollerTaken_.store(false, std::memory_order_release);
-    }
-
-    bool pollSome(unsigned atMost) noexcept {
-        Poller* const poller = poller_;
-        if (poller == nullptr || !takePoller()) {
-            return false;
-        }
-        unsigned events = 0;
-        while (events < atMost && poller->poll()) {
-            ++events;
-        }
-        returnPoller();
-        return events > 0;
-    }
-
-    // Returns false if the thread is to end.
-    [[gnu::noinline]] bool sleep(Worker& worker) {
-        std::unique_lock guard(mutex_);
-        setState(worker, State::Asleep);
-        if (active_ < threads_ && !shared_.isEmpty()) {
-            setState(worker, State::Active);
-            return true;
-        }
-        worker.spinner.sleep([&] {
-            Poller* const poller = poller_;
-            if (poller != nullptr && !stopping_ && mayPoll(worker) && takePoller()) {
-                sleepInPoller(worker, *poller, guard);
-            } else {
-                sleepUntilWoken(worker, guard);
+        const auto handOn = [this](Job* job) {
+            if (job != nullptr) {
+                shared_.push(*job, job->isBehind());
             }
-        });
-        const bool goesOn = worker.state == State::Active;
-        guard.unlock();
-        if (!worker.queue.seemsEmpty()) {
-            beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
-        }
-        return goesOn;
-    }
-
-    void sleepInPoller(Worker& worker, Poller& poller, std::unique_lock<std::mutex>& guard) {
-        setState(worker, State::Polling);
-        pollingWorker_ = &worker;
-        restWatchdog(worker);
-        guard.unlock();
-        poller.wait();
-        guard.lock();
-        returnPoller();
-        lastReader_ = &worker;
-        pollingWorker_ = nullptr;
-        setState(worker, State::Active);
-    }
-
-    void sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard) {
-        sleepers_.push_back(&worker);
-        restWatchdog(worker);
-        const auto isCalled = [&] { return worker.state == State::Active || stopping_; };
-        while (!isCalled()) {
-            if (living_ <= threads_) {
-                worker.woken.wait(guard);
-            } else if (!worker.woken.wait_for(guard, spareLifetime, isCalled) &&
-                       living_ > threads_) {
-                break;
-            }
-        }
-        if (worker.state == State::Active) {
-            return;
-        }
-        std::erase(sleepers_, &worker);
-        if (active_ < threads_ && !shared_.isEmpty()) {
-            setState(worker, State::Active);
-            return;
-        }
-        setState(worker, State::Retired);
-        --living_;
-        setClock();
-    }
-
-    // Call with mutex_ held.
-    void setState(Worker& worker, State state) noexcept {
-        const bool wasActive = worker.state == State::Active;
-        worker.state = state;
-        if (state == State::Active && !wasActive) {
-            active_ += 1;
-            worker.overdue = false;
-            rouseWatchdog();
-        } else if (state != State::Active && wasActive) {
-            active_ = active_ - 1;
+            return job != nullptr;
+        };
+        handOn(worker.queue.takeNext());
+        while (handOn(worker.queue.pop())) {
         }
     }
 
-    // Puts one more worker to work, if there may be one. May unlock.
-    bool wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
-        if (active_ >= threads_) {
-            return false;
-        }
-        if (!sleepers_.empty()) {
-            Worker& worker = *sleepers_.back();
-            sleepers_.pop_back();
-            setState(worker, State::Active);
-            guard.unlock();
-            worker.woken.notify_one();
-            return true;
-        }
-        const bool hasPoller = pollingWorker_ != nullptr && pollingWorker_->state == State::Polling;
-        if (active_ + (hasPoller ? 1 : 0) < threads_ && living_ < maxThreads_ && startWorker()) {
-            return true;
-        }
-        if (hasPoller) {
-            setState(*pollingWorker_, State::Active);
-            guard.unlock();
-            poller_.load()->interrupt();
-        }
-        return hasPoller;
-    }
+    // pool_search.hpp
+    Job* search(Worker& worker);
+    void beginWork(Worker& worker, bool isMoreWaiting) noexcept;
+    void weighWork(Worker& worker) noexcept;
 
-    bool startWorker() noexcept {
-        Worker* worker = newest_;
-        while (worker != nullptr && worker->state != State::Retired) {
-            worker = worker->older;
-        }
-        if (worker == nullptr) {
-            worker = workers_.emplace_back(std::make_unique<Worker>(*this)).get();
-            worker->older = newest_;
-            newest_ = worker;
-        } else if (worker->thread.joinable()) {
-            worker->thread.join();
-        }
-        worker->threadId = 0;
-        setState(*worker, State::Active);
-        try {
-            worker->thread = std::thread([this, worker] {
-                nameThisThread(name_.substr(0, 8) + "-worker");
-                worker->threadId = thisThreadId();
-                currentWorker = worker;
-                work(*worker);
-                currentWorker = nullptr;
-            });
-        } catch (const std::system_error&) {
-            // Out of threads. The watchdog tries again for as long as work is waiting.
-            setState(*worker, State::Retired);
-            return false;
-        }
-        ++living_;
-        return true;
-    }
+    Job* steal(Worker& thief, Sighting& lastSeen);
+    bool takePoller() noexcept;
+    void returnPoller() noexcept;
+    bool pollSome(unsigned atMost) noexcept;
+
+    // pool_sleep.hpp
+    bool sleep(Worker& worker);
+    void sleepInPoller(Worker& worker, Poller& poller, std::unique_lock<std::mutex>& guard);
+    void sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard);
+    void setState(Worker& worker, State state) noexcept;
+    bool wakeOne(std::unique_lock<std::mutex>& guard) noexcept;
+    bool startWorker() noexcept;
 
     // pool_watchdog.hpp
     void watch();
@@ -7432,8 +5771,6 @@ private:
     alignas(64) std::atomic<bool> pollerTaken_{false};
     Relaxed<bool> hasPolled_; // since the last patrol
     Relaxed<bool> isWorkHeavy_;
-    Relaxed<const Worker*> lastReader_;
-    Relaxed<TimePoint> lastReadAt_;
 
     alignas(64) std::mutex mutex_; // guards the rest
     bool stopping_ = false;
@@ -7577,6 +5914,278 @@ inline void ThreadPool::sleepUntilSettled(Promise& promise, Spinner& spinner) co
     }
     const Bell bell(promise);
     spinner.sleep([&] { bell.wait(); });
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/pool_search.hpp
+// How a worker with an empty queue finds a job: in the shared queue, on the network, or in another
+// worker's queue.
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+// The worker's own queue is empty.
+[[gnu::noinline]] inline Job* ThreadPool::search(Worker& worker) {
+    if (Job* const job = std::exchange(worker.gathering, nullptr)) {
+        if (maySpin_ && shared_.seemsEmpty()) {
+            Spinner::pause(lull);
+        }
+        return job;
+    }
+    if (active_ > threads_) {
+        return nullptr;
+    }
+    worker.isSearching = true;
+    const bool isNetworked = poller_ != nullptr && maySpin_;
+    if (isNetworked) {
+        weighWork(worker);
+    }
+    Job* job = nullptr;
+    Sighting lastSeen;
+    unsigned looks = 0;
+    const auto found = [&] {
+        job = shared_.pop();
+        while (job == nullptr && isNetworked && !lent_ && pollSome(1)) {
+
+            job = worker.queue.takeNext();
+            job = job != nullptr ? job : worker.queue.pop();
+        }
+        // Each look costs the victim a cache miss.
+        if (job == nullptr && looks++ % 32 == 0) {
+            job = steal(worker, lastSeen);
+        }
+        return job != nullptr;
+    };
+    if (maySpin_ && worker.spinner.pays() && !spinning_.exchange(true)) {
+        worker.spinner.spin(found);
+        spinning_ = false;
+    } else {
+        found();
+    }
+    if (job != nullptr) {
+        beginWork(worker, !shared_.seemsEmpty());
+    }
+    return job;
+}
+
+inline void ThreadPool::beginWork(Worker& worker, bool isMoreWaiting) noexcept {
+    worker.isSearching = false;
+    if (poller_ != nullptr && maySpin_) {
+        worker.busySince = now();
+        worker.jobsBefore = worker.jobsStarted;
+        // Another should read the network meanwhile, or heavy requests would never overlap.
+        isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
+    }
+    if (isMoreWaiting) {
+        findHelp();
+    }
+}
+
+inline void ThreadPool::weighWork(Worker& worker) noexcept {
+    const std::uint32_t jobs =
+        worker.jobsStarted - std::exchange(worker.jobsBefore, worker.jobsStarted);
+    if (jobs > 0) {
+        isWorkHeavy_ = now() - worker.busySince > jobs * heavyJob;
+    }
+}
+
+// Takes half of another's queue, or its next job if it is still in the job last seen.
+inline Job* ThreadPool::steal(Worker& thief, Sighting& lastSeen) {
+    const Sighting previous = std::exchange(lastSeen, {});
+    for (Worker* victim = newest_; victim != nullptr; victim = victim->older) {
+        if (victim == &thief || victim->queue.seemsEmpty() || victim->isSearching) {
+            continue;
+        }
+        if (Job* const first = victim->queue.pop()) {
+            for (std::size_t left = victim->queue.size() / 2; left > 0; --left) {
+                if (Job* const job = victim->queue.pop()) {
+                    thief.queue.push(*job);
+                }
+            }
+            if (thief.queue.size() > 0) {
+                findHelp();
+            }
+            return first;
+        }
+        lastSeen = {victim, victim->jobsStarted};
+        if (previous.worker == victim && previous.jobsStarted == lastSeen.jobsStarted) {
+            return victim->queue.takeNext();
+        }
+    }
+    return nullptr;
+}
+
+// Acquire and release make each poller see what the last one did.
+inline bool ThreadPool::takePoller() noexcept {
+    return !pollerTaken_.load(std::memory_order_relaxed) &&
+           !pollerTaken_.exchange(true, std::memory_order_acquire);
+}
+
+inline void ThreadPool::returnPoller() noexcept {
+    hasPolled_ = true;
+    pollerTaken_.store(false, std::memory_order_release);
+}
+
+inline bool ThreadPool::pollSome(unsigned atMost) noexcept {
+    Poller* const poller = poller_;
+    if (poller == nullptr || !takePoller()) {
+        return false;
+    }
+    unsigned events = 0;
+    while (events < atMost && poller->poll()) {
+        ++events;
+    }
+    returnPoller();
+    return events > 0;
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/pool_sleep.hpp
+// How workers start, sleep, wake and retire. One sleeps in the poller, the others on their own
+// condition variables.
+
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+namespace missive::detail {
+
+// Returns false if the thread is to end.
+[[gnu::noinline]] inline bool ThreadPool::sleep(Worker& worker) {
+    std::unique_lock guard(mutex_);
+    setState(worker, State::Asleep);
+    if (active_ < threads_ && !shared_.isEmpty()) {
+        setState(worker, State::Active);
+        return true;
+    }
+    worker.spinner.sleep([&] {
+        Poller* const poller = poller_;
+        if (poller != nullptr && !stopping_ && !lent_ && takePoller()) {
+            sleepInPoller(worker, *poller, guard);
+        } else {
+            sleepUntilWoken(worker, guard);
+        }
+    });
+    const bool goesOn = worker.state == State::Active;
+    guard.unlock();
+    if (!worker.queue.seemsEmpty()) {
+        beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
+    }
+    return goesOn;
+}
+
+inline void ThreadPool::sleepInPoller(Worker& worker, Poller& poller,
+                                      std::unique_lock<std::mutex>& guard) {
+    setState(worker, State::Polling);
+    pollingWorker_ = &worker;
+    restWatchdog(worker);
+    guard.unlock();
+    poller.wait();
+    guard.lock();
+    returnPoller();
+    pollingWorker_ = nullptr;
+    setState(worker, State::Active);
+}
+
+inline void ThreadPool::sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard) {
+    sleepers_.push_back(&worker);
+    restWatchdog(worker);
+    const auto isCalled = [&] { return worker.state == State::Active || stopping_; };
+    while (!isCalled()) {
+        if (living_ <= threads_) {
+            worker.woken.wait(guard);
+        } else if (!worker.woken.wait_for(guard, spareLifetime, isCalled) && living_ > threads_) {
+            break;
+        }
+    }
+    if (worker.state == State::Active) {
+        return;
+    }
+    std::erase(sleepers_, &worker);
+    if (active_ < threads_ && !shared_.isEmpty()) {
+        setState(worker, State::Active);
+        return;
+    }
+    setState(worker, State::Retired);
+    --living_;
+    setClock();
+}
+
+// Call with mutex_ held.
+inline void ThreadPool::setState(Worker& worker, State state) noexcept {
+    const bool wasActive = worker.state == State::Active;
+    worker.state = state;
+    if (state == State::Active && !wasActive) {
+        active_ += 1;
+        worker.overdue = false;
+        rouseWatchdog();
+    } else if (state != State::Active && wasActive) {
+        active_ = active_ - 1;
+    }
+}
+
+// Puts one more worker to work, if there may be one. May unlock.
+inline bool ThreadPool::wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
+    if (active_ >= threads_ || (stopping_ && living_ == 0)) {
+        return false;
+    }
+    if (!sleepers_.empty()) {
+        Worker& worker = *sleepers_.back();
+        sleepers_.pop_back();
+        setState(worker, State::Active);
+        guard.unlock();
+        worker.woken.notify_one();
+        return true;
+    }
+    const bool hasPoller = pollingWorker_ != nullptr && pollingWorker_->state == State::Polling;
+    if (active_ + (hasPoller ? 1 : 0) < threads_ && living_ < maxThreads_ && startWorker()) {
+        return true;
+    }
+    if (hasPoller) {
+        setState(*pollingWorker_, State::Active);
+        guard.unlock();
+        poller_.load()->interrupt();
+    }
+    return hasPoller;
+}
+
+inline bool ThreadPool::startWorker() noexcept {
+    Worker* worker = newest_;
+    while (worker != nullptr && worker->state != State::Retired) {
+        worker = worker->older;
+    }
+    if (worker == nullptr) {
+        worker = workers_.emplace_back(std::make_unique<Worker>(*this)).get();
+        worker->older = newest_;
+        newest_ = worker;
+    } else if (worker->thread.joinable()) {
+        worker->thread.join();
+    }
+    worker->threadId = 0;
+    setState(*worker, State::Active);
+    try {
+        worker->thread = std::thread([this, worker] {
+            nameThisThread(name_.substr(0, 8) + "-worker");
+            worker->threadId = thisThreadId();
+            currentWorker = worker;
+            work(*worker);
+            currentWorker = nullptr;
+        });
+    } catch (const std::system_error&) {
+        // Out of threads. The watchdog tries again for as long as work is waiting.
+        setState(*worker, State::Retired);
+        return false;
+    }
+    ++living_;
+    return true;
 }
 
 } // namespace missive::detail
@@ -7743,6 +6352,234 @@ inline void ThreadPool::setClock() noexcept {
 }
 
 } // namespace missive::detail
+
+// ---- missive/core/large_blocks.hpp
+// LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
+// system, and faulting their pages in again costs more than filling them.
+
+#include <cstddef>
+#include <iterator>
+#include <new>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+class LargeBlocks {
+public:
+    static constexpr std::size_t smallest = std::size_t{32} << 10U;
+
+    // At least `size` bytes, and less than twice that.
+    [[gnu::noinline]] static std::span<std::byte> allocate(std::size_t size) {
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        for (auto block = kept.blocks.rbegin(); block != kept.blocks.rend(); ++block) {
+            if (const std::span<std::byte> found = *block; found.size() / size == 1) {
+                kept.blocks.erase(std::next(block).base());
+                kept.bytes -= found.size();
+                return found;
+            }
+        }
+        guard.unlock();
+        return {static_cast<std::byte*>(::operator new(size)), size};
+    }
+
+    // The oldest make room.
+    [[gnu::noinline]] static void deallocate(std::span<std::byte> block) noexcept {
+        if (isAddressSanitized || block.size() > mostBytes / 2) {
+            ::operator delete(block.data());
+            return;
+        }
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        kept.blocks.push_back(block);
+        kept.bytes += block.size();
+        while (kept.bytes > mostBytes || kept.blocks.size() > mostBlocks) {
+            const std::span<std::byte> oldest = kept.blocks.front();
+            kept.blocks.erase(kept.blocks.begin());
+            kept.bytes -= oldest.size();
+            guard.unlock();
+            ::operator delete(oldest.data());
+            guard.lock();
+        }
+    }
+
+    // Called now and then, so that what a burst needed is not kept for ever. Returns whether
+    // there was anything.
+    static bool trim() {
+        Blocks blocks = emptyList();
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        blocks.swap(kept.blocks);
+        kept.bytes = 0;
+        guard.unlock();
+        for (const std::span<std::byte> block : blocks) {
+            ::operator delete(block.data());
+        }
+        return !blocks.empty();
+    }
+
+private:
+    static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
+    static constexpr std::size_t mostBlocks = 32;
+
+    using Blocks = std::vector<std::span<std::byte>>;
+
+    // With room to spare, so that freeing never allocates.
+    static Blocks emptyList() {
+        Blocks blocks;
+        blocks.reserve(2 * mostBlocks);
+        return blocks;
+    }
+
+    struct Kept {
+        SpinLock lock;
+        std::size_t bytes = 0;
+        Blocks blocks = emptyList();
+    };
+
+    // Never destroyed: threads may end after static destructors have run.
+    static Kept& shared() {
+        static Kept& kept = *new Kept;
+        return kept;
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/bytes.hpp
+// ByteBuffer, which serializers append to, and little-endian access to raw bytes.
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+using Bytes = std::span<const std::byte>;
+
+// A growable run of bytes. Unlike std::vector, it does not zero what is about to be overwritten.
+class ByteBuffer {
+public:
+    ByteBuffer() = default;
+    ByteBuffer(ByteBuffer&& other) noexcept { swap(other); }
+    ByteBuffer& operator=(ByteBuffer&& other) noexcept {
+        ByteBuffer(std::move(other)).swap(*this);
+        return *this;
+    }
+    ByteBuffer(const ByteBuffer&) = delete;
+    ByteBuffer& operator=(const ByteBuffer&) = delete;
+    ~ByteBuffer() {
+        if (data_ != nullptr) {
+            deallocate();
+        }
+    }
+
+    std::byte* data() noexcept { return data_; }
+    const std::byte* data() const noexcept { return data_; }
+    std::size_t size() const noexcept { return size_; }
+    std::size_t capacity() const noexcept { return capacity_; }
+    bool empty() const noexcept { return size_ == 0; }
+    Bytes bytes() const noexcept { return {data(), size_}; }
+
+    // Adds `count` bytes for the caller to fill. Earlier pointers into the buffer become invalid.
+    [[gnu::always_inline]] std::byte* extend(std::size_t count) {
+        if (count > capacity_ - size_) [[unlikely]] {
+            grow(count);
+        }
+        return data() + std::exchange(size_, size_ + count);
+    }
+
+    void append(Bytes more) {
+        if (!more.empty()) {
+            std::memcpy(extend(more.size()), more.data(), more.size());
+        }
+    }
+    void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+
+    void truncate(std::size_t size) noexcept { size_ = std::min(size, size_); }
+    void clear() noexcept { size_ = 0; }
+
+    [[gnu::noinline]] void reserve(std::size_t capacity) {
+        if (capacity > capacity_) {
+            ByteBuffer grown;
+            grown.allocate(capacity);
+            grown.size_ = size_;
+            std::copy_n(data_, size_, grown.data_);
+            swap(grown);
+        }
+    }
+
+    void swap(ByteBuffer& other) noexcept {
+        std::swap(data_, other.data_);
+        std::swap(size_, other.size_);
+        std::swap(capacity_, other.capacity_);
+    }
+
+private:
+    [[gnu::always_inline]] void allocate(std::size_t capacity) {
+        const std::span<std::byte> block =
+            capacity >= detail::LargeBlocks::smallest
+                ? detail::LargeBlocks::allocate(capacity)
+                : std::span(static_cast<std::byte*>(detail::BlockPool::allocate(capacity)),
+                            capacity);
+        data_ = block.data();
+        capacity_ = block.size();
+    }
+
+    [[gnu::noinline]] void deallocate() noexcept {
+        if (capacity_ >= detail::LargeBlocks::smallest) {
+            detail::LargeBlocks::deallocate({data_, capacity_});
+        } else {
+            detail::BlockPool::deallocate(data_, capacity_);
+        }
+    }
+
+    // The slack lets a few small fields follow a large one without another copy.
+    [[gnu::noinline]] void grow(std::size_t count) {
+        constexpr std::size_t smallest = 256;
+        if (data_ == nullptr && count <= smallest) {
+            allocate(smallest);
+        } else {
+            reserve(std::max(size_ + count + smallest, 2 * capacity_));
+        }
+    }
+    std::byte* data_ = nullptr;
+    std::size_t size_ = 0;
+    std::size_t capacity_ = 0;
+};
+
+inline std::string_view asText(Bytes bytes) noexcept {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+namespace detail {
+
+static_assert(std::endian::native == std::endian::little,
+              "missive's wire format is little-endian, and so must the machine be.");
+
+template <class T>
+    requires std::is_trivially_copyable_v<T>
+void store(std::byte* to, const T& value) noexcept {
+    std::memcpy(to, &value, sizeof value);
+}
+
+template <class T>
+    requires std::is_trivially_copyable_v<T>
+T load(const std::byte* from) noexcept {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
+} // namespace detail
+} // namespace missive
 
 // ---- missive/transport/transport.hpp
 // The transport policy: how two envs get an ordered, reliable stream of bytes.
@@ -7996,6 +6833,1585 @@ private:
     };
 
     std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/callback_list.hpp
+// CallbackList: the pending callbacks of an endpoint. A ring, oldest first.
+
+#include <utility>
+
+namespace missive::detail {
+
+class CallbackList {
+public:
+    void add(Callback& callback) noexcept {
+        if (first_ == nullptr) {
+            first_ = &callback;
+            return;
+        }
+        callback.later_ = first_;
+        callback.earlier_ = std::exchange(first_->earlier_, &callback);
+        callback.earlier_->later_ = &callback;
+    }
+
+    void remove(Callback& callback) noexcept {
+        callback.earlier_->later_ = callback.later_;
+        callback.later_->earlier_ = callback.earlier_;
+        if (first_ == &callback) {
+            first_ = callback.later_ != &callback ? callback.later_ : nullptr;
+        }
+    }
+
+    Callback* pop() noexcept {
+        Callback* const first = first_;
+        if (first != nullptr) {
+            remove(*first);
+        }
+        return first;
+    }
+
+private:
+    Callback* first_ = nullptr;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/envelope_chain.hpp
+// Envelopes in a row: a list to add to, and a chain to take from.
+
+#include <cstdint>
+#include <exception>
+
+namespace missive::detail {
+
+// Several messages from one source that are still encoded. Taking them out one by one in the
+// endpoint's turn lets each reuse the memory of the last, and they share one push.
+class Bundle : public Envelope {
+public:
+    Bundle() noexcept { isBundle = true; }
+
+    // Returns the first, with the rest of the chain behind it. The last takes the bundle with it.
+    virtual Envelope& unpack() noexcept = 0;
+
+    std::uint32_t count = 0;
+
+private:
+    void open(Actor& /*actor*/) final { std::terminate(); }
+};
+
+// The first envelope of a chain, which is moved on.
+inline Envelope& takeFirst(Envelope*& chain) noexcept {
+    Envelope& first = chain->isBundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
+    chain = first.next;
+    return first;
+}
+
+using EnvelopeList = IntrusiveQueue<Envelope, &Envelope::next>;
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/promise_set.hpp
+// PromiseSet: promises that wait for one thing, oldest first. Its owner guards it.
+
+#include <cstdint>
+#include <map>
+
+namespace missive::detail {
+
+class PromiseSet {
+public:
+    bool empty() const noexcept { return promises_.empty(); }
+
+    void add(Promise& promise) {
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
+    }
+    // The caller holds a reference, so none is destroyed under the owner's lock.
+    void remove(const Promise& promise) noexcept {
+        if (const auto found = promises_.find(promise.ticket);
+            found != promises_.end() && found->second.get() == &promise) {
+            promises_.erase(found);
+        }
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->succeed();
+        }
+    }
+    void failAll(const Cause& cause) const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->fail(cause);
+        }
+    }
+
+private:
+    std::map<std::uint64_t, Ptr<Promise>> promises_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/receipt.hpp
+// The books of a mailbox: its limits, and what a turn has consumed.
+
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+// What a sender waits at, and what nobody may overdraw.
+inline Load capacityOf(const RpcEnvConfig& config) noexcept {
+    return {config.mailboxCapacity, config.mailboxBytes};
+}
+inline Load hardLimitOf(const RpcEnvConfig& config) noexcept {
+    return {config.maxBacklogMessages, config.maxBacklogBytes};
+}
+
+inline Cause overdrawn(const RpcEnvConfig& config) {
+    return {Errc::Overloaded,
+            join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
+                  ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
+}
+
+// Adds up what a turn has consumed, so that senders are repaid once per run of messages.
+class Receipt {
+public:
+    Receipt() = default;
+    Receipt(const Receipt&) = delete;
+    Receipt& operator=(const Receipt&) = delete;
+    ~Receipt() = default;
+
+    // Call this before the envelope is disposed of. Its source stays alive until the next call.
+    void add(const Envelope& envelope) noexcept {
+        if (!envelope.isMessage()) {
+            return;
+        }
+        ++messages;
+        if (envelope.source == nullptr) {
+            local += {1, envelope.bytes};
+            return;
+        }
+        if (envelope.source != source_) {
+            repaySource();
+            source_ = envelope.source;
+        }
+        remote_ += {1, envelope.bytes};
+        sends_ += envelope.isSend ? 1 : 0;
+    }
+
+    // Call this last.
+    [[gnu::always_inline]] void repaySource() noexcept {
+        if (source_ != nullptr) {
+            repay(*std::exchange(source_, nullptr));
+        }
+    }
+
+    bool reaches(const Load& limit) const noexcept { return (local + remote_).reaches(limit); }
+
+    std::uint64_t messages = 0;
+    Load local;
+
+private:
+    [[gnu::noinline]] void repay(Source& source) noexcept {
+        source.settle(remote_, std::exchange(sends_, 0));
+        source.release(static_cast<std::uint32_t>(std::exchange(remote_, {}).messages));
+    }
+
+    Source* source_ = nullptr;
+    Load remote_;
+    std::uint64_t sends_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/mailbox.hpp
+// Mailbox: the envelopes waiting for one endpoint, and the right to open them.
+//
+// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts
+// until settle() finds nothing left. So handlers never overlap, and because every hand-over goes
+// through the lock, each sees what the last one wrote.
+//
+// Threads: anyone may push; only the claimant may settle.
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Mailbox {
+public:
+    enum class Outcome : std::uint8_t {
+        Queued,
+        Claimed, // the envelope was not queued: the caller hands it to the endpoint
+        Closed,
+        Overdrawn,
+    };
+    struct Pushed {
+        Outcome outcome;
+        bool isFull = false;
+    };
+
+    [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
+                                       bool isStream) noexcept {
+        const Locked guard(lock_);
+        if (closed_) [[unlikely]] {
+            return {Outcome::Closed};
+        }
+        const Load added{1, envelope.bytes};
+        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
+        const bool isFull = isLocalMessage && (load_ + added).reaches(capacityOf(config));
+        if (isFull && load_.reaches(hardLimitOf(config))) [[unlikely]] {
+            return {Outcome::Overdrawn, true};
+        }
+        if (isLocalMessage) [[likely]] {
+            load_ += added;
+            ++accepted_;
+        } else if (envelope.isMessage()) {
+            accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
+        }
+        if (!std::exchange(claimed_, true)) {
+            return {Outcome::Claimed, isFull};
+        }
+        queue_.push(envelope);
+        streaming_ = isStream;
+        return {Outcome::Queued, isFull};
+    }
+
+    enum class Next : std::uint8_t { Idle, Continue, Gather, CatchUp, Finish };
+
+    // Books what a turn has consumed, and refills `batch` if that is empty. Unless `keepClaim` is
+    // set, an empty mailbox goes idle, after which the caller must not touch its endpoint.
+    Next settle(Receipt& receipt, Envelope*& batch, bool keepClaim,
+                const RpcEnvConfig& config) noexcept {
+        std::unique_ptr<PromiseSet> woken;
+        Locked guard(lock_);
+        load_ -= std::exchange(receipt.local, {});
+        handled_ += std::exchange(receipt.messages, 0);
+        // Waking senders at half lets them work in long runs.
+        if (waiters_ && !(load_ + load_).reaches(capacityOf(config))) [[unlikely]] {
+            woken = std::move(waiters_);
+        }
+        Next next = Next::Continue;
+        if (batch == nullptr) {
+            batch = queue_.take();
+            if (std::exchange(streaming_, false)) {
+                next = Next::Gather;
+            } else if (batch == nullptr && !keepClaim) {
+                next = closed_ ? Next::Finish : Next::Idle;
+                claimed_ = closed_;
+            }
+        }
+        if (batch != nullptr &&
+            Load{load_.messages / 2, load_.bytes / 2}.reaches(capacityOf(config))) [[unlikely]] {
+            next = Next::CatchUp;
+        }
+        guard.unlock();
+        if (woken) [[unlikely]] {
+            woken->succeedAll();
+        }
+        return next;
+    }
+
+    // Refuses whatever comes from now on. Returns whether the caller has claimed the mailbox.
+    [[nodiscard]] bool close() noexcept {
+        Locked guard(lock_);
+        closed_ = true;
+        const bool claimed = !std::exchange(claimed_, true);
+        guard.unlock();
+        releaseWaiters();
+        return claimed;
+    }
+
+    void releaseWaiters() noexcept {
+        Locked guard(lock_);
+        const std::unique_ptr<PromiseSet> woken = std::move(waiters_);
+        guard.unlock();
+        if (woken) {
+            woken->succeedAll();
+        }
+    }
+
+    // Returns false, and keeps nothing, if there is no need to wait.
+    bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
+        const Locked guard(lock_);
+        if (closed_ || !load_.reaches(capacityOf(config))) {
+            return false;
+        }
+        if (!waiters_) {
+            waiters_ = std::make_unique<PromiseSet>();
+        }
+        waiters_->add(promise);
+        return true;
+    }
+    void removeWaiter(const Promise& promise) noexcept {
+        const Locked guard(lock_);
+        if (waiters_) {
+            waiters_->remove(promise);
+        }
+    }
+
+    struct Status {
+        bool isClaimed;
+        bool isClosed;
+        Load load;
+        std::uint64_t accepted;
+        std::uint64_t handled;
+    };
+    Status status() const noexcept {
+        const Locked guard(lock_);
+        return {claimed_, closed_, load_, accepted_, handled_};
+    }
+
+private:
+    mutable SpinLock lock_; // guards everything
+    bool claimed_ = true;   // by whoever sets the endpoint up
+    bool closed_ = false;
+    bool streaming_ = false;
+    EnvelopeList queue_;
+    Load load_; // of messages from this process
+    std::uint64_t accepted_ = 0;
+    std::uint64_t handled_ = 0;
+    std::unique_ptr<PromiseSet> waiters_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/restarter.hpp
+// Restarter: when an endpoint that has failed is built anew.
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <utility>
+
+namespace missive::detail {
+
+class Restarter {
+public:
+    Restarter(const Restart& policy, Rebuild rebuild)
+        : build(std::move(rebuild)), policy_(policy) {}
+
+    // How long to rest after a failure at `now`; nothing if the cap is reached.
+    std::optional<Duration> nextBackoff(TimePoint now) {
+        if (restarts_ == 0 || now - resumed_ >= policy_.resetAfter) {
+            restarts_ = 0;
+            backoff_ = policy_.minBackoff;
+        } else {
+            backoff_ = 2 * std::min(backoff_, Duration::max() / 2);
+        }
+        if (restarts_++ == policy_.maxRestarts) {
+            return std::nullopt;
+        }
+        backoff_ = std::min<Duration>(backoff_, policy_.maxBackoff);
+        resumed_ = saturatingAdd(now, backoff_);
+        return backoff_;
+    }
+
+    bool hasRestarted() const noexcept { return restarts_ > 0; }
+    std::size_t maxRestarts() const noexcept { return policy_.maxRestarts; }
+
+    Rebuild build;
+
+private:
+    Restart policy_;
+    std::size_t restarts_ = 0;
+    Duration backoff_{};
+    TimePoint resumed_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/turn_limit.hpp
+// TurnLimit: when an endpoint's turn is over. After so many messages, or about a millisecond.
+
+#include <bit>
+#include <chrono>
+
+namespace missive::detail {
+
+class TurnLimit {
+public:
+    // Without a watchdog to raise the flag, the turn reads the clock itself, ever more rarely.
+    TurnLimit(bool isStreamedTo, bool isWatched, const YieldFlag& shouldYield) noexcept
+        : shouldYield_(shouldYield), budget_(isStreamedTo ? streamedPerTurn : messagesPerTurn),
+          isWatched_(isWatched) {
+        if (!isWatched_) [[unlikely]] {
+            deadline_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+        }
+    }
+
+    void countMessage() noexcept {
+        ++opened_;
+        if (!isWatched_ && std::has_single_bit(opened_) &&
+            std::chrono::steady_clock::now() > deadline_) [[unlikely]] {
+            budget_ = opened_;
+        }
+    }
+
+    bool isSpent() const noexcept { return opened_ == budget_; }
+    bool isReached() const noexcept { return isSpent() || shouldYield_; }
+
+private:
+    // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
+    static constexpr unsigned messagesPerTurn = 128;
+    // The end of a turn takes the mailbox's cache line from a sender that is streaming.
+    static constexpr unsigned streamedPerTurn = 1024;
+
+    const YieldFlag& shouldYield_;
+    unsigned opened_ = 0;
+    unsigned budget_;
+    bool isWatched_;
+    TimePoint deadline_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/cell.hpp
+// Cell: one endpoint with its mailbox.
+//
+// A cell runs in turns. Between two messages it may have something else to attend to: starting,
+// waiting for a coroutine or for room, restarting. To wait, it keeps its claim on the mailbox and
+// listens to a promise, so nothing else runs meanwhile and no thread is held.
+//
+// This file is the path of a message; cell_lifecycle.hpp and cell_waiting.hpp hold the rest.
+//
+// Threads: the first group of members is for anyone, the second for the endpoint's own turn.
+
+#include <coroutine>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+class Cell final : public Actor, private Job, private PromiseListener {
+public:
+    explicit Cell(Runtime& runtime) noexcept : Actor(runtime) {}
+
+    void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) override;
+
+    // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
+    static Ptr<Cell> named(Runtime& runtime, const std::string& name);
+
+    void post(Envelope& letter, bool isStream) override {
+        const bool isLocal = letter.source == nullptr;
+        const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
+        if (isLocal) {
+            noteFull(isFull);
+        }
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(letter);
+        } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
+            turnAway(letter, outcome);
+        }
+    }
+
+    // Like post(), for anything that is no message. It touches nothing once the envelope is out of
+    // its hands, since by then the cell may be gone.
+    void notify(Envelope& envelope) noexcept {
+        const Mailbox::Outcome outcome = mailbox_.push(envelope, runtime().config, false).outcome;
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(envelope);
+        } else if (outcome == Mailbox::Outcome::Closed) {
+            envelope.refuse(*this, {Errc::EndpointStopped, {}});
+        }
+    }
+
+    // Whoever settles a promise keeps its env alive, but not another's driver or a cell's own
+    // runner, which it is about to call.
+    Ptr<Cell> keepAliveFor(const Promise& promise) noexcept {
+        return Ptr(hasOwnRunner_ || &runtime() != &promise.target().runtime() ? this : nullptr);
+    }
+
+    void callBack(Callback& callback) noexcept override {
+        const Ptr<Cell> alive = keepAliveFor(callback.promise());
+        notify(callback);
+    }
+
+    void stop() noexcept override;
+    void stopBearer() noexcept override;
+    void interruptWait() noexcept;
+    void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
+    bool isOpen() const noexcept override { return isOpen_; }
+    bool answersFor(Target& target);
+    Mailbox::Status status() const noexcept { return mailbox_.status(); }
+    Cause whyGone() const;
+
+    // Lets peers reach the endpoint with the messages in `table`.
+    void expose(const DecoderTable& table);
+    std::vector<const DecoderTable*> decoders() const;
+
+    Identity identity() const override;
+    Peer peer() const override { return runtime().self; }
+    bool hasRoom() override;
+    std::uint64_t progress() override;
+    void awaitRoom(Promise& promise) override;
+    void awaitStop(Promise& promise, const std::string& watcher) override;
+    bool withdraw(Promise& promise, bool recall) noexcept override;
+    Ptr<Target> inspect(Probe& probe) override;
+
+    // The endpoint's own turn.
+
+    bool holdsMailboxToAwait() const noexcept override {
+        return !isConcurrent_ || phase_ == Phase::Starting;
+    }
+    bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
+
+    void fault(const std::exception_ptr& error) noexcept override;
+    void noteOverdraft(Target& target) override;
+
+    // A coroutine handler waits, and holds the mailbox.
+    void suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept;
+
+    // A handler waits on its thread; null when it has finished waiting.
+    void noteBlockedOn(Promise* promise) noexcept;
+
+    void expect(Callback& callback) noexcept override {
+        if (isWindingUp()) [[unlikely]] {
+            callback.turnDown();
+            return;
+        }
+        {
+            const Locked guard(lock_, isConcurrent_);
+            callbacks_.add(callback);
+        }
+        callback.promise().listen(callback);
+    }
+    void forget(Callback& callback) noexcept override {
+        const Locked guard(lock_, isConcurrent_);
+        callbacks_.remove(callback);
+    }
+
+private:
+    enum class Phase : std::uint8_t {
+        Unstarted,
+        Starting,
+        FailedToStart,
+        Running,
+        Broken,
+        WindingUp,
+        Dead,
+    };
+    enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew, DeafPeer };
+
+    // What few endpoints need, kept apart so that the others stay small.
+    struct Extras {
+        std::string name;
+        std::optional<Cause> failure;
+        PromiseSet watchers;
+        std::vector<const DecoderTable*> decoders;
+        std::vector<Ptr<Target>> overdrawn;
+        std::size_t crew = 0; // concurrent handlers under way
+
+        // These are for the turn alone, and need no lock.
+        std::shared_ptr<Runner> runner;
+        std::unique_ptr<Restarter> restarter;
+        std::vector<std::pair<Source*, EnvelopeList>> heldBack;
+        std::coroutine_handle<> suspended;
+        bool refusesTheDeaf = false;
+        std::uint64_t noPauseUntil = 0;
+        Duration probeInterval{};
+    };
+
+    Runner& runner() const noexcept { return hasOwnRunner_ ? *extras_->runner : *runtime().driver; }
+
+    void wakeWith(Envelope& envelope) noexcept {
+        envelope.next = nullptr;
+        batch_ = &envelope;
+        runner().schedule(*this, When::Next);
+    }
+
+    bool isBehind() const noexcept override { return seemsFull(); }
+
+    void run(const YieldFlag& shouldYield) noexcept override {
+        const Scoped context(currentContext, Context{this});
+        const Runtime& shared = runtime();
+        // Booking a quarter at a time keeps senders moving while slow handlers work.
+        const Load slice{shared.config.mailboxCapacity / 4, shared.config.mailboxBytes / 4};
+        TurnLimit limit(isStreamedTo_, isWatched_, shouldYield);
+        Receipt receipt;
+        for (;;) {
+            bool isReady = !needsAttention_ || attend();
+            while (isReady && batch_ != nullptr) {
+                Envelope& envelope = takeFirst(batch_);
+                prefetchBeyond(envelope);
+                if (needsAttention_ || shared.stage == Stage::Overdue ||
+                    (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
+                    openWithCare(envelope, receipt);
+                } else {
+                    receipt.add(envelope);
+                    open(envelope);
+                }
+                isReady = !needsAttention_ || attend();
+                limit.countMessage();
+                if (limit.isReached() || receipt.reaches(slice)) {
+                    break;
+                }
+            }
+            receipt.repaySource();
+            const bool batchIsSpent = batch_ == nullptr;
+            const Mailbox::Next next = mailbox_.settle(receipt, batch_, !isReady, shared.config);
+            if (next == Mailbox::Next::Idle) {
+                return;
+            }
+            if (!isReady) {
+                awaited_->listen(*this);
+                return;
+            }
+            if (next == Mailbox::Next::Finish) {
+                finish();
+                return;
+            }
+            if (batchIsSpent || next == Mailbox::Next::CatchUp) {
+                isStreamedTo_ = next != Mailbox::Next::Continue;
+            }
+            if (next == Mailbox::Next::Gather && !limit.isSpent()) {
+                runner().schedule(*this, When::AfterALull);
+                return;
+            }
+            if (limit.isReached()) {
+                runner().schedule(*this,
+                                  next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
+                return;
+            }
+        }
+    }
+
+    // A sender's letters tend to lie at even steps, so the chain need not be followed miss by miss.
+    static void prefetchBeyond(const Envelope& envelope) noexcept {
+        const auto here = reinterpret_cast<std::uintptr_t>(&envelope);
+        const std::uintptr_t step = reinterpret_cast<std::uintptr_t>(envelope.next) - here;
+        constexpr std::uintptr_t longestStep = 256; // either way
+        if (step + longestStep <= 2 * longestStep) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): a guess, never dereferenced
+            __builtin_prefetch(reinterpret_cast<const void*>(here + 24 * step));
+        }
+    }
+
+    void open(Envelope& envelope) noexcept {
+        guarded([&] { envelope.open(*this); });
+    }
+
+    template <class F>
+    void guarded(const F& userCode) noexcept {
+        try {
+            userCode();
+        } catch (...) {
+            fault(std::current_exception());
+        }
+    }
+
+    void onSettled(Promise& promise) noexcept override {
+        const Ptr<Cell> alive = keepAliveFor(promise);
+        runner().schedule(*this, When::Next);
+    }
+
+    // Call with lock_ held. Once the turn has called it, it may use `extras_` directly.
+    Extras& extras() {
+        if (!extras_) {
+            extras_ = std::make_unique<Extras>();
+        }
+        return *extras_;
+    }
+
+    // cell_lifecycle.hpp
+    void turnAway(Envelope& letter, Mailbox::Outcome outcome);
+    Ptr<Cell> successor() const;
+    void awaitOwnStop(Promise& promise);
+    bool advancePhase() noexcept;
+    void report(const std::exception_ptr& error) noexcept;
+    void recover() noexcept;
+    void die(Cause cause) noexcept;
+    void endLife() noexcept;
+    void finish() noexcept;
+
+    // cell_waiting.hpp
+    bool attend() noexcept;
+    void waitFor(Ptr<Promise> promise, Wait reason,
+                 std::coroutine_handle<> coroutine = {}) noexcept;
+    void endWait() noexcept;
+    bool pauseForRoom() noexcept;
+    bool waitForCrew(std::size_t atMost) noexcept;
+    void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
+    bool holdBack(Envelope& envelope) noexcept;
+    void releaseHeldBack(const Source* source) noexcept;
+    void waitForDeafPeer() noexcept;
+    void openAlongside(Envelope& letter) noexcept;
+
+    // Senders write the mailbox, and a turn its last few members, for every message. The rarely
+    // used ones in between keep the two off each other's cache line.
+    Mailbox mailbox_;
+
+    friend class Registry<Cell>;
+    RegistryEntry<Cell> entry_;
+    std::unique_ptr<Extras> extras_;
+    Ptr<Promise> awaited_;
+
+    CallbackList callbacks_;
+    Envelope* batch_ = nullptr; // taken from the mailbox, not yet opened
+    mutable SpinLock lock_;     // guards extras_, awaited_ and wait_ against other threads
+    Wait wait_ = Wait::None;
+    Phase phase_ = Phase::Unstarted;
+    Relaxed<bool> isOpen_;
+    bool hasEnded_ = false; // under lock_: too late to watch
+    bool isConcurrent_ = false;
+    bool hasOwnRunner_ = false;
+    bool needsAttention_ : 1 = true; // these are the turn's alone
+    bool hasOverdrawn_ : 1 = false;
+    bool isHoldingBack_ : 1 = false;
+    bool isSuspended_ : 1 = false;
+    bool isStreamedTo_ : 1 = false;
+    bool isWatched_ : 1 = false;
+};
+
+inline Cell* currentCell() noexcept {
+    return static_cast<Cell*>(currentContext.actor);
+}
+
+// An envelope that calls `function(cell)`.
+template <class F>
+Envelope& errand(F function) {
+    struct Errand final : Envelope {
+        explicit Errand(F&& f) : body(std::move(f)) {}
+        void open(Actor& actor) override {
+            const std::unique_ptr<Errand> self(this);
+            body(static_cast<Cell&>(actor));
+        }
+        F body;
+    };
+    return *new Errand(std::move(function));
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/own_thread.hpp
+// OwnThread: the runner of an isolated endpoint.
+
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+class OwnThread final : public Runner {
+public:
+    explicit OwnThread(std::string name)
+        : thread_([this, name = std::move(name)] {
+              nameThisThread(name);
+              work();
+          }) {}
+    ~OwnThread() override {
+        stop();
+        join();
+    }
+
+    void schedule(Job& job, When /*when*/) noexcept override {
+        const std::lock_guard guard(mutex_);
+        jobs_.push(job);
+        changed_.notify_one();
+    }
+
+    void stop() noexcept override {
+        const std::lock_guard guard(mutex_);
+        stopping_ = true;
+        changed_.notify_one();
+    }
+
+    void join() override {
+        if (thread_.joinable()) {
+            thread_.join();
+        }
+    }
+
+private:
+    void work() {
+        const YieldFlag never;
+        std::unique_lock guard(mutex_);
+        while (!stopping_ || !jobs_.empty()) {
+            if (Job* const job = jobs_.pop()) {
+                guard.unlock();
+                job->run(never);
+                guard.lock();
+            } else {
+                changed_.wait(guard);
+            }
+        }
+    }
+
+    std::mutex mutex_; // guards jobs_ and stopping_
+    std::condition_variable changed_;
+    JobQueue jobs_;
+    bool stopping_ = false;
+    std::thread thread_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/cell_lifecycle.hpp
+// A cell's life: its name, start, failure, restart and end.
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
+    if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
+        throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
+    }
+    if (setup.isIsolated && !runtime().driver->isSimulated()) {
+        setup.runner = std::make_shared<OwnThread>(setup.name.value_or("isolated"));
+    }
+    isConcurrent_ = setup.isConcurrent;
+    if (setup.name || setup.runner || setup.restart || isConcurrent_) {
+        extras().name = setup.name.value_or("");
+        if (setup.restart) {
+            extras_->restarter =
+                std::make_unique<Restarter>(*setup.restart, std::move(setup.rebuild));
+        }
+        extras_->runner = setup.runner;
+        hasOwnRunner_ = setup.runner != nullptr;
+    }
+    isWatched_ =
+        !hasOwnRunner_ && (runtime().driver->hasThreads() || runtime().driver->isSimulated());
+    isOpen_ = true;
+    if (setup.decoders != nullptr) {
+        extras().decoders.push_back(setup.decoders);
+    }
+    runtime().registry.add(*this, setup.name ? &*setup.name : nullptr, setup.hearsNetwork);
+    behaviour_ = std::move(behaviour);
+    if (setup.runner) {
+        runtime().adopt(std::move(setup.runner));
+    }
+    if (!setup.hasOnStart) {
+        // With nothing to start, an endpoint that has no mail yet need not run at all.
+        phase_ = Phase::Running;
+        needsAttention_ = isConcurrent_;
+        Receipt nothing;
+        if (mailbox_.settle(nothing, batch_, false, runtime().config) == Mailbox::Next::Idle) {
+            return;
+        }
+    }
+    runner().schedule(*this, When::Later);
+}
+
+inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
+    Ptr<Cell> cell = runtime.registry.find(name);
+    if (!cell) {
+        cell = make<Cell>(runtime);
+        cell->extras().name = name;
+        if (!name.starts_with(unnamedPrefix)) {
+            cell->extras_->failure = {Errc::EndpointNotFound, "no endpoint has that name"};
+        }
+        cell->hasEnded_ = true;
+        static_cast<void>(cell->mailbox_.close());
+    }
+    return cell;
+}
+
+inline Identity Cell::identity() const {
+    Locked guard(lock_);
+    std::string name = extras_ ? extras_->name : std::string();
+    guard.unlock();
+    if (name.empty()) {
+        appendHex(name = unnamedPrefix, runtime().self.id, 16);
+        name += '-' + std::to_string(entry_.serial);
+    }
+    return {runtime().self, std::move(name)};
+}
+
+inline void Cell::expose(const DecoderTable& table) {
+    const std::string name = identity().name;
+    Locked guard(lock_);
+    auto& tables = extras().decoders;
+    if (std::find(tables.begin(), tables.end(), &table) == tables.end()) {
+        tables.push_back(&table);
+    }
+    extras_->name = name;
+    guard.unlock();
+    // Whoever sends the ref on must find it named, even if another thread got here first.
+    if (name.starts_with(unnamedPrefix)) {
+        runtime().registry.name(*this, name);
+    }
+}
+
+inline std::vector<const DecoderTable*> Cell::decoders() const {
+    const Locked guard(lock_);
+    return extras_ ? extras_->decoders : std::vector<const DecoderTable*>();
+}
+
+// Whoever bears this cell's name now that it has stopped.
+inline Ptr<Cell> Cell::successor() const {
+    Ptr<Cell> next = isOpen() ? nullptr : runtime().registry.find(identity().name);
+    return next.get() != this ? next : nullptr;
+}
+
+inline bool Cell::answersFor(Target& target) {
+    return &target == this ||
+           (target.isLocal() && static_cast<Cell&>(target).successor().get() == this);
+}
+
+inline Cause Cell::whyGone() const {
+    const Locked guard(lock_);
+    if (runtime().isStopping()) {
+        return Cause::envStopped();
+    }
+    return extras_ && extras_->failure ? *extras_->failure
+                                       : Cause{Errc::EndpointStopped, "the endpoint has stopped"};
+}
+
+[[gnu::cold, gnu::noinline]] inline void Cell::turnAway(Envelope& letter,
+                                                        Mailbox::Outcome outcome) {
+    if (outcome == Mailbox::Outcome::Overdrawn && letter.isSend) {
+        const std::unique_ptr<Envelope> unsent(&letter);
+        throw sendError(identity().uri(), letter.name(), overdrawn(runtime().config));
+    }
+    if (outcome == Mailbox::Outcome::Overdrawn) {
+        letter.refuse(*this, overdrawn(runtime().config));
+    } else if (const Ptr<Cell> next = letter.source == nullptr ? successor() : nullptr) {
+        next->post(letter, false);
+        noteFull(next->seemsFull());
+    } else {
+        Receipt receipt;
+        for (Envelope* chain = &letter; chain != nullptr;) {
+            Envelope& refused = takeFirst(chain);
+            receipt.add(refused);
+            refused.refuse(*this, whyGone());
+        }
+        receipt.repaySource();
+    }
+}
+
+inline void Cell::stop() noexcept {
+    isOpen_ = false;
+    if (mailbox_.close()) {
+        runner().schedule(*this, When::Next);
+    } else {
+        interruptWait();
+    }
+}
+
+inline void Cell::stopBearer() noexcept {
+    const Ptr<Cell> next = successor();
+    (next ? *next : *this).stop();
+}
+
+inline void Cell::awaitOwnStop(Promise& promise) {
+    Locked guard(lock_);
+    if (!hasEnded_) {
+        extras().watchers.add(promise);
+        return;
+    }
+    guard.unlock();
+    promise.fail(whyGone());
+}
+
+inline void Cell::awaitStop(Promise& promise, const std::string& /*watcher*/) {
+    const Ptr<Cell> latest = isOpen() ? nullptr : runtime().registry.findUnended(identity().name);
+    (latest ? *latest : *this).awaitOwnStop(promise);
+}
+
+inline void Cell::report(const std::exception_ptr& error) noexcept {
+    const char* culprit = "";
+    std::exception_ptr unhandled = error;
+    try {
+        if (behaviour_ && behaviour_->tellError(error)) {
+            return;
+        }
+    } catch (...) {
+        culprit = "onError of ";
+        unhandled = std::current_exception();
+    }
+    try {
+        std::rethrow_exception(unhandled);
+    } catch (const RpcError& thrown) {
+        if (thrown.code() == Errc::EnvStopped && runtime().isStopping()) {
+            return; // the ordinary end of a handler that was waiting
+        }
+    } catch (...) { // NOLINT(bugprone-empty-catch): logged below
+    }
+    runtime().reporter.warn(Topic::Handlers,
+                            {culprit, identity().uri(), " threw: ", textOf(unhandled)});
+}
+
+// Only notes what must follow: the code that threw may still be on the stack.
+[[gnu::cold]] inline void Cell::fault(const std::exception_ptr& error) noexcept {
+    Locked guard(lock_);
+    const Restarter* const restarter = extras_ ? extras_->restarter.get() : nullptr;
+    guard.unlock();
+    if (phase_ == Phase::Starting) {
+        phase_ = Phase::FailedToStart;
+        if (restarter == nullptr || !restarter->hasRestarted() || runtime().isStopping()) {
+            die({Errc::EndpointStopped, "its onStart threw: " + textOf(error)});
+        }
+    } else if (phase_ == Phase::Running && restarter != nullptr) {
+        phase_ = Phase::Broken;
+        needsAttention_ = true;
+    }
+    report(error);
+}
+
+// Stops for good, refusing what is queued.
+inline void Cell::die(Cause cause) noexcept {
+    Locked guard(lock_);
+    extras().failure = std::move(cause);
+    guard.unlock();
+    phase_ = Phase::Dead;
+    stop();
+}
+
+// Takes one step towards running. Returns false if there is none to take.
+inline bool Cell::advancePhase() noexcept {
+    if (phase_ == Phase::Unstarted) {
+        phase_ = Phase::Starting;
+        guarded([&] {
+            if (!behaviour_) {
+                behaviour_ = extras_->restarter->build(*this);
+            }
+            behaviour_->start();
+        });
+    } else if (phase_ == Phase::Starting) {
+        phase_ = Phase::Running;
+    } else if (phase_ == Phase::Broken || phase_ == Phase::FailedToStart) {
+        recover();
+    } else {
+        return false;
+    }
+    return true;
+}
+
+inline void Cell::recover() noexcept {
+    endLife();
+    Restarter& restarter = *extras_->restarter;
+    if (const auto backoff = restarter.nextBackoff(runtime().driver->now())) {
+        phase_ = Phase::Unstarted;
+        waitFor(delayFor(*this, *backoff), Wait::Resting);
+    } else {
+        die({Errc::EndpointStopped,
+             join({"it kept failing after maxRestarts (", restarter.maxRestarts(), ")"})});
+    }
+}
+
+// Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
+inline void Cell::endLife() noexcept {
+    const Phase last = std::exchange(phase_, Phase::WindingUp);
+    const bool hasStarted = last == Phase::Running || last == Phase::Broken;
+    while (Callback* const callback = callbacks_.pop()) {
+        guarded([&] { callback->cutShort(hasStarted); });
+    }
+    if (hasStarted) {
+        guarded([&] { behaviour_->stop(); });
+    }
+    behaviour_.reset();
+}
+
+// The mailbox is closed and empty.
+inline void Cell::finish() noexcept {
+    if (isHoldingBack_) {
+        waitForDeafPeer();
+        awaited_->listen(*this);
+        return;
+    }
+    if (isConcurrent_ && waitForCrew(0)) {
+        awaited_->listen(*this);
+        return;
+    }
+    endLife();
+
+    // Whatever might hold a ref to this cell goes now, or the two would keep each other alive.
+    Extras dropped;
+    Locked guard(lock_);
+    hasEnded_ = true;
+    if (extras_) {
+        dropped.name = extras_->name;
+        std::swap(dropped.watchers, extras_->watchers);
+        std::swap(dropped.overdrawn, extras_->overdrawn);
+        std::swap(dropped.restarter, extras_->restarter);
+    }
+    guard.unlock();
+    dropped.restarter.reset();
+    if (hasOwnRunner_) {
+        runtime().retire(runner());
+    }
+    if (!dropped.watchers.empty()) {
+        Cause cause = whyGone();
+        cause.code = Errc::EndpointStopped;
+        dropped.watchers.failAll(cause);
+    }
+    runtime().registry.remove(*this, dropped.name, mailbox_.status().handled);
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/cell_waiting.hpp
+// How a cell waits: for a coroutine, for room where it has overdrawn, for a peer that does not
+// read its replies, and for its own concurrent handlers.
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace missive::detail {
+
+// Returns whether the next message may be opened. If not, `awaited_` is what to listen to.
+inline bool Cell::attend() noexcept {
+    if (wait_ != Wait::None && awaited_->isSettled()) {
+        endWait();
+    }
+    while (wait_ == Wait::None && !pauseForRoom()) {
+        if (isSuspended_) {
+            isSuspended_ = false;
+            extras_->suspended.resume();
+        } else if (!advancePhase() &&
+                   !(isConcurrent_ && waitForCrew(runtime().config.maxThreads - 1))) {
+            needsAttention_ = isConcurrent_ || isHoldingBack_ || phase_ == Phase::Dead;
+            return true;
+        }
+    }
+    return false;
+}
+
+inline void Cell::waitFor(Ptr<Promise> promise, Wait reason,
+                          std::coroutine_handle<> coroutine) noexcept {
+    Locked guard(lock_);
+    if (coroutine) {
+        extras().suspended = coroutine;
+    }
+    awaited_ = std::move(promise);
+    wait_ = reason;
+    guard.unlock();
+    // Whoever stops the cell sets these first and takes the lock second, so one of us sees it.
+    if (!isOpen() || runtime().isStopping()) [[unlikely]] {
+        interruptWait();
+    }
+}
+
+inline void Cell::endWait() noexcept {
+    Locked guard(lock_);
+    const Ptr<Promise> ended = std::move(awaited_);
+    const Wait reason = std::exchange(wait_, Wait::None);
+    if (reason == Wait::DeafPeer) {
+        extras_->refusesTheDeaf = ended->error().has_value();
+        releaseHeldBack(nullptr);
+    }
+    if (reason != Wait::Paused) {
+        return;
+    }
+    const auto& error = ended->error();
+    if (!error || error->code() != Errc::Timeout) {
+        extras_->probeInterval = {};
+    }
+    if (error && error->code() == Errc::WouldDeadlock) {
+        // Working off its whole backlog gives the others in the circle room to go on.
+        extras_->noPauseUntil = mailbox_.status().accepted;
+    }
+}
+
+// A cell that is told to stop has a bounded amount left to do, and no longer pauses or rests.
+inline void Cell::interruptWait() noexcept {
+    Locked guard(lock_);
+    const bool ends = wait_ == Wait::Paused || wait_ == Wait::Resting ||
+                      (wait_ == Wait::Suspended && runtime().isStopping());
+    const Ptr<Promise> promise = ends ? awaited_ : nullptr;
+    guard.unlock();
+    if (promise) {
+        promise->giveUp(Cause::envStopped());
+    }
+}
+
+inline void Cell::suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept {
+    isSuspended_ = needsAttention_ = true;
+    waitFor(Ptr(&promise), Wait::Suspended, coroutine);
+}
+
+inline void Cell::noteBlockedOn(Promise* promise) noexcept {
+    if (isConcurrent_) {
+        return;
+    }
+    if (promise != nullptr) {
+        waitFor(Ptr(promise), Wait::Blocked);
+    } else {
+        endWait();
+    }
+}
+
+inline void Cell::noteOverdraft(Target& target) {
+    if (&target == this) {
+        return;
+    }
+    const Locked guard(lock_);
+    auto& overdrawn = extras().overdrawn;
+    if (overdrawn.empty() || overdrawn.back().get() != &target) {
+        overdrawn.emplace_back(&target);
+    }
+    currentContext.overdrawn = &target;
+    if (!isConcurrent_) {
+        hasOverdrawn_ = needsAttention_ = true;
+    }
+}
+
+inline bool Cell::pauseForRoom() noexcept {
+    while (hasOverdrawn_ || isConcurrent_) {
+        Locked guard(lock_);
+        if (extras_->overdrawn.empty()) {
+            hasOverdrawn_ = false;
+            break;
+        }
+        const Ptr<Target> target = std::move(extras_->overdrawn.back());
+        extras_->overdrawn.pop_back();
+        currentContext.overdrawn = nullptr;
+        guard.unlock();
+        if (!isOpen() || runtime().isStopping() || status().handled < extras_->noPauseUntil ||
+            target->hasRoom()) {
+            continue;
+        }
+        noteOverdraft(*target);
+
+        // A circle may close later, when another endpoint blocks: so time out and probe again.
+        using namespace std::chrono_literals;
+        extras_->probeInterval = std::clamp<Duration>(2 * extras_->probeInterval, 10ms, 1s);
+        const auto room = make<Promise>(*target, Purpose::Room);
+        target->runtime().expireAfter(*room, {extras_->probeInterval, "a pause"});
+        target->awaitRoom(*room);
+        waitFor(room, Wait::Paused);
+        target->chase({runtime().self.id, entry_.serial});
+        return true;
+    }
+    return false;
+}
+
+inline Ptr<Target> Cell::inspect(Probe& probe) {
+    Locked guard(lock_);
+    const Ptr<Promise> promise = awaited_;
+    const bool isPaused = wait_ == Wait::Paused;
+    guard.unlock();
+    if (!promise) {
+        return successor();
+    }
+    const bool isHome = probe.env == runtime().self.id && probe.endpoint == entry_.serial;
+    if (isHome && isPaused) {
+        promise->giveUp({Errc::WouldDeadlock, {}});
+    }
+    const bool leadsOn = !isHome && !promise->isSettled() && &promise->target() != this;
+    return Ptr(leadsOn ? &promise->target() : nullptr);
+}
+
+inline bool Cell::hasRoom() {
+    const Mailbox::Status now = status();
+    if (const Ptr<Cell> next = now.isClosed ? successor() : nullptr) {
+        return next->hasRoom();
+    }
+    return now.isClosed || !now.load.reaches(capacityOf(runtime().config));
+}
+
+inline std::uint64_t Cell::progress() {
+    const Ptr<Cell> next = successor();
+    return (next ? *next : *this).status().handled;
+}
+
+inline void Cell::awaitRoom(Promise& promise) {
+    const Ptr<Cell> next = successor();
+    if (!(next ? *next : *this).mailbox_.addWaiter(promise, runtime().config)) {
+        promise.succeed();
+    }
+}
+
+inline bool Cell::withdraw(Promise& promise, bool recall) noexcept {
+    if (promise.purpose() == Purpose::Room) {
+        mailbox_.removeWaiter(promise);
+    } else if (promise.purpose() == Purpose::Stop) {
+        const Locked guard(lock_);
+        if (extras_) {
+            extras_->watchers.remove(promise);
+        }
+    } else {
+        return promise.isAsk();
+    }
+    const Ptr<Cell> next = successor();
+    return next && next->withdraw(promise, recall);
+}
+
+inline void Cell::openWithCare(Envelope& envelope, Receipt& receipt) noexcept {
+    const bool isOver = phase_ == Phase::Dead || runtime().stage == Stage::Overdue;
+    // An endpoint that peers reach has its decoders in `extras_`.
+    const bool isRemote = envelope.source != nullptr;
+    if (isRemote && !isOver && !extras_->refusesTheDeaf && holdBack(envelope)) {
+        return;
+    }
+    receipt.add(envelope);
+    if (isOver) {
+        envelope.refuse(*this, whyGone());
+    } else if (isRemote && extras_->refusesTheDeaf && envelope.source->isStalled() &&
+               !envelope.isSend) {
+        envelope.refuse(
+            *this,
+            {Errc::Overloaded, "the endpoint has stopped while earlier replies were still unread"});
+    } else if (isConcurrent_ && envelope.isMessage()) {
+        openAlongside(envelope);
+    } else {
+        open(envelope);
+    }
+}
+
+// Sets aside, in order, the messages of a peer whose replies are piling up. Others go on.
+inline bool Cell::holdBack(Envelope& envelope) noexcept {
+    Source* const source = envelope.source;
+    if (isHoldingBack_) {
+        for (auto& [stalled, held] : extras_->heldBack) {
+            if (stalled == source) {
+                held.push(envelope);
+                return true;
+            }
+        }
+    }
+    if (!source->isStalled() || !source->whenFlowing([self = Ptr(this), source] {
+            self->notify(errand([source](Cell& cell) { cell.releaseHeldBack(source); }));
+        })) {
+        return false;
+    }
+    extras_->heldBack.emplace_back(source, EnvelopeList()).second.push(envelope);
+    isHoldingBack_ = needsAttention_ = true;
+    return true;
+}
+
+// The endpoint is stopping. Running what is held back would buffer every reply, so it waits for the
+// peer; but not for so long that the endpoints after it miss the shutdown's deadline.
+inline void Cell::waitForDeafPeer() noexcept {
+    const RpcEnvConfig& config = runtime().config;
+    const auto flowing = make<Promise>(*this, Purpose::Room);
+    runtime().expireAfter(
+        *flowing,
+        {std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout"});
+    if (!extras_->heldBack.front().first->whenFlowing([flowing] { flowing->succeed(); })) {
+        flowing->succeed();
+    }
+    waitFor(flowing, Wait::DeafPeer);
+}
+
+// Null stands for every source.
+inline void Cell::releaseHeldBack(const Source* source) noexcept {
+    for (auto& [stalled, held] : extras_->heldBack) {
+        if (source == nullptr || stalled == source) {
+            batch_ = held.take(batch_);
+        }
+    }
+    std::erase_if(extras_->heldBack, [](const auto& each) { return each.second.empty(); });
+    isHoldingBack_ = !extras_->heldBack.empty();
+}
+
+inline void Cell::openAlongside(Envelope& letter) noexcept {
+    Locked guard(lock_);
+    ++extras_->crew;
+    guard.unlock();
+    runLater(runner(), [self = Ptr(this), &letter] {
+        const Scoped context(currentContext, Context{self.get()});
+        self->open(letter);
+        Locked leaving(self->lock_);
+        --self->extras_->crew;
+        const Ptr<Promise> waiting = self->wait_ == Wait::Crew ? self->awaited_ : nullptr;
+        leaving.unlock();
+        if (waiting) {
+            waiting->succeed();
+        }
+    });
+}
+
+inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
+    const Locked guard(lock_);
+    if (extras_->crew <= atMost) {
+        return false;
+    }
+    awaited_ = make<Promise>(*this, Purpose::Delay);
+    wait_ = Wait::Crew;
+    return true;
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/env_dispatcher.hpp
+// EnvDispatcher: the dispatcher of an env. It admits sends and asks, and lets their callers wait.
+
+#include <coroutine>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class EnvDispatcher final : public Runtime {
+public:
+    using Runtime::Runtime;
+
+    Ptr<Actor> makeActor() override { return make<Cell>(*this); }
+
+    void deadLetter(Target& target, const MessageType& type, const Cause& cause) override {
+        reportDeadLetters(*this, target.identity().uri(), type.name, cause);
+    }
+
+    [[gnu::cold]] void waitForRoom(Target& target, const MessageType& type) override {
+        while (mayBlock() && !isStopping() && !target.hasRoom()) {
+            const std::uint64_t before = target.progress();
+            const auto room = make<Promise>(target, Purpose::Room);
+            expireAfter(*room, {config.sendTimeout, "sendTimeout"});
+            target.awaitRoom(*room);
+            if (isStopping()) {
+                room->giveUp(Cause::envStopped()); // too late to be released with the others
+            }
+            block(*room);
+            const auto& error = room->error();
+            if (error && error->code() == Errc::Timeout && target.progress() == before) {
+                throw sendError(target.identity().uri(), type.name,
+                                {Errc::Overloaded,
+                                 join({"it is at its mailboxCapacity or mailboxBytes, and made no "
+                                       "progress within ",
+                                       config.sendTimeout, " (sendTimeout)"})});
+            }
+        }
+    }
+
+    bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) override {
+        if (isRefusingCaller()) [[unlikely]] {
+            promise.fail(Cause::envStopped());
+        } else if (const char* const risk = willBlock ? blockingRisk(promise) : nullptr) {
+            promise.fail({Errc::WouldDeadlock, risk});
+        } else {
+            expireAfter(promise,
+                        timeout != nullptr ? *timeout : Timeout{config.askTimeout, "askTimeout"});
+        }
+        return !promise.isSettled();
+    }
+
+    void block(Promise& promise) override {
+        if (promise.isSettled()) {
+            return;
+        }
+        if (const char* const risk = blockingRisk(promise)) {
+            promise.giveUp({Errc::WouldDeadlock, risk});
+            return;
+        }
+        Cell* const cell = currentCell();
+        if (cell != nullptr) {
+            cell->noteBlockedOn(&promise);
+        }
+        {
+            const Scoped outside(currentContext, Context{});
+            driver->block(promise);
+        }
+        if (cell != nullptr) {
+            cell->noteBlockedOn(nullptr);
+        }
+    }
+
+    bool suspend(Promise& promise, std::coroutine_handle<> coroutine,
+                 Actor* mailboxHolder) override {
+        const auto resume = [coroutine](Promise& /*settled*/) { coroutine.resume(); };
+        Cell* const cell = currentCell();
+        if (cell == nullptr) {
+            callBackOnWorker(Ptr(&promise), resume);
+        } else if (cell->isWindingUp()) {
+            promise.giveUp(cell->runtime().isStopping() ? Cause::envStopped()
+                                                        : Cause::waiterStopped());
+            return false;
+        } else if (mailboxHolder != cell) {
+            detail::callBack(*cell, Ptr(&promise), IfCutShort::Resume, resume);
+        } else if (const char* const risk = deadlockRisk(promise)) {
+            promise.giveUp({Errc::WouldDeadlock, risk});
+            return false;
+        } else {
+            cell->suspend(promise, coroutine);
+        }
+        return true;
+    }
+
+    Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
+        auto promise = make<Promise>(owner, Purpose::Delay);
+        promise->prepareToArm("");
+        alarms.armAt(*promise, deadline);
+        return promise;
+    }
+
+    void runOnWorker(Job& job) noexcept override { driver->schedule(job, When::InTurn); }
+
+    void reportUncaught(const std::exception_ptr& error) noexcept override {
+        reporter.warn(Topic::Handlers, {"a then() callback threw: ", textOf(error)});
+    }
+
+    void bookOutcome(Promise& promise) noexcept override {
+        alarms.disarm(promise);
+        if (const auto& error = promise.error(); error && promise.isAsk()) {
+            ++failedAsks;
+            timedOutAsks += error->code() == Errc::Timeout ? 1 : 0;
+        }
+    }
+
+    void expire(Promise& promise, bool isCancelled) noexcept override {
+        if (isCancelled) {
+            promise.giveUp(Cause::envStopped());
+        } else if (promise.purpose() == Purpose::Delay) {
+            promise.succeed();
+        } else {
+            promise.giveUp({Errc::Timeout, join({"no reply within ", promise.delay(), " (",
+                                                 promise.setting(), ")"})});
+        }
+    }
+
+    [[gnu::cold]] void fail(Promise& promise, const Cause& cause) noexcept override {
+        if (!promise.isSettled()) {
+            promise.failWith(
+                {cause.code, subjectOf(promise), printable(cause.text), cause.mayHaveRun});
+        }
+    }
+
+private:
+    [[gnu::cold]] bool admitLateSend(Target& target, const MessageType& type) override {
+        const bool isRefused = isRefusingCaller();
+        if (isRefused) {
+            deadLetter(target, type, Cause::envStopped());
+        }
+        return !isRefused;
+    }
+
+    // Shutdown refuses new work, except from the handlers that it is draining.
+    bool isRefusingCaller() const noexcept {
+        return isStopping() && (currentCell() == nullptr || &currentCell()->runtime() != this);
+    }
+
+    bool mayBlock() const noexcept { return currentContext.mayBlock && driver->mayBlock(); }
+
+    // Why the caller must not wait for the promise, or null.
+    static const char* deadlockRisk(const Promise& promise) {
+        Cell* const cell = currentCell();
+        return cell != nullptr && promise.isAsk() && cell->answersFor(promise.target())
+                   ? "an endpoint cannot wait for its own reply; use then()"
+                   : nullptr;
+    }
+    const char* blockingRisk(const Promise& promise) const {
+        return mayBlock()
+                   ? deadlockRisk(promise)
+                   : "a hook or the env's own event loop cannot block; use then() or asyncAsk()";
+    }
+
+    static std::string subjectOf(const Promise& promise) {
+        const std::string uri = promise.target().identity().uri();
+        if (promise.message != nullptr) {
+            return join({"asking ", promise.message->name, " of ", uri, " failed"});
+        }
+        return join({promise.purpose() == Purpose::Stop ? "lost " : "waiting on ", uri});
+    }
 };
 
 } // namespace missive::detail
@@ -8615,7 +9031,7 @@ public:
     }
 
 private:
-    static constexpr std::size_t smallestRead = 512; // an idle connection holds this much
+    static constexpr std::size_t smallestRead = 256; // an idle connection holds this much
     static constexpr std::size_t largestRead = std::size_t{128} << 10U;
     static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
     static constexpr std::size_t largestGreeting = 4096;
@@ -8960,7 +9376,8 @@ struct Channel {
     }
 
     void noteSendType(const MessageType& type) {
-        if (std::find(sendTypes.rbegin(), sendTypes.rend(), &type) == sendTypes.rend()) {
+        if ((sendTypes.empty() || sendTypes.back() != &type) &&
+            std::ranges::find(sendTypes, &type) == sendTypes.end()) {
             sendTypes.push_back(&type);
         }
     }
@@ -9051,6 +9468,65 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/remote/channel_index.hpp
+// ChannelIndex: a map from channel ids, which every frame is looked up in.
+//
+// Honest peers number their channels in a row, and those are found in one step. Ids chosen to
+// collide only fall back on the tree.
+
+#include <bit>
+#include <cstddef>
+#include <map>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+// `Handle` is a pointer, or like one.
+template <class T, class Handle = T*>
+class ChannelIndex {
+public:
+    const std::map<ChannelId, Handle>& all() const noexcept { return all_; }
+
+    // Returns false if the id is in use.
+    bool add(ChannelId id, Handle handle) {
+        const bool isNew = all_.emplace(id, std::move(handle)).second;
+        if (all_.size() > recent_.size()) {
+            recent_.assign(std::bit_ceil(all_.size()), {});
+        }
+        return isNew;
+    }
+
+    bool remove(ChannelId id) noexcept {
+        if (!recent_.empty()) {
+            slotOf(id) = {};
+        }
+        return all_.erase(id) > 0;
+    }
+
+    T* find(ChannelId id) noexcept {
+        if (recent_.empty()) {
+            return nullptr;
+        }
+        auto& slot = slotOf(id);
+        if (slot.second == nullptr || slot.first != id) [[unlikely]] {
+            const auto found = all_.find(id);
+            slot = {id, found != all_.end() ? &*found->second : nullptr};
+        }
+        return slot.second;
+    }
+
+private:
+    std::pair<ChannelId, T*>& slotOf(ChannelId id) noexcept {
+        return recent_[id & (recent_.size() - 1)];
+    }
+
+    std::map<ChannelId, Handle> all_;
+    std::vector<std::pair<ChannelId, T*>> recent_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/remote/hello.hpp
 // Hello: what each side says first. Who it is, what it speaks, and how much it will take.
 
@@ -9067,7 +9543,7 @@ struct Hello {
     std::string serializer;
 
     static Hello of(const Runtime& runtime, std::string_view serializer) {
-        return {runtime.self, Load::capacity(runtime.config), runtime.config.maxMessageBytes,
+        return {runtime.self, capacityOf(runtime.config), runtime.config.maxMessageBytes,
                 std::string(serializer)};
     }
 
@@ -9163,9 +9639,10 @@ public:
     };
 
     struct Accepted {
-        enum Outcome : std::uint8_t { Yes, Closed, TooLarge, Overdrawn } outcome = Yes;
-        bool isFull = false;
-        bool needsWriter = false;
+        // Bit-fields, so that it is returned in a register rather than pieced together in memory.
+        enum Outcome : std::uint8_t { Yes, Closed, TooLarge, Overdrawn } outcome : 2 = Yes;
+        bool isFull : 1 = false;
+        bool needsWriter : 1 = false;
     };
 
     Runtime& runtime() const noexcept { return *runtime_; }
@@ -9237,7 +9714,7 @@ public:
         if (mail.type != nullptr && mail.payloadSize > hello_.maxMessageBytes) [[unlikely]] {
             return {Accepted::TooLarge};
         }
-        if (channel->queued.load.reaches(Load::hardLimit(runtime_->config))) [[unlikely]] {
+        if (channel->queued.load.reaches(hardLimitOf(runtime_->config))) [[unlikely]] {
             return {Accepted::Overdrawn, true};
         }
         std::uint64_t askId = 0;
@@ -9314,9 +9791,10 @@ public:
 
     // Answering. These frames need no credit. answer() returns false if it is too late.
 
-    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker) noexcept {
+    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker,
+                const Account* about = nullptr) noexcept {
         Locked guard(lock_);
-        if (!isSpeaking()) {
+        if (!isSpeaking() || (about != nullptr && about->isClosed)) {
             return false;
         }
         if (frame.size() <= largestFrame) [[likely]] {
@@ -9471,7 +9949,7 @@ private:
     void reclaimIfIdle(Channel& channel) {
         constexpr std::size_t keptChannels = 64;
         if (channels_.size() > keptChannels && channel.isIdle() && !channel.isInLine) {
-            if (opened_.erase(channel.id) > 0 && isSpeaking()) {
+            if (opened_.remove(channel.id) && isSpeaking()) {
                 putFrame(ready_, FrameKind::Close, {}, channel.id);
             }
             channels_.erase(channels_.find(channel.name));
@@ -9483,7 +9961,7 @@ private:
         if (channel.id == replyChannel) [[unlikely]] {
             do {
                 channel.id = ++lastChannelId_;
-            } while (channel.id == replyChannel || !opened_.emplace(channel.id, &channel).second);
+            } while (channel.id == replyChannel || !opened_.add(channel.id, &channel));
             putFrame(ready_, FrameKind::Open, channel.name, channel.id);
         }
         store(frame + channelOffset, channel.id);
@@ -9538,7 +10016,7 @@ private:
     Hello hello_;      // the peer's; our own limits stand in until it comes
     AskTable asks_;
     std::map<std::string, Channel, std::less<>> channels_;
-    std::map<ChannelId, Channel*> opened_;
+    ChannelIndex<Channel> opened_;
     Channel replies_; // the large ones
     std::list<Channel*> line_;
     std::vector<Ptr<Account>> owed_;
@@ -9628,7 +10106,7 @@ public:
         if (mail.ask.promise) {
             beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
         } else {
-            mail.mayLinger = currentContext.cell == nullptr;
+            mail.mayLinger = currentContext.actor == nullptr;
             beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",
@@ -9821,7 +10299,8 @@ struct Arrival {
     Router* router = nullptr;
     bool isFromSameHost = true;
 };
-[[gnu::visibility("default")]] inline constinit thread_local Arrival currentArrival{};
+[[gnu::visibility("default")]] inline constinit thread_local const Arrival* currentArrival =
+    nullptr;
 
 inline void checkEndpointName(std::string_view name) {
     if (name.empty() || name.size() > longestName) {
@@ -9866,10 +10345,10 @@ inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> en
     if (text.empty()) {
         return nullptr;
     }
-    const Arrival arrival = currentArrival;
-    if (arrival.router == nullptr) {
+    if (currentArrival == nullptr) {
         throw std::logic_error("a ref can be decoded only as part of a message that arrives");
     }
+    const Arrival& arrival = *currentArrival;
     const auto id = parseNumber<std::uint64_t>(text.substr(0, refIdDigits), 16);
     if (text.size() <= refIdDigits || !id) {
         throw std::invalid_argument("a ref is malformed");
@@ -9914,6 +10393,8 @@ RpcEndpointRef<P> decodeRef(std::string_view text) {
 //
 // Threads: the members of Caller are for any; the rest for the connection's reader.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -9976,7 +10457,7 @@ public:
 
     // Counts a frame against the window, which must have had room for it.
     void admit(const Fields& frame) {
-        const Load window = Load::capacity(outbox_->runtime().config);
+        const Load window = capacityOf(outbox_->runtime().config);
         if ((account_->received.load - knownGranted_).reaches(window)) [[unlikely]] {
             knownGranted_ = outbox_->granted(*account_);
             if ((account_->received.load - knownGranted_).reaches(window)) {
@@ -10023,14 +10504,14 @@ public:
         retain();
         envelope.source = this;
         envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
-        cell.post(envelope);
+        cell.post(envelope, false);
     }
 
     // Small messages gather until this is called. Call it before acting on any other frame.
     void flush() noexcept {
         if (gathered_ != nullptr) {
             retain(gathered_->count);
-            cell_->post(*std::exchange(gathered_, nullptr));
+            cell_->post(*std::exchange(gathered_, nullptr), false);
         }
     }
 
@@ -10067,10 +10548,17 @@ private:
             bytes = 1;
         }
 
-        // Returns the size so far.
-        std::size_t add(const Encoded& message, Bytes payload) {
-            store(contents_.extend(sizeof message), message);
-            contents_.append(payload);
+        // Returns the size so far. It writes field by field, since reading back a struct that was
+        // just written in pieces stalls.
+        std::size_t add(const DecoderRow* row, std::uint64_t askId, std::uint32_t frameSize,
+                        Bytes payload) {
+            std::byte* const place = contents_.extend(sizeof(Encoded) + payload.size());
+            store(place + offsetof(Encoded, row), row);
+            store(place + offsetof(Encoded, askId), askId);
+            store(place + offsetof(Encoded, frameSize), frameSize);
+            store(place + offsetof(Encoded, payloadSize),
+                  static_cast<std::uint32_t>(payload.size()));
+            std::copy_n(payload.data(), payload.size(), place + sizeof(Encoded));
             ++count;
             return contents_.size();
         }
@@ -10106,7 +10594,7 @@ private:
             isSend = !message.row->isRequest;
             isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
         }
-        void open(Cell& /*cell*/) override { delete this; }
+        void open(Actor& /*actor*/) override { delete this; }
     };
 
     std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,
@@ -10127,14 +10615,13 @@ private:
             return tooLarge("the message", frame.tailSize(), "receiver's",
                             runtime.config.maxMessageBytes);
         }
-        const Encoded message{row, askId, static_cast<std::uint32_t>(frame.frameSize()),
-                              static_cast<std::uint32_t>(frame.tailSize())};
+        const auto frameSize = static_cast<std::uint32_t>(frame.frameSize());
         if (frame.frameSize() > largestGathered) {
             flush();
-            post(*cell, decode(message, frame.tail()), frame);
+            post(*cell, decode({row, askId, frameSize, 0}, frame.tail()), frame);
         } else {
             gathered_ = gathered_ != nullptr ? gathered_ : new Gathered(*this);
-            if (gathered_->add(message, frame.tail()) >= largestBundle) {
+            if (gathered_->add(row, askId, frameSize, frame.tail()) >= largestBundle) {
                 flush();
             }
         }
@@ -10142,7 +10629,7 @@ private:
     }
 
     Envelope& decode(const Encoded& message, Bytes payload) noexcept {
-        const Scoped arrival(currentArrival, arrival_);
+        const Scoped arrival(currentArrival, &arrival_);
         try {
             return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
                                         message.askId);
@@ -10169,7 +10656,8 @@ private:
 
     bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
         return outbox_->answer(
-            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code));
+            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code),
+            Outbox::WriteBy::Worker, account_.get());
     }
 
     Ptr<Outbox> outbox_;
@@ -10233,11 +10721,11 @@ inline void Outbox::releaseSenders() {
 
 inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
     Locked guard(lock_);
-    const auto found = opened_.find(id);
-    if (found == opened_.end()) {
+    Channel* const found = opened_.find(id);
+    if (found == nullptr) {
         violate("it gave credit for no channel");
     }
-    Channel& channel = *found->second;
+    Channel& channel = *found;
     const Tally& owed = channel.inFlight;
     if (credit.load.messages > owed.load.messages || credit.load.bytes > owed.load.bytes ||
         credit.sends > owed.sends) {
@@ -10257,12 +10745,12 @@ inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
 
 inline void Outbox::onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
     Locked guard(lock_);
-    const auto found = opened_.find(id);
-    if (found == opened_.end() || found->second->inFlight.sends == 0) {
+    Channel* const found = opened_.find(id);
+    if (found == nullptr || found->inFlight.sends == 0) {
         violate("it rejected what was not sent");
     }
-    const std::string uri = uriOf(*found->second);
-    const std::string_view message = found->second->nameOfSend(wireId);
+    const std::string uri = uriOf(*found);
+    const std::string_view message = found->nameOfSend(wireId);
     guard.unlock();
     reportDeadLetters(*runtime_, uri, message, cause);
 }
@@ -10323,7 +10811,7 @@ inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& 
     const auto channels = std::exchange(channels_, {});
     const auto asks = std::exchange(asks_, {});
     const auto replies = std::exchange(replies_, {});
-    opened_.clear();
+    opened_ = {};
     owed_.clear();
     line_.clear();
     const bool hasWriter = hasWriter_ || !ready_.empty();
@@ -10444,7 +10932,6 @@ private:
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -10516,23 +11003,22 @@ public:
     // The peer is leaving, and may take all that has arrived for delivered.
     void confirmAll() {
         flush();
-        for (const auto& [id, inlet] : inlets_) {
+        for (const auto& [id, inlet] : inlets_.all()) {
             inlet->confirmAll();
         }
     }
 
 private:
     Inlet& inlet(ChannelId id) {
-        if (latest_ == nullptr || id != latestId_) [[unlikely]] {
-            flush();
-            const auto found = inlets_.find(id);
-            if (found == inlets_.end()) {
-                violate("it used a channel that is not open");
-            }
-            latest_ = found->second.get();
-            latestId_ = id;
+        Inlet* const found = inlets_.find(id);
+        if (found == nullptr) [[unlikely]] {
+            violate("it used a channel that is not open");
         }
-        return *latest_;
+        if (found != latest_) {
+            flush();
+            latest_ = found;
+        }
+        return *found;
     }
 
     Watches& watches() {
@@ -10554,10 +11040,10 @@ private:
 
     // One channel per endpoint, or a peer could multiply its window.
     void onOpen(Fields& frame) {
-        checkChannels(inlets_.size());
+        checkChannels(inlets_.all().size());
         const auto id = frame.get<ChannelId>();
         const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_, arrival_);
-        if (!inlets_.emplace(id, opened).second || !names_.insert(opened->name()).second) {
+        if (!inlets_.add(id, opened) || !names_.insert(opened->name()).second) {
             violate("it opened a channel twice");
         }
     }
@@ -10569,7 +11055,7 @@ private:
         }
 
         names_.erase(std::exchange(latest_, nullptr)->name());
-        inlets_.erase(id);
+        inlets_.remove(id);
     }
 
     void onChannelFrame(Fields& frame) {
@@ -10588,7 +11074,8 @@ private:
 
     void onWatch(Inlet& line, const Fields& frame, std::uint64_t id) {
         checkChannels(std::max(watches().size(), outbox_.heldFor(frame.name())));
-        if (Cell* const watched = line.endpoint()) {
+        line.endpoint(); // so that it can tell, later, one that has stopped from one that never was
+        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(line.name())) {
             watches().add(id, *watched, frame.name());
         } else {
             watches().notify(id, frame.name(), line.whyNoEndpoint());
@@ -10601,7 +11088,7 @@ private:
         struct Notice final : Envelope {
             Ptr<Promise> watch;
             Cause cause{};
-            void open(Cell& /*cell*/) override { delete this; }
+            void open(Actor& /*actor*/) override { delete this; }
             ~Notice() override {
                 if (watch) {
                     watch->fail(cause);
@@ -10628,7 +11115,7 @@ private:
             ask.promise->fail({Errc::ConnectionLost, "the peer broke the protocol", true});
             violate("it sent a reply that is too large, or to a watch");
         }
-        const Scoped arrival(currentArrival, arrival_);
+        const Scoped<const Arrival*> arrival(currentArrival, &arrival_);
         try {
             ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
         } catch (...) {
@@ -10671,10 +11158,10 @@ private:
     Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
-    std::map<ChannelId, Ptr<Inlet>> inlets_;
+    ChannelIndex<Inlet, Ptr<Inlet>> inlets_;
     std::set<std::string_view> names_;
     Inlet* latest_ = nullptr;
-    ChannelId latestId_ = 0;
+
     Ptr<Watches> watches_;
 };
 
@@ -11021,20 +11508,7 @@ public:
         }
     }
 
-    // A worker writes when its queue gets to it, so that a turn's messages share the system call.
-    // From outside, a lone message is written at once, and a burst is left to a worker.
-    void startWriter(WriteBy by) noexcept override {
-        Driver& driver = *runtime().driver;
-        isForOutsider_ = by != WriteBy::Worker && !driver.isRunningHere();
-        const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
-                                               driver.now() - lastWrite_ >= burstGap);
-        isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
-        if (isLone) {
-            write();
-        } else {
-            driver.schedule(*this, When::InTurn);
-        }
-    }
+    void startWriter(WriteBy by) noexcept override;
 
     // The owner's.
     const std::uint64_t serial;
@@ -11096,7 +11570,7 @@ private:
 
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
-            reader_.consume(*count, [this](Fields frame) {
+            reader_.consume(*count, [this](Fields&& frame) {
                 onFrame(frame);
                 return !isDown();
             });
@@ -11151,93 +11625,8 @@ private:
         runtime().reporter.warn(Topic::Peers, {"dropped the connection with ", who, ": ", text});
     }
 
-    void creditLater() noexcept override {
-        delayFor(owner_->clock(), creditDelay)->whenSettled([self = Ptr(this)](Promise& /*due*/) {
-            self->sendCredit();
-        });
-    }
-
-    // A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
-    // the sender writes full batches itself, and this timer the rest.
-    void uncorkLater() noexcept {
-        delayFor(owner_->clock(), corkTime)
-            ->whenSettled([self = Ptr(this), before = bytesWritten()](const Promise& due) {
-                const bool goesOn = !due.error() && self->bytesWritten() - before >= 2 * streamSize;
-                self->isStreaming_ = goesOn;
-                self->uncork(goesOn);
-                if (goesOn) {
-                    self->uncorkLater();
-                }
-            });
-    }
-
     bool isChore() const noexcept override { return true; }
     void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
-
-    void write() noexcept {
-        const Batch& batch = takeBatch();
-        pieces_ = {batch.frames.bytes(), batch.chunk};
-        readAtLastWrite_ = bytesRead_;
-        if (isForBurst_ && batch.frames.size() >= streamSize) {
-            cork();
-            if (!isStreaming_.exchange(true)) {
-                uncorkLater();
-            }
-        }
-        if (advance(unwritten().empty() ? 0 : stream_->tryWrite(unwritten()))) {
-            afterWrite();
-        } else {
-            owner_->post([this] { writeAndWait(); });
-        }
-    }
-
-    void writeAndWait() {
-        stream_->write(unwritten(), [this](const Result<std::size_t>& count) {
-            if (count) {
-                advance(*count) ? afterWrite() : writeAndWait();
-            } else if (isDown()) {
-                endWriting();
-            } else {
-                // The peer's last words may still be unread: the reader will find the end.
-                hasWriteFailed_ = true;
-            }
-        });
-    }
-
-    std::span<const Bytes> unwritten() const noexcept {
-        const std::size_t first = pieces_[0].empty() ? 1 : 0;
-        return std::span(pieces_).subspan(first, (pieces_[1].empty() ? 1 : 2) - first);
-    }
-
-    // Returns whether the batch is written.
-    bool advance(std::size_t count) noexcept {
-        bytesWritten_ += count;
-        for (Bytes& piece : pieces_) {
-            const std::size_t done = std::min(count, piece.size());
-            piece = piece.subspan(done);
-            count -= done;
-        }
-        return unwritten().empty();
-    }
-
-    void afterWrite() noexcept {
-        if (isForOutsider_) {
-            lastWrite_ = runtime().driver->now();
-        }
-        const AfterBatch next = endBatch();
-        if (next == AfterBatch::More) {
-            runtime().driver->schedule(*this, When::InTurn);
-        } else if (next == AfterBatch::Closed) {
-            owner_->post([this] { endWriting(); });
-        }
-    }
-
-    // Gives back the writer's reference.
-    void endWriting() {
-        const auto writers = Ptr<Connection>::adopt(this);
-        isWriting_ = false;
-        closeStream();
-    }
 
     void closeStream() {
         if (stream_) {
@@ -11260,6 +11649,16 @@ private:
             deadline->giveUp({Errc::Aborted, {}});
         }
     }
+
+    // connection_writer.hpp
+    void creditLater() noexcept override;
+    void uncorkLater() noexcept;
+    void write() noexcept;
+    void writeAndWait();
+    std::span<const Bytes> unwritten() const noexcept;
+    bool advance(std::size_t count) noexcept;
+    void afterWrite() noexcept;
+    void endWriting();
 
     Ptr<ConnectionOwner> owner_;
     std::unique_ptr<Stream> stream_;
@@ -11396,10 +11795,7 @@ private:
 // ---- missive/remote/network.hpp
 // Network: the connections of an env, and the rule that there is one per peer.
 //
-// After the hellos the dialler knows whom it has reached. If it has that peer already, it moves
-// its messages over and hangs up. Otherwise it claims the peer, and the acceptor welcomes the
-// connection in place of any older one, which the dialler has evidently lost. When two claims
-// cross, both sides keep the one from the lower id. No message is written before the welcome.
+// This file routes and dials. The network_*.hpp files accept, settle claims, and end it all.
 //
 // Threads: the I/O executor, except where noted.
 
@@ -11507,51 +11903,13 @@ public:
         }
     }
 
-    void startAccepting() {
-        post([self = Ptr(this)] {
-            if (!std::exchange(self->isAccepting_, true)) {
-                self->accept();
-            }
-        });
-    }
+    void startAccepting();
 
-    // Writes what was sent, says goodbye to every peer, and calls `done`.
-    void flush(std::function<void()> done) {
-        std::unique_lock guard(mutex_);
-        isEnding_ = true;
-        const bool isUnused = serials_ == 0 && !runtime_->self.address;
-        guard.unlock();
-        if (isUnused) {
-            end(done);
-            return;
-        }
-        post([self = Ptr(this), done = std::move(done)] {
-            self->onEnded_ = done;
-            self->stopAccepting();
-            self->afterDials({}, [self] { self->windDown(); });
-        });
-    }
+    void flush(std::function<void()> done);
 
-    void releaseSenders() const {
-        for (const Ptr<Connection>& connection : connections()) {
-            connection->releaseSenders();
-        }
-    }
+    void releaseSenders() const;
 
-    void cut() {
-        std::unique_lock guard(mutex_);
-        isEnding_ = true;
-        guard.unlock();
-        post([self = Ptr(this)] {
-            self->stopAccepting();
-            const Cause cause{Errc::EnvStopped,
-                              join({"the env has shut down, after waiting ",
-                                    self->runtime_->config.shutdownTimeout, " (shutdownTimeout)"})};
-            for (const Ptr<Connection>& connection : self->connections()) {
-                connection->drop(cause, Connection::Ending::Quiet);
-            }
-        });
-    }
+    void cut();
 
     std::vector<Ptr<Connection>> connections() const {
         const std::lock_guard guard(mutex_);
@@ -11590,135 +11948,6 @@ private:
         }
     }
 
-    void accept() {
-        constexpr Duration pause = std::chrono::milliseconds(50);
-        const auto again = [self = Ptr(this)] { self->accept(); };
-        if (!io_ || !io_->listener || !isAccepting_ || hasStoppedAccepting_) {
-            return;
-        }
-        if (!makeRoomForHandshake()) {
-            after(pause / 10, again);
-            return;
-        }
-        isAcceptPending_ = true;
-        io_->listener->accept(
-            [self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
-                self->isAcceptPending_ = false;
-                if (self->hasStoppedAccepting_) {
-                    stream = std::unique_ptr<Stream>();
-                    self->endIfDone();
-                } else if (stream) {
-                    self->onAccepted(std::move(*stream));
-                    again();
-                } else {
-                    // Most likely out of descriptors, and trying again at once would only spin.
-                    self->runtime_->reporter.warn(
-                        Topic::Peers, {"cannot accept a connection: ", stream.error().what()});
-                    self->after(pause, again);
-                }
-            });
-    }
-
-    void onAccepted(std::unique_ptr<Stream> stream) {
-        std::unique_lock guard(mutex_);
-        const Ptr<Connection> connection = add(std::nullopt);
-        guard.unlock();
-        handshakes_[connection->serial] = {connection.get(), runtime_->driver->now()};
-        connection->start(std::move(stream));
-        keepBeating();
-    }
-
-    // At the cap a crowd of honest peers waits its turn, but idle sockets cannot keep them out.
-    bool makeRoomForHandshake() {
-        const std::size_t limit = runtime_->config.maxHandshakes;
-        if (handshakes_.size() < limit) {
-            return true;
-        }
-        const auto [oldest, since] = handshakes_.begin()->second;
-        if (runtime_->driver->now() - since < std::chrono::seconds(1)) {
-            return false;
-        }
-        oldest->drop(
-            {Errc::Overloaded, join({"it was the slowest of maxHandshakes (", limit, ")"})},
-            Ending::Fault);
-        return true;
-    }
-
-    void onHello(Connection& connection) override {
-        std::unique_lock guard(mutex_);
-        if (!connection.dialled()) {
-            return;
-        }
-        if (Connection* const existing = table_.toPeer(connection.claimedPeer().id)) {
-            table_.moveRoutes(connection, *existing);
-            guard.unlock();
-            connection.handOverTo(*existing);
-        } else {
-            if (!isLoop(connection)) {
-                table_.assign(connection);
-            }
-            guard.unlock();
-            connection.say(FrameKind::Claim, ++ordinals_);
-            decide(connection);
-        }
-    }
-
-    void onClaim(Connection& connection) override {
-        const Peer& peer = connection.claimedPeer();
-        std::unique_lock guard(mutex_);
-        const Ptr<Connection> rival(table_.toPeer(peer.id));
-        const bool replaces = rival && rival->isUp();
-        if (replaces ? connection.peersOrdinal < rival->peersOrdinal
-                     : rival && hello_.peer < peer) {
-            return; // the peer is giving this one up, and will close it
-        }
-        if (!rival && connections_.size() - handshakes_.size() >= runtime_->config.maxConnections) {
-            guard.unlock();
-            connection.refuse(tooManyConnections());
-            return;
-        }
-        if (!isLoop(connection)) {
-            table_.assign(connection);
-        }
-        guard.unlock();
-        connection.say(FrameKind::Welcome, ++ordinals_);
-        if (replaces) {
-            rival->drop({Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
-        } else if (rival) {
-            rival->handOverTo(connection);
-        }
-        bringUp(connection, !replaces);
-    }
-
-    void onWelcome(Connection& connection) override { bringUp(connection, true); }
-
-    void bringUp(Connection& connection, bool isNewPeer) {
-        handshakes_.erase(connection.serial);
-        connection.establish();
-        if (isNewPeer && !isLoop(connection)) {
-            announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
-        }
-        if (isWindingDown_) {
-            connection.drain();
-        }
-    }
-
-    // An env that dials itself by another name holds both ends, and is no peer of its own.
-    bool isLoop(const Connection& connection) const noexcept {
-        return connection.claimedPeer() == hello_.peer;
-    }
-
-    bool onDropping(Connection& connection) override {
-        handshakes_.erase(connection.serial);
-        std::unique_lock guard(mutex_);
-        const bool wasCurrent = table_.remove(connection);
-        guard.unlock();
-        if (wasCurrent && !connection.isUp()) {
-            reconsiderClaims(connection.claimedPeer());
-        }
-        return wasCurrent && connection.isUp();
-    }
-
     void onDropped(Connection& connection) override { decide(connection); }
 
     // The dial has its peer, or has ended: what waited for it goes on, oldest first.
@@ -11728,20 +11957,6 @@ private:
         guard.unlock();
         while (dial && !dial.mapped().waiting.empty()) {
             dial.mapped().waiting.pop_front();
-        }
-    }
-
-    // Our claim has failed, so one that lost to it may stand after all.
-    void reconsiderClaims(const Peer& peer) {
-        for (const auto& [serial, handshake] : handshakes_) {
-            if (const Ptr claimant(handshake.first);
-                claimant->peersOrdinal != 0 && claimant->claimedPeer() == peer) {
-                post([self = Ptr(this), claimant] {
-                    if (self->handshakes_.contains(claimant->serial)) {
-                        self->onClaim(*claimant);
-                    }
-                });
-            }
         }
     }
 
@@ -11772,56 +11987,41 @@ private:
             return;
         }
         const RpcEnvConfig& config = runtime_->config;
-        const Duration interval = std::min(config.heartbeatInterval, config.heartbeatTimeout / 3);
+        const Duration interval =
+            std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
         after(interval, [self = Ptr(this), interval] {
             self->isBeating_ = false;
             for (const Ptr<Connection>& connection : self->connections()) {
                 connection->beat(interval);
                 self->keepBeating();
             }
+            // Handlers may go on freeing buffers for a while after the last connection has gone.
+            if (LargeBlocks::trim()) {
+                self->keepBeating();
+            }
         });
     }
 
-    void stopAccepting() {
-        if (!std::exchange(hasStoppedAccepting_, true) && io_ && io_->listener) {
-            io_->listener->close();
-        }
-    }
+    // network_accept.hpp
+    void accept();
+    void onAccepted(std::unique_ptr<Stream> stream);
+    bool makeRoomForHandshake();
+    void stopAccepting();
 
-    // A claim that has sends waiting is seen through. It may yet lose to the peer's own.
-    void windDown() {
-        isWindingDown_ = true;
-        for (const Ptr<Connection>& connection : connections()) {
-            if (connection->isUp()) {
-                connection->drain();
-            } else if (!connection->isDown() && !hasSendsFor(connection->claimedPeer())) {
-                connection->drop(Cause::envStopped(), Ending::Quiet);
-            }
-        }
-        endIfDone();
-    }
+    // network_claims.hpp
+    void onHello(Connection& connection) override;
+    void onClaim(Connection& connection) override;
+    void onWelcome(Connection& connection) override;
+    void bringUp(Connection& connection, bool isNewPeer);
+    bool isLoop(const Connection& connection) const noexcept;
+    bool onDropping(Connection& connection) override;
+    void reconsiderClaims(const Peer& peer);
 
-    bool hasSendsFor(const Peer& peer) const {
-        const std::lock_guard guard(mutex_);
-        const Connection* const claim = table_.toPeer(peer.id);
-        return peer == hello_.peer || (claim != nullptr && claim->hasUnwrittenSends());
-    }
-
-    void endIfDone() {
-        std::unique_lock guard(mutex_);
-        const bool isEmpty = connections_.empty();
-        guard.unlock();
-        if (onEnded_ && !isAcceptPending_ && isEmpty) {
-            end(std::exchange(onEnded_, {}));
-        }
-    }
-
-    void end(const std::function<void()>& done) {
-        std::unique_lock guard(ioMutex_);
-        io_.reset();
-        guard.unlock();
-        done();
-    }
+    // network_end.hpp
+    void windDown();
+    bool hasSendsFor(const Peer& peer) const;
+    void endIfDone();
+    void end(const std::function<void()>& done);
 
     Ptr<Runtime> runtime_;
     const Hello hello_;
@@ -11904,6 +12104,120 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
         metrics.peers.push_back(std::move(row));
     }
     return metrics;
+}
+
+} // namespace missive::detail
+
+// ---- missive/remote/connection_writer.hpp
+// How a connection writes: on which thread, and when.
+//
+// Threads: whoever holds the writer's role. What the socket does not take at once is finished on
+// the I/O executor.
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+namespace missive::detail {
+
+// A worker writes when its queue gets to it, so that a turn's messages share the system call.
+// From outside, a lone message is written at once, and a burst is left to a worker.
+inline void Connection::startWriter(WriteBy by) noexcept {
+    Driver& driver = *runtime().driver;
+    isForOutsider_ = by != WriteBy::Worker && !driver.isRunningHere();
+    const bool isLone =
+        isForOutsider_ && (bytesRead_ != readAtLastWrite_ || driver.now() - lastWrite_ >= burstGap);
+    isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
+    if (isLone) {
+        write();
+    } else {
+        driver.schedule(*this, When::InTurn);
+    }
+}
+
+inline void Connection::creditLater() noexcept {
+    delayFor(owner_->clock(), creditDelay)->whenSettled([self = Ptr(this)](Promise& /*due*/) {
+        self->sendCredit();
+    });
+}
+
+// A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
+// the sender writes full batches itself, and this timer the rest.
+inline void Connection::uncorkLater() noexcept {
+    delayFor(owner_->clock(), corkTime)
+        ->whenSettled([self = Ptr(this), before = bytesWritten()](const Promise& due) {
+            const bool goesOn = !due.error() && self->bytesWritten() - before >= 2 * streamSize;
+            self->isStreaming_ = goesOn;
+            self->uncork(goesOn);
+            if (goesOn) {
+                self->uncorkLater();
+            }
+        });
+}
+
+inline void Connection::write() noexcept {
+    const Batch& batch = takeBatch();
+    pieces_ = {batch.frames.bytes(), batch.chunk};
+    readAtLastWrite_ = bytesRead_;
+    if (isForBurst_ && batch.frames.size() >= streamSize) {
+        cork();
+        if (!isStreaming_.exchange(true)) {
+            uncorkLater();
+        }
+    }
+    if (advance(unwritten().empty() ? 0 : stream_->tryWrite(unwritten()))) {
+        afterWrite();
+    } else {
+        owner_->post([this] { writeAndWait(); });
+    }
+}
+
+inline void Connection::writeAndWait() {
+    stream_->write(unwritten(), [this](const Result<std::size_t>& count) {
+        if (count) {
+            advance(*count) ? afterWrite() : writeAndWait();
+        } else if (isDown()) {
+            endWriting();
+        } else {
+            // The peer's last words may still be unread: the reader will find the end.
+            hasWriteFailed_ = true;
+        }
+    });
+}
+
+inline std::span<const Bytes> Connection::unwritten() const noexcept {
+    const std::size_t first = pieces_[0].empty() ? 1 : 0;
+    return std::span(pieces_).subspan(first, (pieces_[1].empty() ? 1 : 2) - first);
+}
+
+// Returns whether the batch is written.
+inline bool Connection::advance(std::size_t count) noexcept {
+    bytesWritten_ += count;
+    for (Bytes& piece : pieces_) {
+        const std::size_t done = std::min(count, piece.size());
+        piece = piece.subspan(done);
+        count -= done;
+    }
+    return unwritten().empty();
+}
+
+inline void Connection::afterWrite() noexcept {
+    if (isForOutsider_) {
+        lastWrite_ = runtime().driver->now();
+    }
+    const AfterBatch next = endBatch();
+    if (next == AfterBatch::More) {
+        runtime().driver->schedule(*this, When::InTurn);
+    } else if (next == AfterBatch::Closed) {
+        owner_->post([this] { endWriting(); });
+    }
+}
+
+// Gives back the writer's reference.
+inline void Connection::endWriting() {
+    const auto writers = Ptr<Connection>::adopt(this);
+    isWriting_ = false;
+    closeStream();
 }
 
 } // namespace missive::detail
@@ -12210,7 +12524,7 @@ inline std::string realPath(const std::string& path) {
 namespace missive {
 
 struct LookupOptions {
-    std::optional<Duration> timeout{}; // lookupTimeout by default
+    std::optional<Timespan> timeout{}; // lookupTimeout by default
     // Wait for the peer to listen and the endpoint to exist, rather than fail at once.
     bool keepTrying = false;
 };
@@ -12297,7 +12611,8 @@ public:
         }
         const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
                                                encodersFor<OwnBytes>(VerifierApi()));
-        startAsk(*verifier, 0, CheckExistence{wanted_.name}, {deadline_ - now(), "lookupTimeout"})
+        const Timeout timeLeft{deadline_ - now(), "lookupTimeout"};
+        startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft)
             ->whenSettled([self = shared_from_this()](Promise& ask) { self->onAnswer(ask); });
     }
 
@@ -12375,12 +12690,12 @@ private:
 // says which version of the file it is from, and the reader checks that they all agree.
 
 #include <algorithm>
-#include <array>
+
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <mutex>
+
 #include <span>
 #include <string>
 #include <string_view>
@@ -12435,37 +12750,6 @@ struct FileUri {
 
 inline constexpr std::size_t rangesInFlight = 4;
 
-// Buffers for ranges that arrive. The allocator would return their pages to the system after
-// nearly every range, and faulting them in again costs a third of a download's speed.
-class SpareRanges {
-public:
-    static ByteBuffer take() {
-        SpareRanges& spare = instance();
-        const std::lock_guard guard(spare.lock_);
-        return spare.count_ > 0 ? std::move(spare.buffers_[--spare.count_]) : ByteBuffer();
-    }
-
-    static void keep(ByteBuffer buffer) {
-        SpareRanges& spare = instance();
-        const std::lock_guard guard(spare.lock_);
-        if (spare.count_ < spare.buffers_.size() && buffer.capacity() > 0) {
-            buffer.clear();
-            spare.buffers_[spare.count_++] = std::move(buffer);
-        }
-    }
-
-private:
-    // Never destroyed: an env may outlive the static destructors.
-    static SpareRanges& instance() {
-        static auto& spare = *new SpareRanges;
-        return spare;
-    }
-
-    SpinLock lock_;
-    std::array<ByteBuffer, rangesInFlight> buffers_;
-    std::size_t count_ = 0;
-};
-
 // On the wire: 1, a Version and the bytes; or 0 and the reason why not.
 struct FileRange {
     struct Version {
@@ -12481,10 +12765,7 @@ struct FileRange {
     ByteBuffer encoded{};
 
     void write(ByteBuffer& out) const { produce(out); }
-    void read(Bytes in) {
-        encoded = SpareRanges::take();
-        encoded.append(in);
-    }
+    void read(Bytes in) { encoded.append(in); }
 };
 
 struct ReadRange {
@@ -12523,9 +12804,7 @@ inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
 // application's own loop cannot, so there the endpoint gets a thread.
 template <Endpoint E, class... Args>
 auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
-    if (!runtime.driver->hasThreads()) {
-        apply(Isolated(), runtime, setup);
-    }
+    setup.isIsolated = !runtime.driver->hasThreads();
     return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
 }
 
@@ -12589,7 +12868,6 @@ public:
             std::swap(latest_, range->encoded);
         }
         const Bytes bytes = check(latest_.bytes());
-        SpareRanges::keep(std::move(range->encoded));
         received_ += bytes.size();
         for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
              asked_ += rangeSize_) {
@@ -12642,10 +12920,7 @@ private:
         if (error.code() == Errc::EndpointNotFound) {
             return failure(Errc::FileNotFound, "that env serves no files");
         }
-        // What failed matters more than which message was asked.
-        const std::string_view text = error.what();
-        constexpr std::string_view marker = " failed: ";
-        return failure(error.code(), text.substr(text.find(marker) + marker.size()));
+        return failure(error.code(), error.cause());
     }
 
     FileUri uri_;
@@ -12830,7 +13105,7 @@ public:
 
     void onStart() {
         attempt([&] {
-            file_ = destination_.create(*currentContext.cell);
+            file_ = destination_.create(*currentCell());
             await(std::move(first_));
         });
     }
@@ -13111,6 +13386,274 @@ std::shared_ptr<FileServer> startFileServer(Runtime& runtime, RpcAddress address
 } // namespace detail
 } // namespace missive
 
+// ---- missive/remote/network_accept.hpp
+// How a network accepts connections, and limits those that have yet to say who they are.
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+namespace missive::detail {
+
+inline void Network::startAccepting() {
+    post([self = Ptr(this)] {
+        if (!std::exchange(self->isAccepting_, true)) {
+            self->accept();
+        }
+    });
+}
+
+inline void Network::accept() {
+    constexpr Duration pause = std::chrono::milliseconds(50);
+    const auto again = [self = Ptr(this)] { self->accept(); };
+    if (!io_ || !io_->listener || !isAccepting_ || hasStoppedAccepting_) {
+        return;
+    }
+    if (!makeRoomForHandshake()) {
+        after(pause / 10, again);
+        return;
+    }
+    isAcceptPending_ = true;
+    io_->listener->accept([self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
+        self->isAcceptPending_ = false;
+        if (self->hasStoppedAccepting_) {
+            stream = std::unique_ptr<Stream>();
+            self->endIfDone();
+        } else if (stream) {
+            self->onAccepted(std::move(*stream));
+            again();
+        } else {
+            // Most likely out of descriptors, and trying again at once would only spin.
+            self->runtime_->reporter.warn(Topic::Peers,
+                                          {"cannot accept a connection: ", stream.error().what()});
+            self->after(pause, again);
+        }
+    });
+}
+
+inline void Network::onAccepted(std::unique_ptr<Stream> stream) {
+    std::unique_lock guard(mutex_);
+    const Ptr<Connection> connection = add(std::nullopt);
+    guard.unlock();
+    handshakes_[connection->serial] = {connection.get(), runtime_->driver->now()};
+    connection->start(std::move(stream));
+    keepBeating();
+}
+
+// At the cap a crowd of honest peers waits its turn, but idle sockets cannot keep them out.
+inline bool Network::makeRoomForHandshake() {
+    const std::size_t limit = runtime_->config.maxHandshakes;
+    if (handshakes_.size() < limit) {
+        return true;
+    }
+    const auto [oldest, since] = handshakes_.begin()->second;
+    if (runtime_->driver->now() - since < std::chrono::seconds(1)) {
+        return false;
+    }
+    oldest->drop({Errc::Overloaded, join({"it was the slowest of maxHandshakes (", limit, ")"})},
+                 Ending::Fault);
+    return true;
+}
+
+inline void Network::stopAccepting() {
+    if (!std::exchange(hasStoppedAccepting_, true) && io_ && io_->listener) {
+        io_->listener->close();
+    }
+}
+
+} // namespace missive::detail
+
+// ---- missive/remote/network_claims.hpp
+// How two envs agree on one connection.
+//
+// After the hellos the dialler knows whom it has reached. If it has that peer already, it moves
+// its messages over and hangs up. Otherwise it claims the peer, and the acceptor welcomes the
+// connection in place of any older one, which the dialler has evidently lost. When two claims
+// cross, both sides keep the one from the lower id. No message is written before the welcome.
+
+#include <mutex>
+
+namespace missive::detail {
+
+inline void Network::onHello(Connection& connection) {
+    std::unique_lock guard(mutex_);
+    if (!connection.dialled()) {
+        return;
+    }
+    if (Connection* const existing = table_.toPeer(connection.claimedPeer().id)) {
+        table_.moveRoutes(connection, *existing);
+        guard.unlock();
+        connection.handOverTo(*existing);
+    } else {
+        if (!isLoop(connection)) {
+            table_.assign(connection);
+        }
+        guard.unlock();
+        connection.say(FrameKind::Claim, ++ordinals_);
+        decide(connection);
+    }
+}
+
+inline void Network::onClaim(Connection& connection) {
+    const Peer& peer = connection.claimedPeer();
+    std::unique_lock guard(mutex_);
+    const Ptr<Connection> rival(table_.toPeer(peer.id));
+    const bool replaces = rival && rival->isUp();
+    if (replaces ? connection.peersOrdinal < rival->peersOrdinal : rival && hello_.peer < peer) {
+        return; // the peer is giving this one up, and will close it
+    }
+    if (!rival && connections_.size() - handshakes_.size() >= runtime_->config.maxConnections) {
+        guard.unlock();
+        connection.refuse(tooManyConnections());
+        return;
+    }
+    if (!isLoop(connection)) {
+        table_.assign(connection);
+    }
+    guard.unlock();
+    connection.say(FrameKind::Welcome, ++ordinals_);
+    if (replaces) {
+        rival->drop({Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
+    } else if (rival) {
+        rival->handOverTo(connection);
+    }
+    bringUp(connection, !replaces);
+}
+
+inline void Network::onWelcome(Connection& connection) {
+    bringUp(connection, true);
+}
+
+inline void Network::bringUp(Connection& connection, bool isNewPeer) {
+    handshakes_.erase(connection.serial);
+    connection.establish();
+    if (isNewPeer && !isLoop(connection)) {
+        announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
+    }
+    if (isWindingDown_) {
+        connection.drain();
+    }
+}
+
+// An env that dials itself by another name holds both ends, and is no peer of its own.
+inline bool Network::isLoop(const Connection& connection) const noexcept {
+    return connection.claimedPeer() == hello_.peer;
+}
+
+inline bool Network::onDropping(Connection& connection) {
+    handshakes_.erase(connection.serial);
+    std::unique_lock guard(mutex_);
+    const bool wasCurrent = table_.remove(connection);
+    guard.unlock();
+    if (wasCurrent && !connection.isUp()) {
+        reconsiderClaims(connection.claimedPeer());
+    }
+    return wasCurrent && connection.isUp();
+}
+
+// Our claim has failed, so one that lost to it may stand after all.
+inline void Network::reconsiderClaims(const Peer& peer) {
+    for (const auto& [serial, handshake] : handshakes_) {
+        if (const Ptr claimant(handshake.first);
+            claimant->peersOrdinal != 0 && claimant->claimedPeer() == peer) {
+            post([self = Ptr(this), claimant] {
+                if (self->handshakes_.contains(claimant->serial)) {
+                    self->onClaim(*claimant);
+                }
+            });
+        }
+    }
+}
+
+} // namespace missive::detail
+
+// ---- missive/remote/network_end.hpp
+// How a network ends with its env: in good order, or cut short at the deadline.
+
+#include <functional>
+#include <mutex>
+#include <utility>
+
+namespace missive::detail {
+
+// Writes what was sent, says goodbye to every peer, and calls `done`.
+inline void Network::flush(std::function<void()> done) {
+    std::unique_lock guard(mutex_);
+    isEnding_ = true;
+    const bool isUnused = serials_ == 0 && !runtime_->self.address;
+    guard.unlock();
+    if (isUnused) {
+        end(done);
+        return;
+    }
+    post([self = Ptr(this), done = std::move(done)] {
+        self->onEnded_ = done;
+        self->stopAccepting();
+        self->afterDials({}, [self] { self->windDown(); });
+    });
+}
+
+inline void Network::releaseSenders() const {
+    for (const Ptr<Connection>& connection : connections()) {
+        connection->releaseSenders();
+    }
+}
+
+inline void Network::cut() {
+    std::unique_lock guard(mutex_);
+    isEnding_ = true;
+    guard.unlock();
+    post([self = Ptr(this)] {
+        self->stopAccepting();
+        const Cause cause{Errc::EnvStopped,
+                          join({"the env has shut down, after waiting ",
+                                self->runtime_->config.shutdownTimeout, " (shutdownTimeout)"})};
+        for (const Ptr<Connection>& connection : self->connections()) {
+            connection->drop(cause, Connection::Ending::Quiet);
+        }
+    });
+}
+
+// A claim that has sends waiting is seen through. It may yet lose to the peer's own.
+inline void Network::windDown() {
+    isWindingDown_ = true;
+    for (const Ptr<Connection>& connection : connections()) {
+        if (connection->isUp()) {
+            connection->drain();
+        } else if (!connection->isDown() && !hasSendsFor(connection->claimedPeer())) {
+            connection->drop(Cause::envStopped(), Ending::Quiet);
+        }
+    }
+    endIfDone();
+}
+
+inline bool Network::hasSendsFor(const Peer& peer) const {
+    const std::lock_guard guard(mutex_);
+    const Connection* const claim = table_.toPeer(peer.id);
+    return peer == hello_.peer || (claim != nullptr && claim->hasUnwrittenSends());
+}
+
+inline void Network::endIfDone() {
+    std::unique_lock guard(mutex_);
+    const bool isEmpty = connections_.empty();
+    guard.unlock();
+    if (onEnded_ && !isAcceptPending_ && isEmpty) {
+        end(std::exchange(onEnded_, {}));
+    }
+}
+
+inline void Network::end(const std::function<void()>& done) {
+    std::unique_lock guard(ioMutex_);
+    io_.reset();
+    guard.unlock();
+    LargeBlocks::trim();
+    done();
+}
+
+} // namespace missive::detail
+
 // ---- missive/env/env_core.hpp
 // EnvCore: the part of an env that does not depend on its policies. It wires the layers together.
 
@@ -13208,7 +13751,7 @@ protected:
 
     EnvCore(RpcEnvConfig config, Platform platform, std::string_view serializer, Dial dial,
             const ListenOn& listen)
-        : runtime_(make<Runtime>(std::move(config), platform.driver, platform.envId)) {
+        : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
         Network::Io io{platform.executor, std::move(dial), platform.activate, nullptr};
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
             io.listener = bindPort(settings, [&](const RpcAddress& address) {
@@ -13268,7 +13811,7 @@ protected:
 
 private:
     bool isNeededHere() const noexcept {
-        const Cell* const cell = currentContext.cell;
+        const Cell* const cell = currentCell();
         return runtime_->driver->needsThisThread() || !currentContext.mayBlock ||
                (cell != nullptr && &cell->runtime() == runtime_.get());
     }
@@ -16669,7 +17212,8 @@ private:
         const std::size_t count = someOf(std::min(into.size(), arrived_));
         std::memcpy(into.data(), unread().data(), count);
         arrived_ -= count;
-        if ((taken_ += count) > inbound_.size() / 2) {
+        taken_ += count;
+        if (taken_ > inbound_.size() / 2) {
             inbound_.erase(0, std::exchange(taken_, 0));
         }
         if (tap_) {

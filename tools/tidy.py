@@ -7,6 +7,7 @@ The library is checked through the files that include it, where its templates ar
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(sys.argv[1]).resolve()
+BUNDLED = ["benchmarks/missive", "docs/examples"]
 
 
 def generate_sources():
@@ -24,17 +26,39 @@ def generate_sources():
         subprocess.run(["ninja", "--quiet", "-C", BUILD, *generated], check=True)
 
 
-def our_sources():
-    commands = json.loads((BUILD / "compile_commands.json").read_text())
-    sources = {(BUILD / command["file"]).resolve() for command in commands}
-    chunks = sorted(source for source in sources if "-unity" in source.name)
-    # The chunks take longest, so they start first.
-    return chunks + sorted(source for source in sources if not source.is_relative_to(BUILD))
+def bundle(name, sources, command):
+    """Joins small programs into one file, since the library's headers cost more than they do."""
+    heads = [re.sub(r'"(.*)"', lambda m: f'"{source.parent / m[1]}"'
+                    if (source.parent / m[1]).exists() else m[0], line)
+             for source in sources
+             for line in re.findall(r"^#(?:include|define ASIO_).*", source.read_text(), re.M)]
+    lines = [*sorted(dict.fromkeys(heads), key=lambda line: "define" not in line),
+             "namespace bench {}"]
+    for source in sources:
+        lines += [f"namespace {source.stem}_file {{",
+                  "namespace bench { using namespace ::bench; }", f'#include "{source}"', "}"]
+    path = BUILD / f"{name}.cpp"
+    path.write_text("".join(f"{line} // NOLINT\n" for line in lines))
+    return [path, "--", *(word for word in shlex.split(command) if word[:2] in ("-I", "-D", "-W")
+                          or word.startswith("-std"))]
 
 
-def tidy(source):
-    command = ["clang-tidy-19", "--quiet", "-p", BUILD, source]
-    return source, subprocess.run(command, capture_output=True, text=True)
+def jobs():
+    """The arguments of each run of clang-tidy. The longest come first."""
+    commands = {(BUILD / entry["file"]).resolve(): entry["command"]
+                for entry in json.loads((BUILD / "compile_commands.json").read_text())}
+    yield from ([source] for source in sorted(commands) if "-unity" in source.name)
+    rest = sorted(source for source in commands if not source.is_relative_to(BUILD))
+    for folder in BUNDLED:
+        sources = [source for source in rest if source.parent == ROOT / folder]
+        rest = [source for source in rest if source not in sources]
+        yield bundle(folder.replace("/", "-"), sources, commands[sources[0]])
+    yield from ([source] for source in rest)
+
+
+def tidy(arguments):
+    command = ["clang-tidy-19", "--quiet", "-p", BUILD, *arguments]
+    return arguments[0], subprocess.run(command, capture_output=True, text=True, cwd=BUILD)
 
 
 # The chunks need the settings too. --config-file would apply the naming rules to system headers
@@ -43,7 +67,7 @@ shutil.copy(ROOT / ".clang-tidy", BUILD)
 generate_sources()
 seen, failed = set(), False
 with ThreadPoolExecutor(int(os.environ["JOBS"])) as pool:
-    for source, result in pool.map(tidy, our_sources()):
+    for source, result in pool.map(tidy, jobs()):
         print("clang-tidy", os.path.relpath(source), flush=True)
         for finding in re.split(r"^(?=.*:\d+:\d+: error: )", result.stdout, flags=re.M):
             if (headline := finding.partition("\n")[0]) not in seen:

@@ -220,4 +220,29 @@ TEST_CASE("a ref that was received takes the timeout of the env that asks") {
     checkFails(received.ask(Query{}), Errc::Timeout, {"5 ms", "askTimeout"});
 }
 
+TEST_CASE("a timeout may be any duration, however long") {
+    const Rig rig(eachWiring());
+    const Future<std::string> patient = rig.ref.ask(Query{}, std::chrono::hours::max());
+    CHECK(rig.ref.askSync(Echo{"soon"}, std::chrono::duration<double>(60.5)) == "soon");
+    checkFails(rig.ref.ask(Query{}, std::chrono::duration<double>(0.001)), Errc::Timeout, {"1 ms"});
+    rig.script.unanswered.first()->reply("late");
+    CHECK(patient.get() == "late");
+}
+
+TEST_CASE("an error gives its bare cause too") {
+    const Rig rig(eachWiring());
+    const Future<std::string> reply = rig.ref.ask(Query{});
+    rig.script.unanswered.first()->sendFailure("it failed: disk full");
+    CHECK(std::string(checkFails(reply, Errc::HandlerFailed).cause()) == "it failed: disk full");
+}
+
+TEST_CASE("the end of a long stream arrives with nothing to push it along") {
+    constexpr std::size_t count = 5000;
+    const Rig rig(eachWiring());
+    for (std::size_t number = 1; number <= count; ++number) {
+        rig.ref.send(Note{std::to_string(number)});
+    }
+    CHECK(rig.script.diary.await(count).back() == std::to_string(count));
+}
+
 } // namespace behaviour::asks

@@ -166,4 +166,25 @@ TEST_CASE("refs, futures and contexts are safe to use after their envs are gone"
     CHECK(rig.ref == rig.actor);
 }
 
+TEST_CASE("a watch that begins while its endpoint is stopping still follows the last message") {
+    const Signal isStopping;
+    const Signal mayEnd;
+    const Rig rig(eachWiring(), {.script = {.onStop = [=](const Actor& self) {
+                                     isStopping.raise();
+                                     mayEnd.await();
+                                     self.kept.send(Note{"bye"});
+                                 }}});
+    const Diary diary;
+    const ActorRef watcher = rig.client->spawn({.diary = diary});
+    rig.ref.askSync(Swap{watcher});
+    rig.server->stop(rig.actor);
+    isStopping.await();
+    within(watcher, [&](const Actor& self) {
+        self.watch(rig.ref, [diary](const RpcError& /*reason*/) { diary.add("gone"); });
+    });
+    checkFails(rig.ref.ask(Ack{}), Errc::EndpointStopped); // so the watch has arrived
+    mayEnd.raise();
+    CHECK(diary.text(2) == "bye, gone");
+}
+
 } // namespace behaviour::endings

@@ -1,5 +1,6 @@
 """The headers keep to their layers, leak nothing into user code, and each compile alone."""
 
+import os
 import re
 from functools import partial
 
@@ -7,6 +8,8 @@ from harness import OPENSSL, STRICT_CXX, WITH_LIBRARY, check, expect, named, run
 from amalgamate import INCLUDE, OUR_INCLUDE, closure, entry_headers, read
 
 HEADERS = sorted(path.relative_to(INCLUDE).as_posix() for path in INCLUDE.rglob("*.hpp"))
+# Compiling every one takes minutes, so that is left to `./dev portability headers`.
+ALONE = HEADERS if os.environ.get("MISSIVE_EVERY_HEADER") else entry_headers()
 
 # A folder may include itself and those of a lower number. The entry headers, "", include anything.
 LAYERS = {"core": 0, "dispatch": 1, "endpoint": 2, "serializer": 3, "transport": 3,
@@ -75,5 +78,5 @@ check(named(includes_follow_the_layers, includes_are_spelled_with_angle_brackets
             every_header_is_reached_from_an_entry_header,
             defining_an_endpoint_needs_neither_asio_nor_cereal,
             the_default_header_needs_neither_openssl_nor_json, no_macro_leaks, no_using_leaks)
-      | {f"{header} compiles alone": partial(compiles_alone, header) for header in HEADERS
+      | {f"{header} compiles alone": partial(compiles_alone, header) for header in ALONE
          if OPENSSL or not reaching(header, "openssl|asio/ssl")})

@@ -1,7 +1,9 @@
 // Blocking hurts only the blocker; and the options that change where an endpoint runs.
 #include "support/observed_env.hpp"
 
+#include <array>
 #include <list>
+#include <optional>
 
 #include "support/process.hpp"
 
@@ -190,6 +192,60 @@ TEST_CASE("a concurrent endpoint slows its senders too") {
     checkFails(flood, Errc::Overloaded);
     released.raise();
     checkFails([&] { env.spawn<Actor>(Concurrent{}, Isolated{}); }, Errc::InvalidConfig);
+}
+
+TEST_CASE("endpoints whose every turn is long starve nobody") {
+    const ObservedEnv env({.threads = 1});
+    const auto computeAgain = [](const Actor& self, const std::string& text) {
+        const auto end = std::chrono::steady_clock::now() + 3ms;
+        while (std::chrono::steady_clock::now() < end) {
+        }
+        self.self().send(Note{text});
+    };
+    const std::array busy{env.actor({.onNote = computeAgain}), env.actor({.onNote = computeAgain})};
+    for (const ActorRef& actor : busy) {
+        actor.send(Note{"for ever"});
+    }
+    catchUp(env.actor());
+    for (const ActorRef& actor : busy) {
+        catchUp(actor);
+    }
+}
+
+TEST_CASE("a slow isolated endpoint books its progress as it goes") {
+    const Signal released;
+    const ObservedEnv env;
+    const ActorRef actor = env.setupEndpoint<Actor>("slow", Isolated{});
+    const Hold hold(actor);
+    actor.send(Do{[](Actor&) {
+        const auto end = std::chrono::steady_clock::now() + 2ms;
+        while (std::chrono::steady_clock::now() < end) {
+        }
+    }});
+    actor.send(Do{[=](Actor&) { released.await(); }});
+    hold.release();
+    eventually([&] { return env.metrics().messagesHandled == 2; });
+    CHECK(acceptedBy("slow", env.metrics()) == 3);
+    released.raise();
+}
+
+TEST_CASE("a callback that asks again whatever happens does not outlast its env") {
+    struct Poll {
+        ActorRef actor;
+        Signal polled;
+        void operator()(const Result<std::string>& /*reply*/) const {
+            polled.raise();
+            actor.ask(Echo{}).then(*this);
+        }
+    };
+    std::optional<ObservedEnv> env(std::in_place);
+    const Poll poll{env->actor(), {}};
+    poll(std::string());
+    poll.polled.await(10);
+    env.reset();
+    const std::size_t before = poll.polled.count();
+    poll(std::string());
+    CHECK(poll.polled.count() > before + 1);
 }
 
 } // namespace threads_test

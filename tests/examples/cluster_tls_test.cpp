@@ -238,4 +238,13 @@ TEST_CASE_FIXTURE(Cluster, "the cluster counts words however the files are named
     support::checkFails([&] { count({inputs / ""}); }, Errc::FileNotFound, {"not a regular file"});
 }
 
+TEST_CASE("the tutorial's envs find each other with a shared secret") {
+    const std::string secret(64, 'a');
+    using SecureEnv = missive::BasicRpcEnv<missive::CerealSerializer, missive::TlsTransport>;
+    SecureEnv server({.name = "tally", .port = 0}, missive::TlsTransport({.secret = secret}));
+    SecureEnv client({}, missive::TlsTransport({.secret = secret}));
+    CHECK(client.setupEndpointRef<missive::Protocol<>>(server.address(), "endpoint-verifier")
+              .peer() == server.peer());
+}
+
 } // namespace cluster_tls_test

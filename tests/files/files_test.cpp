@@ -244,6 +244,21 @@ TEST_CASE_FIXTURE(Rig, "progress rises to the file's size before the download en
     CHECK(latest == pastTheWindow + 1);
 }
 
+TEST_CASE_FIXTURE(Rig, "a download fetches only a few ranges ahead, and lets asks pass") {
+    const std::string uri = serve("large", "");
+    fs::resize_file(served / "large", std::uintmax_t{2} << 30U);
+    std::uint64_t fetched = 0;
+    const auto lookAndLeave = [&](std::uint64_t /*received*/, std::uint64_t /*size*/) {
+        for (int ask = 0; ask < 20; ++ask) {
+            client.setupEndpointRef<missive::Protocol<>>(server.address(), "endpoint-verifier");
+        }
+        fetched = client.metrics().peers.at(0).bytesReceived;
+        throw std::runtime_error("seen enough");
+    };
+    checkFails(client.download(uri, copy, lookAndLeave), Errc::Aborted, {"seen enough"});
+    CHECK(fetched < 6 * rangeSize);
+}
+
 TEST_CASE_FIXTURE(Rig, "a progress callback that throws aborts the download") {
     const auto refuse = [](std::uint64_t, std::uint64_t) { throw std::runtime_error("too big"); };
     checkFails(client.download(serve("data", "x"), copy, refuse), Errc::Aborted, {"too big"});

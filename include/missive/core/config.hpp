@@ -35,12 +35,12 @@ struct RpcEnvConfig {
     std::size_t threads = detail::usableCores();
     std::size_t maxThreads = 256; // with the spares that stand in for blocked handlers
 
-    Duration askTimeout = std::chrono::seconds(120);
-    Duration lookupTimeout = std::chrono::seconds(120);
-    Duration sendTimeout = std::chrono::seconds(120);
-    Duration heartbeatInterval = std::chrono::seconds(5);
-    Duration heartbeatTimeout = std::chrono::seconds(30);
-    Duration shutdownTimeout = std::chrono::seconds(10);
+    Timespan askTimeout = std::chrono::seconds(120);
+    Timespan lookupTimeout = std::chrono::seconds(120);
+    Timespan sendTimeout = std::chrono::seconds(120);
+    Timespan heartbeatInterval = std::chrono::seconds(5);
+    Timespan heartbeatTimeout = std::chrono::seconds(30);
+    Timespan shutdownTimeout = std::chrono::seconds(10);
 
     std::size_t mailboxCapacity = 16'384; // messages, from this env and from each peer
     std::size_t maxMessageBytes = std::size_t{128} << 20U;
@@ -51,8 +51,8 @@ struct RpcEnvConfig {
     std::function<void(LogLevel, std::string_view line)> onLog{}; // default: warnings to stderr
 
     bool deferAccept = false;                           // keep peers waiting until startAccepting()
-    Duration connectTimeout = std::chrono::seconds(20); // dialling and handshake together
-    Duration maxReconnectDelay = std::chrono::seconds(1);
+    Timespan connectTimeout = std::chrono::seconds(20); // dialling and handshake together
+    Timespan maxReconnectDelay = std::chrono::seconds(1);
 
     std::size_t mailboxBytes = std::size_t{16} << 20U;
     std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing

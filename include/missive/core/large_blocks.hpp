@@ -52,26 +52,38 @@ public:
         }
     }
 
-    // Called now and then, so that what a burst needed is not kept for ever.
-    static void trim() noexcept {
+    // Called now and then, so that what a burst needed is not kept for ever. Returns whether
+    // there was anything.
+    static bool trim() {
+        Blocks blocks = emptyList();
         Kept& kept = shared();
         Locked guard(kept.lock);
-        const auto blocks = std::exchange(kept.blocks, {});
+        blocks.swap(kept.blocks);
         kept.bytes = 0;
         guard.unlock();
         for (const std::span<std::byte> block : blocks) {
             ::operator delete(block.data());
         }
+        return !blocks.empty();
     }
 
 private:
     static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
     static constexpr std::size_t mostBlocks = 32;
 
+    using Blocks = std::vector<std::span<std::byte>>;
+
+    // With room to spare, so that freeing never allocates.
+    static Blocks emptyList() {
+        Blocks blocks;
+        blocks.reserve(2 * mostBlocks);
+        return blocks;
+    }
+
     struct Kept {
         SpinLock lock;
         std::size_t bytes = 0;
-        std::vector<std::span<std::byte>> blocks;
+        Blocks blocks = emptyList();
     };
 
     // Never destroyed: threads may end after static destructors have run.

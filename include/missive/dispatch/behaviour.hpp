@@ -19,9 +19,9 @@ namespace missive {
 // same arguments. It keeps its name, its refs and its queued messages.
 struct Restart {
     std::size_t maxRestarts = 10; // in a row; the next failure stops the endpoint
-    Duration minBackoff = std::chrono::milliseconds(10);
-    Duration maxBackoff = std::chrono::seconds(5);
-    Duration resetAfter = std::chrono::minutes(1); // a run this long ends the row
+    Timespan minBackoff = std::chrono::milliseconds(10);
+    Timespan maxBackoff = std::chrono::seconds(5);
+    Timespan resetAfter = std::chrono::minutes(1); // a run this long ends the row
 };
 
 namespace detail {

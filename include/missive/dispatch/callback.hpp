@@ -118,8 +118,8 @@ template <class F>
 void callBackOnWorker(Ptr<Promise> promise, F function) {
     class Unbound final : public Job, public PromiseListener, public Pooled {
     public:
-        Unbound(Ptr<Promise>&& awaited, F&& body)
-            : promise(std::move(awaited)), body_(std::move(body)) {}
+        Unbound(Ptr<Promise>&& awaited, F&& body, std::uint8_t late)
+            : promise(std::move(awaited)), body_(std::move(body)), late_(late) {}
 
         void onSettled(Promise& settled) noexcept override {
             settled.target().dispatcher().runOnWorker(*this);
@@ -127,7 +127,7 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
 
         void run(const YieldFlag& /*shouldYield*/) noexcept override {
             const std::unique_ptr<Unbound> self(this);
-            const Scoped outside(currentContext, Context{});
+            const Scoped outside(currentContext, Context{.lateCallbacks = late_});
             try {
                 body_(*promise);
             } catch (...) {
@@ -139,10 +139,20 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
 
     private:
         F body_;
+        std::uint8_t late_;
     };
+
+    // After a shutdown every ask fails at once, so a callback that retries would never end.
+    constexpr std::uint8_t longestLateChain = 16;
+    const int late =
+        promise->target().dispatcher().isStopping() ? currentContext.lateCallbacks + 1 : 0;
+    if (late > longestLateChain && promise->isSettled()) {
+        return;
+    }
     // The callback may run, and drop its reference, before schedule() has returned.
     const Ptr<Promise> alive = promise;
-    alive->listen(*new Unbound(std::move(promise), std::move(function)));
+    alive->listen(
+        *new Unbound(std::move(promise), std::move(function), static_cast<std::uint8_t>(late)));
 }
 
 } // namespace missive::detail

@@ -22,6 +22,7 @@
 #include <missive/dispatch/mailbox.hpp>
 #include <missive/dispatch/restarter.hpp>
 #include <missive/dispatch/runtime.hpp>
+#include <missive/dispatch/turn_limit.hpp>
 
 namespace missive::detail {
 
@@ -35,8 +36,11 @@ public:
     static Ptr<Cell> named(Runtime& runtime, const std::string& name);
 
     void post(Envelope& letter, bool isStream) override {
+        const bool isLocal = letter.source == nullptr;
         const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
-        noteFull(isFull);
+        if (isLocal) {
+            noteFull(isFull);
+        }
         if (outcome == Mailbox::Outcome::Claimed) {
             wakeWith(letter);
         } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
@@ -151,9 +155,6 @@ private:
         Duration probeInterval{};
     };
 
-    // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
-    static constexpr unsigned messagesPerTurn = 128;
-
     Runner& runner() const noexcept { return hasOwnRunner_ ? *extras_->runner : *runtime().driver; }
 
     void wakeWith(Envelope& envelope) noexcept {
@@ -169,8 +170,9 @@ private:
         const Runtime& shared = runtime();
         // Booking a quarter at a time keeps senders moving while slow handlers work.
         const Load slice{shared.config.mailboxCapacity / 4, shared.config.mailboxBytes / 4};
+        TurnLimit limit(isStreamedTo_, isWatched_, shouldYield);
         Receipt receipt;
-        for (unsigned opened = 0;;) {
+        for (;;) {
             bool isReady = !needsAttention_ || attend();
             while (isReady && batch_ != nullptr) {
                 Envelope& envelope = takeFirst(batch_);
@@ -183,7 +185,8 @@ private:
                     open(envelope);
                 }
                 isReady = !needsAttention_ || attend();
-                if (++opened == messagesPerTurn || shouldYield || receipt.reaches(slice)) {
+                limit.countMessage();
+                if (limit.isReached() || receipt.reaches(slice)) {
                     break;
                 }
             }
@@ -201,11 +204,14 @@ private:
                 finish();
                 return;
             }
-            if (next == Mailbox::Next::Gather && batchIsSpent && opened < messagesPerTurn) {
+            if (batchIsSpent || next == Mailbox::Next::CatchUp) {
+                isStreamedTo_ = next != Mailbox::Next::Continue;
+            }
+            if (next == Mailbox::Next::Gather && !limit.isSpent()) {
                 runner().schedule(*this, When::AfterALull);
                 return;
             }
-            if (opened == messagesPerTurn || shouldYield) {
+            if (limit.isReached()) {
                 runner().schedule(*this,
                                   next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
                 return;
@@ -292,10 +298,12 @@ private:
     bool hasEnded_ = false; // under lock_: too late to watch
     bool isConcurrent_ = false;
     bool hasOwnRunner_ = false;
-    bool needsAttention_ : 1 = true; // these four are the turn's alone
+    bool needsAttention_ : 1 = true; // these are the turn's alone
     bool hasOverdrawn_ : 1 = false;
     bool isHoldingBack_ : 1 = false;
     bool isSuspended_ : 1 = false;
+    bool isStreamedTo_ : 1 = false;
+    bool isWatched_ : 1 = false;
 };
 
 inline Cell* currentCell() noexcept {

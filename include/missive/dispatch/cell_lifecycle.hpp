@@ -29,6 +29,8 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
         extras_->runner = setup.runner;
         hasOwnRunner_ = setup.runner != nullptr;
     }
+    isWatched_ =
+        !hasOwnRunner_ && (runtime().driver->hasThreads() || runtime().driver->isSimulated());
     isOpen_ = true;
     if (setup.decoders != nullptr) {
         extras().decoders.push_back(setup.decoders);
@@ -139,12 +141,6 @@ inline Cause Cell::whyGone() const {
 
 inline void Cell::stop() noexcept {
     isOpen_ = false;
-    Locked guard(lock_);
-    const std::string name = extras_ ? extras_->name : std::string();
-    guard.unlock();
-    if (!name.empty()) {
-        runtime().registry.unname(*this, name);
-    }
     if (mailbox_.close()) {
         runner().schedule(*this, When::Next);
     } else {
@@ -168,8 +164,8 @@ inline void Cell::awaitOwnStop(Promise& promise) {
 }
 
 inline void Cell::awaitStop(Promise& promise, const std::string& /*watcher*/) {
-    const Ptr<Cell> next = successor();
-    (next ? *next : *this).awaitOwnStop(promise);
+    const Ptr<Cell> latest = isOpen() ? nullptr : runtime().registry.findUnended(identity().name);
+    (latest ? *latest : *this).awaitOwnStop(promise);
 }
 
 inline void Cell::report(const std::exception_ptr& error) noexcept {
@@ -284,6 +280,7 @@ inline void Cell::finish() noexcept {
     Locked guard(lock_);
     hasEnded_ = true;
     if (extras_) {
+        dropped.name = extras_->name;
         std::swap(dropped.watchers, extras_->watchers);
         std::swap(dropped.overdrawn, extras_->overdrawn);
         std::swap(dropped.restarter, extras_->restarter);
@@ -298,7 +295,7 @@ inline void Cell::finish() noexcept {
         cause.code = Errc::EndpointStopped;
         dropped.watchers.failAll(cause);
     }
-    runtime().registry.remove(*this, mailbox_.status().handled);
+    runtime().registry.remove(*this, dropped.name, mailbox_.status().handled);
 }
 
 } // namespace missive::detail

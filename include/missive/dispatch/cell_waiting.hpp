@@ -237,7 +237,8 @@ inline void Cell::waitForDeafPeer() noexcept {
     const RpcEnvConfig& config = runtime().config;
     const auto flowing = make<Promise>(*this, Purpose::Room);
     runtime().expireAfter(
-        *flowing, {std::min(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout"});
+        *flowing,
+        {std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout"});
     if (!extras_->heldBack.front().first->whenFlowing([flowing] { flowing->succeed(); })) {
         flowing->succeed();
     }

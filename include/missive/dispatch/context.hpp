@@ -12,6 +12,7 @@ class Target;
 struct Context {
     Actor* actor = nullptr; // the endpoint whose handler is running
     bool mayBlock = true;   // false inside the hooks, which run on threads that everyone needs
+    std::uint8_t lateCallbacks = 0; // in the chain that led here, since the shutdown began
     std::uint32_t sends = 0;
     const Target* overdrawn = nullptr; // the last that was noted
 };

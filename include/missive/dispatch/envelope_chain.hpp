@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <exception>
-#include <utility>
 
+#include <missive/core/intrusive_queue.hpp>
 #include <missive/dispatch/envelope.hpp>
 
 namespace missive::detail {
@@ -31,30 +31,6 @@ inline Envelope& takeFirst(Envelope*& chain) noexcept {
     return first;
 }
 
-class EnvelopeList {
-public:
-    bool empty() const noexcept { return head_ == nullptr; }
-
-    void push(Envelope& envelope) noexcept {
-        envelope.next = nullptr;
-        (empty() ? head_ : tail_->next) = &envelope;
-        tail_ = &envelope;
-    }
-
-    // Empties the list into a chain, with `rest` behind it.
-    Envelope* take(Envelope* rest = nullptr) noexcept {
-        if (empty()) {
-            return rest;
-        }
-        if (rest != nullptr) {
-            tail_->next = rest;
-        }
-        return std::exchange(head_, nullptr);
-    }
-
-private:
-    Envelope* head_ = nullptr;
-    Envelope* tail_ = nullptr;
-};
+using EnvelopeList = IntrusiveQueue<Envelope, &Envelope::next>;
 
 } // namespace missive::detail

@@ -23,12 +23,10 @@ public:
     // It has more mail than it should, and had better run before those who send it more.
     virtual bool isBehind() const noexcept { return false; }
 
+    Job* nextJob = nullptr;
+
 protected:
     ~Job() = default;
-
-private:
-    friend class JobQueue;
-    Job* nextJob_ = nullptr;
 };
 
 } // namespace missive::detail

@@ -37,16 +37,18 @@ public:
         if (closed_) [[unlikely]] {
             return {Outcome::Closed};
         }
-        if (envelope.isMessage()) {
-            if (envelope.source == nullptr) {
-                if (load_.reaches(hardLimitOf(config))) [[unlikely]] {
-                    return {Outcome::Overdrawn, true};
-                }
-                load_ += {1, envelope.bytes};
-            }
+        const Load added{1, envelope.bytes};
+        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
+        const bool isFull = isLocalMessage && (load_ + added).reaches(capacityOf(config));
+        if (isFull && load_.reaches(hardLimitOf(config))) [[unlikely]] {
+            return {Outcome::Overdrawn, true};
+        }
+        if (isLocalMessage) [[likely]] {
+            load_ += added;
+            ++accepted_;
+        } else if (envelope.isMessage()) {
             accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
         }
-        const bool isFull = load_.reaches(capacityOf(config));
         if (!std::exchange(claimed_, true)) {
             return {Outcome::Claimed, isFull};
         }

@@ -32,8 +32,8 @@ namespace missive::detail {
     unsigned looks = 0;
     const auto found = [&] {
         job = shared_.pop();
-        while (job == nullptr && isNetworked && mayPoll(worker) && pollSome(1)) {
-            lastReader_ = &worker;
+        while (job == nullptr && isNetworked && !lent_ && pollSome(1)) {
+
             job = worker.queue.takeNext();
             job = job != nullptr ? job : worker.queue.pop();
         }
@@ -60,10 +60,8 @@ inline void ThreadPool::beginWork(Worker& worker, bool isMoreWaiting) noexcept {
     if (poller_ != nullptr && maySpin_) {
         worker.busySince = now();
         worker.jobsBefore = worker.jobsStarted;
-        if (lastReader_ == &worker) {
-            lastReadAt_ = worker.busySince;
-            isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
-        }
+        // Another should read the network meanwhile, or heavy requests would never overlap.
+        isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
     }
     if (isMoreWaiting) {
         findHelp();
@@ -76,15 +74,6 @@ inline void ThreadPool::weighWork(Worker& worker) noexcept {
     if (jobs > 0) {
         isWorkHeavy_ = now() - worker.busySince > jobs * heavyJob;
     }
-}
-
-// While handlers are light, one worker that reads and handles beats two that pass messages from
-// core to core. So the network is left to a worker that has just read it and will soon be back.
-inline bool ThreadPool::mayPoll(const Worker& worker) const noexcept {
-    const Worker* const reader = lastReader_;
-    return !lent_ &&
-           (reader == &worker || reader == nullptr || isWorkHeavy_ ||
-            reader->state != State::Active || now() - TimePoint(lastReadAt_) > patrolPeriod / 2);
 }
 
 // Takes half of another's queue, or its next job if it is still in the job last seen.

@@ -23,7 +23,7 @@ namespace missive::detail {
     }
     worker.spinner.sleep([&] {
         Poller* const poller = poller_;
-        if (poller != nullptr && !stopping_ && mayPoll(worker) && takePoller()) {
+        if (poller != nullptr && !stopping_ && !lent_ && takePoller()) {
             sleepInPoller(worker, *poller, guard);
         } else {
             sleepUntilWoken(worker, guard);
@@ -46,7 +46,6 @@ inline void ThreadPool::sleepInPoller(Worker& worker, Poller& poller,
     poller.wait();
     guard.lock();
     returnPoller();
-    lastReader_ = &worker;
     pollingWorker_ = nullptr;
     setState(worker, State::Active);
 }
@@ -90,7 +89,7 @@ inline void ThreadPool::setState(Worker& worker, State state) noexcept {
 
 // Puts one more worker to work, if there may be one. May unlock.
 inline bool ThreadPool::wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
-    if (active_ >= threads_) {
+    if (active_ >= threads_ || (stopping_ && living_ == 0)) {
         return false;
     }
     if (!sleepers_.empty()) {

@@ -35,9 +35,13 @@ public:
         if (closed_) {
             throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
         }
-        if (name != nullptr && !named_.emplace(*name, &resident).second) {
-            throw RpcError(Errc::NameTaken,
-                           join({"an endpoint named \"", printable(*name), "\" already exists"}));
+        if (name != nullptr) {
+            Resident*& bearer = named_[*name];
+            if (bearer != nullptr && bearer->isOpen()) {
+                throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(*name),
+                                                      "\" already exists"}));
+            }
+            bearer = &resident;
         }
         resident.entry_ = {++serials_, newest_, nullptr};
         if (newest_ != nullptr) {
@@ -51,7 +55,7 @@ public:
     }
 
     // Makes an unnamed endpoint reachable. `isOpen` is checked under the lock, so that this
-    // cannot undo the unname() that follows its closing.
+    // cannot come after the remove() that follows its closing.
     void name(Resident& resident, const std::string& name) {
         const std::lock_guard guard(mutex_);
         if (resident.isOpen()) {
@@ -59,16 +63,8 @@ public:
         }
     }
 
-    void unname(const Resident& resident, std::string_view name) {
-        const std::lock_guard guard(mutex_);
-        if (const auto found = named_.find(name);
-            found != named_.end() && found->second == &resident) {
-            named_.erase(found);
-        }
-    }
-
     // May destroy the resident.
-    void remove(Resident& resident, std::uint64_t handled) {
+    void remove(Resident& resident, const std::string& name, std::uint64_t handled) {
         const auto reference = Ptr<Resident>::adopt(&resident);
         std::unique_lock guard(mutex_);
         const auto [serial, older, newer] = resident.entry_;
@@ -77,6 +73,10 @@ public:
         }
         (newer != nullptr ? newer->entry_.older : newest_) = older;
         listeners_.erase(serial);
+        if (const auto found = named_.find(name);
+            found != named_.end() && found->second == &resident) {
+            named_.erase(found);
+        }
         handledByTheDead_ += handled;
         const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
         guard.unlock();
@@ -90,7 +90,14 @@ public:
         closed_ = true;
     }
 
+    // A name is free as soon as its endpoint is told to stop.
     Ptr<Resident> find(std::string_view name) const {
+        Ptr<Resident> found = findUnended(name);
+        return found && found->isOpen() ? found : nullptr;
+    }
+
+    // Also one that is still working through its last messages.
+    Ptr<Resident> findUnended(std::string_view name) const {
         const std::lock_guard guard(mutex_);
         const auto found = named_.find(name);
         return Ptr<Resident>(found != named_.end() ? found->second : nullptr);

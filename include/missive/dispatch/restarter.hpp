@@ -26,7 +26,7 @@ public:
         if (restarts_++ == policy_.maxRestarts) {
             return std::nullopt;
         }
-        backoff_ = std::min(backoff_, policy_.maxBackoff);
+        backoff_ = std::min<Duration>(backoff_, policy_.maxBackoff);
         resumed_ = saturatingAdd(now, backoff_);
         return backoff_;
     }

@@ -42,7 +42,8 @@ public:
     }
     Job* popChore() noexcept {
         const Locked guard(lock_);
-        return chores_ > 0 ? counted(jobs_.popChore()) : nullptr;
+        return chores_ > 0 ? counted(jobs_.popFirst([](const Job& job) { return job.isChore(); }))
+                           : nullptr;
     }
 
     // Hints, unless the caller is the only one who could have added a job.

@@ -5,6 +5,7 @@
 #include <functional>
 #include <utility>
 
+#include <missive/core/intrusive_queue.hpp>
 #include <missive/core/pooled.hpp>
 #include <missive/core/time.hpp>
 #include <missive/dispatch/job.hpp>
@@ -13,38 +14,7 @@ namespace missive::detail {
 
 class Promise;
 
-class JobQueue {
-public:
-    bool empty() const noexcept { return head_ == nullptr; }
-
-    void push(Job& job) noexcept {
-        job.nextJob_ = nullptr;
-        (empty() ? head_ : tail_->nextJob_) = &job;
-        tail_ = &job;
-    }
-    void pushFront(Job& job) noexcept {
-        tail_ = empty() ? &job : tail_;
-        job.nextJob_ = std::exchange(head_, &job);
-    }
-    Job* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->nextJob_); }
-
-    // The first chore. There must be one.
-    Job* popChore() noexcept {
-        if (head_->isChore()) {
-            return pop();
-        }
-        Job* before = head_;
-        while (!before->nextJob_->isChore()) {
-            before = before->nextJob_;
-        }
-        tail_ = tail_ == before->nextJob_ ? before : tail_;
-        return std::exchange(before->nextJob_, before->nextJob_->nextJob_);
-    }
-
-private:
-    Job* head_ = nullptr;
-    Job* tail_ = nullptr;
-};
+using JobQueue = IntrusiveQueue<Job, &Job::nextJob>;
 
 // When a job would best run. A runner may ignore it.
 enum class When : std::uint8_t {

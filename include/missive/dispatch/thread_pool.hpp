@@ -91,8 +91,8 @@ private:
     static constexpr int mostCatchUpPatrols = 8;
     static constexpr unsigned jobsPerPoll = 512;
     static constexpr unsigned eventsPerPoll = 64;
-    static constexpr Duration lull = std::chrono::microseconds(4);
-    static constexpr Duration heavyJob = std::chrono::microseconds(30);
+    static constexpr Duration lull = std::chrono::microseconds(6);
+    static constexpr Duration heavyJob = std::chrono::microseconds(80); // worth waking a core for
     static constexpr Duration spareLifetime = std::chrono::seconds(1);
     // A blocked handler is found within two of these.
     static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
@@ -206,7 +206,7 @@ private:
     Job* search(Worker& worker);
     void beginWork(Worker& worker, bool isMoreWaiting) noexcept;
     void weighWork(Worker& worker) noexcept;
-    bool mayPoll(const Worker& worker) const noexcept;
+
     Job* steal(Worker& thief, Sighting& lastSeen);
     bool takePoller() noexcept;
     void returnPoller() noexcept;
@@ -252,8 +252,6 @@ private:
     alignas(64) std::atomic<bool> pollerTaken_{false};
     Relaxed<bool> hasPolled_; // since the last patrol
     Relaxed<bool> isWorkHeavy_;
-    Relaxed<const Worker*> lastReader_;
-    Relaxed<TimePoint> lastReadAt_;
 
     alignas(64) std::mutex mutex_; // guards the rest
     bool stopping_ = false;

@@ -120,7 +120,13 @@ public:
         requires(!std::is_void_v<R>)
     void reply(Value&& value) {
         R answer = std::forward<Value>(value);
-        once().reply(std::move(answer));
+        const detail::ReplyTo& asker = once();
+        try {
+            asker.reply(std::move(answer));
+        } catch (...) {
+            asker.failWith(std::current_exception()); // moving the reply threw
+            throw;
+        }
     }
     void reply()
         requires std::is_void_v<R>

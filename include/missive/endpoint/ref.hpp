@@ -227,7 +227,7 @@ public:
     // Never waits. The timeout, askTimeout by default, covers connecting.
     template <std::same_as<void> = void, class Message>
     detail::FutureOfAsk<Message> ask(Message&& message,
-                                     std::optional<Duration> timeout = {}) const {
+                                     std::optional<Timespan> timeout = {}) const {
         return detail::Access::make<detail::FutureOfAsk<Message>>(
             start(std::forward<Message>(message), timeout, false));
     }
@@ -246,7 +246,7 @@ public:
     // Blocks for the reply, and throws RpcError without one.
     template <class Message>
     detail::ReplyTypeOf<Message> askSync(Message&& message,
-                                         std::optional<Duration> timeout = {}) const {
+                                         std::optional<Timespan> timeout = {}) const {
         return detail::Access::make<Future<detail::ReplyTypeOf<Message>>>(
                    start(std::forward<Message>(message), timeout, true))
             .get();
@@ -273,7 +273,7 @@ private:
         : AnyRef(std::move(target)) {}
 
     template <class Message>
-    detail::Ptr<detail::Promise> start(Message&& message, std::optional<Duration> timeout,
+    detail::Ptr<detail::Promise> start(Message&& message, std::optional<Timespan> timeout,
                                        bool willBlock) const {
         using M = std::remove_cvref_t<Message>;
         if constexpr (detail::checkAsk<M, P>()) {

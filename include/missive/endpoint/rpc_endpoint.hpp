@@ -101,13 +101,13 @@ public:
     // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
 
     template <std::invocable F>
-    Timer after(Duration delay, F function) const {
+    Timer after(Timespan delay, F function) const {
         return startTimer(delay, std::nullopt, std::move(function));
     }
 
     // Ticks that are overdue merge into one.
     template <std::invocable F>
-    Timer every(Duration period, F function) const {
+    Timer every(Timespan period, F function) const {
         if (period <= Duration::zero()) {
             throw RpcError(Errc::InvalidConfig, "the period of every() must be positive");
         }
@@ -115,7 +115,7 @@ public:
     }
 
     // For co_await.
-    Future<void> delay(Duration length) const {
+    Future<void> delay(Timespan length) const {
         return detail::Access::make<Future<void>>(detail::delayFor(actor(), length));
     }
 

@@ -78,7 +78,7 @@ auto asyncWait(Future<R> future, Token&& token) {
 }
 
 template <AnyProtocol P, class Message, class Token>
-auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Duration> timeout,
+auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Timespan> timeout,
               Token&& token) {
     using R = detail::ReplyTypeOf<Message>;
     auto initiate = [ref = std::move(ref), timeout](auto handler,

@@ -217,7 +217,7 @@ private:
 
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
-            reader_.consume(*count, [this](Fields frame) {
+            reader_.consume(*count, [this](Fields&& frame) {
                 onFrame(frame);
                 return !isDown();
             });

@@ -153,7 +153,8 @@ private:
 
     void onWatch(Inlet& line, const Fields& frame, std::uint64_t id) {
         checkChannels(std::max(watches().size(), outbox_.heldFor(frame.name())));
-        if (Cell* const watched = line.endpoint()) {
+        line.endpoint(); // so that it can tell, later, one that has stopped from one that never was
+        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(line.name())) {
             watches().add(id, *watched, frame.name());
         } else {
             watches().notify(id, frame.name(), line.whyNoEndpoint());

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -160,11 +161,17 @@ private:
             bytes = 1;
         }
 
-        // Returns the size so far.
-        [[gnu::always_inline]] std::size_t add(const Encoded& message, Bytes payload) {
-            std::byte* const place = contents_.extend(sizeof message + payload.size());
-            store(place, message);
-            std::ranges::copy(payload, place + sizeof message);
+        // Returns the size so far. It writes field by field, since reading back a struct that was
+        // just written in pieces stalls.
+        std::size_t add(const DecoderRow* row, std::uint64_t askId, std::uint32_t frameSize,
+                        Bytes payload) {
+            std::byte* const place = contents_.extend(sizeof(Encoded) + payload.size());
+            store(place + offsetof(Encoded, row), row);
+            store(place + offsetof(Encoded, askId), askId);
+            store(place + offsetof(Encoded, frameSize), frameSize);
+            store(place + offsetof(Encoded, payloadSize),
+                  static_cast<std::uint32_t>(payload.size()));
+            std::copy_n(payload.data(), payload.size(), place + sizeof(Encoded));
             ++count;
             return contents_.size();
         }
@@ -221,14 +228,13 @@ private:
             return tooLarge("the message", frame.tailSize(), "receiver's",
                             runtime.config.maxMessageBytes);
         }
-        const Encoded message{row, askId, static_cast<std::uint32_t>(frame.frameSize()),
-                              static_cast<std::uint32_t>(frame.tailSize())};
+        const auto frameSize = static_cast<std::uint32_t>(frame.frameSize());
         if (frame.frameSize() > largestGathered) {
             flush();
-            post(*cell, decode(message, frame.tail()), frame);
+            post(*cell, decode({row, askId, frameSize, 0}, frame.tail()), frame);
         } else {
             gathered_ = gathered_ != nullptr ? gathered_ : new Gathered(*this);
-            if (gathered_->add(message, frame.tail()) >= largestBundle) {
+            if (gathered_->add(row, askId, frameSize, frame.tail()) >= largestBundle) {
                 flush();
             }
         }
@@ -263,7 +269,8 @@ private:
 
     bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
         return outbox_->answer(
-            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code));
+            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code),
+            Outbox::WriteBy::Worker, account_.get());
     }
 
     Ptr<Outbox> outbox_;

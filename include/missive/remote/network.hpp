@@ -197,14 +197,18 @@ private:
             return;
         }
         const RpcEnvConfig& config = runtime_->config;
-        const Duration interval = std::min(config.heartbeatInterval, config.heartbeatTimeout / 3);
+        const Duration interval =
+            std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
         after(interval, [self = Ptr(this), interval] {
             self->isBeating_ = false;
             for (const Ptr<Connection>& connection : self->connections()) {
                 connection->beat(interval);
                 self->keepBeating();
             }
-            LargeBlocks::trim();
+            // Handlers may go on freeing buffers for a while after the last connection has gone.
+            if (LargeBlocks::trim()) {
+                self->keepBeating();
+            }
         });
     }
 

@@ -200,9 +200,10 @@ public:
 
     // Answering. These frames need no credit. answer() returns false if it is too late.
 
-    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker) noexcept {
+    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker,
+                const Account* about = nullptr) noexcept {
         Locked guard(lock_);
-        if (!isSpeaking()) {
+        if (!isSpeaking() || (about != nullptr && about->isClosed)) {
             return false;
         }
         if (frame.size() <= largestFrame) [[likely]] {

@@ -19,7 +19,7 @@
 namespace missive {
 
 struct LookupOptions {
-    std::optional<Duration> timeout{}; // lookupTimeout by default
+    std::optional<Timespan> timeout{}; // lookupTimeout by default
     // Wait for the peer to listen and the endpoint to exist, rather than fail at once.
     bool keepTrying = false;
 };
