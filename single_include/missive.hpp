@@ -3242,8 +3242,9 @@ using FutureOfAsk = std::conditional_t<hasCoroutineFaults && std::is_aggregate_v
                                            !std::is_trivially_destructible_v<Arg>,
                                        UnsafeToAwait<ReplyTypeOf<Arg>>, Future<ReplyTypeOf<Arg>>>;
 
-template <class Arg>
-void deliver(Target& target, std::uint16_t place, Arg&& message, Ptr<Promise> ask) {
+// `ask` is null for a send.
+template <class Arg, class Ask>
+void deliver(Target& target, std::uint16_t place, Arg&& message, [[maybe_unused]] Ask ask) {
     using M = std::remove_cvref_t<Arg>;
     if (!target.isLocal()) {
         static_cast<RemoteTarget&>(target).transmit(messageType<M>, place, &message,
@@ -3304,7 +3305,8 @@ public:
                 to.dispatcher().waitForRoom(to, detail::messageType<M>);
             }
             if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
-                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
+                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message),
+                                nullptr);
                 if (sender != nullptr && to.seemsFull() && detail::currentContext.overdrawn != &to)
                     [[unlikely]] {
                     sender->noteOverdraft(to);
@@ -3323,7 +3325,8 @@ public:
                 return false;
             }
             if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
-                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
+                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message),
+                                nullptr);
             }
         }
         return true;
@@ -7008,8 +7011,6 @@ public:
         }
     }
 
-    bool reaches(const Load& limit) const noexcept { return (local + remote_).reaches(limit); }
-
     std::uint64_t messages = 0;
     Load local;
 
@@ -7225,44 +7226,54 @@ private:
 } // namespace missive::detail
 
 // ---- missive/dispatch/turn_limit.hpp
-// TurnLimit: when an endpoint's turn is over. After so many messages, or about a millisecond.
+// TurnLimit: when an endpoint's turn is over. After so many messages, about a millisecond, or
+// a quarter of its mailbox: senders get their room back at the end of a turn.
 
+#include <algorithm>
 #include <bit>
 #include <chrono>
+#include <cstddef>
 
 namespace missive::detail {
 
 class TurnLimit {
 public:
     // Without a watchdog to raise the flag, the turn reads the clock itself, ever more rarely.
-    TurnLimit(bool isStreamedTo, bool isWatched, const YieldFlag& shouldYield) noexcept
-        : shouldYield_(shouldYield), budget_(isStreamedTo ? streamedPerTurn : messagesPerTurn),
-          isWatched_(isWatched) {
+    TurnLimit(const RpcEnvConfig& config, bool isStreamedTo, bool isWatched,
+              const YieldFlag& shouldYield) noexcept
+        : shouldYield_(shouldYield),
+          budget_(std::min(isStreamedTo ? streamedPerTurn : messagesPerTurn,
+                           config.mailboxCapacity / 4 + 1)),
+          byteBudget_(config.mailboxBytes / 4), isWatched_(isWatched) {
         if (!isWatched_) [[unlikely]] {
             deadline_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
         }
     }
 
-    void countMessage() noexcept {
+    void count(std::size_t bytes) noexcept {
         ++opened_;
-        if (!isWatched_ && std::has_single_bit(opened_) &&
-            std::chrono::steady_clock::now() > deadline_) [[unlikely]] {
-            budget_ = opened_;
+        bytes_ += bytes;
+        if (!isWatched_) [[unlikely]] {
+            if (std::has_single_bit(opened_) && std::chrono::steady_clock::now() > deadline_) {
+                budget_ = opened_;
+            }
         }
     }
 
-    bool isSpent() const noexcept { return opened_ == budget_; }
+    bool isSpent() const noexcept { return opened_ == budget_ || bytes_ > byteBudget_; }
     bool isReached() const noexcept { return isSpent() || shouldYield_; }
 
 private:
     // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
-    static constexpr unsigned messagesPerTurn = 128;
+    static constexpr std::size_t messagesPerTurn = 128;
     // The end of a turn takes the mailbox's cache line from a sender that is streaming.
-    static constexpr unsigned streamedPerTurn = 1024;
+    static constexpr std::size_t streamedPerTurn = 1024;
 
     const YieldFlag& shouldYield_;
-    unsigned opened_ = 0;
-    unsigned budget_;
+    std::size_t opened_ = 0;
+    std::size_t bytes_ = 0;
+    std::size_t budget_;
+    std::size_t byteBudget_;
     bool isWatched_;
     TimePoint deadline_;
 };
@@ -7433,15 +7444,16 @@ private:
     void run(const YieldFlag& shouldYield) noexcept override {
         const Scoped context(currentContext, Context{this});
         const Runtime& shared = runtime();
-        // Booking a quarter at a time keeps senders moving while slow handlers work.
-        const Load slice{shared.config.mailboxCapacity / 4, shared.config.mailboxBytes / 4};
-        TurnLimit limit(isStreamedTo_, isWatched_, shouldYield);
+        TurnLimit limit(shared.config, isStreamedTo_, isWatched_, shouldYield);
         Receipt receipt;
         for (;;) {
             bool isReady = !needsAttention_ || attend();
             while (isReady && batch_ != nullptr) {
                 Envelope& envelope = takeFirst(batch_);
-                prefetchBeyond(envelope);
+                const std::size_t bytes = envelope.bytes;
+                if (isStreamedTo_) {
+                    prefetchBeyond(envelope);
+                }
                 if (needsAttention_ || shared.stage == Stage::Overdue ||
                     (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
                     openWithCare(envelope, receipt);
@@ -7450,8 +7462,8 @@ private:
                     open(envelope);
                 }
                 isReady = !needsAttention_ || attend();
-                limit.countMessage();
-                if (limit.isReached() || receipt.reaches(slice)) {
+                limit.count(bytes);
+                if (limit.isReached()) {
                     break;
                 }
             }
@@ -13847,6 +13859,9 @@ public:
     explicit BasicRpcEnv(RpcEnvConfig config, T transport = T())
         : BasicRpcEnv(detail::OwnPool(), std::move(config), std::move(transport)) {}
 
+    // No temporary binds to a volatile reference, so `RpcEnv env({})` can only mean a config.
+    BasicRpcEnv(const volatile BasicRpcEnv&) = delete;
+
     // Runs on something else than threads of its own; see <missive/asio.hpp>.
     template <detail::PlatformSource Source>
     explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
@@ -17115,7 +17130,7 @@ public:
         dialler.tap_ = tap_ = std::move(tap);
         dialler.isDialler_ = true;
         isConnected_ = true;
-        tellFarEnd(0, [](Socket& far) { far.isConnected_ = true; });
+        tellFarEnd(0, [](Socket& other) { other.isConnected_ = true; });
     }
 
     void open(Stream::Opened done) {
@@ -17134,7 +17149,7 @@ public:
     }
 
     std::size_t tryWrite(std::span<const Bytes> pieces) {
-        const auto far = far_.lock();
+        const auto other = far_.lock();
         if (failure_ || hasFarEndClosed_) {
             return 0;
         }
@@ -17142,13 +17157,13 @@ public:
         for (const Bytes piece : pieces) {
             offered += piece.size();
         }
-        if (!far || far->failure_) {
+        if (!other || other->failure_) {
             return offered; // nobody is there, and this end has yet to find out
         }
-        const std::size_t count = someOf(std::min(offered, capacity_ - far->unread().size()));
+        const std::size_t count = someOf(std::min(offered, capacity_ - other->unread().size()));
         if (std::size_t left = count; left > 0) {
             for (const Bytes piece : pieces) {
-                far->inbound_ += asText(piece).substr(0, left);
+                other->inbound_ += asText(piece).substr(0, left);
                 left -= std::min(left, piece.size());
             }
             tellFarEnd(count, [count](Socket& end) { end.arrived_ += count; });
@@ -17159,7 +17174,7 @@ public:
     // The far end finds out once it has read what was written.
     void close() {
         if (!failure_) {
-            tellFarEnd(0, [](Socket& far) { far.hasFarEndClosed_ = true; });
+            tellFarEnd(0, [](Socket& other) { other.hasFarEndClosed_ = true; });
             fail("the socket was closed");
         }
     }
@@ -17202,8 +17217,8 @@ private:
             complete(onRead_, *failure_);
         } else if (onRead_ && !process->isDeaf && (arrived_ > 0 || hasFarEndClosed_)) {
             complete(onRead_, take(readInto_));
-            if (const auto far = far_.lock()) {
-                far->proceedWriting();
+            if (const auto other = far_.lock()) {
+                other->proceedWriting();
             }
         }
     }
@@ -17232,9 +17247,9 @@ private:
     template <class News>
     void tellFarEnd(std::size_t size, News news) {
         lastArrival_ = link_.carry(size, lastArrival_, [end = far_, news] {
-            if (const auto far = end.lock()) {
-                news(*far);
-                far->proceed();
+            if (const auto other = end.lock()) {
+                news(*other);
+                other->proceed();
             }
         });
     }

@@ -1,4 +1,5 @@
 #include <array>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <functional>
@@ -375,8 +376,9 @@ TEST_CASE_FIXTURE(Rig, "a directory that keeps turning into a link never leads o
     copies.write("data", "secret");
     fs::create_symlink(copies.path(), served / "link");
     const std::string uri = files.addDirectory("root", served.path()) + "/sub/data";
-    const std::jthread swapper([sub = served / "sub", link = served / "link"](std::stop_token end) {
-        while (!end.stop_requested()) {
+    std::atomic<bool> isOver{false};
+    std::thread swapper([&isOver, sub = served / "sub", link = served / "link"] {
+        while (!isOver) {
             ::renameat2(AT_FDCWD, sub.c_str(), AT_FDCWD, link.c_str(), RENAME_EXCHANGE);
         }
     });
@@ -388,6 +390,8 @@ TEST_CASE_FIXTURE(Rig, "a directory that keeps turning into a link never leads o
             CHECK(error.code() == Errc::FileNotFound);
         }
     }
+    isOver = true;
+    swapper.join();
 }
 
 TEST_CASE_FIXTURE(Rig, "FIFOs and devices are neither served nor replaced") {

@@ -168,15 +168,16 @@ private:
     void run(const YieldFlag& shouldYield) noexcept override {
         const Scoped context(currentContext, Context{this});
         const Runtime& shared = runtime();
-        // Booking a quarter at a time keeps senders moving while slow handlers work.
-        const Load slice{shared.config.mailboxCapacity / 4, shared.config.mailboxBytes / 4};
-        TurnLimit limit(isStreamedTo_, isWatched_, shouldYield);
+        TurnLimit limit(shared.config, isStreamedTo_, isWatched_, shouldYield);
         Receipt receipt;
         for (;;) {
             bool isReady = !needsAttention_ || attend();
             while (isReady && batch_ != nullptr) {
                 Envelope& envelope = takeFirst(batch_);
-                prefetchBeyond(envelope);
+                const std::size_t bytes = envelope.bytes;
+                if (isStreamedTo_) {
+                    prefetchBeyond(envelope);
+                }
                 if (needsAttention_ || shared.stage == Stage::Overdue ||
                     (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
                     openWithCare(envelope, receipt);
@@ -185,8 +186,8 @@ private:
                     open(envelope);
                 }
                 isReady = !needsAttention_ || attend();
-                limit.countMessage();
-                if (limit.isReached() || receipt.reaches(slice)) {
+                limit.count(bytes);
+                if (limit.isReached()) {
                     break;
                 }
             }

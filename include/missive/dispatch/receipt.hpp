@@ -57,8 +57,6 @@ public:
         }
     }
 
-    bool reaches(const Load& limit) const noexcept { return (local + remote_).reaches(limit); }
-
     std::uint64_t messages = 0;
     Load local;
 

@@ -1,10 +1,13 @@
-// TurnLimit: when an endpoint's turn is over. After so many messages, or about a millisecond.
+// TurnLimit: when an endpoint's turn is over. After so many messages, about a millisecond, or
+// a quarter of its mailbox: senders get their room back at the end of a turn.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <chrono>
+#include <cstddef>
 
-#include <missive/core/time.hpp>
+#include <missive/core/config.hpp>
 #include <missive/dispatch/job.hpp>
 
 namespace missive::detail {
@@ -12,34 +15,41 @@ namespace missive::detail {
 class TurnLimit {
 public:
     // Without a watchdog to raise the flag, the turn reads the clock itself, ever more rarely.
-    TurnLimit(bool isStreamedTo, bool isWatched, const YieldFlag& shouldYield) noexcept
-        : shouldYield_(shouldYield), budget_(isStreamedTo ? streamedPerTurn : messagesPerTurn),
-          isWatched_(isWatched) {
+    TurnLimit(const RpcEnvConfig& config, bool isStreamedTo, bool isWatched,
+              const YieldFlag& shouldYield) noexcept
+        : shouldYield_(shouldYield),
+          budget_(std::min(isStreamedTo ? streamedPerTurn : messagesPerTurn,
+                           config.mailboxCapacity / 4 + 1)),
+          byteBudget_(config.mailboxBytes / 4), isWatched_(isWatched) {
         if (!isWatched_) [[unlikely]] {
             deadline_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
         }
     }
 
-    void countMessage() noexcept {
+    void count(std::size_t bytes) noexcept {
         ++opened_;
-        if (!isWatched_ && std::has_single_bit(opened_) &&
-            std::chrono::steady_clock::now() > deadline_) [[unlikely]] {
-            budget_ = opened_;
+        bytes_ += bytes;
+        if (!isWatched_) [[unlikely]] {
+            if (std::has_single_bit(opened_) && std::chrono::steady_clock::now() > deadline_) {
+                budget_ = opened_;
+            }
         }
     }
 
-    bool isSpent() const noexcept { return opened_ == budget_; }
+    bool isSpent() const noexcept { return opened_ == budget_ || bytes_ > byteBudget_; }
     bool isReached() const noexcept { return isSpent() || shouldYield_; }
 
 private:
     // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
-    static constexpr unsigned messagesPerTurn = 128;
+    static constexpr std::size_t messagesPerTurn = 128;
     // The end of a turn takes the mailbox's cache line from a sender that is streaming.
-    static constexpr unsigned streamedPerTurn = 1024;
+    static constexpr std::size_t streamedPerTurn = 1024;
 
     const YieldFlag& shouldYield_;
-    unsigned opened_ = 0;
-    unsigned budget_;
+    std::size_t opened_ = 0;
+    std::size_t bytes_ = 0;
+    std::size_t budget_;
+    std::size_t byteBudget_;
     bool isWatched_;
     TimePoint deadline_;
 };

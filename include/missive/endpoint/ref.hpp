@@ -137,8 +137,9 @@ using FutureOfAsk = std::conditional_t<hasCoroutineFaults && std::is_aggregate_v
                                            !std::is_trivially_destructible_v<Arg>,
                                        UnsafeToAwait<ReplyTypeOf<Arg>>, Future<ReplyTypeOf<Arg>>>;
 
-template <class Arg>
-void deliver(Target& target, std::uint16_t place, Arg&& message, Ptr<Promise> ask) {
+// `ask` is null for a send.
+template <class Arg, class Ask>
+void deliver(Target& target, std::uint16_t place, Arg&& message, [[maybe_unused]] Ask ask) {
     using M = std::remove_cvref_t<Arg>;
     if (!target.isLocal()) {
         static_cast<RemoteTarget&>(target).transmit(messageType<M>, place, &message,
@@ -199,7 +200,8 @@ public:
                 to.dispatcher().waitForRoom(to, detail::messageType<M>);
             }
             if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
-                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
+                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message),
+                                nullptr);
                 if (sender != nullptr && to.seemsFull() && detail::currentContext.overdrawn != &to)
                     [[unlikely]] {
                     sender->noteOverdraft(to);
@@ -218,7 +220,8 @@ public:
                 return false;
             }
             if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
-                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message), {});
+                detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message),
+                                nullptr);
             }
         }
         return true;

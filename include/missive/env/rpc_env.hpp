@@ -21,6 +21,9 @@ public:
     explicit BasicRpcEnv(RpcEnvConfig config, T transport = T())
         : BasicRpcEnv(detail::OwnPool(), std::move(config), std::move(transport)) {}
 
+    // No temporary binds to a volatile reference, so `RpcEnv env({})` can only mean a config.
+    BasicRpcEnv(const volatile BasicRpcEnv&) = delete;
+
     // Runs on something else than threads of its own; see <missive/asio.hpp>.
     template <detail::PlatformSource Source>
     explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())

@@ -31,7 +31,7 @@ public:
         dialler.tap_ = tap_ = std::move(tap);
         dialler.isDialler_ = true;
         isConnected_ = true;
-        tellFarEnd(0, [](Socket& far) { far.isConnected_ = true; });
+        tellFarEnd(0, [](Socket& other) { other.isConnected_ = true; });
     }
 
     void open(Stream::Opened done) {
@@ -50,7 +50,7 @@ public:
     }
 
     std::size_t tryWrite(std::span<const Bytes> pieces) {
-        const auto far = far_.lock();
+        const auto other = far_.lock();
         if (failure_ || hasFarEndClosed_) {
             return 0;
         }
@@ -58,13 +58,13 @@ public:
         for (const Bytes piece : pieces) {
             offered += piece.size();
         }
-        if (!far || far->failure_) {
+        if (!other || other->failure_) {
             return offered; // nobody is there, and this end has yet to find out
         }
-        const std::size_t count = someOf(std::min(offered, capacity_ - far->unread().size()));
+        const std::size_t count = someOf(std::min(offered, capacity_ - other->unread().size()));
         if (std::size_t left = count; left > 0) {
             for (const Bytes piece : pieces) {
-                far->inbound_ += asText(piece).substr(0, left);
+                other->inbound_ += asText(piece).substr(0, left);
                 left -= std::min(left, piece.size());
             }
             tellFarEnd(count, [count](Socket& end) { end.arrived_ += count; });
@@ -75,7 +75,7 @@ public:
     // The far end finds out once it has read what was written.
     void close() {
         if (!failure_) {
-            tellFarEnd(0, [](Socket& far) { far.hasFarEndClosed_ = true; });
+            tellFarEnd(0, [](Socket& other) { other.hasFarEndClosed_ = true; });
             fail("the socket was closed");
         }
     }
@@ -118,8 +118,8 @@ private:
             complete(onRead_, *failure_);
         } else if (onRead_ && !process->isDeaf && (arrived_ > 0 || hasFarEndClosed_)) {
             complete(onRead_, take(readInto_));
-            if (const auto far = far_.lock()) {
-                far->proceedWriting();
+            if (const auto other = far_.lock()) {
+                other->proceedWriting();
             }
         }
     }
@@ -148,9 +148,9 @@ private:
     template <class News>
     void tellFarEnd(std::size_t size, News news) {
         lastArrival_ = link_.carry(size, lastArrival_, [end = far_, news] {
-            if (const auto far = end.lock()) {
-                news(*far);
-                far->proceed();
+            if (const auto other = end.lock()) {
+                news(*other);
+                other->proceed();
             }
         });
     }
