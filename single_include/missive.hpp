@@ -16860,7 +16860,8 @@ private:
         asio::execution_context& query(asio::execution::context_t /*property*/) const noexcept {
             return process->context_;
         }
-        static constexpr auto query(asio::execution::blocking_t /*property*/) noexcept {
+        static constexpr asio::execution::blocking_t::never_t
+        query(asio::execution::blocking_t /*property*/) noexcept {
             return asio::execution::blocking_t::never_t();
         }
         Executor require(asio::execution::blocking_t::never_t /*property*/) const { return *this; }

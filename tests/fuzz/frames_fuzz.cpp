@@ -199,7 +199,8 @@ public:
         settle();
         if (!isShuttingDown_) {
             const auto honest = connect(hello({.id = 0x600c}) + frame(Claim, u64(1)));
-            honest->toEnv += askAdd(1, 1, 20, 22);
+            // Not "calc", which sends to the refs that it is given, and so may rightly be paused.
+            honest->toEnv += askAdd(3, 1, 20, 22);
             settle();
             require(honest->fromEnv.find(frame(Reply, u64(1) + int64Of(42))) != std::string::npos,
                     "an honest peer was not served");
