@@ -305,7 +305,9 @@ TEST_CASE_FIXTURE(Rig, "a download that fails midway leaves nothing, and spares 
     SUBCASE("it is aborted") {
         checkFails(downloadWhile([&](const auto& download) {
                        download.abort();
+#if !defined(_WIN32) // there a name lasts as long as its file is open
                        CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
+#endif
                    }),
                    Errc::Aborted);
     }

@@ -71,6 +71,13 @@ struct MessageType {
 template <class M>
 inline constexpr MessageType messageType{nameOf<M>(), wireIdOf(nameOf<M>()), &typeid(M)};
 
+// libc++ takes the hidden copies of one type in two libraries for different types. Their names
+// say otherwise, except in unnamed namespaces, which are all spelled alike.
+inline bool isSameType(const std::type_info& left, const std::type_info& right) noexcept {
+    const std::string_view name = left.name();
+    return left == right || (name == right.name() && name.find("_GLOBAL__N") == name.npos);
+}
+
 // Finds a message in a table with a `type` column. `hint` is its place in the sender's protocol,
 // which is usually the table's too. Each shared library may have its own copy of a MessageType.
 template <class Row>
@@ -79,7 +86,7 @@ const Row* findRow(std::span<const Row> table, const MessageType& type, std::siz
         return &table[hint];
     }
     for (const Row& row : table) {
-        if (row.type->wireId == type.wireId && *row.type->info == *type.info) {
+        if (row.type->wireId == type.wireId && isSameType(*row.type->info, *type.info)) {
             return &row;
         }
     }

@@ -272,7 +272,13 @@ private:
     std::unique_ptr<void, Closer> handle_;
 };
 
-inline std::string realPath(const std::string& path) {
+inline std::string realPath(std::string path) {
+    // Windows takes a path with the prefix of a real one literally.
+    for (const std::string_view needless : {"/./", "//"}) {
+        for (std::size_t at = 0; (at = path.find(needless, 2)) != std::string::npos;) {
+            path.erase(at, needless.size() - 1);
+        }
+    }
     try {
         return File(path, 0, OPEN_EXISTING).realPath();
     } catch (const std::runtime_error&) {
