@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include <missive/dispatch/context.hpp>
 #include <missive/dispatch/promise.hpp>
 #include <missive/testing/baton.hpp>
 #include <missive/testing/seeds.hpp>
