@@ -39,8 +39,8 @@ def bundle(name, sources, command):
                   "namespace bench { using namespace ::bench; }", f'#include "{source}"', "}"]
     path = BUILD / f"{name}.cpp"
     path.write_text("".join(f"{line} // NOLINT\n" for line in lines))
-    return [path, "--", *(word for word in shlex.split(command) if word[:2] in ("-I", "-D", "-W")
-                          or word.startswith("-std"))]
+    flags = [word for word in shlex.split(command) if word.startswith(("-I", "-D", "-W", "-std"))]
+    return [path, "--", *flags, "-Wno-return-type"]  # in a namespace, main() is no longer special
 
 
 def jobs():

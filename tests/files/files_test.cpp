@@ -27,6 +27,13 @@ using support::checkFails;
 constexpr std::size_t rangeSize = std::size_t{256} << 10U;
 constexpr std::size_t pastTheWindow = 12 * rangeSize;
 
+// On Windows a deleted file may keep its name until the download has closed it.
+#if defined(_WIN32)
+constexpr bool namesLinger = true;
+#else
+constexpr bool namesLinger = false;
+#endif
+
 // No two ranges of it are alike.
 std::string pattern(std::size_t size) {
     std::string text;
@@ -305,11 +312,14 @@ TEST_CASE_FIXTURE(Rig, "a download that fails midway leaves nothing, and spares 
     SUBCASE("it is aborted") {
         checkFails(downloadWhile([&](const auto& download) {
                        download.abort();
-#if !defined(_WIN32) // there a name lasts as long as its file is open
-                       CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
-#endif
+                       CHECK((namesLinger ||
+                              std::distance(fs::directory_iterator(copies.path()), {}) == 1));
                    }),
                    Errc::Aborted);
+    }
+    if (namesLinger) {
+        client.shutdown();
+        client.awaitTermination();
     }
     CHECK(contentsOf(copy) == "old");
     CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
@@ -326,8 +336,11 @@ TEST_CASE_FIXTURE(Rig, "an abort that races with the end agrees with what is on 
         }
         download.abort();
         CHECK(download.result().has_value() == fs::remove(copy));
-        CHECK(fs::is_empty(copies.path()));
+        CHECK((namesLinger || fs::is_empty(copies.path())));
     }
+    client.shutdown();
+    client.awaitTermination();
+    CHECK(fs::is_empty(copies.path()));
 }
 
 TEST_CASE_FIXTURE(Rig, "a download says so if its destination cannot be written") {

@@ -166,7 +166,7 @@ private:
         std::size_t add(const DecoderRow* row, std::uint64_t askId, std::uint32_t frameSize,
                         Bytes payload) {
             std::byte* const place = contents_.extend(sizeof(Encoded) + payload.size());
-            store(place + offsetof(Encoded, row), row);
+            store(place + offsetof(Encoded, row), reinterpret_cast<std::uintptr_t>(row));
             store(place + offsetof(Encoded, askId), askId);
             store(place + offsetof(Encoded, frameSize), frameSize);
             store(place + offsetof(Encoded, payloadSize),
