@@ -12037,6 +12037,7 @@ private:
     void reconsiderClaims(const Peer& peer);
 
     // network_end.hpp
+    bool refuseNewConnections();
     void windDown();
     bool hasSendsFor(const Peer& peer) const;
     void endIfDone();
@@ -13603,13 +13604,16 @@ inline void Network::reconsiderClaims(const Peer& peer) {
 
 namespace missive::detail {
 
+// Any thread. Returns whether the executor has ever been needed; if not, it never will be.
+inline bool Network::refuseNewConnections() {
+    const std::lock_guard guard(mutex_);
+    isEnding_ = true;
+    return serials_ > 0 || runtime_->self.address;
+}
+
 // Writes what was sent, says goodbye to every peer, and calls `done`.
 inline void Network::flush(std::function<void()> done) {
-    std::unique_lock guard(mutex_);
-    isEnding_ = true;
-    const bool isUnused = serials_ == 0 && !runtime_->self.address;
-    guard.unlock();
-    if (isUnused) {
+    if (!refuseNewConnections()) {
         end(done);
         return;
     }
@@ -13627,9 +13631,9 @@ inline void Network::releaseSenders() const {
 }
 
 inline void Network::cut() {
-    std::unique_lock guard(mutex_);
-    isEnding_ = true;
-    guard.unlock();
+    if (!refuseNewConnections()) {
+        return;
+    }
     post([self = Ptr(this)] {
         self->stopAccepting();
         const Cause cause{Errc::EnvStopped,

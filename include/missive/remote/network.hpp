@@ -228,6 +228,7 @@ private:
     void reconsiderClaims(const Peer& peer);
 
     // network_end.hpp
+    bool refuseNewConnections();
     void windDown();
     bool hasSendsFor(const Peer& peer) const;
     void endIfDone();
