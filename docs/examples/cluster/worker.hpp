@@ -44,7 +44,7 @@ public:
         answer.master.send(WorkerLatestState{id_, running_});
         beat();
         heartbeat_ = every(answer.workerTimeout / 4, beat);
-        watch_ = watch(answer.master, [this](const auto& why) { reconnect(why.what()); });
+        watchMaster(answer.master, watch_);
     }
 
     void receive(const RegisterWorkerFailed& answer) {
@@ -71,11 +71,17 @@ private:
     static constexpr int slowRetries = 10;
     static constexpr int slowdown = 6;
 
+    void watchMaster(const MasterRef& master, missive::Timer& slot) {
+        slot.cancel();
+        slot = watch(master, [this](const auto& why) { reconnect(why.what()); });
+    }
+
     void reconnect(const char* why) {
         if (std::exchange(isRegistered_, false)) {
             log("registering again: ", why);
             heartbeat_.cancel();
             watch_.cancel();
+            earlyWatch_.cancel();
             tryToRegister(0);
         }
     }
@@ -88,6 +94,8 @@ private:
         env_.asyncSetupEndpointRef<MasterApi>(options_.master, masterName)
             .then([this](const missive::Result<MasterRef>& master) {
                 if (master) {
+                    // By the time its answer is here, the name may lead to another master.
+                    watchMaster(*master, earlyWatch_);
                     master->send(RegisterWorker{id_, self(), options_.cores});
                 } else if (master.error().code() == missive::Errc::AuthFailed) {
                     giveUp(master.error().what());
@@ -113,6 +121,7 @@ private:
     missive::Timer retry_;
     missive::Timer heartbeat_;
     missive::Timer watch_;
+    missive::Timer earlyWatch_;
 };
 
 } // namespace cluster
