@@ -3251,7 +3251,8 @@ using FutureOfAsk = std::conditional_t<hasCoroutineFaults && std::is_aggregate_v
 
 // `ask` is null for a send.
 template <class Arg, class Ask>
-void deliver(Target& target, std::uint16_t place, Arg&& message, [[maybe_unused]] Ask ask) {
+[[gnu::always_inline]] inline void deliver(Target& target, std::uint16_t place, Arg&& message,
+                                           [[maybe_unused]] Ask ask) {
     using M = std::remove_cvref_t<Arg>;
     if (!target.isLocal()) {
         static_cast<RemoteTarget&>(target).transmit(messageType<M>, place, &message,
@@ -7064,13 +7065,15 @@ public:
 
     [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
                                        bool isStream) noexcept {
+        // Read before the lock, whose atomic operation would otherwise hold these loads up.
+        const Load added{1, envelope.bytes};
+        const Load capacity = capacityOf(config);
+        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
         const Locked guard(lock_);
         if (closed_) [[unlikely]] {
             return {Outcome::Closed};
         }
-        const Load added{1, envelope.bytes};
-        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
-        const bool isFull = isLocalMessage && (load_ + added).reaches(capacityOf(config));
+        const bool isFull = isLocalMessage && (load_ + added).reaches(capacity);
         if (isFull && load_.reaches(hardLimitOf(config))) [[unlikely]] {
             return {Outcome::Overdrawn, true};
         }
@@ -9050,7 +9053,7 @@ public:
     }
 
 private:
-    static constexpr std::size_t smallestRead = 256; // an idle connection holds this much
+    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
     static constexpr std::size_t largestRead = std::size_t{128} << 10U;
     static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
     static constexpr std::size_t largestGreeting = 4096;
@@ -13013,6 +13016,8 @@ using FileChannel = detail::BasicFileChannel<detail::RangeReader<>>;
 // Promises: by the time the future has ended, either it has succeeded and the file is in place, or
 // the temporary file is gone and the destination is as it was. That holds for abort() too.
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -13150,8 +13155,11 @@ private:
     }
 
     void write(Bytes bytes) {
+        // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
+        constexpr std::size_t longestWrite = std::size_t{64} << 10U;
         while (!bytes.empty()) {
-            bytes = bytes.subspan(file_.writeSome(bytes));
+            bytes =
+                bytes.subspan(file_.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
         }
         report();
         if (reader_.isAtEnd()) {

@@ -33,13 +33,15 @@ public:
 
     [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
                                        bool isStream) noexcept {
+        // Read before the lock, whose atomic operation would otherwise hold these loads up.
+        const Load added{1, envelope.bytes};
+        const Load capacity = capacityOf(config);
+        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
         const Locked guard(lock_);
         if (closed_) [[unlikely]] {
             return {Outcome::Closed};
         }
-        const Load added{1, envelope.bytes};
-        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
-        const bool isFull = isLocalMessage && (load_ + added).reaches(capacityOf(config));
+        const bool isFull = isLocalMessage && (load_ + added).reaches(capacity);
         if (isFull && load_.reaches(hardLimitOf(config))) [[unlikely]] {
             return {Outcome::Overdrawn, true};
         }

@@ -139,7 +139,8 @@ using FutureOfAsk = std::conditional_t<hasCoroutineFaults && std::is_aggregate_v
 
 // `ask` is null for a send.
 template <class Arg, class Ask>
-void deliver(Target& target, std::uint16_t place, Arg&& message, [[maybe_unused]] Ask ask) {
+[[gnu::always_inline]] inline void deliver(Target& target, std::uint16_t place, Arg&& message,
+                                           [[maybe_unused]] Ask ask) {
     using M = std::remove_cvref_t<Arg>;
     if (!target.isLocal()) {
         static_cast<RemoteTarget&>(target).transmit(messageType<M>, place, &message,

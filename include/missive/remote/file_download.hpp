@@ -4,6 +4,8 @@
 // the temporary file is gone and the destination is as it was. That holds for abort() too.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -143,8 +145,11 @@ private:
     }
 
     void write(Bytes bytes) {
+        // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
+        constexpr std::size_t longestWrite = std::size_t{64} << 10U;
         while (!bytes.empty()) {
-            bytes = bytes.subspan(file_.writeSome(bytes));
+            bytes =
+                bytes.subspan(file_.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
         }
         report();
         if (reader_.isAtEnd()) {

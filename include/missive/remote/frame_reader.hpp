@@ -66,7 +66,7 @@ public:
     }
 
 private:
-    static constexpr std::size_t smallestRead = 256; // an idle connection holds this much
+    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
     static constexpr std::size_t largestRead = std::size_t{128} << 10U;
     static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
     static constexpr std::size_t largestGreeting = 4096;
