@@ -15,6 +15,7 @@
 
 #include "support/failures.hpp"
 #include "support/temp_dir.hpp"
+#include "support/waiting.hpp"
 
 namespace files_test {
 
@@ -290,7 +291,12 @@ TEST_CASE_FIXTURE(Rig, "a download that fails midway leaves nothing, and spares 
         checkChangeIsSeen([&] {
             const std::string other = served.write("other", std::string(pastTheWindow, 'x'));
             fs::last_write_time(other, fs::last_write_time(large));
-            fs::rename(other, large);
+            // Windows refuses while the server is reading a range.
+            support::eventually([&] {
+                std::error_code refused;
+                fs::rename(other, large, refused);
+                return !refused;
+            });
         });
     }
     SUBCASE("the server goes away") {
