@@ -2236,10 +2236,14 @@ public:
     [[gnu::cold]] void giveUp(Cause cause) noexcept {
         if (!isSettled()) {
             const bool recall = cause.code == Errc::Timeout || cause.code == Errc::Aborted;
-            cause.mayHaveRun = target_->withdraw(*this, recall);
+            cause.mayHaveRun = withdraw(recall);
             fail(cause);
         }
     }
+
+    // A thread is about to block on it, and may be given the work to do. If this listens, it
+    // returns only once the promise is settled.
+    virtual void assist() {}
 
     // There is room for one listener. If the promise is settled, it is called at once.
     void listen(PromiseListener& listener) noexcept {
@@ -2271,6 +2275,9 @@ public:
     const MessageType* message = nullptr; // what was asked
 
 protected:
+    // It is being given up. See Target::withdraw().
+    virtual bool withdraw(bool recall) noexcept { return target_->withdraw(*this, recall); }
+
     template <class Store>
     void settle(const Store& store) noexcept {
         Locked guard(lock_);
@@ -2309,7 +2316,7 @@ private:
 
 // A promise with a value.
 template <class R>
-class PromiseOf final : public Promise {
+class PromiseOf : public Promise {
 public:
     using Promise::Promise;
 
@@ -4020,6 +4027,8 @@ public:
         isDefined<decltype(endpoint_.onNetworkError(std::declval<const RpcError&>(),
                                                     std::declval<const Peer&>()))>;
 
+    E& endpoint() noexcept { return endpoint_; }
+
     void start() override {
         invokeHandler([this] { return endpoint_.onStart(); });
     }
@@ -4481,7 +4490,10 @@ public:
     // Returns once the promise is settled.
     virtual void block(Promise& promise) = 0;
 
-    // The same for the end of the env, which a loop that has stopped must still be brought to.
+    // The caller waits on a peer in several steps, and does part of the work between them.
+    virtual void runBetweenWaits(Job& job) noexcept { job.run(YieldFlag()); }
+
+    // Like block(), for the end of the env, which a loop that has stopped must still be brought to.
     virtual void blockForEnd(Promise& promise) { block(promise); }
 
     // Whether that end cannot come while the calling thread waits for it.
@@ -5613,6 +5625,7 @@ public:
 
     // pool_blocking.hpp
     void block(Promise& promise) override;
+    void runBetweenWaits(Job& job) noexcept override;
 
 private:
     using State = Worker::State;
@@ -5733,10 +5746,10 @@ private:
     }
 
     // pool_search.hpp
+    bool pollsWhileSearching() const noexcept { return poller_ != nullptr && maySpin_; }
     Job* search(Worker& worker);
     void beginWork(Worker& worker, bool isMoreWaiting) noexcept;
     void weighWork(Worker& worker) noexcept;
-
     Job* steal(Worker& thief, Sighting& lastSeen);
     bool takePoller() noexcept;
     void returnPoller() noexcept;
@@ -5807,7 +5820,7 @@ private:
 } // namespace missive::detail
 
 // ---- missive/dispatch/pool_blocking.hpp
-// How a thread waits in get() or askSync(). It never runs a job meanwhile.
+// How a thread waits in get() or askSync(). It never runs the pool's jobs meanwhile.
 //
 // A thread that makes one remote call after another borrows the poller and reads its own replies,
 // which saves a hop between threads each time. The workers leave the poller alone between its
@@ -5841,6 +5854,17 @@ inline void ThreadPool::block(Promise& promise) {
     if (isRemote) {
         endRemoteWait(borrows, worker != nullptr && &worker->pool == this);
     }
+}
+
+// The job counts as a call in the row, and its time as no pause. But the poller is not held
+// meanwhile, so a patrol takes it back if the job is slow.
+inline void ThreadPool::runBetweenWaits(Job& job) noexcept {
+    if (poller_ != nullptr) {
+        endRemoteWait(beginRemoteWait(), isRunningHere());
+    }
+    job.run(YieldFlag());
+    const std::lock_guard guard(mutex_);
+    lastWaitEnded_ = now();
 }
 
 // The worker's queue goes to the others now, not at the next patrol. But its unwritten asks it
@@ -5952,7 +5976,7 @@ namespace missive::detail {
         return nullptr;
     }
     worker.isSearching = true;
-    const bool isNetworked = poller_ != nullptr && maySpin_;
+    const bool isNetworked = pollsWhileSearching();
     if (isNetworked) {
         weighWork(worker);
     }
@@ -5962,7 +5986,6 @@ namespace missive::detail {
     const auto found = [&] {
         job = shared_.pop();
         while (job == nullptr && isNetworked && !lent_ && pollSome(1)) {
-
             job = worker.queue.takeNext();
             job = job != nullptr ? job : worker.queue.pop();
         }
@@ -5986,7 +6009,7 @@ namespace missive::detail {
 
 inline void ThreadPool::beginWork(Worker& worker, bool isMoreWaiting) noexcept {
     worker.isSearching = false;
-    if (poller_ != nullptr && maySpin_) {
+    if (pollsWhileSearching()) {
         worker.busySince = now();
         worker.jobsBefore = worker.jobsStarted;
         // Another should read the network meanwhile, or heavy requests would never overlap.
@@ -8331,7 +8354,10 @@ public:
         }
         {
             const Scoped outside(currentContext, Context{});
-            driver->block(promise);
+            promise.assist();
+            if (!promise.isSettled()) {
+                driver->block(promise);
+            }
         }
         if (cell != nullptr) {
             cell->noteBlockedOn(nullptr);
@@ -8872,7 +8898,8 @@ inline constexpr std::size_t askIdOffset =
 inline constexpr std::size_t longestHeader = askIdOffset + sizeof(std::uint64_t);
 
 inline constexpr std::size_t largestFrame = std::size_t{64} << 10U; // a longer one goes in chunks
-inline constexpr std::size_t largestChunk = std::size_t{256} << 10U;
+// A little over a round size, so that headers do not push a file's range into a second write.
+inline constexpr std::size_t largestChunk = std::size_t{260} << 10U;
 inline constexpr std::size_t mostTransfers = 8; // frames in chunks at a time
 inline constexpr std::size_t longestName = 1024;
 inline constexpr std::size_t longestCause = std::size_t{16} << 10U;
@@ -10628,7 +10655,7 @@ private:
         }
         const DecoderRow* const row = decoderFor(wireId);
         if (row == nullptr) [[unlikely]] {
-            return Cause{Errc::UnknownMessage, "the endpoint's protocol has no such message"};
+            return unknownMessage();
         }
         if (row->isRequest != (frame.kind() == FrameKind::Ask)) [[unlikely]] {
             return Cause{Errc::BadMessage, "the two builds disagree on whether it has a Reply"};
@@ -12245,6 +12272,73 @@ inline void Connection::endWriting() {
 
 } // namespace missive::detail
 
+// ---- missive/dispatch/waiter_first.hpp
+// WaiterFirst: the runner of an endpoint that has one outcome and runs none of the user's code.
+// While a thread waits for that outcome, it takes the turns itself, which saves a hop to a worker
+// and one back. Otherwise the driver takes them.
+
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class WaiterFirst final : public Runner, public std::enable_shared_from_this<WaiterFirst> {
+public:
+    explicit WaiterFirst(Driver& driver) noexcept : driver_(driver) {}
+
+    void schedule(Job& job, When when) noexcept override {
+        Locked guard(lock_);
+        if (hasWaiter_) {
+            due_ = &job;
+            unlockAndWake(guard);
+        } else {
+            guard.unlock();
+            driver_.schedule(job, when);
+        }
+    }
+
+    // Returns once `outcome` is settled. Any turn that `begin` causes is the caller's too.
+    template <class Begin>
+    void workUntil(Promise& outcome, const Begin& begin) {
+        outcome.whenSettled([self = shared_from_this()](Promise& /*settled*/) {
+            Locked guard(self->lock_);
+            self->unlockAndWake(guard);
+        });
+        Locked guard(lock_);
+        hasWaiter_ = true;
+        guard.unlock();
+        begin();
+        for (guard.lock(); due_ != nullptr || !outcome.isSettled(); guard.lock()) {
+            if (Job* const job = std::exchange(due_, nullptr)) {
+                guard.unlock();
+                driver_.runBetweenWaits(*job);
+            } else {
+                const auto news = news_ = make<Promise>(outcome.target(), Purpose::Operation);
+                guard.unlock();
+                driver_.block(*news);
+            }
+        }
+        hasWaiter_ = false;
+    }
+
+private:
+    void unlockAndWake(Locked& guard) noexcept {
+        const Ptr<Promise> news = std::move(news_);
+        guard.unlock();
+        if (news) {
+            news->succeed();
+        }
+    }
+
+    Driver& driver_;
+    SpinLock lock_; // guards the rest
+    bool hasWaiter_ = false;
+    Job* due_ = nullptr; // one endpoint has at most one
+    Ptr<Promise> news_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/core/system_files.hpp
 // What the file server and downloads ask of the operating system. Paths are UTF-8 on Windows.
 //
@@ -12641,11 +12735,35 @@ public:
         const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
                                                encodersFor<OwnBytes>(VerifierApi()));
         const Timeout timeLeft{deadline_ - now(), "lookupTimeout"};
-        startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft)
-            ->whenSettled([self = shared_from_this()](Promise& ask) { self->onAnswer(ask); });
+        follow(startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft), &Lookup::onAnswer);
+    }
+
+    // Any thread. Nobody waits for the result any more, so neither does its ask.
+    void abandon() noexcept {
+        Locked guard(lock_);
+        isAbandoned_ = true;
+        const Ptr<Promise> step = step_;
+        guard.unlock();
+        if (step) {
+            step->giveUp({Errc::Aborted, {}});
+        }
     }
 
 private:
+    void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
+        Locked guard(lock_);
+        const Ptr<Promise> last = std::exchange(step_, step); // released outside the lock
+        guard.unlock();
+        step->whenSettled([self = shared_from_this(), next](Promise& settled) {
+            if (!self->isAbandoned_) {
+                (*self.*next)(settled);
+            }
+        });
+        if (isAbandoned_) {
+            abandon();
+        }
+    }
+
     TimePoint now() const noexcept { return router_->runtime().driver->now(); }
 
     void onAnswer(Promise& ask) {
@@ -12672,20 +12790,22 @@ private:
         const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
                              code == Errc::ConnectionLost ||
                              (code == Errc::EnvStopped && !router_->runtime().isStopping());
-        if (!keepTrying_ || !mayPass || result_->isSettled()) {
+        if (!keepTrying_ || !mayPass) {
             fail(code, cause);
             return;
         }
         lastCause_ = std::move(cause);
         pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
-        delayUntil(result_->target(), std::min(deadline_, now() + pause_))
-            ->whenSettled([self = shared_from_this()](const Promise& pause) {
-                if (pause.error()) {
-                    self->fail(Errc::EnvStopped, Cause::envStopped().text);
-                } else {
-                    self->now() < self->deadline_ ? self->attempt() : self->timeOut();
-                }
-            });
+        follow(delayUntil(result_->target(), std::min(deadline_, now() + pause_)),
+               &Lookup::onPauseEnded);
+    }
+
+    void onPauseEnded(Promise& pause) {
+        if (pause.error()) {
+            fail(Errc::EnvStopped, Cause::envStopped().text);
+        } else {
+            now() < deadline_ ? attempt() : timeOut();
+        }
     }
 
     void timeOut() {
@@ -12707,6 +12827,26 @@ private:
     TimePoint deadline_;
     Duration pause_ = std::chrono::milliseconds(2);
     std::string lastCause_;
+
+    SpinLock lock_;     // guards step_, and orders it against isAbandoned_
+    Ptr<Promise> step_; // the ask or the pause under way
+    Relaxed<bool> isAbandoned_;
+};
+
+template <class Ref>
+class LookupResult final : public PromiseOf<Ref> {
+public:
+    explicit LookupResult(Target& wanted) : PromiseOf<Ref>(wanted, Purpose::Operation) {}
+
+    std::weak_ptr<Lookup> lookup;
+
+private:
+    bool withdraw(bool /*recall*/) noexcept override {
+        if (const auto running = lookup.lock()) {
+            running->abandon();
+        }
+        return false;
+    }
 };
 
 } // namespace detail
@@ -12719,12 +12859,10 @@ private:
 // says which version of the file it is from, and the reader checks that they all agree.
 
 #include <algorithm>
-
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-
 #include <span>
 #include <string>
 #include <string_view>
@@ -12882,7 +13020,7 @@ public:
         if (!version_) {
             askFor(0);
         }
-        return std::move(slotOf(received_));
+        return slotOf(received_);
     }
 
     // Returns the range's bytes, which last until the next call.
@@ -12903,6 +13041,13 @@ public:
             askFor(asked_);
         }
         return bytes;
+    }
+
+    // Gives up the ranges that are on their way.
+    void abandon() const noexcept {
+        for (const Future<FileRange>& ask : asks_) {
+            ask.abort();
+        }
     }
 
     RpcError failure(Errc code, std::string_view cause) const {
@@ -13010,60 +13155,49 @@ using FileChannel = detail::BasicFileChannel<detail::RangeReader<>>;
 
 } // namespace missive
 
-// ---- missive/remote/file_download.hpp
-// A download: an endpoint that writes ranges to a temporary file, and renames it when it is whole.
+// ---- missive/remote/file_destination.hpp
+// Destination: a download's outcome, and the names of its file. They are one object so that an
+// abort removes the temporary file before the waiter hears of it.
 //
-// Promises: by the time the future has ended, either it has succeeded and the file is in place, or
-// the temporary file is gone and the destination is as it was. That holds for abort() too.
+// Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
+// file is gone and the destination is as it was.
+// Threads: any.
 
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
-#include <exception>
 #include <functional>
 #include <mutex>
-#include <stdexcept>
 #include <string>
 #include <utility>
 
-namespace missive {
+namespace missive::detail {
 
-// Called after each range, one call at a time. If it throws, the download fails with Aborted.
-using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
-
-namespace detail {
-
-// The names of a download's file. It is the target of the future, which is how it hears of an
-// abort before the waiter does.
-//
-// Threads: any.
-class Destination final : public Target {
+class Destination final : public Promise {
 public:
     Destination(Target& server, const FilePath& path)
-        : Target(server.runtime(), false), server_(&server), path_(path.text()),
+        : Promise(server, Purpose::Operation), path_(path.text()),
           temporary_(path_.substr(0, path.nameStart()) + ".missive-") {
         appendHex(temporary_, randomNumber(), 16);
     }
 
     const std::string& path() const noexcept { return path_; }
 
-    // `writer` is stopped if the download is given up.
-    File create(Cell& writer) {
+    File create() {
         const FileKind old = kindAt(path_);
         demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
         const std::lock_guard guard(mutex_);
         demand(state_ == State::Unborn, "it was given up");
         File file = File::create(temporary_, path_);
         state_ = State::Partial;
-        writer_ = Ptr(&writer);
         return file;
     }
 
     void commit() {
-        const std::lock_guard guard(mutex_);
+        std::unique_lock guard(mutex_);
         demand(state_ == State::Partial, "it was given up");
         renameOver(temporary_, path_);
         state_ = State::InPlace;
+        guard.unlock();
+        succeed();
     }
 
     // Returns whether this call has ended the download, so that the caller gets to say why.
@@ -13078,38 +13212,59 @@ public:
         return true;
     }
 
-    bool withdraw(Promise& promise, bool /*recall*/) noexcept override {
-        discard();
-        // Neither member changes after that.
-        if (state_ == State::InPlace) {
-            promise.succeed();
-        } else if (writer_) {
-            writer_->stop();
+    void assist() override {
+        if (onWait) {
+            onWait();
         }
-        return false;
     }
 
-    Identity identity() const override { return server_->identity(); }
-    Peer peer() const override { return server_->peer(); }
-
-    // Nothing is sent to it.
-    bool hasRoom() override { return true; }
-    std::uint64_t progress() override { return 0; }
-    void awaitRoom(Promise& /*promise*/) override {}
-    void awaitStop(Promise& /*promise*/, const std::string& /*watcher*/) override {}
-    Ptr<Target> inspect(Probe& /*probe*/) override { return nullptr; }
+    // Set these before the future is handed out.
+    Ptr<Cell> writer; // is stopped if the download is given up
+    std::function<void()> onWait;
 
 private:
     enum class State : std::uint8_t { Unborn, Partial, InPlace, Discarded };
 
-    Ptr<Target> server_;
+    bool withdraw(bool /*recall*/) noexcept override {
+        discard();
+        // The state does not change after that.
+        if (state_ == State::InPlace) {
+            succeed();
+        } else {
+            writer->stop();
+        }
+        return false;
+    }
+
     std::string path_;
     std::string temporary_;
 
-    std::mutex mutex_; // guards the rest
+    std::mutex mutex_; // guards state_
     State state_ = State::Unborn;
-    Ptr<Cell> writer_;
 };
+
+} // namespace missive::detail
+
+// ---- missive/remote/file_download.hpp
+// Download: an endpoint that writes ranges to a temporary file, and renames it when it is whole.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace missive {
+
+// Called after each range, one call at a time. If it throws, the download fails with Aborted.
+using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
+
+namespace detail {
 
 template <class Reader = RangeReader<>>
 class Download : public RpcEndpoint<Protocol<>> {
@@ -13117,64 +13272,108 @@ public:
     static Future<void> start(Router& router, FileUri uri, const FilePath& path,
                               OnProgress onProgress) {
         Reader reader(router, std::move(uri));
+        const Future<FileRange> first = reader.next();
         const auto destination = make<Destination>(reader.server(), path);
-        const auto outcome = make<Promise>(*destination, Purpose::Operation);
+
+        // A thread that waits must not run the user's callback, and a worker has no hop to save.
+        Driver& driver = *router.runtime().driver;
+        const bool waiterMayWork = !onProgress && driver.hasThreads() && !driver.isRunningHere() &&
+                                   !reader.server().isLocal();
+        const auto runner = waiterMayWork ? std::make_shared<WaiterFirst>(driver) : nullptr;
         const RpcError tooLate = stopped(reader);
         try {
-            launchForDisk<Download>(router.runtime(), {}, std::move(reader), *destination, outcome,
-                                    std::move(onProgress));
+            const auto ref =
+                launchForDisk<Download>(router.runtime(), {.runner = runner}, std::move(reader),
+                                        destination, std::move(onProgress));
+            destination->writer = Ptr(&static_cast<Cell&>(*Access::inside(ref)));
         } catch (const RpcError&) {
-            outcome->failWith(tooLate);
+            destination->failWith(tooLate);
+            return Access::make<Future<void>>(destination);
         }
-        return Access::make<Future<void>>(outcome);
+
+        // The file is created while the first range is on its way, but wakes no thread for that.
+        const auto begin = [&writer = *destination->writer] {
+            takeStep(writer, [](Download& self) { self.file(); });
+        };
+        if (runner) {
+            destination->onWait = [runner, begin, &outcome = *destination] {
+                runner->workUntil(outcome, begin);
+            };
+        } else {
+            begin();
+        }
+        await(*destination->writer, first);
+        return Access::make<Future<void>>(destination);
     }
 
-    // The first range is on its way while the file is being created.
-    Download(Reader reader, Destination& destination, Ptr<Promise> outcome, OnProgress onProgress)
-        : reader_(std::move(reader)), first_(reader_.next()), destination_(destination),
-          outcome_(std::move(outcome)), onProgress_(std::move(onProgress)) {}
+    Download(Reader reader, Ptr<Destination> destination, OnProgress onProgress)
+        : reader_(std::move(reader)), destination_(std::move(destination)),
+          onProgress_(std::move(onProgress)) {}
 
-    void onStart() {
-        attempt([&] {
-            file_ = destination_.create(*currentCell());
-            await(std::move(first_));
-        });
+    void onStop() {
+        fail(stopped(reader_));
+        reader_.abandon();
     }
-
-    void onStop() { fail(stopped(reader_)); }
 
 private:
     static RpcError stopped(const Reader& reader) {
         return reader.failure(Errc::EnvStopped, Cause::envStopped().text);
     }
 
-    void await(Future<FileRange> range) {
-        std::move(range).then([this](Result<FileRange> arrived) {
-            attempt([&] { write(reader_.accept(std::move(arrived))); });
+    // From any thread. Until the download stops, a step or the ask before it is always under way.
+    template <class Step>
+    static void takeStep(Cell& writer, Step step) {
+        struct Due final : Envelope {
+            explicit Due(Step&& given) : step(std::move(given)) {}
+            void open(Actor& actor) override {
+                const std::unique_ptr<Due> self(this);
+                static_cast<Host<Download>&>(actor.behaviour()).endpoint().attempt(step);
+            }
+            // An overdue shutdown drops the step, and may itself be held up by whoever waits.
+            void refuse(Target& cell, const Cause& /*cause*/) noexcept override {
+                const std::unique_ptr<Due> self(this);
+                static_cast<Cell&>(cell).stop();
+            }
+            Step step;
+        };
+        writer.notify(*new Due(std::move(step)));
+    }
+
+    static void await(Cell& writer, const Future<FileRange>& range) {
+        Access::inside(range)->whenSettled([writer = Ptr(&writer)](Promise& ask) {
+            takeStep(*writer, [ask = Ptr(&ask)](Download& self) {
+                self.write(takeResult<FileRange>(*ask));
+            });
         });
     }
 
-    void write(Bytes bytes) {
+    File& file() {
+        if (!file_) {
+            file_ = destination_->create();
+        }
+        return *file_;
+    }
+
+    void write(Result<FileRange> range) {
         // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
         constexpr std::size_t longestWrite = std::size_t{64} << 10U;
-        while (!bytes.empty()) {
-            bytes =
-                bytes.subspan(file_.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
+        File& out = file();
+        for (Bytes bytes = reader_.accept(std::move(range)); !bytes.empty();) {
+            bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
         }
         report();
         if (reader_.isAtEnd()) {
-            file_.close();
-            destination_.commit();
-            outcome_->succeed();
+            out.close();
+            destination_->commit();
             stop();
         } else {
-            await(reader_.next());
+            await(*currentCell(), reader_.next());
         }
     }
 
     void report() {
         try {
-            if (onProgress_ && !outcome_->isSettled()) {
+            if (onProgress_ && !destination_->isSettled()) {
                 onProgress_(reader_.received(), reader_.size());
             }
         } catch (...) {
@@ -13186,28 +13385,26 @@ private:
     template <class Step>
     void attempt(const Step& step) {
         try {
-            step();
+            step(*this);
         } catch (const RpcError& error) {
             fail(error);
         } catch (const std::exception& error) {
-            fail(reader_.failure(Errc::FileNotFound, join({"cannot write \"", destination_.path(),
+            fail(reader_.failure(Errc::FileNotFound, join({"cannot write \"", destination_->path(),
                                                            "\": ", error.what()})));
         }
     }
 
     void fail(const RpcError& error) {
-        if (destination_.discard()) {
-            outcome_->failWith(error);
+        if (destination_->discard()) {
+            destination_->failWith(error);
         }
         stop();
     }
 
     Reader reader_;
-    Future<FileRange> first_;
-    Destination& destination_; // kept alive by outcome_
-    Ptr<Promise> outcome_;
+    Ptr<Destination> destination_;
     OnProgress onProgress_;
-    File file_;
+    std::optional<File> file_;
 };
 
 } // namespace detail
@@ -13954,13 +14151,16 @@ private:
     Future<RpcEndpointRef<P>> lookUp(RpcEndpointAddress where, const LookupOptions& options) const {
         using Ref = RpcEndpointRef<P>;
         const auto encoders = detail::encodersFor<S>(P());
-        const detail::Ptr<detail::Promise> result = detail::make<detail::PromiseOf<Ref>>(
-            *targetAt(std::move(where), encoders), detail::Purpose::Operation);
+        const auto result =
+            detail::make<detail::LookupResult<Ref>>(*targetAt(std::move(where), encoders));
         const auto found = [](detail::Promise& promise, detail::Ptr<detail::Target> target) {
             static_cast<detail::PromiseOf<Ref>&>(promise).fulfil(
                 detail::Access::make<Ref>(std::move(target)));
         };
-        std::make_shared<detail::Lookup>(network(), encoders, options, result, found)->attempt();
+        const auto lookup =
+            std::make_shared<detail::Lookup>(network(), encoders, options, result, found);
+        result->lookup = lookup;
+        lookup->attempt();
         return detail::Access::make<Future<Ref>>(result);
     }
 };

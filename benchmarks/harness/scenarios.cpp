@@ -15,6 +15,23 @@ namespace bench {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+// A virtual machine gives free memory back to its host, and the first touch of it then costs
+// several times a download. So the pages that the copies will need are touched beforehand.
+void warmPageCache(const Options& options) {
+    const fs::path path = fs::path(options.directory) / "warm-up";
+    const std::string block(std::size_t{2} << 20U, 'x');
+    std::ofstream file(path, std::ios::binary);
+    for (Count left = 2 * options.count * options.bytes; left > 0; left -= std::ssize(block)) {
+        file << block;
+    }
+    file.close();
+    fs::remove(path);
+}
+
+} // namespace
+
 void onSenderThreads(const Options& options, const std::function<void(Count)>& send) {
     std::vector<std::jthread> others;
     for (Count sender = 1; sender < options.senders; ++sender) {
@@ -45,6 +62,7 @@ fs::path makeServedFile(const Options& options) {
 
 void measureDownloads(const Options& options,
                       const std::function<void(const fs::path&)>& download) {
+    warmPageCache(options);
     std::vector<fs::path> copies;
     Batch batch(options);
     const auto downloadAll = [&] {

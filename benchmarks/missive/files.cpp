@@ -1,4 +1,5 @@
 // missive's file server and downloads.
+#include <cstdint>
 #include <filesystem>
 
 #include "driving.hpp"
@@ -12,17 +13,26 @@ void serveFile(const Options& options) {
     serve(options, env.fileServer().addFile(makeServedFile(options)));
 }
 
-void download(const Options& options) {
+void downloadWith(const Options& options, const missive::OnProgress& onProgress) {
     auto env = makeDefaultEnv(options);
     measureDownloads(options, [&](const std::filesystem::path& path) {
-        env.download(options.connect, path).get();
+        env.download(options.connect, path, onProgress).get();
     });
+}
+
+void download(const Options& options) {
+    downloadWith(options, {});
+}
+
+void downloadWithProgress(const Options& options) {
+    downloadWith(options, [](std::uint64_t /*received*/, std::uint64_t /*size*/) {});
 }
 
 } // namespace
 
 Workloads workloads() {
-    return {{"download", {download, serveFile}}};
+    return {{"download", {download, serveFile}},
+            {"download-progress", {downloadWithProgress, serveFile}}};
 }
 
 } // namespace bench

@@ -55,7 +55,9 @@ def remote(id, title, metric, entries, options, peer=RAW, targets=(), pairs=1, *
 
 
 def download(id, title, size, count):
-    return remote(id, title, bandwidth(size), [ours("files", "download"), *peers("download", RAW)],
+    entries = [ours("files", "download"), ours("files", "download-progress", "onProgress"),
+               *peers("download", RAW)]
+    return remote(id, title, bandwidth(size), entries,
                   {"bytes": size, "count": count, "latencies": True}, RAW,
                   [Target("missive", RAW, at_least=0.7)], same_host=True)
 
@@ -123,7 +125,8 @@ MAIN = [
             Target("missive", at_most=4, metric=PER_CONNECTION)],
            memory=PER_CONNECTION, charted=True),
     download("D1", "Download a 64 KiB file", 64 * KIB, 1000),
-    download("D2", "Download a 64 MiB file", 64 * MIB, 4),
+    download("D2", "Download a 1 MiB file", MIB, 100),
+    download("D3", "Download a 64 MiB file", 64 * MIB, 4),
     compiling("C1", "Compile a file that defines an endpoint and sends", "endpoint", 1.2),
     compiling("C2", "Compile a whole client and server", "client_server", 6),
 ]

@@ -64,6 +64,16 @@ TEST_CASE("a lookup that keeps trying ends with an abort, or with its env") {
     checkFails(lookUp(), Errc::EnvStopped);
 }
 
+TEST_CASE("an aborted lookup leaves no ask behind") {
+    const ObservedEnv silent({.port = 0, .deferAccept = true});
+    const ObservedEnv client;
+    const auto lookup = client.asyncSetupEndpointRef<ServiceApi>(silent.address(), "service");
+    CHECK(client.metrics().asksPending == 1);
+    lookup.abort();
+    checkFails(lookup, Errc::Aborted);
+    CHECK(client.metrics().asksPending == 0);
+}
+
 #ifdef __linux__ // elsewhere only 127.0.0.1 may be loopback
 TEST_CASE("a host name is resolved again at each attempt, so a ref follows it") {
     const ObservedEnv first({.bindAddress = "127.0.0.2", .port = 0});

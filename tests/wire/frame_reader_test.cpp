@@ -126,7 +126,8 @@ TEST_CASE_FIXTURE(Interleaved, "of a frame over the limit, the reader keeps the 
 
 TEST_CASE("the largest frame and the largest chunk are taken") {
     const Frames frames{frame(Send, patterned(64 * kib - 5)), frame(Send, patterned(mib))};
-    CHECK((readInPieces(magic + frames[0] + inChunks(1, frames[1]), mib, mib) == frames));
+    const std::string inLongestChunks = inChunks(1, frames[1], 260 * kib);
+    CHECK((readInPieces(magic + frames[0] + inLongestChunks, mib, mib) == frames));
 }
 
 } // namespace wire_test::frame_reader

@@ -124,7 +124,7 @@ TEST_CASE("a violation drops that peer alone, and its cause reaches the log and 
         {"rejected what was not sent", frame(Reject, u32(1) + u64(1) + u8(0))},
         {"the id of a watch twice", calc + watchFrame(1, 1, "w") + watchFrame(1, 1, "w")},
         {"a chunk has an impossible size", calc + chunk(1, mib, "")},
-        {"a chunk has an impossible size", calc + u32(13 + 256 * kib + 1) + u8(Chunk)},
+        {"a chunk has an impossible size", calc + u32(13 + 260 * kib + 1) + u8(Chunk)},
         {"does not fit its frame", calc + chunk(1, 64 * kib, "x")},
         {"does not fit its frame", calc + chunk(1, 0, "x")},
         {"does not fit its frame", calc + chunk(1, mib, "x") + chunk(1, mib + 1, "x")},
@@ -336,7 +336,7 @@ TEST_CASE_FIXTURE(Siege, "the header of a chunk buys no more than that chunk") {
     for (RawPeer& peer : crowd) {
         peer.join(address, {.id = ++id});
         // One write is one read, so the Pong shows that the header has been seen.
-        peer.write(openFrame(1, "calc") + frame(Ping) + u32(13 + 256 * kib) + u8(Chunk) + u32(1) +
+        peer.write(openFrame(1, "calc") + frame(Ping) + u32(13 + 260 * kib) + u8(Chunk) + u32(1) +
                    u32(128 * mib));
         CHECK_FALSE(peer.next(Pong).empty());
     }

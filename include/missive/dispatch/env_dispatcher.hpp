@@ -71,7 +71,10 @@ public:
         }
         {
             const Scoped outside(currentContext, Context{});
-            driver->block(promise);
+            promise.assist();
+            if (!promise.isSettled()) {
+                driver->block(promise);
+            }
         }
         if (cell != nullptr) {
             cell->noteBlockedOn(nullptr);

@@ -1,4 +1,4 @@
-// How a thread waits in get() or askSync(). It never runs a job meanwhile.
+// How a thread waits in get() or askSync(). It never runs the pool's jobs meanwhile.
 //
 // A thread that makes one remote call after another borrows the poller and reads its own replies,
 // which saves a hop between threads each time. The workers leave the poller alone between its
@@ -38,6 +38,17 @@ inline void ThreadPool::block(Promise& promise) {
     if (isRemote) {
         endRemoteWait(borrows, worker != nullptr && &worker->pool == this);
     }
+}
+
+// The job counts as a call in the row, and its time as no pause. But the poller is not held
+// meanwhile, so a patrol takes it back if the job is slow.
+inline void ThreadPool::runBetweenWaits(Job& job) noexcept {
+    if (poller_ != nullptr) {
+        endRemoteWait(beginRemoteWait(), isRunningHere());
+    }
+    job.run(YieldFlag());
+    const std::lock_guard guard(mutex_);
+    lastWaitEnded_ = now();
 }
 
 // The worker's queue goes to the others now, not at the next patrol. But its unwritten asks it

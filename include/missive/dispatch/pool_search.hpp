@@ -23,7 +23,7 @@ namespace missive::detail {
         return nullptr;
     }
     worker.isSearching = true;
-    const bool isNetworked = poller_ != nullptr && maySpin_;
+    const bool isNetworked = pollsWhileSearching();
     if (isNetworked) {
         weighWork(worker);
     }
@@ -33,7 +33,6 @@ namespace missive::detail {
     const auto found = [&] {
         job = shared_.pop();
         while (job == nullptr && isNetworked && !lent_ && pollSome(1)) {
-
             job = worker.queue.takeNext();
             job = job != nullptr ? job : worker.queue.pop();
         }
@@ -57,7 +56,7 @@ namespace missive::detail {
 
 inline void ThreadPool::beginWork(Worker& worker, bool isMoreWaiting) noexcept {
     worker.isSearching = false;
-    if (poller_ != nullptr && maySpin_) {
+    if (pollsWhileSearching()) {
         worker.busySince = now();
         worker.jobsBefore = worker.jobsStarted;
         // Another should read the network meanwhile, or heavy requests would never overlap.

@@ -70,10 +70,14 @@ public:
     [[gnu::cold]] void giveUp(Cause cause) noexcept {
         if (!isSettled()) {
             const bool recall = cause.code == Errc::Timeout || cause.code == Errc::Aborted;
-            cause.mayHaveRun = target_->withdraw(*this, recall);
+            cause.mayHaveRun = withdraw(recall);
             fail(cause);
         }
     }
+
+    // A thread is about to block on it, and may be given the work to do. If this listens, it
+    // returns only once the promise is settled.
+    virtual void assist() {}
 
     // There is room for one listener. If the promise is settled, it is called at once.
     void listen(PromiseListener& listener) noexcept {
@@ -105,6 +109,9 @@ public:
     const MessageType* message = nullptr; // what was asked
 
 protected:
+    // It is being given up. See Target::withdraw().
+    virtual bool withdraw(bool recall) noexcept { return target_->withdraw(*this, recall); }
+
     template <class Store>
     void settle(const Store& store) noexcept {
         Locked guard(lock_);
@@ -143,7 +150,7 @@ private:
 
 // A promise with a value.
 template <class R>
-class PromiseOf final : public Promise {
+class PromiseOf : public Promise {
 public:
     using Promise::Promise;
 

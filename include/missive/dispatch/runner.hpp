@@ -64,7 +64,10 @@ public:
     // Returns once the promise is settled.
     virtual void block(Promise& promise) = 0;
 
-    // The same for the end of the env, which a loop that has stopped must still be brought to.
+    // The caller waits on a peer in several steps, and does part of the work between them.
+    virtual void runBetweenWaits(Job& job) noexcept { job.run(YieldFlag()); }
+
+    // Like block(), for the end of the env, which a loop that has stopped must still be brought to.
     virtual void blockForEnd(Promise& promise) { block(promise); }
 
     // Whether that end cannot come while the calling thread waits for it.

@@ -83,6 +83,7 @@ public:
 
     // pool_blocking.hpp
     void block(Promise& promise) override;
+    void runBetweenWaits(Job& job) noexcept override;
 
 private:
     using State = Worker::State;
@@ -203,10 +204,10 @@ private:
     }
 
     // pool_search.hpp
+    bool pollsWhileSearching() const noexcept { return poller_ != nullptr && maySpin_; }
     Job* search(Worker& worker);
     void beginWork(Worker& worker, bool isMoreWaiting) noexcept;
     void weighWork(Worker& worker) noexcept;
-
     Job* steal(Worker& thief, Sighting& lastSeen);
     bool takePoller() noexcept;
     void returnPoller() noexcept;

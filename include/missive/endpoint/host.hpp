@@ -124,6 +124,8 @@ public:
         isDefined<decltype(endpoint_.onNetworkError(std::declval<const RpcError&>(),
                                                     std::declval<const Peer&>()))>;
 
+    E& endpoint() noexcept { return endpoint_; }
+
     void start() override {
         invokeHandler([this] { return endpoint_.onStart(); });
     }

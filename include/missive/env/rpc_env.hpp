@@ -91,13 +91,16 @@ private:
     Future<RpcEndpointRef<P>> lookUp(RpcEndpointAddress where, const LookupOptions& options) const {
         using Ref = RpcEndpointRef<P>;
         const auto encoders = detail::encodersFor<S>(P());
-        const detail::Ptr<detail::Promise> result = detail::make<detail::PromiseOf<Ref>>(
-            *targetAt(std::move(where), encoders), detail::Purpose::Operation);
+        const auto result =
+            detail::make<detail::LookupResult<Ref>>(*targetAt(std::move(where), encoders));
         const auto found = [](detail::Promise& promise, detail::Ptr<detail::Target> target) {
             static_cast<detail::PromiseOf<Ref>&>(promise).fulfil(
                 detail::Access::make<Ref>(std::move(target)));
         };
-        std::make_shared<detail::Lookup>(network(), encoders, options, result, found)->attempt();
+        const auto lookup =
+            std::make_shared<detail::Lookup>(network(), encoders, options, result, found);
+        result->lookup = lookup;
+        lookup->attempt();
         return detail::Access::make<Future<Ref>>(result);
     }
 };

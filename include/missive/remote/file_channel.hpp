@@ -42,7 +42,7 @@ public:
         if (!version_) {
             askFor(0);
         }
-        return std::move(slotOf(received_));
+        return slotOf(received_);
     }
 
     // Returns the range's bytes, which last until the next call.
@@ -63,6 +63,13 @@ public:
             askFor(asked_);
         }
         return bytes;
+    }
+
+    // Gives up the ranges that are on their way.
+    void abandon() const noexcept {
+        for (const Future<FileRange>& ask : asks_) {
+            ask.abort();
+        }
     }
 
     RpcError failure(Errc code, std::string_view cause) const {

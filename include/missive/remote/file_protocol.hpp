@@ -5,12 +5,10 @@
 #pragma once
 
 #include <algorithm>
-
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-
 #include <span>
 #include <string>
 #include <string_view>

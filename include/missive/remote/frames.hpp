@@ -50,7 +50,8 @@ inline constexpr std::size_t askIdOffset =
 inline constexpr std::size_t longestHeader = askIdOffset + sizeof(std::uint64_t);
 
 inline constexpr std::size_t largestFrame = std::size_t{64} << 10U; // a longer one goes in chunks
-inline constexpr std::size_t largestChunk = std::size_t{256} << 10U;
+// A little over a round size, so that headers do not push a file's range into a second write.
+inline constexpr std::size_t largestChunk = std::size_t{260} << 10U;
 inline constexpr std::size_t mostTransfers = 8; // frames in chunks at a time
 inline constexpr std::size_t longestName = 1024;
 inline constexpr std::size_t longestCause = std::size_t{16} << 10U;

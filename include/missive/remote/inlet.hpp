@@ -219,7 +219,7 @@ private:
         }
         const DecoderRow* const row = decoderFor(wireId);
         if (row == nullptr) [[unlikely]] {
-            return Cause{Errc::UnknownMessage, "the endpoint's protocol has no such message"};
+            return unknownMessage();
         }
         if (row->isRequest != (frame.kind() == FrameKind::Ask)) [[unlikely]] {
             return Cause{Errc::BadMessage, "the two builds disagree on whether it has a Reply"};

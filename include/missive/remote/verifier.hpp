@@ -107,11 +107,35 @@ public:
         const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
                                                encodersFor<OwnBytes>(VerifierApi()));
         const Timeout timeLeft{deadline_ - now(), "lookupTimeout"};
-        startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft)
-            ->whenSettled([self = shared_from_this()](Promise& ask) { self->onAnswer(ask); });
+        follow(startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft), &Lookup::onAnswer);
+    }
+
+    // Any thread. Nobody waits for the result any more, so neither does its ask.
+    void abandon() noexcept {
+        Locked guard(lock_);
+        isAbandoned_ = true;
+        const Ptr<Promise> step = step_;
+        guard.unlock();
+        if (step) {
+            step->giveUp({Errc::Aborted, {}});
+        }
     }
 
 private:
+    void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
+        Locked guard(lock_);
+        const Ptr<Promise> last = std::exchange(step_, step); // released outside the lock
+        guard.unlock();
+        step->whenSettled([self = shared_from_this(), next](Promise& settled) {
+            if (!self->isAbandoned_) {
+                (*self.*next)(settled);
+            }
+        });
+        if (isAbandoned_) {
+            abandon();
+        }
+    }
+
     TimePoint now() const noexcept { return router_->runtime().driver->now(); }
 
     void onAnswer(Promise& ask) {
@@ -138,20 +162,22 @@ private:
         const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
                              code == Errc::ConnectionLost ||
                              (code == Errc::EnvStopped && !router_->runtime().isStopping());
-        if (!keepTrying_ || !mayPass || result_->isSettled()) {
+        if (!keepTrying_ || !mayPass) {
             fail(code, cause);
             return;
         }
         lastCause_ = std::move(cause);
         pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
-        delayUntil(result_->target(), std::min(deadline_, now() + pause_))
-            ->whenSettled([self = shared_from_this()](const Promise& pause) {
-                if (pause.error()) {
-                    self->fail(Errc::EnvStopped, Cause::envStopped().text);
-                } else {
-                    self->now() < self->deadline_ ? self->attempt() : self->timeOut();
-                }
-            });
+        follow(delayUntil(result_->target(), std::min(deadline_, now() + pause_)),
+               &Lookup::onPauseEnded);
+    }
+
+    void onPauseEnded(Promise& pause) {
+        if (pause.error()) {
+            fail(Errc::EnvStopped, Cause::envStopped().text);
+        } else {
+            now() < deadline_ ? attempt() : timeOut();
+        }
     }
 
     void timeOut() {
@@ -173,6 +199,26 @@ private:
     TimePoint deadline_;
     Duration pause_ = std::chrono::milliseconds(2);
     std::string lastCause_;
+
+    SpinLock lock_;     // guards step_, and orders it against isAbandoned_
+    Ptr<Promise> step_; // the ask or the pause under way
+    Relaxed<bool> isAbandoned_;
+};
+
+template <class Ref>
+class LookupResult final : public PromiseOf<Ref> {
+public:
+    explicit LookupResult(Target& wanted) : PromiseOf<Ref>(wanted, Purpose::Operation) {}
+
+    std::weak_ptr<Lookup> lookup;
+
+private:
+    bool withdraw(bool /*recall*/) noexcept override {
+        if (const auto running = lookup.lock()) {
+            running->abandon();
+        }
+        return false;
+    }
 };
 
 } // namespace detail

@@ -1,105 +1,16 @@
+// Serving files, and fetching them either way.
 #include <array>
 #include <atomic>
-#include <filesystem>
-#include <fstream>
-#include <functional>
-#include <future>
-#include <sstream>
 #include <string>
 #include <thread>
-#include <vector>
-
-#include <doctest/doctest.h>
 
 #include <missive/asio.hpp>
 
-#include "support/failures.hpp"
-#include "support/temp_dir.hpp"
-#include "support/waiting.hpp"
+#include "files/rig.hpp"
 
-namespace files_test {
+namespace serving_test {
 
-namespace fs = std::filesystem;
-using missive::Errc;
-using missive::Result;
-using missive::RpcEnv;
-using support::checkFails;
-
-constexpr std::size_t rangeSize = std::size_t{256} << 10U;
-constexpr std::size_t pastTheWindow = 12 * rangeSize;
-
-// On Windows a deleted file may keep its name until the download has closed it.
-#if defined(_WIN32)
-constexpr bool namesLinger = true;
-#else
-constexpr bool namesLinger = false;
-#endif
-
-// No two ranges of it are alike.
-std::string pattern(std::size_t size) {
-    std::string text;
-    while (text.size() < size) {
-        text += std::to_string(text.size()) + std::string(1000, '\xff') + '\0' + "\r\n";
-    }
-    return text.substr(0, size);
-}
-
-std::string contentsOf(const std::string& path) {
-    std::ostringstream text;
-    text << std::ifstream(path, std::ios::binary).rdbuf();
-    return text.str();
-}
-
-std::string readAll(missive::FileChannel channel) {
-    std::string text;
-    std::array<char, 50'000> buffer{};
-    while (const std::size_t count = channel.read(buffer)) {
-        text.append(buffer.data(), count);
-    }
-    return text;
-}
-
-struct Rig {
-    support::TempDir served;
-    support::TempDir copies;
-    std::string copy = copies / "copy";
-    RpcEnv server{{.port = 0}};
-    RpcEnv client;
-    missive::FileServer& files = server.fileServer();
-
-    std::string serve(std::string_view name, std::string_view contents) const {
-        return files.addFile(served.write(name, contents));
-    }
-    std::string fetch(const std::string& uri) const {
-        client.download(uri, copy).get();
-        return contentsOf(copy);
-    }
-    void checkRefused(const std::string& uri, const std::string& text) const {
-        INFO(uri);
-        const auto error = checkFails(client.download(uri, copy), Errc::FileNotFound, {text});
-        CHECK_FALSE(support::mentions(error.what(), served.path().filename().string()));
-        CHECK(fs::is_empty(copies.path()));
-    }
-
-    // Downloads a large file, and runs `interfere` while the download stands at its first range.
-    template <class F>
-    missive::Future<void> downloadWhile(const F& interfere) const {
-        const auto begun = std::make_shared<std::promise<void>>();
-        std::promise<void> resume;
-        auto download = client.download(
-            serve("large", pattern(pastTheWindow)), copy,
-            [begun, resumed = resume.get_future().share()](std::uint64_t received, std::uint64_t) {
-                if (received == rangeSize) {
-                    begun->set_value();
-                    resumed.wait();
-                }
-            });
-        begun->get_future().wait();
-        interfere(download);
-        resume.set_value();
-        return download;
-    }
-};
+using namespace files_rig;
 
 TEST_CASE_FIXTURE(Rig, "a client-mode env downloads and streams files of every size") {
     for (const std::size_t size : {std::size_t{0}, std::size_t{1}, rangeSize - 1, rangeSize,
@@ -242,119 +153,6 @@ TEST_CASE_FIXTURE(Rig, "no path leads out of a served directory") {
     checkRefused(root, "not a regular file");
 }
 
-TEST_CASE_FIXTURE(Rig, "progress rises to the file's size before the download ends") {
-    std::uint64_t latest = 0;
-    const auto note = [&](std::uint64_t received, std::uint64_t size) {
-        CHECK(std::exchange(latest, received) < received);
-        CHECK(size == pastTheWindow + 1);
-        CHECK_FALSE(fs::exists(copy));
-    };
-    client.download(serve("data", pattern(pastTheWindow + 1)), copy, note).get();
-    CHECK(latest == pastTheWindow + 1);
-}
-
-TEST_CASE_FIXTURE(Rig, "a download fetches only a few ranges ahead, and lets asks pass") {
-    const std::string uri = serve("large", "");
-    fs::resize_file(served / "large", std::uintmax_t{2} << 30U);
-    std::uint64_t fetched = 0;
-    const auto lookAndLeave = [&](std::uint64_t /*received*/, std::uint64_t /*size*/) {
-        for (int ask = 0; ask < 20; ++ask) {
-            client.setupEndpointRef<missive::Protocol<>>(server.address(), "endpoint-verifier");
-        }
-        fetched = client.metrics().peers.at(0).bytesReceived;
-        throw std::runtime_error("seen enough");
-    };
-    checkFails(client.download(uri, copy, lookAndLeave), Errc::Aborted, {"seen enough"});
-    CHECK(fetched < 6 * rangeSize);
-}
-
-TEST_CASE_FIXTURE(Rig, "a progress callback that throws aborts the download") {
-    const auto refuse = [](std::uint64_t, std::uint64_t) { throw std::runtime_error("too big"); };
-    checkFails(client.download(serve("data", "x"), copy, refuse), Errc::Aborted, {"too big"});
-    CHECK(fs::is_empty(copies.path()));
-}
-
-TEST_CASE_FIXTURE(Rig, "a download that fails midway leaves nothing, and spares the old file") {
-    copies.write("copy", "old");
-    const std::string large = served / "large";
-    const auto checkChangeIsSeen = [&](const std::function<void()>& change) {
-        checkFails(downloadWhile([&](const auto& /*download*/) { change(); }), Errc::FileNotFound,
-                   {"changed while it was being read"});
-    };
-    SUBCASE("the file shrinks") {
-        checkChangeIsSeen([&] { fs::resize_file(large, rangeSize); });
-    }
-    SUBCASE("the file grows") {
-        checkChangeIsSeen([&] { fs::resize_file(large, 2 * pastTheWindow); });
-    }
-    SUBCASE("the file is replaced by one of the same size and time") {
-        checkChangeIsSeen([&] {
-            const std::string other = served.write("other", std::string(pastTheWindow, 'x'));
-            fs::last_write_time(other, fs::last_write_time(large));
-            // Windows refuses while the server is reading a range.
-            support::eventually([&] {
-                std::error_code refused;
-                fs::rename(other, large, refused);
-                return !refused;
-            });
-        });
-    }
-    SUBCASE("the server goes away") {
-        CHECK_FALSE(downloadWhile([&](const auto& /*download*/) {
-                        server.shutdown();
-                        server.awaitTermination();
-                    })
-                        .result()
-                        .has_value());
-    }
-    SUBCASE("the downloading env shuts down") {
-        checkFails(downloadWhile([&](const auto& /*download*/) {
-                       client.shutdown();
-                       server.shutdown();
-                       server.awaitTermination();
-                   }),
-                   Errc::EnvStopped);
-    }
-    SUBCASE("it is aborted") {
-        checkFails(downloadWhile([&](const auto& download) {
-                       download.abort();
-                       CHECK((namesLinger ||
-                              std::distance(fs::directory_iterator(copies.path()), {}) == 1));
-                   }),
-                   Errc::Aborted);
-    }
-    if (namesLinger) {
-        client.shutdown();
-        client.awaitTermination();
-    }
-    CHECK(contentsOf(copy) == "old");
-    CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
-}
-
-TEST_CASE_FIXTURE(Rig, "an abort that races with the end agrees with what is on the disk") {
-    const std::string uri = serve("data", "x");
-    for (int round = 0; round < 200; ++round) {
-        const auto written = std::make_shared<std::promise<void>>();
-        const auto download =
-            client.download(uri, copy, [written](auto, auto) { written->set_value(); });
-        if (round % 4 != 0) {
-            written->get_future().wait();
-        }
-        download.abort();
-        CHECK(download.result().has_value() == fs::remove(copy));
-        CHECK((namesLinger || fs::is_empty(copies.path())));
-    }
-    client.shutdown();
-    client.awaitTermination();
-    CHECK(fs::is_empty(copies.path()));
-}
-
-TEST_CASE_FIXTURE(Rig, "a download says so if its destination cannot be written") {
-    const std::string uri = serve("data", "x");
-    checkFails(client.download(uri, copies / "absent/copy"), Errc::FileNotFound, {"cannot write"});
-    checkFails(client.download(uri, copies.path()), Errc::FileNotFound, {"cannot write"});
-}
-
 TEST_CASE_FIXTURE(Rig, "channels and downloads fail with EnvStopped once their env has ended") {
     const std::string uri = serve("data", "x");
     missive::FileChannel channel = RpcEnv().openChannel(uri);
@@ -429,24 +227,6 @@ TEST_CASE_FIXTURE(Rig, "a file that is longer than it claims is not cut short in
     checkRefused(files.addFile("/proc/self/status"), "changed");
 }
 
-TEST_CASE_FIXTURE(Rig, "a download keeps a private file private") {
-    constexpr auto ownerOnly = fs::perms::owner_read | fs::perms::owner_write;
-    fs::permissions(copies.write("copy", "old"), ownerOnly);
-    CHECK(fetch(serve("data", "new")) == "new");
-    CHECK(fs::status(copy).permissions() == ownerOnly);
-}
-
-std::vector<int> descriptorsBelow(const support::TempDir& directory) {
-    std::vector<int> found;
-    for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
-        std::error_code closedMeanwhile;
-        if (fs::read_symlink(entry, closedMeanwhile).string().starts_with(directory / "")) {
-            found.push_back(std::stoi(entry.path().filename()));
-        }
-    }
-    return found;
-}
-
 TEST_CASE_FIXTURE(Rig, "a reader that vanishes leaves no file open") {
     const std::string uri = serve("large", pattern(pastTheWindow));
     RpcEnv().openChannel(uri).size();
@@ -455,16 +235,6 @@ TEST_CASE_FIXTURE(Rig, "a reader that vanishes leaves no file open") {
     CHECK(descriptorsBelow(served).empty());
 }
 
-TEST_CASE_FIXTURE(Rig, "a child process does not inherit a download's file") {
-    CHECK(downloadWhile([&](const auto& /*download*/) {
-              const std::vector<int> open = descriptorsBelow(copies);
-              CHECK((open.size() == 1 && ::fcntl(open[0], F_GETFD) == FD_CLOEXEC));
-          })
-              .result()
-              .has_value());
-    CHECK(descriptorsBelow(copies).empty());
-}
-
 #endif
 
-} // namespace files_test
+} // namespace serving_test
