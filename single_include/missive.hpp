@@ -4490,6 +4490,9 @@ public:
     // Returns once the promise is settled.
     virtual void block(Promise& promise) = 0;
 
+    // Writes now what the calling thread would write when its turn ends.
+    virtual void doOwnChores() noexcept {}
+
     // The caller waits on a peer in several steps, and does part of the work between them.
     virtual void runBetweenWaits(Job& job) noexcept { job.run(YieldFlag()); }
 
@@ -5598,6 +5601,12 @@ public:
 
     bool hasThreads() const noexcept override { return true; }
 
+    void doOwnChores() noexcept override {
+        if (isRunningHere()) {
+            doChoresOf(*currentWorker);
+        }
+    }
+
     // From now on idle workers wait in `poller`.
     void attach(std::shared_ptr<Poller> poller) {
         std::unique_lock guard(mutex_);
@@ -5732,6 +5741,12 @@ private:
         const Worker* worker = nullptr;
         std::uint32_t jobsStarted = 0;
     };
+
+    static void doChoresOf(Worker& worker) noexcept {
+        while (Job* const chore = worker.queue.popChore()) {
+            chore->run(YieldFlag());
+        }
+    }
 
     void spill(Worker& worker) noexcept {
         const auto handOn = [this](Job* job) {
@@ -5870,9 +5885,7 @@ inline void ThreadPool::runBetweenWaits(Job& job) noexcept {
 // The worker's queue goes to the others now, not at the next patrol. But its unwritten asks it
 // writes itself, which is quicker than waking someone.
 inline void ThreadPool::standDown(Worker& worker) {
-    while (Job* const chore = worker.queue.popChore()) {
-        chore->run(YieldFlag());
-    }
+    doChoresOf(worker);
     spill(worker);
     {
         const std::lock_guard guard(mutex_);
@@ -13358,7 +13371,9 @@ private:
         // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
         constexpr std::size_t longestWrite = std::size_t{64} << 10U;
         File& out = file();
-        for (Bytes bytes = reader_.accept(std::move(range)); !bytes.empty();) {
+        Bytes bytes = reader_.accept(std::move(range));
+        currentCell()->runtime().driver->doOwnChores(); // the next asks travel while we write
+        while (!bytes.empty()) {
             bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
         }
         report();

@@ -54,9 +54,7 @@ inline void ThreadPool::runBetweenWaits(Job& job) noexcept {
 // The worker's queue goes to the others now, not at the next patrol. But its unwritten asks it
 // writes itself, which is quicker than waking someone.
 inline void ThreadPool::standDown(Worker& worker) {
-    while (Job* const chore = worker.queue.popChore()) {
-        chore->run(YieldFlag());
-    }
+    doChoresOf(worker);
     spill(worker);
     {
         const std::lock_guard guard(mutex_);

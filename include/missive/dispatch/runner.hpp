@@ -64,6 +64,9 @@ public:
     // Returns once the promise is settled.
     virtual void block(Promise& promise) = 0;
 
+    // Writes now what the calling thread would write when its turn ends.
+    virtual void doOwnChores() noexcept {}
+
     // The caller waits on a peer in several steps, and does part of the work between them.
     virtual void runBetweenWaits(Job& job) noexcept { job.run(YieldFlag()); }
 

@@ -56,6 +56,12 @@ public:
 
     bool hasThreads() const noexcept override { return true; }
 
+    void doOwnChores() noexcept override {
+        if (isRunningHere()) {
+            doChoresOf(*currentWorker);
+        }
+    }
+
     // From now on idle workers wait in `poller`.
     void attach(std::shared_ptr<Poller> poller) {
         std::unique_lock guard(mutex_);
@@ -190,6 +196,12 @@ private:
         const Worker* worker = nullptr;
         std::uint32_t jobsStarted = 0;
     };
+
+    static void doChoresOf(Worker& worker) noexcept {
+        while (Job* const chore = worker.queue.popChore()) {
+            chore->run(YieldFlag());
+        }
+    }
 
     void spill(Worker& worker) noexcept {
         const auto handOn = [this](Job* job) {

@@ -115,7 +115,9 @@ private:
         // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
         constexpr std::size_t longestWrite = std::size_t{64} << 10U;
         File& out = file();
-        for (Bytes bytes = reader_.accept(std::move(range)); !bytes.empty();) {
+        Bytes bytes = reader_.accept(std::move(range));
+        currentCell()->runtime().driver->doOwnChores(); // the next asks travel while we write
+        while (!bytes.empty()) {
             bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
         }
         report();
