@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include <missive/endpoint/host.hpp>
 #include <missive/remote/ref_codec.hpp>
 
 namespace missive::detail {
