@@ -13360,8 +13360,12 @@ private:
         });
     }
 
+    // A worker would write them only after its turn. They should travel while the disk is used.
+    static void sendAsks() noexcept { currentCell()->runtime().driver->doOwnChores(); }
+
     File& file() {
         if (!file_) {
+            sendAsks();
             file_ = destination_->create();
         }
         return *file_;
@@ -13372,7 +13376,7 @@ private:
         constexpr std::size_t longestWrite = std::size_t{64} << 10U;
         File& out = file();
         Bytes bytes = reader_.accept(std::move(range));
-        currentCell()->runtime().driver->doOwnChores(); // the next asks travel while we write
+        sendAsks();
         while (!bytes.empty()) {
             bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
         }
