@@ -1997,7 +1997,7 @@ public:
     virtual bool tellError(const std::exception_ptr& error) = 0;
 };
 
-struct DecoderTable; // the remote layer's; a actor only keeps them
+struct DecoderTable; // the remote layer's; an actor only keeps them
 
 class Runner;
 
@@ -3522,6 +3522,47 @@ auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, Token&& token) {
 
 } // namespace missive
 
+// ---- missive/dispatch/cancellation.hpp
+// Cancellation: ends a series of waits, such as a timer's ticks or a lookup's asks.
+//
+// Threads: any.
+
+#include <utility>
+
+namespace missive::detail {
+
+class Cancellation : public Counted {
+public:
+    bool isCancelled() const noexcept { return isCancelled_; }
+
+    void cancel() noexcept {
+        isCancelled_ = true;
+        if (const Ptr<Promise> wait = replace(nullptr)) {
+            wait->giveUp({Errc::Aborted, {}});
+        }
+    }
+
+    // A cancel() that comes before the lock is seen after it.
+    void track(Ptr<Promise> wait) noexcept {
+        replace(std::move(wait));
+        if (isCancelled()) {
+            cancel();
+        }
+    }
+
+private:
+    Ptr<Promise> replace(Ptr<Promise> wait) noexcept {
+        const Locked guard(lock_);
+        return std::exchange(current_, std::move(wait));
+    }
+
+    SpinLock lock_;
+    Relaxed<bool> isCancelled_;
+    Ptr<Promise> current_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/endpoint/timer.hpp
 // Timer: the handle of an endpoint's after() or every(). Dropping it cancels nothing.
 //
@@ -3536,40 +3577,10 @@ namespace missive {
 
 namespace detail {
 
-class TimerState : public Counted {
-public:
-    bool isCancelled() const noexcept { return isCancelled_; }
-
-    void cancel() noexcept {
-        isCancelled_ = true;
-        if (const Ptr<Promise> tick = replace(nullptr)) {
-            tick->giveUp({Errc::Aborted, {}});
-        }
-    }
-
-    // A cancel() that comes before the lock is seen after it.
-    void track(Ptr<Promise> tick) noexcept {
-        replace(std::move(tick));
-        if (isCancelled()) {
-            cancel();
-        }
-    }
-
-private:
-    Ptr<Promise> replace(Ptr<Promise> tick) noexcept {
-        const Locked guard(lock_);
-        return std::exchange(nextTick_, std::move(tick));
-    }
-
-    SpinLock lock_;
-    Relaxed<bool> isCancelled_;
-    Ptr<Promise> nextTick_;
-};
-
 // The handles and the pending callback share the state; only the callback has the function, which
 // therefore ends with the timer or its endpoint.
 template <class F>
-void armTimer(Actor& actor, const Ptr<TimerState>& state, TimePoint due,
+void armTimer(Actor& actor, const Ptr<Cancellation>& state, TimePoint due,
               std::optional<Duration> period, std::shared_ptr<F> function) {
     Ptr<Promise> tick = delayUntil(actor, due);
     state->track(tick);
@@ -3601,9 +3612,9 @@ public:
 
 private:
     friend detail::Access;
-    explicit Timer(detail::Ptr<detail::TimerState> state) noexcept : state_(std::move(state)) {}
+    explicit Timer(detail::Ptr<detail::Cancellation> state) noexcept : state_(std::move(state)) {}
 
-    detail::Ptr<detail::TimerState> state_;
+    detail::Ptr<detail::Cancellation> state_;
 };
 
 } // namespace missive
@@ -3735,7 +3746,7 @@ public:
             throw RpcError(Errc::InvalidAddress, "cannot watch an empty ref");
         }
         detail::Actor& watcher = ownTurn();
-        const auto state = detail::make<detail::TimerState>();
+        const auto state = detail::make<detail::Cancellation>();
         auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
         target->awaitStop(*end, watcher.identity().name);
         state->track(end);
@@ -3770,7 +3781,7 @@ private:
     template <class F>
     Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
         detail::Actor& owner = ownTurn();
-        const auto state = detail::make<detail::TimerState>();
+        const auto state = detail::make<detail::Cancellation>();
         detail::armTimer(owner, state, detail::saturatingAdd(owner.dispatcher().now(), delay),
                          period, std::make_shared<F>(std::move(function)));
         return detail::Access::make<Timer>(state);
@@ -7633,14 +7644,22 @@ inline Cell* currentCell() noexcept {
     return static_cast<Cell*>(currentContext.actor);
 }
 
+enum class IfRefused : std::uint8_t { Drop, StopCell };
+
 // An envelope that calls `function(cell)`.
-template <class F>
+template <IfRefused Fate = IfRefused::Drop, class F>
 Envelope& errand(F function) {
     struct Errand final : Envelope {
         explicit Errand(F&& f) : body(std::move(f)) {}
         void open(Actor& actor) override {
             const std::unique_ptr<Errand> self(this);
             body(static_cast<Cell&>(actor));
+        }
+        void refuse(Target& cell, const Cause& /*cause*/) noexcept override {
+            const std::unique_ptr<Errand> self(this);
+            if (Fate == IfRefused::StopCell) {
+                static_cast<Cell&>(cell).stop();
+            }
         }
         F body;
     };
@@ -12731,8 +12750,9 @@ public:
     using Found = void (*)(Promise& result, Ptr<Target> target);
 
     Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
-           Ptr<Promise> result, Found found)
-        : router_(&router), encoders_(encoders), result_(std::move(result)), found_(found),
+           Ptr<Promise> result, Ptr<Cancellation> cancellation, Found found)
+        : router_(&router), encoders_(encoders), result_(std::move(result)),
+          cancellation_(std::move(cancellation)), found_(found),
           wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
           timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
           deadline_(saturatingAdd(now(), timeout_)) {}
@@ -12751,30 +12771,14 @@ public:
         follow(startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft), &Lookup::onAnswer);
     }
 
-    // Any thread. Nobody waits for the result any more, so neither does its ask.
-    void abandon() noexcept {
-        Locked guard(lock_);
-        isAbandoned_ = true;
-        const Ptr<Promise> step = step_;
-        guard.unlock();
-        if (step) {
-            step->giveUp({Errc::Aborted, {}});
-        }
-    }
-
 private:
     void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
-        Locked guard(lock_);
-        const Ptr<Promise> last = std::exchange(step_, step); // released outside the lock
-        guard.unlock();
+        cancellation_->track(step);
         step->whenSettled([self = shared_from_this(), next](Promise& settled) {
-            if (!self->isAbandoned_) {
+            if (!self->cancellation_->isCancelled()) {
                 (*self.*next)(settled);
             }
         });
-        if (isAbandoned_) {
-            abandon();
-        }
     }
 
     TimePoint now() const noexcept { return router_->runtime().driver->now(); }
@@ -12833,6 +12837,7 @@ private:
     Ptr<Router> router_;
     std::span<const EncoderRow> encoders_;
     Ptr<Promise> result_;
+    Ptr<Cancellation> cancellation_;
     Found found_;
     Identity wanted_;
     bool keepTrying_;
@@ -12840,10 +12845,6 @@ private:
     TimePoint deadline_;
     Duration pause_ = std::chrono::milliseconds(2);
     std::string lastCause_;
-
-    SpinLock lock_;     // guards step_, and orders it against isAbandoned_
-    Ptr<Promise> step_; // the ask or the pause under way
-    Relaxed<bool> isAbandoned_;
 };
 
 template <class Ref>
@@ -12851,13 +12852,11 @@ class LookupResult final : public PromiseOf<Ref> {
 public:
     explicit LookupResult(Target& wanted) : PromiseOf<Ref>(wanted, Purpose::Operation) {}
 
-    std::weak_ptr<Lookup> lookup;
+    const Ptr<Cancellation> cancellation = make<Cancellation>();
 
 private:
     bool withdraw(bool /*recall*/) noexcept override {
-        if (const auto running = lookup.lock()) {
-            running->abandon();
-        }
+        cancellation->cancel();
         return false;
     }
 };
@@ -13324,7 +13323,9 @@ public:
           onProgress_(std::move(onProgress)) {}
 
     void onStop() {
-        fail(stopped(reader_));
+        if (!destination_->isSettled()) {
+            fail(stopped(reader_));
+        }
         reader_.abandon();
     }
 
@@ -13336,20 +13337,10 @@ private:
     // From any thread. Until the download stops, a step or the ask before it is always under way.
     template <class Step>
     static void takeStep(Cell& writer, Step step) {
-        struct Due final : Envelope {
-            explicit Due(Step&& given) : step(std::move(given)) {}
-            void open(Actor& actor) override {
-                const std::unique_ptr<Due> self(this);
-                static_cast<Host<Download>&>(actor.behaviour()).endpoint().attempt(step);
-            }
-            // An overdue shutdown drops the step, and may itself be held up by whoever waits.
-            void refuse(Target& cell, const Cause& /*cause*/) noexcept override {
-                const std::unique_ptr<Due> self(this);
-                static_cast<Cell&>(cell).stop();
-            }
-            Step step;
-        };
-        writer.notify(*new Due(std::move(step)));
+        // An overdue shutdown refuses the step, and may itself be held up by whoever waits.
+        writer.notify(errand<IfRefused::StopCell>([step = std::move(step)](Cell& cell) {
+            static_cast<Host<Download>&>(cell.behaviour()).endpoint().attempt(step);
+        }));
     }
 
     static void await(Cell& writer, const Future<FileRange>& range) {
@@ -14176,10 +14167,9 @@ private:
             static_cast<detail::PromiseOf<Ref>&>(promise).fulfil(
                 detail::Access::make<Ref>(std::move(target)));
         };
-        const auto lookup =
-            std::make_shared<detail::Lookup>(network(), encoders, options, result, found);
-        result->lookup = lookup;
-        lookup->attempt();
+        std::make_shared<detail::Lookup>(network(), encoders, options, result, result->cancellation,
+                                         found)
+            ->attempt();
         return detail::Access::make<Future<Ref>>(result);
     }
 };

@@ -50,7 +50,7 @@ public:
     virtual bool tellError(const std::exception_ptr& error) = 0;
 };
 
-struct DecoderTable; // the remote layer's; a actor only keeps them
+struct DecoderTable; // the remote layer's; an actor only keeps them
 
 class Runner;
 

@@ -311,14 +311,22 @@ inline Cell* currentCell() noexcept {
     return static_cast<Cell*>(currentContext.actor);
 }
 
+enum class IfRefused : std::uint8_t { Drop, StopCell };
+
 // An envelope that calls `function(cell)`.
-template <class F>
+template <IfRefused Fate = IfRefused::Drop, class F>
 Envelope& errand(F function) {
     struct Errand final : Envelope {
         explicit Errand(F&& f) : body(std::move(f)) {}
         void open(Actor& actor) override {
             const std::unique_ptr<Errand> self(this);
             body(static_cast<Cell&>(actor));
+        }
+        void refuse(Target& cell, const Cause& /*cause*/) noexcept override {
+            const std::unique_ptr<Errand> self(this);
+            if (Fate == IfRefused::StopCell) {
+                static_cast<Cell&>(cell).stop();
+            }
         }
         F body;
     };

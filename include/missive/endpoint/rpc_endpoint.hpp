@@ -128,7 +128,7 @@ public:
             throw RpcError(Errc::InvalidAddress, "cannot watch an empty ref");
         }
         detail::Actor& watcher = ownTurn();
-        const auto state = detail::make<detail::TimerState>();
+        const auto state = detail::make<detail::Cancellation>();
         auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
         target->awaitStop(*end, watcher.identity().name);
         state->track(end);
@@ -163,7 +163,7 @@ private:
     template <class F>
     Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
         detail::Actor& owner = ownTurn();
-        const auto state = detail::make<detail::TimerState>();
+        const auto state = detail::make<detail::Cancellation>();
         detail::armTimer(owner, state, detail::saturatingAdd(owner.dispatcher().now(), delay),
                          period, std::make_shared<F>(std::move(function)));
         return detail::Access::make<Timer>(state);

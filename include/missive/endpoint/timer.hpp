@@ -8,46 +8,17 @@
 #include <optional>
 #include <utility>
 
+#include <missive/dispatch/cancellation.hpp>
 #include <missive/endpoint/future.hpp>
 
 namespace missive {
 
 namespace detail {
 
-class TimerState : public Counted {
-public:
-    bool isCancelled() const noexcept { return isCancelled_; }
-
-    void cancel() noexcept {
-        isCancelled_ = true;
-        if (const Ptr<Promise> tick = replace(nullptr)) {
-            tick->giveUp({Errc::Aborted, {}});
-        }
-    }
-
-    // A cancel() that comes before the lock is seen after it.
-    void track(Ptr<Promise> tick) noexcept {
-        replace(std::move(tick));
-        if (isCancelled()) {
-            cancel();
-        }
-    }
-
-private:
-    Ptr<Promise> replace(Ptr<Promise> tick) noexcept {
-        const Locked guard(lock_);
-        return std::exchange(nextTick_, std::move(tick));
-    }
-
-    SpinLock lock_;
-    Relaxed<bool> isCancelled_;
-    Ptr<Promise> nextTick_;
-};
-
 // The handles and the pending callback share the state; only the callback has the function, which
 // therefore ends with the timer or its endpoint.
 template <class F>
-void armTimer(Actor& actor, const Ptr<TimerState>& state, TimePoint due,
+void armTimer(Actor& actor, const Ptr<Cancellation>& state, TimePoint due,
               std::optional<Duration> period, std::shared_ptr<F> function) {
     Ptr<Promise> tick = delayUntil(actor, due);
     state->track(tick);
@@ -79,9 +50,9 @@ public:
 
 private:
     friend detail::Access;
-    explicit Timer(detail::Ptr<detail::TimerState> state) noexcept : state_(std::move(state)) {}
+    explicit Timer(detail::Ptr<detail::Cancellation> state) noexcept : state_(std::move(state)) {}
 
-    detail::Ptr<detail::TimerState> state_;
+    detail::Ptr<detail::Cancellation> state_;
 };
 
 } // namespace missive

@@ -97,10 +97,9 @@ private:
             static_cast<detail::PromiseOf<Ref>&>(promise).fulfil(
                 detail::Access::make<Ref>(std::move(target)));
         };
-        const auto lookup =
-            std::make_shared<detail::Lookup>(network(), encoders, options, result, found);
-        result->lookup = lookup;
-        lookup->attempt();
+        std::make_shared<detail::Lookup>(network(), encoders, options, result, result->cancellation,
+                                         found)
+            ->attempt();
         return detail::Access::make<Future<Ref>>(result);
     }
 };

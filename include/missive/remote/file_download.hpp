@@ -68,7 +68,9 @@ public:
           onProgress_(std::move(onProgress)) {}
 
     void onStop() {
-        fail(stopped(reader_));
+        if (!destination_->isSettled()) {
+            fail(stopped(reader_));
+        }
         reader_.abandon();
     }
 
@@ -80,20 +82,10 @@ private:
     // From any thread. Until the download stops, a step or the ask before it is always under way.
     template <class Step>
     static void takeStep(Cell& writer, Step step) {
-        struct Due final : Envelope {
-            explicit Due(Step&& given) : step(std::move(given)) {}
-            void open(Actor& actor) override {
-                const std::unique_ptr<Due> self(this);
-                static_cast<Host<Download>&>(actor.behaviour()).endpoint().attempt(step);
-            }
-            // An overdue shutdown drops the step, and may itself be held up by whoever waits.
-            void refuse(Target& cell, const Cause& /*cause*/) noexcept override {
-                const std::unique_ptr<Due> self(this);
-                static_cast<Cell&>(cell).stop();
-            }
-            Step step;
-        };
-        writer.notify(*new Due(std::move(step)));
+        // An overdue shutdown refuses the step, and may itself be held up by whoever waits.
+        writer.notify(errand<IfRefused::StopCell>([step = std::move(step)](Cell& cell) {
+            static_cast<Host<Download>&>(cell.behaviour()).endpoint().attempt(step);
+        }));
     }
 
     static void await(Cell& writer, const Future<FileRange>& range) {

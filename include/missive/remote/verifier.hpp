@@ -13,6 +13,7 @@
 #include <string_view>
 #include <utility>
 
+#include <missive/dispatch/cancellation.hpp>
 #include <missive/endpoint/launch.hpp>
 #include <missive/remote/ref_codec.hpp>
 
@@ -90,8 +91,9 @@ public:
     using Found = void (*)(Promise& result, Ptr<Target> target);
 
     Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
-           Ptr<Promise> result, Found found)
-        : router_(&router), encoders_(encoders), result_(std::move(result)), found_(found),
+           Ptr<Promise> result, Ptr<Cancellation> cancellation, Found found)
+        : router_(&router), encoders_(encoders), result_(std::move(result)),
+          cancellation_(std::move(cancellation)), found_(found),
           wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
           timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
           deadline_(saturatingAdd(now(), timeout_)) {}
@@ -110,30 +112,14 @@ public:
         follow(startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft), &Lookup::onAnswer);
     }
 
-    // Any thread. Nobody waits for the result any more, so neither does its ask.
-    void abandon() noexcept {
-        Locked guard(lock_);
-        isAbandoned_ = true;
-        const Ptr<Promise> step = step_;
-        guard.unlock();
-        if (step) {
-            step->giveUp({Errc::Aborted, {}});
-        }
-    }
-
 private:
     void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
-        Locked guard(lock_);
-        const Ptr<Promise> last = std::exchange(step_, step); // released outside the lock
-        guard.unlock();
+        cancellation_->track(step);
         step->whenSettled([self = shared_from_this(), next](Promise& settled) {
-            if (!self->isAbandoned_) {
+            if (!self->cancellation_->isCancelled()) {
                 (*self.*next)(settled);
             }
         });
-        if (isAbandoned_) {
-            abandon();
-        }
     }
 
     TimePoint now() const noexcept { return router_->runtime().driver->now(); }
@@ -192,6 +178,7 @@ private:
     Ptr<Router> router_;
     std::span<const EncoderRow> encoders_;
     Ptr<Promise> result_;
+    Ptr<Cancellation> cancellation_;
     Found found_;
     Identity wanted_;
     bool keepTrying_;
@@ -199,10 +186,6 @@ private:
     TimePoint deadline_;
     Duration pause_ = std::chrono::milliseconds(2);
     std::string lastCause_;
-
-    SpinLock lock_;     // guards step_, and orders it against isAbandoned_
-    Ptr<Promise> step_; // the ask or the pause under way
-    Relaxed<bool> isAbandoned_;
 };
 
 template <class Ref>
@@ -210,13 +193,11 @@ class LookupResult final : public PromiseOf<Ref> {
 public:
     explicit LookupResult(Target& wanted) : PromiseOf<Ref>(wanted, Purpose::Operation) {}
 
-    std::weak_ptr<Lookup> lookup;
+    const Ptr<Cancellation> cancellation = make<Cancellation>();
 
 private:
     bool withdraw(bool /*recall*/) noexcept override {
-        if (const auto running = lookup.lock()) {
-            running->abandon();
-        }
+        cancellation->cancel();
         return false;
     }
 };
