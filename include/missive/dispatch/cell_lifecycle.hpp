@@ -71,8 +71,7 @@ inline Identity Cell::identity() const {
     std::string name = extras_ ? extras_->name : std::string();
     guard.unlock();
     if (name.empty()) {
-        appendHex(name = unnamedPrefix, runtime().self.id, 16);
-        name += '-' + std::to_string(entry_.serial);
+        name = generatedName(runtime().nameKey, entry_.serial);
     }
     return {runtime().self, std::move(name)};
 }

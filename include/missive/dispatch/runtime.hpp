@@ -13,6 +13,7 @@
 #include <missive/core/config.hpp>
 #include <missive/core/counted.hpp>
 #include <missive/core/peer.hpp>
+#include <missive/core/sip_hash.hpp>
 #include <missive/dispatch/alarms.hpp>
 #include <missive/dispatch/context.hpp>
 #include <missive/dispatch/promise.hpp>
@@ -41,6 +42,7 @@ public:
     RpcEnvConfig config;
     std::shared_ptr<Driver> driver;
     Peer self;
+    SipKey nameKey{}; // for the names of unnamed endpoints; it never leaves the process
 
     Alarms alarms;
     Reporter reporter;

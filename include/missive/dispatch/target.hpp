@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <missive/core/generated_name.hpp>
 #include <missive/core/peer.hpp>
 #include <missive/core/spin_lock.hpp>
 #include <missive/dispatch/dispatcher.hpp>
@@ -15,9 +16,6 @@
 namespace missive::detail {
 
 class Runtime;
-
-// Unnamed endpoints go by this, their env's id and a serial number, so none has a successor.
-inline constexpr std::string_view unnamedPrefix = "~unnamed-";
 
 // Where an endpoint lives, as a ref carries it.
 struct Identity {

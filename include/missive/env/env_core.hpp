@@ -109,6 +109,7 @@ protected:
     EnvCore(RpcEnvConfig config, Platform platform, std::string_view serializer, Dial dial,
             const ListenOn& listen)
         : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
+        runtime_->nameKey = platform.nameKey;
         Network::Io io{platform.executor, std::move(dial), platform.activate, nullptr};
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
             io.listener = bindPort(settings, [&](const RpcAddress& address) {

@@ -9,6 +9,7 @@
 #include <asio/io_context.hpp>
 #include <asio/post.hpp>
 
+#include <missive/core/sip_hash.hpp>
 #include <missive/dispatch/pool_blocking.hpp>
 #include <missive/dispatch/pool_search.hpp>
 #include <missive/dispatch/pool_sleep.hpp>
@@ -22,6 +23,7 @@ struct Platform {
     IoExecutor executor;              // runs one function at a time
     std::function<void()> activate{}; // called before the executor is first used
     std::uint64_t envId = randomNumber() | 1U;
+    SipKey nameKey{randomNumber(), randomNumber()};
 };
 
 // Something to give an env's constructor in place of the pool.

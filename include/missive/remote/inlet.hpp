@@ -57,8 +57,8 @@ public:
     }
 
     void fail(std::uint64_t askId, const Cause& cause) noexcept override {
-        outbox_->answer(
-            makeFrame(FrameKind::Failure, cause.text, askId, cause.code, cause.mayHaveRun));
+        outbox_->answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
+                                  cause.code, cause.mayHaveRun));
     }
 
     void reject(const MessageType& type, const Cause& cause) noexcept override {
@@ -269,9 +269,9 @@ private:
     }
 
     bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
-        return outbox_->answer(
-            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code),
-            Outbox::WriteBy::Worker, account_.get());
+        return outbox_->answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
+                                         account_->channel, wireId, cause.code),
+                               Outbox::WriteBy::Worker, account_.get());
     }
 
     Ptr<Outbox> outbox_;

@@ -26,8 +26,9 @@ public:
     Scheduler& scheduler() const noexcept { return *scheduler_; }
 
     Platform platform() {
-        return {
-            shared_from_this(), Executor{shared_from_this()}, {}, scheduler_->random.next() | 1U};
+        // Even the secret key follows from the seed, so that a run can be repeated.
+        const std::uint64_t id = scheduler_->random.next() | 1U;
+        return {shared_from_this(), Executor{shared_from_this()}, {}, id, {id, id}};
     }
 
     void postIo(Work work) {
