@@ -1457,6 +1457,93 @@ struct Pooled {
 
 } // namespace missive::detail
 
+// ---- missive/core/sip_hash.hpp
+// SipHash-2-4 with 128 bits of output: a keyed hash that nobody can compute without the key,
+// however many of its other results they have seen.
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace missive::detail {
+
+using SipKey = std::array<std::uint64_t, 2>;
+
+// The hash of one number. Key, number and result stand for their bytes in little-endian order.
+constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key, std::uint64_t number) noexcept {
+    std::uint64_t v0 = key[0] ^ 0x736f6d6570736575U;
+    std::uint64_t v1 = key[1] ^ 0x646f72616e646f6dU ^ 0xeeU;
+    std::uint64_t v2 = key[0] ^ 0x6c7967656e657261U;
+    std::uint64_t v3 = key[1] ^ 0x7465646279746573U;
+    const auto mix = [&](int rounds) {
+        for (; rounds > 0; --rounds) {
+            v0 += v1;
+            v2 += v3;
+            v1 = std::rotl(v1, 13) ^ v0;
+            v3 = std::rotl(v3, 16) ^ v2;
+            v0 = std::rotl(v0, 32) + v3;
+            v2 += v1;
+            v1 = std::rotl(v1, 17) ^ v2;
+            v3 = std::rotl(v3, 21) ^ v0;
+            v2 = std::rotl(v2, 32);
+        }
+    };
+    constexpr std::uint64_t lengthBlock = std::uint64_t{sizeof number} << 56U;
+    for (const std::uint64_t block : {number, lengthBlock}) {
+        v3 ^= block;
+        mix(2);
+        v0 ^= block;
+    }
+    v2 ^= 0xeeU;
+    mix(4);
+    const std::uint64_t first = v0 ^ v1 ^ v2 ^ v3;
+    v1 ^= 0xddU;
+    mix(4);
+    return {first, v0 ^ v1 ^ v2 ^ v3};
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/generated_name.hpp
+// The name that an unnamed endpoint goes by: a prefix, its serial number and a secret.
+//
+// Whoever knows the name can reach the endpoint, so the secret is a keyed hash of the serial
+// number. It is computed when needed, and costs an endpoint neither time to spawn nor memory.
+// Each life of an env has its own key, so no name has a successor.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+inline constexpr std::string_view unnamedPrefix = "~unnamed-";
+
+inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
+    constexpr std::size_t longest = unnamedPrefix.size() + 20 + 1 + 32;
+    std::string name;
+    name.reserve(longest);
+    name.append(unnamedPrefix).append(std::to_string(serial)).push_back('-');
+    for (const std::uint64_t half : sipHash(key, serial)) {
+        appendHex(name, half, 16);
+    }
+    return name;
+}
+
+// For the text of an error that goes to a peer, which may quote the URI of any endpoint.
+inline std::string withoutNameSecrets(std::string text) {
+    for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
+         at = text.find(unnamedPrefix, at)) {
+        at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());
+        text.erase(at, text.find_first_not_of("-0123456789abcdef", at) - at);
+    }
+    return text;
+}
+
+} // namespace missive::detail
+
 // ---- missive/core/counted.hpp
 // Intrusive reference counts: one word per handle, and no atomic operation for the last one.
 
@@ -1788,9 +1875,6 @@ protected:
 namespace missive::detail {
 
 class Runtime;
-
-// Unnamed endpoints go by this, their env's id and a serial number, so none has a successor.
-inline constexpr std::string_view unnamedPrefix = "~unnamed-";
 
 // Where an endpoint lives, as a ref carries it.
 struct Identity {
@@ -4697,6 +4781,97 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/core/lingering_map.hpp
+// LingeringMap: a map whose entries are counted by their users, and outlast the last one for a
+// while. A key that comes back finds its old value, and keys that never do cost bounded memory.
+//
+// Threads: one at a time.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+
+namespace missive::detail {
+
+template <class Key, class Value>
+class LingeringMap {
+public:
+    // An entry stays at least until this many others have lost their last user.
+    static constexpr std::size_t lingering = 1024;
+
+    // Adds a user. The value of a new key is value-initialized.
+    Value& acquire(const Key& key) {
+        const auto [found, isNew] = entries_.try_emplace(key);
+        if (found->second.users++ == 0 && !isNew) {
+            --unused_;
+        }
+        return found->second.value;
+    }
+
+    // Removes a user, after which `update` may change the value. If that leaves it as it would
+    // be for a new key, there is nothing to remember. A key that is not in the map is ignored.
+    template <std::invocable<Value&> Update>
+    void release(const Key& key, const Update& update) noexcept {
+        const auto found = entries_.find(key);
+        if (found == entries_.end()) {
+            return;
+        }
+        Entry& entry = found->second;
+        update(entry.value);
+        if (--entry.users > 0) {
+            return;
+        }
+        if (entry.value == Value()) {
+            entries_.erase(found);
+            return;
+        }
+        entry.releasedAt = ++releases_;
+        ++unused_;
+        forgetOldest();
+    }
+
+    template <std::totally_ordered_with<Key> Lookup>
+    const Value* find(const Lookup& key) const noexcept {
+        const auto found = entries_.find(key);
+        return found != entries_.end() ? &found->second.value : nullptr;
+    }
+
+    // Calls `visit(key, value)` for each entry that has a user, in the order of the keys.
+    template <std::invocable<const Key&, const Value&> Visit>
+    void forEachInUse(const Visit& visit) const {
+        for (const auto& [key, entry] : entries_) {
+            if (entry.users > 0) {
+                visit(key, entry.value);
+            }
+        }
+    }
+
+private:
+    struct Entry {
+        Value value{};
+        std::size_t users = 0;
+        std::uint64_t releasedAt = 0;
+    };
+
+    // A sweep reads every entry, so it waits until it can erase a good part of them.
+    void forgetOldest() noexcept {
+        const std::size_t inUse = entries_.size() - unused_;
+        if (unused_ >= 2 * lingering + inUse) {
+            unused_ -= std::erase_if(entries_, [this](const auto& each) {
+                return each.second.users == 0 && each.second.releasedAt + lingering <= releases_;
+            });
+        }
+    }
+
+    std::map<Key, Entry, std::less<>> entries_;
+    std::size_t unused_ = 0;
+    std::uint64_t releases_ = 0;
+};
+
+} // namespace missive::detail
+
 // ---- missive/dispatch/registry.hpp
 // Registry: the living endpoints of an env, by age and by name.
 //
@@ -4731,12 +4906,12 @@ public:
             throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
         }
         if (name != nullptr) {
-            Resident*& bearer = named_[*name];
-            if (bearer != nullptr && bearer->isOpen()) {
+            if (const Resident* const bearer = bearerOf(*name);
+                bearer != nullptr && bearer->isOpen()) {
                 throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(*name),
                                                       "\" already exists"}));
             }
-            bearer = &resident;
+            named_.acquire(*name).bearer = &resident;
         }
         resident.entry_ = {++serials_, newest_, nullptr};
         if (newest_ != nullptr) {
@@ -4753,8 +4928,8 @@ public:
     // cannot come after the remove() that follows its closing.
     void name(Resident& resident, const std::string& name) {
         const std::lock_guard guard(mutex_);
-        if (resident.isOpen()) {
-            named_.emplace(name, &resident);
+        if (resident.isOpen() && bearerOf(name) == nullptr) {
+            named_.acquire(name).bearer = &resident;
         }
     }
 
@@ -4768,10 +4943,14 @@ public:
         }
         (newer != nullptr ? newer->entry_.older : newest_) = older;
         listeners_.erase(serial);
-        if (const auto found = named_.find(name);
-            found != named_.end() && found->second == &resident) {
-            named_.erase(found);
+        const bool isUnnamed = name.empty() || name.starts_with(unnamedPrefix);
+        if (!name.empty()) {
+            named_.release(name, [&](NameRecord& record) {
+                record.bearer = record.bearer == &resident ? nullptr : record.bearer;
+                record.handledEarlier += isUnnamed ? 0 : handled;
+            });
         }
+        handledByTheUnnamed_ += isUnnamed ? handled : 0;
         handledByTheDead_ += handled;
         const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
         guard.unlock();
@@ -4794,8 +4973,7 @@ public:
     // Also one that is still working through its last messages.
     Ptr<Resident> findUnended(std::string_view name) const {
         const std::lock_guard guard(mutex_);
-        const auto found = named_.find(name);
-        return Ptr<Resident>(found != named_.end() ? found->second : nullptr);
+        return Ptr<Resident>(bearerOf(name));
     }
 
     // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
@@ -4810,10 +4988,20 @@ public:
     struct Census {
         std::vector<Ptr<Resident>> living; // newest first
         std::uint64_t handledByTheDead;
+        // The part of that for each name in use, and under the empty name for all the unnamed.
+        std::map<std::string, std::uint64_t> handledEarlier;
     };
     Census census() const {
         const std::lock_guard guard(mutex_);
-        Census census{{}, handledByTheDead_};
+        Census census{{}, handledByTheDead_, {}};
+        if (handledByTheUnnamed_ > 0) {
+            census.handledEarlier[""] = handledByTheUnnamed_;
+        }
+        named_.forEachInUse([&](const std::string& name, const NameRecord& record) {
+            if (record.handledEarlier > 0) {
+                census.handledEarlier[name] = record.handledEarlier;
+            }
+        });
         for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
             census.living.emplace_back(each);
         }
@@ -4831,13 +5019,27 @@ public:
     }
 
 private:
+    // The users of a name are its bearer, and earlier ones that are still stopping.
+    struct NameRecord {
+        Resident* bearer = nullptr;
+        std::uint64_t handledEarlier = 0;
+
+        bool operator==(const NameRecord&) const = default;
+    };
+
+    Resident* bearerOf(std::string_view name) const noexcept {
+        const NameRecord* const record = named_.find(name);
+        return record != nullptr ? record->bearer : nullptr;
+    }
+
     mutable std::mutex mutex_;
     bool closed_ = false;
     std::uint64_t serials_ = 0;
     std::uint64_t handledByTheDead_ = 0;
+    std::uint64_t handledByTheUnnamed_ = 0; // of the dead
     Resident* newest_ = nullptr;
     std::function<void()> onNewestGone_;
-    std::map<std::string, Resident*, std::less<>> named_;
+    LingeringMap<std::string, NameRecord> named_;
     std::map<std::uint64_t, Resident*> listeners_;
 };
 
@@ -5019,6 +5221,7 @@ public:
     RpcEnvConfig config;
     std::shared_ptr<Driver> driver;
     Peer self;
+    SipKey nameKey{}; // for the names of unnamed endpoints; it never leaves the process
 
     Alarms alarms;
     Reporter reporter;
@@ -6743,6 +6946,7 @@ struct Platform {
     IoExecutor executor;              // runs one function at a time
     std::function<void()> activate{}; // called before the executor is first used
     std::uint64_t envId = randomNumber() | 1U;
+    SipKey nameKey{randomNumber(), randomNumber()};
 };
 
 // Something to give an env's constructor in place of the pool.
@@ -7803,8 +8007,7 @@ inline Identity Cell::identity() const {
     std::string name = extras_ ? extras_->name : std::string();
     guard.unlock();
     if (name.empty()) {
-        appendHex(name = unnamedPrefix, runtime().self.id, 16);
-        name += '-' + std::to_string(entry_.serial);
+        name = generatedName(runtime().nameKey, entry_.serial);
     }
     return {runtime().self, std::move(name)};
 }
@@ -8788,10 +8991,10 @@ namespace missive {
 struct EndpointMetrics {
     std::string name; // empty for the sum of all unnamed endpoints
     std::uint64_t mailboxDepth = 0;
-    std::uint64_t messagesHandled = 0;
+    std::uint64_t messagesHandled = 0; // by those that have stopped too
 };
 
-// The bytes are those of the current connection.
+// The bytes include those of earlier connections.
 struct PeerMetrics {
     Peer peer;
     std::uint64_t connections = 0;
@@ -10524,8 +10727,8 @@ public:
     }
 
     void fail(std::uint64_t askId, const Cause& cause) noexcept override {
-        outbox_->answer(
-            makeFrame(FrameKind::Failure, cause.text, askId, cause.code, cause.mayHaveRun));
+        outbox_->answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
+                                  cause.code, cause.mayHaveRun));
     }
 
     void reject(const MessageType& type, const Cause& cause) noexcept override {
@@ -10736,9 +10939,9 @@ private:
     }
 
     bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
-        return outbox_->answer(
-            makeFrame(FrameKind::Reject, cause.text, account_->channel, wireId, cause.code),
-            Outbox::WriteBy::Worker, account_.get());
+        return outbox_->answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
+                                         account_->channel, wireId, cause.code),
+                               Outbox::WriteBy::Worker, account_.get());
     }
 
     Ptr<Outbox> outbox_;
@@ -11873,6 +12076,66 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/remote/traffic_meter.hpp
+// TrafficMeter: the bytes exchanged with each peer, over all the connections that it has had.
+//
+// Threads: one at a time. The network guards it.
+
+#include <cstdint>
+#include <map>
+#include <set>
+
+namespace missive::detail {
+
+struct Traffic {
+    std::uint64_t connections = 0; // open now
+    std::uint64_t bytesSent = 0;
+    std::uint64_t bytesReceived = 0;
+
+    bool operator==(const Traffic&) const = default;
+};
+
+class TrafficMeter {
+public:
+    // Call once the connection is up. It must stay alive until remove().
+    void add(const Connection& connection) {
+        closed_.acquire(connection.claimedPeer().id);
+        open_.insert(&connection);
+    }
+
+    // Call once it has stopped reading and writing, whether it was added or not.
+    void remove(const Connection& connection) noexcept {
+        if (open_.erase(&connection) > 0) {
+            closed_.release(connection.claimedPeer().id,
+                            [&](Traffic& total) { addBytes(total, connection); });
+        }
+    }
+
+    // The peers that have a connection now.
+    std::map<Peer, Traffic> read() const {
+        std::map<Peer, Traffic> peers;
+        for (const Connection* const connection : open_) {
+            const Peer& peer = connection->claimedPeer();
+            const Traffic* const earlier = closed_.find(peer.id);
+            Traffic& total = peers.try_emplace(peer, *earlier).first->second;
+            ++total.connections;
+            addBytes(total, *connection);
+        }
+        return peers;
+    }
+
+private:
+    static void addBytes(Traffic& total, const Connection& connection) noexcept {
+        total.bytesSent += connection.bytesWritten();
+        total.bytesReceived += connection.bytesRead();
+    }
+
+    std::set<const Connection*> open_;
+    LingeringMap<std::uint64_t, Traffic> closed_; // by the peer's id
+};
+
+} // namespace missive::detail
+
 // ---- missive/remote/network.hpp
 // Network: the connections of an env, and the rule that there is one per peer.
 //
@@ -12002,6 +12265,11 @@ public:
         return all;
     }
 
+    std::map<Peer, Traffic> traffic() const {
+        const std::lock_guard guard(mutex_);
+        return traffic_.read();
+    }
+
 private:
     using Ending = Connection::Ending;
 
@@ -12057,6 +12325,7 @@ private:
 
     void onReleased(Connection& connection) override {
         std::unique_lock guard(mutex_);
+        traffic_.remove(connection);
         const auto released = connections_.extract(connection.serial);
         guard.unlock();
         endIfDone();
@@ -12112,11 +12381,12 @@ private:
     std::mutex ioMutex_; // guards io_ against other threads
     std::optional<Io> io_;
 
-    mutable std::mutex mutex_; // guards these five
+    mutable std::mutex mutex_; // guards these six
     bool isEnding_ = false;
     std::uint64_t serials_ = 0;
     std::map<std::uint64_t, Ptr<Connection>> connections_;
     PeerTable table_;
+    TrafficMeter traffic_;
     struct Dial {
         Connection* connection = nullptr;
         std::list<Barrier> waiting;
@@ -12139,7 +12409,6 @@ private:
 // ---- missive/env/survey.hpp
 // Gathers Metrics from the counters that mailboxes and connections keep anyway.
 
-#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
@@ -12150,14 +12419,17 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     Metrics metrics;
     metrics.env = runtime.config.name;
     metrics.asksPending = runtime.alarms.countAsks();
+    metrics.asksTimedOut = runtime.timedOutAsks; // read first, since the next includes it
     metrics.asksFailed = runtime.failedAsks;
-    metrics.asksTimedOut = runtime.timedOutAsks;
     metrics.deadLetters = runtime.reporter.deadLetters();
 
-    const auto [living, handledByTheDead] = runtime.registry.census();
+    const auto [living, handledByTheDead, handledEarlier] = runtime.registry.census();
     metrics.liveEndpoints = living.size();
     metrics.messagesHandled = handledByTheDead;
     std::map<std::string, EndpointMetrics> endpoints;
+    for (const auto& [name, handled] : handledEarlier) {
+        endpoints[name].messagesHandled = handled;
+    }
     for (const Ptr<Cell>& cell : living) {
         const Mailbox::Status status = cell->status();
         const std::string name = cell->identity().name;
@@ -12171,19 +12443,10 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
         metrics.endpoints.push_back(std::move(row));
     }
 
-    std::map<Peer, PeerMetrics> peers;
-    for (const Ptr<Connection>& connection : network.connections()) {
-        ++metrics.connections;
-        if (const Peer peer = connection->peer(); peer.id != 0) {
-            PeerMetrics& row = peers[peer];
-            ++row.connections;
-            row.bytesSent += connection->bytesWritten();
-            row.bytesReceived += connection->bytesRead();
-        }
-    }
-    for (auto& [peer, row] : peers) {
-        row.peer = peer;
-        metrics.peers.push_back(std::move(row));
+    metrics.connections = network.connections().size();
+    for (const auto& [peer, traffic] : network.traffic()) {
+        metrics.peers.push_back(
+            {peer, traffic.connections, traffic.bytesSent, traffic.bytesReceived});
     }
     return metrics;
 }
@@ -13769,6 +14032,9 @@ inline void Network::onWelcome(Connection& connection) {
 
 inline void Network::bringUp(Connection& connection, bool isNewPeer) {
     handshakes_.erase(connection.serial);
+    std::unique_lock guard(mutex_);
+    traffic_.add(connection);
+    guard.unlock();
     connection.establish();
     if (isNewPeer && !isLoop(connection)) {
         announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
@@ -13996,6 +14262,7 @@ protected:
     EnvCore(RpcEnvConfig config, Platform platform, std::string_view serializer, Dial dial,
             const ListenOn& listen)
         : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
+        runtime_->nameKey = platform.nameKey;
         Network::Io io{platform.executor, std::move(dial), platform.activate, nullptr};
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
             io.listener = bindPort(settings, [&](const RpcAddress& address) {
@@ -17013,8 +17280,9 @@ public:
     Scheduler& scheduler() const noexcept { return *scheduler_; }
 
     Platform platform() {
-        return {
-            shared_from_this(), Executor{shared_from_this()}, {}, scheduler_->random.next() | 1U};
+        // Even the secret key follows from the seed, so that a run can be repeated.
+        const std::uint64_t id = scheduler_->random.next() | 1U;
+        return {shared_from_this(), Executor{shared_from_this()}, {}, id, {id, id}};
     }
 
     void postIo(Work work) {

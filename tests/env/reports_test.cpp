@@ -30,11 +30,11 @@ TEST_CASE("metrics count endpoints, messages, asks and dead letters") {
     CHECK(metrics.asksFailed == 2);
     CHECK(metrics.asksTimedOut == 1);
     CHECK(metrics.deadLetters == 1);
-    CHECK(metrics.endpoints.at(0).name == "worker");
-    CHECK(metrics.endpoints.at(0).mailboxDepth == 3);
+    CHECK(metrics.endpoints.back().name == "worker");
+    CHECK(metrics.endpoints.back().mailboxDepth == 3);
 
     hold.release();
-    eventually([&] { return env.metrics().endpoints.at(0).mailboxDepth == 0; });
+    eventually([&] { return env.metrics().endpoints.back().mailboxDepth == 0; });
     env.finish();
     CHECK(env.metrics().messagesHandled == 4);
 }

@@ -15,6 +15,8 @@
 
 #include <missive/core/counted.hpp>
 #include <missive/core/error.hpp>
+#include <missive/core/generated_name.hpp>
+#include <missive/core/lingering_map.hpp>
 #include <missive/core/text.hpp>
 
 namespace missive::detail {
@@ -36,12 +38,12 @@ public:
             throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
         }
         if (name != nullptr) {
-            Resident*& bearer = named_[*name];
-            if (bearer != nullptr && bearer->isOpen()) {
+            if (const Resident* const bearer = bearerOf(*name);
+                bearer != nullptr && bearer->isOpen()) {
                 throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(*name),
                                                       "\" already exists"}));
             }
-            bearer = &resident;
+            named_.acquire(*name).bearer = &resident;
         }
         resident.entry_ = {++serials_, newest_, nullptr};
         if (newest_ != nullptr) {
@@ -58,8 +60,8 @@ public:
     // cannot come after the remove() that follows its closing.
     void name(Resident& resident, const std::string& name) {
         const std::lock_guard guard(mutex_);
-        if (resident.isOpen()) {
-            named_.emplace(name, &resident);
+        if (resident.isOpen() && bearerOf(name) == nullptr) {
+            named_.acquire(name).bearer = &resident;
         }
     }
 
@@ -73,10 +75,14 @@ public:
         }
         (newer != nullptr ? newer->entry_.older : newest_) = older;
         listeners_.erase(serial);
-        if (const auto found = named_.find(name);
-            found != named_.end() && found->second == &resident) {
-            named_.erase(found);
+        const bool isUnnamed = name.empty() || name.starts_with(unnamedPrefix);
+        if (!name.empty()) {
+            named_.release(name, [&](NameRecord& record) {
+                record.bearer = record.bearer == &resident ? nullptr : record.bearer;
+                record.handledEarlier += isUnnamed ? 0 : handled;
+            });
         }
+        handledByTheUnnamed_ += isUnnamed ? handled : 0;
         handledByTheDead_ += handled;
         const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
         guard.unlock();
@@ -99,8 +105,7 @@ public:
     // Also one that is still working through its last messages.
     Ptr<Resident> findUnended(std::string_view name) const {
         const std::lock_guard guard(mutex_);
-        const auto found = named_.find(name);
-        return Ptr<Resident>(found != named_.end() ? found->second : nullptr);
+        return Ptr<Resident>(bearerOf(name));
     }
 
     // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
@@ -115,10 +120,20 @@ public:
     struct Census {
         std::vector<Ptr<Resident>> living; // newest first
         std::uint64_t handledByTheDead;
+        // The part of that for each name in use, and under the empty name for all the unnamed.
+        std::map<std::string, std::uint64_t> handledEarlier;
     };
     Census census() const {
         const std::lock_guard guard(mutex_);
-        Census census{{}, handledByTheDead_};
+        Census census{{}, handledByTheDead_, {}};
+        if (handledByTheUnnamed_ > 0) {
+            census.handledEarlier[""] = handledByTheUnnamed_;
+        }
+        named_.forEachInUse([&](const std::string& name, const NameRecord& record) {
+            if (record.handledEarlier > 0) {
+                census.handledEarlier[name] = record.handledEarlier;
+            }
+        });
         for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
             census.living.emplace_back(each);
         }
@@ -136,13 +151,27 @@ public:
     }
 
 private:
+    // The users of a name are its bearer, and earlier ones that are still stopping.
+    struct NameRecord {
+        Resident* bearer = nullptr;
+        std::uint64_t handledEarlier = 0;
+
+        bool operator==(const NameRecord&) const = default;
+    };
+
+    Resident* bearerOf(std::string_view name) const noexcept {
+        const NameRecord* const record = named_.find(name);
+        return record != nullptr ? record->bearer : nullptr;
+    }
+
     mutable std::mutex mutex_;
     bool closed_ = false;
     std::uint64_t serials_ = 0;
     std::uint64_t handledByTheDead_ = 0;
+    std::uint64_t handledByTheUnnamed_ = 0; // of the dead
     Resident* newest_ = nullptr;
     std::function<void()> onNewestGone_;
-    std::map<std::string, Resident*, std::less<>> named_;
+    LingeringMap<std::string, NameRecord> named_;
     std::map<std::uint64_t, Resident*> listeners_;
 };
 

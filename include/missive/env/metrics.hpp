@@ -14,10 +14,10 @@ namespace missive {
 struct EndpointMetrics {
     std::string name; // empty for the sum of all unnamed endpoints
     std::uint64_t mailboxDepth = 0;
-    std::uint64_t messagesHandled = 0;
+    std::uint64_t messagesHandled = 0; // by those that have stopped too
 };
 
-// The bytes are those of the current connection.
+// The bytes include those of earlier connections.
 struct PeerMetrics {
     Peer peer;
     std::uint64_t connections = 0;

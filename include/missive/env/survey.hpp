@@ -1,7 +1,6 @@
 // Gathers Metrics from the counters that mailboxes and connections keep anyway.
 #pragma once
 
-#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
@@ -15,14 +14,17 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     Metrics metrics;
     metrics.env = runtime.config.name;
     metrics.asksPending = runtime.alarms.countAsks();
+    metrics.asksTimedOut = runtime.timedOutAsks; // read first, since the next includes it
     metrics.asksFailed = runtime.failedAsks;
-    metrics.asksTimedOut = runtime.timedOutAsks;
     metrics.deadLetters = runtime.reporter.deadLetters();
 
-    const auto [living, handledByTheDead] = runtime.registry.census();
+    const auto [living, handledByTheDead, handledEarlier] = runtime.registry.census();
     metrics.liveEndpoints = living.size();
     metrics.messagesHandled = handledByTheDead;
     std::map<std::string, EndpointMetrics> endpoints;
+    for (const auto& [name, handled] : handledEarlier) {
+        endpoints[name].messagesHandled = handled;
+    }
     for (const Ptr<Cell>& cell : living) {
         const Mailbox::Status status = cell->status();
         const std::string name = cell->identity().name;
@@ -36,19 +38,10 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
         metrics.endpoints.push_back(std::move(row));
     }
 
-    std::map<Peer, PeerMetrics> peers;
-    for (const Ptr<Connection>& connection : network.connections()) {
-        ++metrics.connections;
-        if (const Peer peer = connection->peer(); peer.id != 0) {
-            PeerMetrics& row = peers[peer];
-            ++row.connections;
-            row.bytesSent += connection->bytesWritten();
-            row.bytesReceived += connection->bytesRead();
-        }
-    }
-    for (auto& [peer, row] : peers) {
-        row.peer = peer;
-        metrics.peers.push_back(std::move(row));
+    metrics.connections = network.connections().size();
+    for (const auto& [peer, traffic] : network.traffic()) {
+        metrics.peers.push_back(
+            {peer, traffic.connections, traffic.bytesSent, traffic.bytesReceived});
     }
     return metrics;
 }

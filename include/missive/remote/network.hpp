@@ -22,6 +22,7 @@
 #include <missive/core/barrier.hpp>
 #include <missive/remote/connection.hpp>
 #include <missive/remote/peer_table.hpp>
+#include <missive/remote/traffic_meter.hpp>
 
 namespace missive::detail {
 
@@ -131,6 +132,11 @@ public:
         return all;
     }
 
+    std::map<Peer, Traffic> traffic() const {
+        const std::lock_guard guard(mutex_);
+        return traffic_.read();
+    }
+
 private:
     using Ending = Connection::Ending;
 
@@ -186,6 +192,7 @@ private:
 
     void onReleased(Connection& connection) override {
         std::unique_lock guard(mutex_);
+        traffic_.remove(connection);
         const auto released = connections_.extract(connection.serial);
         guard.unlock();
         endIfDone();
@@ -241,11 +248,12 @@ private:
     std::mutex ioMutex_; // guards io_ against other threads
     std::optional<Io> io_;
 
-    mutable std::mutex mutex_; // guards these five
+    mutable std::mutex mutex_; // guards these six
     bool isEnding_ = false;
     std::uint64_t serials_ = 0;
     std::map<std::uint64_t, Ptr<Connection>> connections_;
     PeerTable table_;
+    TrafficMeter traffic_;
     struct Dial {
         Connection* connection = nullptr;
         std::list<Barrier> waiting;

@@ -63,6 +63,9 @@ inline void Network::onWelcome(Connection& connection) {
 
 inline void Network::bringUp(Connection& connection, bool isNewPeer) {
     handshakes_.erase(connection.serial);
+    std::unique_lock guard(mutex_);
+    traffic_.add(connection);
+    guard.unlock();
     connection.establish();
     if (isNewPeer && !isLoop(connection)) {
         announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
