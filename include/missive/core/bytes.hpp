@@ -12,8 +12,13 @@
 
 #include <missive/core/large_blocks.hpp>
 #include <missive/core/pooled.hpp>
+#include <missive/core/size_limit.hpp>
 
 namespace missive {
+
+namespace detail {
+class LimitedGrowth;
+} // namespace detail
 
 using Bytes = std::span<const std::byte>;
 
@@ -61,11 +66,10 @@ public:
 
     [[gnu::noinline]] void reserve(std::size_t capacity) {
         if (capacity > capacity_) {
-            ByteBuffer grown;
-            grown.allocate(capacity);
-            grown.size_ = size_;
-            std::copy_n(data_, size_, grown.data_);
-            swap(grown);
+            if (limit_ != nullptr) {
+                limit_->check(0, capacity);
+            }
+            moveTo(capacity);
         }
     }
 
@@ -76,6 +80,16 @@ public:
     }
 
 private:
+    friend detail::LimitedGrowth;
+
+    [[gnu::noinline]] void moveTo(std::size_t capacity) {
+        ByteBuffer grown;
+        grown.allocate(capacity);
+        grown.size_ = size_;
+        std::copy_n(data_, size_, grown.data_);
+        swap(grown);
+    }
+
     [[gnu::always_inline]] void allocate(std::size_t capacity) {
         const std::span<std::byte> block =
             capacity >= detail::LargeBlocks::smallest
@@ -99,13 +113,20 @@ private:
         constexpr std::size_t smallest = 256;
         if (data_ == nullptr && count <= smallest) {
             allocate(smallest);
-        } else {
-            reserve(std::max(size_ + count + smallest, 2 * capacity_));
+            return;
         }
+        std::size_t doubled = 2 * capacity_;
+        if (limit_ != nullptr) {
+            limit_->check(size_, count);
+            doubled = std::min(doubled, limit_->most());
+        }
+        moveTo(std::max(size_ + count + smallest, doubled));
     }
+
     std::byte* data_ = nullptr;
     std::size_t size_ = 0;
     std::size_t capacity_ = 0;
+    detail::SizeLimit* limit_ = nullptr; // stays with this object when the bytes move
 };
 
 inline std::string_view asText(Bytes bytes) noexcept {
@@ -113,6 +134,22 @@ inline std::string_view asText(Bytes bytes) noexcept {
 }
 
 namespace detail {
+
+// While this lives, the buffer may grow by about `bytes`. Only growing looks at the limit, so
+// appending costs what it always does, and the caller checks the exact size at the end.
+class LimitedGrowth : public SizeLimit {
+public:
+    LimitedGrowth(ByteBuffer& buffer, std::size_t bytes) noexcept
+        : SizeLimit(buffer.size() + bytes), buffer_(buffer) {
+        buffer_.limit_ = this;
+    }
+    LimitedGrowth(const LimitedGrowth&) = delete;
+    LimitedGrowth& operator=(const LimitedGrowth&) = delete;
+    ~LimitedGrowth() { buffer_.limit_ = nullptr; }
+
+private:
+    ByteBuffer& buffer_;
+};
 
 static_assert(std::endian::native == std::endian::little,
               "missive's wire format is little-endian, and so must the machine be.");

@@ -159,9 +159,9 @@ struct Tally {
 };
 
 inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
-                      std::size_t limit) {
-    return {Errc::TooLarge, join({what, " is ", size, " bytes, over the ", whose,
-                                  " maxMessageBytes (", limit, ")"})};
+                      std::size_t limit, bool isWholeSize = true) {
+    return {Errc::TooLarge, join({what, isWholeSize ? " is " : " is at least ", size,
+                                  " bytes, over the ", whose, " maxMessageBytes (", limit, ")"})};
 }
 
 } // namespace missive::detail

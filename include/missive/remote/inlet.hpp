@@ -27,7 +27,8 @@ public:
     Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
           Arrival arrival)
         : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
-          peersLimit_(peersLimit), arrival_(arrival) {
+          replyLimit_(lowerLimit(outbox.runtime().config.maxMessageBytes, peersLimit)),
+          arrival_(arrival) {
         account_->channel = channel;
     }
 
@@ -44,11 +45,8 @@ public:
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
         Outbox::Mail mail;
         beginFrame(mail.frame, FrameKind::Reply, askId);
-        auto cause = encodePayload(mail, encode, value, "the reply", outbox_->runtime().config);
-        if (!cause && mail.payloadSize > peersLimit_) {
-            cause = tooLarge("the reply", mail.payloadSize, "asker's", peersLimit_);
-        }
-        if (cause) [[unlikely]] {
+        if (auto cause = encodePayload(mail, encode, value, "the reply", replyLimit_))
+            [[unlikely]] {
             cause->mayHaveRun = true;
             fail(askId, *cause);
         } else {
@@ -147,6 +145,10 @@ private:
     // Copying a larger one would cost more than it saves.
     static constexpr std::size_t largestGathered = 1024;
     static constexpr std::size_t largestBundle = std::size_t{15} << 10U;
+
+    static PayloadLimit lowerLimit(std::size_t own, std::size_t peers) noexcept {
+        return peers < own ? PayloadLimit{peers, "asker's"} : PayloadLimit{own, "sender's"};
+    }
 
     struct Encoded {
         const DecoderRow* row;
@@ -276,7 +278,7 @@ private:
 
     Ptr<Outbox> outbox_;
     const std::string name_;
-    const std::size_t peersLimit_;
+    const PayloadLimit replyLimit_;
     const Arrival arrival_;
     Ptr<Account> account_ = make<Account>();
     Load knownGranted_;

@@ -4,6 +4,7 @@
 // That is how refs heal.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -32,19 +33,29 @@ public:
     virtual void afterDials(std::string_view name, std::function<void()> next) = 0;
 };
 
+// The maxMessageBytes that counts, and which side has set it.
+struct PayloadLimit {
+    std::size_t bytes;
+    const char* whose;
+};
+
 // Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
 inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode, const void* value,
-                                          const char* what, const RpcEnvConfig& config) noexcept {
+                                          const char* what, PayloadLimit limit) noexcept {
     const std::size_t headerSize = mail.frame.size();
+    const LimitedGrowth growth(mail.frame, limit.bytes);
     try {
         encode(value, mail.frame);
     } catch (...) {
-        return Cause{Errc::BadMessage,
-                     join({what, " cannot be encoded: ", textOf(std::current_exception())})};
+        if (growth.refusedSize() == 0) {
+            return Cause{Errc::BadMessage,
+                         join({what, " cannot be encoded: ", textOf(std::current_exception())})};
+        }
     }
-    mail.payloadSize = mail.frame.size() - headerSize;
-    if (mail.payloadSize > config.maxMessageBytes) [[unlikely]] {
-        return tooLarge(what, mail.payloadSize, "sender's", config.maxMessageBytes);
+    mail.payloadSize = std::max(mail.frame.size(), growth.refusedSize()) - headerSize;
+    if (mail.payloadSize > limit.bytes) [[unlikely]] {
+        return tooLarge(what, mail.payloadSize, limit.whose, limit.bytes,
+                        growth.refusedSize() == 0);
     }
     sealFrame(mail.frame);
     return std::nullopt;
@@ -83,7 +94,8 @@ public:
             beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",
-                                             runtime().config)) [[unlikely]] {
+                                             {runtime().config.maxMessageBytes, "sender's"}))
+            [[unlikely]] {
             refuse(mail, *cause);
         } else {
             submit(mail);
