@@ -6709,6 +6709,52 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/core/size_limit.hpp
+// SizeLimit: stops a serializer that writes too much, by an exception from its buffer.
+
+#include <cstddef>
+#include <exception>
+#include <limits>
+#include <stdexcept>
+
+namespace missive::detail {
+
+class SizeLimit {
+public:
+    // A serializer may ask for somewhat more room than it fills, and then truncate.
+    explicit SizeLimit(std::size_t bytes) noexcept : most_(bytes + (std::size_t{4} << 10U)) {}
+
+    std::size_t most() const noexcept { return most_; }
+
+    // How large the buffer would have become, or 0. This holds even if the exception was swallowed,
+    // as a std::ostream does.
+    std::size_t refusedSize() const noexcept { return refusedSize_; }
+
+    // Throws std::length_error if `count` more bytes do not fit.
+    void check(std::size_t size, std::size_t count) {
+        if (size <= most_ && count <= most_ - size) {
+            return;
+        }
+        if (refusedSize_ == 0) {
+            if (__builtin_add_overflow(size, count, &refusedSize_)) {
+                refusedSize_ = std::numeric_limits<std::size_t>::max();
+            }
+            exceptionsBefore_ = std::uncaught_exceptions();
+        }
+        // Destructors may write closing brackets while the stack unwinds, and must not throw.
+        if (std::uncaught_exceptions() == exceptionsBefore_) {
+            throw std::length_error("the encoded value is over maxMessageBytes");
+        }
+    }
+
+private:
+    std::size_t most_;
+    std::size_t refusedSize_ = 0;
+    int exceptionsBefore_ = 0;
+};
+
+} // namespace missive::detail
+
 // ---- missive/core/bytes.hpp
 // ByteBuffer, which serializers append to, and little-endian access to raw bytes.
 
@@ -6722,6 +6768,10 @@ private:
 #include <utility>
 
 namespace missive {
+
+namespace detail {
+class LimitedGrowth;
+} // namespace detail
 
 using Bytes = std::span<const std::byte>;
 
@@ -6769,11 +6819,10 @@ public:
 
     [[gnu::noinline]] void reserve(std::size_t capacity) {
         if (capacity > capacity_) {
-            ByteBuffer grown;
-            grown.allocate(capacity);
-            grown.size_ = size_;
-            std::copy_n(data_, size_, grown.data_);
-            swap(grown);
+            if (limit_ != nullptr) {
+                limit_->check(0, capacity);
+            }
+            moveTo(capacity);
         }
     }
 
@@ -6784,6 +6833,16 @@ public:
     }
 
 private:
+    friend detail::LimitedGrowth;
+
+    [[gnu::noinline]] void moveTo(std::size_t capacity) {
+        ByteBuffer grown;
+        grown.allocate(capacity);
+        grown.size_ = size_;
+        std::copy_n(data_, size_, grown.data_);
+        swap(grown);
+    }
+
     [[gnu::always_inline]] void allocate(std::size_t capacity) {
         const std::span<std::byte> block =
             capacity >= detail::LargeBlocks::smallest
@@ -6807,13 +6866,20 @@ private:
         constexpr std::size_t smallest = 256;
         if (data_ == nullptr && count <= smallest) {
             allocate(smallest);
-        } else {
-            reserve(std::max(size_ + count + smallest, 2 * capacity_));
+            return;
         }
+        std::size_t doubled = 2 * capacity_;
+        if (limit_ != nullptr) {
+            limit_->check(size_, count);
+            doubled = std::min(doubled, limit_->most());
+        }
+        moveTo(std::max(size_ + count + smallest, doubled));
     }
+
     std::byte* data_ = nullptr;
     std::size_t size_ = 0;
     std::size_t capacity_ = 0;
+    detail::SizeLimit* limit_ = nullptr; // stays with this object when the bytes move
 };
 
 inline std::string_view asText(Bytes bytes) noexcept {
@@ -6821,6 +6887,22 @@ inline std::string_view asText(Bytes bytes) noexcept {
 }
 
 namespace detail {
+
+// While this lives, the buffer may grow by about `bytes`. Only growing looks at the limit, so
+// appending costs what it always does, and the caller checks the exact size at the end.
+class LimitedGrowth : public SizeLimit {
+public:
+    LimitedGrowth(ByteBuffer& buffer, std::size_t bytes) noexcept
+        : SizeLimit(buffer.size() + bytes), buffer_(buffer) {
+        buffer_.limit_ = this;
+    }
+    LimitedGrowth(const LimitedGrowth&) = delete;
+    LimitedGrowth& operator=(const LimitedGrowth&) = delete;
+    ~LimitedGrowth() { buffer_.limit_ = nullptr; }
+
+private:
+    ByteBuffer& buffer_;
+};
 
 static_assert(std::endian::native == std::endian::little,
               "missive's wire format is little-endian, and so must the machine be.");
@@ -9242,9 +9324,9 @@ struct Tally {
 };
 
 inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
-                      std::size_t limit) {
-    return {Errc::TooLarge, join({what, " is ", size, " bytes, over the ", whose,
-                                  " maxMessageBytes (", limit, ")"})};
+                      std::size_t limit, bool isWholeSize = true) {
+    return {Errc::TooLarge, join({what, isWholeSize ? " is " : " is at least ", size,
+                                  " bytes, over the ", whose, " maxMessageBytes (", limit, ")"})};
 }
 
 } // namespace missive::detail
@@ -10318,6 +10400,7 @@ private:
 // It keeps to one outbox until that closes, and asks the router for another at its next message.
 // That is how refs heal.
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -10343,19 +10426,29 @@ public:
     virtual void afterDials(std::string_view name, std::function<void()> next) = 0;
 };
 
+// The maxMessageBytes that counts, and which side has set it.
+struct PayloadLimit {
+    std::size_t bytes;
+    const char* whose;
+};
+
 // Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
 inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode, const void* value,
-                                          const char* what, const RpcEnvConfig& config) noexcept {
+                                          const char* what, PayloadLimit limit) noexcept {
     const std::size_t headerSize = mail.frame.size();
+    const LimitedGrowth growth(mail.frame, limit.bytes);
     try {
         encode(value, mail.frame);
     } catch (...) {
-        return Cause{Errc::BadMessage,
-                     join({what, " cannot be encoded: ", textOf(std::current_exception())})};
+        if (growth.refusedSize() == 0) {
+            return Cause{Errc::BadMessage,
+                         join({what, " cannot be encoded: ", textOf(std::current_exception())})};
+        }
     }
-    mail.payloadSize = mail.frame.size() - headerSize;
-    if (mail.payloadSize > config.maxMessageBytes) [[unlikely]] {
-        return tooLarge(what, mail.payloadSize, "sender's", config.maxMessageBytes);
+    mail.payloadSize = std::max(mail.frame.size(), growth.refusedSize()) - headerSize;
+    if (mail.payloadSize > limit.bytes) [[unlikely]] {
+        return tooLarge(what, mail.payloadSize, limit.whose, limit.bytes,
+                        growth.refusedSize() == 0);
     }
     sealFrame(mail.frame);
     return std::nullopt;
@@ -10394,7 +10487,8 @@ public:
             beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",
-                                             runtime().config)) [[unlikely]] {
+                                             {runtime().config.maxMessageBytes, "sender's"}))
+            [[unlikely]] {
             refuse(mail, *cause);
         } else {
             submit(mail);
@@ -10697,7 +10791,8 @@ public:
     Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
           Arrival arrival)
         : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
-          peersLimit_(peersLimit), arrival_(arrival) {
+          replyLimit_(lowerLimit(outbox.runtime().config.maxMessageBytes, peersLimit)),
+          arrival_(arrival) {
         account_->channel = channel;
     }
 
@@ -10714,11 +10809,8 @@ public:
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
         Outbox::Mail mail;
         beginFrame(mail.frame, FrameKind::Reply, askId);
-        auto cause = encodePayload(mail, encode, value, "the reply", outbox_->runtime().config);
-        if (!cause && mail.payloadSize > peersLimit_) {
-            cause = tooLarge("the reply", mail.payloadSize, "asker's", peersLimit_);
-        }
-        if (cause) [[unlikely]] {
+        if (auto cause = encodePayload(mail, encode, value, "the reply", replyLimit_))
+            [[unlikely]] {
             cause->mayHaveRun = true;
             fail(askId, *cause);
         } else {
@@ -10817,6 +10909,10 @@ private:
     // Copying a larger one would cost more than it saves.
     static constexpr std::size_t largestGathered = 1024;
     static constexpr std::size_t largestBundle = std::size_t{15} << 10U;
+
+    static PayloadLimit lowerLimit(std::size_t own, std::size_t peers) noexcept {
+        return peers < own ? PayloadLimit{peers, "asker's"} : PayloadLimit{own, "sender's"};
+    }
 
     struct Encoded {
         const DecoderRow* row;
@@ -10946,7 +11042,7 @@ private:
 
     Ptr<Outbox> outbox_;
     const std::string name_;
-    const std::size_t peersLimit_;
+    const PayloadLimit replyLimit_;
     const Arrival arrival_;
     Ptr<Account> account_ = make<Account>();
     Load knownGranted_;

@@ -60,6 +60,7 @@ if host_machine.system() == 'linux' and not meson.is_cross_build()
     cpp_args: openssl_dep.found() ? ['-DNODE_HAS_TLS'] : [])
   scripts = {
     'descriptors': [files('checks/descriptors.py'), node],
+    'releases': [files('checks/releases.py'), node],
     'soak': [files('soak/soak.py'), node, '0'],
     'versions': [files('checks/versions.py'), node],
   }

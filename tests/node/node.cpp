@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "release.hpp"
 #include "soak.hpp"
 #include "versions.hpp"
 #ifdef NODE_HAS_TLS
@@ -20,6 +21,8 @@ int main(int argc, char** argv) {
         node::serveVersion(words[0]);
     } else if (role == "call-version") {
         node::callVersion(words[0], words.at(1));
+    } else if (role == "release") {
+        node::release::play(words);
 #ifdef NODE_HAS_TLS
     } else if (role == "serve-host") {
         node::serveHost(words[0], words.at(1));
@@ -27,9 +30,11 @@ int main(int argc, char** argv) {
         node::callHost(words[0], words.at(1), words.back() == "decoy");
 #endif
     } else {
-        std::cerr << "usage: node soak PORT|client OTHER_PORT...\n"
-                     "       node serve-version 1|2 | call-version 1|2 URI\n"
-                     "       node serve-host SECRET HOST | call-host SECRET URI [decoy]\n";
+        std::cerr
+            << "usage: node soak PORT|client OTHER_PORT...\n"
+               "       node serve-version 1|2 | call-version 1|2 URI\n"
+               "       node release serve tcp|tls FILE | release call tcp|tls URI FILE_URI COPY\n"
+               "       node serve-host SECRET HOST | call-host SECRET URI [decoy]\n";
         return 2;
     }
 }

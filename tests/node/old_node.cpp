@@ -1,0 +1,6 @@
+// The part of the node that tests/checks/releases.py builds with a past release of the library.
+#include "release.hpp"
+
+int main(int argc, char** argv) {
+    node::release::play({argv + 2, argv + argc});
+}
