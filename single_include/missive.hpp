@@ -1193,13 +1193,48 @@ inline void relaxCore() noexcept {
 
 } // namespace missive::detail
 
+// ---- missive/core/backoff.hpp
+// Backoff: the pauses between tries at something that another thread will let go of in a moment.
+//
+// It spins, then yields, then sleeps. Only sleeping lets a thread of lower priority have the core,
+// so without it a real-time thread would keep out the very thread that it waits for.
+
+#include <chrono>
+#include <thread>
+
+namespace missive::detail {
+
+class Backoff {
+public:
+    void pause() noexcept {
+        if (round_ == yieldRounds) {
+            std::this_thread::sleep_for(std::chrono::microseconds(50));
+            return;
+        }
+        if (round_ < spinRounds) {
+            for (unsigned i = 0; i < 2U << round_; ++i) {
+                relaxCore();
+            }
+        } else {
+            std::this_thread::yield();
+        }
+        ++round_;
+    }
+
+private:
+    static constexpr unsigned spinRounds = 8;
+    static constexpr unsigned yieldRounds = 64;
+
+    unsigned round_ = 0;
+};
+
+} // namespace missive::detail
+
 // ---- missive/core/spin_lock.hpp
 // A lock for a few instructions: one atomic operation to take and none to give back, where
 // std::mutex needs two. Call no user code while holding it.
 
 #include <atomic>
-#include <chrono>
-#include <thread>
 
 namespace missive::detail {
 
@@ -1215,24 +1250,12 @@ public:
 
 private:
     // Backing off leaves the cache line with the holder, so that two busy threads take turns in
-    // long runs. Yielding, then sleeping, lets a preempted holder finish whatever its priority.
+    // long runs.
     [[gnu::noinline]] void contend() noexcept {
-        constexpr unsigned spinRounds = 8;
-        constexpr unsigned yieldRounds = 64;
-        for (unsigned round = 0;; ++round) {
-            if (round < spinRounds) {
-                for (unsigned i = 0; i < 2U << round; ++i) {
-                    relaxCore();
-                }
-            } else if (round < yieldRounds) {
-                std::this_thread::yield();
-            } else {
-                std::this_thread::sleep_for(std::chrono::microseconds(50));
-            }
-            if (!held_.exchange(true, std::memory_order_acquire)) {
-                return;
-            }
-        }
+        Backoff backoff;
+        do {
+            backoff.pause();
+        } while (held_.exchange(true, std::memory_order_acquire));
     }
 
     std::atomic<bool> held_{false};
@@ -4306,21 +4329,18 @@ private:
 // ---- missive/core/system.hpp
 // What the library asks of the operating system beyond Asio and the standard library.
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
-#include <cstdlib>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <thread>
 
 #if defined(__linux__)
+#include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
 #include <unistd.h>
 #else
 #include <random>
@@ -4330,40 +4350,27 @@ namespace missive::detail {
 
 #if defined(__linux__)
 
-// The start of a file under /proc or /sys; empty if there is none.
-inline std::string readKernelFile(const std::string& path) {
-    std::array<char, 128> text{};
-    std::size_t size = 0;
-    if (std::FILE* file = std::fopen(path.c_str(), "re")) {
-        size = std::fread(text.data(), 1, text.size(), file);
-        static_cast<void>(std::fclose(file));
+// A file under /proc or /sys, if it can be read.
+inline std::optional<std::string> readKernelFile(const std::string& path) {
+    const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (file < 0) {
+        return std::nullopt;
     }
-    return {text.data(), size};
-}
-
-// The affinity mask, capped by a container's CPU quota.
-inline std::size_t usableCores() {
-    cpu_set_t mask;
-    std::size_t cores = sched_getaffinity(0, sizeof mask, &mask) == 0
-                            ? static_cast<std::size_t>(CPU_COUNT(&mask))
-                            : std::thread::hardware_concurrency();
-    const std::string limit = readKernelFile("/sys/fs/cgroup/cpu.max");
-    char* rest = nullptr;
-    const std::size_t quota = std::strtoul(limit.c_str(), &rest, 10);
-    const std::size_t period = std::strtoul(rest, nullptr, 10);
-    if (quota > 0 && period > 0) {
-        cores = std::min(cores, (quota + period - 1) / period);
+    const struct Closer {
+        int descriptor;
+        ~Closer() { ::close(descriptor); }
+    } closer{file};
+    std::string text;
+    std::array<char, 4096> part{};
+    for (ssize_t size = 0; (size = ::read(file, part.data(), part.size())) > 0;) {
+        text.append(part.data(), static_cast<std::size_t>(size));
     }
-    return std::max<std::size_t>(cores, 1);
+    return text;
 }
 
 inline void nameThisThread(std::string_view name) {
     constexpr std::size_t longest = 15;
     pthread_setname_np(pthread_self(), std::string(name.substr(0, longest)).c_str());
-}
-
-inline int thisThreadId() noexcept {
-    return gettid();
 }
 
 inline std::uint64_t randomNumber() {
@@ -4374,29 +4381,154 @@ inline std::uint64_t randomNumber() {
     return number;
 }
 
-// CPU time cannot tell: a thread that is merely waiting for a core uses none either.
-inline bool isThreadBlocked(int threadId) {
-    const std::string stat =
-        readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat");
-    const std::size_t nameEnd = stat.rfind(") ");
-    return nameEnd == std::string::npos || stat[nameEnd + 2] != 'R';
+#else
+
+inline void nameThisThread(std::string_view /*name*/) {}
+inline std::uint64_t randomNumber() {
+    std::random_device device;
+    return std::uniform_int_distribution<std::uint64_t>()(device);
+}
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/core/cores.hpp
+// How many cores this process may keep busy.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdlib>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#if defined(__linux__)
+#include <sched.h>
+#endif
+
+namespace missive::detail {
+
+#if defined(__linux__)
+
+// Room for the 8,192 cores that a kernel can have. It refuses a mask that is too small.
+using CoreMask = std::array<cpu_set_t, 8192 / CPU_SETSIZE>;
+
+// The CPU quota of this process's control group, of version 1 or 2, and of the groups above it.
+class CpuQuota {
+public:
+    static constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
+
+    // In cores, rounded up. `process` is the folder that has the files "cgroup" and "mountinfo".
+    static std::size_t of(const std::string& process) {
+        const std::string groups = readKernelFile(process + "/cgroup").value_or("");
+        const std::string mounts = readKernelFile(process + "/mountinfo").value_or("");
+        std::size_t cores = unlimited;
+        for (std::string_view rest = mounts; !rest.empty();) {
+            cores = std::min(cores, underMount(take(rest, '\n'), groups));
+        }
+        return cores;
+    }
+
+private:
+    // Cuts the first field off `text`.
+    static std::string_view take(std::string_view& text, char separator) {
+        const std::string_view field = text.substr(0, text.find(separator));
+        text.remove_prefix(std::min(field.size() + 1, text.size()));
+        return field;
+    }
+
+    static bool listsCpu(std::string_view controllers) {
+        while (!controllers.empty()) {
+            if (take(controllers, ',') == "cpu") {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    // Mounts have a space or the like as a backslash and three octal digits.
+    static std::string unescaped(std::string_view path) {
+        std::string plain(take(path, '\\'));
+        while (path.size() >= 3) {
+            plain += static_cast<char>((path[0] - '0') * 64 + (path[1] - '0') * 8 + path[2] - '0');
+            path.remove_prefix(3);
+            plain += take(path, '\\');
+        }
+        return plain;
+    }
+
+    // Each line of `groups` is "number:controllers:path". That of version 2 has no controllers.
+    static std::string_view ownGroup(std::string_view groups, bool isVersion2) {
+        while (!groups.empty()) {
+            std::string_view line = take(groups, '\n');
+            take(line, ':');
+            const std::string_view controllers = take(line, ':');
+            if (isVersion2 ? controllers.empty() : listsCpu(controllers)) {
+                return line;
+            }
+        }
+        return {};
+    }
+
+    // A mount is "id parent device root folder ... - type source options". It shows the groups
+    // from `root` down, which in a container is often the container's own.
+    static std::size_t underMount(std::string_view mount, std::string_view groups) {
+        const bool isVersion2 = mount.find(" - cgroup2 ") != std::string_view::npos;
+        if (!isVersion2 && (mount.find(" - cgroup ") == std::string_view::npos ||
+                            !listsCpu(mount.substr(mount.rfind(' ') + 1)))) {
+            return unlimited;
+        }
+        for (int skipped = 0; skipped < 3; ++skipped) {
+            take(mount, ' ');
+        }
+        const std::string root = unescaped(take(mount, ' '));
+        const std::string top = unescaped(take(mount, ' '));
+        const std::string prefix = root.ends_with('/') ? root : root + '/';
+        const std::string group = std::string(ownGroup(groups, isVersion2)) + '/';
+        if (!group.starts_with(prefix) || group.find("/../") != std::string::npos) {
+            return unlimited;
+        }
+        std::string folder = top + '/';
+        std::size_t cores = ofGroup(folder, isVersion2);
+        for (auto below = std::string_view(group).substr(prefix.size()); below.size() > 1;) {
+            (folder += take(below, '/')) += '/';
+            cores = std::min(cores, ofGroup(folder, isVersion2));
+        }
+        return cores;
+    }
+
+    // Without a limit, the quota is "max" or "-1".
+    static std::size_t ofGroup(const std::string& folder, bool isVersion2) {
+        const auto read = [&](const char* name) {
+            return readKernelFile(folder + name).value_or("");
+        };
+        const std::string limit = isVersion2
+                                      ? read("cpu.max")
+                                      : read("cpu.cfs_quota_us") + ' ' + read("cpu.cfs_period_us");
+        char* rest = nullptr;
+        const long long quota = std::strtoll(limit.c_str(), &rest, 10);
+        const long long period = std::strtoll(rest, nullptr, 10);
+        return quota > 0 && period > 0 ? static_cast<std::size_t>((quota - 1) / period + 1)
+                                       : unlimited;
+    }
+};
+
+// The calling thread's affinity mask, capped by the CPU quota.
+inline std::size_t usableCores() {
+    CoreMask mask{};
+    const std::size_t cores = sched_getaffinity(0, sizeof mask, mask.data()) == 0
+                                  ? static_cast<std::size_t>(CPU_COUNT_S(sizeof mask, mask.data()))
+                                  : std::thread::hardware_concurrency();
+    return cores > 1 ? std::min(cores, CpuQuota::of("/proc/self")) : 1;
 }
 
 #else
 
 inline std::size_t usableCores() {
     return std::max(std::thread::hardware_concurrency(), 1U);
-}
-inline void nameThisThread(std::string_view /*name*/) {}
-inline int thisThreadId() noexcept {
-    return 1;
-}
-inline std::uint64_t randomNumber() {
-    std::random_device device;
-    return std::uniform_int_distribution<std::uint64_t>()(device);
-}
-inline bool isThreadBlocked(int /*threadId*/) {
-    return true;
 }
 
 #endif
@@ -4524,11 +4656,217 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/core/thread_state.hpp
+// ThreadState: what a new thread inherits from the one that starts it, kept for threads that some
+// other thread will start. That is the floating-point environment, the signal mask, and on Linux
+// the affinity, the scheduling policy and the nice value.
+//
+// A priority can be raised only with privileges. Without them the new thread keeps its starter's.
+
+#include <cfenv>
+#include <functional>
+#include <thread>
+#include <utility>
+
+#if !defined(_WIN32)
+#include <csignal>
+
+#include <pthread.h>
+#endif
+#if defined(__linux__)
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+#if defined(__linux__)
+
+// It makes the system calls itself, since glibc's pthread functions answer from a cache and musl
+// refuses the sched ones.
+class Scheduling {
+public:
+    Scheduling() noexcept {
+        sched_getaffinity(0, sizeof cores_, cores_.data());
+        syscall(SYS_sched_getparam, 0, &priority_);
+        if ((policy_ & SCHED_RESET_ON_FORK) !=
+            0) { // the thread wants its privileges kept to itself
+            policy_ = SCHED_OTHER;
+            priority_ = {};
+            nice_ = nice_ < 0 ? 0 : nice_;
+        }
+    }
+
+    void apply() const noexcept {
+        sched_setaffinity(0, sizeof cores_, cores_.data());
+        syscall(SYS_sched_setscheduler, 0, policy_, &priority_);
+        setpriority(PRIO_PROCESS, 0, nice_);
+    }
+
+private:
+    CoreMask cores_{};
+    long policy_ = syscall(SYS_sched_getscheduler, 0);
+    sched_param priority_{};
+    int nice_ = getpriority(PRIO_PROCESS, 0);
+};
+
+#else
+
+struct Scheduling {
+    void apply() const noexcept {}
+};
+
+#endif
+
+#if !defined(_WIN32)
+
+class SignalMask {
+public:
+    SignalMask() noexcept { pthread_sigmask(SIG_BLOCK, nullptr, &blocked_); }
+    void apply() const noexcept { pthread_sigmask(SIG_SETMASK, &blocked_, nullptr); }
+    void applyInAddition() const noexcept { pthread_sigmask(SIG_BLOCK, &blocked_, nullptr); }
+
+private:
+    sigset_t blocked_{};
+};
+
+#else
+
+struct SignalMask {
+    void apply() const noexcept {}
+    void applyInAddition() const noexcept {}
+};
+
+#endif
+
+class ThreadState {
+public:
+    // That of the calling thread.
+    ThreadState() noexcept { std::fegetenv(&floatingPoint_); }
+
+    // Any thread. Throws std::system_error if no thread can be started.
+    std::thread startThread(std::function<void()> body) const {
+        const struct Restorer {
+            SignalMask callers;
+            ~Restorer() { callers.apply(); }
+        } restorer{};
+        // The new thread must not take an unwanted signal even before its first instruction.
+        signals_.applyInAddition();
+        return std::thread([state = *this, body = std::move(body)] {
+            state.scheduling_.apply();
+            state.signals_.apply();
+            std::fesetenv(&state.floatingPoint_);
+            body();
+        });
+    }
+
+private:
+    Scheduling scheduling_{};
+    SignalMask signals_{};
+    std::fenv_t floatingPoint_{};
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/thread_group.hpp
+// ThreadGroup: the threads of one env, which come and go, and are all waited for at its end.
+//
+// A thread outlasts its function by the destructors of its thread_local objects, and those may use
+// the env. So nobody who has work to do joins one: a thread that ends joins the one that ended
+// before it, and join() the last.
+//
+// Threads: any, except that join() is for one at a time that is not in the group.
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+[[gnu::visibility("default")]] inline constinit thread_local const void* currentThreadGroup =
+    nullptr;
+
+class ThreadGroup {
+public:
+    // Without `state`, the thread inherits the caller's. Throws std::system_error.
+    void start(std::string name, std::function<void()> body, const ThreadState* state = nullptr) {
+        std::list<std::thread> started(1);
+        std::function<void()> main = [members = members_, self = started.begin(),
+                                      name = std::move(name), body = std::move(body)] {
+            nameThisThread(name);
+            currentThreadGroup = members.get();
+            body();
+            members->leave(self);
+        };
+        const std::lock_guard guard(members_->mutex);
+        started.front() =
+            state != nullptr ? state->startThread(std::move(main)) : std::thread(std::move(main));
+        members_->running.splice(members_->running.end(), started);
+    }
+
+    // Also true in the destructors of a member's thread_local objects.
+    bool hasThisThread() const noexcept { return currentThreadGroup == members_.get(); }
+
+    bool isEmpty() const {
+        const std::lock_guard guard(members_->mutex);
+        return members_->running.empty() && !members_->lastEnded.joinable();
+    }
+
+    void join() {
+        std::unique_lock guard(members_->mutex);
+        members_->changed.wait(guard, [&] { return members_->running.empty(); });
+        members_->replaceLastEnded({}, guard);
+    }
+
+private:
+    struct Members {
+        // A thread that was started too late to be waited for ends by itself.
+        ~Members() {
+            if (lastEnded.joinable()) {
+                lastEnded.detach();
+            }
+        }
+
+        void leave(std::list<std::thread>::iterator member) {
+            std::unique_lock guard(mutex);
+            std::thread thread = std::move(*member);
+            running.erase(member);
+            changed.notify_all();
+            replaceLastEnded(std::move(thread), guard);
+        }
+
+        void replaceLastEnded(std::thread thread, std::unique_lock<std::mutex>& guard) {
+            lastEnded.swap(thread);
+            guard.unlock();
+            if (thread.joinable()) {
+                thread.join();
+            }
+        }
+
+        std::mutex mutex; // guards the rest
+        std::condition_variable changed;
+        std::list<std::thread> running;
+        std::thread lastEnded;
+    };
+
+    std::shared_ptr<Members> members_ = std::make_shared<Members>();
+};
+
+} // namespace missive::detail
+
 // ---- missive/dispatch/runner.hpp
 // The seam for who runs a mailbox: a pool, a thread of its own, the user's executor, a simulator.
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <utility>
 
 namespace missive::detail {
@@ -4561,9 +4899,6 @@ public:
 
     // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
     virtual void handOverTo(Runner& /*fallback*/) noexcept {}
-
-    // Waits for those threads. Never called on one of them.
-    virtual void join() {}
 };
 
 // The runner of a whole env, which also keeps its time.
@@ -4595,9 +4930,25 @@ public:
     virtual void blockForEnd(Promise& promise) { block(promise); }
 
     // Whether that end cannot come while the calling thread waits for it.
-    virtual bool needsThisThread() const noexcept { return isRunningHere(); }
+    virtual bool needsThisThread() const noexcept {
+        return isRunningHere() || threads.hasThisThread();
+    }
 
     virtual bool hasThreads() const noexcept { return false; }
+
+    // Adds a thread to `threads`. Whoever calls this, the thread gets the priority, affinity and so
+    // on of the one that made the env. Throws std::system_error.
+    virtual void startThread(const std::string& name, const std::function<void()>& body) {
+        threads.start(name, body, &creator_);
+    }
+
+    // After stop(): waits for the env's threads. Never called on one of them.
+    virtual void join() { threads.join(); }
+
+    ThreadGroup threads;
+
+private:
+    ThreadState creator_;
 };
 
 template <class F>
@@ -5057,7 +5408,6 @@ private:
 #include <cstdio>
 #include <initializer_list>
 #include <string>
-#include <thread>
 #include <utility>
 
 namespace missive::detail {
@@ -5112,8 +5462,8 @@ public:
         // Sequentially consistent with call(): it sees the flag, or this sees its count.
         dropped_ = true;
         const bool isInHook = isInsideHook();
-        while (callers_ != (isInHook ? 1 : 0)) {
-            std::this_thread::yield();
+        for (Backoff backoff; callers_ != (isInHook ? 1 : 0);) {
+            backoff.pause();
         }
         if (!isInHook) {
             config_.onLog = nullptr;
@@ -5241,19 +5591,18 @@ public:
 
     bool hasOwnThreads() {
         const std::lock_guard guard(runnersMutex_);
-        return driver->hasThreads() || !runners_.empty() || !retired_.empty();
+        return driver->hasThreads() || !runners_.empty() || !driver->threads.isEmpty();
     }
 
-    // The runners of single endpoints, kept until their threads have been joined.
+    // The runners of single endpoints, until those have stopped.
     void adopt(std::shared_ptr<Runner> runner) {
-        joinRetired();
         const std::lock_guard guard(runnersMutex_);
         runners_[runner.get()].swap(runner);
     }
     void retire(Runner& runner) {
         runner.stop();
         const std::lock_guard guard(runnersMutex_);
-        retired_.insert(runners_.extract(&runner));
+        runners_.erase(&runner); // its endpoint still has it
     }
     void reclaimRunners() {
         const std::lock_guard guard(runnersMutex_);
@@ -5261,20 +5610,11 @@ public:
             runner->handOverTo(*driver);
         }
     }
-    void joinRetired() {
-        std::unique_lock guard(runnersMutex_);
-        const auto retired = std::exchange(retired_, {});
-        guard.unlock();
-        for (const auto& [runner, owner] : retired) {
-            runner->join();
-        }
-    }
 
 private:
     std::function<void()> beginShutdown_;
     std::mutex runnersMutex_;
     std::map<Runner*, std::shared_ptr<Runner>> runners_;
-    std::map<Runner*, std::shared_ptr<Runner>> retired_;
 };
 
 inline Runtime& Target::runtime() const noexcept {
@@ -5521,6 +5861,78 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/core/call_queue.hpp
+// CallQueue: lets any thread have a function called on one serving thread, and wait for it.
+
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+class CallQueue {
+public:
+    // `wake` must lead to a serve(). After close(), the caller runs the function itself. Either
+    // way it gets what the function throws.
+    void call(const std::function<void()>& function, const std::function<void()>& wake) {
+        std::unique_lock guard(mutex_);
+        if (isClosed_) {
+            guard.unlock();
+            function();
+            return;
+        }
+        Call call{&function};
+        waiting_.push_back(&call);
+        guard.unlock();
+        wake();
+        guard.lock();
+        served_.wait(guard, [&] { return call.isDone; });
+        if (call.error) {
+            std::rethrow_exception(call.error);
+        }
+    }
+
+    void serve() noexcept {
+        const std::lock_guard guard(mutex_);
+        serveLocked();
+    }
+
+    void close() noexcept {
+        const std::lock_guard guard(mutex_);
+        isClosed_ = true;
+        serveLocked();
+    }
+
+private:
+    struct Call {
+        const std::function<void()>* function;
+        std::exception_ptr error{};
+        bool isDone = false;
+    };
+
+    void serveLocked() noexcept {
+        for (Call* call : std::exchange(waiting_, {})) {
+            try {
+                (*call->function)();
+            } catch (...) {
+                call->error = std::current_exception();
+            }
+            call->isDone = true;
+        }
+        served_.notify_all();
+    }
+
+    std::mutex mutex_; // guards the rest
+    std::condition_variable served_;
+    std::vector<Call*> waiting_;
+    bool isClosed_ = false;
+};
+
+} // namespace missive::detail
+
 // ---- missive/dispatch/poller.hpp
 // Poller: the I/O that idle workers wait in. The pool lets one thread at a time poll or wait.
 
@@ -5542,6 +5954,103 @@ public:
     // Any thread: ends the current or the next wait().
     virtual void interrupt() noexcept = 0;
 };
+
+} // namespace missive::detail
+
+// ---- missive/core/thread_probe.hpp
+// ThreadProbe: tells whether another thread is blocked, or is computing or waiting for a core.
+//
+// Threads: attach() is for the thread to be probed, and isBlocked() for one other.
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <ctime>
+#include <optional>
+#include <string>
+#include <utility>
+
+#if defined(__linux__)
+#include <pthread.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+#if defined(__linux__)
+
+class ThreadProbe {
+public:
+    void attach() noexcept {
+        clockid_t clock{};
+        pthread_getcpuclockid(pthread_self(), &clock);
+        cpuClock_ = clock;
+        threadId_ = gettid();
+    }
+    void detach() noexcept { threadId_ = 0; }
+
+    // `patrols` says for how long the thread has been in one job, in steps of about 600 us.
+    bool isBlocked(std::uint32_t patrols) {
+        const int threadId = threadId_;
+        if (threadId == 0) {
+            return false;
+        }
+        if (patrols <= std::exchange(lastPatrol_, patrols)) {
+            sample_.reset();
+            seemsBlocked_ = false;
+        }
+        const std::string stat =
+            readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat").value_or("");
+        const std::size_t nameEnd = stat.rfind(") ");
+        return nameEnd != std::string::npos ? stat[nameEnd + 2] != 'R' : usesNoCpu(patrols);
+    }
+
+private:
+    struct Sample {
+        std::uint32_t patrol;
+        std::chrono::nanoseconds cpuTime;
+    };
+
+    // For when /proc is missing, or no descriptor is left to read it. A thread that waits for a
+    // core uses no CPU time either, so this looks at a span of many time slices.
+    bool usesNoCpu(std::uint32_t patrols) {
+        constexpr std::uint32_t shortestSpan = 80;
+        constexpr std::chrono::microseconds leastPerPatrol{20}; // a handler that polls uses less
+        timespec time{};
+        clock_gettime(cpuClock_, &time);
+        const Sample latest{patrols, std::chrono::seconds(time.tv_sec) +
+                                         std::chrono::nanoseconds(time.tv_nsec)};
+        if (!sample_) {
+            sample_ = latest;
+        } else if (const std::uint32_t span = patrols - sample_->patrol; span >= shortestSpan) {
+            seemsBlocked_ = latest.cpuTime - sample_->cpuTime < span * leastPerPatrol;
+            sample_ = latest;
+        }
+        return seemsBlocked_;
+    }
+
+    std::atomic<int> threadId_{0};
+    std::atomic<clockid_t> cpuClock_{};
+    std::uint32_t lastPatrol_ = 0;
+    std::optional<Sample> sample_;
+    bool seemsBlocked_ = false;
+};
+
+#else
+
+// Here a long computation counts as blocking.
+class ThreadProbe {
+public:
+    void attach() noexcept { isAttached_ = true; }
+    void detach() noexcept { isAttached_ = false; }
+    bool isBlocked(std::uint32_t /*patrols*/) const noexcept { return isAttached_; }
+
+private:
+    std::atomic<bool> isAttached_{false};
+};
+
+#endif
 
 } // namespace missive::detail
 
@@ -5720,7 +6229,6 @@ private:
 
 #include <condition_variable>
 #include <cstdint>
-#include <thread>
 
 namespace missive::detail {
 
@@ -5746,7 +6254,7 @@ struct alignas(64) Worker {
 
     alignas(64) ThreadPool& pool;
     Worker* older = nullptr;
-    Relaxed<int> threadId;
+    ThreadProbe probe;
     std::uint32_t patrolsStuck = 0; // the watchdog's
     Spinner spinner;
     Job* gathering = nullptr;
@@ -5756,7 +6264,6 @@ struct alignas(64) Worker {
     TimePoint busySince;
     std::uint32_t jobsBefore = 0;
     std::condition_variable woken;
-    std::thread thread;
 };
 
 [[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
@@ -5844,6 +6351,7 @@ public:
     // pool_watchdog.hpp
     void start(std::function<void()> tick) override;
     void tickAt(TimePoint time) noexcept override;
+    void startThread(const std::string& name, const std::function<void()>& body) override;
     void join() override;
 
     // pool_blocking.hpp
@@ -5994,10 +6502,12 @@ private:
 
     // pool_watchdog.hpp
     void watch();
+    void startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept;
     void patrol();
     bool checkOn(Worker& worker);
     void doChores();
     bool needsWatching() const noexcept;
+    bool isWatchdog() const noexcept { return std::this_thread::get_id() == watchdog_; }
     void rouseWatchdog() noexcept;
     void restWatchdog(const Worker& lastAwake) noexcept;
     void setClock() noexcept;
@@ -6028,6 +6538,7 @@ private:
     alignas(64) std::mutex mutex_; // guards the rest
     bool stopping_ = false;
     std::size_t living_ = 0;
+    std::size_t workersWanted_ = 0; // for the watchdog to start
     std::vector<std::unique_ptr<Worker>> workers_;
     std::vector<Worker*> sleepers_;
     Worker* pollingWorker_ = nullptr;
@@ -6043,7 +6554,8 @@ private:
     TimePoint nextPatrol_ = TimePoint::max();
     TimePoint clockSetFor_ = TimePoint::max();
     AlarmClock clock_;
-    std::thread watchdog_;
+    std::thread::id watchdog_;
+    CallQueue threadStarts_;
 };
 
 } // namespace missive::detail
@@ -6145,11 +6657,10 @@ inline void ThreadPool::endRemoteWait(bool borrowed, bool isWorker) {
 }
 
 inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
-    while (!takePoller()) {
+    for (Backoff backoff; !takePoller(); backoff.pause()) {
         if (promise.isSettled()) {
             return;
         }
-        std::this_thread::yield();
     }
     Poller& poller = *poller_;
     const auto isAnswered = [&] {
@@ -6311,10 +6822,10 @@ inline bool ThreadPool::pollSome(unsigned atMost) noexcept {
 // How workers start, sleep, wake and retire. One sleeps in the poller, the others on their own
 // condition variables.
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <system_error>
-#include <thread>
 #include <vector>
 
 namespace missive::detail {
@@ -6335,12 +6846,14 @@ namespace missive::detail {
             sleepUntilWoken(worker, guard);
         }
     });
-    const bool goesOn = worker.state == State::Active;
+    if (worker.state == State::Retired) {
+        return false; // once unlocked, `worker` may be another thread's
+    }
     guard.unlock();
     if (!worker.queue.seemsEmpty()) {
         beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
     }
-    return goesOn;
+    return true;
 }
 
 inline void ThreadPool::sleepInPoller(Worker& worker, Poller& poller,
@@ -6419,6 +6932,12 @@ inline bool ThreadPool::wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
 }
 
 inline bool ThreadPool::startWorker() noexcept {
+    if (!isWatchdog()) {
+        workersWanted_ = std::min(workersWanted_ + 1, threads_);
+        nextTick_ = TimePoint();
+        setClock();
+        return true;
+    }
     Worker* worker = newest_;
     while (worker != nullptr && worker->state != State::Retired) {
         worker = worker->older;
@@ -6427,15 +6946,12 @@ inline bool ThreadPool::startWorker() noexcept {
         worker = workers_.emplace_back(std::make_unique<Worker>(*this)).get();
         worker->older = newest_;
         newest_ = worker;
-    } else if (worker->thread.joinable()) {
-        worker->thread.join();
     }
-    worker->threadId = 0;
+    worker->probe.detach();
     setState(*worker, State::Active);
     try {
-        worker->thread = std::thread([this, worker] {
-            nameThisThread(name_.substr(0, 8) + "-worker");
-            worker->threadId = thisThreadId();
+        threads.start(name_.substr(0, 8) + "-worker", [this, worker] {
+            worker->probe.attach();
             currentWorker = worker;
             work(*worker);
             currentWorker = nullptr;
@@ -6457,20 +6973,31 @@ inline bool ThreadPool::startWorker() noexcept {
 // A worker that stays in one handler from one patrol to the next has its queue handed on. If it
 // is asleep there, it stops counting as active, so a spare stands in. If it only computes, another
 // thread would gain nothing; should every worker be computing, the watchdog does the I/O itself.
+//
+// It also starts the env's other threads. They thus inherit, through it, the state of the thread
+// that made the env. They could not set that themselves: raising a priority takes privileges.
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <mutex>
+#include <string>
+#include <thread>
 #include <utility>
 
 namespace missive::detail {
 
 inline void ThreadPool::start(std::function<void()> tick) {
     tick_ = std::move(tick);
-    watchdog_ = std::thread([this] {
-        nameThisThread(name_.substr(0, 6) + "-watchdog");
-        watch();
-    });
+    threads.start(name_.substr(0, 6) + "-watchdog", [this] { watch(); });
+}
+
+inline void ThreadPool::startThread(const std::string& name, const std::function<void()>& body) {
+    const auto start = [&] { threads.start(name, body); };
+    std::unique_lock guard(mutex_);
+    const bool mayStartHere = isWatchdog();
+    guard.unlock();
+    mayStartHere ? start() : threadStarts_.call(start, [this] { tickAt(TimePoint()); });
 }
 
 inline void ThreadPool::tickAt(TimePoint time) noexcept {
@@ -6480,16 +7007,8 @@ inline void ThreadPool::tickAt(TimePoint time) noexcept {
 }
 
 inline void ThreadPool::join() {
-    // It outlasts the workers, and once they are gone none is started.
-    if (watchdog_.joinable()) {
-        watchdog_.join();
-        tick_ = nullptr;
-    }
-    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
-        if (worker->thread.joinable()) {
-            worker->thread.join();
-        }
-    }
+    threads.join();
+    tick_ = nullptr;
     // What was posted last may hold the env, and so the very queue that it is in.
     while (pollSome(eventsPerPoll)) {
     }
@@ -6497,6 +7016,7 @@ inline void ThreadPool::join() {
 
 inline void ThreadPool::watch() {
     std::unique_lock guard(mutex_);
+    watchdog_ = std::this_thread::get_id();
     while (!stopping_ || living_ > 0) {
         setClock();
         guard.unlock();
@@ -6506,7 +7026,9 @@ inline void ThreadPool::watch() {
         const TimePoint time = now();
         if (time >= nextTick_) {
             nextTick_ = TimePoint::max();
+            startWantedWorkers(guard);
             guard.unlock();
+            threadStarts_.serve();
             tick_();
             guard.lock();
         }
@@ -6516,6 +7038,21 @@ inline void ThreadPool::watch() {
             guard.lock();
             nextPatrol_ = needsWatching() ? now() + patrolPeriod : TimePoint::max();
         }
+    }
+    guard.unlock();
+    threadStarts_.close();
+}
+
+inline void ThreadPool::startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept {
+    for (std::size_t left = std::exchange(workersWanted_, 0); left > 0; --left) {
+        wakeOne(guard);
+        if (!guard.owns_lock()) {
+            guard.lock();
+        }
+    }
+    // Should no thread be had, a patrol tries again.
+    if (needsWatching()) {
+        rouseWatchdog();
     }
 }
 
@@ -6558,8 +7095,8 @@ inline bool ThreadPool::checkOn(Worker& worker) {
     const std::uint32_t patrols = ++worker.patrolsStuck;
     const bool isWorthAsking =
         state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
-    if (const int threadId = worker.threadId; threadId != 0 && isWorthAsking) {
-        const bool isBlocked = isThreadBlocked(threadId);
+    if (isWorthAsking) {
+        const bool isBlocked = worker.probe.isBlocked(patrols);
         const std::lock_guard guard(mutex_);
         if (worker.state == state && worker.overdue) {
             setState(worker, isBlocked ? State::Stuck : State::Active);
@@ -7958,63 +8495,56 @@ Envelope& errand(F function) {
 // OwnThread: the runner of an isolated endpoint.
 
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
-#include <utility>
 
 namespace missive::detail {
 
 class OwnThread final : public Runner {
 public:
-    explicit OwnThread(std::string name)
-        : thread_([this, name = std::move(name)] {
-              nameThisThread(name);
-              work();
-          }) {}
-    ~OwnThread() override {
-        stop();
-        join();
+    OwnThread(Driver& driver, const std::string& name) {
+        driver.startThread(name, [queue = queue_] { work(*queue); });
     }
+    ~OwnThread() override { stop(); }
 
     void schedule(Job& job, When /*when*/) noexcept override {
-        const std::lock_guard guard(mutex_);
-        jobs_.push(job);
-        changed_.notify_one();
+        Queue& queue = *queue_;
+        const std::lock_guard guard(queue.mutex);
+        queue.jobs.push(job);
+        queue.changed.notify_one();
     }
 
     void stop() noexcept override {
-        const std::lock_guard guard(mutex_);
-        stopping_ = true;
-        changed_.notify_one();
-    }
-
-    void join() override {
-        if (thread_.joinable()) {
-            thread_.join();
-        }
+        const std::lock_guard guard(queue_->mutex);
+        queue_->isStopping = true;
+        queue_->changed.notify_one();
     }
 
 private:
-    void work() {
+    // Shared with the thread, which may outlast the runner.
+    struct Queue {
+        std::mutex mutex; // guards the rest
+        std::condition_variable changed;
+        JobQueue jobs;
+        bool isStopping = false;
+    };
+
+    static void work(Queue& queue) {
         const YieldFlag never;
-        std::unique_lock guard(mutex_);
-        while (!stopping_ || !jobs_.empty()) {
-            if (Job* const job = jobs_.pop()) {
+        std::unique_lock guard(queue.mutex);
+        while (!queue.isStopping || !queue.jobs.empty()) {
+            if (Job* const job = queue.jobs.pop()) {
                 guard.unlock();
                 job->run(never);
                 guard.lock();
             } else {
-                changed_.wait(guard);
+                queue.changed.wait(guard);
             }
         }
     }
 
-    std::mutex mutex_; // guards jobs_ and stopping_
-    std::condition_variable changed_;
-    JobQueue jobs_;
-    bool stopping_ = false;
-    std::thread thread_;
+    std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
 };
 
 } // namespace missive::detail
@@ -8035,7 +8565,8 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
         throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
     }
     if (setup.isIsolated && !runtime().driver->isSimulated()) {
-        setup.runner = std::make_shared<OwnThread>(setup.name.value_or("isolated"));
+        setup.runner =
+            std::make_shared<OwnThread>(*runtime().driver, setup.name.value_or("isolated"));
     }
     isConcurrent_ = setup.isConcurrent;
     if (setup.name || setup.runner || setup.restart || isConcurrent_) {
@@ -8932,7 +9463,6 @@ public:
         }
         const std::lock_guard guard(joinMutex_);
         runtime.driver->join();
-        runtime.joinRetired();
     }
 
     // For an env that is destroyed on one of its own threads, which cannot join itself.
@@ -16594,7 +17124,6 @@ private:
 #include <mutex>
 #include <string>
 #include <system_error>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -16713,7 +17242,7 @@ private:
     bool addThread() {
         try {
             if (threads_ < maxThreads) {
-                std::thread([self = shared_from_this()] { self->work(); }).detach();
+                creator_.startThread([self = shared_from_this()] { self->work(); }).detach();
                 ++threads_;
             }
         } catch (const std::system_error&) {
@@ -16744,7 +17273,8 @@ private:
     }
 
     HostResolver resolver_;
-    std::mutex mutex_; // guards what follows
+    ThreadState creator_; // a lookup starts on whichever thread is doing the I/O
+    std::mutex mutex_;    // guards what follows
     std::list<Lookup> lookups_;
     std::size_t threads_ = 0;
 };

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include <missive/core/cores.hpp>
 #include <missive/core/error.hpp>
 #include <missive/core/system.hpp>
 #include <missive/core/time.hpp>

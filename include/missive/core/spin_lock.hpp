@@ -3,10 +3,8 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
-#include <thread>
 
-#include <missive/core/processor.hpp>
+#include <missive/core/backoff.hpp>
 
 namespace missive::detail {
 
@@ -22,24 +20,12 @@ public:
 
 private:
     // Backing off leaves the cache line with the holder, so that two busy threads take turns in
-    // long runs. Yielding, then sleeping, lets a preempted holder finish whatever its priority.
+    // long runs.
     [[gnu::noinline]] void contend() noexcept {
-        constexpr unsigned spinRounds = 8;
-        constexpr unsigned yieldRounds = 64;
-        for (unsigned round = 0;; ++round) {
-            if (round < spinRounds) {
-                for (unsigned i = 0; i < 2U << round; ++i) {
-                    relaxCore();
-                }
-            } else if (round < yieldRounds) {
-                std::this_thread::yield();
-            } else {
-                std::this_thread::sleep_for(std::chrono::microseconds(50));
-            }
-            if (!held_.exchange(true, std::memory_order_acquire)) {
-                return;
-            }
-        }
+        Backoff backoff;
+        do {
+            backoff.pause();
+        } while (held_.exchange(true, std::memory_order_acquire));
     }
 
     std::atomic<bool> held_{false};

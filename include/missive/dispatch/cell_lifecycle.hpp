@@ -17,7 +17,8 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
         throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
     }
     if (setup.isIsolated && !runtime().driver->isSimulated()) {
-        setup.runner = std::make_shared<OwnThread>(setup.name.value_or("isolated"));
+        setup.runner =
+            std::make_shared<OwnThread>(*runtime().driver, setup.name.value_or("isolated"));
     }
     isConcurrent_ = setup.isConcurrent;
     if (setup.name || setup.runner || setup.restart || isConcurrent_) {

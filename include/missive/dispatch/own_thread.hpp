@@ -2,66 +2,58 @@
 #pragma once
 
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
-#include <utility>
 
-#include <missive/core/system.hpp>
 #include <missive/dispatch/runner.hpp>
 
 namespace missive::detail {
 
 class OwnThread final : public Runner {
 public:
-    explicit OwnThread(std::string name)
-        : thread_([this, name = std::move(name)] {
-              nameThisThread(name);
-              work();
-          }) {}
-    ~OwnThread() override {
-        stop();
-        join();
+    OwnThread(Driver& driver, const std::string& name) {
+        driver.startThread(name, [queue = queue_] { work(*queue); });
     }
+    ~OwnThread() override { stop(); }
 
     void schedule(Job& job, When /*when*/) noexcept override {
-        const std::lock_guard guard(mutex_);
-        jobs_.push(job);
-        changed_.notify_one();
+        Queue& queue = *queue_;
+        const std::lock_guard guard(queue.mutex);
+        queue.jobs.push(job);
+        queue.changed.notify_one();
     }
 
     void stop() noexcept override {
-        const std::lock_guard guard(mutex_);
-        stopping_ = true;
-        changed_.notify_one();
-    }
-
-    void join() override {
-        if (thread_.joinable()) {
-            thread_.join();
-        }
+        const std::lock_guard guard(queue_->mutex);
+        queue_->isStopping = true;
+        queue_->changed.notify_one();
     }
 
 private:
-    void work() {
+    // Shared with the thread, which may outlast the runner.
+    struct Queue {
+        std::mutex mutex; // guards the rest
+        std::condition_variable changed;
+        JobQueue jobs;
+        bool isStopping = false;
+    };
+
+    static void work(Queue& queue) {
         const YieldFlag never;
-        std::unique_lock guard(mutex_);
-        while (!stopping_ || !jobs_.empty()) {
-            if (Job* const job = jobs_.pop()) {
+        std::unique_lock guard(queue.mutex);
+        while (!queue.isStopping || !queue.jobs.empty()) {
+            if (Job* const job = queue.jobs.pop()) {
                 guard.unlock();
                 job->run(never);
                 guard.lock();
             } else {
-                changed_.wait(guard);
+                queue.changed.wait(guard);
             }
         }
     }
 
-    std::mutex mutex_; // guards jobs_ and stopping_
-    std::condition_variable changed_;
-    JobQueue jobs_;
-    bool stopping_ = false;
-    std::thread thread_;
+    std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
 };
 
 } // namespace missive::detail

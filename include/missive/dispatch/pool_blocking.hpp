@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include <missive/core/backoff.hpp>
 #include <missive/dispatch/bell.hpp>
 #include <missive/dispatch/context.hpp>
 #include <missive/dispatch/promise.hpp>
@@ -100,11 +101,10 @@ inline void ThreadPool::endRemoteWait(bool borrowed, bool isWorker) {
 }
 
 inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
-    while (!takePoller()) {
+    for (Backoff backoff; !takePoller(); backoff.pause()) {
         if (promise.isSettled()) {
             return;
         }
-        std::this_thread::yield();
     }
     Poller& poller = *poller_;
     const auto isAnswered = [&] {

@@ -2,13 +2,12 @@
 // condition variables.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <system_error>
-#include <thread>
 #include <vector>
 
-#include <missive/core/system.hpp>
 #include <missive/dispatch/thread_pool.hpp>
 
 namespace missive::detail {
@@ -29,12 +28,14 @@ namespace missive::detail {
             sleepUntilWoken(worker, guard);
         }
     });
-    const bool goesOn = worker.state == State::Active;
+    if (worker.state == State::Retired) {
+        return false; // once unlocked, `worker` may be another thread's
+    }
     guard.unlock();
     if (!worker.queue.seemsEmpty()) {
         beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
     }
-    return goesOn;
+    return true;
 }
 
 inline void ThreadPool::sleepInPoller(Worker& worker, Poller& poller,
@@ -113,6 +114,12 @@ inline bool ThreadPool::wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
 }
 
 inline bool ThreadPool::startWorker() noexcept {
+    if (!isWatchdog()) {
+        workersWanted_ = std::min(workersWanted_ + 1, threads_);
+        nextTick_ = TimePoint();
+        setClock();
+        return true;
+    }
     Worker* worker = newest_;
     while (worker != nullptr && worker->state != State::Retired) {
         worker = worker->older;
@@ -121,15 +128,12 @@ inline bool ThreadPool::startWorker() noexcept {
         worker = workers_.emplace_back(std::make_unique<Worker>(*this)).get();
         worker->older = newest_;
         newest_ = worker;
-    } else if (worker->thread.joinable()) {
-        worker->thread.join();
     }
-    worker->threadId = 0;
+    worker->probe.detach();
     setState(*worker, State::Active);
     try {
-        worker->thread = std::thread([this, worker] {
-            nameThisThread(name_.substr(0, 8) + "-worker");
-            worker->threadId = thisThreadId();
+        threads.start(name_.substr(0, 8) + "-worker", [this, worker] {
+            worker->probe.attach();
             currentWorker = worker;
             work(*worker);
             currentWorker = nullptr;

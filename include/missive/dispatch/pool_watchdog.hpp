@@ -3,11 +3,17 @@
 // A worker that stays in one handler from one patrol to the next has its queue handed on. If it
 // is asleep there, it stops counting as active, so a spare stands in. If it only computes, another
 // thread would gain nothing; should every worker be computing, the watchdog does the I/O itself.
+//
+// It also starts the env's other threads. They thus inherit, through it, the state of the thread
+// that made the env. They could not set that themselves: raising a priority takes privileges.
 #pragma once
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <mutex>
+#include <string>
+#include <thread>
 #include <utility>
 
 #include <missive/dispatch/thread_pool.hpp>
@@ -16,10 +22,15 @@ namespace missive::detail {
 
 inline void ThreadPool::start(std::function<void()> tick) {
     tick_ = std::move(tick);
-    watchdog_ = std::thread([this] {
-        nameThisThread(name_.substr(0, 6) + "-watchdog");
-        watch();
-    });
+    threads.start(name_.substr(0, 6) + "-watchdog", [this] { watch(); });
+}
+
+inline void ThreadPool::startThread(const std::string& name, const std::function<void()>& body) {
+    const auto start = [&] { threads.start(name, body); };
+    std::unique_lock guard(mutex_);
+    const bool mayStartHere = isWatchdog();
+    guard.unlock();
+    mayStartHere ? start() : threadStarts_.call(start, [this] { tickAt(TimePoint()); });
 }
 
 inline void ThreadPool::tickAt(TimePoint time) noexcept {
@@ -29,16 +40,8 @@ inline void ThreadPool::tickAt(TimePoint time) noexcept {
 }
 
 inline void ThreadPool::join() {
-    // It outlasts the workers, and once they are gone none is started.
-    if (watchdog_.joinable()) {
-        watchdog_.join();
-        tick_ = nullptr;
-    }
-    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
-        if (worker->thread.joinable()) {
-            worker->thread.join();
-        }
-    }
+    threads.join();
+    tick_ = nullptr;
     // What was posted last may hold the env, and so the very queue that it is in.
     while (pollSome(eventsPerPoll)) {
     }
@@ -46,6 +49,7 @@ inline void ThreadPool::join() {
 
 inline void ThreadPool::watch() {
     std::unique_lock guard(mutex_);
+    watchdog_ = std::this_thread::get_id();
     while (!stopping_ || living_ > 0) {
         setClock();
         guard.unlock();
@@ -55,7 +59,9 @@ inline void ThreadPool::watch() {
         const TimePoint time = now();
         if (time >= nextTick_) {
             nextTick_ = TimePoint::max();
+            startWantedWorkers(guard);
             guard.unlock();
+            threadStarts_.serve();
             tick_();
             guard.lock();
         }
@@ -65,6 +71,21 @@ inline void ThreadPool::watch() {
             guard.lock();
             nextPatrol_ = needsWatching() ? now() + patrolPeriod : TimePoint::max();
         }
+    }
+    guard.unlock();
+    threadStarts_.close();
+}
+
+inline void ThreadPool::startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept {
+    for (std::size_t left = std::exchange(workersWanted_, 0); left > 0; --left) {
+        wakeOne(guard);
+        if (!guard.owns_lock()) {
+            guard.lock();
+        }
+    }
+    // Should no thread be had, a patrol tries again.
+    if (needsWatching()) {
+        rouseWatchdog();
     }
 }
 
@@ -107,8 +128,8 @@ inline bool ThreadPool::checkOn(Worker& worker) {
     const std::uint32_t patrols = ++worker.patrolsStuck;
     const bool isWorthAsking =
         state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
-    if (const int threadId = worker.threadId; threadId != 0 && isWorthAsking) {
-        const bool isBlocked = isThreadBlocked(threadId);
+    if (isWorthAsking) {
+        const bool isBlocked = worker.probe.isBlocked(patrols);
         const std::lock_guard guard(mutex_);
         if (worker.state == state && worker.overdue) {
             setState(worker, isBlocked ? State::Stuck : State::Active);

@@ -10,9 +10,9 @@
 #include <cstdio>
 #include <initializer_list>
 #include <string>
-#include <thread>
 #include <utility>
 
+#include <missive/core/backoff.hpp>
 #include <missive/core/config.hpp>
 #include <missive/core/spin_lock.hpp>
 #include <missive/core/text.hpp>
@@ -71,8 +71,8 @@ public:
         // Sequentially consistent with call(): it sees the flag, or this sees its count.
         dropped_ = true;
         const bool isInHook = isInsideHook();
-        while (callers_ != (isInHook ? 1 : 0)) {
-            std::this_thread::yield();
+        for (Backoff backoff; callers_ != (isInHook ? 1 : 0);) {
+            backoff.pause();
         }
         if (!isInHook) {
             config_.onLog = nullptr;

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <utility>
 
 #include <missive/core/intrusive_queue.hpp>
 #include <missive/core/pooled.hpp>
+#include <missive/core/thread_group.hpp>
 #include <missive/core/time.hpp>
 #include <missive/dispatch/job.hpp>
 
@@ -40,9 +42,6 @@ public:
 
     // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
     virtual void handOverTo(Runner& /*fallback*/) noexcept {}
-
-    // Waits for those threads. Never called on one of them.
-    virtual void join() {}
 };
 
 // The runner of a whole env, which also keeps its time.
@@ -74,9 +73,25 @@ public:
     virtual void blockForEnd(Promise& promise) { block(promise); }
 
     // Whether that end cannot come while the calling thread waits for it.
-    virtual bool needsThisThread() const noexcept { return isRunningHere(); }
+    virtual bool needsThisThread() const noexcept {
+        return isRunningHere() || threads.hasThisThread();
+    }
 
     virtual bool hasThreads() const noexcept { return false; }
+
+    // Adds a thread to `threads`. Whoever calls this, the thread gets the priority, affinity and so
+    // on of the one that made the env. Throws std::system_error.
+    virtual void startThread(const std::string& name, const std::function<void()>& body) {
+        threads.start(name, body, &creator_);
+    }
+
+    // After stop(): waits for the env's threads. Never called on one of them.
+    virtual void join() { threads.join(); }
+
+    ThreadGroup threads;
+
+private:
+    ThreadState creator_;
 };
 
 template <class F>

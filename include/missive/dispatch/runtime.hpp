@@ -62,19 +62,18 @@ public:
 
     bool hasOwnThreads() {
         const std::lock_guard guard(runnersMutex_);
-        return driver->hasThreads() || !runners_.empty() || !retired_.empty();
+        return driver->hasThreads() || !runners_.empty() || !driver->threads.isEmpty();
     }
 
-    // The runners of single endpoints, kept until their threads have been joined.
+    // The runners of single endpoints, until those have stopped.
     void adopt(std::shared_ptr<Runner> runner) {
-        joinRetired();
         const std::lock_guard guard(runnersMutex_);
         runners_[runner.get()].swap(runner);
     }
     void retire(Runner& runner) {
         runner.stop();
         const std::lock_guard guard(runnersMutex_);
-        retired_.insert(runners_.extract(&runner));
+        runners_.erase(&runner); // its endpoint still has it
     }
     void reclaimRunners() {
         const std::lock_guard guard(runnersMutex_);
@@ -82,20 +81,11 @@ public:
             runner->handOverTo(*driver);
         }
     }
-    void joinRetired() {
-        std::unique_lock guard(runnersMutex_);
-        const auto retired = std::exchange(retired_, {});
-        guard.unlock();
-        for (const auto& [runner, owner] : retired) {
-            runner->join();
-        }
-    }
 
 private:
     std::function<void()> beginShutdown_;
     std::mutex runnersMutex_;
     std::map<Runner*, std::shared_ptr<Runner>> runners_;
-    std::map<Runner*, std::shared_ptr<Runner>> retired_;
 };
 
 inline Runtime& Target::runtime() const noexcept {

@@ -37,7 +37,6 @@ public:
         }
         const std::lock_guard guard(joinMutex_);
         runtime.driver->join();
-        runtime.joinRetired();
     }
 
     // For an env that is destroyed on one of its own threads, which cannot join itself.

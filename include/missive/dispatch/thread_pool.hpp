@@ -21,8 +21,9 @@
 #include <vector>
 
 #include <missive/core/alarm_clock.hpp>
+#include <missive/core/call_queue.hpp>
 #include <missive/core/config.hpp>
-#include <missive/core/system.hpp>
+#include <missive/core/cores.hpp>
 #include <missive/dispatch/poller.hpp>
 #include <missive/dispatch/worker.hpp>
 
@@ -85,6 +86,7 @@ public:
     // pool_watchdog.hpp
     void start(std::function<void()> tick) override;
     void tickAt(TimePoint time) noexcept override;
+    void startThread(const std::string& name, const std::function<void()>& body) override;
     void join() override;
 
     // pool_blocking.hpp
@@ -235,10 +237,12 @@ private:
 
     // pool_watchdog.hpp
     void watch();
+    void startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept;
     void patrol();
     bool checkOn(Worker& worker);
     void doChores();
     bool needsWatching() const noexcept;
+    bool isWatchdog() const noexcept { return std::this_thread::get_id() == watchdog_; }
     void rouseWatchdog() noexcept;
     void restWatchdog(const Worker& lastAwake) noexcept;
     void setClock() noexcept;
@@ -269,6 +273,7 @@ private:
     alignas(64) std::mutex mutex_; // guards the rest
     bool stopping_ = false;
     std::size_t living_ = 0;
+    std::size_t workersWanted_ = 0; // for the watchdog to start
     std::vector<std::unique_ptr<Worker>> workers_;
     std::vector<Worker*> sleepers_;
     Worker* pollingWorker_ = nullptr;
@@ -284,7 +289,8 @@ private:
     TimePoint nextPatrol_ = TimePoint::max();
     TimePoint clockSetFor_ = TimePoint::max();
     AlarmClock clock_;
-    std::thread watchdog_;
+    std::thread::id watchdog_;
+    CallQueue threadStarts_;
 };
 
 } // namespace missive::detail

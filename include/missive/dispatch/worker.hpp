@@ -5,8 +5,8 @@
 
 #include <condition_variable>
 #include <cstdint>
-#include <thread>
 
+#include <missive/core/thread_probe.hpp>
 #include <missive/dispatch/run_queue.hpp>
 #include <missive/dispatch/spinner.hpp>
 
@@ -34,7 +34,7 @@ struct alignas(64) Worker {
 
     alignas(64) ThreadPool& pool;
     Worker* older = nullptr;
-    Relaxed<int> threadId;
+    ThreadProbe probe;
     std::uint32_t patrolsStuck = 0; // the watchdog's
     Spinner spinner;
     Job* gathering = nullptr;
@@ -44,7 +44,6 @@ struct alignas(64) Worker {
     TimePoint busySince;
     std::uint32_t jobsBefore = 0;
     std::condition_variable woken;
-    std::thread thread;
 };
 
 [[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;

@@ -16,7 +16,6 @@
 #include <mutex>
 #include <string>
 #include <system_error>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -26,6 +25,7 @@
 #include <missive/core/result.hpp>
 #include <missive/core/system.hpp>
 #include <missive/core/text.hpp>
+#include <missive/core/thread_state.hpp>
 
 namespace missive {
 
@@ -140,7 +140,7 @@ private:
     bool addThread() {
         try {
             if (threads_ < maxThreads) {
-                std::thread([self = shared_from_this()] { self->work(); }).detach();
+                creator_.startThread([self = shared_from_this()] { self->work(); }).detach();
                 ++threads_;
             }
         } catch (const std::system_error&) {
@@ -171,7 +171,8 @@ private:
     }
 
     HostResolver resolver_;
-    std::mutex mutex_; // guards what follows
+    ThreadState creator_; // a lookup starts on whichever thread is doing the I/O
+    std::mutex mutex_;    // guards what follows
     std::list<Lookup> lookups_;
     std::size_t threads_ = 0;
 };
