@@ -163,6 +163,20 @@ TEST_CASE("an address error names the cause and quotes a safe, short part of the
                       ("invalid address \"" + quoted + "...\": the port is missing").c_str());
 }
 
+TEST_CASE("a URL escapes the sign before an IPv6 zone, and is read with or without that") {
+    const RpcAddress address{.host = "fe80::1%eth0", .port = 1};
+    CHECK(address.hostPort() == "[fe80::1%eth0]:1");
+    CHECK(address.toUrl() == "missive://[fe80::1%25eth0]:1");
+    CHECK(RpcEndpointAddress{address, "[%"}.toUrl() == "missive://%5b%25@[fe80::1%25eth0]:1");
+    CHECK(RpcAddress::fromUrl("missive://[fe80::1%25eth0]:1") == address);
+    CHECK(RpcAddress::fromUrl(address.hostPort()) == address);
+    CHECK(RpcEndpointAddress::fromUrl("missive://a%25@[fe80::1%25eth0]:1").address == address);
+    CHECK(RpcAddress::fromUrl("[fe80::1%25]:1").host == "fe80::1%25");
+    for (const char* const host : {"fe80::1%2", "fe80::1%25", "fe80::1%251", "fe80::1%2525"}) {
+        CHECK(RpcAddress::fromUrl(RpcAddress{host, 1}.toUrl()).host == host);
+    }
+}
+
 TEST_CASE("any name survives the round trip through a URL") {
     const auto hosts = std::to_array({"host", "10.0.0.1", "::1", "fe80::1%Eth0", "a_b.example."});
     std::mt19937 random(1);

@@ -30,7 +30,7 @@ struct RpcAddress {
         const bool needsBrackets = host.find(':') != std::string::npos && !host.starts_with('[');
         return detail::join({needsBrackets ? "[" : "", host, needsBrackets ? "]:" : ":", port});
     }
-    std::string toUrl() const { return "missive://" + hostPort(); }
+    std::string toUrl() const;
 
     void serialize(auto& ar) { ar(host, port); }
     auto operator<=>(const RpcAddress&) const = default;
@@ -97,6 +97,23 @@ inline std::string percentDecode(std::string_view text) {
     return percentDecode(text, text);
 }
 
+// In a URL, the '%' before an IPv6 zone is itself escaped (RFC 6874). These two convert the
+// zone of the first host in brackets, and leave any other text as it is.
+inline constexpr std::string_view escapedZoneMark = "%25";
+
+inline std::string withZoneEscaped(std::string text) {
+    const std::size_t mark = text.find('%', text.find('['));
+    return mark == text.npos ? text : text.replace(mark, 1, escapedZoneMark);
+}
+
+// A bare '%', as in hostPort(), is left alone. So is the zone whose number is 25.
+inline std::string withZoneUnescaped(std::string text) {
+    const std::size_t mark = text.find('%', text.find('['));
+    const std::string_view zone = std::string_view(text).substr(std::min(mark, text.size()));
+    const bool isEscaped = zone.starts_with(escapedZoneMark) && !zone.starts_with("%25]");
+    return isEscaped ? text.replace(mark, escapedZoneMark.size(), "%") : text;
+}
+
 // A URL of the form [scheme://]authority[/], taken apart.
 class UrlParts {
 public:
@@ -139,7 +156,7 @@ public:
         if (!port) {
             throwInvalidAddress(url_, "the port must be a number from 0 to 65535");
         }
-        return {.host = normalizeHost(host, url_), .port = *port};
+        return {.host = normalizeHost(withZoneUnescaped(std::string(host)), url_), .port = *port};
     }
 
     void require(bool condition, std::string_view cause) const {
@@ -167,6 +184,10 @@ inline RpcAddress RpcAddress::fromUrl(std::string_view url) {
     return parts.address();
 }
 
+inline std::string RpcAddress::toUrl() const {
+    return "missive://" + detail::withZoneEscaped(hostPort());
+}
+
 inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
     const detail::UrlParts parts(url);
     if (parts.isClient()) {
@@ -179,7 +200,8 @@ inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
 
 inline std::string RpcEndpointAddress::toUrl() const {
     const std::string encoded = detail::percentEncode(name);
-    return address ? detail::join({"missive://", encoded, "@", address->hostPort()})
+    return address ? detail::join(
+                         {"missive://", encoded, "@", detail::withZoneEscaped(address->hostPort())})
                    : "missive-client://" + encoded;
 }
 

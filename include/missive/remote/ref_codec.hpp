@@ -1,4 +1,5 @@
 // Refs inside messages. A ref travels as text: its owner's id, a mark, and its URI.
+// The wire format has a bare '%' before an IPv6 zone, where a URL has "%25".
 #pragma once
 
 #include <span>
@@ -59,7 +60,8 @@ inline std::string writeRef(Target* target, const DecoderTable& decoders) {
     }
     std::string text;
     appendHex(text, identity.owner.id, refIdDigits);
-    return text + (identity.isDialable ? dialableMark : undialableMark) + identity.uri();
+    return text + (identity.isDialable ? dialableMark : undialableMark) +
+           withZoneUnescaped(identity.uri());
 }
 
 inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders) {
@@ -76,7 +78,8 @@ inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> en
     }
     Identity identity;
     identity.owner.id = *id;
-    auto [address, name] = RpcEndpointAddress::fromUrl(text.substr(refIdDigits + 1));
+    auto [address, name] =
+        RpcEndpointAddress::fromUrl(withZoneEscaped(std::string(text.substr(refIdDigits + 1))));
     identity.isDialable = text[refIdDigits] == dialableMark &&
                           (arrival.isFromSameHost || !address || !isLoopbackHost(address->host));
     identity.owner.address = std::move(address);
