@@ -955,7 +955,7 @@ struct RpcAddress {
         const bool needsBrackets = host.find(':') != std::string::npos && !host.starts_with('[');
         return detail::join({needsBrackets ? "[" : "", host, needsBrackets ? "]:" : ":", port});
     }
-    std::string toUrl() const { return "missive://" + hostPort(); }
+    std::string toUrl() const;
 
     void serialize(auto& ar) { ar(host, port); }
     auto operator<=>(const RpcAddress&) const = default;
@@ -1022,6 +1022,23 @@ inline std::string percentDecode(std::string_view text) {
     return percentDecode(text, text);
 }
 
+// In a URL, the '%' before an IPv6 zone is itself escaped (RFC 6874). These two convert the
+// zone of the first host in brackets, and leave any other text as it is.
+inline constexpr std::string_view escapedZoneMark = "%25";
+
+inline std::string withZoneEscaped(std::string text) {
+    const std::size_t mark = text.find('%', text.find('['));
+    return mark == text.npos ? text : text.replace(mark, 1, escapedZoneMark);
+}
+
+// A bare '%', as in hostPort(), is left alone. So is the zone whose number is 25.
+inline std::string withZoneUnescaped(std::string text) {
+    const std::size_t mark = text.find('%', text.find('['));
+    const std::string_view zone = std::string_view(text).substr(std::min(mark, text.size()));
+    const bool isEscaped = zone.starts_with(escapedZoneMark) && !zone.starts_with("%25]");
+    return isEscaped ? text.replace(mark, escapedZoneMark.size(), "%") : text;
+}
+
 // A URL of the form [scheme://]authority[/], taken apart.
 class UrlParts {
 public:
@@ -1064,7 +1081,7 @@ public:
         if (!port) {
             throwInvalidAddress(url_, "the port must be a number from 0 to 65535");
         }
-        return {.host = normalizeHost(host, url_), .port = *port};
+        return {.host = normalizeHost(withZoneUnescaped(std::string(host)), url_), .port = *port};
     }
 
     void require(bool condition, std::string_view cause) const {
@@ -1092,6 +1109,10 @@ inline RpcAddress RpcAddress::fromUrl(std::string_view url) {
     return parts.address();
 }
 
+inline std::string RpcAddress::toUrl() const {
+    return "missive://" + detail::withZoneEscaped(hostPort());
+}
+
 inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
     const detail::UrlParts parts(url);
     if (parts.isClient()) {
@@ -1104,7 +1125,8 @@ inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
 
 inline std::string RpcEndpointAddress::toUrl() const {
     const std::string encoded = detail::percentEncode(name);
-    return address ? detail::join({"missive://", encoded, "@", address->hostPort()})
+    return address ? detail::join(
+                         {"missive://", encoded, "@", detail::withZoneEscaped(address->hostPort())})
                    : "missive-client://" + encoded;
 }
 
@@ -11191,6 +11213,7 @@ private:
 
 // ---- missive/remote/ref_codec.hpp
 // Refs inside messages. A ref travels as text: its owner's id, a mark, and its URI.
+// The wire format has a bare '%' before an IPv6 zone, where a URL has "%25".
 
 #include <span>
 #include <stdexcept>
@@ -11246,7 +11269,8 @@ inline std::string writeRef(Target* target, const DecoderTable& decoders) {
     }
     std::string text;
     appendHex(text, identity.owner.id, refIdDigits);
-    return text + (identity.isDialable ? dialableMark : undialableMark) + identity.uri();
+    return text + (identity.isDialable ? dialableMark : undialableMark) +
+           withZoneUnescaped(identity.uri());
 }
 
 inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders) {
@@ -11263,7 +11287,8 @@ inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> en
     }
     Identity identity;
     identity.owner.id = *id;
-    auto [address, name] = RpcEndpointAddress::fromUrl(text.substr(refIdDigits + 1));
+    auto [address, name] =
+        RpcEndpointAddress::fromUrl(withZoneEscaped(std::string(text.substr(refIdDigits + 1))));
     identity.isDialable = text[refIdDigits] == dialableMark &&
                           (arrival.isFromSameHost || !address || !isLoopbackHost(address->host));
     identity.owner.address = std::move(address);
@@ -19778,6 +19803,23 @@ struct JsonSerializer : detail::archive::ArchiveSerializer<detail::archive::Json
 
 #if defined(MISSIVE_WITH_TLS)
 
+// ---- missive/transport/openssl_lifetime.hpp
+// Keeps OpenSSL usable until the process is gone.
+//
+// At its first use OpenSSL registers a clean-up with atexit(), which then runs before the
+// destructors of older globals. An env in such a global still has connections to finish, and its
+// workers use OpenSSL meanwhile. The clean-up only frees memory, so it is turned off. That must
+// precede the application's own first use, and so happens before main().
+
+#include <openssl/crypto.h>
+
+namespace missive::detail {
+
+inline const bool openSslOutlivesGlobals =
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1;
+
+} // namespace missive::detail
+
 // ---- missive/transport/tls_context.hpp
 // TlsOptions, and TlsContext: the OpenSSL set-up that they stand for.
 //
@@ -19847,6 +19889,7 @@ private:
 
     static void require(bool condition, std::string_view problem) {
         if (!condition) {
+            ERR_clear_error();
             throw RpcError(Errc::InvalidConfig, join({"TLS: ", problem}));
         }
     }
@@ -19858,6 +19901,8 @@ private:
         SSL_CTX* context = context_.native_handle();
         // Otherwise an encrypted key makes OpenSSL prompt on the terminal.
         SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
+        // Otherwise only an authority that has signed its own certificate can end a chain.
+        X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
         ERR_clear_error();
         requireLoaded(SSL_CTX_load_verify_locations(context, options.caFile.c_str(), nullptr),
                       "caFile", options.caFile);
@@ -19878,7 +19923,6 @@ private:
             return;
         }
         const unsigned long error = ERR_get_error();
-        ERR_clear_error();
         const char* reason = ERR_reason_error_string(error);
         const std::string cause =
             ERR_GET_LIB(error) == ERR_LIB_SYS
@@ -20081,8 +20125,10 @@ private:
         if (name.ends_with('.')) {
             name.pop_back();
         }
+        // RFC 9525: only alternative names count, and a wildcard stands for a whole label.
+        X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT |
+                                                    X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
         // To OpenSSL an empty name matches every host, and a leading dot every subdomain.
-        X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
         return !name.empty() && !name.starts_with('.') &&
                X509_VERIFY_PARAM_set1_host(checks, name.data(), name.size()) == 1 &&
                SSL_set_tlsext_host_name(ssl, name.c_str()) == 1;
@@ -20112,18 +20158,25 @@ private:
         return !error;
     }
 
+    // Asio takes only the first error off the thread's queue. The rest would make the
+    // application's next SSL_get_error() on this thread report a failure.
     void fail(const std::string& cause) {
+        ERR_clear_error();
         failure_.emplace(isAccepted_ ? Errc::ConnectionLost : Errc::AuthFailed, cause);
     }
 
     std::string explain(const asio::error_code& error) {
         const auto code = static_cast<unsigned long>(error.value());
         const bool isFromSsl = error.category() == asio::error::get_ssl_category();
-        const int reason = isFromSsl ? ERR_GET_REASON(code) : 0;
+        int reason = isFromSsl ? ERR_GET_REASON(code) : 0;
         const char* text = isFromSsl ? ERR_reason_error_string(code) : nullptr;
         std::string details = text != nullptr ? text : error.message();
-        if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED && !context_->usesSecret()) {
-            details = X509_verify_cert_error_string(SSL_get_verify_result(ssl_.native_handle()));
+        // The error alone does not tell: for a bad signature it is that of the lowest layer.
+        const long result = SSL_get_verify_result(ssl_.native_handle());
+        if (result != X509_V_OK && !context_->usesSecret()) {
+            reason = SSL_R_CERTIFICATE_VERIFY_FAILED;
+            details = X509_verify_cert_error_string(result);
+            details += result == X509_V_ERR_HOSTNAME_MISMATCH ? " in its subjectAltName" : "";
         }
         return join({isAccepted_ ? "TLS failed" : meaningOf(reason), " (", details, ")"});
     }

@@ -66,6 +66,8 @@ if host_machine.system() == 'linux' and not meson.is_cross_build()
   }
   if openssl_dep.found()
     scripts += {'hosts': [files('checks/hosts.py'), node]}
+    test('tls_at_exit', executable('tls_at_exit', 'node/tls_at_exit.cpp',
+      dependencies: [test_dep, openssl_dep]), suite: 'processes', timeout: 120)
   endif
   foreach name, arguments : scripts
     test(name, python, args: arguments, env: compiler, suite: 'processes', timeout: 1800)

@@ -15,8 +15,9 @@
 namespace support {
 
 struct CertificateRequest {
-    std::string names = "DNS:localhost,IP:127.0.0.1,IP:::1";
-    long validForDays = 1; // negative for one that has expired
+    std::string names = "DNS:localhost,IP:127.0.0.1,IP:::1"; // none if empty
+    long validForDays = 1;                                   // negative for one that has expired
+    std::string commonName{};
 };
 
 class Authority {
@@ -34,12 +35,18 @@ public:
 
     const std::string& caFile() const { return caFile_; }
 
+    // A file with this authority's certificate alone, even if it is an intermediate.
+    std::string ownFile() const { return files_.write("own.pem", pemOf(certificate_)); }
+
     // Options with a new certificate from this authority, trusting only its root.
     missive::TlsOptions issue(const CertificateRequest& request = {}) {
         const std::string name = "node" + std::to_string(++issued_);
         const Key key = makeKey();
-        const Certificate certificate = draft(name, key, request.validForDays);
-        extend(certificate, NID_subject_alt_name, request.names);
+        const Certificate certificate = draft(
+            request.commonName.empty() ? name : request.commonName, key, request.validForDays);
+        if (!request.names.empty()) {
+            extend(certificate, NID_subject_alt_name, request.names);
+        }
         sign(certificate);
         return {.caFile = caFile_,
                 .certificateFile = files_.write(name + ".pem", pemOf(certificate) + chain_),

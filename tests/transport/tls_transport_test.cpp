@@ -131,6 +131,46 @@ TEST_CASE_FIXTURE(TlsRig, "a certificate may chain through an intermediate autho
     checkAccepted(meet(authority.issue(), intermediate.issue()));
 }
 
+TEST_CASE_FIXTURE(TlsRig, "an intermediate authority in caFile admits its own, and no others") {
+    Authority ours("ours", &authority);
+    Authority sibling("sibling", &authority);
+    TlsOptions member = ours.issue();
+    member.caFile = ours.ownFile();
+    checkAccepted(meet(member, member));
+    for (const TlsOptions& outsider : {sibling.issue(), authority.issue()}) {
+        checkRefused(meet(outsider, member), "this side's certificate", "was refused");
+        checkRefused(meet(member, outsider), "was refused", "this side's certificate");
+    }
+}
+
+TEST_CASE_FIXTURE(TlsRig, "a certificate's common name does not stand in for the host's name") {
+    for (const char* const names : {"", "IP:127.0.0.1"}) {
+        const TlsOptions options = authority.issue({.names = names, .commonName = "db.test"});
+        checkRefused(meet(options, options, "db.test"), "subjectAltName",
+                     "this side's certificate");
+        checkAccepted(meet(options, authority.issue()));
+    }
+}
+
+TEST_CASE_FIXTURE(TlsRig, "a wildcard in a certificate stands for exactly one whole label") {
+    const TlsOptions options = authority.issue({.names = "DNS:*.a.test,DNS:db*.b.test,DNS:*.test"});
+    checkAccepted(meet(options, options, "db.a.test"));
+    for (const char* const host : {"a.test", "x.db.a.test", "db1.b.test"}) {
+        checkRefused(meet(options, options, host), "mismatch", "this side's certificate");
+    }
+}
+
+TEST_CASE_FIXTURE(TlsRig, "a failed handshake leaves no error in the queue of its thread") {
+    Authority impostor; // of the same name, so it is the signature that fails, in several layers
+    TlsOptions forged = impostor.issue();
+    forged.caFile = authority.caFile();
+    const auto link = startLink(TlsTransport(forged), *listen(TlsTransport(authority.issue())));
+    await(link->clientOpen);
+    link->client->close();
+    checkError(describe(await(link->serverOpen)), Errc::AuthFailed, "signature");
+    CHECK(ERR_peek_error() == 0);
+}
+
 TEST_CASE_FIXTURE(TlsRig, "an expired certificate fails on both sides, whichever holds it") {
     const TlsOptions expired = authority.issue({.validForDays = -1});
     checkRefused(meet(authority.issue(), expired), "expired", "expired");

@@ -19,6 +19,7 @@
 #include <missive/core/error.hpp>
 #include <missive/core/host.hpp>
 #include <missive/core/text.hpp>
+#include <missive/transport/openssl_lifetime.hpp>
 #include <missive/transport/tcp_transport.hpp>
 
 namespace missive {
@@ -72,6 +73,7 @@ private:
 
     static void require(bool condition, std::string_view problem) {
         if (!condition) {
+            ERR_clear_error();
             throw RpcError(Errc::InvalidConfig, join({"TLS: ", problem}));
         }
     }
@@ -83,6 +85,8 @@ private:
         SSL_CTX* context = context_.native_handle();
         // Otherwise an encrypted key makes OpenSSL prompt on the terminal.
         SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
+        // Otherwise only an authority that has signed its own certificate can end a chain.
+        X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
         ERR_clear_error();
         requireLoaded(SSL_CTX_load_verify_locations(context, options.caFile.c_str(), nullptr),
                       "caFile", options.caFile);
@@ -103,7 +107,6 @@ private:
             return;
         }
         const unsigned long error = ERR_get_error();
-        ERR_clear_error();
         const char* reason = ERR_reason_error_string(error);
         const std::string cause =
             ERR_GET_LIB(error) == ERR_LIB_SYS

@@ -145,8 +145,10 @@ private:
         if (name.ends_with('.')) {
             name.pop_back();
         }
+        // RFC 9525: only alternative names count, and a wildcard stands for a whole label.
+        X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT |
+                                                    X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
         // To OpenSSL an empty name matches every host, and a leading dot every subdomain.
-        X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
         return !name.empty() && !name.starts_with('.') &&
                X509_VERIFY_PARAM_set1_host(checks, name.data(), name.size()) == 1 &&
                SSL_set_tlsext_host_name(ssl, name.c_str()) == 1;
@@ -176,18 +178,25 @@ private:
         return !error;
     }
 
+    // Asio takes only the first error off the thread's queue. The rest would make the
+    // application's next SSL_get_error() on this thread report a failure.
     void fail(const std::string& cause) {
+        ERR_clear_error();
         failure_.emplace(isAccepted_ ? Errc::ConnectionLost : Errc::AuthFailed, cause);
     }
 
     std::string explain(const asio::error_code& error) {
         const auto code = static_cast<unsigned long>(error.value());
         const bool isFromSsl = error.category() == asio::error::get_ssl_category();
-        const int reason = isFromSsl ? ERR_GET_REASON(code) : 0;
+        int reason = isFromSsl ? ERR_GET_REASON(code) : 0;
         const char* text = isFromSsl ? ERR_reason_error_string(code) : nullptr;
         std::string details = text != nullptr ? text : error.message();
-        if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED && !context_->usesSecret()) {
-            details = X509_verify_cert_error_string(SSL_get_verify_result(ssl_.native_handle()));
+        // The error alone does not tell: for a bad signature it is that of the lowest layer.
+        const long result = SSL_get_verify_result(ssl_.native_handle());
+        if (result != X509_V_OK && !context_->usesSecret()) {
+            reason = SSL_R_CERTIFICATE_VERIFY_FAILED;
+            details = X509_verify_cert_error_string(result);
+            details += result == X509_V_ERR_HOSTNAME_MISMATCH ? " in its subjectAltName" : "";
         }
         return join({isAccepted_ ? "TLS failed" : meaningOf(reason), " (", details, ")"});
     }
