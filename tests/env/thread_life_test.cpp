@@ -11,6 +11,8 @@
 
 #include <missive/asio.hpp>
 
+#include "support/sanitizers.hpp"
+
 #ifdef __linux__
 
 #include <csignal>
@@ -277,7 +279,7 @@ private:
 
 // UBSan, which is built together with ASan, needs descriptors itself.
 TEST_CASE("with no descriptor left, only handlers that block get spare threads" *
-          doctest::skip(detail::isAddressSanitized)) {
+          doctest::skip(hasAddressSanitizer)) {
     const ObservedEnv env({.threads = 1});
     const NoDescriptors none;
     const Journal<std::thread::id> used;

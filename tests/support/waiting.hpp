@@ -14,19 +14,15 @@
 #include <utility>
 #include <vector>
 
+#include "support/sanitizers.hpp"
+
 namespace support {
 
 // Only a failing test waits this long.
 inline constexpr std::chrono::seconds patience{60};
 
 // Long loops are cut by this. They show ThreadSanitizer nothing new, and take it minutes.
-#if defined(__SANITIZE_THREAD__)
-inline constexpr int loopDivisor = 50;
-#elif defined(__has_feature)
-inline constexpr int loopDivisor = __has_feature(thread_sanitizer) ? 50 : 1;
-#else
-inline constexpr int loopDivisor = 1;
-#endif
+inline constexpr int loopDivisor = hasThreadSanitizer ? 50 : 1;
 
 // A list that any thread may add to, or wait on.
 template <class T>
