@@ -443,6 +443,436 @@ struct SerializerOf {
 
 } // namespace missive
 
+// ---- missive/core/processor.hpp
+// Hints to the processor.
+
+namespace missive::detail {
+
+// A plain prefetch would fetch the line shared, and the write would wait all over again.
+inline void prefetchToWrite(const void* address) noexcept {
+#if defined(__x86_64__)
+    asm("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+// Tells the core that this is a spin loop.
+inline void relaxCore() noexcept {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/backoff.hpp
+// Backoff: the pauses between tries at something that another thread will let go of in a moment.
+//
+// It spins, then yields, then sleeps. Only sleeping lets a thread of lower priority have the core,
+// so without it a real-time thread would keep out the very thread that it waits for.
+
+#include <chrono>
+#include <thread>
+
+namespace missive::detail {
+
+class Backoff {
+public:
+    void pause() noexcept {
+        if (round_ == yieldRounds) {
+            std::this_thread::sleep_for(std::chrono::microseconds(50));
+            return;
+        }
+        if (round_ < spinRounds) {
+            for (unsigned i = 0; i < 2U << round_; ++i) {
+                relaxCore();
+            }
+        } else {
+            std::this_thread::yield();
+        }
+        ++round_;
+    }
+
+private:
+    static constexpr unsigned spinRounds = 8;
+    static constexpr unsigned yieldRounds = 64;
+
+    unsigned round_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/spin_lock.hpp
+// A lock for a few instructions: one atomic operation to take and none to give back, where
+// std::mutex needs two. Call no user code while holding it.
+
+#include <atomic>
+
+namespace missive::detail {
+
+class SpinLock {
+public:
+    // Acquire pairs with the release in unlock(): the new holder sees what the last one wrote.
+    [[gnu::always_inline]] void lock() noexcept {
+        if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+            contend();
+        }
+    }
+    [[gnu::always_inline]] void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+private:
+    // Backing off leaves the cache line with the holder, so that two busy threads take turns in
+    // long runs.
+    [[gnu::noinline]] void contend() noexcept {
+        Backoff backoff;
+        do {
+            backoff.pause();
+        } while (held_.exchange(true, std::memory_order_acquire));
+    }
+
+    std::atomic<bool> held_{false};
+};
+
+// Like std::unique_lock, which large programs end up calling out of line.
+class [[nodiscard]] Locked {
+public:
+    [[gnu::always_inline]] explicit Locked(SpinLock& lock, bool isNeeded = true) noexcept
+        : lock_(lock) {
+        if (isNeeded) {
+            this->lock();
+        }
+    }
+    Locked(const Locked&) = delete;
+    Locked& operator=(const Locked&) = delete;
+    [[gnu::always_inline]] ~Locked() {
+        if (isHeld_) {
+            lock_.unlock();
+        }
+    }
+
+    [[gnu::always_inline]] void lock() noexcept {
+        lock_.lock();
+        isHeld_ = true;
+    }
+    [[gnu::always_inline]] void unlock() noexcept {
+        lock_.unlock();
+        isHeld_ = false;
+    }
+
+private:
+    SpinLock& lock_;
+    bool isHeld_ = false;
+};
+
+// A value that other threads may glance at. It orders nothing, so a reader treats it as a hint or
+// a statistic, or else holds the lock under which it is written.
+template <class T>
+class Relaxed {
+public:
+    Relaxed(T value = {}) noexcept : value_(value) {}
+    operator T() const noexcept { return value_.load(std::memory_order_relaxed); }
+    Relaxed& operator=(T value) noexcept {
+        value_.store(value, std::memory_order_relaxed);
+        return *this;
+    }
+    // For one writer at a time.
+    void operator+=(T amount) noexcept { *this = *this + amount; }
+
+private:
+    std::atomic<T> value_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/large_blocks.hpp
+// LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
+// system, and faulting their pages in again costs more than filling them.
+
+#include <array>
+#include <cstddef>
+#include <new>
+#include <span>
+#include <utility>
+
+namespace missive::detail {
+
+// Reusing blocks would hide a use after free from a sanitizer, and allocations from a test.
+#if defined(MISSIVE_DISABLE_POOLS) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool reusesBlocks = false;
+#elif defined(__has_feature)
+inline constexpr bool reusesBlocks = !__has_feature(address_sanitizer);
+#else
+inline constexpr bool reusesBlocks = true;
+#endif
+
+class LargeBlocks {
+public:
+    static constexpr std::size_t smallest = std::size_t{32} << 10U;
+
+    // At least `size` bytes, and less than twice that.
+    [[gnu::noinline]] static std::span<std::byte> allocate(std::size_t size) {
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        for (std::size_t index = kept.count; index-- > 0;) {
+            if (kept.blocks[index].size() / size == 1) {
+                return kept.take(index);
+            }
+        }
+        guard.unlock();
+        return {static_cast<std::byte*>(::operator new(size)), size};
+    }
+
+    // The oldest make room.
+    [[gnu::noinline]] static void deallocate(std::span<std::byte> block) noexcept {
+        if (!reusesBlocks || block.size() > mostBytes / 2) {
+            ::operator delete(block.data());
+            return;
+        }
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        while (kept.bytes + block.size() > mostBytes || kept.count == mostBlocks) {
+            const std::span<std::byte> oldest = kept.take(0);
+            guard.unlock();
+            ::operator delete(oldest.data());
+            guard.lock();
+        }
+        kept.blocks[kept.count++] = block;
+        kept.bytes += block.size();
+    }
+
+    // Called now and then, so that what a burst needed is not kept for ever, and when memory has
+    // run out. Returns whether there was anything.
+    static bool trim() noexcept {
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        const Blocks blocks = kept.blocks;
+        const std::size_t count = std::exchange(kept.count, 0);
+        kept.bytes = 0;
+        guard.unlock();
+        for (const std::span<std::byte> block : std::span(blocks).first(count)) {
+            ::operator delete(block.data());
+        }
+        return count > 0;
+    }
+
+private:
+    static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
+    static constexpr std::size_t mostBlocks = 32;
+
+    using Blocks = std::array<std::span<std::byte>, mostBlocks>;
+
+    struct Kept {
+        SpinLock lock;
+        std::size_t bytes = 0;
+        std::size_t count = 0;
+        Blocks blocks{}; // oldest first
+
+        std::span<std::byte> take(std::size_t index) noexcept {
+            const std::span<std::byte> block = blocks[index];
+            for (--count; index < count; ++index) {
+                blocks[index] = blocks[index + 1];
+            }
+            bytes -= block.size();
+            return block;
+        }
+    };
+
+    // It has no destructor: threads may end after static destructors have run.
+    static Kept& shared() noexcept {
+        static constinit Kept kept;
+        return kept;
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/allocation.hpp
+// What the library does when an allocation fails. There are two answers.
+//
+// A large buffer, or a user's value, fails the message or the connection that needed it:
+// ranOutOfMemory() is the test for that.
+//
+// Bookkeeping has nobody to fail: it is what delivers failures, in destructors and under locks. It
+// needs little memory, so it waits for some. Use retrying() for a step that can be repeated, and
+// Retrying<T> or the containers of retrying_containers.hpp for members.
+
+#include <algorithm>
+#include <chrono>
+#include <concepts>
+#include <functional>
+#include <new>
+#include <thread>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+// Runs the step, and returns whether std::bad_alloc cut it short.
+template <std::invocable Step>
+[[nodiscard, gnu::always_inline]] inline bool ranOutOfMemory(Step&& step) {
+    try {
+        std::forward<Step>(step)();
+        return false;
+    } catch (const std::bad_alloc&) {
+        return true;
+    }
+}
+
+// The pauses between the attempts at one step.
+class MemoryWait {
+public:
+    // Call this in a catch block. It rethrows after two seconds, since a process that has had no
+    // memory at all for so long is better ended than left hanging.
+    [[gnu::cold, gnu::noinline]] void pauseOrRethrow() {
+        using namespace std::chrono_literals;
+        if (waited_ >= 2s) {
+            throw;
+        }
+        // Counted by the clock, because the step may contain waits of its own.
+        const auto now = std::chrono::steady_clock::now();
+        start_ = start_ == decltype(start_)() ? now : start_;
+        waited_ = now - start_;
+        if (!LargeBlocks::trim()) {
+            std::this_thread::sleep_for(std::min<decltype(waited_)>(waited_, 10ms));
+        }
+    }
+
+private:
+    std::chrono::steady_clock::time_point start_;
+    std::chrono::steady_clock::duration waited_{};
+};
+
+// Runs the step again while it throws std::bad_alloc. A step that throws must have changed nothing.
+template <std::invocable Step>
+[[gnu::always_inline]] inline std::invoke_result_t<const Step&> retrying(const Step& step) {
+    for (MemoryWait wait;;) {
+        try {
+            return step();
+        } catch (const std::bad_alloc&) {
+            wait.pauseOrRethrow();
+        }
+    }
+}
+
+// A T that is made and copied by retrying().
+template <class T>
+class Retrying : public T {
+public:
+    Retrying() = default;
+    Retrying(T&& value) noexcept : T(std::move(value)) {}
+    template <class Source>
+        requires(!std::same_as<Source, Retrying> && std::constructible_from<T, const Source&>)
+    Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
+
+    Retrying(const Retrying& other) : Retrying(static_cast<const T&>(other)) {}
+    Retrying(Retrying&&) noexcept = default;
+    Retrying& operator=(const Retrying& other) { return *this = Retrying(other); }
+    Retrying& operator=(Retrying&&) noexcept = default;
+    ~Retrying() = default;
+};
+
+// A step of the library's own that is to be taken later.
+using Action = Retrying<std::function<void()>>;
+
+} // namespace missive::detail
+
+// ---- missive/core/text.hpp
+// Putting names, durations and foreign text into error messages and log lines.
+//
+// Failures are reported with these, so join() and printable() wait for memory: see allocation.hpp.
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
+    constexpr std::string_view alphabet = "0123456789abcdef";
+    while (digits-- > 0) {
+        text += alphabet[(value >> (4 * digits)) & 0xfU];
+    }
+}
+
+inline std::string escapeControls(std::string_view text) {
+    std::string safe;
+    std::size_t escaping = 0;
+    for (; !text.empty(); text.remove_prefix(1)) {
+        const auto byte = static_cast<unsigned char>(text[0]);
+        if (byte < 0x20 || byte == 0x7f) {
+            escaping = 1;
+        } else if (byte == 0xc2 && text.size() > 1 && (text[1] & 0xe0) == 0x80) {
+            escaping = 2;
+        } else if (text.starts_with("\xe2\x80\xa8") || text.starts_with("\xe2\x80\xa9")) {
+            escaping = 3;
+        }
+        if (escaping > 0) {
+            --escaping;
+            appendHex(safe += "\\x", byte, 2);
+        } else {
+            safe += text[0];
+        }
+    }
+    return safe;
+}
+
+// Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
+// peer can neither forge a line nor drive a terminal.
+inline std::string printable(std::string_view text) {
+    return retrying([text] { return escapeControls(text); });
+}
+
+// One piece of a sentence: text, a number or a duration.
+class Phrase {
+public:
+    Phrase(const char* text) : text_(text) {}
+    Phrase(std::string_view text) : text_(text) {}
+    Phrase(const std::string& text) : text_(text) {}
+    template <std::integral Number>
+    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), isNumber_(true) {}
+    Phrase(std::chrono::nanoseconds time) : text_(" ns"), number_(time.count()), isNumber_(true) {
+        for (const char* unit : {" us", " ms", " s"}) {
+            if (number_ % 1000 != 0) {
+                break;
+            }
+            number_ /= 1000;
+            text_ = unit;
+        }
+    }
+
+    void appendTo(std::string& sentence) const {
+        if (isNumber_) {
+            sentence += std::to_string(number_);
+        }
+        sentence += text_;
+    }
+
+private:
+    std::string_view text_;
+    std::int64_t number_ = 0;
+    bool isNumber_ = false;
+};
+
+// Out of line, because chains of `+` would otherwise be most of the library's object code.
+[[gnu::noinline, gnu::cold]] inline std::string join(std::initializer_list<Phrase> phrases) {
+    return retrying([phrases] {
+        std::string sentence;
+        for (const Phrase& phrase : phrases) {
+            phrase.appendTo(sentence);
+        }
+        return sentence;
+    });
+}
+
+} // namespace missive::detail
+
 // ---- missive/core/error.hpp
 // RpcError: the one exception type, and the codes that callers branch on.
 
@@ -502,16 +932,17 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
 class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
 public:
     RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
-        : std::runtime_error(text), code_(code), mayHaveRun_(mayHaveRun) {}
+        : std::runtime_error(baseWith(text)), code_(code), mayHaveRun_(mayHaveRun) {}
 
     // The text is "<subject>: <cause>".
     RpcError(Errc code, const std::string& subject, std::string_view cause, bool mayHaveRun)
-        : RpcError(code, std::string(subject).append(": ").append(cause), mayHaveRun) {
+        : RpcError(code, detail::join({subject, ": ", cause}), mayHaveRun) {
         causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
     }
 
     // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
-    RpcError(const RpcError& other) : RpcError(other.code_, other.what(), other.mayHaveRun_) {
+    RpcError(const RpcError& other)
+        : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
         causeStart_ = other.causeStart_;
     }
     RpcError(RpcError&&) noexcept = default;
@@ -528,6 +959,10 @@ public:
     bool mayHaveRun() const noexcept { return mayHaveRun_; }
 
 private:
+    static std::runtime_error baseWith(const std::string& text) {
+        return detail::retrying([&] { return std::runtime_error(text); });
+    }
+
     Errc code_;
     bool mayHaveRun_;
     std::uint32_t causeStart_ = 0;
@@ -535,16 +970,21 @@ private:
 
 namespace detail {
 
+// The cause of a failure for lack of memory.
+inline RpcError outOfMemory(Errc code) {
+    return {code, join({"this process ran out of memory"})};
+}
+
 inline std::string textOf(const std::exception_ptr& error) {
     try {
         if (error) {
             std::rethrow_exception(error);
         }
-        return "no cause was given";
+        return join({"no cause was given"});
     } catch (const std::exception& thrown) {
-        return thrown.what();
+        return join({thrown.what()});
     } catch (...) {
-        return "an exception that is no std::exception";
+        return join({"an exception that is no std::exception"});
     }
 }
 
@@ -676,92 +1116,6 @@ std::optional<Number> parseNumber(std::string_view text) {
                : std::nullopt;
 }
 #endif
-
-} // namespace missive::detail
-
-// ---- missive/core/text.hpp
-// Putting names, durations and foreign text into error messages and log lines.
-
-#include <chrono>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <initializer_list>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
-    constexpr std::string_view alphabet = "0123456789abcdef";
-    while (digits-- > 0) {
-        text += alphabet[(value >> (4 * digits)) & 0xfU];
-    }
-}
-
-// Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
-// peer can neither forge a line nor drive a terminal.
-inline std::string printable(std::string_view text) {
-    std::string safe;
-    std::size_t escaping = 0;
-    for (; !text.empty(); text.remove_prefix(1)) {
-        const auto byte = static_cast<unsigned char>(text[0]);
-        if (byte < 0x20 || byte == 0x7f) {
-            escaping = 1;
-        } else if (byte == 0xc2 && text.size() > 1 && (text[1] & 0xe0) == 0x80) {
-            escaping = 2;
-        } else if (text.starts_with("\xe2\x80\xa8") || text.starts_with("\xe2\x80\xa9")) {
-            escaping = 3;
-        }
-        if (escaping > 0) {
-            --escaping;
-            appendHex(safe += "\\x", byte, 2);
-        } else {
-            safe += text[0];
-        }
-    }
-    return safe;
-}
-
-// One piece of a sentence: text, a number or a duration.
-class Phrase {
-public:
-    Phrase(const char* text) : text_(text) {}
-    Phrase(std::string_view text) : text_(text) {}
-    Phrase(const std::string& text) : text_(text) {}
-    template <std::integral Number>
-    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), isNumber_(true) {}
-    Phrase(std::chrono::nanoseconds time) : text_(" ns"), number_(time.count()), isNumber_(true) {
-        for (const char* unit : {" us", " ms", " s"}) {
-            if (number_ % 1000 != 0) {
-                break;
-            }
-            number_ /= 1000;
-            text_ = unit;
-        }
-    }
-
-    void appendTo(std::string& sentence) const {
-        if (isNumber_) {
-            sentence += std::to_string(number_);
-        }
-        sentence += text_;
-    }
-
-private:
-    std::string_view text_;
-    std::int64_t number_ = 0;
-    bool isNumber_ = false;
-};
-
-// Out of line, because chains of `+` would otherwise be most of the library's object code.
-[[gnu::noinline, gnu::cold]] inline std::string join(std::initializer_list<Phrase> phrases) {
-    std::string sentence;
-    for (const Phrase& phrase : phrases) {
-        phrase.appendTo(sentence);
-    }
-    return sentence;
-}
 
 } // namespace missive::detail
 
@@ -1166,9 +1520,11 @@ struct Peer {
     std::optional<RpcAddress> address{}; // where it says it listens; none in client mode
 
     std::string toString() const {
-        std::string text;
-        detail::appendHex(text, id, 16);
-        return address ? detail::join({text, " at ", address->hostPort()}) : text;
+        return detail::retrying([this] {
+            std::string text;
+            detail::appendHex(text, id, 16);
+            return address ? detail::join({text, " at ", address->hostPort()}) : text;
+        });
     }
 
     bool operator==(const Peer& other) const noexcept { return id == other.id; }
@@ -1190,155 +1546,12 @@ struct std::hash<missive::Peer> {
     }
 };
 
-// ---- missive/core/processor.hpp
-// Hints to the processor.
-
-namespace missive::detail {
-
-// A plain prefetch would fetch the line shared, and the write would wait all over again.
-inline void prefetchToWrite(const void* address) noexcept {
-#if defined(__x86_64__)
-    asm("prefetchw (%0)" : : "r"(address));
-#else
-    __builtin_prefetch(address, 1);
-#endif
-}
-
-// Tells the core that this is a spin loop.
-inline void relaxCore() noexcept {
-#if defined(__x86_64__) || defined(__i386__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-}
-
-} // namespace missive::detail
-
-// ---- missive/core/backoff.hpp
-// Backoff: the pauses between tries at something that another thread will let go of in a moment.
-//
-// It spins, then yields, then sleeps. Only sleeping lets a thread of lower priority have the core,
-// so without it a real-time thread would keep out the very thread that it waits for.
-
-#include <chrono>
-#include <thread>
-
-namespace missive::detail {
-
-class Backoff {
-public:
-    void pause() noexcept {
-        if (round_ == yieldRounds) {
-            std::this_thread::sleep_for(std::chrono::microseconds(50));
-            return;
-        }
-        if (round_ < spinRounds) {
-            for (unsigned i = 0; i < 2U << round_; ++i) {
-                relaxCore();
-            }
-        } else {
-            std::this_thread::yield();
-        }
-        ++round_;
-    }
-
-private:
-    static constexpr unsigned spinRounds = 8;
-    static constexpr unsigned yieldRounds = 64;
-
-    unsigned round_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/spin_lock.hpp
-// A lock for a few instructions: one atomic operation to take and none to give back, where
-// std::mutex needs two. Call no user code while holding it.
-
-#include <atomic>
-
-namespace missive::detail {
-
-class SpinLock {
-public:
-    // Acquire pairs with the release in unlock(): the new holder sees what the last one wrote.
-    [[gnu::always_inline]] void lock() noexcept {
-        if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-            contend();
-        }
-    }
-    [[gnu::always_inline]] void unlock() noexcept { held_.store(false, std::memory_order_release); }
-
-private:
-    // Backing off leaves the cache line with the holder, so that two busy threads take turns in
-    // long runs.
-    [[gnu::noinline]] void contend() noexcept {
-        Backoff backoff;
-        do {
-            backoff.pause();
-        } while (held_.exchange(true, std::memory_order_acquire));
-    }
-
-    std::atomic<bool> held_{false};
-};
-
-// Like std::unique_lock, which large programs end up calling out of line.
-class [[nodiscard]] Locked {
-public:
-    [[gnu::always_inline]] explicit Locked(SpinLock& lock, bool isNeeded = true) noexcept
-        : lock_(lock) {
-        if (isNeeded) {
-            this->lock();
-        }
-    }
-    Locked(const Locked&) = delete;
-    Locked& operator=(const Locked&) = delete;
-    [[gnu::always_inline]] ~Locked() {
-        if (isHeld_) {
-            lock_.unlock();
-        }
-    }
-
-    [[gnu::always_inline]] void lock() noexcept {
-        lock_.lock();
-        isHeld_ = true;
-    }
-    [[gnu::always_inline]] void unlock() noexcept {
-        lock_.unlock();
-        isHeld_ = false;
-    }
-
-private:
-    SpinLock& lock_;
-    bool isHeld_ = false;
-};
-
-// A value that other threads may glance at. It orders nothing, so a reader treats it as a hint or
-// a statistic, or else holds the lock under which it is written.
-template <class T>
-class Relaxed {
-public:
-    Relaxed(T value = {}) noexcept : value_(value) {}
-    operator T() const noexcept { return value_.load(std::memory_order_relaxed); }
-    Relaxed& operator=(T value) noexcept {
-        value_.store(value, std::memory_order_relaxed);
-        return *this;
-    }
-    // For one writer at a time.
-    void operator+=(T amount) noexcept { *this = *this + amount; }
-
-private:
-    std::atomic<T> value_;
-};
-
-} // namespace missive::detail
-
 // ---- missive/core/pooled.hpp
 // Pooled: a base for small, short-lived objects that one thread makes and another frees.
 //
 // Each thread keeps a stack of free blocks per size, and trades them with a shared depot in
 // batches. Blocks come from operator new one by one, so what a burst leaves over is given back.
+// If there is no memory for one, the pool waits for some: see allocation.hpp.
 
 #include <algorithm>
 #include <array>
@@ -1348,23 +1561,14 @@ private:
 
 namespace missive::detail {
 
-// Reusing blocks would hide a use after free from the sanitizer.
-#if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
-inline constexpr bool isAddressSanitized = __has_feature(address_sanitizer);
-#elif defined(__SANITIZE_ADDRESS__)
-inline constexpr bool isAddressSanitized = true;
-#else
-inline constexpr bool isAddressSanitized = false;
-#endif
-
 class BlockPool {
 public:
     static constexpr std::size_t step = 16;
-    static constexpr std::size_t largest = isAddressSanitized ? 0 : 512;
+    static constexpr std::size_t largest = reusesBlocks ? 512 : 0;
 
     [[gnu::always_inline]] static void* allocate(std::size_t size) {
         if (size > largest) {
-            return ::operator new(size);
+            return newBlock(size);
         }
         Stack& stack = stacks()[classOf(size)];
         if (stack.count == 0) [[unlikely]] {
@@ -1434,14 +1638,19 @@ private:
     }
     // Never destroyed: threads may end after static destructors have run.
     static Depot& depot(std::size_t sizeClass) {
-        static auto& depots = *new std::array<Depot, classes>;
+        static auto& depots = *retrying([] { return new std::array<Depot, classes>; });
         return depots[sizeClass];
+    }
+
+    [[gnu::noinline]] static void* newBlock(std::size_t size) {
+        return retrying([size] { return ::operator new(size); });
     }
 
     static bool prepare(Stack& stack) {
         if (stack.blocks == nullptr && !threadHasEnded()) {
             static thread_local const Janitor janitor;
-            stack = {new void*[std::size_t{2} * batch], 0, 2 * batch};
+            stack.blocks = new (std::nothrow) void*[std::size_t{2} * batch];
+            stack.capacity = stack.blocks != nullptr ? 2 * batch : 0;
         }
         return stack.blocks != nullptr;
     }
@@ -1456,7 +1665,7 @@ private:
             shared.blocks.resize(shared.blocks.size() - stack.count);
             shared.isStocked = !shared.blocks.empty();
         }
-        return stack.count > 0 ? stack.blocks[--stack.count] : ::operator new(sizeOf(sizeClass));
+        return stack.count > 0 ? stack.blocks[--stack.count] : newBlock(sizeOf(sizeClass));
     }
 
     [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
@@ -1475,8 +1684,9 @@ private:
         void** const first = stack.blocks + stack.count;
         Depot& shared = depot(sizeClass);
         Locked guard(shared.lock);
-        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes) {
-            shared.blocks.insert(shared.blocks.end(), first, first + count);
+        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes && !ranOutOfMemory([&] {
+                shared.blocks.insert(shared.blocks.end(), first, first + count);
+            })) {
             shared.isStocked = !shared.blocks.empty();
             return;
         }
@@ -1493,7 +1703,7 @@ struct Pooled {
         BlockPool::deallocate(block, size);
     }
     static void* operator new(std::size_t size, std::align_val_t alignment) {
-        return ::operator new(size, alignment);
+        return retrying([=] { return ::operator new(size, alignment); });
     }
     static void operator delete(void* block, std::align_val_t alignment) noexcept {
         ::operator delete(block, alignment);
@@ -1578,7 +1788,8 @@ inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
 }
 
 // For the text of an error that goes to a peer, which may quote the URI of any endpoint.
-inline std::string withoutNameSecrets(std::string text) {
+inline std::string withoutNameSecrets(std::string_view original) {
+    std::string text = join({original});
     for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
          at = text.find(unnamedPrefix, at)) {
         at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());
@@ -1843,7 +2054,7 @@ class Target;
 // Why something was not delivered or answered, without saying what or to whom.
 struct Cause {
     Errc code;
-    std::string text;
+    Retrying<std::string> text;
     bool mayHaveRun = false;
 
     static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
@@ -1928,7 +2139,9 @@ struct Identity {
     bool isDialable = true; // false once a loopback address has left its host
 
     bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
-    std::string uri() const { return RpcEndpointAddress{owner.address, name}.toUrl(); }
+    std::string uri() const {
+        return retrying([this] { return RpcEndpointAddress{owner.address, name}.toUrl(); });
+    }
 };
 
 // Passed from each waiting endpoint to the one that it waits for. If it comes back to the paused
@@ -2010,7 +2223,6 @@ protected:
 // Envelope: one entry of a mailbox. A message, a callback that is due, or an event.
 
 #include <cstdint>
-#include <functional>
 #include <string_view>
 
 namespace missive::detail {
@@ -2043,7 +2255,7 @@ public:
     bool isStalled() const noexcept { return stalled_; }
 
     // Calls `resume` once that has passed. Returns false instead if it already has.
-    virtual bool whenFlowing(std::function<void()> resume) = 0;
+    virtual bool whenFlowing(Action resume) = 0;
 
 protected:
     explicit Source(const Relaxed<bool>& stalled) noexcept : stalled_(stalled) {}
@@ -2105,7 +2317,7 @@ namespace detail {
 struct NetworkEvent {
     enum class Kind : std::uint8_t { Connected, Disconnected, Failed };
     Kind kind;
-    Peer peer;
+    Retrying<Peer> peer;
     std::optional<RpcError> error{};
 };
 
@@ -2269,11 +2481,57 @@ protected:
 
 } // namespace missive::detail
 
+// ---- missive/core/retrying_containers.hpp
+// Containers for bookkeeping, which wait for memory when there is none. See allocation.hpp.
+
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+template <class T>
+struct RetryingAllocator {
+    using value_type = T;
+
+    RetryingAllocator() = default;
+    template <class Other>
+    RetryingAllocator(const RetryingAllocator<Other>& /*other*/) noexcept {}
+
+    static T* allocate(std::size_t count) {
+        return retrying([count] { return std::allocator<T>().allocate(count); });
+    }
+    static void deallocate(T* block, std::size_t count) noexcept {
+        std::allocator<T>().deallocate(block, count);
+    }
+
+    bool operator==(const RetryingAllocator&) const = default;
+};
+
+template <class T>
+using RetryingVector = std::vector<T, RetryingAllocator<T>>;
+
+template <class T>
+using RetryingList = std::list<T, RetryingAllocator<T>>;
+
+template <class Key, class Value>
+using RetryingMap =
+    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
+
+template <class Key, class Value>
+using RetryingMultimap =
+    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
+
+} // namespace missive::detail
+
 // ---- missive/dispatch/alarm.hpp
 // Alarm: something that Alarms can ring.
 
 #include <cstdint>
-#include <map>
 
 namespace missive::detail {
 
@@ -2292,7 +2550,7 @@ private:
     State state_ = State::Off; // guarded by the shard's lock, like slot_ and place_
     std::uint8_t shard_ = 0;
     std::uint32_t slot_ = 0;
-    std::multimap<TimePoint, Alarm*>::iterator place_;
+    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
     Duration delay_{};
 };
 
@@ -2388,7 +2646,7 @@ public:
     // For the library's own brief reactions. User code belongs in a mailbox or a job.
     template <std::invocable<Promise&> F>
     void whenSettled(F reaction) {
-        struct Reaction final : PromiseListener {
+        struct Reaction final : PromiseListener, Pooled {
             explicit Reaction(F&& f) : body(std::move(f)) {}
             void onSettled(Promise& promise) noexcept override {
                 body(promise);
@@ -4343,7 +4601,7 @@ private:
     };
 
     Promise& promise_;
-    std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
 };
 
 } // namespace missive::detail
@@ -5005,8 +5263,6 @@ void runLater(Runner& runner, F function) {
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <vector>
 
 namespace missive::detail {
 
@@ -5067,8 +5323,8 @@ private:
         bool closed = false;
         bool datingIsDue = false;
         TimePoint nextTick = TimePoint::max();
-        std::vector<Alarm*> undated;
-        std::multimap<TimePoint, Alarm*> dated;
+        RetryingVector<Alarm*> undated;
+        RetryingMultimap<TimePoint, Alarm*> dated;
 
         void date(Alarm& alarm, TimePoint deadline) {
             alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
@@ -5252,13 +5508,10 @@ private:
 // Ownership: it keeps each endpoint alive from add() to remove().
 
 #include <cstdint>
-#include <functional>
-#include <map>
 #include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -5325,7 +5578,7 @@ public:
         }
         handledByTheUnnamed_ += isUnnamed ? handled : 0;
         handledByTheDead_ += handled;
-        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
+        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : Action();
         guard.unlock();
         if (onGone) {
             onGone();
@@ -5350,7 +5603,7 @@ public:
     }
 
     // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
-    Ptr<Resident> awaitNewest(std::function<void()> onGone) {
+    Ptr<Resident> awaitNewest(Action onGone) {
         const std::lock_guard guard(mutex_);
         if (newest_ != nullptr) {
             onNewestGone_ = std::move(onGone);
@@ -5359,10 +5612,10 @@ public:
     }
 
     struct Census {
-        std::vector<Ptr<Resident>> living; // newest first
+        RetryingVector<Ptr<Resident>> living; // newest first
         std::uint64_t handledByTheDead;
         // The part of that for each name in use, and under the empty name for all the unnamed.
-        std::map<std::string, std::uint64_t> handledEarlier;
+        RetryingMap<std::string, std::uint64_t> handledEarlier;
     };
     Census census() const {
         const std::lock_guard guard(mutex_);
@@ -5372,7 +5625,7 @@ public:
         }
         named_.forEachInUse([&](const std::string& name, const NameRecord& record) {
             if (record.handledEarlier > 0) {
-                census.handledEarlier[name] = record.handledEarlier;
+                retrying([&] { census.handledEarlier[name] = record.handledEarlier; });
             }
         });
         for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
@@ -5381,9 +5634,9 @@ public:
         return census;
     }
 
-    std::vector<Ptr<Resident>> networkListeners() const {
+    RetryingVector<Ptr<Resident>> networkListeners() const {
         const std::lock_guard guard(mutex_);
-        std::vector<Ptr<Resident>> listeners;
+        RetryingVector<Ptr<Resident>> listeners;
         listeners.reserve(listeners_.size());
         for (const auto& [serial, listener] : listeners_) {
             listeners.emplace_back(listener);
@@ -5411,9 +5664,9 @@ private:
     std::uint64_t handledByTheDead_ = 0;
     std::uint64_t handledByTheUnnamed_ = 0; // of the dead
     Resident* newest_ = nullptr;
-    std::function<void()> onNewestGone_;
+    Action onNewestGone_;
     LingeringMap<std::string, NameRecord> named_;
-    std::map<std::uint64_t, Resident*> listeners_;
+    RetryingMap<std::uint64_t, Resident*> listeners_;
 };
 
 } // namespace missive::detail
@@ -5567,7 +5820,6 @@ private:
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -5636,7 +5888,7 @@ public:
 private:
     std::function<void()> beginShutdown_;
     std::mutex runnersMutex_;
-    std::map<Runner*, std::shared_ptr<Runner>> runners_;
+    RetryingMap<Runner*, std::shared_ptr<Runner>> runners_;
 };
 
 inline Runtime& Target::runtime() const noexcept {
@@ -5651,7 +5903,9 @@ inline RpcError sendError(const std::string& uri, std::string_view message, cons
 
 inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
                               const Cause& cause, std::size_t count = 1) {
-    runtime.reporter.deadLetter({uri, std::string(message), sendError(uri, message, cause), count});
+    runtime.reporter.deadLetter(retrying([&] {
+        return DeadLetter{uri, std::string(message), sendError(uri, message, cause), count};
+    }));
 }
 
 } // namespace missive::detail
@@ -5695,10 +5949,12 @@ public:
             return;
         }
         ++jobsWaiting_;
-        asio::post(executor_, [self = shared_from_this(), &job] {
-            self->hasRun_ = true;
-            --self->jobsWaiting_;
-            job.run(YieldFlag());
+        retrying([&] {
+            asio::post(executor_, [self = shared_from_this(), &job] {
+                self->hasRun_ = true;
+                --self->jobsWaiting_;
+                job.run(YieldFlag());
+            });
         });
     }
 
@@ -5706,10 +5962,12 @@ public:
         const std::lock_guard guard(mutex_);
         if (timer_ && time < nextTick_) {
             timer_->expires_at(nextTick_ = time);
-            timer_->async_wait([self = shared_from_this()](const asio::error_code& cancelled) {
-                if (!cancelled) {
-                    self->tick();
-                }
+            retrying([this] {
+                timer_->async_wait([self = shared_from_this()](const asio::error_code& cancelled) {
+                    if (!cancelled) {
+                        self->tick();
+                    }
+                });
             });
         }
     }
@@ -5717,7 +5975,7 @@ public:
     void stop() noexcept override {
         isStopped_ = true;
         const std::lock_guard guard(mutex_);
-        tick_ = nullptr;
+        tick_ = {};
         timer_.reset();
         work_.reset();
     }
@@ -5784,7 +6042,7 @@ private:
     void tick() {
         std::unique_lock guard(mutex_);
         nextTick_ = TimePoint::max();
-        const std::function<void()> ring = tick_;
+        const Action ring = tick_;
         guard.unlock();
         if (ring) {
             ring();
@@ -5798,7 +6056,7 @@ private:
     std::atomic<std::size_t> jobsWaiting_{0};
 
     std::mutex mutex_; // guards the rest
-    std::function<void()> tick_;
+    Action tick_;
     TimePoint nextTick_ = TimePoint::max();
     std::optional<asio::steady_timer> timer_;
     std::optional<asio::executor_work_guard<Executor>> work_;
@@ -6312,7 +6570,6 @@ struct alignas(64) Worker {
 #include <string>
 #include <thread>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -6561,8 +6818,8 @@ private:
     bool stopping_ = false;
     std::size_t living_ = 0;
     std::size_t workersWanted_ = 0; // for the watchdog to start
-    std::vector<std::unique_ptr<Worker>> workers_;
-    std::vector<Worker*> sleepers_;
+    RetryingVector<std::unique_ptr<Worker>> workers_;
+    RetryingVector<Worker*> sleepers_;
     Worker* pollingWorker_ = nullptr;
     std::shared_ptr<Poller> ownedPoller_;
 
@@ -6845,10 +7102,9 @@ inline bool ThreadPool::pollSome(unsigned atMost) noexcept {
 // condition variables.
 
 #include <algorithm>
+#include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
-#include <vector>
 
 namespace missive::detail {
 
@@ -6965,7 +7221,8 @@ inline bool ThreadPool::startWorker() noexcept {
         worker = worker->older;
     }
     if (worker == nullptr) {
-        worker = workers_.emplace_back(std::make_unique<Worker>(*this)).get();
+        worker = workers_.emplace_back(retrying([this] { return std::make_unique<Worker>(*this); }))
+                     .get();
         worker->older = newest_;
         newest_ = worker;
     }
@@ -6978,8 +7235,8 @@ inline bool ThreadPool::startWorker() noexcept {
             work(*worker);
             currentWorker = nullptr;
         });
-    } catch (const std::system_error&) {
-        // Out of threads. The watchdog tries again for as long as work is waiting.
+    } catch (const std::exception&) {
+        // Out of threads, or of memory. The watchdog tries again for as long as work is waiting.
         setState(*worker, State::Retired);
         return false;
     }
@@ -7118,7 +7375,7 @@ inline bool ThreadPool::checkOn(Worker& worker) {
     const bool isWorthAsking =
         state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
     if (isWorthAsking) {
-        const bool isBlocked = worker.probe.isBlocked(patrols);
+        const bool isBlocked = retrying([&] { return worker.probe.isBlocked(patrols); });
         const std::lock_guard guard(mutex_);
         if (worker.state == state && worker.overdue) {
             setState(worker, isBlocked ? State::Stuck : State::Active);
@@ -7170,101 +7427,6 @@ inline void ThreadPool::setClock() noexcept {
         clock_.set(time);
     }
 }
-
-} // namespace missive::detail
-
-// ---- missive/core/large_blocks.hpp
-// LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
-// system, and faulting their pages in again costs more than filling them.
-
-#include <cstddef>
-#include <iterator>
-#include <new>
-#include <span>
-#include <utility>
-#include <vector>
-
-namespace missive::detail {
-
-class LargeBlocks {
-public:
-    static constexpr std::size_t smallest = std::size_t{32} << 10U;
-
-    // At least `size` bytes, and less than twice that.
-    [[gnu::noinline]] static std::span<std::byte> allocate(std::size_t size) {
-        Kept& kept = shared();
-        Locked guard(kept.lock);
-        for (auto block = kept.blocks.rbegin(); block != kept.blocks.rend(); ++block) {
-            if (const std::span<std::byte> found = *block; found.size() / size == 1) {
-                kept.blocks.erase(std::next(block).base());
-                kept.bytes -= found.size();
-                return found;
-            }
-        }
-        guard.unlock();
-        return {static_cast<std::byte*>(::operator new(size)), size};
-    }
-
-    // The oldest make room.
-    [[gnu::noinline]] static void deallocate(std::span<std::byte> block) noexcept {
-        if (isAddressSanitized || block.size() > mostBytes / 2) {
-            ::operator delete(block.data());
-            return;
-        }
-        Kept& kept = shared();
-        Locked guard(kept.lock);
-        kept.blocks.push_back(block);
-        kept.bytes += block.size();
-        while (kept.bytes > mostBytes || kept.blocks.size() > mostBlocks) {
-            const std::span<std::byte> oldest = kept.blocks.front();
-            kept.blocks.erase(kept.blocks.begin());
-            kept.bytes -= oldest.size();
-            guard.unlock();
-            ::operator delete(oldest.data());
-            guard.lock();
-        }
-    }
-
-    // Called now and then, so that what a burst needed is not kept for ever. Returns whether
-    // there was anything.
-    static bool trim() {
-        Blocks blocks = emptyList();
-        Kept& kept = shared();
-        Locked guard(kept.lock);
-        blocks.swap(kept.blocks);
-        kept.bytes = 0;
-        guard.unlock();
-        for (const std::span<std::byte> block : blocks) {
-            ::operator delete(block.data());
-        }
-        return !blocks.empty();
-    }
-
-private:
-    static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
-    static constexpr std::size_t mostBlocks = 32;
-
-    using Blocks = std::vector<std::span<std::byte>>;
-
-    // With room to spare, so that freeing never allocates.
-    static Blocks emptyList() {
-        Blocks blocks;
-        blocks.reserve(2 * mostBlocks);
-        return blocks;
-    }
-
-    struct Kept {
-        SpinLock lock;
-        std::size_t bytes = 0;
-        Blocks blocks = emptyList();
-    };
-
-    // Never destroyed: threads may end after static destructors have run.
-    static Kept& shared() {
-        static Kept& kept = *new Kept;
-        return kept;
-    }
-};
 
 } // namespace missive::detail
 
@@ -7488,7 +7650,8 @@ T load(const std::byte* from) noexcept {
 //
 // Threads: the env gives its transport one executor, which runs one function at a time. It calls
 // everything here on that executor, except where noted, and expects every callback there: exactly
-// once, after close() too, and never from inside the call that was given it.
+// once, after close() too, and never from inside the call that was given it. A call that throws
+// std::bad_alloc must have started nothing: its callback is not expected, and the connection ends.
 
 #include <concepts>
 #include <cstddef>
@@ -7569,6 +7732,20 @@ concept Transport =
 
 } // namespace missive
 
+// ---- missive/transport/run_later.hpp
+// runLater: posts a step to an I/O executor.
+
+#include <asio/post.hpp>
+
+namespace missive::detail {
+
+// It takes an Action because Asio's machinery is compiled once for each type of handler.
+inline void runLater(const IoExecutor& executor, const Action& action) {
+    retrying([&] { asio::post(executor, action); });
+}
+
+} // namespace missive::detail
+
 // ---- missive/env/platform.hpp
 // Platform: what an env runs on. The default is a pool of its own around an io_context.
 
@@ -7578,7 +7755,6 @@ concept Transport =
 
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
-#include <asio/post.hpp>
 
 namespace missive::detail {
 
@@ -7603,7 +7779,7 @@ public:
     bool poll() noexcept override { return io_.poll_one() > 0; }
     void wait() noexcept override { io_.run_one(); }
     void interrupt() noexcept override {
-        asio::post(executor(), std::function<void()>([] {}));
+        runLater(executor(), [] {});
     }
 
 private:
@@ -7655,10 +7831,12 @@ public:
             return;
         }
         waiting_ = &job;
-        asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
-            if (Job* const due = self->takeJob()) {
-                due->run(YieldFlag());
-            }
+        retrying([this] {
+            asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
+                if (Job* const due = self->takeJob()) {
+                    due->run(YieldFlag());
+                }
+            });
         });
     }
 
@@ -7719,7 +7897,6 @@ RunOn<Executor> runOn(Executor executor) {
 // ---- missive/core/barrier.hpp
 // Barrier: calls a function when the last copy of it is gone.
 
-#include <functional>
 #include <memory>
 #include <utility>
 
@@ -7727,15 +7904,15 @@ namespace missive::detail {
 
 class Barrier {
 public:
-    void then(std::function<void()> next) const { shared_->next = std::move(next); }
+    void then(Action next) const { shared_->next = std::move(next); }
 
 private:
     struct Shared {
-        std::function<void()> next;
+        Action next;
         ~Shared() { next(); }
     };
 
-    std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
 };
 
 } // namespace missive::detail
@@ -7819,7 +7996,6 @@ using EnvelopeList = IntrusiveQueue<Envelope, &Envelope::next>;
 // PromiseSet: promises that wait for one thing, oldest first. Its owner guards it.
 
 #include <cstdint>
-#include <map>
 
 namespace missive::detail {
 
@@ -7851,7 +8027,7 @@ public:
     }
 
 private:
-    std::map<std::uint64_t, Ptr<Promise>> promises_;
+    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
 };
 
 } // namespace missive::detail
@@ -8044,7 +8220,7 @@ public:
             return false;
         }
         if (!waiters_) {
-            waiters_ = std::make_unique<PromiseSet>();
+            waiters_ = retrying([] { return std::make_unique<PromiseSet>(); });
         }
         waiters_->add(promise);
         return true;
@@ -8262,7 +8438,7 @@ public:
     std::vector<const DecoderTable*> decoders() const;
 
     Identity identity() const override;
-    Peer peer() const override { return runtime().self; }
+    Peer peer() const override { return Retrying<Peer>(runtime().self); }
     bool hasRoom() override;
     std::uint64_t progress() override;
     void awaitRoom(Promise& promise) override;
@@ -8315,18 +8491,18 @@ private:
     enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew, DeafPeer };
 
     // What few endpoints need, kept apart so that the others stay small.
-    struct Extras {
-        std::string name;
+    struct Extras : Pooled {
+        Retrying<std::string> name;
         std::optional<Cause> failure;
         PromiseSet watchers;
         std::vector<const DecoderTable*> decoders;
-        std::vector<Ptr<Target>> overdrawn;
+        RetryingVector<Ptr<Target>> overdrawn;
         std::size_t crew = 0; // concurrent handlers under way
 
         // These are for the turn alone, and need no lock.
         std::shared_ptr<Runner> runner;
         std::unique_ptr<Restarter> restarter;
-        std::vector<std::pair<Source*, EnvelopeList>> heldBack;
+        RetryingVector<std::pair<Source*, EnvelopeList>> heldBack;
         std::coroutine_handle<> suspended;
         bool refusesTheDeaf = false;
         std::uint64_t noPauseUntil = 0;
@@ -8626,7 +8802,7 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
 inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
     Ptr<Cell> cell = runtime.registry.find(name);
     if (!cell) {
-        cell = make<Cell>(runtime);
+        cell = retrying([&] { return make<Cell>(runtime); });
         cell->extras().name = name;
         if (!name.starts_with(unnamedPrefix)) {
             cell->extras_->failure = {Errc::EndpointNotFound, "no endpoint has that name"};
@@ -8638,13 +8814,15 @@ inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
 }
 
 inline Identity Cell::identity() const {
-    Locked guard(lock_);
-    std::string name = extras_ ? extras_->name : std::string();
-    guard.unlock();
-    if (name.empty()) {
-        name = generatedName(runtime().nameKey, entry_.serial);
-    }
-    return {runtime().self, std::move(name)};
+    return retrying([this]() -> Identity {
+        Locked guard(lock_);
+        std::string name = extras_ ? extras_->name : std::string();
+        guard.unlock();
+        if (name.empty()) {
+            name = generatedName(runtime().nameKey, entry_.serial);
+        }
+        return {runtime().self, std::move(name)};
+    });
 }
 
 inline void Cell::expose(const DecoderTable& table) {
@@ -8769,7 +8947,7 @@ inline void Cell::report(const std::exception_ptr& error) noexcept {
     if (phase_ == Phase::Starting) {
         phase_ = Phase::FailedToStart;
         if (restarter == nullptr || !restarter->hasRestarted() || runtime().isStopping()) {
-            die({Errc::EndpointStopped, "its onStart threw: " + textOf(error)});
+            die({Errc::EndpointStopped, join({"its onStart threw: ", textOf(error)})});
         }
     } else if (phase_ == Phase::Running && restarter != nullptr) {
         phase_ = Phase::Broken;
@@ -9357,16 +9535,16 @@ namespace missive::detail {
 class Shutdown : public std::enable_shared_from_this<Shutdown> {
 public:
     struct Steps {
-        std::function<void(std::function<void()> done)> flushNetwork;
-        std::function<void()> cutNetwork;
-        std::function<void()> releaseSenders;
-        std::function<void()> finished;
+        Retrying<std::function<void(Action done)>> flushNetwork;
+        Action cutNetwork;
+        Action releaseSenders;
+        Action finished;
     };
 
     Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
 
-    static void begin(Runtime& runtime, Steps steps) {
-        const auto shutdown = std::make_shared<Shutdown>(runtime, std::move(steps));
+    static void begin(Runtime& runtime, const Steps& steps) {
+        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
         shutdown->armDeadline();
         shutdown->steps_.releaseSenders();
         shutdown->later (&Shutdown::drain)();
@@ -9376,7 +9554,7 @@ private:
     // Endpoints that keep each other busy for ever must not use up the whole timeout.
     static constexpr unsigned drainRounds = 16;
 
-    std::function<void()> later(void (Shutdown::*step)()) {
+    Action later(void (Shutdown::*step)()) {
         return [self = shared_from_this(), step] {
             runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
         };
@@ -9490,7 +9668,8 @@ public:
     // For an env that is destroyed on one of its own threads, which cannot join itself.
     void finishElsewhere() {
         if (anchor_->runtime().hasOwnThreads()) {
-            std::thread([self = shared_from_this()] { self->await(); }).detach();
+            retrying(
+                [this] { std::thread([self = shared_from_this()] { self->await(); }).detach(); });
         }
     }
 
@@ -9842,7 +10021,7 @@ public:
 
     Bytes tail() const noexcept { return rest_; }
     std::size_t tailSize() const noexcept { return rest_.size() + missing_; }
-    std::string text() const { return std::string(asText(rest_).substr(0, longestCause)); }
+    std::string text() const { return join({asText(rest_).substr(0, longestCause)}); }
     std::string name() const {
         if (rest_.empty() || rest_.size() > longestName) {
             violate("an endpoint's name is empty or too long");
@@ -10236,11 +10415,9 @@ const DecoderTable& decodersFor(Protocol<Ms...> /*protocol*/) {
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -10253,7 +10430,7 @@ struct Parcel {
 };
 
 struct Channel {
-    std::string name;
+    Retrying<std::string> name;
     ChannelId id = replyChannel; // until it is opened
     std::size_t refs = 0;
     bool isInLine = false; // on the outbox's list of those with something to write
@@ -10261,9 +10438,9 @@ struct Channel {
     Tally inFlight; // written, not yet confirmed
     Tally queued;
     std::uint64_t confirmed = 0;
-    std::list<Parcel> backlog;
+    RetryingList<Parcel> backlog;
     PromiseSet waiters;
-    std::vector<const MessageType*> sendTypes; // to name dead letters
+    RetryingVector<const MessageType*> sendTypes; // to name dead letters
 
     bool isFull(const Load& window) const noexcept {
         return (inFlight.load + queued.load).reaches(window);
@@ -10281,13 +10458,12 @@ struct Channel {
         return !backlog.empty() && (backlog.front().inChunks || !inFlight.load.reaches(window));
     }
 
-    std::list<Parcel>::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {
+    RetryingList<Parcel>::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {
         queued += Tally::of(kindOf(frame.bytes()), frame.size());
         Parcel* const last = backlog.empty() ? nullptr : &backlog.back();
-        if (askId == 0 && last != nullptr && last->askId == 0 && !last->inChunks &&
-            last->frames.size() + frame.size() <= largestFrame) {
-            last->frames.append(frame.bytes());
-        } else {
+        const bool mayJoin = askId == 0 && last != nullptr && last->askId == 0 && !last->inChunks &&
+                             last->frames.size() + frame.size() <= largestFrame;
+        if (!mayJoin || ranOutOfMemory([&] { last->frames.append(frame.bytes()); })) {
             backlog.push_back({std::move(frame), askId});
         }
         return std::prev(backlog.end());
@@ -10316,9 +10492,7 @@ struct Channel {
 // An id is a slot and that slot's generation, so a late answer cannot reach a later ask.
 
 #include <cstdint>
-#include <list>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -10326,7 +10500,7 @@ struct PendingAsk {
     Ptr<Promise> promise;
     ReplyDecoder decodeReply = nullptr; // null for a watch
     Channel* unsentIn = nullptr;
-    std::list<Parcel>::iterator parcel{};
+    RetryingList<Parcel>::iterator parcel{};
 };
 
 class AskTable {
@@ -10380,8 +10554,8 @@ private:
         PendingAsk ask;
     };
 
-    std::vector<Slot> slots_;
-    std::vector<std::uint32_t> free_;
+    RetryingVector<Slot> slots_;
+    RetryingVector<std::uint32_t> free_;
 };
 
 } // namespace missive::detail
@@ -10394,9 +10568,7 @@ private:
 
 #include <bit>
 #include <cstddef>
-#include <map>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -10404,7 +10576,7 @@ namespace missive::detail {
 template <class T, class Handle = T*>
 class ChannelIndex {
 public:
-    const std::map<ChannelId, Handle>& all() const noexcept { return all_; }
+    const RetryingMap<ChannelId, Handle>& all() const noexcept { return all_; }
 
     // Returns false if the id is in use.
     bool add(ChannelId id, Handle handle) {
@@ -10439,8 +10611,8 @@ private:
         return recent_[id & (recent_.size() - 1)];
     }
 
-    std::map<ChannelId, Handle> all_;
-    std::vector<std::pair<ChannelId, T*>> recent_;
+    RetryingMap<ChannelId, Handle> all_;
+    RetryingVector<std::pair<ChannelId, T*>> recent_;
 };
 
 } // namespace missive::detail
@@ -10455,22 +10627,23 @@ private:
 namespace missive::detail {
 
 struct Hello {
-    Peer peer;
+    Retrying<Peer> peer;
     Load window; // per channel
     std::uint64_t maxMessageBytes = 0;
-    std::string serializer;
+    Retrying<std::string> serializer;
 
     static Hello of(const Runtime& runtime, std::string_view serializer) {
         return {runtime.self, capacityOf(runtime.config), runtime.config.maxMessageBytes,
-                std::string(serializer)};
+                serializer};
     }
 
     // With the magic in front.
     ByteBuffer encode() const {
-        const RpcAddress address = peer.address.value_or(RpcAddress());
+        const RpcAddress none;
+        const RpcAddress& address = peer.address ? *peer.address : none;
         ByteBuffer out;
         out.append(wireMagic);
-        putFrame(out, FrameKind::Hello, serializer + address.host, wireVersion, peer.id,
+        putFrame(out, FrameKind::Hello, join({serializer, address.host}), wireVersion, peer.id,
                  window.messages, window.bytes, maxMessageBytes, address.port,
                  static_cast<std::uint16_t>(serializer.size()),
                  static_cast<std::uint16_t>(address.host.size()));
@@ -10523,16 +10696,13 @@ struct Hello {
 // This file takes messages in; outbox_writer.hpp hands them out, outbox_end.hpp ends it all.
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <list>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -10569,7 +10739,7 @@ public:
     // Empty until the handshake is over.
     Peer peer() const {
         const Locked guard(lock_);
-        return hello_.peer;
+        return Retrying<Peer>(hello_.peer);
     }
 
     // To any endpoint, if there is no name.
@@ -10647,7 +10817,7 @@ public:
                           mail.frame.size() <= largestFrame && ready_.size() < batchSize;
         if (isWritable) [[likely]] {
             book(*channel, mail.frame.data(), mail.frame.size());
-            ready_.append(mail.frame.bytes());
+            emit([&] { ready_.append(mail.frame.bytes()); });
         } else {
             holdBack(*channel, mail.frame, askId);
             isWritable = lineUp(*channel);
@@ -10703,7 +10873,7 @@ public:
         if (!isWatch || !isSpeaking()) {
             return Withdrawn{true};
         }
-        putFrame(ready_, FrameKind::Unwatch, {}, promise.ticket);
+        emitFrame(FrameKind::Unwatch, {}, promise.ticket);
         return Withdrawn{true, claimWriter()};
     }
 
@@ -10716,7 +10886,7 @@ public:
             return false;
         }
         if (frame.size() <= largestFrame) [[likely]] {
-            ready_.append(frame.bytes());
+            emit([&] { ready_.append(frame.bytes()); });
         } else {
             replies_.enqueue(frame, 0);
             lineUp(replies_);
@@ -10728,7 +10898,7 @@ public:
         return true;
     }
 
-    bool whenFlowing(std::function<void()> resume) {
+    bool whenFlowing(Action resume) {
         const Locked guard(lock_);
         if (isStalled_) {
             onFlowing_.push_back(std::move(resume));
@@ -10787,11 +10957,14 @@ public:
 protected:
     Outbox(Runtime& runtime, std::optional<RpcAddress> dialled)
         : runtime_(&runtime), dialled_(std::move(dialled)), hello_(Hello::of(runtime, {})) {
-        hello_.peer = {};
+        hello_.peer = Peer();
     }
 
     // Call sendCredit() in a little while.
     virtual void creditLater() noexcept = 0;
+
+    // Bytes were lost for lack of memory: call close() soon. The lock is held.
+    virtual void closeLater() noexcept = 0;
 
     // outbox_writer.hpp
     struct Batch {
@@ -10813,7 +10986,7 @@ protected:
     void open(const Hello& theirs);
     void drain();
     void mergeInto(Outbox& other);
-    bool close(const Cause& cause, const std::optional<std::string>& farewell);
+    bool close(const Cause& cause, bool saysGoodbye);
 
     const std::optional<RpcAddress>& dialled() const noexcept { return dialled_; }
 
@@ -10857,8 +11030,22 @@ private:
         }
     }
 
+    // Everything is added to `ready_` through this. If it cannot grow, the bytes are lost as they
+    // would be on a broken link: the books stay right, nothing more is written, and close() reports
+    // what was unconfirmed.
+    template <std::invocable Append>
+    [[gnu::always_inline]] void emit(const Append& append) noexcept {
+        if (ranOutOfMemory(append) && !std::exchange(hasLostBytes_, true)) [[unlikely]] {
+            closeLater();
+        }
+    }
+    template <class... Fields>
+    void emitFrame(FrameKind kind, std::string_view tail, Fields... fields) noexcept {
+        emit([&] { putFrame(ready_, kind, tail, fields...); });
+    }
+
     Channel& channelNamed(const std::string& name) {
-        Channel& channel = channels_[name];
+        Channel& channel = *retrying([&] { return &channels_[name]; });
         channel.name = name;
         return channel;
     }
@@ -10868,7 +11055,7 @@ private:
         constexpr std::size_t keptChannels = 64;
         if (channels_.size() > keptChannels && channel.isIdle() && !channel.isInLine) {
             if (opened_.remove(channel.id) && isSpeaking()) {
-                putFrame(ready_, FrameKind::Close, {}, channel.id);
+                emitFrame(FrameKind::Close, {}, channel.id);
             }
             channels_.erase(channels_.find(channel.name));
         }
@@ -10880,7 +11067,7 @@ private:
             do {
                 channel.id = ++lastChannelId_;
             } while (channel.id == replyChannel || !opened_.add(channel.id, &channel));
-            putFrame(ready_, FrameKind::Open, channel.name, channel.id);
+            emitFrame(FrameKind::Open, channel.name, channel.id);
         }
         store(frame + channelOffset, channel.id);
         channel.inFlight += Tally::of(kindOf({frame, size}), size);
@@ -10928,18 +11115,19 @@ private:
     bool isCreditDue_ = false;
     bool isCorked_ = false;
     bool owesPong_ = false;
+    bool hasLostBytes_ = false;
     std::uint8_t transfers_ = 0; // frames that are part way through their chunks
     ChannelId lastChannelId_ = replyChannel;
     ByteBuffer ready_; // frames in the order of the wire
     Hello hello_;      // the peer's; our own limits stand in until it comes
     AskTable asks_;
-    std::map<std::string, Channel, std::less<>> channels_;
+    RetryingMap<std::string, Channel> channels_;
     ChannelIndex<Channel> opened_;
     Channel replies_; // the large ones
-    std::list<Channel*> line_;
-    std::vector<Ptr<Account>> owed_;
+    RetryingList<Channel*> line_;
+    RetryingVector<Ptr<Account>> owed_;
     Load owedInAll_;
-    std::vector<std::function<void()>> onFlowing_;
+    RetryingVector<Action> onFlowing_;
     Ptr<Outbox> successor_;
     Batch batch_; // the writer's
 };
@@ -10954,7 +11142,6 @@ private:
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
@@ -10975,7 +11162,7 @@ public:
     // A dial may turn out to lead to a peer that is connected already, and its sends then join that
     // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
     // undecided.
-    virtual void afterDials(std::string_view name, std::function<void()> next) = 0;
+    virtual void afterDials(std::string_view name, Action next) = 0;
 };
 
 // The maxMessageBytes that counts, and which side has set it.
@@ -11018,7 +11205,7 @@ public:
     }
 
     Identity identity() const override {
-        Identity current = identity_;
+        Identity current = Retrying<Identity>(identity_);
         current.owner.id = peer().id;
         return current;
     }
@@ -11173,7 +11360,7 @@ private:
     [[gnu::cold]] std::optional<Cause> reroute(Locked& guard, bool mayDial) {
         lastPeer_ = latestPeer();
         const Ptr<Outbox> closed = outbox_;
-        Identity wanted = identity_;
+        Identity wanted = Retrying<Identity>(identity_);
         wanted.owner.id = lastPeer_.id;
         wanted.isDialable &= mayDial;
         guard.unlock();
@@ -11196,7 +11383,7 @@ private:
                 return peer;
             }
         }
-        return lastPeer_;
+        return Retrying<Peer>(lastPeer_);
     }
 
     Ptr<Router> router_;
@@ -11329,7 +11516,7 @@ RpcEndpointRef<P> decodeRef(std::string_view text) {
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11356,9 +11543,7 @@ public:
     void settle(Load load, std::uint64_t sends) noexcept override {
         outbox_->settle(*account_, {load, sends});
     }
-    bool whenFlowing(std::function<void()> resume) override {
-        return outbox_->whenFlowing(std::move(resume));
-    }
+    bool whenFlowing(Action resume) override { return outbox_->whenFlowing(std::move(resume)); }
     Peer peer() const override { return outbox_->peer(); }
 
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
@@ -11382,7 +11567,9 @@ public:
         // A sender that has left took this message for delivered, so only this side can tell.
         if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(*account_)) {
             Runtime& runtime = outbox_->runtime();
-            reportDeadLetters(runtime, Identity{runtime.self, name_}.uri(), type.name, cause);
+            reportDeadLetters(runtime,
+                              retrying([&] { return Identity{runtime.self, name_}.uri(); }),
+                              type.name, cause);
         }
     }
 
@@ -11440,9 +11627,10 @@ public:
 
     // Small messages gather until this is called. Call it before acting on any other frame.
     void flush() noexcept {
-        if (gathered_ != nullptr) {
+        // It is empty if there was no memory for its first message.
+        if (gathered_ && gathered_->count > 0) {
             retain(gathered_->count);
-            cell_->post(*std::exchange(gathered_, nullptr), false);
+            cell_->post(*gathered_.release(), false);
         }
     }
 
@@ -11525,7 +11713,7 @@ private:
             inlet.outbox_->runtime().reporter.warn(
                 Topic::Peers, {"peer ", inlet.peer().toString(), " sent \"", inlet.name_, "\" a ",
                                type.name, " that cannot be decoded: ", why});
-            const Cause cause{Errc::BadMessage, "the message cannot be decoded: " + why};
+            const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
             isSend = !message.row->isRequest;
             isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
         }
@@ -11555,7 +11743,9 @@ private:
             flush();
             post(*cell, decode({row, askId, frameSize, 0}, frame.tail()), frame);
         } else {
-            gathered_ = gathered_ != nullptr ? gathered_ : new Gathered(*this);
+            if (!gathered_) {
+                gathered_ = std::make_unique<Gathered>(*this);
+            }
             if (gathered_->add(row, askId, frameSize, frame.tail()) >= largestBundle) {
                 flush();
             }
@@ -11601,7 +11791,7 @@ private:
     const Arrival arrival_;
     Ptr<Account> account_ = make<Account>();
     Load knownGranted_;
-    Gathered* gathered_ = nullptr;
+    std::unique_ptr<Gathered> gathered_;
     Ptr<Cell> cell_;
     std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };
@@ -11614,15 +11804,15 @@ private:
 // Threads: all of this is called by the connection's reader.
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
 inline std::string Outbox::uriOf(const Channel& channel) const {
-    return RpcEndpointAddress{dialled_ ? dialled_ : hello_.peer.address, channel.name}.toUrl();
+    return retrying([&] {
+        return RpcEndpointAddress{dialled_ ? dialled_ : hello_.peer.address, channel.name}.toUrl();
+    });
 }
 
 inline void Outbox::open(const Hello& theirs) {
@@ -11641,7 +11831,7 @@ inline void Outbox::open(const Hello& theirs) {
 
 // Any thread may call this one.
 inline void Outbox::releaseSenders() {
-    std::vector<PromiseSet> woken;
+    RetryingVector<PromiseSet> woken;
     Locked guard(lock_);
     for (auto& [name, channel] : channels_) {
         if (!channel.waiters.empty()) {
@@ -11730,15 +11920,15 @@ inline void Outbox::mergeInto(Outbox& other) {
     }
 }
 
-// Fails whatever is left. With a `farewell`, what is ready is still written, and a Goodbye that
-// gives it as the reason. Returns whether there is a writer, which will be told Closed.
-inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& farewell) {
+// Fails whatever is left. With `saysGoodbye`, what is ready is still written, and a Goodbye that
+// gives the cause. Returns whether there is a writer, which will be told Closed.
+inline bool Outbox::close(const Cause& cause, bool saysGoodbye) {
     Locked guard(lock_);
-    if (!farewell) {
+    if (!saysGoodbye) {
         ready_ = {};
     } else if (isSpeaking()) {
         putCredit();
-        putFrame(ready_, FrameKind::Goodbye, *farewell);
+        emitFrame(FrameKind::Goodbye, cause.text);
     }
     state_ = State::Closed;
     isStalled_ = false;
@@ -11762,9 +11952,10 @@ inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& 
     }
     for (const auto& [name, channel] : channels) {
         if (channel.inFlight.sends > 0) {
-            reportDeadLetters(*runtime_, uriOf(channel), channel.nameOfAllSends(),
-                              {cause.code, cause.text + ", and delivery was not confirmed", true},
-                              channel.inFlight.sends);
+            reportDeadLetters(
+                *runtime_, uriOf(channel), channel.nameOfAllSends(),
+                {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
+                channel.inFlight.sends);
         }
         if (channel.queued.sends > 0) {
             reportDeadLetters(*runtime_, uriOf(channel), channel.nameOfAllSends(), cause,
@@ -11786,7 +11977,6 @@ inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& 
 // Threads: any.
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <utility>
 
@@ -11807,25 +11997,27 @@ public:
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
-        end->whenSettled([self = Ptr(this), id, watcher](const Promise& ended) {
-            if (self->take(id)) {
-                Cause cause = static_cast<Cell&>(ended.target()).whyGone();
-                cause.code = ended.error().value().code();
-                self->notify(id, watcher, cause);
-            }
-        });
+        end->whenSettled(
+            [self = Ptr(this), id, watcher = Retrying<std::string>(watcher)](const Promise& ended) {
+                if (self->take(id)) {
+                    Cause cause = static_cast<Cell&>(ended.target()).whyGone();
+                    cause.code = ended.error().value().code();
+                    self->notify(id, watcher, cause);
+                }
+            });
     }
 
     void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
-        router_->afterDials(watcher, [outbox = outbox_, id, watcher, cause] {
-            Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
-                                        static_cast<std::uint64_t>(cause.code), id)};
-            Channel* const channel = outbox->attach(watcher);
-            if (outbox->submit(channel, mail).needsWriter) {
-                outbox->startWriter(Outbox::WriteBy::Worker);
-            }
-            outbox->detach(channel);
-        });
+        router_->afterDials(
+            watcher, [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
+                Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
+                                            static_cast<std::uint64_t>(cause.code), id)};
+                Channel* const channel = outbox->attach(watcher);
+                if (outbox->submit(channel, mail).needsWriter) {
+                    outbox->startWriter(Outbox::WriteBy::Worker);
+                }
+                outbox->detach(channel);
+            });
     }
 
     void cancel(std::uint64_t id) {
@@ -12054,9 +12246,9 @@ private:
         try {
             ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
         } catch (...) {
-            ask.promise->fail({Errc::BadMessage,
-                               "the reply cannot be decoded: " + textOf(std::current_exception()),
-                               true});
+            ask.promise->fail(
+                {Errc::BadMessage,
+                 join({"the reply cannot be decoded: ", textOf(std::current_exception())}), true});
         }
     }
 
@@ -12117,7 +12309,7 @@ inline const Outbox::Batch& Outbox::takeBatch() {
     if (isSpeaking()) {
         putCredit();
         if (std::exchange(owesPong_, false)) {
-            putFrame(ready_, FrameKind::Pong, {});
+            emitFrame(FrameKind::Pong, {});
         }
         const std::size_t until = ready_.size() + batchSize;
         while (!line_.empty() && ready_.size() < until && batch_.chunk.empty()) {
@@ -12128,9 +12320,13 @@ inline const Outbox::Batch& Outbox::takeBatch() {
             lineUp(channel);
         }
         if (state_ == State::Draining && batch_.chunk.empty() && !hasBacklog()) {
-            putFrame(ready_, FrameKind::Goodbye, {});
+            emitFrame(FrameKind::Goodbye, {});
             state_ = State::Silent;
         }
+    }
+    if (hasLostBytes_) [[unlikely]] {
+        ready_.clear();
+        batch_.chunk = {};
     }
     batch_.frames.swap(ready_);
     return batch_;
@@ -12142,7 +12338,7 @@ inline Outbox::AfterBatch Outbox::endBatch() {
     batch_.chunk = {};
     batch_.chunkOwner = nullptr;
 
-    std::vector<std::function<void()>> resumed;
+    RetryingVector<Action> resumed;
     Locked guard(lock_);
     if (isStalled_ && unwritten() < stallSize() / 2) {
         isStalled_ = false;
@@ -12220,8 +12416,8 @@ inline void Outbox::putCredit() {
     for (const Ptr<Account>& account : owed_) {
         const Tally credit = std::exchange(account->owed, {});
         account->granted += credit;
-        putFrame(ready_, FrameKind::Credit, {}, account->channel, credit.load.messages,
-                 credit.load.bytes, credit.sends);
+        emitFrame(FrameKind::Credit, {}, account->channel, credit.load.messages, credit.load.bytes,
+                  credit.sends);
     }
     owed_.clear();
     owedInAll_ = {};
@@ -12236,7 +12432,7 @@ inline void Outbox::writeBacklog(Channel& channel, std::size_t until) {
         }
         const std::size_t size = load<std::uint32_t>(parcel.frames.data() + parcel.taken);
         commit(channel, parcel, size);
-        ready_.append(parcel.frames.bytes().subspan(parcel.taken, size));
+        emit([&] { ready_.append(parcel.frames.bytes().subspan(parcel.taken, size)); });
         parcel.taken += size;
         if (parcel.taken == parcel.frames.size()) {
             channel.backlog.pop_front();
@@ -12252,7 +12448,8 @@ inline void Outbox::writeChunk(Channel& channel) {
         }
         ++transfers_;
         commit(channel, parcel, parcel.frames.size());
-        parcel.inChunks = std::make_shared<ByteBuffer>(std::move(parcel.frames));
+        parcel.inChunks = std::allocate_shared<ByteBuffer>(RetryingAllocator<ByteBuffer>(),
+                                                           std::move(parcel.frames));
     }
     const Bytes whole = parcel.inChunks->bytes();
     // Chunks of one size, so that the last is not a write of a few bytes.
@@ -12261,10 +12458,12 @@ inline void Outbox::writeChunk(Channel& channel) {
     batch_.chunk = whole.subspan(parcel.taken, (left + chunks - 1) / chunks);
     batch_.chunkOwner = parcel.inChunks;
 
-    const std::size_t start = ready_.size();
-    beginFrame(ready_, FrameKind::Chunk, channel.id, static_cast<std::uint32_t>(whole.size()));
-    store(ready_.data() + start,
-          static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
+    emit([&] {
+        const std::size_t start = ready_.size();
+        beginFrame(ready_, FrameKind::Chunk, channel.id, static_cast<std::uint32_t>(whole.size()));
+        store(ready_.data() + start,
+              static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
+    });
     parcel.taken += batch_.chunk.size();
     if (parcel.taken == whole.size()) {
         --transfers_;
@@ -12301,14 +12500,13 @@ inline bool Outbox::hasBacklog() const noexcept {
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <concepts>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <new>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -12320,8 +12518,8 @@ public:
     virtual Target& clock() const noexcept = 0;
 
     // Both run `work` on the I/O executor. Any thread may call them.
-    virtual void post(std::function<void()> work) = 0;
-    virtual Ptr<Promise> after(Duration delay, std::function<void()> work) = 0;
+    virtual void post(const Action& work) = 0;
+    virtual Ptr<Promise> after(Duration delay, Action work) = 0;
 
     virtual void onHello(Connection& connection) = 0;
     virtual void onClaim(Connection& connection) = 0;
@@ -12365,8 +12563,11 @@ public:
                            Ending::Fault);
             }
         });
-        isReading_ = true;
-        stream_->open([self = Ptr(this)](const Result<void>& opened) { self->onOpened(opened); });
+        dropIfOutOfMemory([this] {
+            stream_->open(
+                [self = Ptr(this)](const Result<void>& opened) { self->onOpened(opened); });
+            isReading_ = true;
+        });
     }
 
     // Sends a frame of the handshake.
@@ -12376,8 +12577,8 @@ public:
         stage_ = Stage::Up;
         cancelDeadline();
         reader_.trustPeer();
-        inbox_.emplace(Arrival{owner_.get(), stream_->isSameHost()}, *this,
-                       theirs_.maxMessageBytes);
+        inbox_.emplace(Arrival{owner_.get(), retrying([this] { return stream_->isSameHost(); })},
+                       *this, theirs_.maxMessageBytes);
         open(theirs_);
     }
 
@@ -12403,8 +12604,8 @@ public:
             complain(cause.text);
         }
         inbox_.reset();
-        const auto farewell = ending == Ending::Farewell ? std::optional(cause.text) : std::nullopt;
-        isWriting_ = close(cause, farewell);
+        const bool saysGoodbye = ending == Ending::Farewell;
+        isWriting_ = close(cause, saysGoodbye);
         if (disconnects && ending == Ending::Fault) {
             owner_->announce({NetworkEvent::Kind::Failed, theirs_.peer,
                               RpcError(cause.code, printable(cause.text))});
@@ -12415,7 +12616,7 @@ public:
         owner_->onDropped(*this);
         if (hasWriteFailed_) {
             endWriting();
-        } else if (!farewell || !isWriting_) {
+        } else if (!saysGoodbye || !isWriting_) {
             closeStream();
         }
     }
@@ -12448,7 +12649,7 @@ public:
     // The owner's.
     const std::uint64_t serial;
     std::uint64_t peersOrdinal = 0;
-    std::vector<RpcAddress> routes; // the addresses known to lead here
+    RetryingVector<Retrying<RpcAddress>> routes; // the addresses known to lead here
 
 private:
     enum class Stage : std::uint8_t { Opening, Greeting, Claiming, Up, Down };
@@ -12476,12 +12677,14 @@ private:
 
     // The owner keeps a connection alive until it is released, which waits for its callbacks.
     void read() {
-        isReading_ = true;
-        stream_->read(reader_.space(), [this](const Result<std::size_t>& count) {
-            const Ptr<Connection> alive(this);
-            onRead(count);
-            isReading_ = false;
-            isDown() ? releaseIfDone() : read();
+        dropIfOutOfMemory([this] {
+            stream_->read(reader_.space(), [this](const Result<std::size_t>& count) {
+                const Ptr<Connection> alive(this);
+                onRead(count);
+                isReading_ = false;
+                isDown() ? releaseIfDone() : read();
+            });
+            isReading_ = true;
         });
     }
 
@@ -12519,9 +12722,22 @@ private:
             const Cause cause{error.code(), error.what()};
             isUp() || dialled() ? drop(cause, Ending::Fault) : refuse(cause);
         } catch (const std::bad_alloc&) {
-            drop({Errc::ConnectionLost, "there is no memory for what the peer sent"},
-                 Ending::Fault);
+            dropForLackOfMemory();
         }
+    }
+
+    // A call of the stream that throws has started nothing, and will not call back.
+    template <std::invocable Step>
+    void dropIfOutOfMemory(const Step& step) {
+        if (ranOutOfMemory(step)) [[unlikely]] {
+            dropForLackOfMemory();
+        }
+    }
+    [[gnu::cold]] void dropForLackOfMemory() {
+        drop({Errc::ConnectionLost, outOfMemory(Errc::ConnectionLost).what()}, Ending::Fault);
+    }
+    void closeLater() noexcept override {
+        owner_->post([self = Ptr(this)] { self->dropForLackOfMemory(); });
     }
 
     void onFrame(Fields& frame) {
@@ -12556,7 +12772,8 @@ private:
     }
 
     void complain(const std::string& text) {
-        const std::string who = dialled() ? dialled()->hostPort() : stream_->remoteName();
+        const std::string who =
+            dialled() ? dialled()->hostPort() : retrying([this] { return stream_->remoteName(); });
         runtime().reporter.warn(Topic::Peers, {"dropped the connection with ", who, ": ", text});
     }
 
@@ -12631,7 +12848,6 @@ private:
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <map>
 
 namespace missive::detail {
 
@@ -12652,9 +12868,9 @@ public:
     // Returns how long to wait before dialling.
     Duration addRoute(const RpcAddress& address, Connection& connection) {
         forgetOldFailures();
-        Route& route = routes_[address];
+        Route& route = *retrying([&] { return &routes_[address]; });
         route.connection = &connection;
-        connection.routes.push_back(address);
+        connection.routes.emplace_back(address);
         return std::max(route.notBefore - now(), Duration());
     }
 
@@ -12670,7 +12886,7 @@ public:
     void moveRoutes(Connection& from, Connection& to) {
         for (RpcAddress& address : std::exchange(from.routes, {})) {
             routes_[address].connection = &to;
-            to.routes.push_back(std::move(address));
+            to.routes.emplace_back(std::move(address));
         }
     }
 
@@ -12721,7 +12937,7 @@ private:
     const Runtime& runtime_;
     std::uint64_t jitter_;
     std::size_t nextSweep_ = 1024;
-    std::map<std::uint64_t, Connection*> peers_;
+    RetryingMap<std::uint64_t, Connection*> peers_;
     std::map<RpcAddress, Route> routes_;
 };
 
@@ -12733,7 +12949,6 @@ private:
 // Threads: one at a time. The network guards it.
 
 #include <cstdint>
-#include <map>
 #include <set>
 
 namespace missive::detail {
@@ -12750,8 +12965,8 @@ class TrafficMeter {
 public:
     // Call once the connection is up. It must stay alive until remove().
     void add(const Connection& connection) {
-        closed_.acquire(connection.claimedPeer().id);
-        open_.insert(&connection);
+        retrying([&] { closed_.acquire(connection.claimedPeer().id); });
+        retrying([&] { open_.insert(&connection); });
     }
 
     // Call once it has stopped reading and writing, whether it was added or not.
@@ -12798,15 +13013,10 @@ private:
 #include <chrono>
 #include <cstdint>
 #include <functional>
-#include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
-#include <vector>
-
-#include <asio/post.hpp>
 
 namespace missive::detail {
 
@@ -12831,17 +13041,17 @@ public:
 
     Target& clock() const noexcept override { return *clock_; }
 
-    void post(std::function<void()> work) override {
+    void post(const Action& work) override {
         const std::lock_guard guard(ioMutex_);
         if (io_) {
             if (io_->activate) {
                 std::exchange(io_->activate, {})();
             }
-            asio::post(io_->executor, std::move(work));
+            runLater(io_->executor, work);
         }
     }
 
-    Ptr<Promise> after(Duration delay, std::function<void()> work) override {
+    Ptr<Promise> after(Duration delay, Action work) override {
         Ptr<Promise> timer = delayFor(*clock_, delay);
         timer->whenSettled([self = Ptr(this), work = std::move(work)](const Promise& due) {
             if (!due.error()) {
@@ -12873,7 +13083,7 @@ public:
         if (connections_.size() >= runtime_->config.maxConnections) {
             return RpcError(Errc::Overloaded, tooManyConnections().text);
         }
-        const Ptr<Connection> connection = add(address);
+        const Ptr<Connection> connection = add(&address);
         dials_[connection->serial].connection = connection.get();
         const Duration backoff = table_.addRoute(address, *connection);
         guard.unlock();
@@ -12887,7 +13097,7 @@ public:
         return table_.toPeer(peer.id) != nullptr;
     }
 
-    void afterDials(std::string_view name, std::function<void()> next) override {
+    void afterDials(std::string_view name, Action next) override {
         const Barrier barrier;
         barrier.then(std::move(next));
         const std::lock_guard guard(mutex_);
@@ -12900,15 +13110,15 @@ public:
 
     void startAccepting();
 
-    void flush(std::function<void()> done);
+    void flush(Action done);
 
     void releaseSenders() const;
 
     void cut();
 
-    std::vector<Ptr<Connection>> connections() const {
+    RetryingVector<Ptr<Connection>> connections() const {
         const std::lock_guard guard(mutex_);
-        std::vector<Ptr<Connection>> all;
+        RetryingVector<Ptr<Connection>> all;
         all.reserve(connections_.size());
         for (const auto& [serial, connection] : connections_) {
             all.push_back(connection);
@@ -12925,9 +13135,13 @@ private:
     using Ending = Connection::Ending;
 
     // Call with mutex_ held.
-    Ptr<Connection> add(std::optional<RpcAddress> address) {
+    Ptr<Connection> add(const RpcAddress* dialled) {
         ++serials_;
-        return connections_[serials_] = make<Connection>(*this, std::move(address), serials_);
+        return connections_[serials_] = retrying([&] {
+                   return make<Connection>(
+                       *this, dialled != nullptr ? std::optional(*dialled) : std::nullopt,
+                       serials_);
+               });
     }
 
     Cause tooManyConnections() const {
@@ -13023,7 +13237,7 @@ private:
     void windDown();
     bool hasSendsFor(const Peer& peer) const;
     void endIfDone();
-    void end(const std::function<void()>& done);
+    void end(const Action& done);
 
     Ptr<Runtime> runtime_;
     const Hello hello_;
@@ -13035,24 +13249,24 @@ private:
     mutable std::mutex mutex_; // guards these six
     bool isEnding_ = false;
     std::uint64_t serials_ = 0;
-    std::map<std::uint64_t, Ptr<Connection>> connections_;
+    RetryingMap<std::uint64_t, Ptr<Connection>> connections_;
     PeerTable table_;
     TrafficMeter traffic_;
     struct Dial {
         Connection* connection = nullptr;
-        std::list<Barrier> waiting;
+        RetryingList<Barrier> waiting;
     };
-    std::map<std::uint64_t, Dial> dials_; // those that do not know their peer yet
+    RetryingMap<std::uint64_t, Dial> dials_; // those that do not know their peer yet
 
     // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
     std::uint64_t ordinals_ = 0;
-    std::map<std::uint64_t, std::pair<Connection*, TimePoint>> handshakes_; // of those accepted
+    RetryingMap<std::uint64_t, std::pair<Connection*, TimePoint>> handshakes_; // of those accepted
     bool isAccepting_ = false;
     bool isAcceptPending_ = false;
     bool hasStoppedAccepting_ = false;
     bool isBeating_ = false;
     bool isWindingDown_ = false;
-    std::function<void()> onEnded_;
+    Action onEnded_;
 };
 
 } // namespace missive::detail
@@ -13169,7 +13383,7 @@ inline void Connection::write() noexcept {
 }
 
 inline void Connection::writeAndWait() {
-    stream_->write(unwritten(), [this](const Result<std::size_t>& count) {
+    const auto onWritten = [this](const Result<std::size_t>& count) {
         if (count) {
             advance(*count) ? afterWrite() : writeAndWait();
         } else if (isDown()) {
@@ -13178,7 +13392,11 @@ inline void Connection::writeAndWait() {
             // The peer's last words may still be unread: the reader will find the end.
             hasWriteFailed_ = true;
         }
-    });
+    };
+    if (ranOutOfMemory([&] { stream_->write(unwritten(), onWritten); })) {
+        dropForLackOfMemory();
+        endWriting();
+    }
 }
 
 inline std::span<const Bytes> Connection::unwritten() const noexcept {
@@ -13581,7 +13799,6 @@ inline std::string realPath(std::string path) {
 
 #include <algorithm>
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13689,8 +13906,9 @@ private:
     void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
         cancellation_->track(step);
         step->whenSettled([self = shared_from_this(), next](Promise& settled) {
-            if (!self->cancellation_->isCancelled()) {
-                (*self.*next)(settled);
+            if (!self->cancellation_->isCancelled() &&
+                ranOutOfMemory([&] { (*self.*next)(settled); })) {
+                self->fail(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
             }
         });
     }
@@ -13744,7 +13962,7 @@ private:
                                   lastCause_.empty() ? "" : "; last time, ", lastCause_}));
     }
 
-    void fail(Errc code, const std::string& cause) {
+    void fail(Errc code, std::string_view cause) {
         result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
     }
 
@@ -13977,7 +14195,8 @@ public:
     }
 
     RpcError failure(Errc code, std::string_view cause) const {
-        return {code, join({"fetching ", uri_.toUrl(), " failed: ", printable(cause)})};
+        return {code, join({"fetching ", retrying([this] { return uri_.toUrl(); }),
+                            " failed: ", printable(cause)})};
     }
 
 private:
@@ -14090,7 +14309,6 @@ using FileChannel = detail::BasicFileChannel<detail::RangeReader<>>;
 // Threads: any.
 
 #include <cstdint>
-#include <functional>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -14146,7 +14364,7 @@ public:
 
     // Set these before the future is handed out.
     Ptr<Cell> writer; // is stopped if the download is given up
-    std::function<void()> onWait;
+    Action onWait;
 
 private:
     enum class State : std::uint8_t { Unborn, Partial, InPlace, Discarded };
@@ -14571,7 +14789,7 @@ inline void Network::accept() {
         return;
     }
     isAcceptPending_ = true;
-    io_->listener->accept([self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
+    const auto onAccept = [self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
         self->isAcceptPending_ = false;
         if (self->hasStoppedAccepting_) {
             stream = std::unique_ptr<Stream>();
@@ -14585,12 +14803,13 @@ inline void Network::accept() {
                                           {"cannot accept a connection: ", stream.error().what()});
             self->after(pause, again);
         }
-    });
+    };
+    retrying([&] { io_->listener->accept(onAccept); });
 }
 
 inline void Network::onAccepted(std::unique_ptr<Stream> stream) {
     std::unique_lock guard(mutex_);
-    const Ptr<Connection> connection = add(std::nullopt);
+    const Ptr<Connection> connection = add(nullptr);
     guard.unlock();
     handshakes_[connection->serial] = {connection.get(), runtime_->driver->now()};
     connection->start(std::move(stream));
@@ -14730,7 +14949,6 @@ inline void Network::reconsiderClaims(const Peer& peer) {
 // ---- missive/remote/network_end.hpp
 // How a network ends with its env: in good order, or cut short at the deadline.
 
-#include <functional>
 #include <mutex>
 #include <utility>
 
@@ -14744,7 +14962,7 @@ inline bool Network::refuseNewConnections() {
 }
 
 // Writes what was sent, says goodbye to every peer, and calls `done`.
-inline void Network::flush(std::function<void()> done) {
+inline void Network::flush(Action done) {
     if (!refuseNewConnections()) {
         end(done);
         return;
@@ -14805,7 +15023,7 @@ inline void Network::endIfDone() {
     }
 }
 
-inline void Network::end(const std::function<void()>& done) {
+inline void Network::end(const Action& done) {
     std::unique_lock guard(ioMutex_);
     io_.reset();
     guard.unlock();
@@ -16737,7 +16955,9 @@ asio::error_code adoptDescriptor(Socket& socket, const typename Socket::protocol
     ::setsockopt(descriptor, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
 #endif
     asio::error_code error;
-    socket.assign(protocol, descriptor, error);
+    if (ranOutOfMemory([&] { socket.assign(protocol, descriptor, error); })) {
+        error = asio::error::no_memory;
+    }
     if (error) {
         ::close(descriptor);
     }
@@ -16819,7 +17039,6 @@ inline std::size_t sendNow(int descriptor, std::span<const Bytes> pieces) noexce
 
 #include <asio/basic_stream_socket.hpp>
 #include <asio/buffer.hpp>
-#include <asio/post.hpp>
 
 namespace missive {
 
@@ -16830,12 +17049,8 @@ concept AsioSocket =
 
 namespace detail {
 
-// Asio's machinery is compiled once for each type of handler, so these two stand for them all.
+// Asio's machinery is compiled once for each type of handler, so this stands for many.
 using OnEvent = std::function<void(asio::error_code)>;
-
-inline void runLater(const IoExecutor& executor, std::function<void()> function) {
-    asio::post(executor, std::move(function));
-}
 
 template <class Endpoint>
 concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopback(); };
@@ -16857,7 +17072,7 @@ std::string nameOfEndpoint(const Endpoint& endpoint) {
 inline std::string causeOf(const asio::error_code& error) {
     const bool closedHere =
         error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
-    return closedHere ? "closed by this side" : error.message();
+    return retrying([&] { return closedHere ? "closed by this side" : error.message(); });
 }
 
 // A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
@@ -16996,8 +17211,9 @@ private:
             error = asio::error::operation_aborted;
         }
         if (error) {
+            const std::string name = detail::retrying([this] { return remoteName(); });
             return RpcError(Errc::Unreachable,
-                            detail::join({detail::causeOf(error), " (", remoteName(), ")"}));
+                            detail::join({detail::causeOf(error), " (", name, ")"}));
         }
         return {};
     }
@@ -17093,9 +17309,10 @@ public:
 
     void accept(Accepted done) override {
         const auto socket = std::make_shared<Socket>(acceptor_.get_executor());
-        detail::OnEvent onEvent = [this, socket,
-                                   done = std::move(done)](asio::error_code error) mutable {
-            onAccepted(error, std::move(*socket), std::move(done));
+        detail::OnEvent onEvent = [this, socket, done = std::move(done)](asio::error_code error) {
+            if (detail::ranOutOfMemory([&] { onAccepted(error, std::move(*socket), done); })) {
+                done(detail::outOfMemory(Errc::ConnectionLost));
+            }
         };
         detail::acceptSocket(acceptor_, local_.protocol(), *socket, std::move(onEvent));
     }
@@ -17106,9 +17323,9 @@ public:
     }
 
 private:
-    void onAccepted(asio::error_code error, Socket socket, Accepted done) {
+    void onAccepted(asio::error_code error, Socket socket, const Accepted& done) {
         if (error == asio::error::would_block || error == asio::error::connection_aborted) {
-            accept(std::move(done));
+            accept(done);
         } else if (error) {
             done(RpcError(Errc::ConnectionLost, detail::causeOf(error)));
         } else {
@@ -17197,7 +17414,8 @@ public:
     // The addresses of a literal or of "localhost", which many systems list for one family only.
     static IpAddresses knownAddresses(const std::string& host) {
         asio::error_code error;
-        const auto literal = asio::ip::make_address(withoutBrackets(host), error);
+        // Given a string_view, Asio would make this copy inside a noexcept function.
+        const auto literal = asio::ip::make_address(std::string(withoutBrackets(host)), error);
         if (!error) {
             return {literal};
         }
@@ -17288,7 +17506,7 @@ private:
             }
             lookup->isRunning = true;
             lock.unlock();
-            const Result<IpAddresses> answer = resolve(lookup->host);
+            const Result<IpAddresses> answer = retrying([&] { return resolve(lookup->host); });
             lock.lock();
             for (const Waiter& waiter : lookup->waiters) {
                 waiter.deliver(answer);
@@ -17312,6 +17530,7 @@ private:
 //
 // Threads: as for Stream.
 
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -17351,10 +17570,12 @@ public:
         lookups_->start(target.host, this,
                         [weak = weak_from_this(),
                          executor = timer_.get_executor()](const Result<IpAddresses>& answer) {
-                            runLater(executor, [weak, answer] {
-                                if (const auto self = weak.lock()) {
-                                    self->onResolved(answer);
-                                }
+                            retrying([&] {
+                                runLater(executor, [weak, answer] {
+                                    if (const auto self = weak.lock()) {
+                                        self->proceed([&] { self->onResolved(answer); });
+                                    }
+                                });
                             });
                         });
     }
@@ -17365,7 +17586,22 @@ public:
         closeSocket();
     }
 
+    // Ends the dial without calling back.
+    void abandon() {
+        done_ = nullptr;
+        cancel();
+    }
+
 private:
+    // Takes the next step, unless the dial has ended.
+    template <std::invocable Step>
+    void proceed(const Step& step) {
+        if (done_ && ranOutOfMemory(step)) {
+            cancel();
+            finish(outOfMemory(Errc::Unreachable));
+        }
+    }
+
     void onResolved(const Result<IpAddresses>& answer) {
         if (answer) {
             addresses_ = *answer;
@@ -17383,7 +17619,7 @@ private:
         }
         const asio::ip::tcp::endpoint target(addresses_[tried_], port_);
         connectSocket(socket_, target, [self = shared_from_this(), target](asio::error_code error) {
-            self->onConnected(target, error);
+            self->proceed([&] { self->onConnected(target, error); });
         });
         if (tried_ + 1 < addresses_.size()) {
             wait(addressTimeout_, [this, attempt = tried_] {
@@ -17413,8 +17649,8 @@ private:
     // Calls `then` when the time is up or the timer is cancelled.
     void wait(Duration time, std::function<void()> then) {
         timer_.expires_after(time);
-        timer_.async_wait(OnEvent(
-            [self = shared_from_this(), then = std::move(then)](asio::error_code) { then(); }));
+        timer_.async_wait(OnEvent([self = shared_from_this(), then = std::move(then)](
+                                      asio::error_code) { self->proceed(then); }));
     }
 
     void closeSocket() {
@@ -17458,7 +17694,12 @@ public:
                 done(outcome);
             });
         dial_ = dial;
-        dial->start(target_);
+        try {
+            dial->start(target_);
+        } catch (...) {
+            dial->abandon();
+            throw;
+        }
     }
 
     void close() override {
@@ -20235,10 +20476,13 @@ private:
 // Threads: as for Stream.
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <span>
 #include <string>
@@ -20257,13 +20501,13 @@ public:
 
     void open(Opened done) override {
         opened_ = std::move(done);
-        wire_->open([this](const Result<void>& connected) {
+        wire_->open(continueWith<Direction::Read>([this](const Result<void>& connected) {
             if (connected) {
                 continueHandshake();
             } else {
                 finishOpen(connected);
             }
-        });
+        }));
     }
 
     void read(std::span<std::byte> into, Transferred done) override {
@@ -20279,6 +20523,9 @@ public:
     void write(std::span<const Bytes> pieces, Transferred done) override {
         writeDone_ = std::move(done);
         std::unique_lock lock(mutex_);
+        if (hasLostBytes_) {
+            throw std::bad_alloc();
+        }
         const std::size_t taken = unsent_.empty() ? encrypt(pieces) : heldBack;
         const std::optional<RpcError> failure = session_.failure();
         lock.unlock();
@@ -20295,10 +20542,13 @@ public:
     // reported as not taken, which brings the caller back to write() to send the rest.
     std::size_t tryWrite(std::span<const Bytes> pieces) override {
         const std::lock_guard lock(mutex_);
-        if (!isOpen_ || !unsent_.empty()) {
+        if (!isOpen_ || hasLostBytes_ || !unsent_.empty()) {
             return 0;
         }
-        const std::size_t taken = encrypt(pieces);
+        std::size_t taken = 0;
+        if (ranOutOfMemory([&] { taken = encrypt(pieces); })) {
+            hasLostBytes_ = true;
+        }
         if (taken == 0) {
             return 0;
         }
@@ -20324,6 +20574,37 @@ private:
 
     IoExecutor executor() const { return wire_->socket().get_executor(); }
 
+    enum class Direction : std::uint8_t { Read, Write };
+
+    // A callback for the wire. If it runs out of memory the session cannot go on, so the stream
+    // closes, and fails open() or else the transfer in that direction.
+    template <Direction Way, class Step>
+    struct Continuation {
+        TlsStream* stream;
+        Step step;
+
+        void operator()(const auto& outcome) {
+            if (ranOutOfMemory([&] { step(outcome); })) [[unlikely]] {
+                stream->failForLackOfMemory(Way);
+            }
+        }
+    };
+    template <Direction Way, class Step>
+    Continuation<Way, Step> continueWith(Step step) {
+        return {this, std::move(step)};
+    }
+
+    void failForLackOfMemory(Direction way) {
+        close();
+        if (opened_) {
+            finishOpen(outOfMemory(Errc::Unreachable));
+        } else if (way == Direction::Read) {
+            finishRead(outOfMemory(Errc::ConnectionLost));
+        } else {
+            finishWrite(outOfMemory(Errc::ConnectionLost));
+        }
+    }
+
     // Until the stream is open no other thread touches the session, so this takes no lock.
     void continueHandshake() {
         const bool succeeded = session_.handshake();
@@ -20345,7 +20626,7 @@ private:
     }
 
     void awaitHandshake() {
-        wire_->read(readSpace(), [this](const Result<std::size_t>& count) {
+        readWire([this](const Result<std::size_t>& count) {
             if (count.value_or(0U) == 0) {
                 finishOpen(cutShort(count ? "closed by the peer" : count.error().what()));
                 return;
@@ -20368,7 +20649,7 @@ private:
     }
 
     void discardUntilClosed(std::size_t patience) {
-        wire_->read(readSpace(), [this, patience](const Result<std::size_t>& count) {
+        readWire([this, patience](const Result<std::size_t>& count) {
             if (count && *count > 0 && *count < patience) {
                 discardUntilClosed(patience - *count);
             } else {
@@ -20399,7 +20680,7 @@ private:
     }
 
     void readMore() {
-        wire_->read(readSpace(), [this](const Result<std::size_t>& count) {
+        readWire([this](const Result<std::size_t>& count) {
             if (count.value_or(0U) == 0) {
                 finishRead(count);
             } else if (const auto outcome = decrypt(noteReceived(*count))) {
@@ -20412,6 +20693,11 @@ private:
 
     void finishRead(const Result<std::size_t>& outcome) {
         std::exchange(readDone_, nullptr)(outcome);
+    }
+
+    template <std::invocable<const Result<std::size_t>&> Step>
+    void readWire(Step step) {
+        wire_->read(readSpace(), continueWith<Direction::Read>(std::move(step)));
     }
 
     // The buffer grows while reads fill it, and shrinks again when traffic is light.
@@ -20447,15 +20733,16 @@ private:
 
     void flush(Flushed done) {
         wire_->write({&unsent_, 1},
-                     [this, done = std::move(done)](const Result<std::size_t>& count) mutable {
-                         if (!count) {
-                             done(count.error());
-                         } else if (unsent_ = unsent_.subspan(*count); unsent_.empty()) {
-                             done({});
-                         } else {
-                             flush(std::move(done));
-                         }
-                     });
+                     continueWith<Direction::Write>(
+                         [this, done = std::move(done)](const Result<std::size_t>& count) mutable {
+                             if (!count) {
+                                 done(count.error());
+                             } else if (unsent_ = unsent_.subspan(*count); unsent_.empty()) {
+                                 done({});
+                             } else {
+                                 flush(std::move(done));
+                             }
+                         }));
     }
 
     // A peer that refuses this side's certificate may hang up before its alert has been read.
@@ -20493,6 +20780,7 @@ private:
     std::mutex mutex_; // guards what follows, since tryWrite may race with a read or close()
     TlsSession session_;
     bool isOpen_ = false;
+    bool hasLostBytes_ = false; // tryWrite ran out of memory, and leaves it to write() to say so
 };
 
 } // namespace missive::detail

@@ -41,6 +41,19 @@ foreach name, filter : filters
   test(name, unit_tests, args: filter, suite: 'unit', timeout: 900)
 endforeach
 
+# This one replaces operator new, which on Windows would not reach the standard library's DLL.
+if not is_windows
+  allocation_tests = executable('missive-allocation-tests',
+    ['allocation/failures.cpp', 'allocation/failing_heap.cpp'],
+    dependencies: [test_dep, openssl_dep],
+    cpp_args: openssl_dep.found() ? ['-DHAS_TLS'] : [],
+    # Clang's sanitizers bring an operator new of their own.
+    link_args: cxx.get_supported_link_arguments('-fno-sanitize-link-c++-runtime'),
+    link_whole: runner,
+  )
+  test('allocation', allocation_tests, suite: 'unit', timeout: 3600, priority: 1)
+endif
+
 # A suite for each script that runs the compiler itself. They are the longest, so they start first.
 compiler = {
   'MISSIVE_CXX': ' '.join(cxx.cmd_array() + get_option('cpp_args')),

@@ -10,6 +10,9 @@
 #include <string>
 #include <string_view>
 
+#include <missive/core/allocation.hpp>
+#include <missive/core/text.hpp>
+
 namespace missive {
 
 // The numbers travel on the wire: append, never reorder.
@@ -57,16 +60,17 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
 class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
 public:
     RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
-        : std::runtime_error(text), code_(code), mayHaveRun_(mayHaveRun) {}
+        : std::runtime_error(baseWith(text)), code_(code), mayHaveRun_(mayHaveRun) {}
 
     // The text is "<subject>: <cause>".
     RpcError(Errc code, const std::string& subject, std::string_view cause, bool mayHaveRun)
-        : RpcError(code, std::string(subject).append(": ").append(cause), mayHaveRun) {
+        : RpcError(code, detail::join({subject, ": ", cause}), mayHaveRun) {
         causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
     }
 
     // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
-    RpcError(const RpcError& other) : RpcError(other.code_, other.what(), other.mayHaveRun_) {
+    RpcError(const RpcError& other)
+        : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
         causeStart_ = other.causeStart_;
     }
     RpcError(RpcError&&) noexcept = default;
@@ -83,6 +87,10 @@ public:
     bool mayHaveRun() const noexcept { return mayHaveRun_; }
 
 private:
+    static std::runtime_error baseWith(const std::string& text) {
+        return detail::retrying([&] { return std::runtime_error(text); });
+    }
+
     Errc code_;
     bool mayHaveRun_;
     std::uint32_t causeStart_ = 0;
@@ -90,16 +98,21 @@ private:
 
 namespace detail {
 
+// The cause of a failure for lack of memory.
+inline RpcError outOfMemory(Errc code) {
+    return {code, join({"this process ran out of memory"})};
+}
+
 inline std::string textOf(const std::exception_ptr& error) {
     try {
         if (error) {
             std::rethrow_exception(error);
         }
-        return "no cause was given";
+        return join({"no cause was given"});
     } catch (const std::exception& thrown) {
-        return thrown.what();
+        return join({thrown.what()});
     } catch (...) {
-        return "an exception that is no std::exception";
+        return join({"an exception that is no std::exception"});
     }
 }
 

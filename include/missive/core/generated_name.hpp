@@ -30,7 +30,8 @@ inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
 }
 
 // For the text of an error that goes to a peer, which may quote the URI of any endpoint.
-inline std::string withoutNameSecrets(std::string text) {
+inline std::string withoutNameSecrets(std::string_view original) {
+    std::string text = join({original});
     for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
          at = text.find(unnamedPrefix, at)) {
         at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());

@@ -2,16 +2,24 @@
 // system, and faulting their pages in again costs more than filling them.
 #pragma once
 
+#include <array>
 #include <cstddef>
-#include <iterator>
 #include <new>
 #include <span>
 #include <utility>
-#include <vector>
 
-#include <missive/core/pooled.hpp>
+#include <missive/core/spin_lock.hpp>
 
 namespace missive::detail {
+
+// Reusing blocks would hide a use after free from a sanitizer, and allocations from a test.
+#if defined(MISSIVE_DISABLE_POOLS) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool reusesBlocks = false;
+#elif defined(__has_feature)
+inline constexpr bool reusesBlocks = !__has_feature(address_sanitizer);
+#else
+inline constexpr bool reusesBlocks = true;
+#endif
 
 class LargeBlocks {
 public:
@@ -21,11 +29,9 @@ public:
     [[gnu::noinline]] static std::span<std::byte> allocate(std::size_t size) {
         Kept& kept = shared();
         Locked guard(kept.lock);
-        for (auto block = kept.blocks.rbegin(); block != kept.blocks.rend(); ++block) {
-            if (const std::span<std::byte> found = *block; found.size() / size == 1) {
-                kept.blocks.erase(std::next(block).base());
-                kept.bytes -= found.size();
-                return found;
+        for (std::size_t index = kept.count; index-- > 0;) {
+            if (kept.blocks[index].size() / size == 1) {
+                return kept.take(index);
             }
         }
         guard.unlock();
@@ -34,61 +40,62 @@ public:
 
     // The oldest make room.
     [[gnu::noinline]] static void deallocate(std::span<std::byte> block) noexcept {
-        if (isAddressSanitized || block.size() > mostBytes / 2) {
+        if (!reusesBlocks || block.size() > mostBytes / 2) {
             ::operator delete(block.data());
             return;
         }
         Kept& kept = shared();
         Locked guard(kept.lock);
-        kept.blocks.push_back(block);
-        kept.bytes += block.size();
-        while (kept.bytes > mostBytes || kept.blocks.size() > mostBlocks) {
-            const std::span<std::byte> oldest = kept.blocks.front();
-            kept.blocks.erase(kept.blocks.begin());
-            kept.bytes -= oldest.size();
+        while (kept.bytes + block.size() > mostBytes || kept.count == mostBlocks) {
+            const std::span<std::byte> oldest = kept.take(0);
             guard.unlock();
             ::operator delete(oldest.data());
             guard.lock();
         }
+        kept.blocks[kept.count++] = block;
+        kept.bytes += block.size();
     }
 
-    // Called now and then, so that what a burst needed is not kept for ever. Returns whether
-    // there was anything.
-    static bool trim() {
-        Blocks blocks = emptyList();
+    // Called now and then, so that what a burst needed is not kept for ever, and when memory has
+    // run out. Returns whether there was anything.
+    static bool trim() noexcept {
         Kept& kept = shared();
         Locked guard(kept.lock);
-        blocks.swap(kept.blocks);
+        const Blocks blocks = kept.blocks;
+        const std::size_t count = std::exchange(kept.count, 0);
         kept.bytes = 0;
         guard.unlock();
-        for (const std::span<std::byte> block : blocks) {
+        for (const std::span<std::byte> block : std::span(blocks).first(count)) {
             ::operator delete(block.data());
         }
-        return !blocks.empty();
+        return count > 0;
     }
 
 private:
     static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
     static constexpr std::size_t mostBlocks = 32;
 
-    using Blocks = std::vector<std::span<std::byte>>;
-
-    // With room to spare, so that freeing never allocates.
-    static Blocks emptyList() {
-        Blocks blocks;
-        blocks.reserve(2 * mostBlocks);
-        return blocks;
-    }
+    using Blocks = std::array<std::span<std::byte>, mostBlocks>;
 
     struct Kept {
         SpinLock lock;
         std::size_t bytes = 0;
-        Blocks blocks = emptyList();
+        std::size_t count = 0;
+        Blocks blocks{}; // oldest first
+
+        std::span<std::byte> take(std::size_t index) noexcept {
+            const std::span<std::byte> block = blocks[index];
+            for (--count; index < count; ++index) {
+                blocks[index] = blocks[index + 1];
+            }
+            bytes -= block.size();
+            return block;
+        }
     };
 
-    // Never destroyed: threads may end after static destructors have run.
-    static Kept& shared() {
-        static Kept& kept = *new Kept;
+    // It has no destructor: threads may end after static destructors have run.
+    static Kept& shared() noexcept {
+        static constinit Kept kept;
         return kept;
     }
 };

@@ -10,6 +10,7 @@
 #include <string>
 
 #include <missive/core/address.hpp>
+#include <missive/core/allocation.hpp>
 #include <missive/core/text.hpp>
 
 namespace missive {
@@ -20,9 +21,11 @@ struct Peer {
     std::optional<RpcAddress> address{}; // where it says it listens; none in client mode
 
     std::string toString() const {
-        std::string text;
-        detail::appendHex(text, id, 16);
-        return address ? detail::join({text, " at ", address->hostPort()}) : text;
+        return detail::retrying([this] {
+            std::string text;
+            detail::appendHex(text, id, 16);
+            return address ? detail::join({text, " at ", address->hostPort()}) : text;
+        });
     }
 
     bool operator==(const Peer& other) const noexcept { return id == other.id; }

@@ -2,6 +2,7 @@
 //
 // Each thread keeps a stack of free blocks per size, and trades them with a shared depot in
 // batches. Blocks come from operator new one by one, so what a burst leaves over is given back.
+// If there is no memory for one, the pool waits for some: see allocation.hpp.
 #pragma once
 
 #include <algorithm>
@@ -10,27 +11,19 @@
 #include <new>
 #include <vector>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/spin_lock.hpp>
 
 namespace missive::detail {
 
-// Reusing blocks would hide a use after free from the sanitizer.
-#if defined(__has_feature) && !defined(__SANITIZE_ADDRESS__)
-inline constexpr bool isAddressSanitized = __has_feature(address_sanitizer);
-#elif defined(__SANITIZE_ADDRESS__)
-inline constexpr bool isAddressSanitized = true;
-#else
-inline constexpr bool isAddressSanitized = false;
-#endif
-
 class BlockPool {
 public:
     static constexpr std::size_t step = 16;
-    static constexpr std::size_t largest = isAddressSanitized ? 0 : 512;
+    static constexpr std::size_t largest = reusesBlocks ? 512 : 0;
 
     [[gnu::always_inline]] static void* allocate(std::size_t size) {
         if (size > largest) {
-            return ::operator new(size);
+            return newBlock(size);
         }
         Stack& stack = stacks()[classOf(size)];
         if (stack.count == 0) [[unlikely]] {
@@ -100,14 +93,19 @@ private:
     }
     // Never destroyed: threads may end after static destructors have run.
     static Depot& depot(std::size_t sizeClass) {
-        static auto& depots = *new std::array<Depot, classes>;
+        static auto& depots = *retrying([] { return new std::array<Depot, classes>; });
         return depots[sizeClass];
+    }
+
+    [[gnu::noinline]] static void* newBlock(std::size_t size) {
+        return retrying([size] { return ::operator new(size); });
     }
 
     static bool prepare(Stack& stack) {
         if (stack.blocks == nullptr && !threadHasEnded()) {
             static thread_local const Janitor janitor;
-            stack = {new void*[std::size_t{2} * batch], 0, 2 * batch};
+            stack.blocks = new (std::nothrow) void*[std::size_t{2} * batch];
+            stack.capacity = stack.blocks != nullptr ? 2 * batch : 0;
         }
         return stack.blocks != nullptr;
     }
@@ -122,7 +120,7 @@ private:
             shared.blocks.resize(shared.blocks.size() - stack.count);
             shared.isStocked = !shared.blocks.empty();
         }
-        return stack.count > 0 ? stack.blocks[--stack.count] : ::operator new(sizeOf(sizeClass));
+        return stack.count > 0 ? stack.blocks[--stack.count] : newBlock(sizeOf(sizeClass));
     }
 
     [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
@@ -141,8 +139,9 @@ private:
         void** const first = stack.blocks + stack.count;
         Depot& shared = depot(sizeClass);
         Locked guard(shared.lock);
-        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes) {
-            shared.blocks.insert(shared.blocks.end(), first, first + count);
+        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes && !ranOutOfMemory([&] {
+                shared.blocks.insert(shared.blocks.end(), first, first + count);
+            })) {
             shared.isStocked = !shared.blocks.empty();
             return;
         }
@@ -159,7 +158,7 @@ struct Pooled {
         BlockPool::deallocate(block, size);
     }
     static void* operator new(std::size_t size, std::align_val_t alignment) {
-        return ::operator new(size, alignment);
+        return retrying([=] { return ::operator new(size, alignment); });
     }
     static void operator delete(void* block, std::align_val_t alignment) noexcept {
         ::operator delete(block, alignment);

@@ -1,4 +1,6 @@
 // Putting names, durations and foreign text into error messages and log lines.
+//
+// Failures are reported with these, so join() and printable() wait for memory: see allocation.hpp.
 #pragma once
 
 #include <chrono>
@@ -9,6 +11,8 @@
 #include <string>
 #include <string_view>
 
+#include <missive/core/allocation.hpp>
+
 namespace missive::detail {
 
 inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
@@ -18,9 +22,7 @@ inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
     }
 }
 
-// Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
-// peer can neither forge a line nor drive a terminal.
-inline std::string printable(std::string_view text) {
+inline std::string escapeControls(std::string_view text) {
     std::string safe;
     std::size_t escaping = 0;
     for (; !text.empty(); text.remove_prefix(1)) {
@@ -40,6 +42,12 @@ inline std::string printable(std::string_view text) {
         }
     }
     return safe;
+}
+
+// Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
+// peer can neither forge a line nor drive a terminal.
+inline std::string printable(std::string_view text) {
+    return retrying([text] { return escapeControls(text); });
 }
 
 // One piece of a sentence: text, a number or a duration.
@@ -75,11 +83,13 @@ private:
 
 // Out of line, because chains of `+` would otherwise be most of the library's object code.
 [[gnu::noinline, gnu::cold]] inline std::string join(std::initializer_list<Phrase> phrases) {
-    std::string sentence;
-    for (const Phrase& phrase : phrases) {
-        phrase.appendTo(sentence);
-    }
-    return sentence;
+    return retrying([phrases] {
+        std::string sentence;
+        for (const Phrase& phrase : phrases) {
+            phrase.appendTo(sentence);
+        }
+        return sentence;
+    });
 }
 
 } // namespace missive::detail

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/counted.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/core/time.hpp>
 
 namespace missive::detail {
@@ -24,7 +25,7 @@ private:
     State state_ = State::Off; // guarded by the shard's lock, like slot_ and place_
     std::uint8_t shard_ = 0;
     std::uint32_t slot_ = 0;
-    std::multimap<TimePoint, Alarm*>::iterator place_;
+    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
     Duration delay_{};
 };
 

@@ -12,10 +12,10 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/counted.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/core/spin_lock.hpp>
 #include <missive/dispatch/alarm.hpp>
 #include <missive/dispatch/runner.hpp>
@@ -79,8 +79,8 @@ private:
         bool closed = false;
         bool datingIsDue = false;
         TimePoint nextTick = TimePoint::max();
-        std::vector<Alarm*> undated;
-        std::multimap<TimePoint, Alarm*> dated;
+        RetryingVector<Alarm*> undated;
+        RetryingMultimap<TimePoint, Alarm*> dated;
 
         void date(Alarm& alarm, TimePoint deadline) {
             alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/peer.hpp>
 #include <missive/dispatch/envelope.hpp>
 
@@ -29,7 +30,7 @@ namespace detail {
 struct NetworkEvent {
     enum class Kind : std::uint8_t { Connected, Disconnected, Failed };
     Kind kind;
-    Peer peer;
+    Retrying<Peer> peer;
     std::optional<RpcError> error{};
 };
 

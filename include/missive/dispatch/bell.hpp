@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include <missive/core/allocation.hpp>
 #include <missive/dispatch/promise.hpp>
 
 namespace missive::detail {
@@ -36,7 +37,7 @@ private:
     };
 
     Promise& promise_;
-    std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
 };
 
 } // namespace missive::detail

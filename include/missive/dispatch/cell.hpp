@@ -18,6 +18,8 @@
 #include <utility>
 #include <vector>
 
+#include <missive/core/allocation.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/dispatch/callback_list.hpp>
 #include <missive/dispatch/mailbox.hpp>
 #include <missive/dispatch/restarter.hpp>
@@ -84,7 +86,7 @@ public:
     std::vector<const DecoderTable*> decoders() const;
 
     Identity identity() const override;
-    Peer peer() const override { return runtime().self; }
+    Peer peer() const override { return Retrying<Peer>(runtime().self); }
     bool hasRoom() override;
     std::uint64_t progress() override;
     void awaitRoom(Promise& promise) override;
@@ -137,18 +139,18 @@ private:
     enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew, DeafPeer };
 
     // What few endpoints need, kept apart so that the others stay small.
-    struct Extras {
-        std::string name;
+    struct Extras : Pooled {
+        Retrying<std::string> name;
         std::optional<Cause> failure;
         PromiseSet watchers;
         std::vector<const DecoderTable*> decoders;
-        std::vector<Ptr<Target>> overdrawn;
+        RetryingVector<Ptr<Target>> overdrawn;
         std::size_t crew = 0; // concurrent handlers under way
 
         // These are for the turn alone, and need no lock.
         std::shared_ptr<Runner> runner;
         std::unique_ptr<Restarter> restarter;
-        std::vector<std::pair<Source*, EnvelopeList>> heldBack;
+        RetryingVector<std::pair<Source*, EnvelopeList>> heldBack;
         std::coroutine_handle<> suspended;
         bool refusesTheDeaf = false;
         std::uint64_t noPauseUntil = 0;

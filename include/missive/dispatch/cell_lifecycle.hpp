@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <missive/core/allocation.hpp>
 #include <missive/dispatch/cell.hpp>
 #include <missive/dispatch/own_thread.hpp>
 
@@ -56,7 +57,7 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
 inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
     Ptr<Cell> cell = runtime.registry.find(name);
     if (!cell) {
-        cell = make<Cell>(runtime);
+        cell = retrying([&] { return make<Cell>(runtime); });
         cell->extras().name = name;
         if (!name.starts_with(unnamedPrefix)) {
             cell->extras_->failure = {Errc::EndpointNotFound, "no endpoint has that name"};
@@ -68,13 +69,15 @@ inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
 }
 
 inline Identity Cell::identity() const {
-    Locked guard(lock_);
-    std::string name = extras_ ? extras_->name : std::string();
-    guard.unlock();
-    if (name.empty()) {
-        name = generatedName(runtime().nameKey, entry_.serial);
-    }
-    return {runtime().self, std::move(name)};
+    return retrying([this]() -> Identity {
+        Locked guard(lock_);
+        std::string name = extras_ ? extras_->name : std::string();
+        guard.unlock();
+        if (name.empty()) {
+            name = generatedName(runtime().nameKey, entry_.serial);
+        }
+        return {runtime().self, std::move(name)};
+    });
 }
 
 inline void Cell::expose(const DecoderTable& table) {
@@ -199,7 +202,7 @@ inline void Cell::report(const std::exception_ptr& error) noexcept {
     if (phase_ == Phase::Starting) {
         phase_ = Phase::FailedToStart;
         if (restarter == nullptr || !restarter->hasRestarted() || runtime().isStopping()) {
-            die({Errc::EndpointStopped, "its onStart threw: " + textOf(error)});
+            die({Errc::EndpointStopped, join({"its onStart threw: ", textOf(error)})});
         }
     } else if (phase_ == Phase::Running && restarter != nullptr) {
         phase_ = Phase::Broken;

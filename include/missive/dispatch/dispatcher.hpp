@@ -13,6 +13,7 @@
 #include <string>
 #include <string_view>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/counted.hpp>
 #include <missive/core/error.hpp>
 #include <missive/core/message.hpp>
@@ -28,7 +29,7 @@ class Target;
 // Why something was not delivered or answered, without saying what or to whom.
 struct Cause {
     Errc code;
-    std::string text;
+    Retrying<std::string> text;
     bool mayHaveRun = false;
 
     static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }

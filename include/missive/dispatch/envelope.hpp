@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string_view>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/pooled.hpp>
 #include <missive/dispatch/target.hpp>
 
@@ -38,7 +38,7 @@ public:
     bool isStalled() const noexcept { return stalled_; }
 
     // Calls `resume` once that has passed. Returns false instead if it already has.
-    virtual bool whenFlowing(std::function<void()> resume) = 0;
+    virtual bool whenFlowing(Action resume) = 0;
 
 protected:
     explicit Source(const Relaxed<bool>& stalled) noexcept : stalled_(stalled) {}

@@ -11,6 +11,7 @@
 #include <memory>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/spin_lock.hpp>
 #include <missive/dispatch/envelope_chain.hpp>
 #include <missive/dispatch/promise_set.hpp>
@@ -120,7 +121,7 @@ public:
             return false;
         }
         if (!waiters_) {
-            waiters_ = std::make_unique<PromiseSet>();
+            waiters_ = retrying([] { return std::make_unique<PromiseSet>(); });
         }
         waiters_->add(promise);
         return true;

@@ -3,11 +3,11 @@
 #pragma once
 
 #include <algorithm>
+#include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
 #include <missive/dispatch/thread_pool.hpp>
 
 namespace missive::detail {
@@ -125,7 +125,8 @@ inline bool ThreadPool::startWorker() noexcept {
         worker = worker->older;
     }
     if (worker == nullptr) {
-        worker = workers_.emplace_back(std::make_unique<Worker>(*this)).get();
+        worker = workers_.emplace_back(retrying([this] { return std::make_unique<Worker>(*this); }))
+                     .get();
         worker->older = newest_;
         newest_ = worker;
     }
@@ -138,8 +139,8 @@ inline bool ThreadPool::startWorker() noexcept {
             work(*worker);
             currentWorker = nullptr;
         });
-    } catch (const std::system_error&) {
-        // Out of threads. The watchdog tries again for as long as work is waiting.
+    } catch (const std::exception&) {
+        // Out of threads, or of memory. The watchdog tries again for as long as work is waiting.
         setState(*worker, State::Retired);
         return false;
     }

@@ -16,6 +16,7 @@
 #include <thread>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/dispatch/thread_pool.hpp>
 
 namespace missive::detail {
@@ -129,7 +130,7 @@ inline bool ThreadPool::checkOn(Worker& worker) {
     const bool isWorthAsking =
         state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
     if (isWorthAsking) {
-        const bool isBlocked = worker.probe.isBlocked(patrols);
+        const bool isBlocked = retrying([&] { return worker.probe.isBlocked(patrols); });
         const std::lock_guard guard(mutex_);
         if (worker.state == state && worker.overdue) {
             setState(worker, isBlocked ? State::Stuck : State::Active);

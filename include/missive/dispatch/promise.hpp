@@ -93,7 +93,7 @@ public:
     // For the library's own brief reactions. User code belongs in a mailbox or a job.
     template <std::invocable<Promise&> F>
     void whenSettled(F reaction) {
-        struct Reaction final : PromiseListener {
+        struct Reaction final : PromiseListener, Pooled {
             explicit Reaction(F&& f) : body(std::move(f)) {}
             void onSettled(Promise& promise) noexcept override {
                 body(promise);

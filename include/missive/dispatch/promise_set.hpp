@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 
+#include <missive/core/allocation.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/dispatch/promise.hpp>
 
 namespace missive::detail {
@@ -36,7 +37,7 @@ public:
     }
 
 private:
-    std::map<std::uint64_t, Ptr<Promise>> promises_;
+    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
 };
 
 } // namespace missive::detail

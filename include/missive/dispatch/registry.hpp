@@ -5,18 +5,17 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <map>
 #include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/counted.hpp>
 #include <missive/core/error.hpp>
 #include <missive/core/generated_name.hpp>
 #include <missive/core/lingering_map.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/core/text.hpp>
 
 namespace missive::detail {
@@ -84,7 +83,7 @@ public:
         }
         handledByTheUnnamed_ += isUnnamed ? handled : 0;
         handledByTheDead_ += handled;
-        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : nullptr;
+        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : Action();
         guard.unlock();
         if (onGone) {
             onGone();
@@ -109,7 +108,7 @@ public:
     }
 
     // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
-    Ptr<Resident> awaitNewest(std::function<void()> onGone) {
+    Ptr<Resident> awaitNewest(Action onGone) {
         const std::lock_guard guard(mutex_);
         if (newest_ != nullptr) {
             onNewestGone_ = std::move(onGone);
@@ -118,10 +117,10 @@ public:
     }
 
     struct Census {
-        std::vector<Ptr<Resident>> living; // newest first
+        RetryingVector<Ptr<Resident>> living; // newest first
         std::uint64_t handledByTheDead;
         // The part of that for each name in use, and under the empty name for all the unnamed.
-        std::map<std::string, std::uint64_t> handledEarlier;
+        RetryingMap<std::string, std::uint64_t> handledEarlier;
     };
     Census census() const {
         const std::lock_guard guard(mutex_);
@@ -131,7 +130,7 @@ public:
         }
         named_.forEachInUse([&](const std::string& name, const NameRecord& record) {
             if (record.handledEarlier > 0) {
-                census.handledEarlier[name] = record.handledEarlier;
+                retrying([&] { census.handledEarlier[name] = record.handledEarlier; });
             }
         });
         for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
@@ -140,9 +139,9 @@ public:
         return census;
     }
 
-    std::vector<Ptr<Resident>> networkListeners() const {
+    RetryingVector<Ptr<Resident>> networkListeners() const {
         const std::lock_guard guard(mutex_);
-        std::vector<Ptr<Resident>> listeners;
+        RetryingVector<Ptr<Resident>> listeners;
         listeners.reserve(listeners_.size());
         for (const auto& [serial, listener] : listeners_) {
             listeners.emplace_back(listener);
@@ -170,9 +169,9 @@ private:
     std::uint64_t handledByTheDead_ = 0;
     std::uint64_t handledByTheUnnamed_ = 0; // of the dead
     Resident* newest_ = nullptr;
-    std::function<void()> onNewestGone_;
+    Action onNewestGone_;
     LingeringMap<std::string, NameRecord> named_;
-    std::map<std::uint64_t, Resident*> listeners_;
+    RetryingMap<std::uint64_t, Resident*> listeners_;
 };
 
 } // namespace missive::detail

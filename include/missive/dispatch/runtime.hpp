@@ -5,14 +5,15 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/config.hpp>
 #include <missive/core/counted.hpp>
 #include <missive/core/peer.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/core/sip_hash.hpp>
 #include <missive/dispatch/alarms.hpp>
 #include <missive/dispatch/context.hpp>
@@ -85,7 +86,7 @@ public:
 private:
     std::function<void()> beginShutdown_;
     std::mutex runnersMutex_;
-    std::map<Runner*, std::shared_ptr<Runner>> runners_;
+    RetryingMap<Runner*, std::shared_ptr<Runner>> runners_;
 };
 
 inline Runtime& Target::runtime() const noexcept {
@@ -100,7 +101,9 @@ inline RpcError sendError(const std::string& uri, std::string_view message, cons
 
 inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
                               const Cause& cause, std::size_t count = 1) {
-    runtime.reporter.deadLetter({uri, std::string(message), sendError(uri, message, cause), count});
+    runtime.reporter.deadLetter(retrying([&] {
+        return DeadLetter{uri, std::string(message), sendError(uri, message, cause), count};
+    }));
 }
 
 } // namespace missive::detail

@@ -16,6 +16,7 @@
 #include <memory>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/barrier.hpp>
 #include <missive/dispatch/env_dispatcher.hpp>
 
@@ -24,16 +25,16 @@ namespace missive::detail {
 class Shutdown : public std::enable_shared_from_this<Shutdown> {
 public:
     struct Steps {
-        std::function<void(std::function<void()> done)> flushNetwork;
-        std::function<void()> cutNetwork;
-        std::function<void()> releaseSenders;
-        std::function<void()> finished;
+        Retrying<std::function<void(Action done)>> flushNetwork;
+        Action cutNetwork;
+        Action releaseSenders;
+        Action finished;
     };
 
     Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
 
-    static void begin(Runtime& runtime, Steps steps) {
-        const auto shutdown = std::make_shared<Shutdown>(runtime, std::move(steps));
+    static void begin(Runtime& runtime, const Steps& steps) {
+        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
         shutdown->armDeadline();
         shutdown->steps_.releaseSenders();
         shutdown->later (&Shutdown::drain)();
@@ -43,7 +44,7 @@ private:
     // Endpoints that keep each other busy for ever must not use up the whole timeout.
     static constexpr unsigned drainRounds = 16;
 
-    std::function<void()> later(void (Shutdown::*step)()) {
+    Action later(void (Shutdown::*step)()) {
         return [self = shared_from_this(), step] {
             runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
         };

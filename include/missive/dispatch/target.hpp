@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/generated_name.hpp>
 #include <missive/core/peer.hpp>
 #include <missive/core/spin_lock.hpp>
@@ -24,7 +25,9 @@ struct Identity {
     bool isDialable = true; // false once a loopback address has left its host
 
     bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
-    std::string uri() const { return RpcEndpointAddress{owner.address, name}.toUrl(); }
+    std::string uri() const {
+        return retrying([this] { return RpcEndpointAddress{owner.address, name}.toUrl(); });
+    }
 };
 
 // Passed from each waiting endpoint to the one that it waits for. If it comes back to the paused

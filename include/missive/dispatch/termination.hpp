@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/dispatch/env_dispatcher.hpp>
 
 namespace missive::detail {
@@ -42,7 +43,8 @@ public:
     // For an env that is destroyed on one of its own threads, which cannot join itself.
     void finishElsewhere() {
         if (anchor_->runtime().hasOwnThreads()) {
-            std::thread([self = shared_from_this()] { self->await(); }).detach();
+            retrying(
+                [this] { std::thread([self = shared_from_this()] { self->await(); }).detach(); });
         }
     }
 

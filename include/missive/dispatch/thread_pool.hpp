@@ -18,12 +18,13 @@
 #include <string>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include <missive/core/alarm_clock.hpp>
+#include <missive/core/allocation.hpp>
 #include <missive/core/call_queue.hpp>
 #include <missive/core/config.hpp>
 #include <missive/core/cores.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/dispatch/poller.hpp>
 #include <missive/dispatch/worker.hpp>
 
@@ -274,8 +275,8 @@ private:
     bool stopping_ = false;
     std::size_t living_ = 0;
     std::size_t workersWanted_ = 0; // for the watchdog to start
-    std::vector<std::unique_ptr<Worker>> workers_;
-    std::vector<Worker*> sleepers_;
+    RetryingVector<std::unique_ptr<Worker>> workers_;
+    RetryingVector<Worker*> sleepers_;
     Worker* pollingWorker_ = nullptr;
     std::shared_ptr<Poller> ownedPoller_;
 

@@ -17,6 +17,7 @@
 #include <asio/post.hpp>
 #include <asio/steady_timer.hpp>
 
+#include <missive/core/allocation.hpp>
 #include <missive/dispatch/bell.hpp>
 #include <missive/dispatch/runtime.hpp>
 
@@ -40,10 +41,12 @@ public:
             return;
         }
         ++jobsWaiting_;
-        asio::post(executor_, [self = shared_from_this(), &job] {
-            self->hasRun_ = true;
-            --self->jobsWaiting_;
-            job.run(YieldFlag());
+        retrying([&] {
+            asio::post(executor_, [self = shared_from_this(), &job] {
+                self->hasRun_ = true;
+                --self->jobsWaiting_;
+                job.run(YieldFlag());
+            });
         });
     }
 
@@ -51,10 +54,12 @@ public:
         const std::lock_guard guard(mutex_);
         if (timer_ && time < nextTick_) {
             timer_->expires_at(nextTick_ = time);
-            timer_->async_wait([self = shared_from_this()](const asio::error_code& cancelled) {
-                if (!cancelled) {
-                    self->tick();
-                }
+            retrying([this] {
+                timer_->async_wait([self = shared_from_this()](const asio::error_code& cancelled) {
+                    if (!cancelled) {
+                        self->tick();
+                    }
+                });
             });
         }
     }
@@ -62,7 +67,7 @@ public:
     void stop() noexcept override {
         isStopped_ = true;
         const std::lock_guard guard(mutex_);
-        tick_ = nullptr;
+        tick_ = {};
         timer_.reset();
         work_.reset();
     }
@@ -129,7 +134,7 @@ private:
     void tick() {
         std::unique_lock guard(mutex_);
         nextTick_ = TimePoint::max();
-        const std::function<void()> ring = tick_;
+        const Action ring = tick_;
         guard.unlock();
         if (ring) {
             ring();
@@ -143,7 +148,7 @@ private:
     std::atomic<std::size_t> jobsWaiting_{0};
 
     std::mutex mutex_; // guards the rest
-    std::function<void()> tick_;
+    Action tick_;
     TimePoint nextTick_ = TimePoint::max();
     std::optional<asio::steady_timer> timer_;
     std::optional<asio::executor_work_guard<Executor>> work_;

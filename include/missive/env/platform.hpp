@@ -7,13 +7,13 @@
 
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
-#include <asio/post.hpp>
 
 #include <missive/core/sip_hash.hpp>
 #include <missive/dispatch/pool_blocking.hpp>
 #include <missive/dispatch/pool_search.hpp>
 #include <missive/dispatch/pool_sleep.hpp>
 #include <missive/dispatch/pool_watchdog.hpp>
+#include <missive/transport/run_later.hpp>
 #include <missive/transport/transport.hpp>
 
 namespace missive::detail {
@@ -39,7 +39,7 @@ public:
     bool poll() noexcept override { return io_.poll_one() > 0; }
     void wait() noexcept override { io_.run_one(); }
     void interrupt() noexcept override {
-        asio::post(executor(), std::function<void()>([] {}));
+        runLater(executor(), [] {});
     }
 
 private:

@@ -14,6 +14,7 @@
 #include <asio/post.hpp>
 #include <asio/strand.hpp>
 
+#include <missive/core/allocation.hpp>
 #include <missive/endpoint/launch.hpp>
 #include <missive/env/event_loop.hpp>
 #include <missive/env/platform.hpp>
@@ -35,10 +36,12 @@ public:
             return;
         }
         waiting_ = &job;
-        asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
-            if (Job* const due = self->takeJob()) {
-                due->run(YieldFlag());
-            }
+        retrying([this] {
+            asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
+                if (Job* const due = self->takeJob()) {
+                    due->run(YieldFlag());
+                }
+            });
         });
     }
 

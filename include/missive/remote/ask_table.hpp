@@ -4,10 +4,10 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <utility>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/remote/channel.hpp>
 #include <missive/remote/codecs.hpp>
 
@@ -17,7 +17,7 @@ struct PendingAsk {
     Ptr<Promise> promise;
     ReplyDecoder decodeReply = nullptr; // null for a watch
     Channel* unsentIn = nullptr;
-    std::list<Parcel>::iterator parcel{};
+    RetryingList<Parcel>::iterator parcel{};
 };
 
 class AskTable {
@@ -71,8 +71,8 @@ private:
         PendingAsk ask;
     };
 
-    std::vector<Slot> slots_;
-    std::vector<std::uint32_t> free_;
+    RetryingVector<Slot> slots_;
+    RetryingVector<std::uint32_t> free_;
 };
 
 } // namespace missive::detail

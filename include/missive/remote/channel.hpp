@@ -7,12 +7,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/dispatch/promise_set.hpp>
 #include <missive/remote/frames.hpp>
 
@@ -27,7 +27,7 @@ struct Parcel {
 };
 
 struct Channel {
-    std::string name;
+    Retrying<std::string> name;
     ChannelId id = replyChannel; // until it is opened
     std::size_t refs = 0;
     bool isInLine = false; // on the outbox's list of those with something to write
@@ -35,9 +35,9 @@ struct Channel {
     Tally inFlight; // written, not yet confirmed
     Tally queued;
     std::uint64_t confirmed = 0;
-    std::list<Parcel> backlog;
+    RetryingList<Parcel> backlog;
     PromiseSet waiters;
-    std::vector<const MessageType*> sendTypes; // to name dead letters
+    RetryingVector<const MessageType*> sendTypes; // to name dead letters
 
     bool isFull(const Load& window) const noexcept {
         return (inFlight.load + queued.load).reaches(window);
@@ -55,13 +55,12 @@ struct Channel {
         return !backlog.empty() && (backlog.front().inChunks || !inFlight.load.reaches(window));
     }
 
-    std::list<Parcel>::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {
+    RetryingList<Parcel>::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {
         queued += Tally::of(kindOf(frame.bytes()), frame.size());
         Parcel* const last = backlog.empty() ? nullptr : &backlog.back();
-        if (askId == 0 && last != nullptr && last->askId == 0 && !last->inChunks &&
-            last->frames.size() + frame.size() <= largestFrame) {
-            last->frames.append(frame.bytes());
-        } else {
+        const bool mayJoin = askId == 0 && last != nullptr && last->askId == 0 && !last->inChunks &&
+                             last->frames.size() + frame.size() <= largestFrame;
+        if (!mayJoin || ranOutOfMemory([&] { last->frames.append(frame.bytes()); })) {
             backlog.push_back({std::move(frame), askId});
         }
         return std::prev(backlog.end());

@@ -6,10 +6,10 @@
 
 #include <bit>
 #include <cstddef>
-#include <map>
 #include <utility>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/remote/frames.hpp>
 
 namespace missive::detail {
@@ -18,7 +18,7 @@ namespace missive::detail {
 template <class T, class Handle = T*>
 class ChannelIndex {
 public:
-    const std::map<ChannelId, Handle>& all() const noexcept { return all_; }
+    const RetryingMap<ChannelId, Handle>& all() const noexcept { return all_; }
 
     // Returns false if the id is in use.
     bool add(ChannelId id, Handle handle) {
@@ -53,8 +53,8 @@ private:
         return recent_[id & (recent_.size() - 1)];
     }
 
-    std::map<ChannelId, Handle> all_;
-    std::vector<std::pair<ChannelId, T*>> recent_;
+    RetryingMap<ChannelId, Handle> all_;
+    RetryingVector<std::pair<ChannelId, T*>> recent_;
 };
 
 } // namespace missive::detail

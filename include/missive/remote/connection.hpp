@@ -7,15 +7,15 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <concepts>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <new>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/frame_reader.hpp>
 #include <missive/remote/inbox.hpp>
 #include <missive/remote/outbox_writer.hpp>
@@ -32,8 +32,8 @@ public:
     virtual Target& clock() const noexcept = 0;
 
     // Both run `work` on the I/O executor. Any thread may call them.
-    virtual void post(std::function<void()> work) = 0;
-    virtual Ptr<Promise> after(Duration delay, std::function<void()> work) = 0;
+    virtual void post(const Action& work) = 0;
+    virtual Ptr<Promise> after(Duration delay, Action work) = 0;
 
     virtual void onHello(Connection& connection) = 0;
     virtual void onClaim(Connection& connection) = 0;
@@ -77,8 +77,11 @@ public:
                            Ending::Fault);
             }
         });
-        isReading_ = true;
-        stream_->open([self = Ptr(this)](const Result<void>& opened) { self->onOpened(opened); });
+        dropIfOutOfMemory([this] {
+            stream_->open(
+                [self = Ptr(this)](const Result<void>& opened) { self->onOpened(opened); });
+            isReading_ = true;
+        });
     }
 
     // Sends a frame of the handshake.
@@ -88,8 +91,8 @@ public:
         stage_ = Stage::Up;
         cancelDeadline();
         reader_.trustPeer();
-        inbox_.emplace(Arrival{owner_.get(), stream_->isSameHost()}, *this,
-                       theirs_.maxMessageBytes);
+        inbox_.emplace(Arrival{owner_.get(), retrying([this] { return stream_->isSameHost(); })},
+                       *this, theirs_.maxMessageBytes);
         open(theirs_);
     }
 
@@ -115,8 +118,8 @@ public:
             complain(cause.text);
         }
         inbox_.reset();
-        const auto farewell = ending == Ending::Farewell ? std::optional(cause.text) : std::nullopt;
-        isWriting_ = close(cause, farewell);
+        const bool saysGoodbye = ending == Ending::Farewell;
+        isWriting_ = close(cause, saysGoodbye);
         if (disconnects && ending == Ending::Fault) {
             owner_->announce({NetworkEvent::Kind::Failed, theirs_.peer,
                               RpcError(cause.code, printable(cause.text))});
@@ -127,7 +130,7 @@ public:
         owner_->onDropped(*this);
         if (hasWriteFailed_) {
             endWriting();
-        } else if (!farewell || !isWriting_) {
+        } else if (!saysGoodbye || !isWriting_) {
             closeStream();
         }
     }
@@ -160,7 +163,7 @@ public:
     // The owner's.
     const std::uint64_t serial;
     std::uint64_t peersOrdinal = 0;
-    std::vector<RpcAddress> routes; // the addresses known to lead here
+    RetryingVector<Retrying<RpcAddress>> routes; // the addresses known to lead here
 
 private:
     enum class Stage : std::uint8_t { Opening, Greeting, Claiming, Up, Down };
@@ -188,12 +191,14 @@ private:
 
     // The owner keeps a connection alive until it is released, which waits for its callbacks.
     void read() {
-        isReading_ = true;
-        stream_->read(reader_.space(), [this](const Result<std::size_t>& count) {
-            const Ptr<Connection> alive(this);
-            onRead(count);
-            isReading_ = false;
-            isDown() ? releaseIfDone() : read();
+        dropIfOutOfMemory([this] {
+            stream_->read(reader_.space(), [this](const Result<std::size_t>& count) {
+                const Ptr<Connection> alive(this);
+                onRead(count);
+                isReading_ = false;
+                isDown() ? releaseIfDone() : read();
+            });
+            isReading_ = true;
         });
     }
 
@@ -231,9 +236,22 @@ private:
             const Cause cause{error.code(), error.what()};
             isUp() || dialled() ? drop(cause, Ending::Fault) : refuse(cause);
         } catch (const std::bad_alloc&) {
-            drop({Errc::ConnectionLost, "there is no memory for what the peer sent"},
-                 Ending::Fault);
+            dropForLackOfMemory();
         }
+    }
+
+    // A call of the stream that throws has started nothing, and will not call back.
+    template <std::invocable Step>
+    void dropIfOutOfMemory(const Step& step) {
+        if (ranOutOfMemory(step)) [[unlikely]] {
+            dropForLackOfMemory();
+        }
+    }
+    [[gnu::cold]] void dropForLackOfMemory() {
+        drop({Errc::ConnectionLost, outOfMemory(Errc::ConnectionLost).what()}, Ending::Fault);
+    }
+    void closeLater() noexcept override {
+        owner_->post([self = Ptr(this)] { self->dropForLackOfMemory(); });
     }
 
     void onFrame(Fields& frame) {
@@ -268,7 +286,8 @@ private:
     }
 
     void complain(const std::string& text) {
-        const std::string who = dialled() ? dialled()->hostPort() : stream_->remoteName();
+        const std::string who =
+            dialled() ? dialled()->hostPort() : retrying([this] { return stream_->remoteName(); });
         runtime().reporter.warn(Topic::Peers, {"dropped the connection with ", who, ": ", text});
     }
 

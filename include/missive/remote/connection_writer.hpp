@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <span>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/connection.hpp>
 
 namespace missive::detail {
@@ -65,7 +66,7 @@ inline void Connection::write() noexcept {
 }
 
 inline void Connection::writeAndWait() {
-    stream_->write(unwritten(), [this](const Result<std::size_t>& count) {
+    const auto onWritten = [this](const Result<std::size_t>& count) {
         if (count) {
             advance(*count) ? afterWrite() : writeAndWait();
         } else if (isDown()) {
@@ -74,7 +75,11 @@ inline void Connection::writeAndWait() {
             // The peer's last words may still be unread: the reader will find the end.
             hasWriteFailed_ = true;
         }
-    });
+    };
+    if (ranOutOfMemory([&] { stream_->write(unwritten(), onWritten); })) {
+        dropForLackOfMemory();
+        endWriting();
+    }
 }
 
 inline std::span<const Bytes> Connection::unwritten() const noexcept {

@@ -15,6 +15,7 @@
 #include <string_view>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/file_protocol.hpp>
 
 namespace missive {
@@ -73,7 +74,8 @@ public:
     }
 
     RpcError failure(Errc code, std::string_view cause) const {
-        return {code, join({"fetching ", uri_.toUrl(), " failed: ", printable(cause)})};
+        return {code, join({"fetching ", retrying([this] { return uri_.toUrl(); }),
+                            " failed: ", printable(cause)})};
     }
 
 private:

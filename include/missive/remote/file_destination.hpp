@@ -7,11 +7,11 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <mutex>
 #include <string>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/file_protocol.hpp>
 
 namespace missive::detail {
@@ -65,7 +65,7 @@ public:
 
     // Set these before the future is handed out.
     Ptr<Cell> writer; // is stopped if the download is given up
-    std::function<void()> onWait;
+    Action onWait;
 
 private:
     enum class State : std::uint8_t { Unborn, Partial, InPlace, Discarded };

@@ -125,7 +125,7 @@ public:
 
     Bytes tail() const noexcept { return rest_; }
     std::size_t tailSize() const noexcept { return rest_.size() + missing_; }
-    std::string text() const { return std::string(asText(rest_).substr(0, longestCause)); }
+    std::string text() const { return join({asText(rest_).substr(0, longestCause)}); }
     std::string name() const {
         if (rest_.empty() || rest_.size() > longestName) {
             violate("an endpoint's name is empty or too long");

@@ -5,28 +5,30 @@
 #include <string>
 #include <string_view>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/peer.hpp>
 #include <missive/remote/frames.hpp>
 
 namespace missive::detail {
 
 struct Hello {
-    Peer peer;
+    Retrying<Peer> peer;
     Load window; // per channel
     std::uint64_t maxMessageBytes = 0;
-    std::string serializer;
+    Retrying<std::string> serializer;
 
     static Hello of(const Runtime& runtime, std::string_view serializer) {
         return {runtime.self, capacityOf(runtime.config), runtime.config.maxMessageBytes,
-                std::string(serializer)};
+                serializer};
     }
 
     // With the magic in front.
     ByteBuffer encode() const {
-        const RpcAddress address = peer.address.value_or(RpcAddress());
+        const RpcAddress none;
+        const RpcAddress& address = peer.address ? *peer.address : none;
         ByteBuffer out;
         out.append(wireMagic);
-        putFrame(out, FrameKind::Hello, serializer + address.host, wireVersion, peer.id,
+        putFrame(out, FrameKind::Hello, join({serializer, address.host}), wireVersion, peer.id,
                  window.messages, window.bytes, maxMessageBytes, address.port,
                  static_cast<std::uint16_t>(serializer.size()),
                  static_cast<std::uint16_t>(address.host.size()));

@@ -198,9 +198,9 @@ private:
         try {
             ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
         } catch (...) {
-            ask.promise->fail({Errc::BadMessage,
-                               "the reply cannot be decoded: " + textOf(std::current_exception()),
-                               true});
+            ask.promise->fail(
+                {Errc::BadMessage,
+                 join({"the reply cannot be decoded: ", textOf(std::current_exception())}), true});
         }
     }
 

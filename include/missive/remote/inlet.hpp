@@ -7,12 +7,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include <missive/core/allocation.hpp>
 #include <missive/endpoint/host.hpp>
 #include <missive/remote/ref_codec.hpp>
 
@@ -37,9 +38,7 @@ public:
     void settle(Load load, std::uint64_t sends) noexcept override {
         outbox_->settle(*account_, {load, sends});
     }
-    bool whenFlowing(std::function<void()> resume) override {
-        return outbox_->whenFlowing(std::move(resume));
-    }
+    bool whenFlowing(Action resume) override { return outbox_->whenFlowing(std::move(resume)); }
     Peer peer() const override { return outbox_->peer(); }
 
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
@@ -63,7 +62,9 @@ public:
         // A sender that has left took this message for delivered, so only this side can tell.
         if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(*account_)) {
             Runtime& runtime = outbox_->runtime();
-            reportDeadLetters(runtime, Identity{runtime.self, name_}.uri(), type.name, cause);
+            reportDeadLetters(runtime,
+                              retrying([&] { return Identity{runtime.self, name_}.uri(); }),
+                              type.name, cause);
         }
     }
 
@@ -121,9 +122,10 @@ public:
 
     // Small messages gather until this is called. Call it before acting on any other frame.
     void flush() noexcept {
-        if (gathered_ != nullptr) {
+        // It is empty if there was no memory for its first message.
+        if (gathered_ && gathered_->count > 0) {
             retain(gathered_->count);
-            cell_->post(*std::exchange(gathered_, nullptr), false);
+            cell_->post(*gathered_.release(), false);
         }
     }
 
@@ -206,7 +208,7 @@ private:
             inlet.outbox_->runtime().reporter.warn(
                 Topic::Peers, {"peer ", inlet.peer().toString(), " sent \"", inlet.name_, "\" a ",
                                type.name, " that cannot be decoded: ", why});
-            const Cause cause{Errc::BadMessage, "the message cannot be decoded: " + why};
+            const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
             isSend = !message.row->isRequest;
             isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
         }
@@ -236,7 +238,9 @@ private:
             flush();
             post(*cell, decode({row, askId, frameSize, 0}, frame.tail()), frame);
         } else {
-            gathered_ = gathered_ != nullptr ? gathered_ : new Gathered(*this);
+            if (!gathered_) {
+                gathered_ = std::make_unique<Gathered>(*this);
+            }
             if (gathered_->add(row, askId, frameSize, frame.tail()) >= largestBundle) {
                 flush();
             }
@@ -282,7 +286,7 @@ private:
     const Arrival arrival_;
     Ptr<Account> account_ = make<Account>();
     Load knownGranted_;
-    Gathered* gathered_ = nullptr;
+    std::unique_ptr<Gathered> gathered_;
     Ptr<Cell> cell_;
     std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };

@@ -9,20 +9,18 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
-#include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
-#include <vector>
 
-#include <asio/post.hpp>
-
+#include <missive/core/allocation.hpp>
 #include <missive/core/barrier.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/remote/connection.hpp>
 #include <missive/remote/peer_table.hpp>
 #include <missive/remote/traffic_meter.hpp>
+#include <missive/transport/run_later.hpp>
 
 namespace missive::detail {
 
@@ -47,17 +45,17 @@ public:
 
     Target& clock() const noexcept override { return *clock_; }
 
-    void post(std::function<void()> work) override {
+    void post(const Action& work) override {
         const std::lock_guard guard(ioMutex_);
         if (io_) {
             if (io_->activate) {
                 std::exchange(io_->activate, {})();
             }
-            asio::post(io_->executor, std::move(work));
+            runLater(io_->executor, work);
         }
     }
 
-    Ptr<Promise> after(Duration delay, std::function<void()> work) override {
+    Ptr<Promise> after(Duration delay, Action work) override {
         Ptr<Promise> timer = delayFor(*clock_, delay);
         timer->whenSettled([self = Ptr(this), work = std::move(work)](const Promise& due) {
             if (!due.error()) {
@@ -89,7 +87,7 @@ public:
         if (connections_.size() >= runtime_->config.maxConnections) {
             return RpcError(Errc::Overloaded, tooManyConnections().text);
         }
-        const Ptr<Connection> connection = add(address);
+        const Ptr<Connection> connection = add(&address);
         dials_[connection->serial].connection = connection.get();
         const Duration backoff = table_.addRoute(address, *connection);
         guard.unlock();
@@ -103,7 +101,7 @@ public:
         return table_.toPeer(peer.id) != nullptr;
     }
 
-    void afterDials(std::string_view name, std::function<void()> next) override {
+    void afterDials(std::string_view name, Action next) override {
         const Barrier barrier;
         barrier.then(std::move(next));
         const std::lock_guard guard(mutex_);
@@ -116,15 +114,15 @@ public:
 
     void startAccepting();
 
-    void flush(std::function<void()> done);
+    void flush(Action done);
 
     void releaseSenders() const;
 
     void cut();
 
-    std::vector<Ptr<Connection>> connections() const {
+    RetryingVector<Ptr<Connection>> connections() const {
         const std::lock_guard guard(mutex_);
-        std::vector<Ptr<Connection>> all;
+        RetryingVector<Ptr<Connection>> all;
         all.reserve(connections_.size());
         for (const auto& [serial, connection] : connections_) {
             all.push_back(connection);
@@ -141,9 +139,13 @@ private:
     using Ending = Connection::Ending;
 
     // Call with mutex_ held.
-    Ptr<Connection> add(std::optional<RpcAddress> address) {
+    Ptr<Connection> add(const RpcAddress* dialled) {
         ++serials_;
-        return connections_[serials_] = make<Connection>(*this, std::move(address), serials_);
+        return connections_[serials_] = retrying([&] {
+                   return make<Connection>(
+                       *this, dialled != nullptr ? std::optional(*dialled) : std::nullopt,
+                       serials_);
+               });
     }
 
     Cause tooManyConnections() const {
@@ -239,7 +241,7 @@ private:
     void windDown();
     bool hasSendsFor(const Peer& peer) const;
     void endIfDone();
-    void end(const std::function<void()>& done);
+    void end(const Action& done);
 
     Ptr<Runtime> runtime_;
     const Hello hello_;
@@ -251,24 +253,24 @@ private:
     mutable std::mutex mutex_; // guards these six
     bool isEnding_ = false;
     std::uint64_t serials_ = 0;
-    std::map<std::uint64_t, Ptr<Connection>> connections_;
+    RetryingMap<std::uint64_t, Ptr<Connection>> connections_;
     PeerTable table_;
     TrafficMeter traffic_;
     struct Dial {
         Connection* connection = nullptr;
-        std::list<Barrier> waiting;
+        RetryingList<Barrier> waiting;
     };
-    std::map<std::uint64_t, Dial> dials_; // those that do not know their peer yet
+    RetryingMap<std::uint64_t, Dial> dials_; // those that do not know their peer yet
 
     // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
     std::uint64_t ordinals_ = 0;
-    std::map<std::uint64_t, std::pair<Connection*, TimePoint>> handshakes_; // of those accepted
+    RetryingMap<std::uint64_t, std::pair<Connection*, TimePoint>> handshakes_; // of those accepted
     bool isAccepting_ = false;
     bool isAcceptPending_ = false;
     bool hasStoppedAccepting_ = false;
     bool isBeating_ = false;
     bool isWindingDown_ = false;
-    std::function<void()> onEnded_;
+    Action onEnded_;
 };
 
 } // namespace missive::detail

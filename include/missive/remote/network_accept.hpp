@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/network.hpp>
 
 namespace missive::detail {
@@ -30,7 +31,7 @@ inline void Network::accept() {
         return;
     }
     isAcceptPending_ = true;
-    io_->listener->accept([self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
+    const auto onAccept = [self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
         self->isAcceptPending_ = false;
         if (self->hasStoppedAccepting_) {
             stream = std::unique_ptr<Stream>();
@@ -44,12 +45,13 @@ inline void Network::accept() {
                                           {"cannot accept a connection: ", stream.error().what()});
             self->after(pause, again);
         }
-    });
+    };
+    retrying([&] { io_->listener->accept(onAccept); });
 }
 
 inline void Network::onAccepted(std::unique_ptr<Stream> stream) {
     std::unique_lock guard(mutex_);
-    const Ptr<Connection> connection = add(std::nullopt);
+    const Ptr<Connection> connection = add(nullptr);
     guard.unlock();
     handshakes_[connection->serial] = {connection.get(), runtime_->driver->now()};
     connection->start(std::move(stream));

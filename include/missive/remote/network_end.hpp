@@ -1,10 +1,10 @@
 // How a network ends with its env: in good order, or cut short at the deadline.
 #pragma once
 
-#include <functional>
 #include <mutex>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/network.hpp>
 
 namespace missive::detail {
@@ -17,7 +17,7 @@ inline bool Network::refuseNewConnections() {
 }
 
 // Writes what was sent, says goodbye to every peer, and calls `done`.
-inline void Network::flush(std::function<void()> done) {
+inline void Network::flush(Action done) {
     if (!refuseNewConnections()) {
         end(done);
         return;
@@ -78,7 +78,7 @@ inline void Network::endIfDone() {
     }
 }
 
-inline void Network::end(const std::function<void()>& done) {
+inline void Network::end(const Action& done) {
     std::unique_lock guard(ioMutex_);
     io_.reset();
     guard.unlock();

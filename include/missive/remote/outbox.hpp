@@ -9,17 +9,16 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <list>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/remote/ask_table.hpp>
 #include <missive/remote/channel.hpp>
 #include <missive/remote/channel_index.hpp>
@@ -60,7 +59,7 @@ public:
     // Empty until the handshake is over.
     Peer peer() const {
         const Locked guard(lock_);
-        return hello_.peer;
+        return Retrying<Peer>(hello_.peer);
     }
 
     // To any endpoint, if there is no name.
@@ -138,7 +137,7 @@ public:
                           mail.frame.size() <= largestFrame && ready_.size() < batchSize;
         if (isWritable) [[likely]] {
             book(*channel, mail.frame.data(), mail.frame.size());
-            ready_.append(mail.frame.bytes());
+            emit([&] { ready_.append(mail.frame.bytes()); });
         } else {
             holdBack(*channel, mail.frame, askId);
             isWritable = lineUp(*channel);
@@ -194,7 +193,7 @@ public:
         if (!isWatch || !isSpeaking()) {
             return Withdrawn{true};
         }
-        putFrame(ready_, FrameKind::Unwatch, {}, promise.ticket);
+        emitFrame(FrameKind::Unwatch, {}, promise.ticket);
         return Withdrawn{true, claimWriter()};
     }
 
@@ -207,7 +206,7 @@ public:
             return false;
         }
         if (frame.size() <= largestFrame) [[likely]] {
-            ready_.append(frame.bytes());
+            emit([&] { ready_.append(frame.bytes()); });
         } else {
             replies_.enqueue(frame, 0);
             lineUp(replies_);
@@ -219,7 +218,7 @@ public:
         return true;
     }
 
-    bool whenFlowing(std::function<void()> resume) {
+    bool whenFlowing(Action resume) {
         const Locked guard(lock_);
         if (isStalled_) {
             onFlowing_.push_back(std::move(resume));
@@ -278,11 +277,14 @@ public:
 protected:
     Outbox(Runtime& runtime, std::optional<RpcAddress> dialled)
         : runtime_(&runtime), dialled_(std::move(dialled)), hello_(Hello::of(runtime, {})) {
-        hello_.peer = {};
+        hello_.peer = Peer();
     }
 
     // Call sendCredit() in a little while.
     virtual void creditLater() noexcept = 0;
+
+    // Bytes were lost for lack of memory: call close() soon. The lock is held.
+    virtual void closeLater() noexcept = 0;
 
     // outbox_writer.hpp
     struct Batch {
@@ -304,7 +306,7 @@ protected:
     void open(const Hello& theirs);
     void drain();
     void mergeInto(Outbox& other);
-    bool close(const Cause& cause, const std::optional<std::string>& farewell);
+    bool close(const Cause& cause, bool saysGoodbye);
 
     const std::optional<RpcAddress>& dialled() const noexcept { return dialled_; }
 
@@ -348,8 +350,22 @@ private:
         }
     }
 
+    // Everything is added to `ready_` through this. If it cannot grow, the bytes are lost as they
+    // would be on a broken link: the books stay right, nothing more is written, and close() reports
+    // what was unconfirmed.
+    template <std::invocable Append>
+    [[gnu::always_inline]] void emit(const Append& append) noexcept {
+        if (ranOutOfMemory(append) && !std::exchange(hasLostBytes_, true)) [[unlikely]] {
+            closeLater();
+        }
+    }
+    template <class... Fields>
+    void emitFrame(FrameKind kind, std::string_view tail, Fields... fields) noexcept {
+        emit([&] { putFrame(ready_, kind, tail, fields...); });
+    }
+
     Channel& channelNamed(const std::string& name) {
-        Channel& channel = channels_[name];
+        Channel& channel = *retrying([&] { return &channels_[name]; });
         channel.name = name;
         return channel;
     }
@@ -359,7 +375,7 @@ private:
         constexpr std::size_t keptChannels = 64;
         if (channels_.size() > keptChannels && channel.isIdle() && !channel.isInLine) {
             if (opened_.remove(channel.id) && isSpeaking()) {
-                putFrame(ready_, FrameKind::Close, {}, channel.id);
+                emitFrame(FrameKind::Close, {}, channel.id);
             }
             channels_.erase(channels_.find(channel.name));
         }
@@ -371,7 +387,7 @@ private:
             do {
                 channel.id = ++lastChannelId_;
             } while (channel.id == replyChannel || !opened_.add(channel.id, &channel));
-            putFrame(ready_, FrameKind::Open, channel.name, channel.id);
+            emitFrame(FrameKind::Open, channel.name, channel.id);
         }
         store(frame + channelOffset, channel.id);
         channel.inFlight += Tally::of(kindOf({frame, size}), size);
@@ -419,18 +435,19 @@ private:
     bool isCreditDue_ = false;
     bool isCorked_ = false;
     bool owesPong_ = false;
+    bool hasLostBytes_ = false;
     std::uint8_t transfers_ = 0; // frames that are part way through their chunks
     ChannelId lastChannelId_ = replyChannel;
     ByteBuffer ready_; // frames in the order of the wire
     Hello hello_;      // the peer's; our own limits stand in until it comes
     AskTable asks_;
-    std::map<std::string, Channel, std::less<>> channels_;
+    RetryingMap<std::string, Channel> channels_;
     ChannelIndex<Channel> opened_;
     Channel replies_; // the large ones
-    std::list<Channel*> line_;
-    std::vector<Ptr<Account>> owed_;
+    RetryingList<Channel*> line_;
+    RetryingVector<Ptr<Account>> owed_;
     Load owedInAll_;
-    std::vector<std::function<void()>> onFlowing_;
+    RetryingVector<Action> onFlowing_;
     Ptr<Outbox> successor_;
     Batch batch_; // the writer's
 };

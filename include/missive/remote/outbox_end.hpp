@@ -4,17 +4,18 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/outbox.hpp>
 
 namespace missive::detail {
 
 inline std::string Outbox::uriOf(const Channel& channel) const {
-    return RpcEndpointAddress{dialled_ ? dialled_ : hello_.peer.address, channel.name}.toUrl();
+    return retrying([&] {
+        return RpcEndpointAddress{dialled_ ? dialled_ : hello_.peer.address, channel.name}.toUrl();
+    });
 }
 
 inline void Outbox::open(const Hello& theirs) {
@@ -33,7 +34,7 @@ inline void Outbox::open(const Hello& theirs) {
 
 // Any thread may call this one.
 inline void Outbox::releaseSenders() {
-    std::vector<PromiseSet> woken;
+    RetryingVector<PromiseSet> woken;
     Locked guard(lock_);
     for (auto& [name, channel] : channels_) {
         if (!channel.waiters.empty()) {
@@ -122,15 +123,15 @@ inline void Outbox::mergeInto(Outbox& other) {
     }
 }
 
-// Fails whatever is left. With a `farewell`, what is ready is still written, and a Goodbye that
-// gives it as the reason. Returns whether there is a writer, which will be told Closed.
-inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& farewell) {
+// Fails whatever is left. With `saysGoodbye`, what is ready is still written, and a Goodbye that
+// gives the cause. Returns whether there is a writer, which will be told Closed.
+inline bool Outbox::close(const Cause& cause, bool saysGoodbye) {
     Locked guard(lock_);
-    if (!farewell) {
+    if (!saysGoodbye) {
         ready_ = {};
     } else if (isSpeaking()) {
         putCredit();
-        putFrame(ready_, FrameKind::Goodbye, *farewell);
+        emitFrame(FrameKind::Goodbye, cause.text);
     }
     state_ = State::Closed;
     isStalled_ = false;
@@ -154,9 +155,10 @@ inline bool Outbox::close(const Cause& cause, const std::optional<std::string>& 
     }
     for (const auto& [name, channel] : channels) {
         if (channel.inFlight.sends > 0) {
-            reportDeadLetters(*runtime_, uriOf(channel), channel.nameOfAllSends(),
-                              {cause.code, cause.text + ", and delivery was not confirmed", true},
-                              channel.inFlight.sends);
+            reportDeadLetters(
+                *runtime_, uriOf(channel), channel.nameOfAllSends(),
+                {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
+                channel.inFlight.sends);
         }
         if (channel.queued.sends > 0) {
             reportDeadLetters(*runtime_, uriOf(channel), channel.nameOfAllSends(), cause,

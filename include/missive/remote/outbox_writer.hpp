@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/outbox.hpp>
 
 namespace missive::detail {
@@ -15,7 +16,7 @@ inline const Outbox::Batch& Outbox::takeBatch() {
     if (isSpeaking()) {
         putCredit();
         if (std::exchange(owesPong_, false)) {
-            putFrame(ready_, FrameKind::Pong, {});
+            emitFrame(FrameKind::Pong, {});
         }
         const std::size_t until = ready_.size() + batchSize;
         while (!line_.empty() && ready_.size() < until && batch_.chunk.empty()) {
@@ -26,9 +27,13 @@ inline const Outbox::Batch& Outbox::takeBatch() {
             lineUp(channel);
         }
         if (state_ == State::Draining && batch_.chunk.empty() && !hasBacklog()) {
-            putFrame(ready_, FrameKind::Goodbye, {});
+            emitFrame(FrameKind::Goodbye, {});
             state_ = State::Silent;
         }
+    }
+    if (hasLostBytes_) [[unlikely]] {
+        ready_.clear();
+        batch_.chunk = {};
     }
     batch_.frames.swap(ready_);
     return batch_;
@@ -40,7 +45,7 @@ inline Outbox::AfterBatch Outbox::endBatch() {
     batch_.chunk = {};
     batch_.chunkOwner = nullptr;
 
-    std::vector<std::function<void()>> resumed;
+    RetryingVector<Action> resumed;
     Locked guard(lock_);
     if (isStalled_ && unwritten() < stallSize() / 2) {
         isStalled_ = false;
@@ -118,8 +123,8 @@ inline void Outbox::putCredit() {
     for (const Ptr<Account>& account : owed_) {
         const Tally credit = std::exchange(account->owed, {});
         account->granted += credit;
-        putFrame(ready_, FrameKind::Credit, {}, account->channel, credit.load.messages,
-                 credit.load.bytes, credit.sends);
+        emitFrame(FrameKind::Credit, {}, account->channel, credit.load.messages, credit.load.bytes,
+                  credit.sends);
     }
     owed_.clear();
     owedInAll_ = {};
@@ -134,7 +139,7 @@ inline void Outbox::writeBacklog(Channel& channel, std::size_t until) {
         }
         const std::size_t size = load<std::uint32_t>(parcel.frames.data() + parcel.taken);
         commit(channel, parcel, size);
-        ready_.append(parcel.frames.bytes().subspan(parcel.taken, size));
+        emit([&] { ready_.append(parcel.frames.bytes().subspan(parcel.taken, size)); });
         parcel.taken += size;
         if (parcel.taken == parcel.frames.size()) {
             channel.backlog.pop_front();
@@ -150,7 +155,8 @@ inline void Outbox::writeChunk(Channel& channel) {
         }
         ++transfers_;
         commit(channel, parcel, parcel.frames.size());
-        parcel.inChunks = std::make_shared<ByteBuffer>(std::move(parcel.frames));
+        parcel.inChunks = std::allocate_shared<ByteBuffer>(RetryingAllocator<ByteBuffer>(),
+                                                           std::move(parcel.frames));
     }
     const Bytes whole = parcel.inChunks->bytes();
     // Chunks of one size, so that the last is not a write of a few bytes.
@@ -159,10 +165,12 @@ inline void Outbox::writeChunk(Channel& channel) {
     batch_.chunk = whole.subspan(parcel.taken, (left + chunks - 1) / chunks);
     batch_.chunkOwner = parcel.inChunks;
 
-    const std::size_t start = ready_.size();
-    beginFrame(ready_, FrameKind::Chunk, channel.id, static_cast<std::uint32_t>(whole.size()));
-    store(ready_.data() + start,
-          static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
+    emit([&] {
+        const std::size_t start = ready_.size();
+        beginFrame(ready_, FrameKind::Chunk, channel.id, static_cast<std::uint32_t>(whole.size()));
+        store(ready_.data() + start,
+              static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
+    });
     parcel.taken += batch_.chunk.size();
     if (parcel.taken == whole.size()) {
         --transfers_;

@@ -6,8 +6,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <map>
 
+#include <missive/core/allocation.hpp>
+#include <missive/core/retrying_containers.hpp>
 #include <missive/remote/connection.hpp>
 
 namespace missive::detail {
@@ -29,9 +30,9 @@ public:
     // Returns how long to wait before dialling.
     Duration addRoute(const RpcAddress& address, Connection& connection) {
         forgetOldFailures();
-        Route& route = routes_[address];
+        Route& route = *retrying([&] { return &routes_[address]; });
         route.connection = &connection;
-        connection.routes.push_back(address);
+        connection.routes.emplace_back(address);
         return std::max(route.notBefore - now(), Duration());
     }
 
@@ -47,7 +48,7 @@ public:
     void moveRoutes(Connection& from, Connection& to) {
         for (RpcAddress& address : std::exchange(from.routes, {})) {
             routes_[address].connection = &to;
-            to.routes.push_back(std::move(address));
+            to.routes.emplace_back(std::move(address));
         }
     }
 
@@ -98,7 +99,7 @@ private:
     const Runtime& runtime_;
     std::uint64_t jitter_;
     std::size_t nextSweep_ = 1024;
-    std::map<std::uint64_t, Connection*> peers_;
+    RetryingMap<std::uint64_t, Connection*> peers_;
     std::map<RpcAddress, Route> routes_;
 };
 

@@ -6,13 +6,13 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/codecs.hpp>
 #include <missive/remote/outbox.hpp>
 
@@ -30,7 +30,7 @@ public:
     // A dial may turn out to lead to a peer that is connected already, and its sends then join that
     // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
     // undecided.
-    virtual void afterDials(std::string_view name, std::function<void()> next) = 0;
+    virtual void afterDials(std::string_view name, Action next) = 0;
 };
 
 // The maxMessageBytes that counts, and which side has set it.
@@ -73,7 +73,7 @@ public:
     }
 
     Identity identity() const override {
-        Identity current = identity_;
+        Identity current = Retrying<Identity>(identity_);
         current.owner.id = peer().id;
         return current;
     }
@@ -228,7 +228,7 @@ private:
     [[gnu::cold]] std::optional<Cause> reroute(Locked& guard, bool mayDial) {
         lastPeer_ = latestPeer();
         const Ptr<Outbox> closed = outbox_;
-        Identity wanted = identity_;
+        Identity wanted = Retrying<Identity>(identity_);
         wanted.owner.id = lastPeer_.id;
         wanted.isDialable &= mayDial;
         guard.unlock();
@@ -251,7 +251,7 @@ private:
                 return peer;
             }
         }
-        return lastPeer_;
+        return Retrying<Peer>(lastPeer_);
     }
 
     Ptr<Router> router_;

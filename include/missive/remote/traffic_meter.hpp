@@ -4,9 +4,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <set>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/lingering_map.hpp>
 #include <missive/remote/connection.hpp>
 
@@ -24,8 +24,8 @@ class TrafficMeter {
 public:
     // Call once the connection is up. It must stay alive until remove().
     void add(const Connection& connection) {
-        closed_.acquire(connection.claimedPeer().id);
-        open_.insert(&connection);
+        retrying([&] { closed_.acquire(connection.claimedPeer().id); });
+        retrying([&] { open_.insert(&connection); });
     }
 
     // Call once it has stopped reading and writing, whether it was added or not.

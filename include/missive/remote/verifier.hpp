@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,6 +12,7 @@
 #include <string_view>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/dispatch/cancellation.hpp>
 #include <missive/endpoint/launch.hpp>
 #include <missive/remote/ref_codec.hpp>
@@ -116,8 +116,9 @@ private:
     void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
         cancellation_->track(step);
         step->whenSettled([self = shared_from_this(), next](Promise& settled) {
-            if (!self->cancellation_->isCancelled()) {
-                (*self.*next)(settled);
+            if (!self->cancellation_->isCancelled() &&
+                ranOutOfMemory([&] { (*self.*next)(settled); })) {
+                self->fail(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
             }
         });
     }
@@ -171,7 +172,7 @@ private:
                                   lastCause_.empty() ? "" : "; last time, ", lastCause_}));
     }
 
-    void fail(Errc code, const std::string& cause) {
+    void fail(Errc code, std::string_view cause) {
         result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
     }
 

@@ -6,10 +6,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/remote/remote_endpoint.hpp>
 
 namespace missive::detail {
@@ -29,25 +29,27 @@ public:
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
-        end->whenSettled([self = Ptr(this), id, watcher](const Promise& ended) {
-            if (self->take(id)) {
-                Cause cause = static_cast<Cell&>(ended.target()).whyGone();
-                cause.code = ended.error().value().code();
-                self->notify(id, watcher, cause);
-            }
-        });
+        end->whenSettled(
+            [self = Ptr(this), id, watcher = Retrying<std::string>(watcher)](const Promise& ended) {
+                if (self->take(id)) {
+                    Cause cause = static_cast<Cell&>(ended.target()).whyGone();
+                    cause.code = ended.error().value().code();
+                    self->notify(id, watcher, cause);
+                }
+            });
     }
 
     void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
-        router_->afterDials(watcher, [outbox = outbox_, id, watcher, cause] {
-            Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
-                                        static_cast<std::uint64_t>(cause.code), id)};
-            Channel* const channel = outbox->attach(watcher);
-            if (outbox->submit(channel, mail).needsWriter) {
-                outbox->startWriter(Outbox::WriteBy::Worker);
-            }
-            outbox->detach(channel);
-        });
+        router_->afterDials(
+            watcher, [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
+                Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
+                                            static_cast<std::uint64_t>(cause.code), id)};
+                Channel* const channel = outbox->attach(watcher);
+                if (outbox->submit(channel, mail).needsWriter) {
+                    outbox->startWriter(Outbox::WriteBy::Worker);
+                }
+                outbox->detach(channel);
+            });
     }
 
     void cancel(std::uint64_t id) {

@@ -12,6 +12,7 @@
 #include <asio/basic_socket_acceptor.hpp>
 #include <asio/ip/v6_only.hpp>
 
+#include <missive/core/allocation.hpp>
 #include <missive/transport/asio_stream.hpp>
 #include <missive/transport/socket_calls.hpp>
 #include <missive/transport/transport.hpp>
@@ -77,9 +78,10 @@ public:
 
     void accept(Accepted done) override {
         const auto socket = std::make_shared<Socket>(acceptor_.get_executor());
-        detail::OnEvent onEvent = [this, socket,
-                                   done = std::move(done)](asio::error_code error) mutable {
-            onAccepted(error, std::move(*socket), std::move(done));
+        detail::OnEvent onEvent = [this, socket, done = std::move(done)](asio::error_code error) {
+            if (detail::ranOutOfMemory([&] { onAccepted(error, std::move(*socket), done); })) {
+                done(detail::outOfMemory(Errc::ConnectionLost));
+            }
         };
         detail::acceptSocket(acceptor_, local_.protocol(), *socket, std::move(onEvent));
     }
@@ -90,9 +92,9 @@ public:
     }
 
 private:
-    void onAccepted(asio::error_code error, Socket socket, Accepted done) {
+    void onAccepted(asio::error_code error, Socket socket, const Accepted& done) {
         if (error == asio::error::would_block || error == asio::error::connection_aborted) {
-            accept(std::move(done));
+            accept(done);
         } else if (error) {
             done(RpcError(Errc::ConnectionLost, detail::causeOf(error)));
         } else {

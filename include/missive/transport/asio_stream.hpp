@@ -16,10 +16,11 @@
 
 #include <asio/basic_stream_socket.hpp>
 #include <asio/buffer.hpp>
-#include <asio/post.hpp>
 
 #include <missive/core/address.hpp>
+#include <missive/core/allocation.hpp>
 #include <missive/core/text.hpp>
+#include <missive/transport/run_later.hpp>
 #include <missive/transport/socket_calls.hpp>
 #include <missive/transport/transport.hpp>
 
@@ -32,12 +33,8 @@ concept AsioSocket =
 
 namespace detail {
 
-// Asio's machinery is compiled once for each type of handler, so these two stand for them all.
+// Asio's machinery is compiled once for each type of handler, so this stands for many.
 using OnEvent = std::function<void(asio::error_code)>;
-
-inline void runLater(const IoExecutor& executor, std::function<void()> function) {
-    asio::post(executor, std::move(function));
-}
 
 template <class Endpoint>
 concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopback(); };
@@ -59,7 +56,7 @@ std::string nameOfEndpoint(const Endpoint& endpoint) {
 inline std::string causeOf(const asio::error_code& error) {
     const bool closedHere =
         error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
-    return closedHere ? "closed by this side" : error.message();
+    return retrying([&] { return closedHere ? "closed by this side" : error.message(); });
 }
 
 // A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
@@ -198,8 +195,9 @@ private:
             error = asio::error::operation_aborted;
         }
         if (error) {
+            const std::string name = detail::retrying([this] { return remoteName(); });
             return RpcError(Errc::Unreachable,
-                            detail::join({detail::causeOf(error), " (", remoteName(), ")"}));
+                            detail::join({detail::causeOf(error), " (", name, ")"}));
         }
         return {};
     }

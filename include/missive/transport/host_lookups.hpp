@@ -21,6 +21,7 @@
 
 #include <asio/ip/tcp.hpp>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/host.hpp>
 #include <missive/core/result.hpp>
 #include <missive/core/system.hpp>
@@ -70,7 +71,8 @@ public:
     // The addresses of a literal or of "localhost", which many systems list for one family only.
     static IpAddresses knownAddresses(const std::string& host) {
         asio::error_code error;
-        const auto literal = asio::ip::make_address(withoutBrackets(host), error);
+        // Given a string_view, Asio would make this copy inside a noexcept function.
+        const auto literal = asio::ip::make_address(std::string(withoutBrackets(host)), error);
         if (!error) {
             return {literal};
         }
@@ -161,7 +163,7 @@ private:
             }
             lookup->isRunning = true;
             lock.unlock();
-            const Result<IpAddresses> answer = resolve(lookup->host);
+            const Result<IpAddresses> answer = retrying([&] { return resolve(lookup->host); });
             lock.lock();
             for (const Waiter& waiter : lookup->waiters) {
                 waiter.deliver(answer);

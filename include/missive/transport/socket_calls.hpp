@@ -14,6 +14,7 @@
 #include <asio/error.hpp>
 #include <asio/socket_base.hpp>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/bytes.hpp>
 
 #if !defined(_WIN32)
@@ -86,7 +87,9 @@ asio::error_code adoptDescriptor(Socket& socket, const typename Socket::protocol
     ::setsockopt(descriptor, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
 #endif
     asio::error_code error;
-    socket.assign(protocol, descriptor, error);
+    if (ranOutOfMemory([&] { socket.assign(protocol, descriptor, error); })) {
+        error = asio::error::no_memory;
+    }
     if (error) {
         ::close(descriptor);
     }

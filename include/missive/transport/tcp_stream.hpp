@@ -3,6 +3,7 @@
 // Threads: as for Stream.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -12,6 +13,7 @@
 #include <asio/ip/tcp.hpp>
 #include <asio/steady_timer.hpp>
 
+#include <missive/core/allocation.hpp>
 #include <missive/transport/asio_stream.hpp>
 #include <missive/transport/host_lookups.hpp>
 
@@ -45,10 +47,12 @@ public:
         lookups_->start(target.host, this,
                         [weak = weak_from_this(),
                          executor = timer_.get_executor()](const Result<IpAddresses>& answer) {
-                            runLater(executor, [weak, answer] {
-                                if (const auto self = weak.lock()) {
-                                    self->onResolved(answer);
-                                }
+                            retrying([&] {
+                                runLater(executor, [weak, answer] {
+                                    if (const auto self = weak.lock()) {
+                                        self->proceed([&] { self->onResolved(answer); });
+                                    }
+                                });
                             });
                         });
     }
@@ -59,7 +63,22 @@ public:
         closeSocket();
     }
 
+    // Ends the dial without calling back.
+    void abandon() {
+        done_ = nullptr;
+        cancel();
+    }
+
 private:
+    // Takes the next step, unless the dial has ended.
+    template <std::invocable Step>
+    void proceed(const Step& step) {
+        if (done_ && ranOutOfMemory(step)) {
+            cancel();
+            finish(outOfMemory(Errc::Unreachable));
+        }
+    }
+
     void onResolved(const Result<IpAddresses>& answer) {
         if (answer) {
             addresses_ = *answer;
@@ -77,7 +96,7 @@ private:
         }
         const asio::ip::tcp::endpoint target(addresses_[tried_], port_);
         connectSocket(socket_, target, [self = shared_from_this(), target](asio::error_code error) {
-            self->onConnected(target, error);
+            self->proceed([&] { self->onConnected(target, error); });
         });
         if (tried_ + 1 < addresses_.size()) {
             wait(addressTimeout_, [this, attempt = tried_] {
@@ -107,8 +126,8 @@ private:
     // Calls `then` when the time is up or the timer is cancelled.
     void wait(Duration time, std::function<void()> then) {
         timer_.expires_after(time);
-        timer_.async_wait(OnEvent(
-            [self = shared_from_this(), then = std::move(then)](asio::error_code) { then(); }));
+        timer_.async_wait(OnEvent([self = shared_from_this(), then = std::move(then)](
+                                      asio::error_code) { self->proceed(then); }));
     }
 
     void closeSocket() {
@@ -152,7 +171,12 @@ public:
                 done(outcome);
             });
         dial_ = dial;
-        dial->start(target_);
+        try {
+            dial->start(target_);
+        } catch (...) {
+            dial->abandon();
+            throw;
+        }
     }
 
     void close() override {

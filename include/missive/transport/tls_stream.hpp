@@ -7,15 +7,19 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/core/bytes.hpp>
 #include <missive/transport/asio_stream.hpp>
 #include <missive/transport/tcp_stream.hpp>
@@ -35,13 +39,13 @@ public:
 
     void open(Opened done) override {
         opened_ = std::move(done);
-        wire_->open([this](const Result<void>& connected) {
+        wire_->open(continueWith<Direction::Read>([this](const Result<void>& connected) {
             if (connected) {
                 continueHandshake();
             } else {
                 finishOpen(connected);
             }
-        });
+        }));
     }
 
     void read(std::span<std::byte> into, Transferred done) override {
@@ -57,6 +61,9 @@ public:
     void write(std::span<const Bytes> pieces, Transferred done) override {
         writeDone_ = std::move(done);
         std::unique_lock lock(mutex_);
+        if (hasLostBytes_) {
+            throw std::bad_alloc();
+        }
         const std::size_t taken = unsent_.empty() ? encrypt(pieces) : heldBack;
         const std::optional<RpcError> failure = session_.failure();
         lock.unlock();
@@ -73,10 +80,13 @@ public:
     // reported as not taken, which brings the caller back to write() to send the rest.
     std::size_t tryWrite(std::span<const Bytes> pieces) override {
         const std::lock_guard lock(mutex_);
-        if (!isOpen_ || !unsent_.empty()) {
+        if (!isOpen_ || hasLostBytes_ || !unsent_.empty()) {
             return 0;
         }
-        const std::size_t taken = encrypt(pieces);
+        std::size_t taken = 0;
+        if (ranOutOfMemory([&] { taken = encrypt(pieces); })) {
+            hasLostBytes_ = true;
+        }
         if (taken == 0) {
             return 0;
         }
@@ -102,6 +112,37 @@ private:
 
     IoExecutor executor() const { return wire_->socket().get_executor(); }
 
+    enum class Direction : std::uint8_t { Read, Write };
+
+    // A callback for the wire. If it runs out of memory the session cannot go on, so the stream
+    // closes, and fails open() or else the transfer in that direction.
+    template <Direction Way, class Step>
+    struct Continuation {
+        TlsStream* stream;
+        Step step;
+
+        void operator()(const auto& outcome) {
+            if (ranOutOfMemory([&] { step(outcome); })) [[unlikely]] {
+                stream->failForLackOfMemory(Way);
+            }
+        }
+    };
+    template <Direction Way, class Step>
+    Continuation<Way, Step> continueWith(Step step) {
+        return {this, std::move(step)};
+    }
+
+    void failForLackOfMemory(Direction way) {
+        close();
+        if (opened_) {
+            finishOpen(outOfMemory(Errc::Unreachable));
+        } else if (way == Direction::Read) {
+            finishRead(outOfMemory(Errc::ConnectionLost));
+        } else {
+            finishWrite(outOfMemory(Errc::ConnectionLost));
+        }
+    }
+
     // Until the stream is open no other thread touches the session, so this takes no lock.
     void continueHandshake() {
         const bool succeeded = session_.handshake();
@@ -123,7 +164,7 @@ private:
     }
 
     void awaitHandshake() {
-        wire_->read(readSpace(), [this](const Result<std::size_t>& count) {
+        readWire([this](const Result<std::size_t>& count) {
             if (count.value_or(0U) == 0) {
                 finishOpen(cutShort(count ? "closed by the peer" : count.error().what()));
                 return;
@@ -146,7 +187,7 @@ private:
     }
 
     void discardUntilClosed(std::size_t patience) {
-        wire_->read(readSpace(), [this, patience](const Result<std::size_t>& count) {
+        readWire([this, patience](const Result<std::size_t>& count) {
             if (count && *count > 0 && *count < patience) {
                 discardUntilClosed(patience - *count);
             } else {
@@ -177,7 +218,7 @@ private:
     }
 
     void readMore() {
-        wire_->read(readSpace(), [this](const Result<std::size_t>& count) {
+        readWire([this](const Result<std::size_t>& count) {
             if (count.value_or(0U) == 0) {
                 finishRead(count);
             } else if (const auto outcome = decrypt(noteReceived(*count))) {
@@ -190,6 +231,11 @@ private:
 
     void finishRead(const Result<std::size_t>& outcome) {
         std::exchange(readDone_, nullptr)(outcome);
+    }
+
+    template <std::invocable<const Result<std::size_t>&> Step>
+    void readWire(Step step) {
+        wire_->read(readSpace(), continueWith<Direction::Read>(std::move(step)));
     }
 
     // The buffer grows while reads fill it, and shrinks again when traffic is light.
@@ -225,15 +271,16 @@ private:
 
     void flush(Flushed done) {
         wire_->write({&unsent_, 1},
-                     [this, done = std::move(done)](const Result<std::size_t>& count) mutable {
-                         if (!count) {
-                             done(count.error());
-                         } else if (unsent_ = unsent_.subspan(*count); unsent_.empty()) {
-                             done({});
-                         } else {
-                             flush(std::move(done));
-                         }
-                     });
+                     continueWith<Direction::Write>(
+                         [this, done = std::move(done)](const Result<std::size_t>& count) mutable {
+                             if (!count) {
+                                 done(count.error());
+                             } else if (unsent_ = unsent_.subspan(*count); unsent_.empty()) {
+                                 done({});
+                             } else {
+                                 flush(std::move(done));
+                             }
+                         }));
     }
 
     // A peer that refuses this side's certificate may hang up before its alert has been read.
@@ -271,6 +318,7 @@ private:
     std::mutex mutex_; // guards what follows, since tryWrite may race with a read or close()
     TlsSession session_;
     bool isOpen_ = false;
+    bool hasLostBytes_ = false; // tryWrite ran out of memory, and leaves it to write() to say so
 };
 
 } // namespace missive::detail

@@ -2,7 +2,8 @@
 //
 // Threads: the env gives its transport one executor, which runs one function at a time. It calls
 // everything here on that executor, except where noted, and expects every callback there: exactly
-// once, after close() too, and never from inside the call that was given it.
+// once, after close() too, and never from inside the call that was given it. A call that throws
+// std::bad_alloc must have started nothing: its callback is not expected, and the connection ends.
 #pragma once
 
 #include <concepts>

@@ -1,0 +1,16 @@
+// runLater: posts a step to an I/O executor.
+#pragma once
+
+#include <asio/post.hpp>
+
+#include <missive/core/allocation.hpp>
+#include <missive/transport/transport.hpp>
+
+namespace missive::detail {
+
+// It takes an Action because Asio's machinery is compiled once for each type of handler.
+inline void runLater(const IoExecutor& executor, const Action& action) {
+    retrying([&] { asio::post(executor, action); });
+}
+
+} // namespace missive::detail
