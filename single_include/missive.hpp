@@ -587,12 +587,67 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/core/fork.hpp
+// What fork() does to the library.
+//
+// The child has a copy of every env, but none of the threads that ran it. Those may have held any
+// of its locks, over data that was half changed. So the child neither uses nor destroys what it has
+// inherited: each way into an env first asks isInherited(), and then acts as if it had shut down.
+
+#include <cstdint>
+
+#if !defined(_WIN32)
+#include <pthread.h>
+#endif
+
+namespace missive::detail {
+
+// How many forks have led to this process. It changes only while there is one thread.
+[[gnu::visibility("default")]] inline constinit std::uint16_t forkDepth = 0;
+
+// fork() waits for this lock, so a child finds it free and what it guards whole.
+[[gnu::visibility("default")]] inline constinit SpinLock forkLock;
+
+// Remembers in which process it was made.
+class ProcessStamp {
+public:
+    [[gnu::always_inline]] bool isInherited() const noexcept {
+        return static_cast<std::int16_t>(forkDepth - depth_) > 0; // the count may wrap
+    }
+
+private:
+    std::uint16_t depth_ = forkDepth;
+};
+
+// Has functions called around each fork(). Make it an inline variable: a function's static could be
+// in the middle of its initialisation on another thread, and would stay so in the child.
+struct AtFork {
+    using Handler = void (*)();
+
+    explicit AtFork([[maybe_unused]] Handler inChild, [[maybe_unused]] Handler before = nullptr,
+                    [[maybe_unused]] Handler inParent = nullptr) noexcept {
+#if !defined(_WIN32)
+        pthread_atfork(before, inParent, inChild);
+#endif
+    }
+};
+
+[[gnu::visibility("default")]] inline const AtFork countForks(
+    [] {
+        ++forkDepth;
+        forkLock.unlock();
+    },
+    [] { forkLock.lock(); }, [] { forkLock.unlock(); });
+
+} // namespace missive::detail
+
 // ---- missive/core/large_blocks.hpp
 // LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
 // system, and faulting their pages in again costs more than filling them.
 
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <new>
 #include <span>
 #include <utility>
@@ -685,6 +740,10 @@ private:
         static constinit Kept kept;
         return kept;
     }
+
+    // Another thread may have been changing the list.
+    static void startAfresh() noexcept { std::construct_at(&shared()); }
+    static inline const AtFork atFork_{startAfresh};
 };
 
 } // namespace missive::detail
@@ -1555,7 +1614,9 @@ struct std::hash<missive::Peer> {
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
+#include <memory>
 #include <new>
 #include <vector>
 
@@ -1609,6 +1670,13 @@ private:
         std::vector<void*> blocks;
     };
 
+    using Depots = std::array<Depot, classes>;
+
+    // Never destroyed: threads may end after static destructors have run. A child process makes
+    // its own, since another thread may have been changing these.
+    static inline constinit std::atomic<Depots*> depots_{nullptr};
+    static inline const AtFork atFork_{[] { depots_ = nullptr; }};
+
     // The stacks have no destructor, which would cost a check at every use; this stands in.
     struct Janitor {
         Janitor() = default;
@@ -1636,10 +1704,15 @@ private:
         static constinit thread_local bool ended = false;
         return ended;
     }
-    // Never destroyed: threads may end after static destructors have run.
     static Depot& depot(std::size_t sizeClass) {
-        static auto& depots = *retrying([] { return new std::array<Depot, classes>; });
-        return depots[sizeClass];
+        Depots* depots = depots_;
+        if (depots == nullptr) {
+            std::unique_ptr<Depots> made(retrying([] { return new Depots; }));
+            if (depots_.compare_exchange_strong(depots, made.get())) {
+                depots = made.release();
+            }
+        }
+        return (*depots)[sizeClass];
     }
 
     [[gnu::noinline]] static void* newBlock(std::size_t size) {
@@ -1811,13 +1884,16 @@ inline std::string withoutNameSecrets(std::string_view original) {
 
 namespace missive::detail {
 
-// Born with one reference, which `make` or `Ptr::adopt` takes over.
+// Born with one reference, which `make` or `Ptr::adopt` takes over. One that a child process has
+// inherited is never destroyed there.
 class Counted {
 public:
     Counted() = default;
     Counted(const Counted&) = delete;
     Counted& operator=(const Counted&) = delete;
     virtual ~Counted() = default;
+
+    [[gnu::always_inline]] bool isInherited() const noexcept { return origin_.isInherited(); }
 
     // Relaxed: the caller already holds a reference, so there is nothing new to see.
     void retain(std::uint32_t references = 1) noexcept {
@@ -1832,14 +1908,16 @@ public:
     // Out of line: it is everywhere, and g++ would warn of a use after free.
     [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
         // Each release publishes its holder's writes, and whoever finds itself last acquires them.
-        if (count_.load(std::memory_order_acquire) == references ||
-            count_.fetch_sub(references, std::memory_order_acq_rel) == references) {
+        if ((count_.load(std::memory_order_acquire) == references ||
+             count_.fetch_sub(references, std::memory_order_acq_rel) == references) &&
+            !isInherited()) {
             delete this;
         }
     }
 
 private:
     std::atomic<std::uint32_t> count_{1};
+    ProcessStamp origin_;
 };
 
 template <class T>
@@ -2058,6 +2136,9 @@ struct Cause {
     bool mayHaveRun = false;
 
     static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
+    static Cause inherited() {
+        return {Errc::EnvStopped, "the env belongs to the process that forked this one"};
+    }
     static Cause waiterStopped() {
         return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
     }
@@ -2076,7 +2157,8 @@ enum class Stage : std::uint8_t {
 
 class Dispatcher : public Counted {
 public:
-    bool isStopping() const noexcept { return stage != Stage::Running; }
+    // In a child process an inherited env counts as stopped; see fork.hpp.
+    bool isStopping() const noexcept { return stage != Stage::Running || isInherited(); }
     virtual void shutdown() = 0;
     virtual TimePoint now() const noexcept = 0;
 
@@ -2164,7 +2246,7 @@ public:
     virtual Peer peer() const = 0;
 
     // `seemsFull` is what the last delivery found, and spares most senders the real question.
-    bool isFull() { return seemsFull_ && !hasRoom(); }
+    bool isFull() { return seemsFull_ && !dispatcher_->isInherited() && !hasRoom(); }
     bool seemsFull() const noexcept { return seemsFull_; }
     virtual bool hasRoom() = 0;
 
@@ -2547,11 +2629,11 @@ private:
     friend class Alarms;
     enum class State : std::uint8_t { Off, Undated, Dated };
 
-    State state_ = State::Off; // guarded by the shard's lock, like slot_ and place_
+    State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
     std::uint8_t shard_ = 0;
-    std::uint32_t slot_ = 0;
     RetryingMultimap<TimePoint, Alarm*>::iterator place_;
     Duration delay_{};
+    std::uint32_t slot_ = 0;
 };
 
 } // namespace missive::detail
@@ -2565,6 +2647,7 @@ private:
 #include <atomic>
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -2621,10 +2704,29 @@ public:
 
     // Ends the wait from this side.
     [[gnu::cold]] void giveUp(Cause cause) noexcept {
-        if (!isSettled()) {
+        if (!failIfInherited() && !isSettled()) {
             const bool recall = cause.code == Errc::Timeout || cause.code == Errc::Aborted;
             cause.mayHaveRun = withdraw(recall);
             fail(cause);
+        }
+    }
+
+    // In a child process nothing would settle a promise of an inherited env, and its lock may be
+    // held for good. Returns whether it is such a one, and so has now ended.
+    [[gnu::always_inline]] bool failIfInherited() noexcept {
+        if (target_->dispatcher().isInherited()) [[unlikely]] {
+            failAsInherited();
+            return true;
+        }
+        return false;
+    }
+
+    // How it ends then. Its listener is the parent's business, and error_ may be half written.
+    [[gnu::cold]] void failInChild(RpcError error) noexcept {
+        const Locked guard(forkLock);
+        if (!isSettled()) {
+            std::construct_at(&error_, std::move(error));
+            settled_.store(true, std::memory_order_release);
         }
     }
 
@@ -2634,6 +2736,10 @@ public:
 
     // There is room for one listener. If the promise is settled, it is called at once.
     void listen(PromiseListener& listener) noexcept {
+        if (failIfInherited()) {
+            listener.onSettled(*this);
+            return;
+        }
         Locked guard(lock_);
         if (isSettled()) {
             guard.unlock();
@@ -2667,6 +2773,9 @@ protected:
 
     template <class Store>
     void settle(const Store& store) noexcept {
+        if (failIfInherited()) {
+            return;
+        }
         Locked guard(lock_);
         if (isSettled()) {
             return;
@@ -2689,6 +2798,8 @@ protected:
     }
 
 private:
+    [[gnu::cold, gnu::noinline]] void failAsInherited() noexcept { fail(Cause::inherited()); }
+
     void ring(bool cancelled) noexcept override { target_->dispatcher().expire(*this, cancelled); }
 
     SpinLock lock_; // guards listener_, and the outcome until it is settled
@@ -3156,7 +3267,9 @@ class FutureAwaiter {
 public:
     explicit FutureAwaiter(Ptr<Promise> promise) noexcept : promise_(std::move(promise)) {}
 
-    bool await_ready() const noexcept { return promise_->isSettled(); }
+    bool await_ready() const noexcept {
+        return promise_->isSettled() || promise_->failIfInherited();
+    }
 
     template <class CoroutinePromise>
     bool await_suspend(std::coroutine_handle<CoroutinePromise> coroutine) {
@@ -3185,7 +3298,9 @@ public:
 
     Future() = default;
 
-    bool isReady() const noexcept { return inside_ && inside_->isSettled(); }
+    bool isReady() const noexcept {
+        return inside_ && (inside_->isSettled() || inside_->failIfInherited());
+    }
 
     // Block until the outcome is there. get() throws the error.
     R get() const { return result().value(); }
@@ -3334,17 +3449,19 @@ public:
     template <class R>
     void reply(R value) const {
         if (isRemote()) {
-            caller().reply(askId_, encode_, &value);
+            replyToPeer(&value);
         } else {
             static_cast<PromiseOf<R>&>(promise()).fulfil(std::move(value));
         }
     }
-    void reply() const noexcept {
-        isRemote() ? caller().reply(askId_, encode_, nullptr) : promise().succeed();
-    }
+    void reply() const noexcept { isRemote() ? replyToPeer(nullptr) : promise().succeed(); }
 
     void fail(const Cause& cause) const noexcept {
-        isRemote() ? caller().fail(askId_, cause) : promise().fail(cause);
+        if (!isRemote()) {
+            promise().fail(cause);
+        } else if (!caller().isInherited()) {
+            caller().fail(askId_, cause);
+        }
     }
     [[gnu::cold]] void failWith(const std::exception_ptr& error) const noexcept {
         fail({Errc::HandlerFailed, textOf(error), true});
@@ -3356,6 +3473,13 @@ public:
     Peer sender() const { return isRemote() ? caller().peer() : promise().target().peer(); }
 
 private:
+    // After a fork, it is the parent that answers.
+    void replyToPeer(const void* value) const noexcept {
+        if (!caller().isInherited()) {
+            caller().reply(askId_, encode_, value);
+        }
+    }
+
     bool isRemote() const noexcept { return encode_ != nullptr; }
     Caller& caller() const noexcept { return static_cast<Caller&>(*asker_); }
     Promise& promise() const noexcept { return static_cast<Promise&>(*asker_); }
@@ -3924,7 +4048,7 @@ public:
 
     void cancel() noexcept {
         isCancelled_ = true;
-        if (const Ptr<Promise> wait = replace(nullptr)) {
+        if (const Ptr<Promise> wait = isInherited() ? nullptr : replace(nullptr)) {
             wait->giveUp({Errc::Aborted, {}});
         }
     }
@@ -4135,7 +4259,9 @@ public:
         detail::Actor& watcher = ownTurn();
         const auto state = detail::make<detail::Cancellation>();
         auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
-        target->awaitStop(*end, watcher.identity().name);
+        if (!end->failIfInherited()) {
+            target->awaitStop(*end, watcher.identity().name);
+        }
         state->track(end);
         detail::callBack(watcher, std::move(end), detail::IfCutShort::Drop,
                          [state, function = std::move(function)](auto& ended) mutable {
@@ -5082,8 +5208,11 @@ public:
                                       name = std::move(name), body = std::move(body)] {
             nameThisThread(name);
             currentThreadGroup = members.get();
+            const ProcessStamp origin;
             body();
-            members->leave(self);
+            if (!origin.isInherited()) {
+                members->leave(self);
+            }
         };
         const std::lock_guard guard(members_->mutex);
         started.front() =
@@ -5179,6 +5308,12 @@ public:
 
     // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
     virtual void handOverTo(Runner& /*fallback*/) noexcept {}
+
+    // In the child of a fork, while it has one thread: lets go of the user's loop.
+    virtual void abandonIfInherited() noexcept {}
+
+protected:
+    const ProcessStamp origin{};
 };
 
 // The runner of a whole env, which also keeps its time.
@@ -5704,7 +5839,7 @@ public:
     void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
         Ration& ration = rations_[static_cast<std::size_t>(topic)];
         const TimePoint now = clock_.now();
-        Locked guard(ration.lock);
+        Locked guard(lockOf(ration));
         if (now >= ration.renewal) {
             ration.renewal = now + std::chrono::seconds(1);
             ration.left = linesPerSecond;
@@ -5731,6 +5866,10 @@ public:
 
     // Refs outlive their env, but what its hooks refer to may not: from here on, use the defaults.
     void dropHooks() noexcept {
+        if (origin_.isInherited()) {
+            dropped_ = true; // `callers_` counts threads that this process does not have
+            return;
+        }
         for (Ration& ration : rations_) {
             admitWithheld(ration);
         }
@@ -5761,6 +5900,10 @@ private:
         const HookCall* outer;
     };
 
+    SpinLock& lockOf(Ration& ration) const noexcept {
+        return origin_.isInherited() ? forkLock : ration.lock;
+    }
+
     static const HookCall*& innermost() noexcept {
         static constinit thread_local const HookCall* call = nullptr;
         return call;
@@ -5775,7 +5918,7 @@ private:
     }
 
     void admitWithheld(Ration& ration) noexcept {
-        Locked guard(ration.lock);
+        Locked guard(lockOf(ration));
         const std::uint64_t count = std::exchange(ration.withheld, 0);
         guard.unlock();
         if (count > 0) {
@@ -5805,6 +5948,7 @@ private:
 
     RpcEnvConfig& config_;
     const Driver& clock_;
+    ProcessStamp origin_;
     std::array<Ration, 3> rations_;
     std::atomic<std::uint64_t> deadLetters_{0};
     std::atomic<unsigned> callers_{0};
@@ -5828,6 +5972,9 @@ namespace missive::detail {
 
 class Cell;
 
+// A handler that forks is, in the child, a plain thread.
+inline const AtFork leaveContextAtFork([] { currentContext = {}; });
+
 class Runtime : public Dispatcher {
 public:
     Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
@@ -5839,6 +5986,13 @@ public:
     void expireAfter(Promise& promise, const Timeout& timeout) {
         promise.prepareToArm(timeout.setting);
         alarms.armTimeout(promise, timeout.length);
+    }
+
+    // For what cannot fail through a future or a dead letter.
+    void throwIfInherited() const {
+        if (isInherited()) {
+            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
+        }
     }
 
     // These are set before the first endpoint is, and then only read.
@@ -5857,7 +6011,7 @@ public:
     void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
     void shutdown() final {
         if (Stage running = Stage::Running;
-            stage.compare_exchange_strong(running, Stage::Stopping)) {
+            !isInherited() && stage.compare_exchange_strong(running, Stage::Stopping)) {
             registry.close();
             std::exchange(beginShutdown_, {})();
         }
@@ -5910,6 +6064,125 @@ inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::str
 
 } // namespace missive::detail
 
+// ---- missive/env/fork_service.hpp
+// For a child process that goes on running the application's io_context after fork(). The envs
+// that it has inherited must neither run there, nor keep run() from returning.
+
+#include <algorithm>
+#include <list>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <asio/dispatch.hpp>
+#include <asio/execution.hpp>
+#include <asio/execution_context.hpp>
+#include <asio/io_context.hpp>
+#include <asio/post.hpp>
+
+namespace missive::detail {
+
+// A loop, as the process that made this may use it.
+struct OwnLoop : ProcessStamp {
+    asio::io_context::executor_type executor;
+};
+
+// Runs functions on a loop, and drops them in a child process. It is a single pointer, so that a
+// strand of it still fits into an any_io_executor without an allocation.
+template <bool MayRunInline = true>
+class ParentOnlyExecutor {
+public:
+    explicit ParentOnlyExecutor(const OwnLoop& loop) noexcept : loop_(&loop) {}
+    bool operator==(const ParentOnlyExecutor&) const = default;
+
+    asio::io_context& query(asio::execution::context_t /*property*/) const noexcept {
+        return loop_->executor.context();
+    }
+    static constexpr asio::execution::blocking_t
+    query(asio::execution::blocking_t /*property*/) noexcept {
+        if constexpr (MayRunInline) {
+            return asio::execution::blocking_t::possibly_t();
+        } else {
+            return asio::execution::blocking_t::never_t();
+        }
+    }
+    ParentOnlyExecutor<false> require(asio::execution::blocking_t::never_t /*property*/) const {
+        return ParentOnlyExecutor<false>(*loop_);
+    }
+    ParentOnlyExecutor<true> require(asio::execution::blocking_t::possibly_t /*property*/) const {
+        return ParentOnlyExecutor<true>(*loop_);
+    }
+
+    template <class F>
+    void execute(F function) const {
+        auto unlessForked = [loop = loop_, function = std::move(function)]() mutable {
+            if (!loop->isInherited()) {
+                function();
+            }
+        };
+        if constexpr (MayRunInline) {
+            asio::dispatch(loop_->executor, std::move(unlessForked));
+        } else {
+            asio::post(loop_->executor, std::move(unlessForked));
+        }
+    }
+
+private:
+    const OwnLoop* loop_;
+};
+
+// Threads: any.
+class ForkService final : public asio::execution_context::service {
+public:
+    using key_type = ForkService;
+    static inline asio::execution_context::id id;
+
+    explicit ForkService(asio::execution_context& context) : service(context) {}
+
+    static ForkService& of(asio::execution_context& context) {
+        return asio::use_service<ForkService>(context);
+    }
+
+    static ParentOnlyExecutor<> parentOnly(const asio::io_context::executor_type& executor) {
+        std::list<OwnLoop>& loops = of(executor.context()).loops_;
+        const Locked guard(forkLock);
+        const auto found = std::ranges::find_if(loops, [&](const OwnLoop& loop) {
+            return !loop.isInherited() && loop.executor == executor;
+        });
+        return ParentOnlyExecutor<>(
+            found != loops.end() ? *found : loops.emplace_back(OwnLoop{{}, executor}));
+    }
+
+    // The runner is abandoned when the child calls notify_fork().
+    void add(std::weak_ptr<Runner> runner) {
+        const Locked guard(forkLock);
+        if (runners_.size() == runners_.capacity()) {
+            std::erase_if(runners_, [](const auto& each) { return each.expired(); });
+            runners_.reserve(2 * runners_.size());
+        }
+        runners_.push_back(std::move(runner));
+    }
+
+private:
+    void shutdown() override {}
+
+    void notify_fork(asio::execution_context::fork_event event) override {
+        if (event == asio::execution_context::fork_child) {
+            for (const std::weak_ptr<Runner>& each : runners_) {
+                if (const std::shared_ptr<Runner> runner = each.lock()) {
+                    runner->abandonIfInherited();
+                }
+            }
+        }
+    }
+
+    // Both under forkLock.
+    std::list<OwnLoop> loops_;
+    std::vector<std::weak_ptr<Runner>> runners_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/env/event_loop.hpp
 // EventLoop: the driver of an env that runs on the user's io_context, with no threads of its own.
 //
@@ -5941,6 +6214,7 @@ public:
         tick_ = std::move(tick);
         work_.emplace(executor_);
         timer_.emplace(executor_);
+        ForkService::of(executor_.context()).add(weak_from_this());
     }
 
     void schedule(Job& job, When /*when*/) noexcept override {
@@ -5953,7 +6227,9 @@ public:
             asio::post(executor_, [self = shared_from_this(), &job] {
                 self->hasRun_ = true;
                 --self->jobsWaiting_;
-                job.run(YieldFlag());
+                if (!self->origin.isInherited()) {
+                    job.run(YieldFlag());
+                }
             });
         });
     }
@@ -5964,7 +6240,7 @@ public:
             timer_->expires_at(nextTick_ = time);
             retrying([this] {
                 timer_->async_wait([self = shared_from_this()](const asio::error_code& cancelled) {
-                    if (!cancelled) {
+                    if (!cancelled && !self->origin.isInherited()) {
                         self->tick();
                     }
                 });
@@ -5978,6 +6254,13 @@ public:
         tick_ = {};
         timer_.reset();
         work_.reset();
+    }
+
+    void abandonIfInherited() noexcept override {
+        if (origin.isInherited()) {
+            timer_.reset();
+            work_.reset();
+        }
     }
 
     bool isRunningHere() const noexcept override {
@@ -6547,6 +6830,7 @@ struct alignas(64) Worker {
 };
 
 [[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
+inline const AtFork leavePoolAtFork([] { currentWorker = nullptr; });
 
 } // namespace missive::detail
 
@@ -6688,7 +6972,8 @@ private:
     }
 
     void work(Worker& worker) {
-        for (unsigned round = 1;; ++round) {
+        // If a handler forks and returns, the child's copy of this thread ends.
+        for (unsigned round = 1; !origin.isInherited(); ++round) {
             Job* job = nullptr;
             if (worker.overdue || round % jobsPerFairness == 0) [[unlikely]] {
                 job = beFair(worker, round);
@@ -6952,7 +7237,7 @@ inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
             }
         });
         spinner.sleep([&] {
-            while (!promise.isSettled()) {
+            while (!promise.isSettled() && !promise.failIfInherited()) {
                 poller.wait();
             }
         });
@@ -7296,7 +7581,7 @@ inline void ThreadPool::join() {
 inline void ThreadPool::watch() {
     std::unique_lock guard(mutex_);
     watchdog_ = std::this_thread::get_id();
-    while (!stopping_ || living_ > 0) {
+    while ((!stopping_ || living_ > 0) && !origin.isInherited()) {
         setClock();
         guard.unlock();
         clock_.sleep();
@@ -7423,7 +7708,8 @@ inline void ThreadPool::restWatchdog(const Worker& lastAwake) noexcept {
 inline void ThreadPool::setClock() noexcept {
     const bool isOver = stopping_ && living_ == 0;
     const TimePoint time = isOver ? TimePoint() : std::min(nextTick_, nextPatrol_);
-    if (std::exchange(clockSetFor_, time) != time) {
+    // A child process shares the clock with its parent.
+    if (std::exchange(clockSetFor_, time) != time && !origin.isInherited()) {
         clock_.set(time);
     }
 }
@@ -7776,13 +8062,19 @@ class AsioPoller final : public Poller {
 public:
     IoExecutor executor() noexcept { return io_.get_executor(); }
 
-    bool poll() noexcept override { return io_.poll_one() > 0; }
-    void wait() noexcept override { io_.run_one(); }
+    // A hook may fork in the middle of polling. The child must leave the parent's events alone.
+    bool poll() noexcept override { return !origin_.isInherited() && io_.poll_one() > 0; }
+    void wait() noexcept override {
+        if (!origin_.isInherited()) {
+            io_.run_one();
+        }
+    }
     void interrupt() noexcept override {
         runLater(executor(), [] {});
     }
 
 private:
+    ProcessStamp origin_;
     asio::io_context io_{1};
     asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
 };
@@ -7818,6 +8110,13 @@ namespace missive {
 
 namespace detail {
 
+template <class Executor>
+concept HasExecutionContext = requires(const Executor& executor) {
+    {
+        asio::query(executor, asio::execution::context)
+    } -> std::convertible_to<asio::execution_context&>;
+};
+
 // The runner of one endpoint, so there is at most one job.
 template <class Executor>
 class Pinned final : public Runner, public std::enable_shared_from_this<Pinned<Executor>> {
@@ -7833,7 +8132,7 @@ public:
         waiting_ = &job;
         retrying([this] {
             asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
-                if (Job* const due = self->takeJob()) {
+                if (Job* const due = self->origin.isInherited() ? nullptr : self->takeJob()) {
                     due->run(YieldFlag());
                 }
             });
@@ -7852,6 +8151,12 @@ public:
     void stop() noexcept override {
         const std::lock_guard guard(mutex_);
         work_.reset();
+    }
+
+    void abandonIfInherited() noexcept override {
+        if (origin.isInherited()) {
+            work_.reset();
+        }
     }
 
 private:
@@ -7873,13 +8178,18 @@ struct RunOn : detail::RunnerOption {
     Executor executor;
 
     std::shared_ptr<detail::Runner> makeRunner() const {
-        return std::make_shared<detail::Pinned<Executor>>(executor);
+        auto runner = std::make_shared<detail::Pinned<Executor>>(executor);
+        if constexpr (detail::HasExecutionContext<Executor>) {
+            detail::ForkService::of(asio::query(executor, asio::execution::context)).add(runner);
+        }
+        return runner;
     }
 
     detail::Platform makePlatform(const RpcEnvConfig& /*config*/) const
         requires std::same_as<Executor, asio::io_context::executor_type>
     {
-        return {std::make_shared<detail::EventLoop>(executor), asio::make_strand(executor)};
+        return {std::make_shared<detail::EventLoop>(executor),
+                asio::make_strand(detail::ForkService::parentOnly(executor))};
     }
 };
 
@@ -8524,7 +8834,8 @@ private:
         const Runtime& shared = runtime();
         TurnLimit limit(shared.config, isStreamedTo_, isWatched_, shouldYield);
         Receipt receipt;
-        for (;;) {
+        // Any of the user's code may fork. In the child, the turn then ends without a trace.
+        while (!shared.isInherited()) {
             bool isReady = !needsAttention_ || attend();
             while (isReady && batch_ != nullptr) {
                 Envelope& envelope = takeFirst(batch_);
@@ -8539,11 +8850,14 @@ private:
                     receipt.add(envelope);
                     open(envelope);
                 }
-                isReady = !needsAttention_ || attend();
+                isReady = !shared.isInherited() && (!needsAttention_ || attend());
                 limit.count(bytes);
                 if (limit.isReached()) {
                     break;
                 }
+            }
+            if (shared.isInherited()) [[unlikely]] {
+                return;
             }
             receipt.repaySource();
             const bool batchIsSpent = batch_ == nullptr;
@@ -8730,11 +9044,15 @@ private:
 
     static void work(Queue& queue) {
         const YieldFlag never;
+        const ProcessStamp process;
         std::unique_lock guard(queue.mutex);
         while (!queue.isStopping || !queue.jobs.empty()) {
             if (Job* const job = queue.jobs.pop()) {
                 guard.unlock();
                 job->run(never);
+                if (process.isInherited()) {
+                    return;
+                }
                 guard.lock();
             } else {
                 queue.changed.wait(guard);
@@ -8759,6 +9077,7 @@ private:
 namespace missive::detail {
 
 inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
+    runtime().throwIfInherited();
     if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
         throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
     }
@@ -8815,7 +9134,7 @@ inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
 
 inline Identity Cell::identity() const {
     return retrying([this]() -> Identity {
-        Locked guard(lock_);
+        Locked guard(runtime().isInherited() ? forkLock : lock_);
         std::string name = extras_ ? extras_->name : std::string();
         guard.unlock();
         if (name.empty()) {
@@ -8826,6 +9145,9 @@ inline Identity Cell::identity() const {
 }
 
 inline void Cell::expose(const DecoderTable& table) {
+    if (runtime().isInherited()) {
+        return;
+    }
     const std::string name = identity().name;
     Locked guard(lock_);
     auto& tables = extras().decoders;
@@ -8847,7 +9169,8 @@ inline std::vector<const DecoderTable*> Cell::decoders() const {
 
 // Whoever bears this cell's name now that it has stopped.
 inline Ptr<Cell> Cell::successor() const {
-    Ptr<Cell> next = isOpen() ? nullptr : runtime().registry.find(identity().name);
+    Ptr<Cell> next =
+        isOpen() || runtime().isInherited() ? nullptr : runtime().registry.find(identity().name);
     return next.get() != this ? next : nullptr;
 }
 
@@ -8888,6 +9211,9 @@ inline Cause Cell::whyGone() const {
 }
 
 inline void Cell::stop() noexcept {
+    if (runtime().isInherited()) {
+        return;
+    }
     isOpen_ = false;
     if (mailbox_.close()) {
         runner().schedule(*this, When::Next);
@@ -8941,6 +9267,9 @@ inline void Cell::report(const std::exception_ptr& error) noexcept {
 
 // Only notes what must follow: the code that threw may still be on the stack.
 [[gnu::cold]] inline void Cell::fault(const std::exception_ptr& error) noexcept {
+    if (runtime().isInherited()) {
+        return;
+    }
     Locked guard(lock_);
     const Restarter* const restarter = extras_ ? extras_->restarter.get() : nullptr;
     guard.unlock();
@@ -8987,6 +9316,9 @@ inline bool Cell::advancePhase() noexcept {
 
 inline void Cell::recover() noexcept {
     endLife();
+    if (runtime().isInherited()) {
+        return;
+    }
     Restarter& restarter = *extras_->restarter;
     if (const auto backoff = restarter.nextBackoff(runtime().driver->now())) {
         phase_ = Phase::Unstarted;
@@ -9003,9 +9335,15 @@ inline void Cell::endLife() noexcept {
     const bool hasStarted = last == Phase::Running || last == Phase::Broken;
     while (Callback* const callback = callbacks_.pop()) {
         guarded([&] { callback->cutShort(hasStarted); });
+        if (runtime().isInherited()) {
+            return;
+        }
     }
     if (hasStarted) {
         guarded([&] { behaviour_->stop(); });
+        if (runtime().isInherited()) {
+            return;
+        }
     }
     behaviour_.reset();
 }
@@ -9022,6 +9360,9 @@ inline void Cell::finish() noexcept {
         return;
     }
     endLife();
+    if (runtime().isInherited()) {
+        return;
+    }
 
     // Whatever might hold a ref to this cell goes now, or the two would keep each other alive.
     Extras dropped;
@@ -9063,7 +9404,7 @@ inline bool Cell::attend() noexcept {
     if (wait_ != Wait::None && awaited_->isSettled()) {
         endWait();
     }
-    while (wait_ == Wait::None && !pauseForRoom()) {
+    while (wait_ == Wait::None && !runtime().isInherited() && !pauseForRoom()) {
         if (isSuspended_) {
             isSuspended_ = false;
             extras_->suspended.resume();
@@ -9311,6 +9652,9 @@ inline void Cell::openAlongside(Envelope& letter) noexcept {
     runLater(runner(), [self = Ptr(this), &letter] {
         const Scoped context(currentContext, Context{self.get()});
         self->open(letter);
+        if (self->runtime().isInherited()) {
+            return;
+        }
         Locked leaving(self->lock_);
         --self->extras_->crew;
         const Ptr<Promise> waiting = self->wait_ == Wait::Crew ? self->awaited_ : nullptr;
@@ -9389,7 +9733,7 @@ public:
     }
 
     void block(Promise& promise) override {
-        if (promise.isSettled()) {
+        if (promise.isSettled() || promise.failIfInherited()) {
             return;
         }
         if (const char* const risk = blockingRisk(promise)) {
@@ -9435,12 +9779,16 @@ public:
 
     Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
         auto promise = make<Promise>(owner, Purpose::Delay);
-        promise->prepareToArm("");
-        alarms.armAt(*promise, deadline);
+        if (!promise->failIfInherited()) {
+            promise->prepareToArm("");
+            alarms.armAt(*promise, deadline);
+        }
         return promise;
     }
 
-    void runOnWorker(Job& job) noexcept override { driver->schedule(job, When::InTurn); }
+    void runOnWorker(Job& job) noexcept override {
+        isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::InTurn);
+    }
 
     void reportUncaught(const std::exception_ptr& error) noexcept override {
         reporter.warn(Topic::Handlers, {"a then() callback threw: ", textOf(error)});
@@ -9466,7 +9814,14 @@ public:
     }
 
     [[gnu::cold]] void fail(Promise& promise, const Cause& cause) noexcept override {
-        if (!promise.isSettled()) {
+        if (promise.isSettled()) {
+            return;
+        }
+        if (isInherited()) {
+            // What was under way at the fork goes on in the parent.
+            promise.failInChild({Errc::EnvStopped, subjectOf(promise), Cause::inherited().text,
+                                 promise.isAsk() && promise.isInherited()});
+        } else {
             promise.failWith(
                 {cause.code, subjectOf(promise), printable(cause.text), cause.mayHaveRun});
         }
@@ -9476,14 +9831,15 @@ private:
     [[gnu::cold]] bool admitLateSend(Target& target, const MessageType& type) override {
         const bool isRefused = isRefusingCaller();
         if (isRefused) {
-            deadLetter(target, type, Cause::envStopped());
+            deadLetter(target, type, isInherited() ? Cause::inherited() : Cause::envStopped());
         }
         return !isRefused;
     }
 
     // Shutdown refuses new work, except from the handlers that it is draining.
     bool isRefusingCaller() const noexcept {
-        return isStopping() && (currentCell() == nullptr || &currentCell()->runtime() != this);
+        return isStopping() &&
+               (isInherited() || currentCell() == nullptr || &currentCell()->runtime() != this);
     }
 
     bool mayBlock() const noexcept { return currentContext.mayBlock && driver->mayBlock(); }
@@ -9641,7 +9997,7 @@ class Termination : public std::enable_shared_from_this<Termination> {
 public:
     explicit Termination(Runtime& runtime) : anchor_(Cell::named(runtime, {})) {}
 
-    bool isOver() const noexcept { return isOver_; }
+    bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
 
     void announce() {
         std::unique_lock guard(mutex_);
@@ -9654,6 +10010,9 @@ public:
     // Returns once the env's threads are gone too.
     void await() {
         Runtime& runtime = anchor_->runtime();
+        if (runtime.isInherited()) {
+            return;
+        }
         const auto end = make<Promise>(*anchor_, Purpose::Operation);
         if (std::unique_lock guard(mutex_); !isOver_) {
             waiters_.add(*end);
@@ -10738,7 +11097,7 @@ public:
 
     // Empty until the handshake is over.
     Peer peer() const {
-        const Locked guard(lock_);
+        const Locked guard(lock_, !isInherited());
         return Retrying<Peer>(hello_.peer);
     }
 
@@ -11211,6 +11570,9 @@ public:
     }
 
     Peer peer() const override {
+        if (runtime().isInherited()) {
+            return identity_.owner;
+        }
         const Locked guard(lock_);
         return latestPeer();
     }
@@ -11433,9 +11795,10 @@ inline Ptr<Target> targetFor(Router& router, Identity identity,
                              std::span<const EncoderRow> encoders) {
     checkEndpointName(identity.name);
     Runtime& runtime = router.runtime();
-    if (identity.owner == runtime.self ||
-        (identity.hasUsableAddress() && identity.owner.address == runtime.self.address &&
-         !router.isConnectedTo(identity.owner))) {
+    if (!runtime.isInherited() &&
+        (identity.owner == runtime.self ||
+         (identity.hasUsableAddress() && identity.owner.address == runtime.self.address &&
+          !router.isConnectedTo(identity.owner)))) {
         return Cell::named(runtime, identity.name);
     }
     return make<RemoteEndpoint>(router, std::move(identity), encoders);
@@ -13283,6 +13646,9 @@ namespace missive::detail {
 inline Metrics survey(Runtime& runtime, const Network& network) {
     Metrics metrics;
     metrics.env = runtime.config.name;
+    if (runtime.isInherited()) {
+        return metrics;
+    }
     metrics.asksPending = runtime.alarms.countAsks();
     metrics.asksTimedOut = runtime.timedOutAsks; // read first, since the next includes it
     metrics.asksFailed = runtime.failedAsks;
@@ -15067,7 +15433,7 @@ public:
 
     // With deferAccept, lets in the peers that have been waiting.
     void startAccepting() const {
-        if (runtime_->self.address) {
+        if (runtime_->self.address && !runtime_->isInherited()) {
             network_->startAccepting();
         }
     }
@@ -15103,6 +15469,7 @@ public:
     // Throws InvalidAddress in client mode.
     template <Endpoint E = FileEndpoint>
     FileServer& fileServer() const {
+        runtime_->throwIfInherited();
         const std::lock_guard guard(fileServerMutex_);
         if (!fileServer_) {
             fileServer_ = startFileServer<E>(*runtime_, address());
@@ -15158,7 +15525,7 @@ protected:
 
     ~EnvCore() {
         shutdown();
-        if (isNeededHere()) {
+        if (!runtime_->isInherited() && isNeededHere()) {
             termination_->finishElsewhere();
         } else {
             termination_->await();
@@ -16869,6 +17236,107 @@ struct CerealSerializer : detail::archive::ArchiveSerializer<detail::archive::Bi
 
 } // namespace missive
 
+// ---- missive/transport/private_sockets.hpp
+// PrivateSockets: the sockets that the child of a fork() must not keep. With its copy, a port would
+// stay bound and a connection open after the parent has closed them.
+//
+// Asio closes sockets in many places, so none is ever taken off the list. Instead each descriptor
+// is noted with its inode, which tells whether the number has since been used for something else.
+//
+// Threads: any.
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <new>
+#include <utility>
+
+#if !defined(_WIN32)
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+#if !defined(_WIN32)
+
+class [[gnu::visibility("default")]] PrivateSockets {
+public:
+    // `open` returns a descriptor, or -1, without waiting. No fork comes between that and the note.
+    template <std::invocable Open>
+    static int add(const Open& open) noexcept {
+        const Locked guard(forkLock);
+        const int descriptor = open();
+        if (descriptor >= 0 && makeRoomFor(static_cast<std::size_t>(descriptor))) {
+            inodes_[descriptor] = inodeOf(descriptor);
+        }
+        return descriptor;
+    }
+
+    static void add(int descriptor) noexcept {
+        add([descriptor] { return descriptor; });
+    }
+
+private:
+    // 0 if it is no socket, or the system does not number those.
+    static ino_t inodeOf(int descriptor) noexcept {
+        struct stat status{};
+        return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+    }
+
+    static bool makeRoomFor(std::size_t descriptor) noexcept {
+        if (descriptor >= size_) {
+            const std::size_t size = std::max<std::size_t>(2 * descriptor, 1024);
+            auto* const larger = new (std::nothrow) ino_t[size]();
+            if (larger == nullptr) {
+                return false;
+            }
+            std::copy_n(inodes_, std::exchange(size_, size), larger);
+            delete[] std::exchange(inodes_, larger);
+        }
+        return true;
+    }
+
+    // The numbers stay taken, by a pipe that has ended. The application's io_context may still know
+    // them: notify_fork() fails on one that is closed, and a new file must not get their events.
+    static void dropAll() noexcept {
+        std::array<int, 2> pipe{-1, -1};
+        if (size_ > 0 && ::pipe(pipe.data()) == 0) {
+            ::close(pipe[1]);
+        }
+        for (int descriptor = 0; std::cmp_less(descriptor, size_); ++descriptor) {
+            if (inodes_[descriptor] == 0 || inodes_[descriptor] != inodeOf(descriptor)) {
+                continue;
+            }
+            if (::dup2(pipe[0], descriptor) < 0) {
+                ::close(descriptor);
+            } else {
+                ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+            }
+        }
+        if (pipe[0] >= 0) {
+            ::close(pipe[0]);
+        }
+    }
+
+    // By descriptor, under forkLock. Never freed: an env may outlast the static destructors.
+    static inline constinit ino_t* inodes_ = nullptr;
+    static inline constinit std::size_t size_ = 0;
+    static inline const AtFork atFork_{dropAll};
+};
+
+#else
+
+struct PrivateSockets {
+    static void add(auto /*handle*/) noexcept {}
+};
+
+#endif
+
+} // namespace missive::detail
+
 // ---- missive/transport/socket_calls.hpp
 // The socket calls that Asio lacks, and so the only part of TCP and TLS that depends on the system.
 //
@@ -16971,18 +17439,21 @@ asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type
 #else
     const int type = protocol.type();
 #endif
-    return adoptDescriptor(socket, protocol,
-                           ::socket(protocol.family(), type, protocol.protocol()));
+    return adoptDescriptor(socket, protocol, PrivateSockets::add([&] {
+                               return ::socket(protocol.family(), type, protocol.protocol());
+                           }));
 }
 
 template <class Acceptor, class Socket>
 asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
                            Socket& socket) {
+    const int descriptor = PrivateSockets::add([&] {
 #if defined(SOCK_CLOEXEC)
-    const int descriptor = ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
+        return ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
 #else
-    const int descriptor = ::accept(acceptor.native_handle(), nullptr, nullptr);
+        return ::accept(acceptor.native_handle(), nullptr, nullptr);
 #endif
+    });
     return adoptDescriptor(socket, protocol, descriptor);
 }
 
@@ -17113,7 +17584,10 @@ public:
     AsioStream(const IoExecutor& executor, Endpoint target)
         : socket_(executor), remote_(std::move(target)) {}
 
-    explicit AsioStream(Socket connected) : socket_(std::move(connected)) { noteConnected(); }
+    explicit AsioStream(Socket connected) : socket_(std::move(connected)) {
+        detail::PrivateSockets::add(socket_.native_handle()); // the caller may have opened it
+        noteConnected();
+    }
 
     void open(Opened done) override {
         if (isClosed_ || socket_.is_open()) {
@@ -17294,6 +17768,7 @@ public:
     AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
         : acceptor_(std::move(bound)), local_(acceptor_.local_endpoint()), port_(port),
           makeStream_(std::move(makeStream)) {
+        detail::PrivateSockets::add(acceptor_.native_handle()); // the caller may have opened it
         constexpr int backlog = 65'535; // the system cuts this down to its own limit
         asio::error_code error;
         acceptor_.non_blocking(true, error);
@@ -17444,7 +17919,7 @@ public:
     }
 
     void start(const std::string& host, const void* asker, Deliver deliver) {
-        const std::lock_guard lock(mutex_);
+        const std::unique_lock lock = lockInThisProcess();
         auto lookup = std::find_if(lookups_.begin(), lookups_.end(),
                                    [&](const Lookup& other) { return other.host == host; });
         if (lookup == lookups_.end()) {
@@ -17459,7 +17934,7 @@ public:
 
     // Once this returns, the asker's function has been destroyed and will not be called.
     void forget(const void* asker) {
-        const std::lock_guard lock(mutex_);
+        const std::unique_lock lock = lockInThisProcess();
         lookups_.remove_if([&](Lookup& lookup) {
             lookup.waiters.remove_if([&](const Waiter& waiter) { return waiter.asker == asker; });
             return lookup.waiters.empty() && !lookup.isRunning;
@@ -17479,6 +17954,17 @@ private:
 
     static RpcError failure(const std::string& host, const std::string& cause) {
         return {Errc::Unreachable, join({"cannot resolve \"", printable(host), "\": ", cause})};
+    }
+
+    // A child process may give an inherited transport to a new env, but has none of its threads.
+    std::unique_lock<std::mutex> lockInThisProcess() {
+        if (const Locked guard(forkLock); origin_.isInherited()) {
+            std::construct_at(&mutex_);
+            std::construct_at(&lookups_);
+            threads_ = 0;
+            origin_ = {};
+        }
+        return std::unique_lock(mutex_);
     }
 
     // False only if no thread is left to take the next lookup.
@@ -17517,6 +18003,7 @@ private:
 
     HostResolver resolver_;
     ThreadState creator_; // a lookup starts on whichever thread is doing the I/O
+    ProcessStamp origin_; // under forkLock
     std::mutex mutex_;    // guards what follows
     std::list<Lookup> lookups_;
     std::size_t threads_ = 0;

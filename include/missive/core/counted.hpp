@@ -7,15 +7,20 @@
 #include <cstdint>
 #include <utility>
 
+#include <missive/core/fork.hpp>
+
 namespace missive::detail {
 
-// Born with one reference, which `make` or `Ptr::adopt` takes over.
+// Born with one reference, which `make` or `Ptr::adopt` takes over. One that a child process has
+// inherited is never destroyed there.
 class Counted {
 public:
     Counted() = default;
     Counted(const Counted&) = delete;
     Counted& operator=(const Counted&) = delete;
     virtual ~Counted() = default;
+
+    [[gnu::always_inline]] bool isInherited() const noexcept { return origin_.isInherited(); }
 
     // Relaxed: the caller already holds a reference, so there is nothing new to see.
     void retain(std::uint32_t references = 1) noexcept {
@@ -30,14 +35,16 @@ public:
     // Out of line: it is everywhere, and g++ would warn of a use after free.
     [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
         // Each release publishes its holder's writes, and whoever finds itself last acquires them.
-        if (count_.load(std::memory_order_acquire) == references ||
-            count_.fetch_sub(references, std::memory_order_acq_rel) == references) {
+        if ((count_.load(std::memory_order_acquire) == references ||
+             count_.fetch_sub(references, std::memory_order_acq_rel) == references) &&
+            !isInherited()) {
             delete this;
         }
     }
 
 private:
     std::atomic<std::uint32_t> count_{1};
+    ProcessStamp origin_;
 };
 
 template <class T>

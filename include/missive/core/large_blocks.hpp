@@ -4,10 +4,12 @@
 
 #include <array>
 #include <cstddef>
+#include <memory>
 #include <new>
 #include <span>
 #include <utility>
 
+#include <missive/core/fork.hpp>
 #include <missive/core/spin_lock.hpp>
 
 namespace missive::detail {
@@ -98,6 +100,10 @@ private:
         static constinit Kept kept;
         return kept;
     }
+
+    // Another thread may have been changing the list.
+    static void startAfresh() noexcept { std::construct_at(&shared()); }
+    static inline const AtFork atFork_{startAfresh};
 };
 
 } // namespace missive::detail

@@ -7,11 +7,14 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
+#include <memory>
 #include <new>
 #include <vector>
 
 #include <missive/core/allocation.hpp>
+#include <missive/core/fork.hpp>
 #include <missive/core/spin_lock.hpp>
 
 namespace missive::detail {
@@ -64,6 +67,13 @@ private:
         std::vector<void*> blocks;
     };
 
+    using Depots = std::array<Depot, classes>;
+
+    // Never destroyed: threads may end after static destructors have run. A child process makes
+    // its own, since another thread may have been changing these.
+    static inline constinit std::atomic<Depots*> depots_{nullptr};
+    static inline const AtFork atFork_{[] { depots_ = nullptr; }};
+
     // The stacks have no destructor, which would cost a check at every use; this stands in.
     struct Janitor {
         Janitor() = default;
@@ -91,10 +101,15 @@ private:
         static constinit thread_local bool ended = false;
         return ended;
     }
-    // Never destroyed: threads may end after static destructors have run.
     static Depot& depot(std::size_t sizeClass) {
-        static auto& depots = *retrying([] { return new std::array<Depot, classes>; });
-        return depots[sizeClass];
+        Depots* depots = depots_;
+        if (depots == nullptr) {
+            std::unique_ptr<Depots> made(retrying([] { return new Depots; }));
+            if (depots_.compare_exchange_strong(depots, made.get())) {
+                depots = made.release();
+            }
+        }
+        return (*depots)[sizeClass];
     }
 
     [[gnu::noinline]] static void* newBlock(std::size_t size) {

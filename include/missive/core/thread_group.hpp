@@ -16,6 +16,7 @@
 #include <thread>
 #include <utility>
 
+#include <missive/core/fork.hpp>
 #include <missive/core/system.hpp>
 #include <missive/core/thread_state.hpp>
 
@@ -33,8 +34,11 @@ public:
                                       name = std::move(name), body = std::move(body)] {
             nameThisThread(name);
             currentThreadGroup = members.get();
+            const ProcessStamp origin;
             body();
-            members->leave(self);
+            if (!origin.isInherited()) {
+                members->leave(self);
+            }
         };
         const std::lock_guard guard(members_->mutex);
         started.front() =

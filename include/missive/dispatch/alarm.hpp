@@ -22,11 +22,11 @@ private:
     friend class Alarms;
     enum class State : std::uint8_t { Off, Undated, Dated };
 
-    State state_ = State::Off; // guarded by the shard's lock, like slot_ and place_
+    State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
     std::uint8_t shard_ = 0;
-    std::uint32_t slot_ = 0;
     RetryingMultimap<TimePoint, Alarm*>::iterator place_;
     Duration delay_{};
+    std::uint32_t slot_ = 0;
 };
 
 } // namespace missive::detail

@@ -15,7 +15,7 @@ public:
 
     void cancel() noexcept {
         isCancelled_ = true;
-        if (const Ptr<Promise> wait = replace(nullptr)) {
+        if (const Ptr<Promise> wait = isInherited() ? nullptr : replace(nullptr)) {
             wait->giveUp({Errc::Aborted, {}});
         }
     }

@@ -172,7 +172,8 @@ private:
         const Runtime& shared = runtime();
         TurnLimit limit(shared.config, isStreamedTo_, isWatched_, shouldYield);
         Receipt receipt;
-        for (;;) {
+        // Any of the user's code may fork. In the child, the turn then ends without a trace.
+        while (!shared.isInherited()) {
             bool isReady = !needsAttention_ || attend();
             while (isReady && batch_ != nullptr) {
                 Envelope& envelope = takeFirst(batch_);
@@ -187,11 +188,14 @@ private:
                     receipt.add(envelope);
                     open(envelope);
                 }
-                isReady = !needsAttention_ || attend();
+                isReady = !shared.isInherited() && (!needsAttention_ || attend());
                 limit.count(bytes);
                 if (limit.isReached()) {
                     break;
                 }
+            }
+            if (shared.isInherited()) [[unlikely]] {
+                return;
             }
             receipt.repaySource();
             const bool batchIsSpent = batch_ == nullptr;

@@ -14,6 +14,7 @@
 namespace missive::detail {
 
 inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
+    runtime().throwIfInherited();
     if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
         throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
     }
@@ -70,7 +71,7 @@ inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
 
 inline Identity Cell::identity() const {
     return retrying([this]() -> Identity {
-        Locked guard(lock_);
+        Locked guard(runtime().isInherited() ? forkLock : lock_);
         std::string name = extras_ ? extras_->name : std::string();
         guard.unlock();
         if (name.empty()) {
@@ -81,6 +82,9 @@ inline Identity Cell::identity() const {
 }
 
 inline void Cell::expose(const DecoderTable& table) {
+    if (runtime().isInherited()) {
+        return;
+    }
     const std::string name = identity().name;
     Locked guard(lock_);
     auto& tables = extras().decoders;
@@ -102,7 +106,8 @@ inline std::vector<const DecoderTable*> Cell::decoders() const {
 
 // Whoever bears this cell's name now that it has stopped.
 inline Ptr<Cell> Cell::successor() const {
-    Ptr<Cell> next = isOpen() ? nullptr : runtime().registry.find(identity().name);
+    Ptr<Cell> next =
+        isOpen() || runtime().isInherited() ? nullptr : runtime().registry.find(identity().name);
     return next.get() != this ? next : nullptr;
 }
 
@@ -143,6 +148,9 @@ inline Cause Cell::whyGone() const {
 }
 
 inline void Cell::stop() noexcept {
+    if (runtime().isInherited()) {
+        return;
+    }
     isOpen_ = false;
     if (mailbox_.close()) {
         runner().schedule(*this, When::Next);
@@ -196,6 +204,9 @@ inline void Cell::report(const std::exception_ptr& error) noexcept {
 
 // Only notes what must follow: the code that threw may still be on the stack.
 [[gnu::cold]] inline void Cell::fault(const std::exception_ptr& error) noexcept {
+    if (runtime().isInherited()) {
+        return;
+    }
     Locked guard(lock_);
     const Restarter* const restarter = extras_ ? extras_->restarter.get() : nullptr;
     guard.unlock();
@@ -242,6 +253,9 @@ inline bool Cell::advancePhase() noexcept {
 
 inline void Cell::recover() noexcept {
     endLife();
+    if (runtime().isInherited()) {
+        return;
+    }
     Restarter& restarter = *extras_->restarter;
     if (const auto backoff = restarter.nextBackoff(runtime().driver->now())) {
         phase_ = Phase::Unstarted;
@@ -258,9 +272,15 @@ inline void Cell::endLife() noexcept {
     const bool hasStarted = last == Phase::Running || last == Phase::Broken;
     while (Callback* const callback = callbacks_.pop()) {
         guarded([&] { callback->cutShort(hasStarted); });
+        if (runtime().isInherited()) {
+            return;
+        }
     }
     if (hasStarted) {
         guarded([&] { behaviour_->stop(); });
+        if (runtime().isInherited()) {
+            return;
+        }
     }
     behaviour_.reset();
 }
@@ -277,6 +297,9 @@ inline void Cell::finish() noexcept {
         return;
     }
     endLife();
+    if (runtime().isInherited()) {
+        return;
+    }
 
     // Whatever might hold a ref to this cell goes now, or the two would keep each other alive.
     Extras dropped;

@@ -15,7 +15,7 @@ inline bool Cell::attend() noexcept {
     if (wait_ != Wait::None && awaited_->isSettled()) {
         endWait();
     }
-    while (wait_ == Wait::None && !pauseForRoom()) {
+    while (wait_ == Wait::None && !runtime().isInherited() && !pauseForRoom()) {
         if (isSuspended_) {
             isSuspended_ = false;
             extras_->suspended.resume();
@@ -263,6 +263,9 @@ inline void Cell::openAlongside(Envelope& letter) noexcept {
     runLater(runner(), [self = Ptr(this), &letter] {
         const Scoped context(currentContext, Context{self.get()});
         self->open(letter);
+        if (self->runtime().isInherited()) {
+            return;
+        }
         Locked leaving(self->lock_);
         --self->extras_->crew;
         const Ptr<Promise> waiting = self->wait_ == Wait::Crew ? self->awaited_ : nullptr;

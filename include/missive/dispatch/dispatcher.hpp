@@ -33,6 +33,9 @@ struct Cause {
     bool mayHaveRun = false;
 
     static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
+    static Cause inherited() {
+        return {Errc::EnvStopped, "the env belongs to the process that forked this one"};
+    }
     static Cause waiterStopped() {
         return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
     }
@@ -51,7 +54,8 @@ enum class Stage : std::uint8_t {
 
 class Dispatcher : public Counted {
 public:
-    bool isStopping() const noexcept { return stage != Stage::Running; }
+    // In a child process an inherited env counts as stopped; see fork.hpp.
+    bool isStopping() const noexcept { return stage != Stage::Running || isInherited(); }
     virtual void shutdown() = 0;
     virtual TimePoint now() const noexcept = 0;
 

@@ -58,7 +58,7 @@ public:
     }
 
     void block(Promise& promise) override {
-        if (promise.isSettled()) {
+        if (promise.isSettled() || promise.failIfInherited()) {
             return;
         }
         if (const char* const risk = blockingRisk(promise)) {
@@ -104,12 +104,16 @@ public:
 
     Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
         auto promise = make<Promise>(owner, Purpose::Delay);
-        promise->prepareToArm("");
-        alarms.armAt(*promise, deadline);
+        if (!promise->failIfInherited()) {
+            promise->prepareToArm("");
+            alarms.armAt(*promise, deadline);
+        }
         return promise;
     }
 
-    void runOnWorker(Job& job) noexcept override { driver->schedule(job, When::InTurn); }
+    void runOnWorker(Job& job) noexcept override {
+        isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::InTurn);
+    }
 
     void reportUncaught(const std::exception_ptr& error) noexcept override {
         reporter.warn(Topic::Handlers, {"a then() callback threw: ", textOf(error)});
@@ -135,7 +139,14 @@ public:
     }
 
     [[gnu::cold]] void fail(Promise& promise, const Cause& cause) noexcept override {
-        if (!promise.isSettled()) {
+        if (promise.isSettled()) {
+            return;
+        }
+        if (isInherited()) {
+            // What was under way at the fork goes on in the parent.
+            promise.failInChild({Errc::EnvStopped, subjectOf(promise), Cause::inherited().text,
+                                 promise.isAsk() && promise.isInherited()});
+        } else {
             promise.failWith(
                 {cause.code, subjectOf(promise), printable(cause.text), cause.mayHaveRun});
         }
@@ -145,14 +156,15 @@ private:
     [[gnu::cold]] bool admitLateSend(Target& target, const MessageType& type) override {
         const bool isRefused = isRefusingCaller();
         if (isRefused) {
-            deadLetter(target, type, Cause::envStopped());
+            deadLetter(target, type, isInherited() ? Cause::inherited() : Cause::envStopped());
         }
         return !isRefused;
     }
 
     // Shutdown refuses new work, except from the handlers that it is draining.
     bool isRefusingCaller() const noexcept {
-        return isStopping() && (currentCell() == nullptr || &currentCell()->runtime() != this);
+        return isStopping() &&
+               (isInherited() || currentCell() == nullptr || &currentCell()->runtime() != this);
     }
 
     bool mayBlock() const noexcept { return currentContext.mayBlock && driver->mayBlock(); }

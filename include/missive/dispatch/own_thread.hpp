@@ -41,11 +41,15 @@ private:
 
     static void work(Queue& queue) {
         const YieldFlag never;
+        const ProcessStamp process;
         std::unique_lock guard(queue.mutex);
         while (!queue.isStopping || !queue.jobs.empty()) {
             if (Job* const job = queue.jobs.pop()) {
                 guard.unlock();
                 job->run(never);
+                if (process.isInherited()) {
+                    return;
+                }
                 guard.lock();
             } else {
                 queue.changed.wait(guard);

@@ -117,7 +117,7 @@ inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
             }
         });
         spinner.sleep([&] {
-            while (!promise.isSettled()) {
+            while (!promise.isSettled() && !promise.failIfInherited()) {
                 poller.wait();
             }
         });

@@ -51,7 +51,7 @@ inline void ThreadPool::join() {
 inline void ThreadPool::watch() {
     std::unique_lock guard(mutex_);
     watchdog_ = std::this_thread::get_id();
-    while (!stopping_ || living_ > 0) {
+    while ((!stopping_ || living_ > 0) && !origin.isInherited()) {
         setClock();
         guard.unlock();
         clock_.sleep();
@@ -178,7 +178,8 @@ inline void ThreadPool::restWatchdog(const Worker& lastAwake) noexcept {
 inline void ThreadPool::setClock() noexcept {
     const bool isOver = stopping_ && living_ == 0;
     const TimePoint time = isOver ? TimePoint() : std::min(nextTick_, nextPatrol_);
-    if (std::exchange(clockSetFor_, time) != time) {
+    // A child process shares the clock with its parent.
+    if (std::exchange(clockSetFor_, time) != time && !origin.isInherited()) {
         clock_.set(time);
     }
 }

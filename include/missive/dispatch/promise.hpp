@@ -7,10 +7,12 @@
 #include <atomic>
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
+#include <missive/core/fork.hpp>
 #include <missive/core/pooled.hpp>
 #include <missive/core/result.hpp>
 #include <missive/dispatch/alarm.hpp>
@@ -68,10 +70,29 @@ public:
 
     // Ends the wait from this side.
     [[gnu::cold]] void giveUp(Cause cause) noexcept {
-        if (!isSettled()) {
+        if (!failIfInherited() && !isSettled()) {
             const bool recall = cause.code == Errc::Timeout || cause.code == Errc::Aborted;
             cause.mayHaveRun = withdraw(recall);
             fail(cause);
+        }
+    }
+
+    // In a child process nothing would settle a promise of an inherited env, and its lock may be
+    // held for good. Returns whether it is such a one, and so has now ended.
+    [[gnu::always_inline]] bool failIfInherited() noexcept {
+        if (target_->dispatcher().isInherited()) [[unlikely]] {
+            failAsInherited();
+            return true;
+        }
+        return false;
+    }
+
+    // How it ends then. Its listener is the parent's business, and error_ may be half written.
+    [[gnu::cold]] void failInChild(RpcError error) noexcept {
+        const Locked guard(forkLock);
+        if (!isSettled()) {
+            std::construct_at(&error_, std::move(error));
+            settled_.store(true, std::memory_order_release);
         }
     }
 
@@ -81,6 +102,10 @@ public:
 
     // There is room for one listener. If the promise is settled, it is called at once.
     void listen(PromiseListener& listener) noexcept {
+        if (failIfInherited()) {
+            listener.onSettled(*this);
+            return;
+        }
         Locked guard(lock_);
         if (isSettled()) {
             guard.unlock();
@@ -114,6 +139,9 @@ protected:
 
     template <class Store>
     void settle(const Store& store) noexcept {
+        if (failIfInherited()) {
+            return;
+        }
         Locked guard(lock_);
         if (isSettled()) {
             return;
@@ -136,6 +164,8 @@ protected:
     }
 
 private:
+    [[gnu::cold, gnu::noinline]] void failAsInherited() noexcept { fail(Cause::inherited()); }
+
     void ring(bool cancelled) noexcept override { target_->dispatcher().expire(*this, cancelled); }
 
     SpinLock lock_; // guards listener_, and the outcome until it is settled

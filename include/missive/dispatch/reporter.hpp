@@ -14,6 +14,7 @@
 
 #include <missive/core/backoff.hpp>
 #include <missive/core/config.hpp>
+#include <missive/core/fork.hpp>
 #include <missive/core/spin_lock.hpp>
 #include <missive/core/text.hpp>
 #include <missive/dispatch/context.hpp>
@@ -38,7 +39,7 @@ public:
     void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
         Ration& ration = rations_[static_cast<std::size_t>(topic)];
         const TimePoint now = clock_.now();
-        Locked guard(ration.lock);
+        Locked guard(lockOf(ration));
         if (now >= ration.renewal) {
             ration.renewal = now + std::chrono::seconds(1);
             ration.left = linesPerSecond;
@@ -65,6 +66,10 @@ public:
 
     // Refs outlive their env, but what its hooks refer to may not: from here on, use the defaults.
     void dropHooks() noexcept {
+        if (origin_.isInherited()) {
+            dropped_ = true; // `callers_` counts threads that this process does not have
+            return;
+        }
         for (Ration& ration : rations_) {
             admitWithheld(ration);
         }
@@ -95,6 +100,10 @@ private:
         const HookCall* outer;
     };
 
+    SpinLock& lockOf(Ration& ration) const noexcept {
+        return origin_.isInherited() ? forkLock : ration.lock;
+    }
+
     static const HookCall*& innermost() noexcept {
         static constinit thread_local const HookCall* call = nullptr;
         return call;
@@ -109,7 +118,7 @@ private:
     }
 
     void admitWithheld(Ration& ration) noexcept {
-        Locked guard(ration.lock);
+        Locked guard(lockOf(ration));
         const std::uint64_t count = std::exchange(ration.withheld, 0);
         guard.unlock();
         if (count > 0) {
@@ -139,6 +148,7 @@ private:
 
     RpcEnvConfig& config_;
     const Driver& clock_;
+    ProcessStamp origin_;
     std::array<Ration, 3> rations_;
     std::atomic<std::uint64_t> deadLetters_{0};
     std::atomic<unsigned> callers_{0};

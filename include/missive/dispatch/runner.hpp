@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include <missive/core/fork.hpp>
 #include <missive/core/intrusive_queue.hpp>
 #include <missive/core/pooled.hpp>
 #include <missive/core/thread_group.hpp>
@@ -42,6 +43,12 @@ public:
 
     // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
     virtual void handOverTo(Runner& /*fallback*/) noexcept {}
+
+    // In the child of a fork, while it has one thread: lets go of the user's loop.
+    virtual void abandonIfInherited() noexcept {}
+
+protected:
+    const ProcessStamp origin{};
 };
 
 // The runner of a whole env, which also keeps its time.

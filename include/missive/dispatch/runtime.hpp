@@ -12,6 +12,7 @@
 #include <missive/core/allocation.hpp>
 #include <missive/core/config.hpp>
 #include <missive/core/counted.hpp>
+#include <missive/core/fork.hpp>
 #include <missive/core/peer.hpp>
 #include <missive/core/retrying_containers.hpp>
 #include <missive/core/sip_hash.hpp>
@@ -26,6 +27,9 @@ namespace missive::detail {
 
 class Cell;
 
+// A handler that forks is, in the child, a plain thread.
+inline const AtFork leaveContextAtFork([] { currentContext = {}; });
+
 class Runtime : public Dispatcher {
 public:
     Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
@@ -37,6 +41,13 @@ public:
     void expireAfter(Promise& promise, const Timeout& timeout) {
         promise.prepareToArm(timeout.setting);
         alarms.armTimeout(promise, timeout.length);
+    }
+
+    // For what cannot fail through a future or a dead letter.
+    void throwIfInherited() const {
+        if (isInherited()) {
+            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
+        }
     }
 
     // These are set before the first endpoint is, and then only read.
@@ -55,7 +66,7 @@ public:
     void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
     void shutdown() final {
         if (Stage running = Stage::Running;
-            stage.compare_exchange_strong(running, Stage::Stopping)) {
+            !isInherited() && stage.compare_exchange_strong(running, Stage::Stopping)) {
             registry.close();
             std::exchange(beginShutdown_, {})();
         }

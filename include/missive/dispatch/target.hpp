@@ -50,7 +50,7 @@ public:
     virtual Peer peer() const = 0;
 
     // `seemsFull` is what the last delivery found, and spares most senders the real question.
-    bool isFull() { return seemsFull_ && !hasRoom(); }
+    bool isFull() { return seemsFull_ && !dispatcher_->isInherited() && !hasRoom(); }
     bool seemsFull() const noexcept { return seemsFull_; }
     virtual bool hasRoom() = 0;
 

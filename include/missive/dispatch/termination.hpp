@@ -16,7 +16,7 @@ class Termination : public std::enable_shared_from_this<Termination> {
 public:
     explicit Termination(Runtime& runtime) : anchor_(Cell::named(runtime, {})) {}
 
-    bool isOver() const noexcept { return isOver_; }
+    bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
 
     void announce() {
         std::unique_lock guard(mutex_);
@@ -29,6 +29,9 @@ public:
     // Returns once the env's threads are gone too.
     void await() {
         Runtime& runtime = anchor_->runtime();
+        if (runtime.isInherited()) {
+            return;
+        }
         const auto end = make<Promise>(*anchor_, Purpose::Operation);
         if (std::unique_lock guard(mutex_); !isOver_) {
             waiters_.add(*end);

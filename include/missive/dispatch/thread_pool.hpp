@@ -145,7 +145,8 @@ private:
     }
 
     void work(Worker& worker) {
-        for (unsigned round = 1;; ++round) {
+        // If a handler forks and returns, the child's copy of this thread ends.
+        for (unsigned round = 1; !origin.isInherited(); ++round) {
             Job* job = nullptr;
             if (worker.overdue || round % jobsPerFairness == 0) [[unlikely]] {
                 job = beFair(worker, round);

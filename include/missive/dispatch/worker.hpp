@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <cstdint>
 
+#include <missive/core/fork.hpp>
 #include <missive/core/thread_probe.hpp>
 #include <missive/dispatch/run_queue.hpp>
 #include <missive/dispatch/spinner.hpp>
@@ -47,5 +48,6 @@ struct alignas(64) Worker {
 };
 
 [[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
+inline const AtFork leavePoolAtFork([] { currentWorker = nullptr; });
 
 } // namespace missive::detail

@@ -48,17 +48,19 @@ public:
     template <class R>
     void reply(R value) const {
         if (isRemote()) {
-            caller().reply(askId_, encode_, &value);
+            replyToPeer(&value);
         } else {
             static_cast<PromiseOf<R>&>(promise()).fulfil(std::move(value));
         }
     }
-    void reply() const noexcept {
-        isRemote() ? caller().reply(askId_, encode_, nullptr) : promise().succeed();
-    }
+    void reply() const noexcept { isRemote() ? replyToPeer(nullptr) : promise().succeed(); }
 
     void fail(const Cause& cause) const noexcept {
-        isRemote() ? caller().fail(askId_, cause) : promise().fail(cause);
+        if (!isRemote()) {
+            promise().fail(cause);
+        } else if (!caller().isInherited()) {
+            caller().fail(askId_, cause);
+        }
     }
     [[gnu::cold]] void failWith(const std::exception_ptr& error) const noexcept {
         fail({Errc::HandlerFailed, textOf(error), true});
@@ -70,6 +72,13 @@ public:
     Peer sender() const { return isRemote() ? caller().peer() : promise().target().peer(); }
 
 private:
+    // After a fork, it is the parent that answers.
+    void replyToPeer(const void* value) const noexcept {
+        if (!caller().isInherited()) {
+            caller().reply(askId_, encode_, value);
+        }
+    }
+
     bool isRemote() const noexcept { return encode_ != nullptr; }
     Caller& caller() const noexcept { return static_cast<Caller&>(*asker_); }
     Promise& promise() const noexcept { return static_cast<Promise&>(*asker_); }

@@ -36,7 +36,9 @@ class FutureAwaiter {
 public:
     explicit FutureAwaiter(Ptr<Promise> promise) noexcept : promise_(std::move(promise)) {}
 
-    bool await_ready() const noexcept { return promise_->isSettled(); }
+    bool await_ready() const noexcept {
+        return promise_->isSettled() || promise_->failIfInherited();
+    }
 
     template <class CoroutinePromise>
     bool await_suspend(std::coroutine_handle<CoroutinePromise> coroutine) {
@@ -65,7 +67,9 @@ public:
 
     Future() = default;
 
-    bool isReady() const noexcept { return inside_ && inside_->isSettled(); }
+    bool isReady() const noexcept {
+        return inside_ && (inside_->isSettled() || inside_->failIfInherited());
+    }
 
     // Block until the outcome is there. get() throws the error.
     R get() const { return result().value(); }

@@ -130,7 +130,9 @@ public:
         detail::Actor& watcher = ownTurn();
         const auto state = detail::make<detail::Cancellation>();
         auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
-        target->awaitStop(*end, watcher.identity().name);
+        if (!end->failIfInherited()) {
+            target->awaitStop(*end, watcher.identity().name);
+        }
         state->track(end);
         detail::callBack(watcher, std::move(end), detail::IfCutShort::Drop,
                          [state, function = std::move(function)](auto& ended) mutable {

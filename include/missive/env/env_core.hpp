@@ -45,7 +45,7 @@ public:
 
     // With deferAccept, lets in the peers that have been waiting.
     void startAccepting() const {
-        if (runtime_->self.address) {
+        if (runtime_->self.address && !runtime_->isInherited()) {
             network_->startAccepting();
         }
     }
@@ -81,6 +81,7 @@ public:
     // Throws InvalidAddress in client mode.
     template <Endpoint E = FileEndpoint>
     FileServer& fileServer() const {
+        runtime_->throwIfInherited();
         const std::lock_guard guard(fileServerMutex_);
         if (!fileServer_) {
             fileServer_ = startFileServer<E>(*runtime_, address());
@@ -136,7 +137,7 @@ protected:
 
     ~EnvCore() {
         shutdown();
-        if (isNeededHere()) {
+        if (!runtime_->isInherited() && isNeededHere()) {
             termination_->finishElsewhere();
         } else {
             termination_->await();

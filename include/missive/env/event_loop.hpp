@@ -20,6 +20,7 @@
 #include <missive/core/allocation.hpp>
 #include <missive/dispatch/bell.hpp>
 #include <missive/dispatch/runtime.hpp>
+#include <missive/env/fork_service.hpp>
 
 namespace missive::detail {
 
@@ -33,6 +34,7 @@ public:
         tick_ = std::move(tick);
         work_.emplace(executor_);
         timer_.emplace(executor_);
+        ForkService::of(executor_.context()).add(weak_from_this());
     }
 
     void schedule(Job& job, When /*when*/) noexcept override {
@@ -45,7 +47,9 @@ public:
             asio::post(executor_, [self = shared_from_this(), &job] {
                 self->hasRun_ = true;
                 --self->jobsWaiting_;
-                job.run(YieldFlag());
+                if (!self->origin.isInherited()) {
+                    job.run(YieldFlag());
+                }
             });
         });
     }
@@ -56,7 +60,7 @@ public:
             timer_->expires_at(nextTick_ = time);
             retrying([this] {
                 timer_->async_wait([self = shared_from_this()](const asio::error_code& cancelled) {
-                    if (!cancelled) {
+                    if (!cancelled && !self->origin.isInherited()) {
                         self->tick();
                     }
                 });
@@ -70,6 +74,13 @@ public:
         tick_ = {};
         timer_.reset();
         work_.reset();
+    }
+
+    void abandonIfInherited() noexcept override {
+        if (origin.isInherited()) {
+            timer_.reset();
+            work_.reset();
+        }
     }
 
     bool isRunningHere() const noexcept override {

@@ -8,6 +8,7 @@
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 
+#include <missive/core/fork.hpp>
 #include <missive/core/sip_hash.hpp>
 #include <missive/dispatch/pool_blocking.hpp>
 #include <missive/dispatch/pool_search.hpp>
@@ -36,13 +37,19 @@ class AsioPoller final : public Poller {
 public:
     IoExecutor executor() noexcept { return io_.get_executor(); }
 
-    bool poll() noexcept override { return io_.poll_one() > 0; }
-    void wait() noexcept override { io_.run_one(); }
+    // A hook may fork in the middle of polling. The child must leave the parent's events alone.
+    bool poll() noexcept override { return !origin_.isInherited() && io_.poll_one() > 0; }
+    void wait() noexcept override {
+        if (!origin_.isInherited()) {
+            io_.run_one();
+        }
+    }
     void interrupt() noexcept override {
         runLater(executor(), [] {});
     }
 
 private:
+    ProcessStamp origin_;
     asio::io_context io_{1};
     asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
 };

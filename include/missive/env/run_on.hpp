@@ -17,11 +17,19 @@
 #include <missive/core/allocation.hpp>
 #include <missive/endpoint/launch.hpp>
 #include <missive/env/event_loop.hpp>
+#include <missive/env/fork_service.hpp>
 #include <missive/env/platform.hpp>
 
 namespace missive {
 
 namespace detail {
+
+template <class Executor>
+concept HasExecutionContext = requires(const Executor& executor) {
+    {
+        asio::query(executor, asio::execution::context)
+    } -> std::convertible_to<asio::execution_context&>;
+};
 
 // The runner of one endpoint, so there is at most one job.
 template <class Executor>
@@ -38,7 +46,7 @@ public:
         waiting_ = &job;
         retrying([this] {
             asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
-                if (Job* const due = self->takeJob()) {
+                if (Job* const due = self->origin.isInherited() ? nullptr : self->takeJob()) {
                     due->run(YieldFlag());
                 }
             });
@@ -57,6 +65,12 @@ public:
     void stop() noexcept override {
         const std::lock_guard guard(mutex_);
         work_.reset();
+    }
+
+    void abandonIfInherited() noexcept override {
+        if (origin.isInherited()) {
+            work_.reset();
+        }
     }
 
 private:
@@ -78,13 +92,18 @@ struct RunOn : detail::RunnerOption {
     Executor executor;
 
     std::shared_ptr<detail::Runner> makeRunner() const {
-        return std::make_shared<detail::Pinned<Executor>>(executor);
+        auto runner = std::make_shared<detail::Pinned<Executor>>(executor);
+        if constexpr (detail::HasExecutionContext<Executor>) {
+            detail::ForkService::of(asio::query(executor, asio::execution::context)).add(runner);
+        }
+        return runner;
     }
 
     detail::Platform makePlatform(const RpcEnvConfig& /*config*/) const
         requires std::same_as<Executor, asio::io_context::executor_type>
     {
-        return {std::make_shared<detail::EventLoop>(executor), asio::make_strand(executor)};
+        return {std::make_shared<detail::EventLoop>(executor),
+                asio::make_strand(detail::ForkService::parentOnly(executor))};
     }
 };
 

@@ -13,6 +13,9 @@ namespace missive::detail {
 inline Metrics survey(Runtime& runtime, const Network& network) {
     Metrics metrics;
     metrics.env = runtime.config.name;
+    if (runtime.isInherited()) {
+        return metrics;
+    }
     metrics.asksPending = runtime.alarms.countAsks();
     metrics.asksTimedOut = runtime.timedOutAsks; // read first, since the next includes it
     metrics.asksFailed = runtime.failedAsks;

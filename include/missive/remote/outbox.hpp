@@ -58,7 +58,7 @@ public:
 
     // Empty until the handshake is over.
     Peer peer() const {
-        const Locked guard(lock_);
+        const Locked guard(lock_, !isInherited());
         return Retrying<Peer>(hello_.peer);
     }
 

@@ -37,9 +37,10 @@ inline Ptr<Target> targetFor(Router& router, Identity identity,
                              std::span<const EncoderRow> encoders) {
     checkEndpointName(identity.name);
     Runtime& runtime = router.runtime();
-    if (identity.owner == runtime.self ||
-        (identity.hasUsableAddress() && identity.owner.address == runtime.self.address &&
-         !router.isConnectedTo(identity.owner))) {
+    if (!runtime.isInherited() &&
+        (identity.owner == runtime.self ||
+         (identity.hasUsableAddress() && identity.owner.address == runtime.self.address &&
+          !router.isConnectedTo(identity.owner)))) {
         return Cell::named(runtime, identity.name);
     }
     return make<RemoteEndpoint>(router, std::move(identity), encoders);

@@ -79,6 +79,9 @@ public:
     }
 
     Peer peer() const override {
+        if (runtime().isInherited()) {
+            return identity_.owner;
+        }
         const Locked guard(lock_);
         return latestPeer();
     }

@@ -14,6 +14,7 @@
 
 #include <missive/core/allocation.hpp>
 #include <missive/transport/asio_stream.hpp>
+#include <missive/transport/private_sockets.hpp>
 #include <missive/transport/socket_calls.hpp>
 #include <missive/transport/transport.hpp>
 
@@ -63,6 +64,7 @@ public:
     AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
         : acceptor_(std::move(bound)), local_(acceptor_.local_endpoint()), port_(port),
           makeStream_(std::move(makeStream)) {
+        detail::PrivateSockets::add(acceptor_.native_handle()); // the caller may have opened it
         constexpr int backlog = 65'535; // the system cuts this down to its own limit
         asio::error_code error;
         acceptor_.non_blocking(true, error);

@@ -20,6 +20,7 @@
 #include <missive/core/address.hpp>
 #include <missive/core/allocation.hpp>
 #include <missive/core/text.hpp>
+#include <missive/transport/private_sockets.hpp>
 #include <missive/transport/run_later.hpp>
 #include <missive/transport/socket_calls.hpp>
 #include <missive/transport/transport.hpp>
@@ -97,7 +98,10 @@ public:
     AsioStream(const IoExecutor& executor, Endpoint target)
         : socket_(executor), remote_(std::move(target)) {}
 
-    explicit AsioStream(Socket connected) : socket_(std::move(connected)) { noteConnected(); }
+    explicit AsioStream(Socket connected) : socket_(std::move(connected)) {
+        detail::PrivateSockets::add(socket_.native_handle()); // the caller may have opened it
+        noteConnected();
+    }
 
     void open(Opened done) override {
         if (isClosed_ || socket_.is_open()) {

@@ -22,6 +22,7 @@
 #include <asio/ip/tcp.hpp>
 
 #include <missive/core/allocation.hpp>
+#include <missive/core/fork.hpp>
 #include <missive/core/host.hpp>
 #include <missive/core/result.hpp>
 #include <missive/core/system.hpp>
@@ -101,7 +102,7 @@ public:
     }
 
     void start(const std::string& host, const void* asker, Deliver deliver) {
-        const std::lock_guard lock(mutex_);
+        const std::unique_lock lock = lockInThisProcess();
         auto lookup = std::find_if(lookups_.begin(), lookups_.end(),
                                    [&](const Lookup& other) { return other.host == host; });
         if (lookup == lookups_.end()) {
@@ -116,7 +117,7 @@ public:
 
     // Once this returns, the asker's function has been destroyed and will not be called.
     void forget(const void* asker) {
-        const std::lock_guard lock(mutex_);
+        const std::unique_lock lock = lockInThisProcess();
         lookups_.remove_if([&](Lookup& lookup) {
             lookup.waiters.remove_if([&](const Waiter& waiter) { return waiter.asker == asker; });
             return lookup.waiters.empty() && !lookup.isRunning;
@@ -136,6 +137,17 @@ private:
 
     static RpcError failure(const std::string& host, const std::string& cause) {
         return {Errc::Unreachable, join({"cannot resolve \"", printable(host), "\": ", cause})};
+    }
+
+    // A child process may give an inherited transport to a new env, but has none of its threads.
+    std::unique_lock<std::mutex> lockInThisProcess() {
+        if (const Locked guard(forkLock); origin_.isInherited()) {
+            std::construct_at(&mutex_);
+            std::construct_at(&lookups_);
+            threads_ = 0;
+            origin_ = {};
+        }
+        return std::unique_lock(mutex_);
     }
 
     // False only if no thread is left to take the next lookup.
@@ -174,6 +186,7 @@ private:
 
     HostResolver resolver_;
     ThreadState creator_; // a lookup starts on whichever thread is doing the I/O
+    ProcessStamp origin_; // under forkLock
     std::mutex mutex_;    // guards what follows
     std::list<Lookup> lookups_;
     std::size_t threads_ = 0;

@@ -16,6 +16,7 @@
 
 #include <missive/core/allocation.hpp>
 #include <missive/core/bytes.hpp>
+#include <missive/transport/private_sockets.hpp>
 
 #if !defined(_WIN32)
 #include <fcntl.h>
@@ -103,18 +104,21 @@ asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type
 #else
     const int type = protocol.type();
 #endif
-    return adoptDescriptor(socket, protocol,
-                           ::socket(protocol.family(), type, protocol.protocol()));
+    return adoptDescriptor(socket, protocol, PrivateSockets::add([&] {
+                               return ::socket(protocol.family(), type, protocol.protocol());
+                           }));
 }
 
 template <class Acceptor, class Socket>
 asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
                            Socket& socket) {
+    const int descriptor = PrivateSockets::add([&] {
 #if defined(SOCK_CLOEXEC)
-    const int descriptor = ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
+        return ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
 #else
-    const int descriptor = ::accept(acceptor.native_handle(), nullptr, nullptr);
+        return ::accept(acceptor.native_handle(), nullptr, nullptr);
 #endif
+    });
     return adoptDescriptor(socket, protocol, descriptor);
 }
 
