@@ -13877,11 +13877,13 @@ private:
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -13903,7 +13905,8 @@ enum class FileKind : std::uint8_t { Missing, Regular, Directory, Other };
 
 struct FileStatus {
     std::uint64_t size = 0;
-    std::array<std::uint64_t, 6> marks{}; // which file it is, and when it last changed
+    std::array<std::uint64_t, 6> marks{};  // which file it is, and when it last changed
+    std::chrono::microseconds changedAt{}; // since 1970
 
     bool operator==(const FileStatus&) const = default;
 };
@@ -13916,6 +13919,17 @@ inline void demand(bool holds, const char* complaint) {
     if (!holds) {
         throw std::runtime_error(complaint);
     }
+}
+
+#if defined(_WIN32)
+inline constexpr const char* pathSeparators = "/\\";
+#else
+inline constexpr const char* pathSeparators = "/";
+#endif
+
+// Up to and with the last separator; empty for a bare name.
+inline std::string directoryOf(const std::string& path) {
+    return path.substr(0, path.find_last_of(pathSeparators) + 1);
 }
 
 #if !defined(_WIN32)
@@ -13957,8 +13971,6 @@ inline void removeFile(const std::string& path) noexcept {
     ::unlink(path.c_str());
 }
 
-inline constexpr const char* pathSeparators = "/";
-
 class File {
 public:
     File() = default;
@@ -13986,11 +13998,26 @@ public:
         return directory.open(path.substr(start), O_RDONLY | O_NONBLOCK | O_NOCTTY);
     }
 
-    // A new file that is no more widely readable than the one that it is to replace.
+    // A new file that is to take the place of `replaced`, which need not exist.
     static File create(const std::string& path, const std::string& replaced) {
-        struct stat old{};
-        const mode_t mode = ::stat(replaced.c_str(), &old) == 0 ? old.st_mode & 0777U : 0666U;
-        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, mode);
+        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, modeToReplace(replaced));
+    }
+
+    // The same without a name until link(), so that it goes with the process. None if the system,
+    // or that directory, has no such files.
+    static std::optional<File> createUnnamed([[maybe_unused]] const std::string& replaced) {
+#if defined(O_TMPFILE)
+        struct stat status{};
+        if (::stat(ownDescriptors, &status) == 0) { // /proc may not be mounted
+            File file;
+            file.descriptor_ = ::open((directoryOf(replaced) + '.').c_str(),
+                                      O_WRONLY | O_TMPFILE | O_CLOEXEC, modeToReplace(replaced));
+            if (file.descriptor_ >= 0) {
+                return file;
+            }
+        }
+#endif
+        return std::nullopt;
     }
 
     FileStatus status() const {
@@ -14005,7 +14032,9 @@ public:
 #endif
         return {wide(status.st_size),
                 {wide(status.st_dev), wide(status.st_ino), wide(times[0].tv_sec),
-                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)}};
+                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)},
+                std::chrono::seconds(times[1].tv_sec) +
+                    std::chrono::microseconds(times[1].tv_nsec / 1000)};
     }
 
     std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
@@ -14019,13 +14048,47 @@ public:
             systemCall([&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
     }
 
+    // Returns once the contents would survive a loss of power, if the file system can tell.
+    void sync() const {
+#if defined(F_FULLFSYNC)
+        if (::fcntl(descriptor_, F_FULLFSYNC) == 0) { // on macOS, fsync() leaves the drive's cache
+            return;
+        }
+#endif
+        systemCall([&] { return ::fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
+    }
+
+    // Gives an unnamed file its name. Returns false if that is taken.
+    bool link(const std::string& path) const {
+        File copy; // closing any descriptor reports a failed write, and the name must come after
+        copy.descriptor_ = systemCall([&] { return ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); });
+        copy.close();
+        const std::string self = ownDescriptors + std::to_string(descriptor_);
+        bool isLinked = false;
+        systemCall([&] {
+            isLinked =
+                ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+            return isLinked || errno == EEXIST ? 0 : -1;
+        });
+        return isLinked;
+    }
+
     // A network file system may report a failed write only now.
     void close() {
         const int descriptor = std::exchange(descriptor_, -1);
         systemCall([&] { return ::close(descriptor) == 0 || errno == EINTR ? 0 : -1; });
     }
 
+    int descriptor() const noexcept { return descriptor_; }
+
 private:
+    static constexpr const char* ownDescriptors = "/proc/thread-self/fd/";
+
+    // Whoever opens a file keeps that access, so a replacement is private from the start.
+    static mode_t modeToReplace(const std::string& path) noexcept {
+        return kindAt(path) == FileKind::Missing ? 0666U : 0600U;
+    }
+
 #if defined(O_PATH)
     static constexpr int passThrough = O_PATH; // needs no permission to list the directory
 #else
@@ -14072,15 +14135,14 @@ inline void removeFile(const std::string& path) noexcept {
     DeleteFileW(widePath(path).c_str());
 }
 
-inline constexpr const char* pathSeparators = "/\\";
-
 class File {
 public:
     File() = default;
-    File(const std::string& path, DWORD access, DWORD disposition) {
+    File(const std::string& path, DWORD access, DWORD disposition,
+         SECURITY_ATTRIBUTES* security = nullptr) {
         const HANDLE handle = CreateFileW(
             widePath(path).c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-            nullptr, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+            security, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
         checkCall(handle != INVALID_HANDLE_VALUE);
         handle_.reset(handle);
     }
@@ -14092,9 +14154,27 @@ public:
         return file;
     }
 
-    static File create(const std::string& path, const std::string& /*replaced*/) {
-        return {path, GENERIC_WRITE, CREATE_NEW};
+    // A new file, with the access list of the one that it is to replace.
+    static File create(const std::string& path, const std::string& replaced) {
+        const std::filesystem::path old = widePath(replaced);
+        DWORD size = 0;
+        GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
+        if (size == 0) { // there is no such file, or its file system has no access lists
+            checkCall(GetLastError() != ERROR_ACCESS_DENIED);
+            return {path, GENERIC_WRITE, CREATE_NEW};
+        }
+        const auto list = std::make_unique<std::byte[]>(size);
+        checkCall(
+            GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, list.get(), size, &size));
+        SECURITY_ATTRIBUTES security{sizeof security, list.get(), FALSE};
+        return {path, GENERIC_WRITE, CREATE_NEW, &security};
     }
+
+    // Windows has no files without a name.
+    static std::optional<File> createUnnamed(const std::string& /*replaced*/) {
+        return std::nullopt;
+    }
+    bool link(const std::string& /*path*/) const { return false; }
 
     std::string realPath() const {
         std::wstring wide(32'768, L'\0');
@@ -14109,9 +14189,15 @@ public:
         BY_HANDLE_FILE_INFORMATION info{};
         checkCall(GetFileInformationByHandle(handle_.get(), &info));
         demand(GetFileType(handle_.get()) == FILE_TYPE_DISK, notRegular);
+        constexpr std::chrono::seconds from1601To1970(11'644'473'600);
+        const std::chrono::microseconds written(
+            ((std::uint64_t{info.ftLastWriteTime.dwHighDateTime} << 32U) |
+             info.ftLastWriteTime.dwLowDateTime) /
+            10);
         return {(std::uint64_t{info.nFileSizeHigh} << 32U) | info.nFileSizeLow,
                 {info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow,
-                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime}};
+                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime},
+                written - from1601To1970};
     }
 
     std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
@@ -14131,6 +14217,8 @@ public:
                             nullptr));
         return count;
     }
+
+    void sync() const { checkCall(FlushFileBuffers(handle_.get())); }
 
     void close() { checkCall(CloseHandle(handle_.release())); }
 
@@ -14156,6 +14244,59 @@ inline std::string realPath(std::string path) {
 }
 
 #endif
+
+} // namespace missive::detail
+
+// ---- missive/core/xx_hash.hpp
+// XXH64: a fast checksum of bytes. It detects accidents, and is no defence against forgery.
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace missive::detail {
+
+inline std::uint64_t xxHash(Bytes bytes, std::uint64_t seed) noexcept {
+    constexpr std::uint64_t prime1 = 0x9e3779b185ebca87U;
+    constexpr std::uint64_t prime2 = 0xc2b2ae3d27d4eb4fU;
+    constexpr std::uint64_t prime3 = 0x165667b19e3779f9U;
+    constexpr std::uint64_t prime4 = 0x85ebca77c2b2ae63U;
+    constexpr std::uint64_t prime5 = 0x27d4eb2f165667c5U;
+    const auto mix = [](std::uint64_t lane, std::uint64_t word) {
+        return std::rotl(lane + word * prime2, 31) * prime1;
+    };
+    const std::byte* at = bytes.data();
+    const std::byte* const end = at + bytes.size();
+
+    std::uint64_t hash = seed + prime5;
+    if (end - at >= 32) {
+        std::array lanes{seed + prime1 + prime2, seed + prime2, seed, seed - prime1};
+        for (; end - at >= 32; at += 32) {
+            lanes[0] = mix(lanes[0], load<std::uint64_t>(at));
+            lanes[1] = mix(lanes[1], load<std::uint64_t>(at + 8));
+            lanes[2] = mix(lanes[2], load<std::uint64_t>(at + 16));
+            lanes[3] = mix(lanes[3], load<std::uint64_t>(at + 24));
+        }
+        hash = std::rotl(lanes[0], 1) + std::rotl(lanes[1], 7) + std::rotl(lanes[2], 12) +
+               std::rotl(lanes[3], 18);
+        for (const std::uint64_t lane : lanes) {
+            hash = (hash ^ mix(0, lane)) * prime1 + prime4;
+        }
+    }
+    hash += bytes.size();
+    for (; end - at >= 8; at += 8) {
+        hash = std::rotl(hash ^ mix(0, load<std::uint64_t>(at)), 27) * prime1 + prime4;
+    }
+    for (; end - at >= 4; at += 4) {
+        hash = std::rotl(hash ^ (load<std::uint32_t>(at) * prime1), 23) * prime2 + prime3;
+    }
+    for (; at < end; ++at) {
+        hash = std::rotl(hash ^ (load<std::uint8_t>(at) * prime5), 11) * prime1;
+    }
+    hash = (hash ^ (hash >> 33U)) * prime2;
+    hash = (hash ^ (hash >> 29U)) * prime3;
+    return hash ^ (hash >> 32U);
+}
 
 } // namespace missive::detail
 
@@ -14363,10 +14504,11 @@ private:
 } // namespace missive
 
 // ---- missive/remote/file_protocol.hpp
-// What a file server and its readers share: URIs, and the one ask, for a range of a file.
+// What a file server and its readers share: URIs, and the asks for ranges of a file.
 //
 // The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
-// says which version of the file it is from, and the reader checks that they all agree.
+// says which version of the file it is from, and the reader checks that they all agree. Where
+// the file's times may miss a change, the reader also has the server read it all again.
 
 #include <algorithm>
 #include <concepts>
@@ -14427,8 +14569,12 @@ struct FileUri {
 
 inline constexpr std::size_t rangesInFlight = 4;
 
-// On the wire: 1, a Version and the bytes; or 0 and the reason why not.
+// On the wire: a Kind, a Version and the bytes; or Refusal and the reason why.
 struct FileRange {
+    // A first range that is Unsettled calls for a second reading. Release 0.1.0 takes it as
+    // Settled.
+    enum class Kind : std::uint8_t { Refusal, Settled, Unsettled };
+
     struct Version {
         std::uint64_t size = 0;
         std::uint64_t stamp = 0;
@@ -14466,7 +14612,18 @@ struct ReadRange {
     }
 };
 
-using FileApi = Protocol<ReadRange>;
+// Asks for the sum of the hashes of several ranges: that of `span`, and those of the same length
+// that follow it. The sum stands in the reply in place of the bytes.
+struct HashRanges : ReadRange {
+    static constexpr auto wireName = "missive.HashRanges";
+    static constexpr std::uint64_t count = 16; // about a millisecond of the server's time
+
+    static std::uint64_t hashOf(Bytes range, std::uint64_t offset) noexcept {
+        return xxHash(range, offset);
+    }
+};
+
+using FileApi = Protocol<ReadRange, HashRanges>;
 
 // Large enough to spread the cost of an ask; small enough to stay in the cache, and for other
 // replies not to wait behind it.
@@ -14488,11 +14645,51 @@ auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
 } // namespace detail
 } // namespace missive
 
+// ---- missive/remote/file_recheck.hpp
+// Recheck: compares the ranges that a reader has received with a second reading by the server.
+//
+// The second reading begins after the first has ended. If every byte is the same in both, the
+// reader has the file as it was in between.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class Recheck {
+public:
+    explicit Recheck(std::uint64_t rangeSize) noexcept : rangeSize_(rangeSize) {}
+
+    // The first reading, a range at a time.
+    void addRange(Bytes range) noexcept {
+        firstSum_ += HashRanges::hashOf(range, received_);
+        received_ += range.size();
+    }
+
+    // The second: what to ask for next, and the answer to that.
+    ReadRange::Span nextSpan() const noexcept { return {rechecked_, rangeSize_}; }
+    void addAnswer(std::uint64_t sum) noexcept {
+        secondSum_ += sum;
+        rechecked_ += HashRanges::count * rangeSize_;
+    }
+
+    bool isComplete() const noexcept { return rechecked_ >= received_; }
+    bool agrees() const noexcept { return firstSum_ == secondSum_; }
+
+private:
+    std::uint64_t rangeSize_;
+    std::uint64_t received_ = 0;
+    std::uint64_t rechecked_ = 0;
+    std::uint64_t firstSum_ = 0;
+    std::uint64_t secondSum_ = 0;
+};
+
+} // namespace missive::detail
+
 // ---- missive/remote/file_channel.hpp
 // FileChannel: reads a served file from start to end, with a few ranges on their way at a time.
 //
-// Promises: the bytes are all from one version of the file, and the end is reported only after
-// the last of them. Anything else throws RpcError, at that read and every later one.
+// Promises: the bytes are all from one version of the file, and the last of them is given only
+// once that is certain. Anything else throws RpcError, at that read and every later one.
 // Threads: one at a time. It may outlive its env.
 
 #include <algorithm>
@@ -14521,19 +14718,24 @@ public:
 
     Target& server() const noexcept { return *server_; }
     bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
-    bool isAtEnd() const noexcept { return version_ && received_ == version_->size; }
+    bool isAtEnd() const noexcept { return hasAllRanges() && !recheck_; }
     std::uint64_t received() const noexcept { return received_; }
     std::uint64_t size() const noexcept { return version_->size; }
 
-    // Before the end: the next range, whose outcome is for accept().
+    // Before the end: the next reply, whose outcome is for accept().
     Future<FileRange> next() {
+        if (hasAllRanges()) {
+            return asks_[0] = serverRef().template ask<HashRanges>(
+                       ReadRange{recheck_->nextSpan(), uri_.path});
+        }
         if (!version_) {
             askFor(0);
         }
         return slotOf(received_);
     }
 
-    // Returns the range's bytes, which last until the next call.
+    // Returns the file's next bytes, which last until the next call. There are none while the
+    // server reads the file again.
     Bytes accept(Result<FileRange> range) {
         if (!range) {
             throw explain(range.error());
@@ -14544,13 +14746,8 @@ public:
         } else {
             std::swap(latest_, range->encoded);
         }
-        const Bytes bytes = check(latest_.bytes());
-        received_ += bytes.size();
-        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
-             asked_ += rangeSize_) {
-            askFor(asked_);
-        }
-        return bytes;
+        const Bytes payload = checkHeader(latest_.bytes());
+        return recheck_ && hasAllRanges() ? acceptHashes(payload) : acceptRange(payload);
     }
 
     // Gives up the ranges that are on their way.
@@ -14566,17 +14763,20 @@ public:
     }
 
 private:
+    bool hasAllRanges() const noexcept { return version_ && received_ == version_->size; }
+    RpcEndpointRef<Api> serverRef() const { return Access::make<RpcEndpointRef<Api>>(server_); }
+
     Future<FileRange>& slotOf(std::uint64_t offset) {
         return asks_[offset / rangeSize_ % rangesInFlight];
     }
 
     void askFor(std::uint64_t offset) {
-        slotOf(offset) = Access::make<RpcEndpointRef<Api>>(server_).template ask<ReadRange>(
-            ReadRange::Span{offset, rangeSize_}, uri_.path);
+        slotOf(offset) =
+            serverRef().template ask<ReadRange>(ReadRange::Span{offset, rangeSize_}, uri_.path);
     }
 
-    Bytes check(Bytes encoded) {
-        if (!encoded.empty() && encoded[0] == std::byte{0}) {
+    Bytes checkHeader(Bytes encoded) {
+        if (!encoded.empty() && load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Refusal) {
             throw failure(Errc::FileNotFound, asText(encoded.subspan(1)));
         }
         if (encoded.size() < FileRange::headerSize) {
@@ -14588,14 +14788,50 @@ private:
             // The server may send less at a time than was asked for.
             version_ = version;
             asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
+            if (load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Unsettled && size() > 0) {
+                recheck_.emplace(rangeSize_);
+            }
         }
         if (version != version_) {
             throw failure(Errc::FileNotFound, fileHasChanged);
         }
-        if (bytes.size() != std::min(rangeSize_, size() - received_)) {
+        return bytes;
+    }
+
+    void checkLength(Bytes payload, std::uint64_t expected) const {
+        if (payload.size() != expected) {
             throw failure(Errc::BadMessage, "the server sent a range of the wrong length");
         }
+    }
+
+    Bytes acceptRange(Bytes bytes) {
+        checkLength(bytes, std::min(rangeSize_, size() - received_));
+        received_ += bytes.size();
+        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
+             asked_ += rangeSize_) {
+            askFor(asked_);
+        }
+        if (recheck_) {
+            recheck_->addRange(bytes);
+            if (hasAllRanges()) {
+                std::swap(withheld_, latest_);
+                return {};
+            }
+        }
         return bytes;
+    }
+
+    Bytes acceptHashes(Bytes sum) {
+        checkLength(sum, sizeof(std::uint64_t));
+        recheck_->addAnswer(load<std::uint64_t>(sum.data()));
+        if (!recheck_->isComplete()) {
+            return {};
+        }
+        if (!recheck_->agrees()) {
+            throw failure(Errc::FileNotFound, fileHasChanged);
+        }
+        recheck_.reset();
+        return withheld_.bytes().subspan(FileRange::headerSize);
     }
 
     RpcError explain(const RpcError& error) const {
@@ -14616,6 +14852,8 @@ private:
     std::uint64_t received_ = 0;
     std::array<Future<FileRange>, rangesInFlight> asks_;
     ByteBuffer latest_;
+    std::optional<Recheck> recheck_; // of an unsettled file, until it has passed
+    ByteBuffer withheld_;            // the last range, meanwhile
 };
 
 template <class Reader>
@@ -14645,7 +14883,7 @@ private:
 
     void fill() {
         health_.value();
-        if (unread_.empty() && !reader_.isAtEnd()) {
+        while (unread_.empty() && !reader_.isAtEnd()) {
             try {
                 unread_ = reader_.accept(reader_.next().result());
             } catch (const RpcError& error) {
@@ -14666,16 +14904,115 @@ using FileChannel = detail::BasicFileChannel<detail::RangeReader<>>;
 
 } // namespace missive
 
+// ---- missive/core/file_access.hpp
+// Passing on who may use a file to the file that replaces it.
+//
+// Promises: nobody gains access but the user of this process. Whatever cannot be passed on narrows
+// the access instead. The set-id and sticky bits are never passed on.
+
+#include <cerrno>
+#include <cstddef>
+#include <string>
+
+#if !defined(_WIN32)
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+#if defined(__linux__)
+#include <sys/xattr.h>
+#endif
+
+namespace missive::detail {
+
+#if defined(__linux__)
+
+// Gives `file` the access control list of `path`, or none, in place of any from its directory.
+// Returns whether the two now agree. A list means something else under another group.
+inline bool copyAccessList(const std::string& path, const File& file, bool hasSameGroup) {
+    constexpr const char* attribute = "system.posix_acl_access";
+    const auto isAbsent = [] { return errno == ENODATA || errno == ENOTSUP; };
+    std::string list(std::size_t{64} << 10U, '\0'); // the limit for any attribute
+    const ssize_t size = ::getxattr(path.c_str(), attribute, list.data(), list.size());
+    if (size < 0) {
+        return isAbsent() && (::fremovexattr(file.descriptor(), attribute) == 0 || isAbsent());
+    }
+    return hasSameGroup && ::fsetxattr(file.descriptor(), attribute, list.data(),
+                                       static_cast<std::size_t>(size), 0) == 0;
+}
+
+#elif !defined(_WIN32)
+
+inline bool copyAccessList(const std::string& /*path*/, const File& /*file*/,
+                           bool /*hasSameGroup*/) {
+    return true;
+}
+
+#endif
+
+#if !defined(_WIN32)
+
+// In a directory such as /tmp, anyone can put a file or a link where a download will land.
+inline bool mayBePlanted(const std::string& path, uid_t self) {
+    struct stat directory{};
+    struct stat entry{};
+    systemCall([&] { return ::stat((directoryOf(path) + '.').c_str(), &directory); });
+    systemCall([&] { return ::lstat(path.c_str(), &entry); });
+    return (directory.st_mode & S_ISVTX) != 0 && entry.st_uid != self &&
+           entry.st_uid != directory.st_uid;
+}
+
+// `file` is new, and nobody else can have opened it yet.
+inline void copyAccess(const std::string& path, const File& file) {
+    constexpr auto sameUser = static_cast<uid_t>(-1);
+    constexpr auto sameGroup = static_cast<gid_t>(-1);
+    const int descriptor = file.descriptor();
+    struct stat old{};
+    struct stat own{};
+    systemCall([&] { return ::stat(path.c_str(), &old); });
+    systemCall([&] { return ::fstat(descriptor, &own); });
+
+    const bool isTrusted = !mayBePlanted(path, own.st_uid);
+    const bool hasSameGroup =
+        isTrusted && (old.st_gid == own.st_gid || ::fchown(descriptor, sameUser, old.st_gid) == 0);
+    mode_t mode = old.st_mode & S_IRWXU;
+    if (isTrusted && copyAccessList(path, file, hasSameGroup)) {
+        // Under another group, users move between "group" and "others" in both directions.
+        const mode_t common = old.st_mode & (old.st_mode >> 3U) & S_IRWXO;
+        mode |= hasSameGroup ? old.st_mode & (S_IRWXG | S_IRWXO) : (common << 3U) | common;
+    }
+    // This fails where a file system, such as FAT, gives all its files the same mode.
+    if (::fchmod(descriptor, mode) != 0) {
+        demand((own.st_mode & ~old.st_mode & (S_IRWXG | S_IRWXO)) == 0,
+               "its permissions cannot be kept");
+    }
+    // A process that may give a file away, but not manage it afterwards, could not link it.
+    if (isTrusted && old.st_uid != own.st_uid && ::fchown(descriptor, old.st_uid, sameGroup) == 0 &&
+        ::fchmod(descriptor, mode) != 0) {
+        systemCall([&] { return ::fchown(descriptor, own.st_uid, sameGroup); });
+    }
+}
+
+#else
+
+// File::create() has done it, since Windows takes a file's access list when it is created.
+inline void copyAccess(const std::string& /*path*/, const File& /*file*/) {}
+
+#endif
+
+} // namespace missive::detail
+
 // ---- missive/remote/file_destination.hpp
 // Destination: a download's outcome, and the names of its file. They are one object so that an
 // abort removes the temporary file before the waiter hears of it.
 //
 // Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
-// file is gone and the destination is as it was.
+// file is gone and the destination is as it was. A file that it replaces goes only once the new one
+// is on the disk.
 // Threads: any.
 
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -14685,38 +15022,38 @@ class Destination final : public Promise {
 public:
     Destination(Target& server, const FilePath& path)
         : Promise(server, Purpose::Operation), path_(path.text()),
-          temporary_(path_.substr(0, path.nameStart()) + ".missive-") {
+          temporary_(directoryOf(path_) + ".missive-") {
         appendHex(temporary_, randomNumber(), 16);
     }
 
     const std::string& path() const noexcept { return path_; }
 
     File create() {
-        const FileKind old = kindAt(path_);
-        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
-        const std::lock_guard guard(mutex_);
-        demand(state_ == State::Unborn, "it was given up");
-        File file = File::create(temporary_, path_);
-        state_ = State::Partial;
+        hasFileToReplace(); // refuses a directory or a device before anything is fetched
+        const auto guard = lockUnlessDiscarded();
+        std::optional<File> unnamed = File::createUnnamed(path_);
+        File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
+        state_ = unnamed ? State::Unnamed : State::Temporary;
         return file;
     }
 
-    void commit() {
-        std::unique_lock guard(mutex_);
-        demand(state_ == State::Partial, "it was given up");
-        renameOver(temporary_, path_);
-        state_ = State::InPlace;
-        guard.unlock();
+    // Takes the file from create(), once it is whole.
+    void commit(File file) {
+        if (!linkInPlace(file)) {
+            renameInPlace(file);
+        }
+        file = {}; // the waiter may run it at once, which fails while it is open for writing
         succeed();
     }
 
     // Returns whether this call has ended the download, so that the caller gets to say why.
     bool discard() noexcept {
         const std::lock_guard guard(mutex_);
-        if (state_ == State::Partial) {
-            removeFile(temporary_);
-        } else if (state_ != State::Unborn) {
+        if (state_ == State::InPlace || state_ == State::Discarded) {
             return false;
+        }
+        if (state_ == State::Temporary) {
+            removeFile(temporary_);
         }
         state_ = State::Discarded;
         return true;
@@ -14733,7 +15070,43 @@ public:
     Action onWait;
 
 private:
-    enum class State : std::uint8_t { Unborn, Partial, InPlace, Discarded };
+    enum class State : std::uint8_t { Unborn, Unnamed, Temporary, InPlace, Discarded };
+
+    std::unique_lock<std::mutex> lockUnlessDiscarded() {
+        std::unique_lock guard(mutex_);
+        demand(state_ != State::Discarded, "it was given up");
+        return guard;
+    }
+
+    bool hasFileToReplace() const {
+        const FileKind old = kindAt(path_);
+        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
+        return old == FileKind::Regular;
+    }
+
+    // The short way, for an unnamed file whose name is free.
+    bool linkInPlace(const File& file) {
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed && file.link(path_)) {
+            state_ = State::InPlace;
+        }
+        return state_ == State::InPlace;
+    }
+
+    void renameInPlace(File& file) {
+        if (hasFileToReplace()) {
+            copyAccess(path_, file);
+            file.sync(); // slow, so an abort must not have to wait for it
+        }
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed) {
+            demand(file.link(temporary_), "its temporary name is taken");
+            state_ = State::Temporary;
+        }
+        file.close();
+        renameOver(temporary_, path_);
+        state_ = State::InPlace;
+    }
 
     bool withdraw(bool /*recall*/) noexcept override {
         discard();
@@ -14756,7 +15129,8 @@ private:
 } // namespace missive::detail
 
 // ---- missive/remote/file_download.hpp
-// Download: an endpoint that writes ranges to a temporary file, and renames it when it is whole.
+// Download: an endpoint that writes ranges to a temporary file, and puts it in place when it is
+// whole.
 
 #include <algorithm>
 #include <cstddef>
@@ -14866,13 +15240,15 @@ private:
         File& out = file();
         Bytes bytes = reader_.accept(std::move(range));
         sendAsks();
+        const bool hasProgressed = !bytes.empty() || reader_.isAtEnd();
         while (!bytes.empty()) {
             bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
         }
-        report();
+        if (hasProgressed) {
+            report();
+        }
         if (reader_.isAtEnd()) {
-            out.close();
-            destination_->commit();
+            destination_->commit(std::move(out));
             stop();
         } else {
             await(*currentCell(), reader_.next());
@@ -14918,6 +15294,79 @@ private:
 } // namespace detail
 } // namespace missive
 
+// ---- missive/core/file_changes.hpp
+// Whether a file's times can be relied on to show a change of its contents.
+//
+// They miss a write through a mapping whose page is dirty already, the rest of a write() that has
+// begun, and a write in the same tick of the file system's clock as the one before.
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstdint>
+
+#if defined(__linux__)
+#include <csignal>
+
+#include <fcntl.h>
+#include <sys/vfs.h>
+#endif
+
+namespace missive::detail {
+
+enum class Writers : std::uint8_t { None, Some, Unknown };
+
+#if defined(__linux__)
+
+// An overlay does not count the mappings of its files, nor a network file system those elsewhere.
+inline bool knowsItsWriters(const File& file) noexcept {
+    constexpr auto ext4XfsBtrfsF2fsZfsTmpfs = std::to_array<std::uint32_t>(
+        {0xef53, 0x58465342, 0x9123683e, 0xf2f52010, 0x2fc12fc1, 0x01021994});
+    struct statfs system{};
+    return ::fstatfs(file.descriptor(), &system) == 0 &&
+           std::ranges::count(ext4XfsBtrfsF2fsZfsTmpfs, static_cast<std::uint32_t>(system.f_type)) >
+               0;
+}
+
+// Linux grants a file's owner a read lease only if nobody has it open or mapped for writing.
+inline Writers writersOf(const File& file) noexcept {
+    // A writer that comes in the moment of the lease causes a signal. SIGIO, the default, would
+    // end the process; SIGURG is ignored.
+    if (!knowsItsWriters(file) || ::fcntl(file.descriptor(), F_SETSIG, SIGURG) != 0) {
+        return Writers::Unknown;
+    }
+    if (::fcntl(file.descriptor(), F_SETLEASE, F_RDLCK) != 0) {
+        return errno == EAGAIN ? Writers::Some : Writers::Unknown;
+    }
+    ::fcntl(file.descriptor(), F_SETLEASE, F_UNLCK);
+    return Writers::None;
+}
+
+#else
+
+inline Writers writersOf(const File& /*file*/) noexcept {
+    return Writers::Unknown;
+}
+
+#endif
+
+// Call this after taking `status`, and before reading.
+inline bool mayChangeUnseen(const File& file, const FileStatus& status) noexcept {
+    using namespace std::chrono_literals;
+    const auto age = std::chrono::system_clock::now().time_since_epoch() - status.changedAt;
+    // A kernel's clock ticks every 10 ms at the slowest. FAT keeps its times in steps of 2 s.
+    const std::chrono::milliseconds tick = status.changedAt % 1s == 0s ? 3s : 20ms;
+    if (age < tick) {
+        return true;
+    }
+    // Linux writes a dirty page out within 35 s, and the next write to it changes the times again.
+    const Writers writers = writersOf(file);
+    return writers == Writers::Some || (writers == Writers::Unknown && age < 1min);
+}
+
+} // namespace missive::detail
+
 // ---- missive/remote/file_server.hpp
 // FileServer: the files and directories that an env offers to its peers.
 //
@@ -14961,24 +15410,57 @@ inline File openServed(const std::string& root, const std::string& relative) {
     return File::openBeneath(root, path);
 }
 
-inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
-    const FileStatus status = file.status();
+// Appends the part of `span` that lies within the file, and returns it.
+inline Bytes appendBytes(const File& file, const FileStatus& status, ReadRange::Span span,
+                         ByteBuffer& out) {
     const std::uint64_t offset = std::min(span.offset, status.size);
     const std::uint64_t left = status.size - offset;
     // One byte past the end exposes a file that is longer than it claims, as those in /proc are.
     const std::size_t room = std::min(span.length, left + 1);
-    const std::size_t start = out.size() + FileRange::headerSize;
-    std::byte* const header = out.extend(FileRange::headerSize + room);
-    store(header, true);
-    store(header + 1, FileRange::Version{status.size,
-                                         wireIdOf(asText(std::as_bytes(std::span(status.marks))))});
+    const std::size_t start = out.size();
+    std::byte* const bytes = out.extend(room);
 
     std::size_t filled = 0;
     for (std::size_t count = 1; count > 0 && filled < room; filled += count) {
-        count = file.readSome(offset + filled, {out.data() + start + filled, room - filled});
+        count = file.readSome(offset + filled, {bytes + filled, room - filled});
     }
     demand(filled == std::min(span.length, left) && file.status() == status, fileHasChanged);
     out.truncate(start + filled);
+    return {bytes, filled};
+}
+
+inline void appendHeader(FileRange::Kind kind, const FileStatus& status, ByteBuffer& out) {
+    std::byte* const header = out.extend(FileRange::headerSize);
+    store(header, kind);
+    store(header + 1, FileRange::Version{status.size,
+                                         wireIdOf(asText(std::as_bytes(std::span(status.marks))))});
+}
+
+inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
+    using Kind = FileRange::Kind;
+    const FileStatus status = file.status();
+    const bool isUnsettled = span.offset == 0 && mayChangeUnseen(file, status);
+    const bool isWhole = status.size <= span.length;
+    appendHeader(isUnsettled && !isWhole ? Kind::Unsettled : Kind::Settled, status, out);
+    const Bytes bytes = appendBytes(file, status, span, out);
+    // A file of one range is read again here, which saves its reader a round trip.
+    if (isUnsettled && isWhole) {
+        ByteBuffer again;
+        demand(asText(appendBytes(file, status, span, again)) == asText(bytes), fileHasChanged);
+    }
+}
+
+inline void appendHashes(const File& file, ReadRange::Span span, ByteBuffer& out) {
+    const FileStatus status = file.status();
+    ByteBuffer range;
+    std::uint64_t sum = 0;
+    for (std::uint64_t done = 0; done < HashRanges::count && span.offset < status.size; ++done) {
+        range.clear();
+        sum += HashRanges::hashOf(appendBytes(file, status, span, range), span.offset);
+        span.offset += span.length;
+    }
+    appendHeader(FileRange::Kind::Settled, status, out);
+    store(out.extend(sizeof sum), sum);
 }
 
 class FileEndpoint : public RpcEndpoint<FileApi> {
@@ -14986,24 +15468,29 @@ public:
     FileEndpoint(std::shared_ptr<FileCatalog> catalog, const RpcEnvConfig& config)
         : catalog_(std::move(catalog)), longestRange_(longestRange(config)) {}
 
-    FileRange receive(ReadRange ask) const {
-        ask.span.length = std::min(ask.span.length, longestRange_);
+    FileRange receive(const ReadRange& ask) const { return answer(ask, appendRange); }
+    FileRange receive(const HashRanges& ask) const { return answer(ask, appendHashes); }
+
+private:
+    using Append = void (*)(const File& file, ReadRange::Span span, ByteBuffer& out);
+
+    FileRange answer(const ReadRange& ask, Append append) const {
+        const ReadRange::Span span{ask.span.offset, std::min(ask.span.length, longestRange_)};
         const std::size_t skipped = ask.path.starts_with(singleFiles) ? singleFiles.size() : 0;
         const std::size_t keyEnd = std::min(ask.path.find('/', skipped), ask.path.size());
         return {[root = rootOf(ask.path.substr(0, keyEnd)), relative = ask.path.substr(keyEnd),
-                 span = ask.span](ByteBuffer& out) {
+                 span, append](ByteBuffer& out) {
             const std::size_t start = out.size();
             try {
-                appendRange(openServed(root, relative), span, out);
+                append(openServed(root, relative), span, out);
             } catch (const std::runtime_error& error) {
                 out.truncate(start);
-                store(out.extend(1), false);
+                store(out.extend(1), FileRange::Kind::Refusal);
                 out.append(error.what());
             }
         }};
     }
 
-private:
     std::string rootOf(const std::string& key) const {
         const std::lock_guard guard(catalog_->mutex);
         const auto found = catalog_->roots.find(key);

@@ -24,6 +24,14 @@ constexpr bool namesLinger = false;
 #endif
 
 struct Rig : files_rig::Rig {
+    bool isWriting() const {
+#if defined(__linux__)
+        return !descriptorsBelow(copies).empty(); // the file has no name yet
+#else
+        return !fs::is_empty(copies.path());
+#endif
+    }
+
     // Downloads a large file, and runs `interfere` while the download stands at its first range.
     template <class F>
     missive::Future<void> downloadWhile(const F& interfere) const {
@@ -234,7 +242,7 @@ TEST_CASE_FIXTURE(Rig, "a download from a silent server can be ended, and leaves
             const RpcEnv fetcher({.shutdownTimeout = std::chrono::hours(1)});
             const auto download = fetcher.download(uri, copy);
             std::thread ender([&] {
-                support::eventually([&] { return !isAwaited || !fs::is_empty(copies.path()); });
+                support::eventually([&] { return !isAwaited || isWriting(); });
                 end == Errc::Aborted ? download.abort() : fetcher.shutdown();
             });
             support::eventually([&] { return isAwaited || download.isReady(); });
@@ -262,7 +270,7 @@ TEST_CASE_FIXTURE(Rig, "a handler that waits for a download lets go at shutdownT
         outcomes.add(
             support::outcomeOf((isStarted ? download : fetcher.download(uri, copy)).result()));
     }});
-    support::eventually([&] { return !fs::is_empty(copies.path()); });
+    support::eventually([&] { return isWriting(); });
     fetcher.finish();
     CHECK(outcomes.text() == "EnvStopped");
     CHECK(fs::is_empty(copies.path()));

@@ -6,11 +6,13 @@
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -34,7 +36,8 @@ enum class FileKind : std::uint8_t { Missing, Regular, Directory, Other };
 
 struct FileStatus {
     std::uint64_t size = 0;
-    std::array<std::uint64_t, 6> marks{}; // which file it is, and when it last changed
+    std::array<std::uint64_t, 6> marks{};  // which file it is, and when it last changed
+    std::chrono::microseconds changedAt{}; // since 1970
 
     bool operator==(const FileStatus&) const = default;
 };
@@ -47,6 +50,17 @@ inline void demand(bool holds, const char* complaint) {
     if (!holds) {
         throw std::runtime_error(complaint);
     }
+}
+
+#if defined(_WIN32)
+inline constexpr const char* pathSeparators = "/\\";
+#else
+inline constexpr const char* pathSeparators = "/";
+#endif
+
+// Up to and with the last separator; empty for a bare name.
+inline std::string directoryOf(const std::string& path) {
+    return path.substr(0, path.find_last_of(pathSeparators) + 1);
 }
 
 #if !defined(_WIN32)
@@ -88,8 +102,6 @@ inline void removeFile(const std::string& path) noexcept {
     ::unlink(path.c_str());
 }
 
-inline constexpr const char* pathSeparators = "/";
-
 class File {
 public:
     File() = default;
@@ -117,11 +129,26 @@ public:
         return directory.open(path.substr(start), O_RDONLY | O_NONBLOCK | O_NOCTTY);
     }
 
-    // A new file that is no more widely readable than the one that it is to replace.
+    // A new file that is to take the place of `replaced`, which need not exist.
     static File create(const std::string& path, const std::string& replaced) {
-        struct stat old{};
-        const mode_t mode = ::stat(replaced.c_str(), &old) == 0 ? old.st_mode & 0777U : 0666U;
-        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, mode);
+        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, modeToReplace(replaced));
+    }
+
+    // The same without a name until link(), so that it goes with the process. None if the system,
+    // or that directory, has no such files.
+    static std::optional<File> createUnnamed([[maybe_unused]] const std::string& replaced) {
+#if defined(O_TMPFILE)
+        struct stat status{};
+        if (::stat(ownDescriptors, &status) == 0) { // /proc may not be mounted
+            File file;
+            file.descriptor_ = ::open((directoryOf(replaced) + '.').c_str(),
+                                      O_WRONLY | O_TMPFILE | O_CLOEXEC, modeToReplace(replaced));
+            if (file.descriptor_ >= 0) {
+                return file;
+            }
+        }
+#endif
+        return std::nullopt;
     }
 
     FileStatus status() const {
@@ -136,7 +163,9 @@ public:
 #endif
         return {wide(status.st_size),
                 {wide(status.st_dev), wide(status.st_ino), wide(times[0].tv_sec),
-                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)}};
+                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)},
+                std::chrono::seconds(times[1].tv_sec) +
+                    std::chrono::microseconds(times[1].tv_nsec / 1000)};
     }
 
     std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
@@ -150,13 +179,47 @@ public:
             systemCall([&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
     }
 
+    // Returns once the contents would survive a loss of power, if the file system can tell.
+    void sync() const {
+#if defined(F_FULLFSYNC)
+        if (::fcntl(descriptor_, F_FULLFSYNC) == 0) { // on macOS, fsync() leaves the drive's cache
+            return;
+        }
+#endif
+        systemCall([&] { return ::fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
+    }
+
+    // Gives an unnamed file its name. Returns false if that is taken.
+    bool link(const std::string& path) const {
+        File copy; // closing any descriptor reports a failed write, and the name must come after
+        copy.descriptor_ = systemCall([&] { return ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); });
+        copy.close();
+        const std::string self = ownDescriptors + std::to_string(descriptor_);
+        bool isLinked = false;
+        systemCall([&] {
+            isLinked =
+                ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+            return isLinked || errno == EEXIST ? 0 : -1;
+        });
+        return isLinked;
+    }
+
     // A network file system may report a failed write only now.
     void close() {
         const int descriptor = std::exchange(descriptor_, -1);
         systemCall([&] { return ::close(descriptor) == 0 || errno == EINTR ? 0 : -1; });
     }
 
+    int descriptor() const noexcept { return descriptor_; }
+
 private:
+    static constexpr const char* ownDescriptors = "/proc/thread-self/fd/";
+
+    // Whoever opens a file keeps that access, so a replacement is private from the start.
+    static mode_t modeToReplace(const std::string& path) noexcept {
+        return kindAt(path) == FileKind::Missing ? 0666U : 0600U;
+    }
+
 #if defined(O_PATH)
     static constexpr int passThrough = O_PATH; // needs no permission to list the directory
 #else
@@ -203,15 +266,14 @@ inline void removeFile(const std::string& path) noexcept {
     DeleteFileW(widePath(path).c_str());
 }
 
-inline constexpr const char* pathSeparators = "/\\";
-
 class File {
 public:
     File() = default;
-    File(const std::string& path, DWORD access, DWORD disposition) {
+    File(const std::string& path, DWORD access, DWORD disposition,
+         SECURITY_ATTRIBUTES* security = nullptr) {
         const HANDLE handle = CreateFileW(
             widePath(path).c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-            nullptr, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+            security, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
         checkCall(handle != INVALID_HANDLE_VALUE);
         handle_.reset(handle);
     }
@@ -223,9 +285,27 @@ public:
         return file;
     }
 
-    static File create(const std::string& path, const std::string& /*replaced*/) {
-        return {path, GENERIC_WRITE, CREATE_NEW};
+    // A new file, with the access list of the one that it is to replace.
+    static File create(const std::string& path, const std::string& replaced) {
+        const std::filesystem::path old = widePath(replaced);
+        DWORD size = 0;
+        GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
+        if (size == 0) { // there is no such file, or its file system has no access lists
+            checkCall(GetLastError() != ERROR_ACCESS_DENIED);
+            return {path, GENERIC_WRITE, CREATE_NEW};
+        }
+        const auto list = std::make_unique<std::byte[]>(size);
+        checkCall(
+            GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, list.get(), size, &size));
+        SECURITY_ATTRIBUTES security{sizeof security, list.get(), FALSE};
+        return {path, GENERIC_WRITE, CREATE_NEW, &security};
     }
+
+    // Windows has no files without a name.
+    static std::optional<File> createUnnamed(const std::string& /*replaced*/) {
+        return std::nullopt;
+    }
+    bool link(const std::string& /*path*/) const { return false; }
 
     std::string realPath() const {
         std::wstring wide(32'768, L'\0');
@@ -240,9 +320,15 @@ public:
         BY_HANDLE_FILE_INFORMATION info{};
         checkCall(GetFileInformationByHandle(handle_.get(), &info));
         demand(GetFileType(handle_.get()) == FILE_TYPE_DISK, notRegular);
+        constexpr std::chrono::seconds from1601To1970(11'644'473'600);
+        const std::chrono::microseconds written(
+            ((std::uint64_t{info.ftLastWriteTime.dwHighDateTime} << 32U) |
+             info.ftLastWriteTime.dwLowDateTime) /
+            10);
         return {(std::uint64_t{info.nFileSizeHigh} << 32U) | info.nFileSizeLow,
                 {info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow,
-                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime}};
+                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime},
+                written - from1601To1970};
     }
 
     std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
@@ -262,6 +348,8 @@ public:
                             nullptr));
         return count;
     }
+
+    void sync() const { checkCall(FlushFileBuffers(handle_.get())); }
 
     void close() { checkCall(CloseHandle(handle_.release())); }
 

@@ -1,7 +1,7 @@
 // FileChannel: reads a served file from start to end, with a few ranges on their way at a time.
 //
-// Promises: the bytes are all from one version of the file, and the end is reported only after
-// the last of them. Anything else throws RpcError, at that read and every later one.
+// Promises: the bytes are all from one version of the file, and the last of them is given only
+// once that is certain. Anything else throws RpcError, at that read and every later one.
 // Threads: one at a time. It may outlive its env.
 #pragma once
 
@@ -17,6 +17,7 @@
 
 #include <missive/core/allocation.hpp>
 #include <missive/remote/file_protocol.hpp>
+#include <missive/remote/file_recheck.hpp>
 
 namespace missive {
 
@@ -34,19 +35,24 @@ public:
 
     Target& server() const noexcept { return *server_; }
     bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
-    bool isAtEnd() const noexcept { return version_ && received_ == version_->size; }
+    bool isAtEnd() const noexcept { return hasAllRanges() && !recheck_; }
     std::uint64_t received() const noexcept { return received_; }
     std::uint64_t size() const noexcept { return version_->size; }
 
-    // Before the end: the next range, whose outcome is for accept().
+    // Before the end: the next reply, whose outcome is for accept().
     Future<FileRange> next() {
+        if (hasAllRanges()) {
+            return asks_[0] = serverRef().template ask<HashRanges>(
+                       ReadRange{recheck_->nextSpan(), uri_.path});
+        }
         if (!version_) {
             askFor(0);
         }
         return slotOf(received_);
     }
 
-    // Returns the range's bytes, which last until the next call.
+    // Returns the file's next bytes, which last until the next call. There are none while the
+    // server reads the file again.
     Bytes accept(Result<FileRange> range) {
         if (!range) {
             throw explain(range.error());
@@ -57,13 +63,8 @@ public:
         } else {
             std::swap(latest_, range->encoded);
         }
-        const Bytes bytes = check(latest_.bytes());
-        received_ += bytes.size();
-        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
-             asked_ += rangeSize_) {
-            askFor(asked_);
-        }
-        return bytes;
+        const Bytes payload = checkHeader(latest_.bytes());
+        return recheck_ && hasAllRanges() ? acceptHashes(payload) : acceptRange(payload);
     }
 
     // Gives up the ranges that are on their way.
@@ -79,17 +80,20 @@ public:
     }
 
 private:
+    bool hasAllRanges() const noexcept { return version_ && received_ == version_->size; }
+    RpcEndpointRef<Api> serverRef() const { return Access::make<RpcEndpointRef<Api>>(server_); }
+
     Future<FileRange>& slotOf(std::uint64_t offset) {
         return asks_[offset / rangeSize_ % rangesInFlight];
     }
 
     void askFor(std::uint64_t offset) {
-        slotOf(offset) = Access::make<RpcEndpointRef<Api>>(server_).template ask<ReadRange>(
-            ReadRange::Span{offset, rangeSize_}, uri_.path);
+        slotOf(offset) =
+            serverRef().template ask<ReadRange>(ReadRange::Span{offset, rangeSize_}, uri_.path);
     }
 
-    Bytes check(Bytes encoded) {
-        if (!encoded.empty() && encoded[0] == std::byte{0}) {
+    Bytes checkHeader(Bytes encoded) {
+        if (!encoded.empty() && load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Refusal) {
             throw failure(Errc::FileNotFound, asText(encoded.subspan(1)));
         }
         if (encoded.size() < FileRange::headerSize) {
@@ -101,14 +105,50 @@ private:
             // The server may send less at a time than was asked for.
             version_ = version;
             asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
+            if (load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Unsettled && size() > 0) {
+                recheck_.emplace(rangeSize_);
+            }
         }
         if (version != version_) {
             throw failure(Errc::FileNotFound, fileHasChanged);
         }
-        if (bytes.size() != std::min(rangeSize_, size() - received_)) {
+        return bytes;
+    }
+
+    void checkLength(Bytes payload, std::uint64_t expected) const {
+        if (payload.size() != expected) {
             throw failure(Errc::BadMessage, "the server sent a range of the wrong length");
         }
+    }
+
+    Bytes acceptRange(Bytes bytes) {
+        checkLength(bytes, std::min(rangeSize_, size() - received_));
+        received_ += bytes.size();
+        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
+             asked_ += rangeSize_) {
+            askFor(asked_);
+        }
+        if (recheck_) {
+            recheck_->addRange(bytes);
+            if (hasAllRanges()) {
+                std::swap(withheld_, latest_);
+                return {};
+            }
+        }
         return bytes;
+    }
+
+    Bytes acceptHashes(Bytes sum) {
+        checkLength(sum, sizeof(std::uint64_t));
+        recheck_->addAnswer(load<std::uint64_t>(sum.data()));
+        if (!recheck_->isComplete()) {
+            return {};
+        }
+        if (!recheck_->agrees()) {
+            throw failure(Errc::FileNotFound, fileHasChanged);
+        }
+        recheck_.reset();
+        return withheld_.bytes().subspan(FileRange::headerSize);
     }
 
     RpcError explain(const RpcError& error) const {
@@ -129,6 +169,8 @@ private:
     std::uint64_t received_ = 0;
     std::array<Future<FileRange>, rangesInFlight> asks_;
     ByteBuffer latest_;
+    std::optional<Recheck> recheck_; // of an unsettled file, until it has passed
+    ByteBuffer withheld_;            // the last range, meanwhile
 };
 
 template <class Reader>
@@ -158,7 +200,7 @@ private:
 
     void fill() {
         health_.value();
-        if (unread_.empty() && !reader_.isAtEnd()) {
+        while (unread_.empty() && !reader_.isAtEnd()) {
             try {
                 unread_ = reader_.accept(reader_.next().result());
             } catch (const RpcError& error) {

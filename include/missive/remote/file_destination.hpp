@@ -2,16 +2,19 @@
 // abort removes the temporary file before the waiter hears of it.
 //
 // Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
-// file is gone and the destination is as it was.
+// file is gone and the destination is as it was. A file that it replaces goes only once the new one
+// is on the disk.
 // Threads: any.
 #pragma once
 
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include <missive/core/allocation.hpp>
+#include <missive/core/file_access.hpp>
 #include <missive/remote/file_protocol.hpp>
 
 namespace missive::detail {
@@ -20,38 +23,38 @@ class Destination final : public Promise {
 public:
     Destination(Target& server, const FilePath& path)
         : Promise(server, Purpose::Operation), path_(path.text()),
-          temporary_(path_.substr(0, path.nameStart()) + ".missive-") {
+          temporary_(directoryOf(path_) + ".missive-") {
         appendHex(temporary_, randomNumber(), 16);
     }
 
     const std::string& path() const noexcept { return path_; }
 
     File create() {
-        const FileKind old = kindAt(path_);
-        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
-        const std::lock_guard guard(mutex_);
-        demand(state_ == State::Unborn, "it was given up");
-        File file = File::create(temporary_, path_);
-        state_ = State::Partial;
+        hasFileToReplace(); // refuses a directory or a device before anything is fetched
+        const auto guard = lockUnlessDiscarded();
+        std::optional<File> unnamed = File::createUnnamed(path_);
+        File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
+        state_ = unnamed ? State::Unnamed : State::Temporary;
         return file;
     }
 
-    void commit() {
-        std::unique_lock guard(mutex_);
-        demand(state_ == State::Partial, "it was given up");
-        renameOver(temporary_, path_);
-        state_ = State::InPlace;
-        guard.unlock();
+    // Takes the file from create(), once it is whole.
+    void commit(File file) {
+        if (!linkInPlace(file)) {
+            renameInPlace(file);
+        }
+        file = {}; // the waiter may run it at once, which fails while it is open for writing
         succeed();
     }
 
     // Returns whether this call has ended the download, so that the caller gets to say why.
     bool discard() noexcept {
         const std::lock_guard guard(mutex_);
-        if (state_ == State::Partial) {
-            removeFile(temporary_);
-        } else if (state_ != State::Unborn) {
+        if (state_ == State::InPlace || state_ == State::Discarded) {
             return false;
+        }
+        if (state_ == State::Temporary) {
+            removeFile(temporary_);
         }
         state_ = State::Discarded;
         return true;
@@ -68,7 +71,43 @@ public:
     Action onWait;
 
 private:
-    enum class State : std::uint8_t { Unborn, Partial, InPlace, Discarded };
+    enum class State : std::uint8_t { Unborn, Unnamed, Temporary, InPlace, Discarded };
+
+    std::unique_lock<std::mutex> lockUnlessDiscarded() {
+        std::unique_lock guard(mutex_);
+        demand(state_ != State::Discarded, "it was given up");
+        return guard;
+    }
+
+    bool hasFileToReplace() const {
+        const FileKind old = kindAt(path_);
+        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
+        return old == FileKind::Regular;
+    }
+
+    // The short way, for an unnamed file whose name is free.
+    bool linkInPlace(const File& file) {
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed && file.link(path_)) {
+            state_ = State::InPlace;
+        }
+        return state_ == State::InPlace;
+    }
+
+    void renameInPlace(File& file) {
+        if (hasFileToReplace()) {
+            copyAccess(path_, file);
+            file.sync(); // slow, so an abort must not have to wait for it
+        }
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed) {
+            demand(file.link(temporary_), "its temporary name is taken");
+            state_ = State::Temporary;
+        }
+        file.close();
+        renameOver(temporary_, path_);
+        state_ = State::InPlace;
+    }
 
     bool withdraw(bool /*recall*/) noexcept override {
         discard();

@@ -1,4 +1,5 @@
-// Download: an endpoint that writes ranges to a temporary file, and renames it when it is whole.
+// Download: an endpoint that writes ranges to a temporary file, and puts it in place when it is
+// whole.
 #pragma once
 
 #include <algorithm>
@@ -113,13 +114,15 @@ private:
         File& out = file();
         Bytes bytes = reader_.accept(std::move(range));
         sendAsks();
+        const bool hasProgressed = !bytes.empty() || reader_.isAtEnd();
         while (!bytes.empty()) {
             bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
         }
-        report();
+        if (hasProgressed) {
+            report();
+        }
         if (reader_.isAtEnd()) {
-            out.close();
-            destination_->commit();
+            destination_->commit(std::move(out));
             stop();
         } else {
             await(*currentCell(), reader_.next());

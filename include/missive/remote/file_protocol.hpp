@@ -1,7 +1,8 @@
-// What a file server and its readers share: URIs, and the one ask, for a range of a file.
+// What a file server and its readers share: URIs, and the asks for ranges of a file.
 //
 // The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
-// says which version of the file it is from, and the reader checks that they all agree.
+// says which version of the file it is from, and the reader checks that they all agree. Where
+// the file's times may miss a change, the reader also has the server read it all again.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +16,7 @@
 #include <utility>
 
 #include <missive/core/system_files.hpp>
+#include <missive/core/xx_hash.hpp>
 #include <missive/remote/verifier.hpp>
 
 namespace missive {
@@ -66,8 +68,12 @@ struct FileUri {
 
 inline constexpr std::size_t rangesInFlight = 4;
 
-// On the wire: 1, a Version and the bytes; or 0 and the reason why not.
+// On the wire: a Kind, a Version and the bytes; or Refusal and the reason why.
 struct FileRange {
+    // A first range that is Unsettled calls for a second reading. Release 0.1.0 takes it as
+    // Settled.
+    enum class Kind : std::uint8_t { Refusal, Settled, Unsettled };
+
     struct Version {
         std::uint64_t size = 0;
         std::uint64_t stamp = 0;
@@ -105,7 +111,18 @@ struct ReadRange {
     }
 };
 
-using FileApi = Protocol<ReadRange>;
+// Asks for the sum of the hashes of several ranges: that of `span`, and those of the same length
+// that follow it. The sum stands in the reply in place of the bytes.
+struct HashRanges : ReadRange {
+    static constexpr auto wireName = "missive.HashRanges";
+    static constexpr std::uint64_t count = 16; // about a millisecond of the server's time
+
+    static std::uint64_t hashOf(Bytes range, std::uint64_t offset) noexcept {
+        return xxHash(range, offset);
+    }
+};
+
+using FileApi = Protocol<ReadRange, HashRanges>;
 
 // Large enough to spread the cost of an ask; small enough to stay in the cache, and for other
 // replies not to wait behind it.
