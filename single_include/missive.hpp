@@ -84,13 +84,16 @@ template <class T>
 concept PlainAggregate = std::is_class_v<T> && std::is_aggregate_v<T> &&
                          !requires { std::tuple_size<T>::value; } && countFields<T>() > 0;
 
-// Calls `visit` once, with all the fields.
-template <PlainAggregate T>
-void withFields(const T& object, const auto& visit) {
+// Calls `visit` once, with all the fields, and returns its result. Does nothing, and returns void,
+// if it cannot take them, as when a reference that is not const would have to bind to a bit-field.
+template <class Object, PlainAggregate T = std::remove_const_t<Object>>
+auto withFields(Object& object, const auto& visit) {
 #define MISSIVE_BIND(count, ...)                                                                   \
     if constexpr (countFields<T>() == (count)) {                                                   \
-        const auto& [__VA_ARGS__] = object;                                                        \
-        visit(__VA_ARGS__);                                                                        \
+        auto& [__VA_ARGS__] = object;                                                              \
+        if constexpr (requires { visit(__VA_ARGS__); }) {                                          \
+            return visit(__VA_ARGS__);                                                             \
+        }                                                                                          \
     }
     MISSIVE_BIND(1, a)
     MISSIVE_BIND(2, a, b)
@@ -119,6 +122,23 @@ void withFields(const T& object, const auto& visit) {
 #undef MISSIVE_BIND
 }
 
+template <class... Fields>
+struct FieldTypes {};
+
+struct ListFieldTypes {
+    template <class... Fields>
+    FieldTypes<Fields...> operator()(Fields&... /*fields*/) const {
+        return {};
+    }
+};
+
+template <PlainAggregate T>
+using FieldTypesOf = decltype(withFields(std::declval<T&>(), ListFieldTypes()));
+
+// An aggregate whose every field can be changed through a reference.
+template <class T>
+concept WritableAggregate = PlainAggregate<T> && !std::is_void_v<FieldTypesOf<T>>;
+
 } // namespace missive::detail
 
 // ---- missive/core/instance_of.hpp
@@ -136,6 +156,31 @@ template <class T, template <class...> class Template>
 concept InstanceOf = isInstanceOf<T, Template>;
 
 } // namespace missive::detail
+
+// ---- missive/core/may_be_missing.hpp
+// mayBeMissing: marks a field that older senders lack, and that does not lie inside the object
+// being loaded, such as a local variable or a member of a pimpl.
+
+#include <utility>
+
+namespace missive {
+
+template <class T>
+struct MayBeMissing {
+    T value; // a reference, unless a temporary was given
+
+    // For cereal's own archives. missive's look through this wrapper.
+    void serialize(auto& ar) { ar(value); }
+};
+
+// In a cereal function: `ar(mayBeMissing(x))`. If the sender's struct ends before x, then x keeps
+// the value that it has, so give it one first.
+template <class T>
+MayBeMissing<T> mayBeMissing(T&& value) {
+    return {std::forward<T>(value)};
+}
+
+} // namespace missive
 
 // ---- missive/core/footprint.hpp
 // heapBytesOf: an estimate of the heap memory that a message owns, to bound mailboxes in bytes.
@@ -247,7 +292,7 @@ private:
 
         template <class Field>
         void add(const Field& field) {
-            if constexpr (isArchive && NamedField<Field>) {
+            if constexpr (isArchive && (NamedField<Field> || InstanceOf<Field, MayBeMissing>)) {
                 add(field.value);
             } else if constexpr (isArchive && BaseClassField<Field>) {
                 add(*field.base_ptr);
@@ -2493,11 +2538,33 @@ protected:
 
 } // namespace missive::detail
 
+// ---- missive/core/scoped.hpp
+// Scoped: gives a variable another value until the end of the scope.
+
+#include <utility>
+
+namespace missive::detail {
+
+template <class T>
+class Scoped {
+public:
+    Scoped(T& variable, T value) noexcept
+        : variable_(variable), outer_(std::exchange(variable, value)) {}
+    Scoped(const Scoped&) = delete;
+    Scoped& operator=(const Scoped&) = delete;
+    ~Scoped() { variable_ = outer_; }
+
+private:
+    T& variable_;
+    T outer_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/dispatch/context.hpp
 // What the current thread is in the middle of.
 
 #include <cstdint>
-#include <utility>
 
 namespace missive::detail {
 
@@ -2514,21 +2581,6 @@ struct Context {
 
 // Visible, so that shared libraries built with hidden visibility all see the same one.
 [[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
-
-// Gives a variable another value until the end of the scope.
-template <class T>
-class Scoped {
-public:
-    Scoped(T& variable, T value) noexcept
-        : variable_(variable), outer_(std::exchange(variable, value)) {}
-    Scoped(const Scoped&) = delete;
-    Scoped& operator=(const Scoped&) = delete;
-    ~Scoped() { variable_ = outer_; }
-
-private:
-    T& variable_;
-    T outer_;
-};
 
 } // namespace missive::detail
 
@@ -10721,10 +10773,10 @@ constexpr bool checkTravels() {
                   "give it one, or use a protocol without it.");
     static_assert(!WireMessage<M> || Travels<M, S>,
                   "missive: this message has a wireName but cannot be serialized; give it a "
-                  "`void serialize(auto& ar)` and a default constructor.");
+                  "`void serialize(auto& ar)` of its own and a default constructor.");
     static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
                   "missive: this message's Reply cannot be serialized; give that type a "
-                  "`void serialize(auto& ar)` and a default constructor.");
+                  "`void serialize(auto& ar)` of its own and a default constructor.");
     return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
 }
 
@@ -16185,10 +16237,21 @@ private:
 namespace missive::detail::archive {
 
 // The numbers travel on the wire: append, never reorder.
-enum class Group : std::uint8_t { List, Tuple, Map, Optional, Variant, Duration, TimePoint };
+enum class Group : std::uint8_t {
+    List,
+    Tuple,
+    Map,
+    Optional,
+    Variant,
+    Duration,
+    TimePoint,
+    BackReference,
+    PriorityQueue
+};
 
-inline constexpr auto groupNames = std::to_array<std::string_view>(
-    {"list", "tuple", "map", "optional", "variant", "duration", "time_point"});
+inline constexpr auto groupNames =
+    std::to_array<std::string_view>({"list", "tuple", "map", "optional", "variant", "duration",
+                                     "time_point", "back_reference", "priority_queue"});
 
 constexpr std::string_view nameOf(Group group) {
     return groupNames.at(static_cast<std::size_t>(group));
@@ -16197,8 +16260,16 @@ constexpr std::string_view nameOf(Group group) {
 // A struct that is being read.
 template <class Position>
 struct OpenStruct {
+    Position end;
     Position outerEnd;
     std::uint32_t version = 0;
+};
+
+// Where a reader was before it went back to an earlier value.
+template <class Position>
+struct Bookmark {
+    Position next;
+    Position end;
 };
 
 template <class W>
@@ -16207,23 +16278,35 @@ concept FormatWriter = std::constructible_from<W, ByteBuffer&> && requires(W wri
     writer.number(1);
     writer.template numbers<int>(run);
     writer.endStruct(writer.beginStruct(std::uint32_t{})); // takes the class version
-    writer.beginGroup(Group::List, std::size_t{});
+    { writer.beginGroup(Group::List, std::size_t{}) } -> std::same_as<std::size_t>; // its offset
     writer.endGroup(Group::List);
 };
 
-// Every count that a reader returns is at most the size of its input.
+// Every count that a reader returns is at most the size of its input. An offset counts bytes from
+// the start of the payload.
 template <class R>
 concept FormatReader = requires(R reader) {
     { reader.template number<int>() } -> std::same_as<int>;
     { reader.template numbers<int>() } -> std::same_as<Bytes>; // valid until the next call
     reader.endStruct(reader.beginStruct());
     { reader.beginGroup(Group::List) } -> std::same_as<std::size_t>;
+    { reader.nextIs(Group::Optional) } -> std::same_as<bool>; // not for a list or a tuple
+    { reader.offset() } -> std::same_as<std::size_t>;
+    reader.skipTo(std::size_t{});
+    reader.resume(
+        reader.goBack(std::size_t{}, std::size_t{})); // to a value that ends by the second
     { reader.atEnd() } -> std::same_as<bool>; // of the innermost struct, or else of the input
     { reader.bytesLeft() } -> std::same_as<std::size_t>;
 };
 
 [[noreturn, gnu::noinline, gnu::cold]] inline void fail(std::initializer_list<Phrase> cause) {
     throw cereal::Exception(join(cause));
+}
+
+// After such an exception the archive stands in the middle of a value, and cannot go on.
+[[noreturn, gnu::noinline, gnu::cold]] inline void failOnUnfinishedField() {
+    fail({"a field is unfinished: a cereal function has caught its exception and gone on, or a "
+          "prologue or epilogue of something other than a struct archives values"});
 }
 
 // A bool that holds anything else is undefined behaviour.
@@ -16236,17 +16319,16 @@ inline void checkBools(Bytes run) {
 } // namespace missive::detail::archive
 
 // ---- missive/serializer/archive/budget.hpp
-// Budget: the memory, nesting and stack that decoding one message may still use.
+// Budget: the memory and the work that decoding one message may still use.
 
 #include <cstddef>
-#include <cstdint>
 
 namespace missive::detail::archive {
 
 class Budget {
 public:
     Budget(const DecodeLimits& limits, std::size_t receivedBytes) noexcept
-        : limits_(limits), receivedBytes_(receivedBytes), stackStart_(stackPosition()) {}
+        : limits_(limits), receivedBytes_(receivedBytes), left_(limits.memoryFor(receivedBytes)) {}
 
     // Call before allocating.
     void chargeMemory(std::size_t count, std::size_t bytesEach) {
@@ -16259,41 +16341,18 @@ public:
         charge(keysInBucket, bytesPerStep, "bytes' worth of work on colliding hash keys");
     }
 
-    // Counting levels is not enough: one level may keep a large object on the stack.
-    void enterStruct() {
-        ++depth_;
-        const auto stackUsed = static_cast<std::ptrdiff_t>(stackStart_ - stackPosition());
-        if (depth_ > limits_.maxNesting || stackUsed > leastStack) [[unlikely]] {
-            checkNesting(stackUsed);
-        }
+    // Back-references could have the same bytes read again and again.
+    void chargeReading(std::size_t bytes) {
+        charge(bytes, 1, "bytes' worth of work on back-references");
     }
-    void leaveStruct() noexcept { --depth_; }
 
 private:
-    // Half of the smallest common thread stack, and more only for those who raise maxNesting.
-    static constexpr std::ptrdiff_t leastStack = std::ptrdiff_t{512} << 10U;
-    static constexpr std::ptrdiff_t stackPerLevel = 512;
-
-    // Not the address of a local, which AddressSanitizer may move to the heap.
-    [[gnu::always_inline]] static std::uintptr_t stackPosition() noexcept {
-        return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
-    }
-
     void charge(std::size_t count, std::size_t bytesEach, const char* unit) {
-        if (count > (limits_.memoryFor(receivedBytes_) - spent_) / bytesEach) [[unlikely]] {
+        std::size_t bytes = 0;
+        if (__builtin_mul_overflow(count, bytesEach, &bytes) || bytes > left_) [[unlikely]] {
             failOnExpansion(unit);
         }
-        spent_ += count * bytesEach;
-    }
-
-    [[gnu::noinline, gnu::cold]] void checkNesting(std::ptrdiff_t stackUsed) const {
-        if (depth_ > limits_.maxNesting) {
-            fail({"structs are nested deeper than maxNesting (", limits_.maxNesting, ") allows"});
-        }
-        if (static_cast<std::size_t>(stackUsed / stackPerLevel) > limits_.maxNesting) {
-            fail({depth_, " nested structs take ", stackUsed,
-                  " bytes of stack, more than maxNesting (", limits_.maxNesting, ") allows"});
-        }
+        left_ -= bytes;
     }
 
     [[noreturn, gnu::noinline, gnu::cold]] void failOnExpansion(const char* unit) const {
@@ -16304,9 +16363,7 @@ private:
 
     DecodeLimits limits_;
     std::size_t receivedBytes_;
-    std::uintptr_t stackStart_;
-    std::size_t spent_ = 0;
-    std::size_t depth_ = 0;
+    std::size_t left_;
 };
 
 } // namespace missive::detail::archive
@@ -16318,6 +16375,7 @@ private:
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <typeinfo>
 
 #include <cereal/cereal.hpp>
 
@@ -16378,11 +16436,28 @@ consteval Hook findHook() {
 template <class T, class Archive>
 inline constexpr Hook hookOf = findHook<T, Archive>();
 
-// Read directly: cereal's own archives go through a global map, which races.
+// Where CEREAL_CLASS_VERSION records versions. Naming it here has it constructed before any global
+// of the user's, and so destroyed after an env that still sends while the program exits.
+using VersionTable = cereal::detail::StaticObject<cereal::detail::Versions>;
+inline const auto& versionTable = VersionTable::getInstance();
+
+// cereal's own archives add the types that they do not find, which races. This only looks.
+inline std::uint32_t registeredVersionOf(const std::type_info& type) {
+    [[maybe_unused]] const auto lock = VersionTable::lock();
+    const auto& versions = VersionTable::getInstance().mapping;
+    const auto found = versions.find(type.hash_code());
+    return found != versions.end() ? found->second : 0;
+}
+
 template <class T, class Archive>
-std::uint32_t versionOf() noexcept {
+std::uint32_t versionOf() {
     if constexpr (hookOf<T, Archive>.isVersioned) {
-        return cereal::detail::Version<T>::version;
+        if (const std::uint32_t declared = cereal::detail::Version<T>::version; declared != 0) {
+            return declared;
+        }
+        // The macro may stand in another source file.
+        static const std::uint32_t registered = registeredVersionOf(typeid(T));
+        return registered;
     } else {
         return 0;
     }
@@ -16421,15 +16496,51 @@ auto callHook(Archive& ar, T& value, const Rest&... rest) {
     }
 }
 
-// callHook, with the version if the function takes one, and nothing for a type that has none.
+// callHook, with the version if the function takes one. A type that has no function is an
+// aggregate, which is archived field by field, or else it is empty.
 template <class Archive, class T, class... Minimal>
 auto runHook(Archive& ar, T& value, std::uint32_t version, const Minimal&... minimal) {
-    constexpr Hook hook = hookOf<std::remove_const_t<T>, Archive>;
+    using Plain = std::remove_const_t<T>;
+    constexpr Hook hook = hookOf<Plain, Archive>;
     if constexpr (hook.isVersioned) {
         return archive::callHook(ar, value, minimal..., version);
     } else if constexpr (hook.candidates == 1) {
         return archive::callHook(ar, value, minimal...);
+    } else if constexpr (!std::is_empty_v<T>) {
+        detail::withFields(const_cast<Plain&>(value), [&ar](auto&... fields) { ar(fields...); });
     }
+}
+
+namespace prologue_probe {
+
+// These tie with cereal's, which do nothing, so a call compiles only if a user's beats both.
+template <class Archive, class T>
+void prologue(Archive&, const T&);
+template <class Archive, class T>
+void epilogue(Archive&, const T&);
+
+template <class T, class Archive>
+concept HasPrologue = requires(Archive& ar, T& value) { prologue(ar, value); };
+template <class T, class Archive>
+concept HasEpilogue = requires(Archive& ar, T& value) { epilogue(ar, value); };
+
+} // namespace prologue_probe
+
+template <class T, class Archive>
+concept HasPrologueOrEpilogue =
+    prologue_probe::HasPrologue<T, Archive> || prologue_probe::HasEpilogue<T, Archive>;
+
+// In a container, cereal copies numbers in bulk but passes enums to these one by one.
+template <class T, class Archive>
+concept EnumWithPrologueOrEpilogue = std::is_enum_v<T> && HasPrologueOrEpilogue<T, Archive>;
+
+// Calls `archive` between the prologue and the epilogue of `value`. Like serialize, they may take
+// it as not const even when it is saved.
+template <class T>
+void betweenPrologueAndEpilogue(auto& ar, const T& value, const auto& archive) {
+    prologue(ar, const_cast<T&>(value));
+    archive();
+    epilogue(ar, const_cast<T&>(value));
 }
 
 namespace enum_probe {
@@ -16455,10 +16566,11 @@ template <class T>
 struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
                                                           T> {
     template <class Archive>
-    static std::unique_ptr<T> build(Archive& ar, std::uint32_t version) {
+    static std::unique_ptr<T> build(Archive& ar, std::uint32_t version, const auto& onStorage) {
         T* const storage = std::allocator<T>().allocate(1);
         construct<T> builder(storage);
         try {
+            onStorage(storage);
             if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
                 access::load_and_construct<T>(ar, builder);
             } else if constexpr (traits::has_member_versioned_load_and_construct<T,
@@ -16479,6 +16591,143 @@ struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archi
         }
     }
 };
+
+// ---- missive/serializer/archive/inherited.hpp
+// Finding a class that adds fields to its base, yet inherits the base's cereal function. The added
+// fields would arrive in a local message, and be lost in a remote one.
+
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+template <class T, std::size_t extra>
+struct Extended : T {
+    char more[extra + 1];
+};
+
+// Sizes alone would miss a field that lies in the padding at the end of the base.
+template <class T, class Base>
+consteval bool addsData() {
+    if constexpr (std::same_as<T, Base> || sizeof(T) > sizeof(Base) || std::is_final_v<T>) {
+        return sizeof(T) > sizeof(Base) || std::is_empty_v<T> != std::is_empty_v<Base>;
+    } else {
+        return []<std::size_t... extra>(std::index_sequence<extra...>) {
+            return ((sizeof(Extended<T, extra>) > sizeof(Extended<Base, extra>)) || ...);
+        }(std::make_index_sequence<alignof(T)>());
+    }
+}
+
+template <class Base, class T>
+concept AllOf = std::is_class_v<Base> && std::is_convertible_v<T*, Base*> &&
+                !addsData<T, std::remove_const_t<Base>>();
+
+// Whether a function of Base sees all of T. A template that is given the derived class can.
+template <class T, class Base>
+inline constexpr bool seesAllOf = !addsData<T, Base>();
+template <class T, template <class...> class Of, class... Arguments>
+inline constexpr bool seesAllOf<T, Of<Arguments...>> =
+    !addsData<T, Of<Arguments...>>() || (AllOf<Arguments, T> || ...);
+
+template <class T, class MemberPointer>
+inline constexpr bool isOfPartialBase = false;
+template <class T, class Function, class Owner>
+inline constexpr bool isOfPartialBase<T, Function Owner::*> = !seesAllOf<T, Owner>;
+
+template <class T, class A>
+concept InheritsPartialSerialize =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SERIALIZE_FUNCTION_NAME<A>)>;
+template <class T, class A>
+concept InheritsPartialSave =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_FUNCTION_NAME<A>)>;
+template <class T, class A>
+concept InheritsPartialSaveMinimal =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_MINIMAL_FUNCTION_NAME<A>)>;
+
+namespace base_probe {
+
+// These match any object exactly, so they beat a function that takes one of its bases.
+struct Probe {};
+Probe CEREAL_SERIALIZE_FUNCTION_NAME(auto&, auto&, ...);
+Probe CEREAL_SAVE_FUNCTION_NAME(auto&, const auto&, ...);
+Probe CEREAL_SAVE_MINIMAL_FUNCTION_NAME(const auto&, const auto&, ...);
+
+using enum cereal::specialization;
+template <cereal::specialization kind>
+    requires(kind == non_member_serialize)
+auto call(auto& ar, auto& value, auto... version)
+    -> decltype(CEREAL_SERIALIZE_FUNCTION_NAME(ar, value, version...));
+template <cereal::specialization kind>
+    requires(kind == non_member_load_save)
+auto call(auto& ar, const auto& value, auto... version)
+    -> decltype(CEREAL_SAVE_FUNCTION_NAME(ar, value, version...));
+template <cereal::specialization kind>
+    requires(kind == non_member_load_save_minimal)
+auto call(const auto& ar, const auto& value, auto... version)
+    -> decltype(CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value, version...));
+
+// Whether the non-member function of T takes one of its bases, rather than T itself.
+template <class T, class Archive>
+consteval bool takesABase() {
+    constexpr auto kind = hookOf<T, Archive>.kind;
+    if constexpr (hookOf<T, Archive>.isVersioned) {
+        // It matches the version better than the probe does, so neither wins.
+        return !requires(Archive& ar, T& value) { base_probe::call<kind>(ar, value, 0U); };
+    } else {
+        return requires(Archive& ar, T& value) {
+            { base_probe::call<kind>(ar, value) } -> std::same_as<Probe>;
+        };
+    }
+}
+
+} // namespace base_probe
+
+// Converts to those bases of T that see all of it, or else to those that do not.
+template <class T, bool seesAll>
+struct ToBase {
+    template <class Base, class Plain = std::remove_const_t<Base>>
+        requires(std::is_base_of_v<Plain, T> && !std::same_as<Plain, T> &&
+                 seesAllOf<T, Plain> == seesAll)
+    operator Base&() const;
+};
+
+template <template <class...> class Of, class... Arguments>
+Of<Arguments...> templateAmongBases(const Of<Arguments...>*);
+
+// A function that deduces its parameter, as cereal's for std::vector does, takes no ToBase. So its
+// base is looked for in two other ways: as the first part of an aggregate, and as a template.
+template <class T>
+concept ExtendsItsBase = (std::is_aggregate_v<T> && requires { T(ToBase<T, false>()); }) ||
+                         !seesAllOf<T, decltype(archive::templateAmongBases(std::declval<T*>()))>;
+
+template <class T, class Archive>
+consteval bool inheritsPartialHook() {
+    using enum cereal::specialization;
+    constexpr auto kind = hookOf<T, Archive>.kind;
+    // The class of a private member cannot be named from here, so such a function passes.
+    if constexpr (kind == member_serialize) {
+        return InheritsPartialSerialize<T, Archive>;
+    } else if constexpr (kind == member_load_save) {
+        return InheritsPartialSave<T, Archive>;
+    } else if constexpr (kind == member_load_save_minimal) {
+        return InheritsPartialSaveMinimal<T, Archive>;
+    } else if constexpr (base_probe::takesABase<T, Archive>()) {
+        return hookOf<ToBase<T, true>, Archive>.candidates == 0 &&
+               (hookOf<ToBase<T, false>, Archive>.candidates > 0 || ExtendsItsBase<T>);
+    }
+    return false;
+}
+
+// Ask this of the archive that saves. A type's functions for loading come from the same class.
+template <class T, class Archive>
+concept InheritsPartialHook =
+    std::is_class_v<T> && hookOf<T, Archive>.candidates == 1 && inheritsPartialHook<T, Archive>();
+
+} // namespace missive::detail::archive
 
 // ---- missive/serializer/archive/shapes.hpp
 // Sorting C++ types by how they travel, and refusing those that cannot do so safely.
@@ -16615,13 +16864,42 @@ concept Refused =
     std::is_pointer_v<T> || OneOf<T, std::weak_ptr, cereal::DeferredData> ||
     (SmartPointer<T> && !ObjectPointer<T>) || (PlainEnum<T, Format> && !HasFixedUnderlyingType<T>);
 
+// Stands for cereal's own archives, to find functions that were written for those alone.
+struct OtherArchive : cereal::traits::TextArchive {
+    using is_saving = std::true_type;
+    using is_loading = std::false_type;
+
+    template <class Archive>
+        requires std::convertible_to<Archive*, const cereal::detail::OutputArchiveBase*>
+    operator Archive&() const;
+};
+
+// An aggregate with a cereal function that does not apply has said that it wants something else.
+template <class T, class Format>
+concept FieldByField =
+    std::is_aggregate_v<T> && hookOf<T, OutputArchive<Format>>.candidates == 0 &&
+    hookOf<T, InputArchive<Format>>.candidates == 0 && hookOf<T, OtherArchive>.candidates == 0 &&
+    !cereal::traits::has_load_and_construct<T, InputArchive<Format>>::value && WritableAggregate<T>;
+
 template <class T, class Archive>
 concept UserType = !StandardType<T> && !Refused<T, typename Archive::Format> &&
+                   !InheritsPartialHook<T, OutputArchive<typename Archive::Format>> &&
                    (hookOf<T, Archive>.candidates == 1 ||
-                    (hookOf<T, Archive>.candidates == 0 && std::is_empty_v<T>));
+                    (hookOf<T, Archive>.candidates == 0 && std::is_empty_v<T>) ||
+                    FieldByField<T, typename Archive::Format>);
 
 template <class T, class Archive>
 concept UserStruct = UserType<T, Archive> && !hookOf<T, Archive>.isMinimal();
+
+// An unversioned minimal form travels as its number or string alone.
+template <class T, class Archive>
+concept TravelsAsStruct = !Number<T, typename Archive::Format> && UserType<T, Archive> &&
+                          (!hookOf<T, Archive>.isMinimal() || hookOf<T, Archive>.isVersioned);
+
+// What the save_minimal of T returns.
+template <class T, class Format>
+using MinimalOf =
+    decltype(archive::runHook(std::declval<OutputArchive<Format>&>(), std::declval<const T&>(), 0));
 
 template <class T, class Archive>
 concept LoadsByConstructing = Archive::is_loading::value && std::is_class_v<T> &&
@@ -16649,6 +16927,11 @@ struct AdaptorAccess : T {
     static auto& order(auto& adaptor) { return adaptor.*&AdaptorAccess::comp; }
 };
 
+// It travels with its comparator, which decides what is on top.
+template <class T>
+concept QueueWithStatefulOrder =
+    InstanceOf<T, std::priority_queue> && !std::is_empty_v<typename T::value_compare>;
+
 // Clocks have different epochs. The numbers travel on the wire.
 template <class Clock>
 inline constexpr std::uint8_t clockId = 0;
@@ -16657,12 +16940,15 @@ inline constexpr std::uint8_t clockId<std::chrono::system_clock> = 1;
 template <>
 inline constexpr std::uint8_t clockId<std::chrono::steady_clock> = 2;
 
-// Looks through standard types, but not into a user's functions.
+// Looks through standard types, but not into a user's structs, which may contain themselves.
 template <class Qualified, class Archive>
 consteval bool canArchive() {
     using T = std::remove_cvref_t<Qualified>;
     if constexpr (Number<T, typename Archive::Format> || isBitset<T> || Time<T>) {
         return true;
+    } else if constexpr (QueueWithStatefulOrder<T>) {
+        return canArchive<ElementOf<T>, Archive>() &&
+               canArchive<typename T::value_compare, Archive>();
     } else if constexpr (Collection<T> || Adaptor<T> || Wrapper<T>) {
         return canArchive<ElementOf<T>, Archive>();
     } else if constexpr (Tuple<T> || InstanceOf<T, std::variant>) {
@@ -16705,13 +16991,33 @@ void explainRefusal() {
     } else if constexpr (hookOf<T, Archive>.candidates > 1) {
         static_assert(never, "missive: this type has several cereal functions, perhaps inherited, "
                              "so pick one with CEREAL_SPECIALIZE_FOR_ALL_ARCHIVES.");
+    } else if constexpr (InheritsPartialHook<T, OutputArchive<typename Archive::Format>>) {
+        static_assert(never, "missive: this type adds fields to the base whose cereal function it "
+                             "inherits, so give it a serialize of its own.");
+    } else if constexpr (std::is_aggregate_v<T>) {
+        static_assert(never, "missive: this aggregate cannot be taken apart field by field, so "
+                             "give it a member such as void serialize(auto& ar) { ar(a, b); }.");
     } else {
         static_assert(never, "missive: this type cannot be serialized, so give it a member such as "
                              "void serialize(auto& ar) { ar(a, b); }.");
     }
 }
 
+// What cereal's own archives have functions for, and ours handle without any.
+template <class T>
+concept BuiltIn = std::is_arithmetic_v<T> || StandardType<std::remove_cv_t<T>> ||
+                  OneOf<std::remove_cv_t<T>, cereal::NameValuePair, cereal::SizeTag>;
+
 } // namespace missive::detail::archive
+
+// A cereal function may ask these whether to archive a field.
+template <missive::detail::archive::BuiltIn T, class Format>
+struct cereal::traits::is_output_serializable<T, missive::detail::archive::OutputArchive<Format>>
+    : std::true_type {};
+
+template <missive::detail::archive::BuiltIn T, class Format>
+struct cereal::traits::is_input_serializable<T, missive::detail::archive::InputArchive<Format>>
+    : std::true_type {};
 
 // cereal's traits check load_minimal against the matching save_minimal.
 template <class Format>
@@ -16726,6 +17032,96 @@ struct cereal::traits::detail::get_input_from_output<
     using type = missive::detail::archive::InputArchive<Format>;
 };
 
+// ---- missive/serializer/archive/heap_costs.hpp
+// What standard containers take from the heap, as far as decoding must allow for it.
+
+#include <algorithm>
+#include <cstddef>
+#include <type_traits>
+
+namespace missive::detail::archive {
+
+// The allocator's header, and its rounding up.
+inline constexpr std::size_t allocationOverhead = 3 * sizeof(void*);
+
+// What one more element takes.
+template <class T>
+consteval std::size_t elementBytesOf() {
+    if constexpr (Set<T> || Map<T>) {
+        return sizeof(typename T::value_type) + (4 * sizeof(void*)) + allocationOverhead;
+    } else if constexpr (OneOf<T, std::list, std::forward_list>) {
+        return sizeof(typename T::value_type) + (2 * sizeof(void*)) + allocationOverhead;
+    } else {
+        return sizeof(typename T::value_type);
+    }
+}
+
+// What a container of `count` elements takes beyond them. A deque has a block and an index of
+// blocks: with libc++ from its first element on, and with libstdc++ even when it is empty.
+template <class T>
+constexpr std::size_t blockBytesOf(std::size_t count) {
+    if constexpr (InstanceOf<T, std::deque>) {
+        constexpr std::size_t index = (8 * sizeof(void*)) + (2 * allocationOverhead);
+#if defined(_LIBCPP_VERSION)
+        return count == 0 ? 0 : index + std::max<std::size_t>(4096, 16 * sizeof(ElementOf<T>));
+#else
+        return index + std::max<std::size_t>(512, sizeof(ElementOf<T>));
+#endif
+    } else {
+        return count == 0 ? 0 : allocationOverhead;
+    }
+}
+
+// What the standard containers in a new T hold before anything is read into them.
+template <class Qualified>
+consteval std::size_t emptyBytesOf() {
+    using T = std::remove_cv_t<Qualified>;
+    constexpr auto sum = []<template <class...> class Of, class... Parts>(Of<Parts...>*) {
+        return (emptyBytesOf<Parts>() + ... + 0);
+    };
+    if constexpr (std::is_trivially_destructible_v<T>) {
+        return 0;
+    } else if constexpr (isArray<T>) {
+        return sizeof(T) / sizeof(ElementOf<T>) * emptyBytesOf<ElementOf<T>>();
+    } else if constexpr (Adaptor<T>) {
+        return emptyBytesOf<typename T::container_type>();
+    } else if constexpr (Tuple<T>) {
+        return sum(static_cast<T*>(nullptr));
+    } else if constexpr (InstanceOf<T, std::variant>) {
+        return emptyBytesOf<std::variant_alternative_t<0, T>>();
+    } else if constexpr (StandardType<T>) {
+        return blockBytesOf<T>(0);
+    } else if constexpr (WritableAggregate<T>) {
+        return sum(static_cast<FieldTypesOf<T>*>(nullptr));
+    } else {
+        // Its members cannot be seen, so allow for as many deques as would fit, within reason.
+        using Deque = std::deque<char>;
+        return std::min<std::size_t>(sizeof(T) / sizeof(Deque), 16) * blockBytesOf<Deque>(0);
+    }
+}
+
+// The same for an argument of an archive, which may stand for a base class.
+template <class T>
+consteval std::size_t emptyBytesOfField() {
+    if constexpr (OneOf<T, cereal::base_class, cereal::virtual_base_class>) {
+        return emptyBytesOf<std::remove_pointer_t<decltype(T::base_ptr)>>();
+    } else {
+        return emptyBytesOf<T>();
+    }
+}
+
+// What one element takes in a user's container, which may construct them all before it reads any.
+template <class T>
+consteval std::size_t announcedElementBytesOf() {
+    if constexpr (requires { sizeof(typename T::value_type); }) {
+        return sizeof(typename T::value_type) + emptyBytesOf<typename T::value_type>();
+    } else {
+        return sizeof(int); // a guess
+    }
+}
+
+} // namespace missive::detail::archive
+
 // ---- missive/serializer/archive/collections.hpp
 // Filling standard containers from a count that a peer chose. What they held before is dropped.
 
@@ -16738,20 +17134,6 @@ struct cereal::traits::detail::get_input_from_output<
 #include <utility>
 
 namespace missive::detail::archive {
-
-// The links of a node, and the allocator's header.
-inline constexpr std::size_t nodeOverhead = 4 * sizeof(void*);
-
-template <class T>
-consteval std::size_t elementBytesOf() {
-    if constexpr (!requires { sizeof(typename T::value_type); }) {
-        return 1;
-    } else if constexpr (Set<T> || Map<T> || OneOf<T, std::list, std::forward_list>) {
-        return sizeof(typename T::value_type) + nodeOverhead;
-    } else {
-        return sizeof(typename T::value_type);
-    }
-}
 
 inline void expectCount(std::size_t expected, std::size_t found, const char* unit) {
     if (found != expected) [[unlikely]] {
@@ -16825,13 +17207,20 @@ void fill(T& elements, std::size_t count, Budget& budget, auto read) {
             read(key);
             inserter.insert(std::move(key));
         }
-    } else if constexpr (OneOf<T, std::forward_list, std::valarray>) {
+    } else if constexpr (InstanceOf<T, std::forward_list>) {
         budget.chargeMemory(count, elementBytesOf<T>());
-        elements.resize(0);
+        elements.clear();
+        for (auto last = elements.before_begin(); count > 0; --count) {
+            last = elements.emplace_after(last);
+            read(*last);
+        }
+    } else if constexpr (InstanceOf<T, std::valarray>) {
+        budget.chargeMemory(count, elementBytesOf<T>());
         elements.resize(count);
         std::for_each(begin(elements), end(elements), read);
     } else {
         budget.chargeMemory(count, elementBytesOf<T>());
+        budget.chargeMemory(1, blockBytesOf<T>(count));
         elements.clear();
         if constexpr (InstanceOf<T, std::vector>) {
             elements.reserve(count);
@@ -16858,11 +17247,23 @@ void copyRun(T& elements, Bytes run) {
             std::memcpy(elements.data() + (done / sizeof(Element)), run.data() + done, piece);
         }
     } else if constexpr (InstanceOf<T, std::basic_string>) {
-        elements.assign(reinterpret_cast<const Element*>(run.data()), run.size());
+        elements.clear(); // assign() would first test whether the run lies inside the string
+        elements.append(reinterpret_cast<const Element*>(run.data()), run.size());
     } else {
         const auto* const first = reinterpret_cast<const Element*>(run.data());
         elements.assign(first, first + run.size());
     }
+}
+
+// Like fill(), for numbers. `around(element, load)` must call `load`.
+template <class T>
+void fillEachFromRun(T& elements, Bytes run, Budget& budget, const auto& around) {
+    using Element = ElementOf<T>;
+    const std::byte* next = run.data();
+    archive::fill(elements, run.size() / sizeof(Element), budget, [&](Element& element) {
+        around(element, [&] { element = detail::load<Element>(next); });
+        next += sizeof(Element);
+    });
 }
 
 template <class T>
@@ -16871,6 +17272,7 @@ void fillFromRun(T& elements, Bytes run, Budget& budget) {
     const std::size_t count = run.size() / sizeof(Element);
     if constexpr (isBitset<T> || (InstanceOf<T, std::vector> && std::is_same_v<Element, bool>)) {
         if constexpr (!isBitset<T>) {
+            budget.chargeMemory(1, (count / 8) + blockBytesOf<T>(count));
             elements.resize(count);
         }
         expectCount(elements.size(), count, "bits");
@@ -16878,13 +17280,379 @@ void fillFromRun(T& elements, Bytes run, Budget& budget) {
             elements[i] = run[i] != std::byte{0};
         }
     } else if constexpr (OneOf<T, std::basic_string, std::vector>) {
-        archive::copyRun(elements, run); // no larger than the run, so there is nothing to charge
+        budget.chargeMemory(1, run.size() + blockBytesOf<T>(count));
+        archive::copyRun(elements, run);
     } else {
-        archive::fill(elements, count, budget, [next = run.data()](Element& element) mutable {
-            element = detail::load<Element>(std::exchange(next, next + sizeof(Element)));
-        });
+        archive::fillEachFromRun(elements, run, budget, [](Element&, auto load) { load(); });
     }
 }
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/defaults.hpp
+// Defaults: which fields have a value of their own, and so may be missing from an older sender's
+// struct. A local variable of a load function has none, and would deliver whatever the stack held.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+// Whether `T object;` leaves part of it without a value. That is when `const T object;` is refused.
+template <class T>
+concept LacksInitialisers = requires { ::new T; } && !requires { ::new const T; };
+
+// A temporary that stands for other variables, as std::tie makes one.
+template <class T>
+inline constexpr bool isTie = false;
+template <class... Parts>
+inline constexpr bool isTie<std::tuple<Parts&...>> = true;
+
+// The memory of an object.
+class Region {
+public:
+    Region() = default;
+    template <class T>
+    explicit Region(const T* object) noexcept
+        : start_(reinterpret_cast<std::uintptr_t>(object)), size_(sizeof(T)) {}
+
+    bool contains(const volatile void* part) const noexcept {
+        return reinterpret_cast<std::uintptr_t>(part) - start_ < size_;
+    }
+
+private:
+    std::uintptr_t start_ = 0;
+    std::size_t size_ = 0;
+};
+
+struct Defaults {
+    Region object;        // the one being loaded; for a base class, the whole object
+    Region uninitialised; // a variable of some load function, whose type lacks initialisers
+
+    template <class T>
+    bool cover(const T& field) const noexcept {
+        if constexpr (InstanceOf<T, cereal::base_class> ||
+                      InstanceOf<T, cereal::virtual_base_class>) {
+            return cover(*field.base_ptr);
+        } else if constexpr (InstanceOf<T, cereal::SizeTag>) {
+            return cover(field.size);
+        } else if constexpr (InstanceOf<T, cereal::BinaryData>) {
+            return field.size == 0 ||
+                   (object.contains(field.data) && !uninitialised.contains(field.data));
+        } else if constexpr (isTie<T>) {
+            return std::apply([this](const auto&... parts) { return (this->cover(parts) && ...); },
+                              field);
+        } else {
+            const T* const address = std::addressof(field);
+            return object.contains(address) &&
+                   !(LacksInitialisers<T> && uninitialised.contains(address));
+        }
+    }
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/core/thread_stack.hpp
+// What the system says about the stacks of threads. They are assumed to grow downwards.
+
+#include <cstddef>
+#include <cstdint>
+
+#if defined(__linux__) || defined(__APPLE__)
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+// Not the address of a local, which AddressSanitizer may move to the heap.
+[[gnu::always_inline]] inline std::uintptr_t stackPosition() noexcept {
+    return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+}
+
+// The sizes are 0 where the system does not tell.
+struct ThreadStack {
+    std::uintptr_t top = 0;
+    std::size_t size = 0;
+    std::size_t sizeOfNewThreads = 0;
+
+    // False on a stack that the program has made itself, such as a fiber's.
+    bool contains(std::uintptr_t position) const noexcept { return top - position < size; }
+    std::size_t bytesBelow(std::uintptr_t position) const noexcept {
+        return size - (top - position);
+    }
+};
+
+inline ThreadStack queryThreadStack() noexcept {
+    ThreadStack stack;
+#if defined(__linux__) || defined(__APPLE__)
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) == 0) {
+        pthread_attr_getstacksize(&attributes, &stack.sizeOfNewThreads);
+        pthread_attr_destroy(&attributes);
+    }
+#endif
+#if defined(__linux__)
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        void* bottom = nullptr;
+        pthread_attr_getstack(&attributes, &bottom, &stack.size);
+        pthread_attr_destroy(&attributes);
+        stack.top = reinterpret_cast<std::uintptr_t>(bottom) + stack.size;
+    }
+#if !defined(__GLIBC__)
+    // musl reports how far the main thread's stack has grown, and not how far it may.
+    if (rlimit limit{}; gettid() == getpid() && getrlimit(RLIMIT_STACK, &limit) == 0) {
+        stack.size = limit.rlim_cur < stack.top ? limit.rlim_cur : stack.top;
+    }
+#endif
+#elif defined(__APPLE__)
+    stack.top = reinterpret_cast<std::uintptr_t>(pthread_get_stackaddr_np(pthread_self()));
+    stack.size = pthread_get_stacksize_np(pthread_self());
+#endif
+    return stack;
+}
+
+inline const ThreadStack& thisThreadsStack() noexcept {
+    static thread_local const ThreadStack stack = queryThreadStack();
+    return stack;
+}
+
+} // namespace missive::detail
+
+// ---- missive/serializer/archive/nesting.hpp
+// How deep the structs of one message may lie within each other, in levels and in bytes of stack.
+//
+// Counting levels is not enough: a thread may have little stack, and one level may keep a large
+// object there. So a message may use half of the stack that was left when it began. The other half
+// has room for the level that is found to pass the limit, and for the exception that follows.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail::archive {
+
+// Measures the stack from where it was constructed.
+class StackGauge {
+public:
+    // Up to here the system is not asked how much there is.
+    static constexpr std::ptrdiff_t alwaysAvailable = 4096;
+
+    [[gnu::always_inline]] std::ptrdiff_t used() const noexcept {
+        return static_cast<std::ptrdiff_t>(start_ - stackPosition());
+    }
+
+    [[gnu::always_inline]] void checkForEncoding() const {
+        if (const std::ptrdiff_t bytes = used(); bytes > alwaysAvailable) [[unlikely]] {
+            check(bytes, SIZE_MAX, SIZE_MAX);
+        }
+    }
+
+    // `largest` is the most stack to count on. `ifUnknown` is the limit on an unknown stack.
+    [[gnu::noinline]] void check(std::ptrdiff_t bytes, std::size_t largest,
+                                 std::size_t ifUnknown) const {
+        const ThreadStack& stack = thisThreadsStack();
+        const std::size_t limit =
+            stack.contains(start_) ? std::min(stack.bytesBelow(start_), largest) / 2 : ifUnknown;
+        if (static_cast<std::size_t>(bytes) > limit) {
+            fail({"nested structs take more than the ", limit,
+                  " bytes of stack that this thread can spare"});
+        }
+    }
+
+private:
+    std::uintptr_t start_ = stackPosition();
+};
+
+struct Depth {
+    std::size_t levels = 0;
+    std::ptrdiff_t stackBytes = 0;
+
+    void raiseTo(const Depth& other) noexcept {
+        levels = std::max(levels, other.levels);
+        stackBytes = std::max(stackBytes, other.stackBytes);
+    }
+};
+
+// The depth of a message that is being decoded.
+class Nesting {
+public:
+    explicit Nesting(std::size_t maxNesting) noexcept : maxNesting_(maxNesting) {}
+
+    // Returns the level to give to leaveStruct().
+    std::size_t enterStruct() {
+        reach({level_ + 1, stack_.used()});
+        return level_++;
+    }
+    void leaveStruct(std::size_t outerLevel) noexcept { level_ = outerLevel; }
+
+    // Calls `read`, and returns how far below this place it went.
+    Depth measure(const auto& read) {
+        const Depth here{level_, stack_.used()};
+        const Restart restart(deepest_, here);
+        read();
+        return {deepest_.levels - here.levels, deepest_.stackBytes - here.stackBytes};
+    }
+
+    // Counts an object that was measured elsewhere as if it had been read here. Otherwise pointers
+    // to earlier objects could build a chain so long that its destructor overflows the stack.
+    void addBelow(const Depth& object) {
+        reach({level_ + object.levels, stack_.used() + object.stackBytes});
+    }
+
+private:
+    // Starts the record of the deepest place afresh, and merges the old one back in at its end.
+    class Restart {
+    public:
+        Restart(Depth& deepest, const Depth& here) noexcept : deepest_(deepest), before_(deepest) {
+            deepest = here;
+        }
+        Restart(const Restart&) = delete;
+        Restart& operator=(const Restart&) = delete;
+        ~Restart() { deepest_.raiseTo(before_); }
+
+    private:
+        Depth& deepest_;
+        Depth before_;
+    };
+
+    void reach(const Depth& depth) {
+        deepest_.raiseTo(depth);
+        if (depth.levels > maxNesting_ || depth.stackBytes > StackGauge::alwaysAvailable)
+            [[unlikely]] {
+            check(depth.levels, depth.stackBytes);
+        }
+    }
+
+    [[gnu::noinline]] void check(std::size_t levels, std::ptrdiff_t stackBytes) const {
+        if (levels > maxNesting_) {
+            fail({"structs are nested deeper than maxNesting (", maxNesting_, ") allows"});
+        }
+        // Half of the smallest stack that Windows gives, and more for those who raise maxNesting.
+        constexpr std::size_t bytesPerLevel = 512;
+        const std::size_t ifUnknown =
+            std::clamp<std::size_t>(maxNesting_, 1024, SIZE_MAX / bytesPerLevel) * bytesPerLevel;
+        // A worker will destroy the message, and may have less stack than this thread.
+        stack_.check(stackBytes, thisThreadsStack().sizeOfNewThreads, ifUnknown);
+    }
+
+    std::size_t maxNesting_;
+    StackGauge stack_;
+    std::size_t level_ = 0;
+    Depth deepest_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/shared_objects.hpp
+// The objects that the shared pointers of one message own, each known by the offset at which it
+// first occurs in the payload. A later pointer to it travels as a back-reference to that offset.
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <type_traits>
+#include <typeindex>
+#include <typeinfo>
+#include <utility>
+
+namespace missive::detail::archive {
+
+class WrittenObjects {
+public:
+    struct Entry {
+        // A save function may archive temporaries, and the next one could get the same address.
+        std::shared_ptr<const void> keptAlive;
+        std::size_t offset = 0;
+        bool isFinished = false;
+    };
+
+    // The entry of a pointer that is not null. It is finished if the object has been written.
+    template <class T>
+    Entry& find(const std::shared_ptr<T>& pointer) {
+        return find(pointer, typeid(T));
+    }
+
+private:
+    Entry& find(std::shared_ptr<const void> pointer, const std::type_info& type) {
+        const auto address = reinterpret_cast<std::uintptr_t>(pointer.get());
+        const auto [place, isNew] = entries_.try_emplace({address, type});
+        Entry& entry = place->second;
+        if (isNew) {
+            entry.keptAlive = std::move(pointer);
+        } else if (!entry.isFinished) {
+            fail({"the message holds a cycle of shared_ptr"});
+        }
+        return entry;
+    }
+
+    // The type tells an object from its first member.
+    std::map<std::pair<std::uintptr_t, std::type_index>, Entry> entries_;
+};
+
+// Holds only objects that have been read to their end, so no pointer can close a cycle.
+class LoadedObjects {
+public:
+    struct Entry {
+        std::shared_ptr<void> object;
+        const std::type_info* type;
+        std::size_t end; // the offset after it
+        Depth depth;
+    };
+
+    // The control block of an object, and its entry here.
+    static constexpr std::size_t bytesEach = 24 * sizeof(void*);
+
+    // Null if no object has been loaded from there.
+    const Entry* find(std::size_t offset, const std::type_info& type) const {
+        if (entries_.empty() || offset > entries_.rbegin()->first) {
+            return nullptr;
+        }
+        const auto found = entries_.find(offset);
+        if (found == entries_.end()) {
+            return nullptr;
+        }
+        if (!isSameType(*found->second.type, type)) {
+            fail({"a back-reference to byte ", offset, " names an object of another type"});
+        }
+        return &found->second;
+    }
+
+    void add(std::size_t offset, Entry entry) {
+        entries_.emplace_hint(entries_.end(), offset, std::move(entry));
+    }
+
+    // These three move the reader. Each charges the bytes that were read since the last move.
+
+    auto goBack(FormatReader auto& reader, Budget& budget, std::uint64_t from, std::size_t to) {
+        budget.chargeReading(reader.offset() - movedTo_);
+        movedTo_ = static_cast<std::size_t>(from);
+        return reader.goBack(movedTo_, to);
+    }
+
+    void resume(FormatReader auto& reader, Budget& budget, const auto& bookmark) {
+        budget.chargeReading(reader.offset() - movedTo_);
+        reader.resume(bookmark);
+        movedTo_ = reader.offset();
+    }
+
+    void skip(FormatReader auto& reader, Budget& budget, const Entry& entry) {
+        budget.chargeReading(reader.offset() - movedTo_);
+        reader.skipTo(entry.end);
+        movedTo_ = entry.end;
+    }
+
+private:
+    std::map<std::size_t, Entry> entries_; // no hash table, since the peer chooses the keys
+    std::size_t movedTo_ = 0;
+};
 
 } // namespace missive::detail::archive
 
@@ -16892,12 +17660,14 @@ void fillFromRun(T& elements, Bytes run, Budget& budget) {
 // InputArchive: what a user's serialize or load function is given. One archive reads one message.
 //
 // Promises: the input is hostile, and whatever is allocated has been charged to the budget first.
-// A field that the sender's struct lacks is left untouched; every other shortfall throws.
+// A field that the sender's struct lacks keeps its default, if it has one; every other shortfall
+// throws.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <tuple>
 #include <type_traits>
 #include <typeinfo>
@@ -16907,8 +17677,9 @@ void fillFromRun(T& elements, Bytes run, Budget& budget) {
 
 namespace missive::detail::archive {
 
+// Cereal functions test for the first base to learn whether they are loading.
 template <class TheFormat, class>
-class InputArchive : public ArchiveKind<TheFormat> {
+class InputArchive final : public cereal::detail::InputArchiveBase, public ArchiveKind<TheFormat> {
 public:
     using Format = TheFormat;
     using Serializer = typename Format::Serializer;
@@ -16916,10 +17687,10 @@ public:
     using is_loading = std::true_type;
 
     InputArchive(Bytes in, const DecodeLimits& limits)
-        : reader_(in, limits), budget_(limits, in.size()) {}
+        : reader_(in, limits), budget_(limits, in.size()), nesting_(limits.maxNesting) {}
     InputArchive(const InputArchive&) = delete;
     InputArchive& operator=(const InputArchive&) = delete;
-    ~InputArchive() = default;
+    ~InputArchive() override = default;
 
     void readMessage(auto& message) {
         read(message);
@@ -16930,7 +17701,11 @@ public:
 
     template <class... Fields>
     InputArchive& operator()(Fields&&... fields) {
+        if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
+            failOnUnfinishedField();
+        }
         (readField(fields), ...);
+        isBetweenFields_ = true;
         return *this;
     }
     InputArchive& operator&(auto&& field) { return (*this)(field); }
@@ -16949,37 +17724,77 @@ private:
 
     // What belongs to the innermost struct.
     struct Scope {
+        Defaults defaults;
+        VirtualBases* basesLoaded = nullptr; // shared with the struct's base classes
         std::size_t elementsOwed = 0;        // announced by a size tag, so they may not be missing
         std::size_t elementBytes = 1;        // what one of them takes in memory, as far as is known
-        VirtualBases* basesLoaded = nullptr; // shared with the struct's base classes
     };
 
-    template <class T>
+    // `hasValue` is the user's word, by mayBeMissing, that the field has been initialised.
+    template <bool hasValue = false, class T>
     void readField(T& field) {
         using Plain = std::remove_const_t<T>;
         if constexpr (InstanceOf<Plain, cereal::NameValuePair>) {
-            readField(field.value);
+            archive::betweenPrologueAndEpilogue(*this, field,
+                                                [&] { readField<hasValue>(field.value); });
+        } else if constexpr (InstanceOf<Plain, MayBeMissing>) {
+            readField<true>(field.value);
         } else if (!reader_.atEnd()) [[likely]] {
             scope_.elementsOwed -= scope_.elementsOwed > 0 ? 1 : 0;
-            read(field);
+            hasValue ? read(field) : readVariable(field);
         } else {
-            noteMissingField();
+            passMissingField(hasValue || scope_.defaults.cover(field), emptyBytesOfField<Plain>());
             if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
-                field.size = 0; // loaders seldom initialise it
+                field.size = 0; // no elements follow
             }
         }
     }
 
-    [[gnu::noinline]] void noteMissingField() {
+    [[gnu::noinline]] void passMissingField(bool hasDefault, std::size_t heapBytes) {
         if (scope_.elementsOwed > 0) {
             fail({"a struct ends ", scope_.elementsOwed, " elements short of its size tag"});
         }
-        // Otherwise a user's loop over a count that the peer chose would never run out of input.
-        budget_.chargeMemory(1, sizeof(void*));
+        if (!hasDefault) {
+            fail({"a struct ends at byte ", reader_.offset(),
+                  ", before a field that has no default; if older senders lack that field, "
+                  "initialise it and read it as missive::mayBeMissing(x)"});
+        }
+        // Never free, or a user's loop over a count that the peer chose would not end.
+        budget_.chargeMemory(1, sizeof(void*) + heapBytes);
+    }
+
+    // Reads into something that a user's function has named. It may be one of that function's own.
+    template <class T>
+    void readVariable(T& variable) {
+        if constexpr (!Number<T, Format> && LacksInitialisers<T>) {
+            const Defaults outer = scope_.defaults;
+            if (!outer.object.contains(std::addressof(variable))) {
+                scope_.defaults.uninitialised = Region(std::addressof(variable));
+            }
+            read(variable);
+            scope_.defaults = outer;
+        } else {
+            read(variable);
+        }
     }
 
     template <class T>
     void read(T& value) {
+        if constexpr (!HasPrologueOrEpilogue<T, InputArchive>) {
+            readBare(value);
+        } else if constexpr (TravelsAsStruct<T, InputArchive>) {
+            readWholeObject(value, [&](std::uint32_t version) {
+                archive::betweenPrologueAndEpilogue(*this, value,
+                                                    [&] { readFields(value, version); });
+            });
+        } else {
+            archive::betweenPrologueAndEpilogue(*this, value, [&] { readBare(value); });
+        }
+    }
+
+    // Without its prologue and epilogue.
+    template <class T>
+    void readBare(T& value) {
         if constexpr (std::is_const_v<T>) {
             static_assert(!std::is_const_v<T>, "missive: a const value cannot be loaded, so remove "
                                                "the const or use load_and_construct.");
@@ -16989,6 +17804,8 @@ private:
             readCollection(value);
         } else if constexpr (Adaptor<T>) {
             readAdaptor(value);
+        } else if constexpr (isTie<T>) {
+            std::apply([this](auto&... parts) { this->readTie(parts...); }, value);
         } else if constexpr (Tuple<T>) {
             std::apply([this](auto&... parts) { this->readTuple(parts...); }, value);
         } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
@@ -17004,17 +17821,20 @@ private:
             value = T(real, imag);
         } else if constexpr (InstanceOf<T, std::atomic>) {
             value.store(take<ElementOf<T>>());
+        } else if constexpr (TravelsAsStruct<T, InputArchive>) {
+            readWholeObject(value, [&](std::uint32_t version) { readFields(value, version); });
         } else if constexpr (UserType<T, InputArchive>) {
-            readWholeObject(value);
+            archive::runHook(*this, value, 0, take<MinimalOf<T, Format>>());
         } else {
             explainRefusal<T, InputArchive>();
         }
     }
 
     template <class T>
-    void read(cereal::SizeTag<T>& tag) {
+    void readBare(cereal::SizeTag<T>& tag) {
         const auto count = take<std::uint64_t>();
-        if (count > reader_.bytesLeft() || !std::in_range<std::remove_cvref_t<T>>(count)) {
+        // An element takes at least one bit, as when they are packed into binary data.
+        if (count / 8 > reader_.bytesLeft() || !std::in_range<std::remove_cvref_t<T>>(count)) {
             fail({"a size tag announces more elements than follow it"});
         }
         scope_.elementsOwed = static_cast<std::size_t>(count);
@@ -17023,7 +17843,7 @@ private:
     }
 
     template <class T>
-    void read(cereal::BinaryData<T>& data) {
+    void readBare(cereal::BinaryData<T>& data) {
         using Element = std::remove_all_extents_t<std::remove_pointer_t<std::remove_cvref_t<T>>>;
         const Bytes run = reader_.template numbers<std::uint8_t>();
         expectCount(static_cast<std::size_t>(data.size), run.size(), "bytes of binary data");
@@ -17034,18 +17854,24 @@ private:
         scope_.elementsOwed = 0;
     }
 
+    // Within a tuple or a map item, whose parts cannot be missing.
+    template <class T>
+    void readBare(MayBeMissing<T>& part) {
+        read(part.value);
+    }
+
     template <class Key, class Value>
-    void read(cereal::MapItem<Key, Value>& item) {
-        readTuple(item.key, item.value);
+    void readBare(cereal::MapItem<Key, Value>& item) {
+        readTie(item.key, item.value);
     }
 
     template <class Base>
-    void read(cereal::base_class<Base>& base) {
+    void readBare(cereal::base_class<Base>& base) {
         readBase(*base.base_ptr);
     }
 
     template <class Base>
-    void read(cereal::virtual_base_class<Base>& base) {
+    void readBare(cereal::virtual_base_class<Base>& base) {
         if constexpr (UserStruct<Base, InputArchive>) {
             if (VirtualBases* const loaded = scope_.basesLoaded) {
                 for (const auto& [address, type] : *loaded) {
@@ -17063,9 +17889,12 @@ private:
     template <class Base>
     void readBase(Base& base) {
         if constexpr (UserStruct<Base, InputArchive>) {
-            readObject(base, scope_.basesLoaded);
+            const bool isOwnBase = scope_.defaults.object.contains(std::addressof(base));
+            const Region whole = isOwnBase ? scope_.defaults.object : Region(std::addressof(base));
+            readStruct(whole, scope_.basesLoaded, announcedElementBytesOf<Base>(),
+                       [&](std::uint32_t version) { readFields(base, version); });
         } else {
-            read(base);
+            readBare(base);
         }
     }
 
@@ -17077,42 +17906,40 @@ private:
     }
 
     template <class T>
-    void readWholeObject(T& object) {
-        if constexpr (std::is_standard_layout_v<T>) {
-            readObject(object, nullptr); // it can have no virtual base
+    void readWholeObject(T& object, const auto& readFields) {
+        const Region region(std::addressof(object));
+        if constexpr (std::is_standard_layout_v<T>) { // it can have no virtual base
+            readStruct(region, nullptr, announcedElementBytesOf<T>(), readFields);
         } else {
             VirtualBases bases;
-            readObject(object, &bases);
+            readStruct(region, &bases, announcedElementBytesOf<T>(), readFields);
         }
     }
 
-    template <class T>
-    void readObject(T& object, VirtualBases* bases) {
-        constexpr Hook hook = hookOf<T, InputArchive>;
-        const auto load = [&](std::uint32_t version) {
-            if constexpr (hook.isMinimal()) {
-                using Minimal = decltype(archive::runHook(std::declval<OutputArchive<Format>&>(),
-                                                          std::as_const(object), version));
-                archive::runHook(*this, object, version, take<Minimal>());
-            } else {
-                archive::runHook(*this, object, version);
-            }
-        };
-        if constexpr (hook.isMinimal() && !hook.isVersioned) {
-            load(0);
-        } else {
-            readStruct({.elementBytes = elementBytesOf<T>(), .basesLoaded = bases}, load);
-        }
-    }
-
-    void readStruct(const Scope& scope, const auto& readFields) {
-        budget_.enterStruct();
-        const Scope outer = std::exchange(scope_, scope);
+    // It restores the outer struct's state from copies, since a user's function may catch an
+    // exception from an inner one.
+    void readStruct(Region object, VirtualBases* bases, std::size_t elementBytes,
+                    const auto& readFields) {
+        const std::size_t outerLevel = nesting_.enterStruct();
+        const Scope outer = scope_;
+        scope_ = {{object, outer.defaults.uninitialised}, bases, 0, elementBytes};
         const auto open = reader_.beginStruct();
+        const Scoped inStruct(isBetweenFields_, true);
         readFields(open.version);
         reader_.endStruct(open);
         scope_ = outer;
-        budget_.leaveStruct();
+        nesting_.leaveStruct(outerLevel);
+    }
+
+    template <class T>
+    void readFields(T& object, std::uint32_t version) {
+        if constexpr (hookOf<T, InputArchive>.isMinimal()) {
+            auto minimal = MinimalOf<T, Format>();
+            (*this)(minimal);
+            archive::runHook(*this, object, version, minimal);
+        } else {
+            archive::runHook(*this, object, version);
+        }
     }
 
     void beginGroupOf(Group group, std::size_t count) {
@@ -17124,10 +17951,21 @@ private:
         (read(parts), ...);
     }
 
+    void readTie(auto&... variables) {
+        beginGroupOf(Group::Tuple, sizeof...(variables));
+        (readVariable(variables), ...);
+    }
+
     template <class T>
     void readCollection(T& elements) {
         using Element = ElementOf<T>;
-        if constexpr (Number<Element, Format>) {
+        if constexpr (Number<Element, Format> &&
+                      EnumWithPrologueOrEpilogue<Element, InputArchive>) {
+            archive::fillEachFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
+                                     budget_, [this](Element& element, auto load) {
+                                         archive::betweenPrologueAndEpilogue(*this, element, load);
+                                     });
+        } else if constexpr (Number<Element, Format>) {
             archive::fillFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
                                  budget_);
         } else if constexpr (Map<T>) {
@@ -17147,6 +17985,12 @@ private:
     template <class T>
     void readAdaptor(T& adaptor) {
         auto& container = AdaptorAccess<T>::container(adaptor);
+        if constexpr (QueueWithStatefulOrder<T>) {
+            if (reader_.nextIs(Group::PriorityQueue)) {
+                beginGroupOf(Group::PriorityQueue, 2);
+                read(AdaptorAccess<T>::order(adaptor));
+            }
+        }
         read(container);
         if constexpr (InstanceOf<T, std::priority_queue>) {
             auto& order = AdaptorAccess<T>::order(adaptor);
@@ -17158,13 +18002,41 @@ private:
 
     template <class T>
     void readOptional(T& maybe) {
+        if (reader_.nextIs(Group::BackReference)) [[unlikely]] {
+            followBackReference(maybe);
+        } else {
+            readFirstOccurrence(maybe);
+        }
+    }
+
+    // It reads the earlier value again. That finds a shared object which has been loaded, loads one
+    // that lay in a skipped field, and gives any other kind of pointer a copy.
+    template <class T>
+    [[gnu::noinline]] void followBackReference(T& maybe) {
+        const std::size_t here = reader_.offset();
+        beginGroupOf(Group::BackReference, 1);
+        const auto target = take<std::uint64_t>();
+        if (target >= here) {
+            fail({"the back-reference at byte ", here, " does not point back"});
+        }
+        // The value must end before the reference begins, so it cannot contain it.
+        const auto bookmark = loadedObjects().goBack(reader_, budget_, target, here);
+        readFirstOccurrence(maybe);
+        loadedObjects().resume(reader_, budget_, bookmark);
+    }
+
+    template <class T>
+    void readFirstOccurrence(T& maybe) {
+        [[maybe_unused]] const std::size_t offset = reader_.offset();
         const std::size_t count = reader_.beginGroup(Group::Optional);
         maybe.reset();
         if (count == 0) {
             return;
         }
         expectCount(1, count, "values");
-        if constexpr (ObjectPointer<T>) {
+        if constexpr (InstanceOf<T, std::shared_ptr>) {
+            maybe = takeShared<std::remove_const_t<typename T::element_type>>(offset);
+        } else if constexpr (ObjectPointer<T>) {
             auto pointee = takePointee<std::remove_const_t<typename T::element_type>>();
             // NOLINTNEXTLINE(misc-uniqueptr-reset-release): it may have a deleter of its own
             maybe.reset(pointee.release());
@@ -17177,14 +18049,34 @@ private:
     }
 
     template <class T>
+    std::shared_ptr<T> takeShared(std::size_t offset) {
+        if (const auto* const loaded = loadedObjects().find(offset, typeid(T))) {
+            nesting_.addBelow(loaded->depth);
+            loadedObjects().skip(reader_, budget_, *loaded);
+            return std::static_pointer_cast<T>(loaded->object);
+        }
+        budget_.chargeMemory(1, LoadedObjects::bytesEach);
+        std::shared_ptr<T> object;
+        const Depth depth = nesting_.measure([&] { object = takePointee<T>(); });
+        loadedObjects().add(offset, {object, &typeid(T), reader_.offset(), depth});
+        return object;
+    }
+
+    LoadedObjects& loadedObjects() { return shared_ ? *shared_ : shared_.emplace(); }
+
+    template <class T>
     std::unique_ptr<T> takePointee() {
-        budget_.chargeMemory(1, sizeof(T) + nodeOverhead);
+        budget_.chargeMemory(1, sizeof(T) + allocationOverhead);
         std::unique_ptr<T> pointee;
         if constexpr (LoadsByConstructing<T, InputArchive>) {
             using Builder = cereal::memory_detail::LoadAndConstructLoadWrapper<ConstructAccess, T>;
+            const auto onStorage = [this](const T* storage) {
+                scope_.defaults.object = Region(storage);
+            };
             VirtualBases bases;
-            readStruct({.basesLoaded = &bases},
-                       [&](std::uint32_t version) { pointee = Builder::build(*this, version); });
+            readStruct({}, &bases, announcedElementBytesOf<T>(), [&](std::uint32_t version) {
+                pointee = Builder::build(*this, version, onStorage);
+            });
         } else {
             pointee.reset(cereal::access::construct<T>());
             read(*pointee);
@@ -17233,7 +18125,10 @@ private:
 
     typename Format::Reader reader_;
     Budget budget_;
+    Nesting nesting_;
     Scope scope_;
+    bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
+    std::optional<LoadedObjects> shared_;
 };
 
 } // namespace missive::detail::archive
@@ -17241,23 +18136,26 @@ private:
 // ---- missive/serializer/archive/output_archive.hpp
 // OutputArchive: what a user's serialize or save function is given. One archive writes one message.
 //
-// It has the interface of a cereal archive without deriving from one: cereal's base classes build
-// several hash tables per archive, which would cost more than encoding a small message.
+// It has the interface of a cereal archive without deriving from cereal::OutputArchive, which
+// builds several hash tables per archive: that would cost more than encoding a small message.
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <span>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 #include <variant>
 
 namespace missive::detail::archive {
 
+// Cereal functions test for the first base to learn whether they are saving.
 template <class TheFormat, class>
-class OutputArchive : public ArchiveKind<TheFormat> {
+class OutputArchive final : public cereal::detail::OutputArchiveBase,
+                            public ArchiveKind<TheFormat> {
 public:
     using Format = TheFormat;
     using Serializer = typename Format::Serializer;
@@ -17267,11 +18165,17 @@ public:
     explicit OutputArchive(ByteBuffer& out) : writer_(out) {}
     OutputArchive(const OutputArchive&) = delete;
     OutputArchive& operator=(const OutputArchive&) = delete;
-    ~OutputArchive() = default;
+    ~OutputArchive() override = default;
+
+    void writeMessage(const auto& message) { write(message); }
 
     template <class... Fields>
     OutputArchive& operator()(const Fields&... fields) {
+        if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
+            failOnUnfinishedField();
+        }
         (write(fields), ...);
+        isBetweenFields_ = true;
         return *this;
     }
     OutputArchive& operator&(const auto& field) { return (*this)(field); }
@@ -17288,10 +18192,29 @@ private:
 
     template <class T>
     void write(const T& value) {
+        if constexpr (!HasPrologueOrEpilogue<T, OutputArchive>) {
+            writeBare(value);
+        } else if constexpr (TravelsAsStruct<T, OutputArchive>) {
+            // Inside the struct, so that they can archive fields too.
+            writeStruct<T>([&](std::uint32_t version) {
+                archive::betweenPrologueAndEpilogue(*this, value,
+                                                    [&] { writeFields(value, version); });
+            });
+        } else {
+            archive::betweenPrologueAndEpilogue(*this, value, [&] { writeBare(value); });
+        }
+    }
+
+    // Without its prologue and epilogue.
+    template <class T>
+    void writeBare(const T& value) {
         if constexpr (Number<T, Format>) {
             writer_.number(static_cast<WireNumber<T>>(value));
         } else if constexpr (Collection<T>) {
             writeCollection(value);
+        } else if constexpr (QueueWithStatefulOrder<T>) {
+            writeGroup(Group::PriorityQueue, AdaptorAccess<T>::order(value),
+                       AdaptorAccess<T>::container(value));
         } else if constexpr (Adaptor<T>) {
             write(AdaptorAccess<T>::container(value));
         } else if constexpr (Tuple<T>) {
@@ -17314,67 +18237,81 @@ private:
         } else if constexpr (isBitset<T>) {
             writeNumbers<bool>(value.size(),
                                [&, bit = std::size_t{0}]() mutable { return value[bit++]; });
+        } else if constexpr (TravelsAsStruct<T, OutputArchive>) {
+            writeStruct<T>([&](std::uint32_t version) { writeFields(value, version); });
         } else if constexpr (UserType<T, OutputArchive>) {
-            writeObject(value);
+            write(archive::runHook(*this, value, 0));
         } else {
             explainRefusal<T, OutputArchive>();
         }
     }
 
     template <class T>
-    void write(const cereal::NameValuePair<T>& pair) {
+    void writeBare(const cereal::NameValuePair<T>& pair) {
         writer_.nameNext(pair.name);
         write(pair.value);
     }
 
     template <class T>
-    void write(const cereal::SizeTag<T>& tag) {
+    void writeBare(const MayBeMissing<T>& field) {
+        write(field.value);
+    }
+
+    template <class T>
+    void writeBare(const cereal::SizeTag<T>& tag) {
         writer_.number(static_cast<std::uint64_t>(tag.size));
     }
 
     template <class T>
-    void write(const cereal::BinaryData<T>& data) {
+    void writeBare(const cereal::BinaryData<T>& data) {
         writer_.template numbers<std::uint8_t>(
             {static_cast<const std::byte*>(data.data), static_cast<std::size_t>(data.size)});
     }
 
     template <class Key, class Value>
-    void write(const cereal::MapItem<Key, Value>& item) {
+    void writeBare(const cereal::MapItem<Key, Value>& item) {
         writeGroup(Group::Tuple, item.key, item.value);
     }
 
     template <class Base>
-    void write(const cereal::base_class<Base>& base) {
-        write(*base.base_ptr);
+    void writeBare(const cereal::base_class<Base>& base) {
+        writeBare(*base.base_ptr);
     }
 
     // Written at every mention, since an older reader may skip the first.
     template <class Base>
-    void write(const cereal::virtual_base_class<Base>& base) {
-        write(*base.base_ptr);
+    void writeBare(const cereal::virtual_base_class<Base>& base) {
+        writeBare(*base.base_ptr);
     }
 
     template <class T>
-    void writeObject(const T& object) {
-        constexpr Hook hook = hookOf<T, OutputArchive>;
+    void writeStruct(const auto& writeFields) {
+        stack_.checkForEncoding();
         const std::uint32_t version = versionOf<T, OutputArchive>();
-        if constexpr (hook.isMinimal() && !hook.isVersioned) {
-            write(archive::runHook(*this, object, version));
+        const auto start = writer_.beginStruct(version);
+        const Scoped inStruct(isBetweenFields_, true);
+        writeFields(version);
+        if (!isBetweenFields_) [[unlikely]] {
+            failOnUnfinishedField();
+        }
+        writer_.endStruct(start);
+    }
+
+    template <class T>
+    void writeFields(const T& object, std::uint32_t version) {
+        if constexpr (hookOf<T, OutputArchive>.isMinimal()) {
+            (*this)(archive::runHook(*this, object, version));
         } else {
-            const auto start = writer_.beginStruct(version);
-            if constexpr (hook.isMinimal()) {
-                write(archive::runHook(*this, object, version));
-            } else {
-                archive::runHook(*this, object, version);
-            }
-            writer_.endStruct(start);
+            archive::runHook(*this, object, version);
         }
     }
 
-    void writeGroup(Group group, const auto&... values) {
-        writer_.beginGroup(group, sizeof...(values));
+    // Returns its offset.
+    std::size_t writeGroup(Group group, const auto&... values) {
+        const std::size_t offset = writer_.beginGroup(group, sizeof...(values));
         (write(values), ...);
         writer_.endGroup(group);
+        return offset;
     }
 
     template <class T>
@@ -17395,6 +18332,13 @@ private:
                 write(element);
             }
             writer_.endGroup(group);
+        } else if constexpr (EnumWithPrologueOrEpilogue<Element, OutputArchive>) {
+            writeNumbers<Element>(count, [&] {
+                const Element& element = *next++;
+                Element written{};
+                archive::betweenPrologueAndEpilogue(*this, element, [&] { written = element; });
+                return written;
+            });
         } else if constexpr (std::contiguous_iterator<decltype(next)>) {
             writer_.template numbers<WireNumber<Element>>(std::as_bytes(std::span(next, count)));
         } else {
@@ -17417,35 +18361,26 @@ private:
         if (!maybe) {
             writeGroup(Group::Optional);
         } else if constexpr (InstanceOf<T, std::shared_ptr>) {
-            const SharedPath outer = sharedPath_;
-            sharedPath_.descendTo(maybe.get(), sizeof *maybe);
-            writeGroup(Group::Optional, *maybe);
-            sharedPath_ = outer;
+            writeShared(maybe);
         } else {
             writeGroup(Group::Optional, *maybe);
         }
     }
 
-    // Each shared_ptr is written as a copy, so a cycle would never end. This finds one in constant
-    // space by remembering the pointee at each depth that is a power of two (Brent's method).
-    struct SharedPath {
-        const void* landmark = nullptr;
-        std::size_t landmarkSize = 0; // tells an object from its first member
-        std::size_t depth = 0;
-
-        void descendTo(const void* pointee, std::size_t size) {
-            if (pointee == landmark && size == landmarkSize) {
-                fail({"the message holds a cycle of shared_ptr"});
-            }
-            if (std::has_single_bit(++depth)) {
-                landmark = pointee;
-                landmarkSize = size;
-            }
+    void writeShared(const auto& pointer) {
+        auto& entry = (shared_ ? *shared_ : shared_.emplace()).find(pointer);
+        if (entry.isFinished) {
+            writeGroup(Group::BackReference, std::uint64_t{entry.offset});
+        } else {
+            entry.offset = writeGroup(Group::Optional, *pointer);
+            entry.isFinished = true;
         }
-    };
+    }
 
     typename Format::Writer writer_;
-    SharedPath sharedPath_;
+    StackGauge stack_;
+    bool isBetweenFields_ = false; // in a struct, with every field so far written to its end
+    std::optional<WrittenObjects> shared_;
 };
 
 } // namespace missive::detail::archive
@@ -17463,7 +18398,7 @@ struct ArchiveSerializer {
     // If it throws, part of the value may have been appended.
     template <Archivable<OutputArchive> T>
     static void encode(const T& value, ByteBuffer& out) {
-        OutputArchive{out}(value);
+        OutputArchive(out).writeMessage(value);
     }
 
     // If it throws, the target is valid but may be partly filled.
@@ -17504,6 +18439,10 @@ constexpr Mark operator+(Mark family, unsigned member) noexcept {
     return Mark{static_cast<std::uint8_t>(static_cast<unsigned>(family) + member)};
 }
 
+constexpr Mark markOf(Group group) noexcept {
+    return Mark::Group + static_cast<unsigned>(group);
+}
+
 inline constexpr auto numberNames =
     std::to_array<std::string_view>({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32",
                                      "uint64", "float32", "float64", "bool", "char"});
@@ -17542,7 +18481,7 @@ using Length = std::uint32_t;
 
 class BinaryWriter {
 public:
-    explicit BinaryWriter(ByteBuffer& out) noexcept : out_(out) {}
+    explicit BinaryWriter(ByteBuffer& out) noexcept : out_(out), start_(out.size()) {}
 
     static void nameNext(const char*) noexcept {}
 
@@ -17575,8 +18514,10 @@ public:
         detail::store(out_.data() + start - sizeof(Length), lengthOf(out_.size() - start));
     }
 
-    void beginGroup(Group group, std::size_t count) {
-        put(Mark::Group + static_cast<unsigned>(group), lengthOf(count));
+    std::size_t beginGroup(Group group, std::size_t count) {
+        const std::size_t offset = out_.size() - start_;
+        put(markOf(group), lengthOf(count));
+        return offset;
     }
     static void endGroup(Group) noexcept {}
 
@@ -17602,6 +18543,7 @@ private:
     }
 
     ByteBuffer& out_;
+    std::size_t start_;
 };
 
 class BinaryReader {
@@ -17611,6 +18553,25 @@ public:
 
     bool atEnd() const noexcept { return next_ == end_; }
     std::size_t bytesLeft() const noexcept { return static_cast<std::size_t>(end_ - next_); }
+    std::size_t offset() const noexcept { return static_cast<std::size_t>(next_ - start_); }
+
+    bool nextIs(Group group) const noexcept { return nextIs(markOf(group)); }
+
+    void skipTo(std::size_t later) {
+        if (later - offset() > bytesLeft()) {
+            failOnLength(later - offset());
+        }
+        next_ = start_ + later;
+    }
+
+    // Both offsets must have been passed, and be in order.
+    Bookmark<const std::byte*> goBack(std::size_t from, std::size_t to) noexcept {
+        return {std::exchange(next_, start_ + from), std::exchange(end_, start_ + to)};
+    }
+    void resume(const Bookmark<const std::byte*>& bookmark) noexcept {
+        next_ = bookmark.next;
+        end_ = bookmark.end;
+    }
 
     template <class T>
     T number() {
@@ -17632,10 +18593,11 @@ public:
     }
 
     OpenStruct<const std::byte*> beginStruct() {
-        const bool isVersioned = !atEnd() && detail::load<Mark>(next_) == Mark::VersionedStruct;
+        const bool isVersioned = nextIs(Mark::VersionedStruct);
         const std::size_t length =
             takeLength(isVersioned ? Mark::VersionedStruct : Mark::Struct, 1);
-        OpenStruct<const std::byte*> open{.outerEnd = std::exchange(end_, next_ + length)};
+        OpenStruct<const std::byte*> open{.end = next_ + length, .outerEnd = end_};
+        end_ = open.end;
         if (isVersioned) {
             if (length < sizeof open.version) {
                 failOnLength(sizeof open.version);
@@ -17647,15 +18609,17 @@ public:
     }
 
     void endStruct(const OpenStruct<const std::byte*>& open) noexcept {
-        next_ = std::exchange(end_, open.outerEnd);
+        resume({open.end, open.outerEnd});
     }
 
     std::size_t beginGroup(Group group) {
         constexpr std::size_t smallestValue = 2;
-        return takeLength(Mark::Group + static_cast<unsigned>(group), smallestValue);
+        return takeLength(markOf(group), smallestValue);
     }
 
 private:
+    bool nextIs(Mark mark) const noexcept { return !atEnd() && detail::load<Mark>(next_) == mark; }
+
     const std::byte* takeMarked(Mark mark, std::size_t size) {
         if (bytesLeft() <= size || detail::load<Mark>(next_) != mark) [[unlikely]] {
             failOnMark(mark);
@@ -17673,14 +18637,14 @@ private:
     }
 
     [[noreturn, gnu::noinline, gnu::cold]] void failOnMark(Mark expected) const {
-        const bool isCutOff = atEnd() || detail::load<Mark>(next_) == expected;
-        fail({"expected ", describe(expected), " at byte ", next_ - start_, " but found ",
+        const bool isCutOff = atEnd() || nextIs(expected);
+        fail({"expected ", describe(expected), " at byte ", offset(), " but found ",
               isCutOff ? "too few bytes" : describe(detail::load<Mark>(next_))});
     }
 
     [[noreturn, gnu::noinline, gnu::cold]] void failOnLength(std::uint64_t needed) const {
-        fail({"a value needs ", needed, " bytes at byte ", next_ - start_, " but only ",
-              bytesLeft(), " are left"});
+        fail({"a value needs ", needed, " bytes at byte ", offset(), " but only ", bytesLeft(),
+              " are left"});
     }
 
     const std::byte* start_;
@@ -17691,8 +18655,8 @@ private:
 } // namespace missive::detail::archive
 
 // ---- missive/serializer/cereal_serializer.hpp
-// CerealSerializer: the default serializer. Types describe themselves with ordinary cereal
-// functions.
+// CerealSerializer: the default serializer. It takes plain aggregates apart by itself, and other
+// types describe themselves with ordinary cereal functions.
 //
 // Promises: fields appended to a struct are skipped by old readers and keep their defaults in new
 // ones. A field of another shape throws and is never misread. No input crashes the decoder, hangs
@@ -20654,6 +21618,106 @@ private:
 
 } // namespace missive::detail::archive
 
+// ---- missive/serializer/archive/json_string.hpp
+// Strings as JSON spells them. Bytes above 127 pass unchanged in both directions, so a string that
+// is not UTF-8 survives too.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive::detail::archive {
+
+inline void appendQuoted(ByteBuffer& out, std::string_view text) {
+    out.append("\"");
+    std::size_t plain = 0; // where the characters begin that need no escape
+    for (std::size_t at = 0; at < text.size(); ++at) {
+        const auto byte = static_cast<unsigned char>(text[at]);
+        if (byte < ' ' || byte == '"' || byte == '\\') {
+            std::string escape = "\\";
+            if (byte < ' ') {
+                appendHex(escape += 'u', byte, 4);
+            } else {
+                escape += text[at];
+            }
+            out.append(text.substr(plain, at - plain));
+            out.append(escape);
+            plain = at + 1;
+        }
+    }
+    out.append(text.substr(plain));
+    out.append("\"");
+}
+
+// Takes one \uXXXX from the front of `text`.
+inline std::optional<char32_t> takeCodeUnit(std::string_view& text) {
+    constexpr std::size_t length = 6;
+    if (text.size() < length || !text.starts_with("\\u")) {
+        return std::nullopt;
+    }
+    const auto unit = parseNumber<std::uint16_t>(text.substr(2, 4), 16);
+    text.remove_prefix(length);
+    return unit;
+}
+
+// Takes one such escape, or the two that UTF-16 needs above U+FFFF. Half a pair is no character.
+inline std::optional<char32_t> takeCodePoint(std::string_view& text) {
+    constexpr char32_t highSurrogates = 0xd800;
+    constexpr char32_t lowSurrogates = 0xdc00;
+    constexpr char32_t surrogatesEach = 0x400;
+    const auto first = takeCodeUnit(text);
+    if (!first || *first - lowSurrogates < surrogatesEach) {
+        return std::nullopt;
+    }
+    if (*first - highSurrogates >= surrogatesEach) {
+        return first;
+    }
+    const auto second = takeCodeUnit(text);
+    if (!second || *second - lowSurrogates >= surrogatesEach) {
+        return std::nullopt;
+    }
+    return 0x10000 + ((*first - highSurrogates) * surrogatesEach) + (*second - lowSurrogates);
+}
+
+inline void appendUtf8(std::string& text, char32_t point) {
+    constexpr std::array<char32_t, 4> leadBits{0x00, 0xc0, 0xe0, 0xf0};
+    unsigned following =
+        unsigned{point >= 0x80} + unsigned{point >= 0x800} + unsigned{point >= 0x10000};
+    text += static_cast<char>(leadBits[following] | (point >> (6 * following)));
+    while (following-- > 0) {
+        text += static_cast<char>(0x80U | ((point >> (6 * following)) & 0x3fU));
+    }
+}
+
+// None unless it is a string, and all its escapes are valid. Its closing quote is not checked.
+inline std::optional<std::string> unquote(std::string_view quoted) {
+    constexpr std::string_view escapes = "\"\\/bfnrt";
+    constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
+    if (!quoted.starts_with('"')) {
+        return std::nullopt;
+    }
+    std::string text;
+    for (std::string_view rest = quoted.substr(1); rest.size() > 1;) {
+        if (rest[0] != '\\') {
+            text += rest[0];
+            rest.remove_prefix(1);
+        } else if (const auto known = escapes.find(rest[1]); known != std::string_view::npos) {
+            text += meanings[known];
+            rest.remove_prefix(2);
+        } else if (const auto point = takeCodePoint(rest)) {
+            appendUtf8(text, *point);
+        } else {
+            return std::nullopt;
+        }
+    }
+    return text;
+}
+
+} // namespace missive::detail::archive
+
 // ---- missive/serializer/archive/json_writer.hpp
 // JsonWriter: spells values as JSON on one line. A struct is an object, a list or tuple is an
 // array, and any other group is an array under its name: {"$optional":[5]}.
@@ -20673,10 +21737,10 @@ namespace missive::detail::archive {
 
 // Begins the keys that the format itself writes.
 inline constexpr char jsonKeySign = '$';
-inline constexpr std::string_view jsonVersionKey = "$version";
+inline constexpr std::string_view jsonVersionName = "version";
 
-inline std::string jsonKeyOf(Group group) {
-    return jsonKeySign + std::string(nameOf(group));
+inline std::string jsonKeyOf(std::string_view name) {
+    return jsonKeySign + std::string(name);
 }
 
 constexpr bool isBareArray(Group group) noexcept {
@@ -20685,7 +21749,7 @@ constexpr bool isBareArray(Group group) noexcept {
 
 class JsonWriter {
 public:
-    explicit JsonWriter(ByteBuffer& out) noexcept : out_(out) {}
+    explicit JsonWriter(ByteBuffer& out) noexcept : out_(out), start_(out.size()) {}
 
     // A user's name must not be taken for one of the format's own.
     void nameNext(std::string_view name) {
@@ -20698,7 +21762,7 @@ public:
         if constexpr (std::is_same_v<T, bool>) {
             out_.append(value ? "true" : "false");
         } else if constexpr (std::is_same_v<T, char>) {
-            quote({&value, 1});
+            appendQuoted(out_, {&value, 1});
         } else if constexpr (std::is_integral_v<T>) {
             out_.append(std::to_string(value));
         } else {
@@ -20710,7 +21774,7 @@ public:
     void numbers(Bytes run) {
         if constexpr (std::is_same_v<T, char>) {
             beginValue();
-            quote(asText(run));
+            appendQuoted(out_, asText(run));
         } else {
             open("[");
             for (; !run.empty(); run = run.subspan(sizeof(T))) {
@@ -20723,19 +21787,21 @@ public:
     std::size_t beginStruct(std::uint32_t version) {
         open("{");
         if (version != 0) {
-            nextName_ = jsonVersionKey;
+            nextName_ = jsonKeyOf(jsonVersionName);
             number(version);
         }
         return 0;
     }
     void endStruct(std::size_t) { close("}"); }
 
-    void beginGroup(Group group, std::size_t) {
+    std::size_t beginGroup(Group group, std::size_t) {
+        open(isBareArray(group) ? "[" : "{");
+        const std::size_t offset = out_.size() - 1 - start_;
         if (!isBareArray(group)) {
-            open("{");
-            nextName_ = jsonKeyOf(group);
+            nextName_ = jsonKeyOf(nameOf(group));
+            open("[");
         }
-        open("[");
+        return offset;
     }
 
     void endGroup(Group group) {
@@ -20771,7 +21837,7 @@ private:
         Level& level = levels_.back();
         out_.append(std::exchange(level.isEmpty, false) ? "" : ",");
         if (level.isObject) {
-            quote(name.empty() ? join({"value", level.unnamedFields++}) : name);
+            appendQuoted(out_, name.empty() ? join({"value", level.unnamedFields++}) : name);
             out_.append(":");
         }
     }
@@ -20783,27 +21849,15 @@ private:
         const std::string_view digits(
             buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
         if (!std::isfinite(value)) {
-            quote(digits);
+            appendQuoted(out_, digits);
             return;
         }
         out_.append(digits);
         out_.append(digits.find_first_of(".e") == std::string_view::npos ? ".0" : "");
     }
 
-    // Bytes above 127 pass unchanged, so a string that is not UTF-8 survives too.
-    void quote(std::string_view text) {
-        std::string quoted = "\"";
-        for (const char c : text) {
-            if (static_cast<unsigned char>(c) < ' ') {
-                appendHex(quoted += "\\u", static_cast<unsigned char>(c), 4);
-            } else {
-                (quoted += c == '"' || c == '\\' ? "\\" : "") += c;
-            }
-        }
-        out_.append(quoted += '"');
-    }
-
     ByteBuffer& out_;
+    std::size_t start_;
     std::vector<Level> levels_;
     std::string nextName_;
 };
@@ -20814,6 +21868,7 @@ private:
 // JsonReader: reads what JsonWriter wrote. Fields go by position, as in the binary format, so that
 // messages evolve by the same rules; their names are only for people.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -20835,6 +21890,28 @@ public:
     std::size_t bytesLeft() const noexcept {
         return atEnd() ? 0 : text_.size() - values_[next_].begin;
     }
+    std::size_t offset() const noexcept {
+        return next_ < values_.size() ? values_[next_].begin : text_.size();
+    }
+
+    bool nextIs(Group group) const {
+        return firstCharacter() == '{' && values_[next_].size == 1 &&
+               isNamed(values_[next_ + 1], nameOf(group));
+    }
+
+    void skipTo(std::size_t later) noexcept { next_ = indexAt(later); }
+
+    Bookmark<std::size_t> goBack(std::size_t from, std::size_t to) {
+        const std::size_t index = indexAt(from);
+        if (values_[index].begin != from || values_[index].after > indexAt(to)) {
+            fail({"no value begins at byte ", from, " and ends before byte ", to});
+        }
+        return {std::exchange(next_, index), std::exchange(end_, values_[index].after)};
+    }
+    void resume(const Bookmark<std::size_t>& bookmark) noexcept {
+        next_ = bookmark.next;
+        end_ = bookmark.end;
+    }
 
     template <class T>
     T number() {
@@ -20852,7 +21929,7 @@ public:
         if constexpr (std::is_same_v<T, char>) {
             const auto text = unquote(peekScalar());
             if (!text) {
-                failOn("a string, with no \\u escape above 007f,");
+                failOn("a string");
             }
             run_.append(*text);
             ++next_;
@@ -20866,8 +21943,9 @@ public:
 
     OpenStruct<std::size_t> beginStruct() {
         enter('{', "a struct");
-        OpenStruct<std::size_t> open{.outerEnd = std::exchange(end_, values_[next_ - 1].after)};
-        if (nextIsNamed(jsonVersionKey)) {
+        OpenStruct<std::size_t> open{.end = values_[next_ - 1].after, .outerEnd = end_};
+        end_ = open.end;
+        if (!atEnd() && isNamed(values_[next_], jsonVersionName)) {
             open.version = number<std::uint32_t>();
         }
         if (!atEnd() && text_[values_[next_].key + 1] == jsonKeySign) {
@@ -20877,13 +21955,15 @@ public:
     }
 
     void endStruct(const OpenStruct<std::size_t>& open) noexcept {
-        next_ = std::exchange(end_, open.outerEnd);
+        resume({open.end, open.outerEnd});
     }
 
     std::size_t beginGroup(Group group) {
-        if (!isBareArray(group) &&
-            (enter('{', nameOf(group)) != 1 || !nextIsNamed(jsonKeyOf(group)))) {
-            failOn(nameOf(group));
+        if (!isBareArray(group)) {
+            if (!nextIs(group)) {
+                failOn(nameOf(group));
+            }
+            ++next_;
         }
         return enter('[', nameOf(group));
     }
@@ -20897,8 +21977,17 @@ private:
         return isScalar ? text_.substr(values_[next_].begin, values_[next_].size) : "";
     }
 
-    bool nextIsNamed(std::string_view name) const {
-        return !atEnd() && text_.substr(values_[next_].key).starts_with(join({"\"", name, "\""}));
+    // Whether a member of an object has one of the format's own keys.
+    bool isNamed(const JsonValue& value, std::string_view name) const {
+        const std::string_view key = text_.substr(value.key + 1);
+        return key.starts_with(jsonKeySign) && key.substr(1).starts_with(name) &&
+               key.substr(1 + name.size()).starts_with('"');
+    }
+
+    // Of the first value that begins there or later.
+    std::size_t indexAt(std::size_t offset) const noexcept {
+        const auto found = std::ranges::lower_bound(values_, offset, {}, &JsonValue::begin);
+        return static_cast<std::size_t>(found - values_.begin());
     }
 
     // Returns the number of children.
@@ -20936,30 +22025,6 @@ private:
         const char* const sign = std::is_signed_v<T> ? "an integer" : "an unsigned integer";
         return join(
             {std::is_floating_point_v<T> ? "a fraction" : sign, " of ", 8 * sizeof(T), " bits"});
-    }
-
-    static std::optional<std::string> unquote(std::string_view quoted) {
-        constexpr std::string_view escapes = "\"\\/bfnrt";
-        constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
-        if (!quoted.starts_with('"')) {
-            return std::nullopt;
-        }
-        std::string text;
-        for (std::size_t at = 1; at + 1 < quoted.size(); ++at) {
-            if (quoted[at] != '\\') {
-                text += quoted[at];
-            } else if (const auto known = escapes.find(quoted[++at]);
-                       known != std::string_view::npos) {
-                text += meanings[known];
-            } else if (const auto code = parseNumber<std::uint8_t>(quoted.substr(at + 1, 4), 16);
-                       quoted[at] == 'u' && code && *code < 0x80) {
-                text += static_cast<char>(*code);
-                at += 4;
-            } else {
-                return std::nullopt;
-            }
-        }
-        return text;
     }
 
     [[noreturn]] void failOn(std::string_view expected) const {

@@ -21,13 +21,15 @@ endforeach
 unit_sources = plain_sources + tls_sources
 
 runner = static_library('runner', 'main.cpp', dependencies: test_dep)
+# Apart from the chunks, so that no test sees the class version in it.
+account = static_library('account', 'serializer/account.cpp', dependencies: test_dep)
 plugin = is_windows ? [] : shared_library('plugin', 'packaging/plugin.cpp',
   dependencies: test_dep, gnu_symbol_visibility: 'inlineshidden')
 
 # The library costs more to compile than a file of tests does, so files are compiled in chunks.
 unit_tests = executable('missive-tests', unit_sources,
   dependencies: [test_dep, openssl_dep],
-  link_whole: runner,
+  link_whole: [runner, account],
   link_with: plugin,
   gnu_symbol_visibility: 'inlineshidden',
   override_options: ['unity=on', 'unity_size=8'],

@@ -5,7 +5,6 @@ struct Add {
     static constexpr auto wireName = "calc.Add";
     using Reply = std::int64_t;
     std::int64_t a = 0, b = 0;
-    void serialize(auto& ar) { ar(a, b); }
 };
 using CalcApi = missive::Protocol<Add>;
 

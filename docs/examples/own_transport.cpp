@@ -56,7 +56,6 @@ static_assert(missive::Transport<TappedTcp>);
 struct Whisper {
     static constexpr auto wireName = "example.Whisper";
     using Reply = std::string;
-    void serialize(auto& /*ar*/) {}
 };
 using OracleApi = missive::Protocol<Whisper>;
 

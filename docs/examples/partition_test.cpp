@@ -10,7 +10,6 @@ struct Increment {
     static constexpr auto wireName = "counter.Increment";
     using Reply = int;
     int by = 1;
-    void serialize(auto& ar) { ar(by); }
 };
 using CounterApi = missive::Protocol<Increment>;
 

@@ -14,13 +14,11 @@ using namespace std::chrono_literals;
 struct Count {
     static constexpr auto wireName = "tally.Count";
     std::string word;
-    void serialize(auto& ar) { ar(word); }
 };
 struct Total {
     static constexpr auto wireName = "tally.Total";
     using Reply = int;
     std::string word;
-    void serialize(auto& ar) { ar(word); }
 };
 
 using SubscriberApi = missive::Protocol<Count>;
@@ -29,7 +27,6 @@ struct Subscribe {
     static constexpr auto wireName = "tally.Subscribe";
     using Reply = void;
     missive::RpcEndpointRef<SubscriberApi> subscriber;
-    void serialize(auto& ar) { ar(subscriber); }
 };
 
 using TallyApi = missive::Protocol<Count, Total, Subscribe>;

@@ -44,8 +44,8 @@ a missing file: FileNotFound
 """
 # What callAdditions() prints after that, by who calls whom.
 ADDITIONS = {
-    ("new", "old"): "",
-    ("old", "new"): "",
+    ("new", "old"): "an aggregate: 30\none object twice: BadMessage\n",
+    ("old", "new"): "an aggregate: 30\none object twice: ok\n",
 }
 
 

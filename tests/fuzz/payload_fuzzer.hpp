@@ -24,6 +24,7 @@ void fuzzPayload(const std::uint8_t* data, std::size_t size) {
     } catch (const cereal::Exception&) {
         return;
     }
+    message.copying = {}; // a copy shares less, and so is longer when it is encoded again
     // Only sizes are compared, because a hash table may come back in another order.
     const std::string encoded = Codec::encode(message);
     if (Codec::encode(Codec::template decode<Sampler>(encoded)).size() != encoded.size()) {
@@ -35,7 +36,7 @@ void fuzzPayload(const std::uint8_t* data, std::size_t size) {
 template <class Codec>
 std::size_t mutatePayload(std::uint8_t* data, std::size_t size, std::size_t capacity,
                           unsigned seed) {
-    static const std::string valid = Codec::encode(fullSampler());
+    static const std::string valid = Codec::encode(tangledSampler());
     if (seed % 64 == 0 && valid.size() <= capacity) {
         std::ranges::copy(valid, data);
         size = valid.size();

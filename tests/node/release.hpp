@@ -14,6 +14,7 @@
 #include <iostream>
 #include <limits>
 #include <map>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -98,13 +99,25 @@ struct UnknownSend {
     void serialize(auto& /*ar*/) {}
 };
 
-using Api = Protocol<Add, CountInOrder, Echo, Fail, Stop, Spawn, Relay>;
+struct Multiply {
+    static constexpr auto wireName = "release.Multiply";
+    using Reply = std::int64_t;
+    std::int64_t factor = 0;
+    std::shared_ptr<std::int64_t> first{};
+    std::shared_ptr<std::int64_t> second{};
+#ifdef NODE_IS_OLD
+    void serialize(auto& ar) { ar(factor, first, second); }
+#endif
+};
+
+using Api = Protocol<Add, CountInOrder, Echo, Fail, Stop, Spawn, Relay, Multiply>;
 using ServerRef = RpcEndpointRef<Api>;
 
 struct Server : RpcEndpoint<Api> {
     void receive(Add add) { inOrder += add.number == inOrder ? 1 : 0; }
     std::uint64_t receive(CountInOrder /*count*/) const { return inOrder; }
     static Echo receive(Echo echo) { return echo; }
+    static std::int64_t receive(const Multiply& m) { return m.factor * *m.first * *m.second; }
     static void receiveAndReply(Fail fail, RpcCallContext<void> /*context*/) {
         if (fail.throws) {
             throw std::runtime_error("out of paper");
@@ -170,7 +183,12 @@ inline void callWithFailures(const ServerRef& server) {
 }
 
 // Messages whose meaning or support has changed since the release.
-inline void callAdditions(const ServerRef& /*server*/) {}
+inline void callAdditions(const ServerRef& server) {
+    const auto three = std::make_shared<std::int64_t>(3);
+    const auto five = std::make_shared<std::int64_t>(5);
+    print("an aggregate", server.askSync(Multiply{2, three, five}));
+    print("one object twice", outcomeOf(server.ask(Multiply{2, three, three})));
+}
 
 template <class Env>
 void callWithRefs(const Env& env, const ServerRef& server, std::promise<Errc>& watchEnded) {

@@ -3,29 +3,11 @@
 #include <doctest/doctest.h>
 
 #include "codec.hpp"
+#include "forging.hpp"
 #include "sampler.hpp"
+#include "wire/heap.hpp"
 
 namespace serializer_test::hostile_input {
-
-constexpr char listMark = 0x30;
-constexpr char mapMark = 0x32;
-constexpr char optionalMark = 0x33;
-constexpr char stringMark = 0x2b;
-constexpr char structMark = 0x40;
-
-inline std::string header(char mark, std::size_t length) {
-    const auto narrow = static_cast<std::uint32_t>(length);
-    return mark + std::string(reinterpret_cast<const char*>(&narrow), sizeof narrow);
-}
-
-// Structs, each of which holds the next behind `link`, around an empty one.
-inline std::string nested(std::size_t depth, const std::string& link) {
-    std::string payload;
-    for (; depth > 0; --depth) {
-        payload += header(structMark, depth * (link.size() + 5)) + link;
-    }
-    return payload + header(structMark, 0);
-}
 
 struct Empty {};
 
@@ -58,7 +40,7 @@ struct CountsForItself {
     void load(auto& ar) {
         ar(count);
         for (int element = 0; count > 0; --count) {
-            ar(element);
+            ar(missive::mayBeMissing(element));
         }
     }
 };
@@ -76,6 +58,69 @@ TEST_CASE("small values cannot stand for large ones beyond maxDecodeExpansion") 
     const std::string pointers = Binary::encode(std::vector(10'000, std::optional(Empty())));
     CHECK(mentions(Binary::refusal<std::vector<std::unique_ptr<Page>>>(pointers),
                    "maxDecodeExpansion"));
+}
+
+struct WithQueue {
+    std::queue<int> queue;
+    void serialize(auto& ar) { ar(queue); }
+};
+
+template <class Inner>
+struct Holding {
+    Inner inner;
+    void serialize(auto& ar) { ar(inner); }
+};
+
+class Opaque {
+public:
+    void serialize(auto& ar) { ar(numbers_); }
+
+private:
+    std::deque<int> numbers_;
+};
+
+template <class Element>
+struct OwnList {
+    using value_type = Element;
+    std::vector<Element> elements;
+
+    void serialize(auto& ar) {
+        cereal::size_type size = elements.size();
+        ar(cereal::make_size_tag(size));
+        elements.resize(size);
+        for (Element& element : elements) {
+            ar(element);
+        }
+    }
+};
+
+// Whether it decodes or not, what the target holds afterwards is within the limit.
+template <class T>
+void checkExpansion(const auto& sent) {
+    const std::string payload = Binary::encode(sent);
+    T target;
+    const wire_test::HeapGrowth growth;
+    try {
+        Binary::decodeInto(target, payload);
+    } catch (const cereal::Exception& error) {
+        CHECK(mentions(error.what(), "maxDecodeExpansion"));
+    }
+    CHECK(growth.bytes() <= defaultLimits().memoryFor(payload.size()));
+}
+
+TEST_CASE("what containers allocate when they are empty counts against maxDecodeExpansion") {
+    constexpr std::size_t count = 30'000;
+    const std::vector<std::vector<int>> emptyLists(count);
+    checkExpansion<std::vector<std::deque<int>>>(emptyLists);
+    checkExpansion<std::forward_list<std::stack<int>>>(emptyLists);
+    checkExpansion<OwnList<std::deque<int>>>(OwnList<std::vector<int>>{emptyLists});
+
+    const std::vector<Empty> emptyStructs(count);
+    checkExpansion<std::vector<WithQueue>>(emptyStructs);
+    checkExpansion<std::vector<Holding<WithQueue>>>(emptyStructs);
+    checkExpansion<std::vector<Holding<Opaque>>>(emptyStructs);
+
+    CHECK(Binary::survives(std::vector(count / 10, std::deque{1, 2, 3})));
 }
 
 struct Branches {
@@ -159,12 +204,6 @@ TEST_CASE("a bool that is neither 0 nor 1 is refused") {
     CHECK(mentions(refusalOfTwoAsLastByte(RawFlags()), "neither 0 nor 1"));
 }
 
-TEST_CASE("a pointer cannot refer back to an earlier one") {
-    // cereal's own archives would take this for the id of an earlier pointer.
-    CHECK(Binary::refuses<std::pair<std::shared_ptr<int>, std::shared_ptr<std::string>>>(
-        std::pair(std::make_shared<int>(1), std::uint32_t{1})));
-}
-
 TEST_CASE("keys chosen to collide cannot make a hash table slow") {
     std::unordered_set<std::uint64_t> table;
     table.reserve(20'000);
@@ -189,7 +228,7 @@ TEST_CASE_TEMPLATE("a payload that is cut short or runs on is refused", Codec, B
 }
 
 TEST_CASE_TEMPLATE("a damaged payload is refused or gives a valid message", Codec, Binary, Json) {
-    const std::string intact = Codec::encode(fullSampler());
+    const std::string intact = Codec::encode(tangledSampler());
     std::mt19937 random(1);
     int accepted = 0;
     for (int round = 0; round < 1500; ++round) {

@@ -29,6 +29,13 @@ TEST_CASE("JSON may hold blanks, escapes and unknown trailing fields") {
     CHECK(Json::decode<std::string>(R"("\t\/\u0041")") == "\t/A");
 }
 
+TEST_CASE("a JSON escape above ASCII gives its character in UTF-8") {
+    CHECK(Json::decode<std::string>(R"("caf\u00e9")") == "caf\xc3\xa9");
+    CHECK(Json::decode<std::string>(R"("\u007f\u0080\u07FF\u0800\uffff")") ==
+          "\x7f\xc2\x80\xdf\xbf\xe0\xa0\x80\xef\xbf\xbf");
+    CHECK(Json::decode<std::string>(R"("\ud83d\uDE00!")") == "\xf0\x9f\x98\x80!");
+}
+
 TEST_CASE("every byte of a string survives JSON") {
     std::string bytes;
     for (int byte = 0; byte < 256; ++byte) {
@@ -64,7 +71,8 @@ TEST_CASE("malformed JSON is refused") {
         INFO(std::string(text));
         CHECK(mentions(Json::refusal<Tree>(text), "malformed JSON"));
     }
-    for (const char* text : {R"("\x")", R"("\u00")", R"("\u00e9")", R"("\ud800")"}) {
+    for (const char* text : {R"("\x")", R"("\u00")", R"("\u00g9")", R"("\ud800")", R"("\udc00")",
+                             R"("\ud800\u0041")", R"("\ud800\ud800")"}) {
         INFO(std::string(text));
         CHECK(mentions(Json::refusal<std::string>(text), "expected a string"));
     }

@@ -47,6 +47,36 @@ struct Words {
     }
 };
 
+// An aggregate without cereal functions.
+struct Knot {
+    std::string label;
+    std::shared_ptr<Knot> left;
+    std::shared_ptr<const Knot> right;
+};
+
+// Its reader is older than its writer, and skips the field in which a knot first occurs.
+struct Skipping {
+    std::shared_ptr<Knot> appended;
+    void save(auto& ar) const { ar(appended); }
+    void load(auto&) {}
+};
+
+// Is read as a copy of what was written as a shared pointer.
+struct Copying {
+    std::shared_ptr<Knot> knot;
+    void save(auto& ar) const { ar(knot); }
+    void load(auto& ar) {
+        std::optional<Knot> copy;
+        ar(missive::mayBeMissing(copy));
+        knot = copy ? std::make_shared<Knot>(*copy) : nullptr;
+    }
+};
+
+struct Order {
+    bool isReversed = false;
+    bool operator()(int left, int right) const { return isReversed ? right < left : left < right; }
+};
+
 struct Sampler {
     bool flag = false;
     char letter = 0;
@@ -63,10 +93,15 @@ struct Sampler {
     std::unique_ptr<Sampler> next;
     std::chrono::sys_seconds time;
     Words words;
+    Skipping skipping;
+    std::vector<std::shared_ptr<Knot>> knots;
+    Copying copying;
+    std::shared_ptr<const Built> builtAgain;
+    std::priority_queue<int, std::deque<int>, Order> queue;
 
     void serialize(auto& ar) {
         ar(flag, letter, fraction, colour, wide, flags, bits, maybe, either, counts, bag, built,
-           next, time, words);
+           next, time, words, skipping, knots, copying, builtAgain, queue);
     }
 };
 
@@ -87,6 +122,19 @@ inline Sampler fullSampler() {
     sampler.next = std::make_unique<Sampler>();
     sampler.time += std::chrono::seconds(60);
     sampler.words.words = {"x", "y"};
+    const auto leaf = std::make_shared<Knot>("leaf", nullptr, nullptr);
+    const auto fork = std::make_shared<Knot>("fork", leaf, leaf);
+    sampler.knots = {leaf, fork, std::make_shared<Knot>("top", fork, leaf), nullptr, fork};
+    sampler.builtAgain = sampler.built;
+    sampler.queue.push(3);
+    return sampler;
+}
+
+// Comes back changed, because some of its back-references lead to what is skipped or copied.
+inline Sampler tangledSampler() {
+    Sampler sampler = fullSampler();
+    sampler.skipping.appended = sampler.knots[1];
+    sampler.copying.knot = sampler.knots[2];
     return sampler;
 }
 

@@ -58,7 +58,7 @@ using missive::SerializerFor;
 
 struct Empty {};
 struct Silent {
-    int x;
+    int x[2];
 };
 struct Shape {
     virtual ~Shape() = default;
@@ -233,30 +233,6 @@ struct Blob : std::vector<std::int16_t> {}; // falls to cereal's own functions f
 TEST_CASE_TEMPLATE("size tags and binary data work", Codec, Binary, Json) {
     CHECK(Codec::survives(Blob{{1, -2}}));
     CHECK(Codec::survives(Blob()));
-}
-
-TEST_CASE("pointers to one object arrive as copies") {
-    const auto shared = std::make_shared<int>(1);
-    const auto copy = Binary::convert<std::vector<std::shared_ptr<int>>>(std::vector(2, shared));
-    CHECK(*copy[0] + *copy[1] == 2);
-    CHECK(copy[0].get() != copy[1].get());
-}
-
-struct Ring {
-    std::shared_ptr<Ring> next;
-    void serialize(auto& ar) { ar(next); }
-};
-
-TEST_CASE("a cycle of pointers fails to encode") {
-    const auto last = std::make_shared<Ring>();
-    auto first = last;
-    for (int i = 0; i < 10; ++i) {
-        first = std::make_shared<Ring>(first);
-    }
-    CHECK_NOTHROW(Binary::encode(first));
-    last->next = first->next->next;
-    CHECK_THROWS_WITH(Binary::encode(first), "the message holds a cycle of shared_ptr");
-    last->next = nullptr;
 }
 
 } // namespace serializer_test::types

@@ -38,23 +38,19 @@ inline constexpr auto masterName = "Master";
 
 struct BoundPorts {
     std::uint16_t rpcPort = 0;
-    void serialize(auto& ar) { ar(rpcPort); }
 };
 struct BoundPortsRequest {
     static constexpr auto wireName = "cluster.BoundPortsRequest";
     using Reply = BoundPorts;
-    void serialize(auto& /*ar*/) {}
 };
 
 struct WorkerSummary {
     std::string id;
     bool isAlive = false;
-    void serialize(auto& ar) { ar(id, isAlive); }
 };
 struct RequestWorkers {
     static constexpr auto wireName = "cluster.RequestWorkers";
     using Reply = std::vector<WorkerSummary>;
-    void serialize(auto& /*ar*/) {}
 };
 
 // From a client to the master, and from there to a worker.
@@ -63,7 +59,6 @@ struct CountWords {
     static constexpr auto wireName = "cluster.CountWords";
     using Reply = std::uint64_t;
     std::string uri; // on the client's file server
-    void serialize(auto& ar) { ar(uri); }
 };
 
 // A count takes as long as its file needs. It is heartbeats that find a lost worker.
@@ -76,18 +71,15 @@ struct RegisterWorker {
     std::string id;
     WorkerRef worker;
     std::uint32_t cores = 0;
-    void serialize(auto& ar) { ar(id, worker, cores); }
 };
 struct WorkerLatestState {
     static constexpr auto wireName = "cluster.WorkerLatestState";
     std::string id;
     std::uint32_t running = 0;
-    void serialize(auto& ar) { ar(id, running); }
 };
 struct Heartbeat {
     static constexpr auto wireName = "cluster.Heartbeat";
     std::string id;
-    void serialize(auto& ar) { ar(id); }
 };
 
 // From the master to a worker.
@@ -97,16 +89,13 @@ struct RegisteredWorker {
     MasterRef master;
     missive::Duration workerTimeout{};
     bool isDuplicate = false;
-    void serialize(auto& ar) { ar(master, workerTimeout, isDuplicate); }
 };
 struct RegisterWorkerFailed {
     static constexpr auto wireName = "cluster.RegisterWorkerFailed";
     std::string reason;
-    void serialize(auto& ar) { ar(reason); }
 };
 struct ReconnectWorker {
     static constexpr auto wireName = "cluster.ReconnectWorker";
-    void serialize(auto& /*ar*/) {}
 };
 
 // One write per line, so that the lines of several threads do not mix.

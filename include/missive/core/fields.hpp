@@ -76,13 +76,16 @@ template <class T>
 concept PlainAggregate = std::is_class_v<T> && std::is_aggregate_v<T> &&
                          !requires { std::tuple_size<T>::value; } && countFields<T>() > 0;
 
-// Calls `visit` once, with all the fields.
-template <PlainAggregate T>
-void withFields(const T& object, const auto& visit) {
+// Calls `visit` once, with all the fields, and returns its result. Does nothing, and returns void,
+// if it cannot take them, as when a reference that is not const would have to bind to a bit-field.
+template <class Object, PlainAggregate T = std::remove_const_t<Object>>
+auto withFields(Object& object, const auto& visit) {
 #define MISSIVE_BIND(count, ...)                                                                   \
     if constexpr (countFields<T>() == (count)) {                                                   \
-        const auto& [__VA_ARGS__] = object;                                                        \
-        visit(__VA_ARGS__);                                                                        \
+        auto& [__VA_ARGS__] = object;                                                              \
+        if constexpr (requires { visit(__VA_ARGS__); }) {                                          \
+            return visit(__VA_ARGS__);                                                             \
+        }                                                                                          \
     }
     MISSIVE_BIND(1, a)
     MISSIVE_BIND(2, a, b)
@@ -110,5 +113,22 @@ void withFields(const T& object, const auto& visit) {
     MISSIVE_BIND(24, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x)
 #undef MISSIVE_BIND
 }
+
+template <class... Fields>
+struct FieldTypes {};
+
+struct ListFieldTypes {
+    template <class... Fields>
+    FieldTypes<Fields...> operator()(Fields&... /*fields*/) const {
+        return {};
+    }
+};
+
+template <PlainAggregate T>
+using FieldTypesOf = decltype(withFields(std::declval<T&>(), ListFieldTypes()));
+
+// An aggregate whose every field can be changed through a reference.
+template <class T>
+concept WritableAggregate = PlainAggregate<T> && !std::is_void_v<FieldTypesOf<T>>;
 
 } // namespace missive::detail

@@ -20,6 +20,7 @@
 
 #include <missive/core/fields.hpp>
 #include <missive/core/instance_of.hpp>
+#include <missive/core/may_be_missing.hpp>
 
 namespace missive::detail {
 
@@ -111,7 +112,7 @@ private:
 
         template <class Field>
         void add(const Field& field) {
-            if constexpr (isArchive && NamedField<Field>) {
+            if constexpr (isArchive && (NamedField<Field> || InstanceOf<Field, MayBeMissing>)) {
                 add(field.value);
             } else if constexpr (isArchive && BaseClassField<Field>) {
                 add(*field.base_ptr);

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
+
+#include <missive/core/scoped.hpp>
 
 namespace missive::detail {
 
@@ -19,20 +20,5 @@ struct Context {
 
 // Visible, so that shared libraries built with hidden visibility all see the same one.
 [[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
-
-// Gives a variable another value until the end of the scope.
-template <class T>
-class Scoped {
-public:
-    Scoped(T& variable, T value) noexcept
-        : variable_(variable), outer_(std::exchange(variable, value)) {}
-    Scoped(const Scoped&) = delete;
-    Scoped& operator=(const Scoped&) = delete;
-    ~Scoped() { variable_ = outer_; }
-
-private:
-    T& variable_;
-    T outer_;
-};
 
 } // namespace missive::detail

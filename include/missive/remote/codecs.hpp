@@ -75,10 +75,10 @@ constexpr bool checkTravels() {
                   "give it one, or use a protocol without it.");
     static_assert(!WireMessage<M> || Travels<M, S>,
                   "missive: this message has a wireName but cannot be serialized; give it a "
-                  "`void serialize(auto& ar)` and a default constructor.");
+                  "`void serialize(auto& ar)` of its own and a default constructor.");
     static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
                   "missive: this message's Reply cannot be serialized; give that type a "
-                  "`void serialize(auto& ar)` and a default constructor.");
+                  "`void serialize(auto& ar)` of its own and a default constructor.");
     return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
 }
 

@@ -1,5 +1,5 @@
-// CerealSerializer: the default serializer. Types describe themselves with ordinary cereal
-// functions.
+// CerealSerializer: the default serializer. It takes plain aggregates apart by itself, and other
+// types describe themselves with ordinary cereal functions.
 //
 // Promises: fields appended to a struct are skipped by old readers and keep their defaults in new
 // ones. A field of another shape throws and is never misread. No input crashes the decoder, hangs

@@ -17,7 +17,7 @@ struct ArchiveSerializer {
     // If it throws, part of the value may have been appended.
     template <Archivable<OutputArchive> T>
     static void encode(const T& value, ByteBuffer& out) {
-        OutputArchive{out}(value);
+        OutputArchive(out).writeMessage(value);
     }
 
     // If it throws, the target is valid but may be partly filled.

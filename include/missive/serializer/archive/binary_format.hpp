@@ -32,6 +32,10 @@ constexpr Mark operator+(Mark family, unsigned member) noexcept {
     return Mark{static_cast<std::uint8_t>(static_cast<unsigned>(family) + member)};
 }
 
+constexpr Mark markOf(Group group) noexcept {
+    return Mark::Group + static_cast<unsigned>(group);
+}
+
 inline constexpr auto numberNames =
     std::to_array<std::string_view>({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32",
                                      "uint64", "float32", "float64", "bool", "char"});
@@ -70,7 +74,7 @@ using Length = std::uint32_t;
 
 class BinaryWriter {
 public:
-    explicit BinaryWriter(ByteBuffer& out) noexcept : out_(out) {}
+    explicit BinaryWriter(ByteBuffer& out) noexcept : out_(out), start_(out.size()) {}
 
     static void nameNext(const char*) noexcept {}
 
@@ -103,8 +107,10 @@ public:
         detail::store(out_.data() + start - sizeof(Length), lengthOf(out_.size() - start));
     }
 
-    void beginGroup(Group group, std::size_t count) {
-        put(Mark::Group + static_cast<unsigned>(group), lengthOf(count));
+    std::size_t beginGroup(Group group, std::size_t count) {
+        const std::size_t offset = out_.size() - start_;
+        put(markOf(group), lengthOf(count));
+        return offset;
     }
     static void endGroup(Group) noexcept {}
 
@@ -130,6 +136,7 @@ private:
     }
 
     ByteBuffer& out_;
+    std::size_t start_;
 };
 
 class BinaryReader {
@@ -139,6 +146,25 @@ public:
 
     bool atEnd() const noexcept { return next_ == end_; }
     std::size_t bytesLeft() const noexcept { return static_cast<std::size_t>(end_ - next_); }
+    std::size_t offset() const noexcept { return static_cast<std::size_t>(next_ - start_); }
+
+    bool nextIs(Group group) const noexcept { return nextIs(markOf(group)); }
+
+    void skipTo(std::size_t later) {
+        if (later - offset() > bytesLeft()) {
+            failOnLength(later - offset());
+        }
+        next_ = start_ + later;
+    }
+
+    // Both offsets must have been passed, and be in order.
+    Bookmark<const std::byte*> goBack(std::size_t from, std::size_t to) noexcept {
+        return {std::exchange(next_, start_ + from), std::exchange(end_, start_ + to)};
+    }
+    void resume(const Bookmark<const std::byte*>& bookmark) noexcept {
+        next_ = bookmark.next;
+        end_ = bookmark.end;
+    }
 
     template <class T>
     T number() {
@@ -160,10 +186,11 @@ public:
     }
 
     OpenStruct<const std::byte*> beginStruct() {
-        const bool isVersioned = !atEnd() && detail::load<Mark>(next_) == Mark::VersionedStruct;
+        const bool isVersioned = nextIs(Mark::VersionedStruct);
         const std::size_t length =
             takeLength(isVersioned ? Mark::VersionedStruct : Mark::Struct, 1);
-        OpenStruct<const std::byte*> open{.outerEnd = std::exchange(end_, next_ + length)};
+        OpenStruct<const std::byte*> open{.end = next_ + length, .outerEnd = end_};
+        end_ = open.end;
         if (isVersioned) {
             if (length < sizeof open.version) {
                 failOnLength(sizeof open.version);
@@ -175,15 +202,17 @@ public:
     }
 
     void endStruct(const OpenStruct<const std::byte*>& open) noexcept {
-        next_ = std::exchange(end_, open.outerEnd);
+        resume({open.end, open.outerEnd});
     }
 
     std::size_t beginGroup(Group group) {
         constexpr std::size_t smallestValue = 2;
-        return takeLength(Mark::Group + static_cast<unsigned>(group), smallestValue);
+        return takeLength(markOf(group), smallestValue);
     }
 
 private:
+    bool nextIs(Mark mark) const noexcept { return !atEnd() && detail::load<Mark>(next_) == mark; }
+
     const std::byte* takeMarked(Mark mark, std::size_t size) {
         if (bytesLeft() <= size || detail::load<Mark>(next_) != mark) [[unlikely]] {
             failOnMark(mark);
@@ -201,14 +230,14 @@ private:
     }
 
     [[noreturn, gnu::noinline, gnu::cold]] void failOnMark(Mark expected) const {
-        const bool isCutOff = atEnd() || detail::load<Mark>(next_) == expected;
-        fail({"expected ", describe(expected), " at byte ", next_ - start_, " but found ",
+        const bool isCutOff = atEnd() || nextIs(expected);
+        fail({"expected ", describe(expected), " at byte ", offset(), " but found ",
               isCutOff ? "too few bytes" : describe(detail::load<Mark>(next_))});
     }
 
     [[noreturn, gnu::noinline, gnu::cold]] void failOnLength(std::uint64_t needed) const {
-        fail({"a value needs ", needed, " bytes at byte ", next_ - start_, " but only ",
-              bytesLeft(), " are left"});
+        fail({"a value needs ", needed, " bytes at byte ", offset(), " but only ", bytesLeft(),
+              " are left"});
     }
 
     const std::byte* start_;

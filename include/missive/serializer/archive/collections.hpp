@@ -12,23 +12,10 @@
 #include <missive/core/bytes.hpp>
 #include <missive/serializer/archive/budget.hpp>
 #include <missive/serializer/archive/format.hpp>
+#include <missive/serializer/archive/heap_costs.hpp>
 #include <missive/serializer/archive/shapes.hpp>
 
 namespace missive::detail::archive {
-
-// The links of a node, and the allocator's header.
-inline constexpr std::size_t nodeOverhead = 4 * sizeof(void*);
-
-template <class T>
-consteval std::size_t elementBytesOf() {
-    if constexpr (!requires { sizeof(typename T::value_type); }) {
-        return 1;
-    } else if constexpr (Set<T> || Map<T> || OneOf<T, std::list, std::forward_list>) {
-        return sizeof(typename T::value_type) + nodeOverhead;
-    } else {
-        return sizeof(typename T::value_type);
-    }
-}
 
 inline void expectCount(std::size_t expected, std::size_t found, const char* unit) {
     if (found != expected) [[unlikely]] {
@@ -102,13 +89,20 @@ void fill(T& elements, std::size_t count, Budget& budget, auto read) {
             read(key);
             inserter.insert(std::move(key));
         }
-    } else if constexpr (OneOf<T, std::forward_list, std::valarray>) {
+    } else if constexpr (InstanceOf<T, std::forward_list>) {
         budget.chargeMemory(count, elementBytesOf<T>());
-        elements.resize(0);
+        elements.clear();
+        for (auto last = elements.before_begin(); count > 0; --count) {
+            last = elements.emplace_after(last);
+            read(*last);
+        }
+    } else if constexpr (InstanceOf<T, std::valarray>) {
+        budget.chargeMemory(count, elementBytesOf<T>());
         elements.resize(count);
         std::for_each(begin(elements), end(elements), read);
     } else {
         budget.chargeMemory(count, elementBytesOf<T>());
+        budget.chargeMemory(1, blockBytesOf<T>(count));
         elements.clear();
         if constexpr (InstanceOf<T, std::vector>) {
             elements.reserve(count);
@@ -135,11 +129,23 @@ void copyRun(T& elements, Bytes run) {
             std::memcpy(elements.data() + (done / sizeof(Element)), run.data() + done, piece);
         }
     } else if constexpr (InstanceOf<T, std::basic_string>) {
-        elements.assign(reinterpret_cast<const Element*>(run.data()), run.size());
+        elements.clear(); // assign() would first test whether the run lies inside the string
+        elements.append(reinterpret_cast<const Element*>(run.data()), run.size());
     } else {
         const auto* const first = reinterpret_cast<const Element*>(run.data());
         elements.assign(first, first + run.size());
     }
+}
+
+// Like fill(), for numbers. `around(element, load)` must call `load`.
+template <class T>
+void fillEachFromRun(T& elements, Bytes run, Budget& budget, const auto& around) {
+    using Element = ElementOf<T>;
+    const std::byte* next = run.data();
+    archive::fill(elements, run.size() / sizeof(Element), budget, [&](Element& element) {
+        around(element, [&] { element = detail::load<Element>(next); });
+        next += sizeof(Element);
+    });
 }
 
 template <class T>
@@ -148,6 +154,7 @@ void fillFromRun(T& elements, Bytes run, Budget& budget) {
     const std::size_t count = run.size() / sizeof(Element);
     if constexpr (isBitset<T> || (InstanceOf<T, std::vector> && std::is_same_v<Element, bool>)) {
         if constexpr (!isBitset<T>) {
+            budget.chargeMemory(1, (count / 8) + blockBytesOf<T>(count));
             elements.resize(count);
         }
         expectCount(elements.size(), count, "bits");
@@ -155,11 +162,10 @@ void fillFromRun(T& elements, Bytes run, Budget& budget) {
             elements[i] = run[i] != std::byte{0};
         }
     } else if constexpr (OneOf<T, std::basic_string, std::vector>) {
-        archive::copyRun(elements, run); // no larger than the run, so there is nothing to charge
+        budget.chargeMemory(1, run.size() + blockBytesOf<T>(count));
+        archive::copyRun(elements, run);
     } else {
-        archive::fill(elements, count, budget, [next = run.data()](Element& element) mutable {
-            element = detail::load<Element>(std::exchange(next, next + sizeof(Element)));
-        });
+        archive::fillEachFromRun(elements, run, budget, [](Element&, auto load) { load(); });
     }
 }
 

@@ -5,8 +5,11 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <typeinfo>
 
 #include <cereal/cereal.hpp>
+
+#include <missive/core/fields.hpp>
 
 namespace missive::detail::archive {
 
@@ -65,11 +68,28 @@ consteval Hook findHook() {
 template <class T, class Archive>
 inline constexpr Hook hookOf = findHook<T, Archive>();
 
-// Read directly: cereal's own archives go through a global map, which races.
+// Where CEREAL_CLASS_VERSION records versions. Naming it here has it constructed before any global
+// of the user's, and so destroyed after an env that still sends while the program exits.
+using VersionTable = cereal::detail::StaticObject<cereal::detail::Versions>;
+inline const auto& versionTable = VersionTable::getInstance();
+
+// cereal's own archives add the types that they do not find, which races. This only looks.
+inline std::uint32_t registeredVersionOf(const std::type_info& type) {
+    [[maybe_unused]] const auto lock = VersionTable::lock();
+    const auto& versions = VersionTable::getInstance().mapping;
+    const auto found = versions.find(type.hash_code());
+    return found != versions.end() ? found->second : 0;
+}
+
 template <class T, class Archive>
-std::uint32_t versionOf() noexcept {
+std::uint32_t versionOf() {
     if constexpr (hookOf<T, Archive>.isVersioned) {
-        return cereal::detail::Version<T>::version;
+        if (const std::uint32_t declared = cereal::detail::Version<T>::version; declared != 0) {
+            return declared;
+        }
+        // The macro may stand in another source file.
+        static const std::uint32_t registered = registeredVersionOf(typeid(T));
+        return registered;
     } else {
         return 0;
     }
@@ -108,15 +128,51 @@ auto callHook(Archive& ar, T& value, const Rest&... rest) {
     }
 }
 
-// callHook, with the version if the function takes one, and nothing for a type that has none.
+// callHook, with the version if the function takes one. A type that has no function is an
+// aggregate, which is archived field by field, or else it is empty.
 template <class Archive, class T, class... Minimal>
 auto runHook(Archive& ar, T& value, std::uint32_t version, const Minimal&... minimal) {
-    constexpr Hook hook = hookOf<std::remove_const_t<T>, Archive>;
+    using Plain = std::remove_const_t<T>;
+    constexpr Hook hook = hookOf<Plain, Archive>;
     if constexpr (hook.isVersioned) {
         return archive::callHook(ar, value, minimal..., version);
     } else if constexpr (hook.candidates == 1) {
         return archive::callHook(ar, value, minimal...);
+    } else if constexpr (!std::is_empty_v<T>) {
+        detail::withFields(const_cast<Plain&>(value), [&ar](auto&... fields) { ar(fields...); });
     }
+}
+
+namespace prologue_probe {
+
+// These tie with cereal's, which do nothing, so a call compiles only if a user's beats both.
+template <class Archive, class T>
+void prologue(Archive&, const T&);
+template <class Archive, class T>
+void epilogue(Archive&, const T&);
+
+template <class T, class Archive>
+concept HasPrologue = requires(Archive& ar, T& value) { prologue(ar, value); };
+template <class T, class Archive>
+concept HasEpilogue = requires(Archive& ar, T& value) { epilogue(ar, value); };
+
+} // namespace prologue_probe
+
+template <class T, class Archive>
+concept HasPrologueOrEpilogue =
+    prologue_probe::HasPrologue<T, Archive> || prologue_probe::HasEpilogue<T, Archive>;
+
+// In a container, cereal copies numbers in bulk but passes enums to these one by one.
+template <class T, class Archive>
+concept EnumWithPrologueOrEpilogue = std::is_enum_v<T> && HasPrologueOrEpilogue<T, Archive>;
+
+// Calls `archive` between the prologue and the epilogue of `value`. Like serialize, they may take
+// it as not const even when it is saved.
+template <class T>
+void betweenPrologueAndEpilogue(auto& ar, const T& value, const auto& archive) {
+    prologue(ar, const_cast<T&>(value));
+    archive();
+    epilogue(ar, const_cast<T&>(value));
 }
 
 namespace enum_probe {
@@ -142,10 +198,11 @@ template <class T>
 struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
                                                           T> {
     template <class Archive>
-    static std::unique_ptr<T> build(Archive& ar, std::uint32_t version) {
+    static std::unique_ptr<T> build(Archive& ar, std::uint32_t version, const auto& onStorage) {
         T* const storage = std::allocator<T>().allocate(1);
         construct<T> builder(storage);
         try {
+            onStorage(storage);
             if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
                 access::load_and_construct<T>(ar, builder);
             } else if constexpr (traits::has_member_versioned_load_and_construct<T,

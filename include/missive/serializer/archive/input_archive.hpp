@@ -1,13 +1,15 @@
 // InputArchive: what a user's serialize or load function is given. One archive reads one message.
 //
 // Promises: the input is hostile, and whatever is allocated has been charged to the budget first.
-// A field that the sender's struct lacks is left untouched; every other shortfall throws.
+// A field that the sender's struct lacks keeps its default, if it has one; every other shortfall
+// throws.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <tuple>
 #include <type_traits>
 #include <typeinfo>
@@ -16,16 +18,23 @@
 #include <vector>
 
 #include <missive/core/bytes.hpp>
+#include <missive/core/may_be_missing.hpp>
+#include <missive/core/scoped.hpp>
 #include <missive/serializer/archive/budget.hpp>
 #include <missive/serializer/archive/collections.hpp>
+#include <missive/serializer/archive/defaults.hpp>
 #include <missive/serializer/archive/format.hpp>
+#include <missive/serializer/archive/heap_costs.hpp>
 #include <missive/serializer/archive/hooks.hpp>
+#include <missive/serializer/archive/nesting.hpp>
 #include <missive/serializer/archive/shapes.hpp>
+#include <missive/serializer/archive/shared_objects.hpp>
 
 namespace missive::detail::archive {
 
+// Cereal functions test for the first base to learn whether they are loading.
 template <class TheFormat, class>
-class InputArchive : public ArchiveKind<TheFormat> {
+class InputArchive final : public cereal::detail::InputArchiveBase, public ArchiveKind<TheFormat> {
 public:
     using Format = TheFormat;
     using Serializer = typename Format::Serializer;
@@ -33,10 +42,10 @@ public:
     using is_loading = std::true_type;
 
     InputArchive(Bytes in, const DecodeLimits& limits)
-        : reader_(in, limits), budget_(limits, in.size()) {}
+        : reader_(in, limits), budget_(limits, in.size()), nesting_(limits.maxNesting) {}
     InputArchive(const InputArchive&) = delete;
     InputArchive& operator=(const InputArchive&) = delete;
-    ~InputArchive() = default;
+    ~InputArchive() override = default;
 
     void readMessage(auto& message) {
         read(message);
@@ -47,7 +56,11 @@ public:
 
     template <class... Fields>
     InputArchive& operator()(Fields&&... fields) {
+        if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
+            failOnUnfinishedField();
+        }
         (readField(fields), ...);
+        isBetweenFields_ = true;
         return *this;
     }
     InputArchive& operator&(auto&& field) { return (*this)(field); }
@@ -66,37 +79,77 @@ private:
 
     // What belongs to the innermost struct.
     struct Scope {
+        Defaults defaults;
+        VirtualBases* basesLoaded = nullptr; // shared with the struct's base classes
         std::size_t elementsOwed = 0;        // announced by a size tag, so they may not be missing
         std::size_t elementBytes = 1;        // what one of them takes in memory, as far as is known
-        VirtualBases* basesLoaded = nullptr; // shared with the struct's base classes
     };
 
-    template <class T>
+    // `hasValue` is the user's word, by mayBeMissing, that the field has been initialised.
+    template <bool hasValue = false, class T>
     void readField(T& field) {
         using Plain = std::remove_const_t<T>;
         if constexpr (InstanceOf<Plain, cereal::NameValuePair>) {
-            readField(field.value);
+            archive::betweenPrologueAndEpilogue(*this, field,
+                                                [&] { readField<hasValue>(field.value); });
+        } else if constexpr (InstanceOf<Plain, MayBeMissing>) {
+            readField<true>(field.value);
         } else if (!reader_.atEnd()) [[likely]] {
             scope_.elementsOwed -= scope_.elementsOwed > 0 ? 1 : 0;
-            read(field);
+            hasValue ? read(field) : readVariable(field);
         } else {
-            noteMissingField();
+            passMissingField(hasValue || scope_.defaults.cover(field), emptyBytesOfField<Plain>());
             if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
-                field.size = 0; // loaders seldom initialise it
+                field.size = 0; // no elements follow
             }
         }
     }
 
-    [[gnu::noinline]] void noteMissingField() {
+    [[gnu::noinline]] void passMissingField(bool hasDefault, std::size_t heapBytes) {
         if (scope_.elementsOwed > 0) {
             fail({"a struct ends ", scope_.elementsOwed, " elements short of its size tag"});
         }
-        // Otherwise a user's loop over a count that the peer chose would never run out of input.
-        budget_.chargeMemory(1, sizeof(void*));
+        if (!hasDefault) {
+            fail({"a struct ends at byte ", reader_.offset(),
+                  ", before a field that has no default; if older senders lack that field, "
+                  "initialise it and read it as missive::mayBeMissing(x)"});
+        }
+        // Never free, or a user's loop over a count that the peer chose would not end.
+        budget_.chargeMemory(1, sizeof(void*) + heapBytes);
+    }
+
+    // Reads into something that a user's function has named. It may be one of that function's own.
+    template <class T>
+    void readVariable(T& variable) {
+        if constexpr (!Number<T, Format> && LacksInitialisers<T>) {
+            const Defaults outer = scope_.defaults;
+            if (!outer.object.contains(std::addressof(variable))) {
+                scope_.defaults.uninitialised = Region(std::addressof(variable));
+            }
+            read(variable);
+            scope_.defaults = outer;
+        } else {
+            read(variable);
+        }
     }
 
     template <class T>
     void read(T& value) {
+        if constexpr (!HasPrologueOrEpilogue<T, InputArchive>) {
+            readBare(value);
+        } else if constexpr (TravelsAsStruct<T, InputArchive>) {
+            readWholeObject(value, [&](std::uint32_t version) {
+                archive::betweenPrologueAndEpilogue(*this, value,
+                                                    [&] { readFields(value, version); });
+            });
+        } else {
+            archive::betweenPrologueAndEpilogue(*this, value, [&] { readBare(value); });
+        }
+    }
+
+    // Without its prologue and epilogue.
+    template <class T>
+    void readBare(T& value) {
         if constexpr (std::is_const_v<T>) {
             static_assert(!std::is_const_v<T>, "missive: a const value cannot be loaded, so remove "
                                                "the const or use load_and_construct.");
@@ -106,6 +159,8 @@ private:
             readCollection(value);
         } else if constexpr (Adaptor<T>) {
             readAdaptor(value);
+        } else if constexpr (isTie<T>) {
+            std::apply([this](auto&... parts) { this->readTie(parts...); }, value);
         } else if constexpr (Tuple<T>) {
             std::apply([this](auto&... parts) { this->readTuple(parts...); }, value);
         } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
@@ -121,17 +176,20 @@ private:
             value = T(real, imag);
         } else if constexpr (InstanceOf<T, std::atomic>) {
             value.store(take<ElementOf<T>>());
+        } else if constexpr (TravelsAsStruct<T, InputArchive>) {
+            readWholeObject(value, [&](std::uint32_t version) { readFields(value, version); });
         } else if constexpr (UserType<T, InputArchive>) {
-            readWholeObject(value);
+            archive::runHook(*this, value, 0, take<MinimalOf<T, Format>>());
         } else {
             explainRefusal<T, InputArchive>();
         }
     }
 
     template <class T>
-    void read(cereal::SizeTag<T>& tag) {
+    void readBare(cereal::SizeTag<T>& tag) {
         const auto count = take<std::uint64_t>();
-        if (count > reader_.bytesLeft() || !std::in_range<std::remove_cvref_t<T>>(count)) {
+        // An element takes at least one bit, as when they are packed into binary data.
+        if (count / 8 > reader_.bytesLeft() || !std::in_range<std::remove_cvref_t<T>>(count)) {
             fail({"a size tag announces more elements than follow it"});
         }
         scope_.elementsOwed = static_cast<std::size_t>(count);
@@ -140,7 +198,7 @@ private:
     }
 
     template <class T>
-    void read(cereal::BinaryData<T>& data) {
+    void readBare(cereal::BinaryData<T>& data) {
         using Element = std::remove_all_extents_t<std::remove_pointer_t<std::remove_cvref_t<T>>>;
         const Bytes run = reader_.template numbers<std::uint8_t>();
         expectCount(static_cast<std::size_t>(data.size), run.size(), "bytes of binary data");
@@ -151,18 +209,24 @@ private:
         scope_.elementsOwed = 0;
     }
 
+    // Within a tuple or a map item, whose parts cannot be missing.
+    template <class T>
+    void readBare(MayBeMissing<T>& part) {
+        read(part.value);
+    }
+
     template <class Key, class Value>
-    void read(cereal::MapItem<Key, Value>& item) {
-        readTuple(item.key, item.value);
+    void readBare(cereal::MapItem<Key, Value>& item) {
+        readTie(item.key, item.value);
     }
 
     template <class Base>
-    void read(cereal::base_class<Base>& base) {
+    void readBare(cereal::base_class<Base>& base) {
         readBase(*base.base_ptr);
     }
 
     template <class Base>
-    void read(cereal::virtual_base_class<Base>& base) {
+    void readBare(cereal::virtual_base_class<Base>& base) {
         if constexpr (UserStruct<Base, InputArchive>) {
             if (VirtualBases* const loaded = scope_.basesLoaded) {
                 for (const auto& [address, type] : *loaded) {
@@ -180,9 +244,12 @@ private:
     template <class Base>
     void readBase(Base& base) {
         if constexpr (UserStruct<Base, InputArchive>) {
-            readObject(base, scope_.basesLoaded);
+            const bool isOwnBase = scope_.defaults.object.contains(std::addressof(base));
+            const Region whole = isOwnBase ? scope_.defaults.object : Region(std::addressof(base));
+            readStruct(whole, scope_.basesLoaded, announcedElementBytesOf<Base>(),
+                       [&](std::uint32_t version) { readFields(base, version); });
         } else {
-            read(base);
+            readBare(base);
         }
     }
 
@@ -194,42 +261,40 @@ private:
     }
 
     template <class T>
-    void readWholeObject(T& object) {
-        if constexpr (std::is_standard_layout_v<T>) {
-            readObject(object, nullptr); // it can have no virtual base
+    void readWholeObject(T& object, const auto& readFields) {
+        const Region region(std::addressof(object));
+        if constexpr (std::is_standard_layout_v<T>) { // it can have no virtual base
+            readStruct(region, nullptr, announcedElementBytesOf<T>(), readFields);
         } else {
             VirtualBases bases;
-            readObject(object, &bases);
+            readStruct(region, &bases, announcedElementBytesOf<T>(), readFields);
         }
     }
 
-    template <class T>
-    void readObject(T& object, VirtualBases* bases) {
-        constexpr Hook hook = hookOf<T, InputArchive>;
-        const auto load = [&](std::uint32_t version) {
-            if constexpr (hook.isMinimal()) {
-                using Minimal = decltype(archive::runHook(std::declval<OutputArchive<Format>&>(),
-                                                          std::as_const(object), version));
-                archive::runHook(*this, object, version, take<Minimal>());
-            } else {
-                archive::runHook(*this, object, version);
-            }
-        };
-        if constexpr (hook.isMinimal() && !hook.isVersioned) {
-            load(0);
-        } else {
-            readStruct({.elementBytes = elementBytesOf<T>(), .basesLoaded = bases}, load);
-        }
-    }
-
-    void readStruct(const Scope& scope, const auto& readFields) {
-        budget_.enterStruct();
-        const Scope outer = std::exchange(scope_, scope);
+    // It restores the outer struct's state from copies, since a user's function may catch an
+    // exception from an inner one.
+    void readStruct(Region object, VirtualBases* bases, std::size_t elementBytes,
+                    const auto& readFields) {
+        const std::size_t outerLevel = nesting_.enterStruct();
+        const Scope outer = scope_;
+        scope_ = {{object, outer.defaults.uninitialised}, bases, 0, elementBytes};
         const auto open = reader_.beginStruct();
+        const Scoped inStruct(isBetweenFields_, true);
         readFields(open.version);
         reader_.endStruct(open);
         scope_ = outer;
-        budget_.leaveStruct();
+        nesting_.leaveStruct(outerLevel);
+    }
+
+    template <class T>
+    void readFields(T& object, std::uint32_t version) {
+        if constexpr (hookOf<T, InputArchive>.isMinimal()) {
+            auto minimal = MinimalOf<T, Format>();
+            (*this)(minimal);
+            archive::runHook(*this, object, version, minimal);
+        } else {
+            archive::runHook(*this, object, version);
+        }
     }
 
     void beginGroupOf(Group group, std::size_t count) {
@@ -241,10 +306,21 @@ private:
         (read(parts), ...);
     }
 
+    void readTie(auto&... variables) {
+        beginGroupOf(Group::Tuple, sizeof...(variables));
+        (readVariable(variables), ...);
+    }
+
     template <class T>
     void readCollection(T& elements) {
         using Element = ElementOf<T>;
-        if constexpr (Number<Element, Format>) {
+        if constexpr (Number<Element, Format> &&
+                      EnumWithPrologueOrEpilogue<Element, InputArchive>) {
+            archive::fillEachFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
+                                     budget_, [this](Element& element, auto load) {
+                                         archive::betweenPrologueAndEpilogue(*this, element, load);
+                                     });
+        } else if constexpr (Number<Element, Format>) {
             archive::fillFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
                                  budget_);
         } else if constexpr (Map<T>) {
@@ -264,6 +340,12 @@ private:
     template <class T>
     void readAdaptor(T& adaptor) {
         auto& container = AdaptorAccess<T>::container(adaptor);
+        if constexpr (QueueWithStatefulOrder<T>) {
+            if (reader_.nextIs(Group::PriorityQueue)) {
+                beginGroupOf(Group::PriorityQueue, 2);
+                read(AdaptorAccess<T>::order(adaptor));
+            }
+        }
         read(container);
         if constexpr (InstanceOf<T, std::priority_queue>) {
             auto& order = AdaptorAccess<T>::order(adaptor);
@@ -275,13 +357,41 @@ private:
 
     template <class T>
     void readOptional(T& maybe) {
+        if (reader_.nextIs(Group::BackReference)) [[unlikely]] {
+            followBackReference(maybe);
+        } else {
+            readFirstOccurrence(maybe);
+        }
+    }
+
+    // It reads the earlier value again. That finds a shared object which has been loaded, loads one
+    // that lay in a skipped field, and gives any other kind of pointer a copy.
+    template <class T>
+    [[gnu::noinline]] void followBackReference(T& maybe) {
+        const std::size_t here = reader_.offset();
+        beginGroupOf(Group::BackReference, 1);
+        const auto target = take<std::uint64_t>();
+        if (target >= here) {
+            fail({"the back-reference at byte ", here, " does not point back"});
+        }
+        // The value must end before the reference begins, so it cannot contain it.
+        const auto bookmark = loadedObjects().goBack(reader_, budget_, target, here);
+        readFirstOccurrence(maybe);
+        loadedObjects().resume(reader_, budget_, bookmark);
+    }
+
+    template <class T>
+    void readFirstOccurrence(T& maybe) {
+        [[maybe_unused]] const std::size_t offset = reader_.offset();
         const std::size_t count = reader_.beginGroup(Group::Optional);
         maybe.reset();
         if (count == 0) {
             return;
         }
         expectCount(1, count, "values");
-        if constexpr (ObjectPointer<T>) {
+        if constexpr (InstanceOf<T, std::shared_ptr>) {
+            maybe = takeShared<std::remove_const_t<typename T::element_type>>(offset);
+        } else if constexpr (ObjectPointer<T>) {
             auto pointee = takePointee<std::remove_const_t<typename T::element_type>>();
             // NOLINTNEXTLINE(misc-uniqueptr-reset-release): it may have a deleter of its own
             maybe.reset(pointee.release());
@@ -294,14 +404,34 @@ private:
     }
 
     template <class T>
+    std::shared_ptr<T> takeShared(std::size_t offset) {
+        if (const auto* const loaded = loadedObjects().find(offset, typeid(T))) {
+            nesting_.addBelow(loaded->depth);
+            loadedObjects().skip(reader_, budget_, *loaded);
+            return std::static_pointer_cast<T>(loaded->object);
+        }
+        budget_.chargeMemory(1, LoadedObjects::bytesEach);
+        std::shared_ptr<T> object;
+        const Depth depth = nesting_.measure([&] { object = takePointee<T>(); });
+        loadedObjects().add(offset, {object, &typeid(T), reader_.offset(), depth});
+        return object;
+    }
+
+    LoadedObjects& loadedObjects() { return shared_ ? *shared_ : shared_.emplace(); }
+
+    template <class T>
     std::unique_ptr<T> takePointee() {
-        budget_.chargeMemory(1, sizeof(T) + nodeOverhead);
+        budget_.chargeMemory(1, sizeof(T) + allocationOverhead);
         std::unique_ptr<T> pointee;
         if constexpr (LoadsByConstructing<T, InputArchive>) {
             using Builder = cereal::memory_detail::LoadAndConstructLoadWrapper<ConstructAccess, T>;
+            const auto onStorage = [this](const T* storage) {
+                scope_.defaults.object = Region(storage);
+            };
             VirtualBases bases;
-            readStruct({.basesLoaded = &bases},
-                       [&](std::uint32_t version) { pointee = Builder::build(*this, version); });
+            readStruct({}, &bases, announcedElementBytesOf<T>(), [&](std::uint32_t version) {
+                pointee = Builder::build(*this, version, onStorage);
+            });
         } else {
             pointee.reset(cereal::access::construct<T>());
             read(*pointee);
@@ -350,7 +480,10 @@ private:
 
     typename Format::Reader reader_;
     Budget budget_;
+    Nesting nesting_;
     Scope scope_;
+    bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
+    std::optional<LoadedObjects> shared_;
 };
 
 } // namespace missive::detail::archive

@@ -2,6 +2,7 @@
 // messages evolve by the same rules; their names are only for people.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -16,6 +17,7 @@
 #include <missive/core/text.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/json_scanner.hpp>
+#include <missive/serializer/archive/json_string.hpp>
 #include <missive/serializer/archive/json_writer.hpp>
 #include <missive/serializer/serializer.hpp>
 
@@ -30,6 +32,28 @@ public:
     bool atEnd() const noexcept { return next_ == end_; }
     std::size_t bytesLeft() const noexcept {
         return atEnd() ? 0 : text_.size() - values_[next_].begin;
+    }
+    std::size_t offset() const noexcept {
+        return next_ < values_.size() ? values_[next_].begin : text_.size();
+    }
+
+    bool nextIs(Group group) const {
+        return firstCharacter() == '{' && values_[next_].size == 1 &&
+               isNamed(values_[next_ + 1], nameOf(group));
+    }
+
+    void skipTo(std::size_t later) noexcept { next_ = indexAt(later); }
+
+    Bookmark<std::size_t> goBack(std::size_t from, std::size_t to) {
+        const std::size_t index = indexAt(from);
+        if (values_[index].begin != from || values_[index].after > indexAt(to)) {
+            fail({"no value begins at byte ", from, " and ends before byte ", to});
+        }
+        return {std::exchange(next_, index), std::exchange(end_, values_[index].after)};
+    }
+    void resume(const Bookmark<std::size_t>& bookmark) noexcept {
+        next_ = bookmark.next;
+        end_ = bookmark.end;
     }
 
     template <class T>
@@ -48,7 +72,7 @@ public:
         if constexpr (std::is_same_v<T, char>) {
             const auto text = unquote(peekScalar());
             if (!text) {
-                failOn("a string, with no \\u escape above 007f,");
+                failOn("a string");
             }
             run_.append(*text);
             ++next_;
@@ -62,8 +86,9 @@ public:
 
     OpenStruct<std::size_t> beginStruct() {
         enter('{', "a struct");
-        OpenStruct<std::size_t> open{.outerEnd = std::exchange(end_, values_[next_ - 1].after)};
-        if (nextIsNamed(jsonVersionKey)) {
+        OpenStruct<std::size_t> open{.end = values_[next_ - 1].after, .outerEnd = end_};
+        end_ = open.end;
+        if (!atEnd() && isNamed(values_[next_], jsonVersionName)) {
             open.version = number<std::uint32_t>();
         }
         if (!atEnd() && text_[values_[next_].key + 1] == jsonKeySign) {
@@ -73,13 +98,15 @@ public:
     }
 
     void endStruct(const OpenStruct<std::size_t>& open) noexcept {
-        next_ = std::exchange(end_, open.outerEnd);
+        resume({open.end, open.outerEnd});
     }
 
     std::size_t beginGroup(Group group) {
-        if (!isBareArray(group) &&
-            (enter('{', nameOf(group)) != 1 || !nextIsNamed(jsonKeyOf(group)))) {
-            failOn(nameOf(group));
+        if (!isBareArray(group)) {
+            if (!nextIs(group)) {
+                failOn(nameOf(group));
+            }
+            ++next_;
         }
         return enter('[', nameOf(group));
     }
@@ -93,8 +120,17 @@ private:
         return isScalar ? text_.substr(values_[next_].begin, values_[next_].size) : "";
     }
 
-    bool nextIsNamed(std::string_view name) const {
-        return !atEnd() && text_.substr(values_[next_].key).starts_with(join({"\"", name, "\""}));
+    // Whether a member of an object has one of the format's own keys.
+    bool isNamed(const JsonValue& value, std::string_view name) const {
+        const std::string_view key = text_.substr(value.key + 1);
+        return key.starts_with(jsonKeySign) && key.substr(1).starts_with(name) &&
+               key.substr(1 + name.size()).starts_with('"');
+    }
+
+    // Of the first value that begins there or later.
+    std::size_t indexAt(std::size_t offset) const noexcept {
+        const auto found = std::ranges::lower_bound(values_, offset, {}, &JsonValue::begin);
+        return static_cast<std::size_t>(found - values_.begin());
     }
 
     // Returns the number of children.
@@ -132,30 +168,6 @@ private:
         const char* const sign = std::is_signed_v<T> ? "an integer" : "an unsigned integer";
         return join(
             {std::is_floating_point_v<T> ? "a fraction" : sign, " of ", 8 * sizeof(T), " bits"});
-    }
-
-    static std::optional<std::string> unquote(std::string_view quoted) {
-        constexpr std::string_view escapes = "\"\\/bfnrt";
-        constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
-        if (!quoted.starts_with('"')) {
-            return std::nullopt;
-        }
-        std::string text;
-        for (std::size_t at = 1; at + 1 < quoted.size(); ++at) {
-            if (quoted[at] != '\\') {
-                text += quoted[at];
-            } else if (const auto known = escapes.find(quoted[++at]);
-                       known != std::string_view::npos) {
-                text += meanings[known];
-            } else if (const auto code = parseNumber<std::uint8_t>(quoted.substr(at + 1, 4), 16);
-                       quoted[at] == 'u' && code && *code < 0x80) {
-                text += static_cast<char>(*code);
-                at += 4;
-            } else {
-                return std::nullopt;
-            }
-        }
-        return text;
     }
 
     [[noreturn]] void failOn(std::string_view expected) const {

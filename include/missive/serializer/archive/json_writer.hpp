@@ -16,15 +16,16 @@
 #include <missive/core/bytes.hpp>
 #include <missive/core/text.hpp>
 #include <missive/serializer/archive/format.hpp>
+#include <missive/serializer/archive/json_string.hpp>
 
 namespace missive::detail::archive {
 
 // Begins the keys that the format itself writes.
 inline constexpr char jsonKeySign = '$';
-inline constexpr std::string_view jsonVersionKey = "$version";
+inline constexpr std::string_view jsonVersionName = "version";
 
-inline std::string jsonKeyOf(Group group) {
-    return jsonKeySign + std::string(nameOf(group));
+inline std::string jsonKeyOf(std::string_view name) {
+    return jsonKeySign + std::string(name);
 }
 
 constexpr bool isBareArray(Group group) noexcept {
@@ -33,7 +34,7 @@ constexpr bool isBareArray(Group group) noexcept {
 
 class JsonWriter {
 public:
-    explicit JsonWriter(ByteBuffer& out) noexcept : out_(out) {}
+    explicit JsonWriter(ByteBuffer& out) noexcept : out_(out), start_(out.size()) {}
 
     // A user's name must not be taken for one of the format's own.
     void nameNext(std::string_view name) {
@@ -46,7 +47,7 @@ public:
         if constexpr (std::is_same_v<T, bool>) {
             out_.append(value ? "true" : "false");
         } else if constexpr (std::is_same_v<T, char>) {
-            quote({&value, 1});
+            appendQuoted(out_, {&value, 1});
         } else if constexpr (std::is_integral_v<T>) {
             out_.append(std::to_string(value));
         } else {
@@ -58,7 +59,7 @@ public:
     void numbers(Bytes run) {
         if constexpr (std::is_same_v<T, char>) {
             beginValue();
-            quote(asText(run));
+            appendQuoted(out_, asText(run));
         } else {
             open("[");
             for (; !run.empty(); run = run.subspan(sizeof(T))) {
@@ -71,19 +72,21 @@ public:
     std::size_t beginStruct(std::uint32_t version) {
         open("{");
         if (version != 0) {
-            nextName_ = jsonVersionKey;
+            nextName_ = jsonKeyOf(jsonVersionName);
             number(version);
         }
         return 0;
     }
     void endStruct(std::size_t) { close("}"); }
 
-    void beginGroup(Group group, std::size_t) {
+    std::size_t beginGroup(Group group, std::size_t) {
+        open(isBareArray(group) ? "[" : "{");
+        const std::size_t offset = out_.size() - 1 - start_;
         if (!isBareArray(group)) {
-            open("{");
-            nextName_ = jsonKeyOf(group);
+            nextName_ = jsonKeyOf(nameOf(group));
+            open("[");
         }
-        open("[");
+        return offset;
     }
 
     void endGroup(Group group) {
@@ -119,7 +122,7 @@ private:
         Level& level = levels_.back();
         out_.append(std::exchange(level.isEmpty, false) ? "" : ",");
         if (level.isObject) {
-            quote(name.empty() ? join({"value", level.unnamedFields++}) : name);
+            appendQuoted(out_, name.empty() ? join({"value", level.unnamedFields++}) : name);
             out_.append(":");
         }
     }
@@ -131,27 +134,15 @@ private:
         const std::string_view digits(
             buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
         if (!std::isfinite(value)) {
-            quote(digits);
+            appendQuoted(out_, digits);
             return;
         }
         out_.append(digits);
         out_.append(digits.find_first_of(".e") == std::string_view::npos ? ".0" : "");
     }
 
-    // Bytes above 127 pass unchanged, so a string that is not UTF-8 survives too.
-    void quote(std::string_view text) {
-        std::string quoted = "\"";
-        for (const char c : text) {
-            if (static_cast<unsigned char>(c) < ' ') {
-                appendHex(quoted += "\\u", static_cast<unsigned char>(c), 4);
-            } else {
-                (quoted += c == '"' || c == '\\' ? "\\" : "") += c;
-            }
-        }
-        out_.append(quoted += '"');
-    }
-
     ByteBuffer& out_;
+    std::size_t start_;
     std::vector<Level> levels_;
     std::string nextName_;
 };

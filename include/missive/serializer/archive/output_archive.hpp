@@ -1,28 +1,35 @@
 // OutputArchive: what a user's serialize or save function is given. One archive writes one message.
 //
-// It has the interface of a cereal archive without deriving from one: cereal's base classes build
-// several hash tables per archive, which would cost more than encoding a small message.
+// It has the interface of a cereal archive without deriving from cereal::OutputArchive, which
+// builds several hash tables per archive: that would cost more than encoding a small message.
 #pragma once
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <span>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 #include <variant>
 
 #include <missive/core/bytes.hpp>
+#include <missive/core/may_be_missing.hpp>
+#include <missive/core/scoped.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/hooks.hpp>
+#include <missive/serializer/archive/nesting.hpp>
 #include <missive/serializer/archive/shapes.hpp>
+#include <missive/serializer/archive/shared_objects.hpp>
 
 namespace missive::detail::archive {
 
+// Cereal functions test for the first base to learn whether they are saving.
 template <class TheFormat, class>
-class OutputArchive : public ArchiveKind<TheFormat> {
+class OutputArchive final : public cereal::detail::OutputArchiveBase,
+                            public ArchiveKind<TheFormat> {
 public:
     using Format = TheFormat;
     using Serializer = typename Format::Serializer;
@@ -32,11 +39,17 @@ public:
     explicit OutputArchive(ByteBuffer& out) : writer_(out) {}
     OutputArchive(const OutputArchive&) = delete;
     OutputArchive& operator=(const OutputArchive&) = delete;
-    ~OutputArchive() = default;
+    ~OutputArchive() override = default;
+
+    void writeMessage(const auto& message) { write(message); }
 
     template <class... Fields>
     OutputArchive& operator()(const Fields&... fields) {
+        if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
+            failOnUnfinishedField();
+        }
         (write(fields), ...);
+        isBetweenFields_ = true;
         return *this;
     }
     OutputArchive& operator&(const auto& field) { return (*this)(field); }
@@ -53,10 +66,29 @@ private:
 
     template <class T>
     void write(const T& value) {
+        if constexpr (!HasPrologueOrEpilogue<T, OutputArchive>) {
+            writeBare(value);
+        } else if constexpr (TravelsAsStruct<T, OutputArchive>) {
+            // Inside the struct, so that they can archive fields too.
+            writeStruct<T>([&](std::uint32_t version) {
+                archive::betweenPrologueAndEpilogue(*this, value,
+                                                    [&] { writeFields(value, version); });
+            });
+        } else {
+            archive::betweenPrologueAndEpilogue(*this, value, [&] { writeBare(value); });
+        }
+    }
+
+    // Without its prologue and epilogue.
+    template <class T>
+    void writeBare(const T& value) {
         if constexpr (Number<T, Format>) {
             writer_.number(static_cast<WireNumber<T>>(value));
         } else if constexpr (Collection<T>) {
             writeCollection(value);
+        } else if constexpr (QueueWithStatefulOrder<T>) {
+            writeGroup(Group::PriorityQueue, AdaptorAccess<T>::order(value),
+                       AdaptorAccess<T>::container(value));
         } else if constexpr (Adaptor<T>) {
             write(AdaptorAccess<T>::container(value));
         } else if constexpr (Tuple<T>) {
@@ -79,67 +111,81 @@ private:
         } else if constexpr (isBitset<T>) {
             writeNumbers<bool>(value.size(),
                                [&, bit = std::size_t{0}]() mutable { return value[bit++]; });
+        } else if constexpr (TravelsAsStruct<T, OutputArchive>) {
+            writeStruct<T>([&](std::uint32_t version) { writeFields(value, version); });
         } else if constexpr (UserType<T, OutputArchive>) {
-            writeObject(value);
+            write(archive::runHook(*this, value, 0));
         } else {
             explainRefusal<T, OutputArchive>();
         }
     }
 
     template <class T>
-    void write(const cereal::NameValuePair<T>& pair) {
+    void writeBare(const cereal::NameValuePair<T>& pair) {
         writer_.nameNext(pair.name);
         write(pair.value);
     }
 
     template <class T>
-    void write(const cereal::SizeTag<T>& tag) {
+    void writeBare(const MayBeMissing<T>& field) {
+        write(field.value);
+    }
+
+    template <class T>
+    void writeBare(const cereal::SizeTag<T>& tag) {
         writer_.number(static_cast<std::uint64_t>(tag.size));
     }
 
     template <class T>
-    void write(const cereal::BinaryData<T>& data) {
+    void writeBare(const cereal::BinaryData<T>& data) {
         writer_.template numbers<std::uint8_t>(
             {static_cast<const std::byte*>(data.data), static_cast<std::size_t>(data.size)});
     }
 
     template <class Key, class Value>
-    void write(const cereal::MapItem<Key, Value>& item) {
+    void writeBare(const cereal::MapItem<Key, Value>& item) {
         writeGroup(Group::Tuple, item.key, item.value);
     }
 
     template <class Base>
-    void write(const cereal::base_class<Base>& base) {
-        write(*base.base_ptr);
+    void writeBare(const cereal::base_class<Base>& base) {
+        writeBare(*base.base_ptr);
     }
 
     // Written at every mention, since an older reader may skip the first.
     template <class Base>
-    void write(const cereal::virtual_base_class<Base>& base) {
-        write(*base.base_ptr);
+    void writeBare(const cereal::virtual_base_class<Base>& base) {
+        writeBare(*base.base_ptr);
     }
 
     template <class T>
-    void writeObject(const T& object) {
-        constexpr Hook hook = hookOf<T, OutputArchive>;
+    void writeStruct(const auto& writeFields) {
+        stack_.checkForEncoding();
         const std::uint32_t version = versionOf<T, OutputArchive>();
-        if constexpr (hook.isMinimal() && !hook.isVersioned) {
-            write(archive::runHook(*this, object, version));
+        const auto start = writer_.beginStruct(version);
+        const Scoped inStruct(isBetweenFields_, true);
+        writeFields(version);
+        if (!isBetweenFields_) [[unlikely]] {
+            failOnUnfinishedField();
+        }
+        writer_.endStruct(start);
+    }
+
+    template <class T>
+    void writeFields(const T& object, std::uint32_t version) {
+        if constexpr (hookOf<T, OutputArchive>.isMinimal()) {
+            (*this)(archive::runHook(*this, object, version));
         } else {
-            const auto start = writer_.beginStruct(version);
-            if constexpr (hook.isMinimal()) {
-                write(archive::runHook(*this, object, version));
-            } else {
-                archive::runHook(*this, object, version);
-            }
-            writer_.endStruct(start);
+            archive::runHook(*this, object, version);
         }
     }
 
-    void writeGroup(Group group, const auto&... values) {
-        writer_.beginGroup(group, sizeof...(values));
+    // Returns its offset.
+    std::size_t writeGroup(Group group, const auto&... values) {
+        const std::size_t offset = writer_.beginGroup(group, sizeof...(values));
         (write(values), ...);
         writer_.endGroup(group);
+        return offset;
     }
 
     template <class T>
@@ -160,6 +206,13 @@ private:
                 write(element);
             }
             writer_.endGroup(group);
+        } else if constexpr (EnumWithPrologueOrEpilogue<Element, OutputArchive>) {
+            writeNumbers<Element>(count, [&] {
+                const Element& element = *next++;
+                Element written{};
+                archive::betweenPrologueAndEpilogue(*this, element, [&] { written = element; });
+                return written;
+            });
         } else if constexpr (std::contiguous_iterator<decltype(next)>) {
             writer_.template numbers<WireNumber<Element>>(std::as_bytes(std::span(next, count)));
         } else {
@@ -182,35 +235,26 @@ private:
         if (!maybe) {
             writeGroup(Group::Optional);
         } else if constexpr (InstanceOf<T, std::shared_ptr>) {
-            const SharedPath outer = sharedPath_;
-            sharedPath_.descendTo(maybe.get(), sizeof *maybe);
-            writeGroup(Group::Optional, *maybe);
-            sharedPath_ = outer;
+            writeShared(maybe);
         } else {
             writeGroup(Group::Optional, *maybe);
         }
     }
 
-    // Each shared_ptr is written as a copy, so a cycle would never end. This finds one in constant
-    // space by remembering the pointee at each depth that is a power of two (Brent's method).
-    struct SharedPath {
-        const void* landmark = nullptr;
-        std::size_t landmarkSize = 0; // tells an object from its first member
-        std::size_t depth = 0;
-
-        void descendTo(const void* pointee, std::size_t size) {
-            if (pointee == landmark && size == landmarkSize) {
-                fail({"the message holds a cycle of shared_ptr"});
-            }
-            if (std::has_single_bit(++depth)) {
-                landmark = pointee;
-                landmarkSize = size;
-            }
+    void writeShared(const auto& pointer) {
+        auto& entry = (shared_ ? *shared_ : shared_.emplace()).find(pointer);
+        if (entry.isFinished) {
+            writeGroup(Group::BackReference, std::uint64_t{entry.offset});
+        } else {
+            entry.offset = writeGroup(Group::Optional, *pointer);
+            entry.isFinished = true;
         }
-    };
+    }
 
     typename Format::Writer writer_;
-    SharedPath sharedPath_;
+    StackGauge stack_;
+    bool isBetweenFields_ = false; // in a struct, with every field so far written to its end
+    std::optional<WrittenObjects> shared_;
 };
 
 } // namespace missive::detail::archive

@@ -34,8 +34,10 @@
 
 #include <cereal/cereal.hpp>
 
+#include <missive/core/fields.hpp>
 #include <missive/core/instance_of.hpp>
 #include <missive/serializer/archive/hooks.hpp>
+#include <missive/serializer/archive/inherited.hpp>
 
 namespace missive::detail::archive {
 
@@ -136,13 +138,42 @@ concept Refused =
     std::is_pointer_v<T> || OneOf<T, std::weak_ptr, cereal::DeferredData> ||
     (SmartPointer<T> && !ObjectPointer<T>) || (PlainEnum<T, Format> && !HasFixedUnderlyingType<T>);
 
+// Stands for cereal's own archives, to find functions that were written for those alone.
+struct OtherArchive : cereal::traits::TextArchive {
+    using is_saving = std::true_type;
+    using is_loading = std::false_type;
+
+    template <class Archive>
+        requires std::convertible_to<Archive*, const cereal::detail::OutputArchiveBase*>
+    operator Archive&() const;
+};
+
+// An aggregate with a cereal function that does not apply has said that it wants something else.
+template <class T, class Format>
+concept FieldByField =
+    std::is_aggregate_v<T> && hookOf<T, OutputArchive<Format>>.candidates == 0 &&
+    hookOf<T, InputArchive<Format>>.candidates == 0 && hookOf<T, OtherArchive>.candidates == 0 &&
+    !cereal::traits::has_load_and_construct<T, InputArchive<Format>>::value && WritableAggregate<T>;
+
 template <class T, class Archive>
 concept UserType = !StandardType<T> && !Refused<T, typename Archive::Format> &&
+                   !InheritsPartialHook<T, OutputArchive<typename Archive::Format>> &&
                    (hookOf<T, Archive>.candidates == 1 ||
-                    (hookOf<T, Archive>.candidates == 0 && std::is_empty_v<T>));
+                    (hookOf<T, Archive>.candidates == 0 && std::is_empty_v<T>) ||
+                    FieldByField<T, typename Archive::Format>);
 
 template <class T, class Archive>
 concept UserStruct = UserType<T, Archive> && !hookOf<T, Archive>.isMinimal();
+
+// An unversioned minimal form travels as its number or string alone.
+template <class T, class Archive>
+concept TravelsAsStruct = !Number<T, typename Archive::Format> && UserType<T, Archive> &&
+                          (!hookOf<T, Archive>.isMinimal() || hookOf<T, Archive>.isVersioned);
+
+// What the save_minimal of T returns.
+template <class T, class Format>
+using MinimalOf =
+    decltype(archive::runHook(std::declval<OutputArchive<Format>&>(), std::declval<const T&>(), 0));
 
 template <class T, class Archive>
 concept LoadsByConstructing = Archive::is_loading::value && std::is_class_v<T> &&
@@ -170,6 +201,11 @@ struct AdaptorAccess : T {
     static auto& order(auto& adaptor) { return adaptor.*&AdaptorAccess::comp; }
 };
 
+// It travels with its comparator, which decides what is on top.
+template <class T>
+concept QueueWithStatefulOrder =
+    InstanceOf<T, std::priority_queue> && !std::is_empty_v<typename T::value_compare>;
+
 // Clocks have different epochs. The numbers travel on the wire.
 template <class Clock>
 inline constexpr std::uint8_t clockId = 0;
@@ -178,12 +214,15 @@ inline constexpr std::uint8_t clockId<std::chrono::system_clock> = 1;
 template <>
 inline constexpr std::uint8_t clockId<std::chrono::steady_clock> = 2;
 
-// Looks through standard types, but not into a user's functions.
+// Looks through standard types, but not into a user's structs, which may contain themselves.
 template <class Qualified, class Archive>
 consteval bool canArchive() {
     using T = std::remove_cvref_t<Qualified>;
     if constexpr (Number<T, typename Archive::Format> || isBitset<T> || Time<T>) {
         return true;
+    } else if constexpr (QueueWithStatefulOrder<T>) {
+        return canArchive<ElementOf<T>, Archive>() &&
+               canArchive<typename T::value_compare, Archive>();
     } else if constexpr (Collection<T> || Adaptor<T> || Wrapper<T>) {
         return canArchive<ElementOf<T>, Archive>();
     } else if constexpr (Tuple<T> || InstanceOf<T, std::variant>) {
@@ -226,13 +265,33 @@ void explainRefusal() {
     } else if constexpr (hookOf<T, Archive>.candidates > 1) {
         static_assert(never, "missive: this type has several cereal functions, perhaps inherited, "
                              "so pick one with CEREAL_SPECIALIZE_FOR_ALL_ARCHIVES.");
+    } else if constexpr (InheritsPartialHook<T, OutputArchive<typename Archive::Format>>) {
+        static_assert(never, "missive: this type adds fields to the base whose cereal function it "
+                             "inherits, so give it a serialize of its own.");
+    } else if constexpr (std::is_aggregate_v<T>) {
+        static_assert(never, "missive: this aggregate cannot be taken apart field by field, so "
+                             "give it a member such as void serialize(auto& ar) { ar(a, b); }.");
     } else {
         static_assert(never, "missive: this type cannot be serialized, so give it a member such as "
                              "void serialize(auto& ar) { ar(a, b); }.");
     }
 }
 
+// What cereal's own archives have functions for, and ours handle without any.
+template <class T>
+concept BuiltIn = std::is_arithmetic_v<T> || StandardType<std::remove_cv_t<T>> ||
+                  OneOf<std::remove_cv_t<T>, cereal::NameValuePair, cereal::SizeTag>;
+
 } // namespace missive::detail::archive
+
+// A cereal function may ask these whether to archive a field.
+template <missive::detail::archive::BuiltIn T, class Format>
+struct cereal::traits::is_output_serializable<T, missive::detail::archive::OutputArchive<Format>>
+    : std::true_type {};
+
+template <missive::detail::archive::BuiltIn T, class Format>
+struct cereal::traits::is_input_serializable<T, missive::detail::archive::InputArchive<Format>>
+    : std::true_type {};
 
 // cereal's traits check load_minimal against the matching save_minimal.
 template <class Format>

@@ -1,0 +1,138 @@
+// Finding a class that adds fields to its base, yet inherits the base's cereal function. The added
+// fields would arrive in a local message, and be lost in a remote one.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+#include <cereal/cereal.hpp>
+
+#include <missive/serializer/archive/hooks.hpp>
+
+namespace missive::detail::archive {
+
+template <class T, std::size_t extra>
+struct Extended : T {
+    char more[extra + 1];
+};
+
+// Sizes alone would miss a field that lies in the padding at the end of the base.
+template <class T, class Base>
+consteval bool addsData() {
+    if constexpr (std::same_as<T, Base> || sizeof(T) > sizeof(Base) || std::is_final_v<T>) {
+        return sizeof(T) > sizeof(Base) || std::is_empty_v<T> != std::is_empty_v<Base>;
+    } else {
+        return []<std::size_t... extra>(std::index_sequence<extra...>) {
+            return ((sizeof(Extended<T, extra>) > sizeof(Extended<Base, extra>)) || ...);
+        }(std::make_index_sequence<alignof(T)>());
+    }
+}
+
+template <class Base, class T>
+concept AllOf = std::is_class_v<Base> && std::is_convertible_v<T*, Base*> &&
+                !addsData<T, std::remove_const_t<Base>>();
+
+// Whether a function of Base sees all of T. A template that is given the derived class can.
+template <class T, class Base>
+inline constexpr bool seesAllOf = !addsData<T, Base>();
+template <class T, template <class...> class Of, class... Arguments>
+inline constexpr bool seesAllOf<T, Of<Arguments...>> =
+    !addsData<T, Of<Arguments...>>() || (AllOf<Arguments, T> || ...);
+
+template <class T, class MemberPointer>
+inline constexpr bool isOfPartialBase = false;
+template <class T, class Function, class Owner>
+inline constexpr bool isOfPartialBase<T, Function Owner::*> = !seesAllOf<T, Owner>;
+
+template <class T, class A>
+concept InheritsPartialSerialize =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SERIALIZE_FUNCTION_NAME<A>)>;
+template <class T, class A>
+concept InheritsPartialSave =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_FUNCTION_NAME<A>)>;
+template <class T, class A>
+concept InheritsPartialSaveMinimal =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_MINIMAL_FUNCTION_NAME<A>)>;
+
+namespace base_probe {
+
+// These match any object exactly, so they beat a function that takes one of its bases.
+struct Probe {};
+Probe CEREAL_SERIALIZE_FUNCTION_NAME(auto&, auto&, ...);
+Probe CEREAL_SAVE_FUNCTION_NAME(auto&, const auto&, ...);
+Probe CEREAL_SAVE_MINIMAL_FUNCTION_NAME(const auto&, const auto&, ...);
+
+using enum cereal::specialization;
+template <cereal::specialization kind>
+    requires(kind == non_member_serialize)
+auto call(auto& ar, auto& value, auto... version)
+    -> decltype(CEREAL_SERIALIZE_FUNCTION_NAME(ar, value, version...));
+template <cereal::specialization kind>
+    requires(kind == non_member_load_save)
+auto call(auto& ar, const auto& value, auto... version)
+    -> decltype(CEREAL_SAVE_FUNCTION_NAME(ar, value, version...));
+template <cereal::specialization kind>
+    requires(kind == non_member_load_save_minimal)
+auto call(const auto& ar, const auto& value, auto... version)
+    -> decltype(CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value, version...));
+
+// Whether the non-member function of T takes one of its bases, rather than T itself.
+template <class T, class Archive>
+consteval bool takesABase() {
+    constexpr auto kind = hookOf<T, Archive>.kind;
+    if constexpr (hookOf<T, Archive>.isVersioned) {
+        // It matches the version better than the probe does, so neither wins.
+        return !requires(Archive& ar, T& value) { base_probe::call<kind>(ar, value, 0U); };
+    } else {
+        return requires(Archive& ar, T& value) {
+            { base_probe::call<kind>(ar, value) } -> std::same_as<Probe>;
+        };
+    }
+}
+
+} // namespace base_probe
+
+// Converts to those bases of T that see all of it, or else to those that do not.
+template <class T, bool seesAll>
+struct ToBase {
+    template <class Base, class Plain = std::remove_const_t<Base>>
+        requires(std::is_base_of_v<Plain, T> && !std::same_as<Plain, T> &&
+                 seesAllOf<T, Plain> == seesAll)
+    operator Base&() const;
+};
+
+template <template <class...> class Of, class... Arguments>
+Of<Arguments...> templateAmongBases(const Of<Arguments...>*);
+
+// A function that deduces its parameter, as cereal's for std::vector does, takes no ToBase. So its
+// base is looked for in two other ways: as the first part of an aggregate, and as a template.
+template <class T>
+concept ExtendsItsBase = (std::is_aggregate_v<T> && requires { T(ToBase<T, false>()); }) ||
+                         !seesAllOf<T, decltype(archive::templateAmongBases(std::declval<T*>()))>;
+
+template <class T, class Archive>
+consteval bool inheritsPartialHook() {
+    using enum cereal::specialization;
+    constexpr auto kind = hookOf<T, Archive>.kind;
+    // The class of a private member cannot be named from here, so such a function passes.
+    if constexpr (kind == member_serialize) {
+        return InheritsPartialSerialize<T, Archive>;
+    } else if constexpr (kind == member_load_save) {
+        return InheritsPartialSave<T, Archive>;
+    } else if constexpr (kind == member_load_save_minimal) {
+        return InheritsPartialSaveMinimal<T, Archive>;
+    } else if constexpr (base_probe::takesABase<T, Archive>()) {
+        return hookOf<ToBase<T, true>, Archive>.candidates == 0 &&
+               (hookOf<ToBase<T, false>, Archive>.candidates > 0 || ExtendsItsBase<T>);
+    }
+    return false;
+}
+
+// Ask this of the archive that saves. A type's functions for loading come from the same class.
+template <class T, class Archive>
+concept InheritsPartialHook =
+    std::is_class_v<T> && hookOf<T, Archive>.candidates == 1 && inheritsPartialHook<T, Archive>();
+
+} // namespace missive::detail::archive
