@@ -15298,6 +15298,9 @@ private:
         }
         if (hasProgressed) {
             report();
+            if (destination_->isInherited()) {
+                return; // onProgress has forked, and the file is the parent's
+            }
         }
         if (reader_.isAtEnd()) {
             destination_->commit(std::move(out));
@@ -15331,7 +15334,7 @@ private:
     }
 
     void fail(const RpcError& error) {
-        if (destination_->discard()) {
+        if (!destination_->isInherited() && destination_->discard()) {
             destination_->failWith(error);
         }
         stop();
@@ -15446,6 +15449,15 @@ inline constexpr std::string_view singleFiles = "files/";
 
 // The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
 struct FileCatalog {
+    // For the owner's changes, which may come from a child process.
+    std::unique_lock<std::mutex> lockToChange() {
+        if (origin.isInherited()) {
+            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
+        }
+        return std::unique_lock(mutex);
+    }
+
+    ProcessStamp origin;
     std::mutex mutex;
     std::map<std::string, std::string, std::less<>> roots;
 };
@@ -15583,7 +15595,7 @@ public:
     // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
     bool remove(std::string_view uri) const {
         const detail::FileUri entry = detail::FileUri::parse(uri);
-        const std::lock_guard guard(catalog_->mutex);
+        const auto guard = catalog_->lockToChange();
         return entry.address == address_ && catalog_->roots.erase(entry.path) > 0;
     }
 
@@ -15635,7 +15647,7 @@ private:
 
     std::string add(const std::string& key, const std::string& root, Repeat repeat) const {
         std::string uri = detail::FileUri{address_, key}.toUrl();
-        const std::lock_guard guard(catalog_->mutex);
+        const auto guard = catalog_->lockToChange();
         const auto [entry, isNew] = catalog_->roots.emplace(key, root);
         if (!isNew &&
             (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {

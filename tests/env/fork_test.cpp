@@ -118,7 +118,7 @@ TEST_CASE_FIXTURE(Pair, "in a child, every call on an inherited env acts as afte
                  [&] { client->setupEndpointRefByURI<ServiceApi>(remote.uri()); },
                  [&] { client->download(uri, dir / "copy").get(); },
                  [&] { client->openChannel(uri).size(); }, [&] { server->fileServer(); },
-                 [&] { client->fileServer(); }}) {
+                 [&] { files.addFile(path, "other"); }}) {
             const std::string outcome = outcomeOfCall(call);
             seen += outcome == "EnvStopped" ? "." : outcome;
         }
@@ -278,6 +278,24 @@ TEST_CASE("when a handler forks and returns, the child answers and handles nothi
         CHECK(child->outcome() == "EnvStopped");
         catchUp(remote);
     }
+}
+
+TEST_CASE_FIXTURE(Pair, "when onProgress forks and returns, the child leaves the download alone" *
+                            needsThreadsInChild) {
+    const TempDir dir;
+    const std::string uri = server->fileServer().addFile(dir.write("file", "text"));
+    const auto onProgress = [&](std::uint64_t /*received*/, std::uint64_t /*size*/) {
+        const ChildProcess child;
+        if (child.isHere()) {
+            skipOlderExitHandlers();
+        } else {
+            const std::string outcome = child.outcome();
+            script.diary.add(outcome + (std::filesystem::exists(dir / "copy") ? "early" : "ended"));
+        }
+    };
+    client->download(uri, dir / "copy", onProgress).get();
+    CHECK(script.diary.text() == "ended");
+    CHECK(std::filesystem::file_size(dir / "copy") == 4);
 }
 
 TEST_CASE("when a hook forks and returns, the child takes none of its parent's traffic" *

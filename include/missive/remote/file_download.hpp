@@ -120,6 +120,9 @@ private:
         }
         if (hasProgressed) {
             report();
+            if (destination_->isInherited()) {
+                return; // onProgress has forked, and the file is the parent's
+            }
         }
         if (reader_.isAtEnd()) {
             destination_->commit(std::move(out));
@@ -153,7 +156,7 @@ private:
     }
 
     void fail(const RpcError& error) {
-        if (destination_->discard()) {
+        if (!destination_->isInherited() && destination_->discard()) {
             destination_->failWith(error);
         }
         stop();

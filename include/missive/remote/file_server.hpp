@@ -18,6 +18,7 @@
 #include <utility>
 
 #include <missive/core/file_changes.hpp>
+#include <missive/core/fork.hpp>
 #include <missive/remote/file_protocol.hpp>
 
 namespace missive {
@@ -28,6 +29,15 @@ inline constexpr std::string_view singleFiles = "files/";
 
 // The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
 struct FileCatalog {
+    // For the owner's changes, which may come from a child process.
+    std::unique_lock<std::mutex> lockToChange() {
+        if (origin.isInherited()) {
+            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
+        }
+        return std::unique_lock(mutex);
+    }
+
+    ProcessStamp origin;
     std::mutex mutex;
     std::map<std::string, std::string, std::less<>> roots;
 };
@@ -165,7 +175,7 @@ public:
     // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
     bool remove(std::string_view uri) const {
         const detail::FileUri entry = detail::FileUri::parse(uri);
-        const std::lock_guard guard(catalog_->mutex);
+        const auto guard = catalog_->lockToChange();
         return entry.address == address_ && catalog_->roots.erase(entry.path) > 0;
     }
 
@@ -217,7 +227,7 @@ private:
 
     std::string add(const std::string& key, const std::string& root, Repeat repeat) const {
         std::string uri = detail::FileUri{address_, key}.toUrl();
-        const std::lock_guard guard(catalog_->mutex);
+        const auto guard = catalog_->lockToChange();
         const auto [entry, isNew] = catalog_->roots.emplace(key, root);
         if (!isNew &&
             (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
