@@ -7,12 +7,6 @@ using namespace missive;
 using namespace support;
 using namespace std::chrono_literals;
 
-using Coroutine = std::function<Task<>(Actor&)>;
-
-Future<void> start(const ActorRef& actor, Coroutine coroutine) {
-    return actor.ask(Await{std::move(coroutine)});
-}
-
 // Writes down how its ask of `other` ended.
 Coroutine asks(const ServiceRef& other) {
     return [other](Actor& self) -> Task<> {

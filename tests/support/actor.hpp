@@ -82,9 +82,11 @@ struct Call {
     Action action;
 };
 
+using Coroutine = std::function<missive::Task<>(Actor&)>;
+
 struct Await {
     using Reply = void;
-    std::function<missive::Task<>(Actor&)> coroutine;
+    Coroutine coroutine;
 };
 
 using ActorApi = missive::Protocol<Note, Echo, Query, Swap, Ack, Do, Call, Await>;
@@ -168,6 +170,11 @@ inline Action throws(const std::string& text) {
 // Runs `action` as a handler, and waits for it.
 inline void within(const ActorRef& actor, Action action) {
     actor.askSync(Call{std::move(action)});
+}
+
+// Runs `coroutine` as a handler.
+inline missive::Future<void> start(const ActorRef& actor, Coroutine coroutine) {
+    return actor.ask(Await{std::move(coroutine)});
 }
 
 // Returns once the actor has handled everything sent to it so far.

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include <missive/dispatch/behaviour.hpp>
+#include <missive/dispatch/suspension.hpp>
 #include <missive/dispatch/target.hpp>
 
 namespace missive::detail {
@@ -33,6 +34,12 @@ public:
 
     Behaviour& behaviour() const noexcept { return *behaviour_; }
     virtual bool holdsMailboxToAwait() const noexcept = 0;
+
+    // An endpoint that is ending waits no more: this then gives the promise up, and returns false.
+    virtual bool admitWait(Promise& promise) noexcept = 0;
+
+    // A handler waits until another library's awaitable settles `release`.
+    virtual void awaitForeign(Promise& release, const Suspension& suspension) noexcept = 0;
 
     // A handler has thrown.
     virtual void fault(const std::exception_ptr& error) noexcept = 0;

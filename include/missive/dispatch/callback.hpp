@@ -29,6 +29,7 @@ enum class IfCutShort : std::uint8_t {
 class Callback : public Envelope, public PromiseListener {
 public:
     Promise& promise() const noexcept { return *promise_; }
+    bool resumesCoroutine() const noexcept { return fate_ == IfCutShort::Resume; }
 
     // Takes the callback out of the endpoint's life.
     void cutShort(bool mayRun) {
@@ -127,6 +128,9 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
 
         void run(const YieldFlag& /*shouldYield*/) noexcept override {
             const std::unique_ptr<Unbound> self(this);
+            if (wasAlive_ && promise->target().dispatcher().isKilled) {
+                return;
+            }
             const Scoped outside(currentContext, Context{.lateCallbacks = late_});
             try {
                 body_(*promise);
@@ -140,6 +144,7 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
     private:
         F body_;
         std::uint8_t late_;
+        bool wasAlive_ = !promise->target().dispatcher().isKilled; // refs outlive their env
     };
 
     // After a shutdown every ask fails at once, so a callback that retries would never end.

@@ -9,7 +9,6 @@
 // Threads: the first group of members is for anyone, the second for the endpoint's own turn.
 #pragma once
 
-#include <coroutine>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -21,6 +20,7 @@
 #include <missive/core/allocation.hpp>
 #include <missive/core/retrying_containers.hpp>
 #include <missive/dispatch/callback_list.hpp>
+#include <missive/dispatch/foreign_waits.hpp>
 #include <missive/dispatch/mailbox.hpp>
 #include <missive/dispatch/restarter.hpp>
 #include <missive/dispatch/runtime.hpp>
@@ -105,7 +105,9 @@ public:
     void noteOverdraft(Target& target) override;
 
     // A coroutine handler waits, and holds the mailbox.
-    void suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept;
+    void suspend(Promise& promise, const Suspension& suspension) noexcept;
+    bool admitWait(Promise& promise) noexcept override;
+    void awaitForeign(Promise& release, const Suspension& suspension) noexcept override;
 
     // A handler waits on its thread; null when it has finished waiting.
     void noteBlockedOn(Promise* promise) noexcept;
@@ -119,7 +121,11 @@ public:
             const Locked guard(lock_, isConcurrent_);
             callbacks_.add(callback);
         }
-        callback.promise().listen(callback);
+        if (foreignAwaitOf == this || callback.resumesCoroutine()) [[unlikely]] {
+            foreignWaits().addCallback(callback);
+        } else {
+            callback.promise().listen(callback);
+        }
     }
     void forget(Callback& callback) noexcept override {
         const Locked guard(lock_, isConcurrent_);
@@ -136,7 +142,16 @@ private:
         WindingUp,
         Dead,
     };
-    enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew, DeafPeer };
+    enum class Wait : std::uint8_t {
+        None,
+        Blocked,
+        Suspended,
+        Paused,
+        Resting,
+        Crew,
+        DeafPeer,
+        Foreign,
+    };
 
     // What few endpoints need, kept apart so that the others stay small.
     struct Extras : Pooled {
@@ -146,13 +161,15 @@ private:
         std::vector<const DecoderTable*> decoders;
         RetryingVector<Ptr<Target>> overdrawn;
         std::size_t crew = 0; // concurrent handlers under way
+        Ptr<ForeignWaits> foreignWaits;
 
         // These are for the turn alone, and need no lock.
         std::shared_ptr<Runner> runner;
         std::unique_ptr<Restarter> restarter;
         RetryingVector<std::pair<Source*, EnvelopeList>> heldBack;
-        std::coroutine_handle<> suspended;
+        Suspension suspended;
         bool refusesTheDeaf = false;
+        Stage stageAtWait = Stage::Running; // others read it, under lock_, during Wait::Foreign
         std::uint64_t noPauseUntil = 0;
         Duration probeInterval{};
     };
@@ -276,9 +293,11 @@ private:
 
     // cell_waiting.hpp
     bool attend() noexcept;
-    void waitFor(Ptr<Promise> promise, Wait reason,
-                 std::coroutine_handle<> coroutine = {}) noexcept;
+    void waitFor(Ptr<Promise> promise, Wait reason, const Suspension& suspension = {}) noexcept;
     void endWait() noexcept;
+    ForeignWaits& foreignWaits();
+    void attendToForeignWaits() noexcept;
+    bool waitForForeignHandlers() noexcept;
     bool pauseForRoom() noexcept;
     bool waitForCrew(std::size_t atMost) noexcept;
     void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
@@ -309,6 +328,7 @@ private:
     bool hasOverdrawn_ : 1 = false;
     bool isHoldingBack_ : 1 = false;
     bool isSuspended_ : 1 = false;
+    bool awaitsForeign_ : 1 = false;
     bool isStreamedTo_ : 1 = false;
     bool isWatched_ : 1 = false;
 };

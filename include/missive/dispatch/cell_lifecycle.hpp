@@ -180,6 +180,9 @@ inline void Cell::awaitStop(Promise& promise, const std::string& /*watcher*/) {
 }
 
 inline void Cell::report(const std::exception_ptr& error) noexcept {
+    if (runtime().isKilled) {
+        return;
+    }
     const char* culprit = "";
     std::exception_ptr unhandled = error;
     try {
@@ -198,8 +201,8 @@ inline void Cell::report(const std::exception_ptr& error) noexcept {
         }
     } catch (...) { // NOLINT(bugprone-empty-catch): logged below
     }
-    runtime().reporter.warn(Topic::Handlers,
-                            {culprit, identity().uri(), " threw: ", textOf(unhandled)});
+    runtime().reporter.uncaught(unhandled,
+                                {culprit, identity().uri(), " threw: ", textOf(unhandled)});
 }
 
 // Only notes what must follow: the code that threw may still be on the stack.
@@ -233,7 +236,9 @@ inline void Cell::die(Cause cause) noexcept {
 
 // Takes one step towards running. Returns false if there is none to take.
 inline bool Cell::advancePhase() noexcept {
-    if (phase_ == Phase::Unstarted) {
+    if (phase_ == Phase::Unstarted && runtime().isKilled) {
+        die(Cause::envStopped());
+    } else if (phase_ == Phase::Unstarted) {
         phase_ = Phase::Starting;
         guarded([&] {
             if (!behaviour_) {
@@ -269,7 +274,8 @@ inline void Cell::recover() noexcept {
 // Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
 inline void Cell::endLife() noexcept {
     const Phase last = std::exchange(phase_, Phase::WindingUp);
-    const bool hasStarted = last == Phase::Running || last == Phase::Broken;
+    const bool hasStarted =
+        (last == Phase::Running || last == Phase::Broken) && !runtime().isKilled;
     while (Callback* const callback = callbacks_.pop()) {
         guarded([&] { callback->cutShort(hasStarted); });
         if (runtime().isInherited()) {
@@ -281,6 +287,14 @@ inline void Cell::endLife() noexcept {
         if (runtime().isInherited()) {
             return;
         }
+    }
+    Locked guard(lock_);
+    const Ptr<ForeignWaits> waits = extras_ ? std::move(extras_->foreignWaits) : nullptr;
+    guard.unlock();
+    if (waits && waits->close(std::move(behaviour_)) > 0) {
+        runtime().reporter.warn(Topic::Handlers,
+                                {identity().uri(), " has ended while a handler waits for another "
+                                                   "library's awaitable; it will not be resumed"});
     }
     behaviour_.reset();
 }
@@ -294,6 +308,10 @@ inline void Cell::finish() noexcept {
     }
     if (isConcurrent_ && waitForCrew(0)) {
         awaited_->listen(*this);
+        return;
+    }
+    if (waitForForeignHandlers()) {
+        runner().schedule(*this, When::Later);
         return;
     }
     endLife();

@@ -1,5 +1,5 @@
-// How a cell waits: for a coroutine, for room where it has overdrawn, for a peer that does not
-// read its replies, and for its own concurrent handlers.
+// How a cell waits: for a coroutine, for another library's awaitable, for room where it has
+// overdrawn, for a peer that does not read its replies, and for its own concurrent handlers.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,10 @@ inline bool Cell::attend() noexcept {
     while (wait_ == Wait::None && !runtime().isInherited() && !pauseForRoom()) {
         if (isSuspended_) {
             isSuspended_ = false;
-            extras_->suspended.resume();
+            runtime().isKilled ? extras_->suspended.destroyHandler()
+                               : extras_->suspended.coroutine.resume();
+        } else if (awaitsForeign_) {
+            attendToForeignWaits();
         } else if (!advancePhase() &&
                    !(isConcurrent_ && waitForCrew(runtime().config.maxThreads - 1))) {
             needsAttention_ = isConcurrent_ || isHoldingBack_ || phase_ == Phase::Dead;
@@ -29,10 +32,10 @@ inline bool Cell::attend() noexcept {
 }
 
 inline void Cell::waitFor(Ptr<Promise> promise, Wait reason,
-                          std::coroutine_handle<> coroutine) noexcept {
+                          const Suspension& suspension) noexcept {
     Locked guard(lock_);
-    if (coroutine) {
-        extras().suspended = coroutine;
+    if (suspension.coroutine) {
+        extras().suspended = suspension;
     }
     awaited_ = std::move(promise);
     wait_ = reason;
@@ -68,7 +71,8 @@ inline void Cell::endWait() noexcept {
 inline void Cell::interruptWait() noexcept {
     Locked guard(lock_);
     const bool ends = wait_ == Wait::Paused || wait_ == Wait::Resting ||
-                      (wait_ == Wait::Suspended && runtime().isStopping());
+                      (wait_ == Wait::Suspended && runtime().isStopping()) ||
+                      (wait_ == Wait::Foreign && runtime().stage != extras_->stageAtWait);
     const Ptr<Promise> promise = ends ? awaited_ : nullptr;
     guard.unlock();
     if (promise) {
@@ -76,9 +80,74 @@ inline void Cell::interruptWait() noexcept {
     }
 }
 
-inline void Cell::suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept {
+inline void Cell::suspend(Promise& promise, const Suspension& suspension) noexcept {
     isSuspended_ = needsAttention_ = true;
-    waitFor(Ptr(&promise), Wait::Suspended, coroutine);
+    waitFor(Ptr(&promise), Wait::Suspended, suspension);
+}
+
+inline bool Cell::admitWait(Promise& promise) noexcept {
+    if (isWindingUp()) [[unlikely]] {
+        promise.giveUp(runtime().isStopping() ? Cause::envStopped() : Cause::waiterStopped());
+    }
+    return !isWindingUp();
+}
+
+inline ForeignWaits& Cell::foreignWaits() {
+    const Locked guard(lock_);
+    Ptr<ForeignWaits>& waits = extras().foreignWaits;
+    if (!waits) {
+        const auto postNotice = [self = Ptr(this)](ForeignWaits& queue) {
+            self->notify(errand([kept = Ptr(&queue)](Cell& cell) { kept->onNotice(cell); }));
+        };
+        waits = retrying([&] { return make<ForeignWaits>(postNotice); });
+    }
+    return *waits;
+}
+
+inline void Cell::awaitForeign(Promise& release, const Suspension& suspension) noexcept {
+    if (suspension.holdsMailbox()) {
+        awaitsForeign_ = needsAttention_ = true;
+    }
+    foreignWaits().addHandler(release, suspension);
+}
+
+// Takes one step while the mailbox is held for an awaitable. That ends at shutdownTimeout.
+inline void Cell::attendToForeignWaits() noexcept {
+    ForeignWaits& waits = foreignWaits();
+    const Stage stage = runtime().stage;
+    if (!waits.holdsMailbox()) {
+        awaitsForeign_ = false;
+    } else if (stage == Stage::Overdue) {
+        awaitsForeign_ = false;
+        if (phase_ == Phase::Starting) {
+            die(Cause::envStopped());
+        }
+    } else {
+        guarded([&] {
+            if (waits.runNext(*this)) {
+                return;
+            }
+            if (stage == Stage::Stopping) {
+                waits.failCallbacks(Cause::envStopped());
+            }
+            const auto ready = make<Promise>(*this, Purpose::Delay);
+            waits.awaitReady(*ready);
+            extras_->stageAtWait = stage;
+            waitFor(ready, Wait::Foreign);
+        });
+    }
+}
+
+// Before the end: those that did not hold the mailbox cannot be cut short either.
+inline bool Cell::waitForForeignHandlers() noexcept {
+    Locked guard(lock_);
+    ForeignWaits* const waits = extras_ ? extras_->foreignWaits.get() : nullptr;
+    guard.unlock();
+    if (waits == nullptr || runtime().stage == Stage::Overdue || !waits->holdUntilNoneIsLeft()) {
+        return false;
+    }
+    awaitsForeign_ = needsAttention_ = true;
+    return true;
 }
 
 inline void Cell::noteBlockedOn(Promise* promise) noexcept {
@@ -262,7 +331,7 @@ inline void Cell::openAlongside(Envelope& letter) noexcept {
     guard.unlock();
     runLater(runner(), [self = Ptr(this), &letter] {
         const Scoped context(currentContext, Context{self.get()});
-        self->open(letter);
+        self->runtime().isKilled ? letter.refuse(*self, Cause::envStopped()) : self->open(letter);
         if (self->runtime().isInherited()) {
             return;
         }

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <atomic>
-#include <coroutine>
 #include <cstdint>
 #include <exception>
 #include <string>
@@ -18,6 +17,7 @@
 #include <missive/core/error.hpp>
 #include <missive/core/message.hpp>
 #include <missive/core/time.hpp>
+#include <missive/dispatch/suspension.hpp>
 
 namespace missive::detail {
 
@@ -76,8 +76,7 @@ public:
 
     // Waiting. `suspend` returns false if the promise was given up instead.
     virtual void block(Promise& promise) = 0;
-    virtual bool suspend(Promise& promise, std::coroutine_handle<> coroutine,
-                         Actor* mailboxHolder) = 0;
+    virtual bool suspend(Promise& promise, const Suspension& suspension) = 0;
     virtual Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) = 0;
 
     // For callbacks outside any endpoint.
@@ -90,6 +89,9 @@ public:
     virtual void fail(Promise& promise, const Cause& cause) noexcept = 0;
 
     std::atomic<Stage> stage{Stage::Running};
+
+    // Set before a shutdown in which, of the user's code, only destructors may run.
+    std::atomic<bool> isKilled{false};
 
 protected:
     virtual bool admitLateSend(Target& target, const MessageType& type) = 0;

@@ -1,7 +1,6 @@
 // EnvDispatcher: the dispatcher of an env. It admits sends and asks, and lets their callers wait.
 #pragma once
 
-#include <coroutine>
 #include <cstdint>
 #include <exception>
 #include <optional>
@@ -11,8 +10,13 @@
 #include <missive/dispatch/cell.hpp>
 #include <missive/dispatch/cell_lifecycle.hpp>
 #include <missive/dispatch/cell_waiting.hpp>
+#include <missive/dispatch/resumption.hpp>
 
 namespace missive::detail {
+
+// Unwinds a handler that was blocked when its env was killed. It is no std::exception, so that the
+// handler does not take it for a failed wait and carry on.
+struct Killed {};
 
 class EnvDispatcher final : public Runtime {
 public:
@@ -66,6 +70,7 @@ public:
             return;
         }
         Cell* const cell = currentCell();
+        const bool isLiveHandler = cell != nullptr && !cell->runtime().isKilled;
         if (cell != nullptr) {
             cell->noteBlockedOn(&promise);
         }
@@ -79,25 +84,28 @@ public:
         if (cell != nullptr) {
             cell->noteBlockedOn(nullptr);
         }
+        if (isLiveHandler && cell->runtime().isKilled) {
+            throw Killed();
+        }
     }
 
-    bool suspend(Promise& promise, std::coroutine_handle<> coroutine,
-                 Actor* mailboxHolder) override {
-        const auto resume = [coroutine](Promise& /*settled*/) { coroutine.resume(); };
+    bool suspend(Promise& promise, const Suspension& suspension) override {
         Cell* const cell = currentCell();
         if (cell == nullptr) {
-            callBackOnWorker(Ptr(&promise), resume);
-        } else if (cell->isWindingUp()) {
-            promise.giveUp(cell->runtime().isStopping() ? Cause::envStopped()
-                                                        : Cause::waiterStopped());
+            callBackOnWorker(Ptr(&promise), [suspension](const Promise& settled) {
+                if (!settled.hasLostAwaiter) {
+                    suspension.coroutine.resume();
+                }
+            });
+        } else if (!cell->admitWait(promise)) {
             return false;
-        } else if (mailboxHolder != cell) {
-            detail::callBack(*cell, Ptr(&promise), IfCutShort::Resume, resume);
+        } else if (!suspension.holdsMailbox()) {
+            cell->expect(*new Resumption(*cell, promise, suspension));
         } else if (const char* const risk = deadlockRisk(promise)) {
             promise.giveUp({Errc::WouldDeadlock, risk});
             return false;
         } else {
-            cell->suspend(promise, coroutine);
+            cell->suspend(promise, suspension);
         }
         return true;
     }
@@ -116,7 +124,7 @@ public:
     }
 
     void reportUncaught(const std::exception_ptr& error) noexcept override {
-        reporter.warn(Topic::Handlers, {"a then() callback threw: ", textOf(error)});
+        reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
     }
 
     void bookOutcome(Promise& promise) noexcept override {

@@ -130,6 +130,7 @@ public:
     }
 
     Relaxed<bool> isClaimed;              // a future's outcome is taken once
+    Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
     std::uint64_t ticket = 0;             // its place in the target's books, under their lock
     const MessageType* message = nullptr; // what was asked
 

@@ -8,6 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <exception>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <utility>
@@ -53,6 +55,17 @@ public:
         admitWithheld(ration);
         log(LogLevel::Warning, phrases);
     }
+
+    // The user's code has thrown, and no onError has taken it.
+    void uncaught(const std::exception_ptr& error, std::initializer_list<Phrase> phrases) noexcept {
+        warn(Topic::Handlers, phrases);
+        if (onUncaught) {
+            call(onUncaught, join({"[", config_.name, "] ", join(phrases)}), error);
+        }
+    }
+
+    // Set before the first endpoint is. Unlike the log, it is not rationed.
+    std::function<void(const std::string&, const std::exception_ptr&)> onUncaught;
 
     void deadLetter(const DeadLetter& letter) noexcept {
         deadLetters_ += letter.count;

@@ -102,6 +102,7 @@ private:
                                         runtime_->config.shutdownTimeout,
                                         " (shutdownTimeout); waiting for it"});
             }
+            cell->interruptWait();
         }
         runtime_->reclaimRunners();
         steps_.cutNetwork();

@@ -29,24 +29,46 @@ struct Access {
     static auto& inside(Handle& handle) noexcept {
         return handle.inside_;
     }
+    template <class Handle>
+    static Ptr<Promise> claim(Handle future) {
+        future.claim();
+        return std::move(future.inside_);
+    }
 };
 
 template <class R, bool Throws>
-class FutureAwaiter {
+class FutureAwaiter : public NativeAwaiter {
 public:
     explicit FutureAwaiter(Ptr<Promise> promise) noexcept : promise_(std::move(promise)) {}
+    FutureAwaiter(const FutureAwaiter&) = default;
+    FutureAwaiter(FutureAwaiter&&) noexcept = default;
+    FutureAwaiter& operator=(const FutureAwaiter&) = default;
+    FutureAwaiter& operator=(FutureAwaiter&&) noexcept = default;
+    ~FutureAwaiter() {
+        if (isWaiting_) {
+            promise_->hasLostAwaiter = true;
+        }
+    }
 
     bool await_ready() const noexcept {
         return promise_->isSettled() || promise_->failIfInherited();
     }
 
-    template <class CoroutinePromise>
-    bool await_suspend(std::coroutine_handle<CoroutinePromise> coroutine) {
-        return promise_->target().dispatcher().suspend(*promise_, coroutine,
-                                                       mailboxHolderOf(coroutine));
+    template <class Frame>
+    bool await_suspend(std::coroutine_handle<Frame> coroutine) {
+        isWaiting_ = true;
+        Dispatcher& dispatcher = promise_->target().dispatcher();
+        if constexpr (std::is_base_of_v<TaskFrame, Frame>) {
+            TaskFrame& frame = coroutine.promise();
+            return frame.leaveLoop(
+                [&] { return dispatcher.suspend(*promise_, frame.suspension()); });
+        } else {
+            return dispatcher.suspend(*promise_, {coroutine});
+        }
     }
 
     std::conditional_t<Throws, R, Result<R>> await_resume() {
+        isWaiting_ = false;
         if constexpr (Throws) {
             return takeResult<R>(*promise_).value();
         } else {
@@ -56,6 +78,7 @@ public:
 
 private:
     Ptr<Promise> promise_;
+    bool isWaiting_ = false;
 };
 
 } // namespace detail

@@ -4,7 +4,6 @@
 // else, so its members, and its message, are as it left them.
 #pragma once
 
-#include <atomic>
 #include <concepts>
 #include <coroutine>
 #include <cstddef>
@@ -18,6 +17,8 @@
 #include <missive/core/pooled.hpp>
 #include <missive/dispatch/actor.hpp>
 #include <missive/dispatch/context.hpp>
+#include <missive/endpoint/foreign_awaiter.hpp>
+#include <missive/endpoint/task_frame.hpp>
 
 namespace missive {
 
@@ -33,14 +34,12 @@ inline constexpr bool hasCoroutineFaults = true;
 inline constexpr bool hasCoroutineFaults = false;
 #endif
 
-class Frame {
+class PooledFrame {
 public:
     static void* operator new(std::size_t size) { return newest() = BlockPool::allocate(size); }
     static void operator delete(void* frame, std::size_t size) noexcept {
         BlockPool::deallocate(frame, size);
     }
-
-    Actor* mailboxHolder = nullptr; // the endpoint that waits whenever this coroutine does
 
 protected:
     static void*& newest() noexcept {
@@ -49,16 +48,52 @@ protected:
     }
 };
 
-template <class Promise>
-Actor* mailboxHolderOf(std::coroutine_handle<Promise> coroutine) noexcept {
-    if constexpr (std::is_base_of_v<Frame, Promise>) {
-        return coroutine.promise().mailboxHolder;
-    } else {
-        return nullptr;
-    }
-}
+// The outermost coroutine of a handler. It starts at once, and frees itself.
+struct Root {
+    struct promise_type : PooledFrame {
+        Root get_return_object() noexcept {
+            Actor* const actor = currentContext.actor;
+            handler = {std::coroutine_handle<promise_type>::from_promise(*this), actor,
+                       actor->holdsMailboxToAwait() && foreignAwaitOf != actor};
+            return {};
+        }
+        std::suspend_never initial_suspend() const noexcept { return {}; }
+        std::suspend_never final_suspend() const noexcept { return {}; }
+        void return_void() const noexcept {}
+        void unhandled_exception() const noexcept {
+            handler.actor->fault(std::current_exception());
+        }
 
-class TaskFrame : public Frame {
+        CoroutineHandler handler;
+    };
+};
+
+template <class T>
+inline constexpr bool isTask = false;
+template <class R>
+inline constexpr bool isTask<Task<R>> = true;
+
+// The base of awaiters that bring a handler back to its turn by themselves.
+struct NativeAwaiter {};
+
+// How a Task awaits another.
+template <class R>
+class NestedTaskAwaiter {
+public:
+    explicit NestedTaskAwaiter(Task<R>& task) noexcept : task_(task) {}
+
+    bool await_ready() const { return task_.await_ready(); }
+    template <std::derived_from<TaskFrame> Frame>
+    void await_suspend(std::coroutine_handle<Frame> parent) const noexcept {
+        task_.frame_->startWithin(parent.promise(), task_.frame_);
+    }
+    R await_resume() const { return task_.await_resume(); }
+
+private:
+    Task<R>& task_;
+};
+
+class TaskPromise : public TaskFrame, public PooledFrame {
 public:
     std::suspend_always initial_suspend() const noexcept { return {}; }
     void unhandled_exception() noexcept { thrown = std::current_exception(); }
@@ -67,26 +102,29 @@ public:
         struct Return : std::suspend_always {
             TaskFrame& frame;
             std::coroutine_handle<> await_suspend(std::coroutine_handle<> /*self*/) noexcept {
-                return frame.arrive() ? frame.caller : std::noop_coroutine();
+                return frame.finish();
             }
         };
         return Return{{}, *this};
     }
 
-    // The task's end and its caller's suspension meet here, and the second goes on with the
-    // caller. So a task that ends at once returns like a function, and no stack builds up in
-    // builds without tail calls. Acquire and release hand over the result.
-    bool arrive() noexcept { return oneHasArrived_.exchange(true, std::memory_order_acq_rel); }
+    template <class Awaitable>
+    auto await_transform(Awaitable&& awaitable) const {
+        using Awaiter = decltype(awaiterOf(std::declval<Awaitable>()));
+        if constexpr (isTask<std::remove_reference_t<Awaitable>>) {
+            return NestedTaskAwaiter(awaitable);
+        } else if constexpr (std::derived_from<std::remove_cvref_t<Awaiter>, NativeAwaiter>) {
+            return awaiterOf(std::forward<Awaitable>(awaitable));
+        } else {
+            return ForeignAwaiter<Awaiter>(std::in_place, std::forward<Awaitable>(awaitable));
+        }
+    }
 
-    std::coroutine_handle<> caller;
     std::exception_ptr thrown;
-
-private:
-    std::atomic<bool> oneHasArrived_{false};
 };
 
 template <class R>
-struct TaskValue : TaskFrame {
+struct TaskValue : TaskPromise {
     template <std::convertible_to<R> U = R>
     void return_value(U&& result) {
         value.emplace(std::forward<U>(result));
@@ -95,14 +133,9 @@ struct TaskValue : TaskFrame {
 };
 
 template <>
-struct TaskValue<void> : TaskFrame {
+struct TaskValue<void> : TaskPromise {
     void return_void() const noexcept {}
 };
-
-template <class T>
-inline constexpr bool isTask = false;
-template <class R>
-inline constexpr bool isTask<Task<R>> = true;
 
 } // namespace detail
 
@@ -119,7 +152,8 @@ public:
                     "g++ 12 miscompiles this coroutine: it has co_await in the condition of an if, "
                     "while, for or switch. Store the result in a variable first.");
             }
-            return Task(self);
+            this->attach(self);
+            return Task(*this);
         }
 
     private:
@@ -131,35 +165,36 @@ public:
         }
     };
 
-    Task(Task&& other) noexcept : coroutine_(std::exchange(other.coroutine_, nullptr)) {}
+    Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
     Task& operator=(Task other) noexcept {
-        std::swap(coroutine_, other.coroutine_);
+        std::swap(frame_, other.frame_);
         return *this;
     }
     ~Task() {
-        if (coroutine_) {
-            coroutine_.destroy();
+        if (frame_ != nullptr) {
+            frame_->destroy();
         }
     }
 
     bool await_ready() const {
-        if (!coroutine_ || coroutine_.done()) {
+        if (frame_ == nullptr || frame_->hasStarted()) {
             throw std::logic_error("a Task can be awaited only once");
         }
         return false;
     }
 
+    // For a caller that is no Task.
     template <class Promise>
     bool await_suspend(std::coroutine_handle<Promise> caller) noexcept {
-        promise_type& frame = coroutine_.promise();
-        frame.caller = caller;
-        frame.mailboxHolder = detail::mailboxHolderOf(caller);
-        coroutine_.resume();
-        return !frame.arrive();
+        if constexpr (std::is_same_v<Promise, detail::Root::promise_type>) {
+            return frame_->startOutermost({caller, &caller.promise().handler});
+        } else {
+            return frame_->startOutermost({caller});
+        }
     }
 
     R await_resume() {
-        promise_type& frame = coroutine_.promise();
+        auto& frame = static_cast<promise_type&>(*frame_);
         if (frame.thrown) {
             std::rethrow_exception(frame.thrown);
         }
@@ -169,29 +204,14 @@ public:
     }
 
 private:
-    explicit Task(std::coroutine_handle<promise_type> coroutine) noexcept : coroutine_(coroutine) {}
+    friend detail::NestedTaskAwaiter<R>;
 
-    std::coroutine_handle<promise_type> coroutine_;
+    explicit Task(detail::TaskFrame& frame) noexcept : frame_(&frame) {}
+
+    detail::TaskFrame* frame_;
 };
 
 namespace detail {
-
-// The outermost coroutine of a handler. It starts at once, and frees itself.
-struct Root {
-    struct promise_type : Frame {
-        promise_type() noexcept {
-            mailboxHolder = actor_ != nullptr && actor_->holdsMailboxToAwait() ? actor_ : nullptr;
-        }
-        Root get_return_object() const noexcept { return {}; }
-        std::suspend_never initial_suspend() const noexcept { return {}; }
-        std::suspend_never final_suspend() const noexcept { return {}; }
-        void return_void() const noexcept {}
-        void unhandled_exception() const noexcept { actor_->fault(std::current_exception()); }
-
-    private:
-        Actor* actor_ = currentContext.actor;
-    };
-};
 
 // g++ minds that the frame, a type with linkage, holds the user's, which may have none.
 #if defined(__GNUC__) && !defined(__clang__)
