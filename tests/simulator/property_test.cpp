@@ -342,7 +342,9 @@ private:
         std::map<const Life*, std::array<std::size_t, targetCount>> unhandled;
         for (std::size_t number = 0; number < messages_.size(); ++number) {
             const Message& each = messages_[number];
-            expect(!each.isAsk || each.timesEnded == 1, "every ask ends exactly once", number);
+            const bool wasKilled = each.sender->hasCrashed && each.timesEnded == 0;
+            expect(!each.isAsk || each.timesEnded == 1 || wasKilled, "every ask ends exactly once",
+                   number);
             expect(!each.wasRefused || each.timesHandled == 0,
                    "an ask that cannot have run has not", number);
             unhandled[each.sender][each.target] += !each.isAsk && each.timesHandled == 0 ? 1 : 0;

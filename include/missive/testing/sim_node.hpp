@@ -72,7 +72,7 @@ public:
     }
 
     // As by SIGKILL: its sockets close, with no goodbye, and what is queued is never handled.
-    // So that nothing leaks, its endpoints still unwind, unheard by other nodes and by its hooks.
+    // No hook or callback runs. Destructors do, so that nothing leaks, unheard by other nodes.
     void crash() {
         if (!env_) {
             return;
@@ -97,9 +97,11 @@ public:
 private:
     class Life final : public Env {
     public:
-        Life(const detail::sim::SimTransport& transport, const RpcEnvConfig& config)
+        Life(const detail::sim::SimTransport& transport, const RpcEnvConfig& config,
+             const SimOptions& options)
             : Env(transport, config, transport), process_(transport.process) {
             process_->runtime = &this->runtime();
+            this->runtime().reporter.onUncaught = options.onUncaught;
         }
         ~Life() { process_->runtime = nullptr; }
 
@@ -108,10 +110,15 @@ private:
             detail::Runtime& runtime = this->runtime();
             runtime.config.onLog = [](LogLevel /*level*/, std::string_view /*line*/) {};
             runtime.config.onDeadLetter = [](const DeadLetter& /*letter*/) {};
+            runtime.reporter.onUncaught = nullptr;
+            runtime.isKilled = true;
             runtime.shutdown();
             runtime.stage = detail::Stage::Overdue;
             this->network().cut();
             runtime.alarms.close();
+            for (const auto& cell : runtime.registry.census().living) {
+                cell->interruptWait();
+            }
         }
 
     private:
@@ -122,7 +129,7 @@ private:
         process_ =
             std::make_shared<detail::sim::Process>(simulator_.scheduler_, machine, config_.name);
         env_ = std::make_unique<Life>(detail::sim::SimTransport{&simulator_.fabric_, process_},
-                                      config_);
+                                      config_, simulator_.options_);
         if (config_.port) {
             config_.port = env_->address().port;
         }

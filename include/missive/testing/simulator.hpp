@@ -29,6 +29,10 @@ struct SimOptions {
     std::size_t socketBytes = std::size_t{256} << 10U; // unread or under way, per direction
     Duration patience = std::chrono::hours(1);         // a wait this long is taken for a deadlock
     bool keepsDiagram = false;
+
+    // Gets each exception of a handler, hook, timer or callback that no onError has taken, with a
+    // line that says whose it was. Record the test's failure in it.
+    std::function<void(const std::string& line, const std::exception_ptr& error)> onUncaught{};
 };
 
 class Simulator;
