@@ -2152,6 +2152,42 @@ constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
 } // namespace detail
 } // namespace missive
 
+// ---- missive/dispatch/suspension.hpp
+// Suspension: a coroutine that is about to wait, and the handler that it is part of.
+
+#include <coroutine>
+
+namespace missive::detail {
+
+class Actor;
+
+// A handler, hook or callback of an endpoint that is a coroutine.
+struct CoroutineHandler {
+    std::coroutine_handle<> root; // its outermost frame, which owns the others
+    Actor* actor = nullptr;
+    bool holdsMailbox = false;
+};
+
+struct Suspension {
+    std::coroutine_handle<> coroutine;
+    const CoroutineHandler* handler = nullptr; // null if another library owns the coroutine
+
+    bool holdsMailbox() const noexcept { return handler != nullptr && handler->holdsMailbox; }
+
+    // Instead of resuming it. Only destructors run.
+    void destroyHandler() const noexcept {
+        if (handler != nullptr) {
+            const std::coroutine_handle<> root = handler->root;
+            root.destroy();
+        }
+    }
+};
+
+// The endpoint on whose behalf this thread runs the code of another library's awaitable, if any.
+[[gnu::visibility("default")]] inline constinit thread_local const Actor* foreignAwaitOf = nullptr;
+
+} // namespace missive::detail
+
 // ---- missive/dispatch/dispatcher.hpp
 // Dispatcher: all that endpoints, refs and futures ask of their env.
 //
@@ -2161,7 +2197,6 @@ constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
 // Threads: any.
 
 #include <atomic>
-#include <coroutine>
 #include <cstdint>
 #include <exception>
 #include <string>
@@ -2224,8 +2259,7 @@ public:
 
     // Waiting. `suspend` returns false if the promise was given up instead.
     virtual void block(Promise& promise) = 0;
-    virtual bool suspend(Promise& promise, std::coroutine_handle<> coroutine,
-                         Actor* mailboxHolder) = 0;
+    virtual bool suspend(Promise& promise, const Suspension& suspension) = 0;
     virtual Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) = 0;
 
     // For callbacks outside any endpoint.
@@ -2238,6 +2272,9 @@ public:
     virtual void fail(Promise& promise, const Cause& cause) noexcept = 0;
 
     std::atomic<Stage> stage{Stage::Running};
+
+    // Set before a shutdown in which, of the user's code, only destructors may run.
+    std::atomic<bool> isKilled{false};
 
 protected:
     virtual bool admitLateSend(Target& target, const MessageType& type) = 0;
@@ -2519,6 +2556,12 @@ public:
 
     Behaviour& behaviour() const noexcept { return *behaviour_; }
     virtual bool holdsMailboxToAwait() const noexcept = 0;
+
+    // An endpoint that is ending waits no more: this then gives the promise up, and returns false.
+    virtual bool admitWait(Promise& promise) noexcept = 0;
+
+    // A handler waits until another library's awaitable settles `release`.
+    virtual void awaitForeign(Promise& release, const Suspension& suspension) noexcept = 0;
 
     // A handler has thrown.
     virtual void fault(const std::exception_ptr& error) noexcept = 0;
@@ -2816,6 +2859,7 @@ public:
     }
 
     Relaxed<bool> isClaimed;              // a future's outcome is taken once
+    Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
     std::uint64_t ticket = 0;             // its place in the target's books, under their lock
     const MessageType* message = nullptr; // what was asked
 
@@ -2933,6 +2977,7 @@ enum class IfCutShort : std::uint8_t {
 class Callback : public Envelope, public PromiseListener {
 public:
     Promise& promise() const noexcept { return *promise_; }
+    bool resumesCoroutine() const noexcept { return fate_ == IfCutShort::Resume; }
 
     // Takes the callback out of the endpoint's life.
     void cutShort(bool mayRun) {
@@ -3031,6 +3076,9 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
 
         void run(const YieldFlag& /*shouldYield*/) noexcept override {
             const std::unique_ptr<Unbound> self(this);
+            if (wasAlive_ && promise->target().dispatcher().isKilled) {
+                return;
+            }
             const Scoped outside(currentContext, Context{.lateCallbacks = late_});
             try {
                 body_(*promise);
@@ -3044,6 +3092,7 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
     private:
         F body_;
         std::uint8_t late_;
+        bool wasAlive_ = !promise->target().dispatcher().isKilled; // refs outlive their env
     };
 
     // After a shutdown every ask fails at once, so a callback that retries would never end.
@@ -3061,13 +3110,305 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
 
 } // namespace missive::detail
 
+// ---- missive/endpoint/task_frame.hpp
+// TaskFrame: a Task's place in a chain of tasks that await each other.
+//
+// A chain may be deeper than the stack, and compilers make tail calls only when they optimise. So
+// no task resumes or destroys another by a nested call: a loop does both.
+//
+// Threads: one at a time, except for the end of the outermost task.
+
+#include <atomic>
+#include <concepts>
+#include <coroutine>
+#include <utility>
+
+namespace missive::detail {
+
+class TaskFrame {
+public:
+    Suspension suspension() const noexcept { return {self_, handler_}; }
+    bool hasStarted() const noexcept { return hasStarted_; }
+
+    // Runs the first task of a chain. Returns whether `caller` must wait for it.
+    bool startOutermost(const Suspension& caller) noexcept {
+        hasStarted_ = true;
+        caller_ = caller.coroutine;
+        handler_ = caller.handler;
+        runLoop(*this);
+        return !arrive();
+    }
+
+    // `owner` is the Task's pointer to this frame.
+    void startWithin(TaskFrame& parent, TaskFrame*& owner) noexcept {
+        hasStarted_ = true;
+        handler_ = parent.handler_;
+        owner_ = &owner;
+        parent_ = &parent;
+        parent.child_ = this;
+        parent.transferTo(*this);
+    }
+
+    // Returns the coroutine to go on with.
+    std::coroutine_handle<> finish() noexcept {
+        if (parent_ == nullptr) {
+            return arrive() ? caller_ : std::noop_coroutine();
+        }
+        parent_->child_ = nullptr;
+        transferTo(*std::exchange(parent_, nullptr));
+        return std::noop_coroutine();
+    }
+
+    // Hands this suspended frame to something outside the chain, which may resume it on any thread.
+    // `suspend` returns false, or throws, if it has not taken the frame after all.
+    template <std::predicate Suspend>
+    bool leaveLoop(const Suspend& suspend) {
+        TaskFrame** const loop = std::exchange(loop_, nullptr);
+        try {
+            if (suspend()) {
+                return true;
+            }
+        } catch (...) {
+            loop_ = loop;
+            throw;
+        }
+        loop_ = loop;
+        return false;
+    }
+
+    // This frame is suspended, and `next` is to run. Either may be gone when this returns.
+    void transferTo(TaskFrame& next) noexcept {
+        if (TaskFrame** const loop = std::exchange(loop_, nullptr)) {
+            *loop = &next;
+        } else {
+            runLoop(next);
+        }
+    }
+
+    // A frame may also own tasks that it is not awaiting, such as its parameters. Those are
+    // destroyed by nested calls up to a depth, and beyond it one after the other.
+    void destroy() noexcept {
+        constexpr unsigned deepestNesting = 32;
+        static constinit thread_local unsigned nesting = 0;
+        static constinit thread_local TaskFrame* putOff = nullptr; // linked through parent_
+        if (parent_ != nullptr) {
+            parent_->child_ = nullptr;
+        }
+        if (nesting == deepestNesting) {
+            parent_ = std::exchange(putOff, this);
+            return;
+        }
+        ++nesting;
+        destroyChain();
+        while (putOff != nullptr) {
+            std::exchange(putOff, putOff->parent_)->destroyChain();
+        }
+        --nesting;
+    }
+
+protected:
+    void attach(std::coroutine_handle<> self) noexcept { self_ = self; }
+
+private:
+    static void runLoop(TaskFrame& first) noexcept {
+        for (TaskFrame* next = &first; next != nullptr;) {
+            TaskFrame& frame = *std::exchange(next, nullptr);
+            frame.loop_ = &next;
+            frame.self_.resume();
+        }
+    }
+
+    // The task's end and its caller's suspension meet here, and the second goes on with the
+    // caller. So a task that ends at once returns like a function. Acquire and release hand over
+    // the result.
+    bool arrive() noexcept { return oneHasArrived_.exchange(true, std::memory_order_acq_rel); }
+
+    // Innermost first, as a stack unwinds.
+    void destroyChain() noexcept {
+        TaskFrame* frame = this;
+        while (frame->child_ != nullptr) {
+            frame = frame->child_;
+        }
+        for (bool isLast = false; !isLast;) {
+            isLast = frame == this;
+            if (!isLast) {
+                *frame->owner_ = nullptr;
+            }
+            const std::coroutine_handle<> doomed = std::exchange(frame, frame->parent_)->self_;
+            doomed.destroy();
+        }
+    }
+
+    std::coroutine_handle<> self_;
+    std::coroutine_handle<> caller_; // of the outermost task
+    const CoroutineHandler* handler_ = nullptr;
+    TaskFrame* parent_ = nullptr; // while it awaits this one
+    TaskFrame* child_ = nullptr;
+    TaskFrame** owner_ = nullptr;
+    TaskFrame** loop_ = nullptr; // where the loop that resumed this frame looks for the next
+    std::atomic<bool> oneHasArrived_{false};
+    bool hasStarted_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/endpoint/foreign_awaiter.hpp
+// ForeignAwaiter: how a Task awaits an awaitable of another library.
+//
+// That library resumes a coroutine wherever it likes. So inside an endpoint it is not given the
+// handler but a stand-in, which only settles a promise; the handler then goes on in its turn.
+
+#include <concepts>
+#include <coroutine>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+// What `co_await awaitable` calls await_ready() on.
+template <class Awaitable>
+decltype(auto) awaiterOf(Awaitable&& awaitable) {
+    if constexpr (requires { std::declval<Awaitable>().operator co_await(); }) {
+        return std::forward<Awaitable>(awaitable).operator co_await();
+    } else if constexpr (requires { operator co_await(std::declval<Awaitable>()); }) {
+        return operator co_await(std::forward<Awaitable>(awaitable));
+    } else {
+        static_assert(
+            requires { awaitable.await_ready(); },
+            "missive: a Task cannot await this. If it has an operator co_await outside its own "
+            "namespace, call that by name: co_await operator co_await(value).");
+        return std::forward<Awaitable>(awaitable);
+    }
+}
+
+// A coroutine that settles `release` when it is resumed, or destroyed unresumed.
+struct StandIn {
+    struct promise_type {
+        ~promise_type() {
+            if (release && wasResumed) {
+                release->succeed();
+            } else if (release) {
+                release->fail({Errc::Aborted, "the awaitable destroyed the waiting coroutine"});
+            }
+        }
+        StandIn get_return_object() noexcept {
+            return {std::coroutine_handle<promise_type>::from_promise(*this)};
+        }
+        std::suspend_always initial_suspend() const noexcept { return {}; }
+        std::suspend_never final_suspend() const noexcept { return {}; }
+        void return_void() noexcept { wasResumed = true; }
+        void unhandled_exception() const noexcept {}
+
+        Ptr<Promise> release;
+        bool wasResumed = false;
+    };
+
+    static StandIn create() { co_return; }
+
+    // The awaitable has not taken it.
+    void withdraw() const noexcept {
+        handle.promise().release = nullptr;
+        handle.destroy();
+    }
+
+    std::coroutine_handle<promise_type> handle;
+};
+
+// `Awaiter` is a reference if the operand of co_await is its own awaiter.
+template <class Awaiter>
+class ForeignAwaiter {
+public:
+    template <class Awaitable>
+    ForeignAwaiter(std::in_place_t /*tag*/, Awaitable&& awaitable)
+        : awaiter_(awaiterOf(std::forward<Awaitable>(awaitable))) {}
+
+    bool await_ready() { return static_cast<bool>(awaiter_.await_ready()); }
+
+    template <std::derived_from<TaskFrame> Frame>
+    std::coroutine_handle<> await_suspend(std::coroutine_handle<Frame> self) {
+        TaskFrame& frame = self.promise();
+        std::coroutine_handle<> next = std::noop_coroutine();
+        const bool isSuspended = frame.leaveLoop([&] {
+            const Suspension suspension = frame.suspension();
+            return suspension.handler != nullptr ? suspendHandler(suspension) : offer(self, next);
+        });
+        if (!isSuspended) {
+            frame.transferTo(frame);
+        }
+        return next;
+    }
+
+    decltype(auto) await_resume() {
+        if (release_) {
+            takeResult<void>(*release_).value();
+        }
+        return awaiter_.await_resume();
+    }
+
+private:
+    // Calls any of the three forms of await_suspend. Returns whether it has taken `waiting`, and
+    // sets `next` if it names another coroutine to run now.
+    template <class Handle>
+    bool offer(Handle waiting, std::coroutine_handle<>& next) {
+        using Answer = decltype(awaiter_.await_suspend(waiting));
+        if constexpr (std::is_void_v<Answer>) {
+            awaiter_.await_suspend(waiting);
+            return true;
+        } else if constexpr (std::is_same_v<Answer, bool>) {
+            return awaiter_.await_suspend(waiting);
+        } else {
+            const std::coroutine_handle<> named = awaiter_.await_suspend(waiting);
+            const bool isTaken = named.address() != waiting.address();
+            next = isTaken ? named : next;
+            return isTaken;
+        }
+    }
+
+    bool suspendHandler(const Suspension& suspension) {
+        Actor& actor = *suspension.handler->actor;
+        release_ = make<Promise>(actor, Purpose::Operation);
+        if (release_->failIfInherited() || !actor.admitWait(*release_)) {
+            return false;
+        }
+        if (!offerStandIn(actor) || release_->isSettled()) {
+            return false;
+        }
+        actor.awaitForeign(*release_, suspension);
+        return true;
+    }
+
+    bool offerStandIn(const Actor& actor) {
+        const StandIn standIn = StandIn::create();
+        standIn.handle.promise().release = release_;
+        const Scoped<const Actor*> partOfAwait(foreignAwaitOf, &actor);
+        std::coroutine_handle<> next = std::noop_coroutine();
+        try {
+            if (offer(standIn.handle, next)) {
+                next.resume();
+                return true;
+            }
+        } catch (...) {
+            if (!release_->isSettled()) {
+                standIn.withdraw();
+            }
+            throw;
+        }
+        standIn.withdraw();
+        return false;
+    }
+
+    Awaiter awaiter_;
+    Ptr<Promise> release_; // settled when the awaitable lets go of the stand-in
+};
+
+} // namespace missive::detail
+
 // ---- missive/endpoint/task.hpp
 // Task<R>: what a coroutine handler, or a coroutine that it awaits, returns.
 //
 // A task starts when it is awaited. While a handler's task is suspended its endpoint runs nothing
 // else, so its members, and its message, are as it left them.
 
-#include <atomic>
 #include <concepts>
 #include <coroutine>
 #include <cstddef>
@@ -3092,14 +3433,12 @@ inline constexpr bool hasCoroutineFaults = true;
 inline constexpr bool hasCoroutineFaults = false;
 #endif
 
-class Frame {
+class PooledFrame {
 public:
     static void* operator new(std::size_t size) { return newest() = BlockPool::allocate(size); }
     static void operator delete(void* frame, std::size_t size) noexcept {
         BlockPool::deallocate(frame, size);
     }
-
-    Actor* mailboxHolder = nullptr; // the endpoint that waits whenever this coroutine does
 
 protected:
     static void*& newest() noexcept {
@@ -3108,16 +3447,52 @@ protected:
     }
 };
 
-template <class Promise>
-Actor* mailboxHolderOf(std::coroutine_handle<Promise> coroutine) noexcept {
-    if constexpr (std::is_base_of_v<Frame, Promise>) {
-        return coroutine.promise().mailboxHolder;
-    } else {
-        return nullptr;
-    }
-}
+// The outermost coroutine of a handler. It starts at once, and frees itself.
+struct Root {
+    struct promise_type : PooledFrame {
+        Root get_return_object() noexcept {
+            Actor* const actor = currentContext.actor;
+            handler = {std::coroutine_handle<promise_type>::from_promise(*this), actor,
+                       actor->holdsMailboxToAwait() && foreignAwaitOf != actor};
+            return {};
+        }
+        std::suspend_never initial_suspend() const noexcept { return {}; }
+        std::suspend_never final_suspend() const noexcept { return {}; }
+        void return_void() const noexcept {}
+        void unhandled_exception() const noexcept {
+            handler.actor->fault(std::current_exception());
+        }
 
-class TaskFrame : public Frame {
+        CoroutineHandler handler;
+    };
+};
+
+template <class T>
+inline constexpr bool isTask = false;
+template <class R>
+inline constexpr bool isTask<Task<R>> = true;
+
+// The base of awaiters that bring a handler back to its turn by themselves.
+struct NativeAwaiter {};
+
+// How a Task awaits another.
+template <class R>
+class NestedTaskAwaiter {
+public:
+    explicit NestedTaskAwaiter(Task<R>& task) noexcept : task_(task) {}
+
+    bool await_ready() const { return task_.await_ready(); }
+    template <std::derived_from<TaskFrame> Frame>
+    void await_suspend(std::coroutine_handle<Frame> parent) const noexcept {
+        task_.frame_->startWithin(parent.promise(), task_.frame_);
+    }
+    R await_resume() const { return task_.await_resume(); }
+
+private:
+    Task<R>& task_;
+};
+
+class TaskPromise : public TaskFrame, public PooledFrame {
 public:
     std::suspend_always initial_suspend() const noexcept { return {}; }
     void unhandled_exception() noexcept { thrown = std::current_exception(); }
@@ -3126,26 +3501,29 @@ public:
         struct Return : std::suspend_always {
             TaskFrame& frame;
             std::coroutine_handle<> await_suspend(std::coroutine_handle<> /*self*/) noexcept {
-                return frame.arrive() ? frame.caller : std::noop_coroutine();
+                return frame.finish();
             }
         };
         return Return{{}, *this};
     }
 
-    // The task's end and its caller's suspension meet here, and the second goes on with the
-    // caller. So a task that ends at once returns like a function, and no stack builds up in
-    // builds without tail calls. Acquire and release hand over the result.
-    bool arrive() noexcept { return oneHasArrived_.exchange(true, std::memory_order_acq_rel); }
+    template <class Awaitable>
+    auto await_transform(Awaitable&& awaitable) const {
+        using Awaiter = decltype(awaiterOf(std::declval<Awaitable>()));
+        if constexpr (isTask<std::remove_reference_t<Awaitable>>) {
+            return NestedTaskAwaiter(awaitable);
+        } else if constexpr (std::derived_from<std::remove_cvref_t<Awaiter>, NativeAwaiter>) {
+            return awaiterOf(std::forward<Awaitable>(awaitable));
+        } else {
+            return ForeignAwaiter<Awaiter>(std::in_place, std::forward<Awaitable>(awaitable));
+        }
+    }
 
-    std::coroutine_handle<> caller;
     std::exception_ptr thrown;
-
-private:
-    std::atomic<bool> oneHasArrived_{false};
 };
 
 template <class R>
-struct TaskValue : TaskFrame {
+struct TaskValue : TaskPromise {
     template <std::convertible_to<R> U = R>
     void return_value(U&& result) {
         value.emplace(std::forward<U>(result));
@@ -3154,14 +3532,9 @@ struct TaskValue : TaskFrame {
 };
 
 template <>
-struct TaskValue<void> : TaskFrame {
+struct TaskValue<void> : TaskPromise {
     void return_void() const noexcept {}
 };
-
-template <class T>
-inline constexpr bool isTask = false;
-template <class R>
-inline constexpr bool isTask<Task<R>> = true;
 
 } // namespace detail
 
@@ -3178,7 +3551,8 @@ public:
                     "g++ 12 miscompiles this coroutine: it has co_await in the condition of an if, "
                     "while, for or switch. Store the result in a variable first.");
             }
-            return Task(self);
+            this->attach(self);
+            return Task(*this);
         }
 
     private:
@@ -3190,35 +3564,36 @@ public:
         }
     };
 
-    Task(Task&& other) noexcept : coroutine_(std::exchange(other.coroutine_, nullptr)) {}
+    Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
     Task& operator=(Task other) noexcept {
-        std::swap(coroutine_, other.coroutine_);
+        std::swap(frame_, other.frame_);
         return *this;
     }
     ~Task() {
-        if (coroutine_) {
-            coroutine_.destroy();
+        if (frame_ != nullptr) {
+            frame_->destroy();
         }
     }
 
     bool await_ready() const {
-        if (!coroutine_ || coroutine_.done()) {
+        if (frame_ == nullptr || frame_->hasStarted()) {
             throw std::logic_error("a Task can be awaited only once");
         }
         return false;
     }
 
+    // For a caller that is no Task.
     template <class Promise>
     bool await_suspend(std::coroutine_handle<Promise> caller) noexcept {
-        promise_type& frame = coroutine_.promise();
-        frame.caller = caller;
-        frame.mailboxHolder = detail::mailboxHolderOf(caller);
-        coroutine_.resume();
-        return !frame.arrive();
+        if constexpr (std::is_same_v<Promise, detail::Root::promise_type>) {
+            return frame_->startOutermost({caller, &caller.promise().handler});
+        } else {
+            return frame_->startOutermost({caller});
+        }
     }
 
     R await_resume() {
-        promise_type& frame = coroutine_.promise();
+        auto& frame = static_cast<promise_type&>(*frame_);
         if (frame.thrown) {
             std::rethrow_exception(frame.thrown);
         }
@@ -3228,29 +3603,14 @@ public:
     }
 
 private:
-    explicit Task(std::coroutine_handle<promise_type> coroutine) noexcept : coroutine_(coroutine) {}
+    friend detail::NestedTaskAwaiter<R>;
 
-    std::coroutine_handle<promise_type> coroutine_;
+    explicit Task(detail::TaskFrame& frame) noexcept : frame_(&frame) {}
+
+    detail::TaskFrame* frame_;
 };
 
 namespace detail {
-
-// The outermost coroutine of a handler. It starts at once, and frees itself.
-struct Root {
-    struct promise_type : Frame {
-        promise_type() noexcept {
-            mailboxHolder = actor_ != nullptr && actor_->holdsMailboxToAwait() ? actor_ : nullptr;
-        }
-        Root get_return_object() const noexcept { return {}; }
-        std::suspend_never initial_suspend() const noexcept { return {}; }
-        std::suspend_never final_suspend() const noexcept { return {}; }
-        void return_void() const noexcept {}
-        void unhandled_exception() const noexcept { actor_->fault(std::current_exception()); }
-
-    private:
-        Actor* actor_ = currentContext.actor;
-    };
-};
 
 // g++ minds that the frame, a type with linkage, holds the user's, which may have none.
 #if defined(__GNUC__) && !defined(__clang__)
@@ -3312,24 +3672,46 @@ struct Access {
     static auto& inside(Handle& handle) noexcept {
         return handle.inside_;
     }
+    template <class Handle>
+    static Ptr<Promise> claim(Handle future) {
+        future.claim();
+        return std::move(future.inside_);
+    }
 };
 
 template <class R, bool Throws>
-class FutureAwaiter {
+class FutureAwaiter : public NativeAwaiter {
 public:
     explicit FutureAwaiter(Ptr<Promise> promise) noexcept : promise_(std::move(promise)) {}
+    FutureAwaiter(const FutureAwaiter&) = default;
+    FutureAwaiter(FutureAwaiter&&) noexcept = default;
+    FutureAwaiter& operator=(const FutureAwaiter&) = default;
+    FutureAwaiter& operator=(FutureAwaiter&&) noexcept = default;
+    ~FutureAwaiter() {
+        if (isWaiting_) {
+            promise_->hasLostAwaiter = true;
+        }
+    }
 
     bool await_ready() const noexcept {
         return promise_->isSettled() || promise_->failIfInherited();
     }
 
-    template <class CoroutinePromise>
-    bool await_suspend(std::coroutine_handle<CoroutinePromise> coroutine) {
-        return promise_->target().dispatcher().suspend(*promise_, coroutine,
-                                                       mailboxHolderOf(coroutine));
+    template <class Frame>
+    bool await_suspend(std::coroutine_handle<Frame> coroutine) {
+        isWaiting_ = true;
+        Dispatcher& dispatcher = promise_->target().dispatcher();
+        if constexpr (std::is_base_of_v<TaskFrame, Frame>) {
+            TaskFrame& frame = coroutine.promise();
+            return frame.leaveLoop(
+                [&] { return dispatcher.suspend(*promise_, frame.suspension()); });
+        } else {
+            return dispatcher.suspend(*promise_, {coroutine});
+        }
     }
 
     std::conditional_t<Throws, R, Result<R>> await_resume() {
+        isWaiting_ = false;
         if constexpr (Throws) {
             return takeResult<R>(*promise_).value();
         } else {
@@ -3339,6 +3721,7 @@ public:
 
 private:
     Ptr<Promise> promise_;
+    bool isWaiting_ = false;
 };
 
 } // namespace detail
@@ -3981,14 +4364,249 @@ struct std::hash<missive::RpcEndpointRef<P>> {
     std::size_t operator()(const missive::RpcEndpointRef<P>& ref) const { return ref.hash(); }
 };
 
+// ---- missive/env/context_shutdown.hpp
+// OnContextShutdown: calls a function when an Asio execution context is about to be destroyed.
+//
+// Whatever keeps a handler or an executor of the application's must let go of it then, as Asio's
+// own services do: afterwards even destroying an executor touches freed memory.
+//
+// Threads: any. The function may run while the hook is being destroyed, so it must own what it
+// uses.
+
+#include <concepts>
+#include <functional>
+#include <list>
+#include <memory>
+#include <utility>
+
+#include <asio/execution.hpp>
+#include <asio/execution_context.hpp>
+#include <asio/query.hpp>
+
+namespace missive::detail {
+
+template <class Executor>
+concept NamesItsContext = requires(const Executor& executor) {
+    {
+        asio::query(executor, asio::execution::context)
+    } -> std::convertible_to<asio::execution_context&>;
+};
+
+// Of the Networking TS, as io_context::strand is.
+template <class Executor>
+concept OlderExecutor =
+    !asio::execution::is_executor<Executor>::value && requires(const Executor& executor) {
+        { executor.context() } -> std::convertible_to<asio::execution_context&>;
+    };
+
+template <class Executor>
+concept HasContext = NamesItsContext<Executor> || OlderExecutor<Executor>;
+
+template <HasContext Executor>
+asio::execution_context& contextOf(const Executor& executor) {
+    if constexpr (NamesItsContext<Executor>) {
+        return asio::query(executor, asio::execution::context);
+    } else {
+        return executor.context();
+    }
+}
+
+class OnContextShutdown {
+public:
+    OnContextShutdown(asio::execution_context& context, std::function<void()> function)
+        : hooks_(asio::use_service<Service>(context).hooks) {
+        Hooks added;
+        place_ = added.insert(added.end(), {std::move(function), {}});
+        const Locked guard(forkLock);
+        hooks_->splice(hooks_->begin(), added);
+    }
+    OnContextShutdown(OnContextShutdown&&) noexcept = default;
+    OnContextShutdown& operator=(OnContextShutdown&&) = delete;
+    ~OnContextShutdown() {
+        if (hooks_) {
+            Hooks removed;
+            const Locked guard(forkLock);
+            removed.splice(removed.end(), *hooks_, place_);
+        }
+    }
+
+private:
+    struct Hook {
+        std::function<void()> function; // empty once it has been taken
+        ProcessStamp origin;
+    };
+    using Hooks = std::list<Hook>; // under forkLock; those that have been taken are at the back
+
+    // Services shut down newest first, so the context's scheduler still works meanwhile.
+    class Service final : public asio::execution_context::service {
+    public:
+        static inline asio::execution_context::id id;
+
+        explicit Service(asio::execution_context& context) : service(context) {}
+
+        // For hooks that were added during the shutdown, by the destructor of some handler.
+        ~Service() override { shutdown(); }
+
+        const std::shared_ptr<Hooks> hooks = std::make_shared<Hooks>();
+
+    private:
+        void shutdown() override {
+            for (Hook hook = takeNewest(); hook.function; hook = takeNewest()) {
+                if (!hook.origin.isInherited()) {
+                    hook.function();
+                }
+            }
+        }
+
+        Hook takeNewest() const noexcept {
+            const Locked guard(forkLock);
+            if (hooks->empty()) {
+                return {};
+            }
+            hooks->splice(hooks->end(), *hooks, hooks->begin());
+            return std::exchange(hooks->back(), {});
+        }
+    };
+
+    std::shared_ptr<Hooks> hooks_;
+    Hooks::iterator place_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/env/asio_operation.hpp
+// AsioOperation: a completion handler that waits for a promise, kept as Asio requires.
+//
+// Promises: the handler's executor has work until the handler has been submitted to it. The handler
+// lies in memory from its own allocator, which is given back before it is called or destroyed.
+
+#include <exception>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include <asio/associated_allocator.hpp>
+#include <asio/associated_cancellation_slot.hpp>
+#include <asio/dispatch.hpp>
+#include <asio/executor_work_guard.hpp>
+#include <asio/post.hpp>
+#include <asio/system_executor.hpp>
+
+namespace missive::detail {
+
+// The executor of a handler that has none of its own. Asio's default for it varies by version.
+using NoExecutor = asio::system_executor;
+
+// Such as an io_context's or a strand, unlike an inline executor or that of use_future.
+template <class Executor>
+concept QueuesOnContext =
+    HasContext<Executor> && !std::is_same_v<Executor, NoExecutor> &&
+    (OlderExecutor<Executor> ||
+     asio::can_require<const Executor&, asio::execution::blocking_t::never_t>::value);
+
+// A handler together with its outcome.
+template <class R, class Handler>
+struct Completion {
+    using allocator_type = asio::associated_allocator_t<Handler, RetryingAllocator<void>>;
+
+    allocator_type get_allocator() const noexcept {
+        return asio::get_associated_allocator(handler, RetryingAllocator<void>());
+    }
+
+    void operator()() {
+        asio::get_associated_cancellation_slot(handler).clear();
+        Result<R> result = takeResult<R>(*promise);
+        const auto error = result ? std::exception_ptr() : std::make_exception_ptr(result.error());
+        if constexpr (std::is_void_v<R>) {
+            std::move(handler)(error);
+        } else {
+            std::move(handler)(error, result ? *std::move(result) : R());
+        }
+    }
+
+    Handler handler;
+    Ptr<Promise> promise;
+};
+
+class AsioOperation {
+    struct Discard {
+        void operator()(AsioOperation* operation) const noexcept { operation->finish(nullptr); }
+    };
+
+public:
+    // Dropping it destroys the handler without calling it.
+    using Owner = std::unique_ptr<AsioOperation, Discard>;
+
+    static void complete(Owner operation, Promise& settled) {
+        operation.release()->finish(&settled);
+    }
+
+protected:
+    ~AsioOperation() = default;
+
+    // Frees the operation. With a promise, it then submits the handler.
+    virtual void finish(Promise* settled) = 0;
+};
+
+template <class R, class Handler, class Executor>
+class AsioOperationFor final : public AsioOperation {
+    using Traits = typename std::allocator_traits<
+        typename Completion<R, Handler>::allocator_type>::template rebind_traits<AsioOperationFor>;
+    using Allocator = typename Traits::allocator_type;
+
+public:
+    AsioOperationFor(Handler&& handler, const Executor& executor)
+        : work_(executor), handler_(std::move(handler)) {}
+
+    static Owner create(Handler handler, const Executor& executor) {
+        Allocator allocator(asio::get_associated_allocator(handler, RetryingAllocator<void>()));
+        AsioOperationFor* const memory = Traits::allocate(allocator, 1);
+        try {
+            return Owner(std::construct_at(memory, std::move(handler), executor));
+        } catch (...) {
+            Traits::deallocate(allocator, memory, 1);
+            throw;
+        }
+    }
+
+private:
+    void finish(Promise* settled) override {
+        // The handler may own what its allocator draws on, so it must outlive this memory.
+        const asio::executor_work_guard<Executor> work = std::move(work_);
+        Completion<R, Handler> completion{std::move(handler_), Ptr(settled)};
+        Allocator allocator(completion.get_allocator());
+        std::destroy_at(this);
+        Traits::deallocate(allocator, this, 1);
+        if (settled == nullptr) {
+            return;
+        }
+        if constexpr (std::is_same_v<Executor, NoExecutor>) {
+            completion();
+        } else if constexpr (QueuesOnContext<Executor>) {
+            asio::post(work.get_executor(), std::move(completion));
+        } else {
+            asio::dispatch(work.get_executor(), std::move(completion));
+        }
+    }
+
+    asio::executor_work_guard<Executor> work_;
+    Handler handler_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/env/async_ask.hpp
 // Asks and futures as Asio operations, for any completion token.
 //
 // The signature is void(std::exception_ptr, R), or void(std::exception_ptr) for a void reply; the
-// exception is an RpcError. The handler runs on its own executor; a plain callback runs where
-// then() would. Cancelling through its slot aborts the ask.
+// exception is an RpcError. The handler runs on its own executor, and never inside the call that
+// starts the operation; a plain callback runs where then() would. Terminal or partial cancellation
+// through its slot aborts the ask.
 
+#include <concepts>
 #include <exception>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -3996,8 +4614,7 @@ struct std::hash<missive::RpcEndpointRef<P>> {
 #include <asio/associated_cancellation_slot.hpp>
 #include <asio/associated_executor.hpp>
 #include <asio/async_result.hpp>
-#include <asio/dispatch.hpp>
-#include <asio/executor_work_guard.hpp>
+#include <asio/execution.hpp>
 #include <asio/post.hpp>
 #include <asio/system_executor.hpp>
 
@@ -4010,39 +4627,93 @@ struct CompletionOf : std::type_identity<void(std::exception_ptr, R)> {};
 template <>
 struct CompletionOf<void> : std::type_identity<void(std::exception_ptr)> {};
 
-template <class R, class Handler>
-void complete(Handler& handler, Result<R> result) {
-    asio::get_associated_cancellation_slot(handler).clear();
-    const auto error = result ? std::exception_ptr() : std::make_exception_ptr(result.error());
-    if constexpr (std::is_void_v<R>) {
-        std::move(handler)(error);
+// Whoever settles the promise posts the handler, unless the context has destroyed it by then.
+inline void completeOnContext(asio::execution_context& context, Promise& promise,
+                              AsioOperation::Owner operation) {
+    struct Pending {
+        std::mutex mutex; // held while posting, which keeps the context from going
+        AsioOperation::Owner operation;
+    };
+    const auto pending = std::make_shared<Pending>();
+    pending->operation = std::move(operation);
+    OnContextShutdown hook(context, [pending] {
+        std::unique_lock guard(pending->mutex);
+        const AsioOperation::Owner abandoned = std::move(pending->operation);
+        guard.unlock();
+    });
+    promise.whenSettled([pending, hook = std::move(hook)](Promise& settled) {
+        const std::lock_guard guard(pending->mutex);
+        if (pending->operation) {
+            AsioOperation::complete(std::move(pending->operation), settled);
+        }
+    });
+}
+
+inline auto completing(AsioOperation::Owner operation) {
+    return [operation = std::move(operation)](Promise& settled) mutable {
+        AsioOperation::complete(std::move(operation), settled);
+    };
+}
+
+// An env that has ended has no workers, and calls back at once. Asio's own threads then stand in.
+inline void completeOnWorker(const Ptr<Promise>& promise, AsioOperation::Owner operation) {
+    static constinit thread_local bool isInitiating = false;
+    const Scoped initiation(isInitiating, true);
+    callBackOnWorker(promise, [operation = std::move(operation),
+                               late = currentContext.lateCallbacks](Promise& settled) mutable {
+        if (!isInitiating) {
+            AsioOperation::complete(std::move(operation), settled);
+            return;
+        }
+        asio::post(asio::system_executor(),
+                   [promise = Ptr(&settled), late, operation = std::move(operation)]() mutable {
+                       const Scoped chain(currentContext.lateCallbacks, late);
+                       callBackOnWorker(std::move(promise), completing(std::move(operation)));
+                   });
+    });
+}
+
+// Whether the executor has no place of its own to run a handler.
+template <class Executor>
+bool runsInPlace([[maybe_unused]] const Executor& executor) {
+    if constexpr (std::is_same_v<Executor, NoExecutor>) {
+        return true;
+    } else if constexpr (std::convertible_to<NoExecutor, Executor>) {
+        return executor == Executor(NoExecutor()); // the handler's type is erased
+    } else if constexpr (asio::can_query<const Executor&, asio::execution::blocking_t>::value) {
+        return asio::query(executor, asio::execution::blocking) == asio::execution::blocking.always;
     } else {
-        std::move(handler)(error, result ? *std::move(result) : R());
+        return false;
     }
+}
+
+// Total cancellation promises that nothing has happened, and a message cannot be taken back.
+inline bool isCancelledBy(asio::cancellation_type kinds, const Promise& promise) noexcept {
+    using Kind = asio::cancellation_type;
+    const Kind supported =
+        promise.purpose() == Purpose::Delay ? Kind::all : Kind::terminal | Kind::partial;
+    return (kinds & supported) != Kind::none;
 }
 
 template <class R, class Handler>
 void completeFrom(const Future<R>& future, Handler handler) {
+    const Ptr<Promise> promise = Access::claim(future);
     if (auto slot = asio::get_associated_cancellation_slot(handler); slot.is_connected()) {
-        slot.assign([future](asio::cancellation_type /*kind*/) { future.abort(); });
-    }
-    if constexpr (std::is_same_v<asio::associated_executor_t<Handler>, asio::system_executor>) {
-        future.then([handler = std::move(handler)](Result<R> result) mutable {
-            complete(handler, std::move(result));
+        slot.assign([future](asio::cancellation_type kinds) {
+            if (isCancelledBy(kinds, *Access::inside(future))) {
+                future.abort();
+            }
         });
+    }
+    using Executor = asio::associated_executor_t<Handler, NoExecutor>;
+    const Executor executor = asio::get_associated_executor(handler, NoExecutor());
+    auto operation = AsioOperationFor<R, Handler, Executor>::create(std::move(handler), executor);
+    if constexpr (QueuesOnContext<Executor>) {
+        completeOnContext(contextOf(executor), *promise, std::move(operation));
+    } else if (Actor* const actor = currentContext.actor; actor && runsInPlace(executor)) {
+        callBack(*actor, promise, IfCutShort::Run, completing(std::move(operation)));
     } else {
-        const Scoped<Actor*> outsideAnyEndpoint(currentContext.actor, nullptr);
-        auto work = asio::make_work_guard(asio::get_associated_executor(handler));
-        future.then(
-            [work = std::move(work), handler = std::move(handler)](Result<R> result) mutable {
-                // Without an env, then() calls back at once, which an Asio handler must never see.
-                const bool mayBeInline = !result && result.error().code() == Errc::EnvStopped;
-                auto call = [handler = std::move(handler), result = std::move(result)]() mutable {
-                    complete(handler, std::move(result));
-                };
-                mayBeInline ? asio::post(work.get_executor(), std::move(call))
-                            : asio::dispatch(work.get_executor(), std::move(call));
-            });
+        completeOnWorker(promise, std::move(operation));
     }
 }
 
@@ -5868,6 +6539,8 @@ private:
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <exception>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <utility>
@@ -5905,6 +6578,17 @@ public:
         admitWithheld(ration);
         log(LogLevel::Warning, phrases);
     }
+
+    // The user's code has thrown, and no onError has taken it.
+    void uncaught(const std::exception_ptr& error, std::initializer_list<Phrase> phrases) noexcept {
+        warn(Topic::Handlers, phrases);
+        if (onUncaught) {
+            call(onUncaught, join({"[", config_.name, "] ", join(phrases)}), error);
+        }
+    }
+
+    // Set before the first endpoint is. Unlike the log, it is not rationed.
+    std::function<void(const std::string&, const std::exception_ptr&)> onUncaught;
 
     void deadLetter(const DeadLetter& letter) noexcept {
         deadLetters_ += letter.count;
@@ -6131,6 +6815,7 @@ inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::str
 #include <asio/execution_context.hpp>
 #include <asio/io_context.hpp>
 #include <asio/post.hpp>
+#include <asio/query.hpp>
 
 namespace missive::detail {
 
@@ -6148,7 +6833,7 @@ public:
     bool operator==(const ParentOnlyExecutor&) const = default;
 
     asio::io_context& query(asio::execution::context_t /*property*/) const noexcept {
-        return loop_->executor.context();
+        return asio::query(loop_->executor, asio::execution::context);
     }
     static constexpr asio::execution::blocking_t
     query(asio::execution::blocking_t /*property*/) noexcept {
@@ -6196,7 +6881,7 @@ public:
     }
 
     static ParentOnlyExecutor<> parentOnly(const asio::io_context::executor_type& executor) {
-        std::list<OwnLoop>& loops = of(executor.context()).loops_;
+        std::list<OwnLoop>& loops = of(asio::query(executor, asio::execution::context)).loops_;
         const Locked guard(forkLock);
         const auto found = std::ranges::find_if(loops, [&](const OwnLoop& loop) {
             return !loop.isInherited() && loop.executor == executor;
@@ -6252,6 +6937,7 @@ private:
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/post.hpp>
+#include <asio/query.hpp>
 #include <asio/steady_timer.hpp>
 
 namespace missive::detail {
@@ -6266,7 +6952,7 @@ public:
         tick_ = std::move(tick);
         work_.emplace(executor_);
         timer_.emplace(executor_);
-        ForkService::of(executor_.context()).add(weak_from_this());
+        ForkService::of(context()).add(weak_from_this());
     }
 
     void schedule(Job& job, When /*when*/) noexcept override {
@@ -6334,7 +7020,7 @@ public:
     // A shutdown must finish. If nobody else runs the loop, this thread does, and with it any
     // other handlers that are ready there.
     void blockForEnd(Promise& promise) override {
-        const Runtime& runtime = promise.target().runtime();
+        Runtime& runtime = promise.target().runtime();
         const Bell bell(promise);
         for (TimePoint start = now();;) {
             if (!runtime.isStopping()) {
@@ -6346,11 +7032,19 @@ public:
                 return;
             }
         }
-        asio::io_context& loop = executor_.context();
+        asio::io_context& loop = context();
         const bool wasStopped = loop.stopped();
         while (!promise.isSettled() || jobsWaiting_ > 0) {
-            loop.restart();
-            loop.run_one_for(glance);
+            if (loop.stopped()) {
+                loop.restart();
+            }
+            try {
+                loop.run_one_for(glance);
+            } catch (...) { // this may be the env's destructor
+                runtime.reporter.warn(Topic::Handlers,
+                                      {"a handler of the io_context threw during the shutdown: ",
+                                       textOf(std::current_exception())});
+            }
         }
         if (wasStopped) {
             loop.stop();
@@ -6360,12 +7054,15 @@ public:
 private:
     static constexpr Duration glance = std::chrono::milliseconds(10);
 
+    asio::io_context& context() const noexcept {
+        return asio::query(executor_, asio::execution::context);
+    }
+
     bool isStandingStill(TimePoint since) {
         if (!hasRun_ && !hasKnocked_.exchange(true)) {
             runLater(*this, [] {});
         }
-        return executor_.context().stopped() ||
-               (!hasRun_ && now() - since > std::chrono::seconds(2));
+        return context().stopped() || (!hasRun_ && now() - since > std::chrono::seconds(2));
     }
 
     // Say, by a program that has finished calling poll() or run_for().
@@ -8155,6 +8852,7 @@ struct OwnPool {
 #include <utility>
 
 #include <asio/executor_work_guard.hpp>
+#include <asio/is_executor.hpp>
 #include <asio/post.hpp>
 #include <asio/strand.hpp>
 
@@ -8162,18 +8860,21 @@ namespace missive {
 
 namespace detail {
 
-template <class Executor>
-concept HasExecutionContext = requires(const Executor& executor) {
-    {
-        asio::query(executor, asio::execution::context)
-    } -> std::convertible_to<asio::execution_context&>;
-};
-
 // The runner of one endpoint, so there is at most one job.
 template <class Executor>
 class Pinned final : public Runner, public std::enable_shared_from_this<Pinned<Executor>> {
 public:
     explicit Pinned(const Executor& executor) : work_(std::in_place, executor) {}
+
+    // Once the context is destroyed, the endpoint is as one whose loop is run no more.
+    void follow(asio::execution_context& context) {
+        ForkService::of(context).add(this->weak_from_this());
+        hook_.emplace(context, [weak = this->weak_from_this()] {
+            if (const auto self = weak.lock()) {
+                self->stop();
+            }
+        });
+    }
 
     void schedule(Job& job, When when) noexcept override {
         const std::lock_guard guard(mutex_);
@@ -8182,8 +8883,11 @@ public:
             return;
         }
         waiting_ = &job;
+        if (!work_) {
+            return;
+        }
         retrying([this] {
-            asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
+            asio::post(work_->get_executor(), [self = this->shared_from_this()] {
                 if (Job* const due = self->origin.isInherited() ? nullptr : self->takeJob()) {
                     due->run(YieldFlag());
                 }
@@ -8217,7 +8921,8 @@ private:
         return std::exchange(waiting_, nullptr);
     }
 
-    std::mutex mutex_; // guards everything
+    std::optional<OnContextShutdown> hook_;
+    std::mutex mutex_; // guards the rest
     std::optional<asio::executor_work_guard<Executor>> work_;
     Job* waiting_ = nullptr;
     Runner* fallback_ = nullptr;
@@ -8231,8 +8936,8 @@ struct RunOn : detail::RunnerOption {
 
     std::shared_ptr<detail::Runner> makeRunner() const {
         auto runner = std::make_shared<detail::Pinned<Executor>>(executor);
-        if constexpr (detail::HasExecutionContext<Executor>) {
-            detail::ForkService::of(asio::query(executor, asio::execution::context)).add(runner);
+        if constexpr (detail::HasContext<Executor>) {
+            runner->follow(detail::contextOf(executor));
         }
         return runner;
     }
@@ -8316,6 +9021,193 @@ public:
 
 private:
     Callback* first_ = nullptr;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/foreign_waits.hpp
+// ForeignWaits: the handlers of one endpoint that wait for awaitables of other libraries.
+//
+// Such a handler holds the mailbox like any other. But its awaitable may be a coroutine that awaits
+// a Future, or may rely on a then(), and those callbacks would wait behind the handler for ever. So
+// they are queued here instead of in the mailbox, and run in the endpoint's turn even while it is
+// held. Since any of them may be the awaited one, that goes for all coroutines that do not hold it.
+//
+// A handler cannot be resumed or destroyed before its awaitable lets go of it, because that may
+// still write into its frame or its endpoint. If the endpoint must end sooner, both are kept here.
+//
+// Threads: any may add. The rest is for the endpoint's own turn.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class ForeignWaits final : public Counted {
+public:
+    // Puts something into the mailbox that calls onNotice().
+    using PostNotice = std::function<void(ForeignWaits&)>;
+
+    explicit ForeignWaits(PostNotice postNotice) : postNotice_(std::move(postNotice)) {}
+
+    void addCallback(Callback& callback) { add({Ptr(&callback.promise()), &callback, {}}); }
+
+    // `release` is settled when the awaitable lets go of the handler.
+    void addHandler(Promise& release, const Suspension& suspension) {
+        add({Ptr(&release), nullptr, suspension});
+    }
+
+    bool holdsMailbox() const noexcept {
+        const Locked guard(lock_);
+        return isHolding();
+    }
+
+    // The endpoint is stopping. Returns whether there is a handler to wait for.
+    bool holdUntilNoneIsLeft() noexcept {
+        const Locked guard(lock_);
+        isStopping_ = true;
+        return isHolding();
+    }
+
+    void onNotice(Actor& actor) {
+        Locked guard(lock_);
+        --notices_;
+        guard.unlock();
+        runNext(actor);
+    }
+
+    // Returns false if nothing is ready. Throws what a callback throws.
+    bool runNext(Actor& actor) {
+        Entries taken;
+        Locked guard(lock_);
+        if (ready_.empty()) {
+            return false;
+        }
+        taken.splice(taken.end(), ready_, ready_.begin());
+        const Entry& entry = taken.front();
+        handlers_ -= entry.callback == nullptr ? 1 : 0;
+        hasHolder_ = hasHolder_ && !entry.suspension.holdsMailbox();
+        const Scoped<const Actor*> partOfAwait(foreignAwaitOf, hasHolder_ ? &actor : nullptr);
+        guard.unlock();
+        announce();
+        entry.callback != nullptr ? entry.callback->open(actor)
+                                  : entry.suspension.coroutine.resume();
+        return true;
+    }
+
+    // While the mailbox is held: settles the promise once something is ready.
+    void awaitReady(Promise& promise) noexcept {
+        Ptr<Promise> waiter(&promise);
+        Locked guard(lock_);
+        std::swap(waiter_, waiter);
+        guard.unlock();
+        announce();
+    }
+
+    void failCallbacks(const Cause& cause) const {
+        RetryingVector<Ptr<Promise>> promises;
+        Locked guard(lock_);
+        for (const Entry& entry : pending_) {
+            if (entry.callback != nullptr) {
+                promises.push_back(entry.promise);
+            }
+        }
+        guard.unlock();
+        for (const Ptr<Promise>& promise : promises) {
+            promise->giveUp(cause);
+        }
+    }
+
+    // Nothing runs from now on. The endpoint's object is destroyed after the last handler.
+    // Returns how many handlers never got to their end.
+    std::size_t close(std::unique_ptr<Behaviour> behaviour) noexcept {
+        Locked guard(lock_);
+        isClosed_ = true;
+        const std::size_t abandoned = handlers_;
+        if (abandoned > 0) {
+            behaviour_ = std::move(behaviour);
+        }
+        const Entries ready = std::exchange(ready_, {});
+        guard.unlock();
+        discard(ready);
+        return abandoned;
+    }
+
+private:
+    struct Entry {
+        Ptr<Promise> promise;
+        Callback* callback; // null for a handler
+        Suspension suspension;
+    };
+    using Entries = RetryingList<Entry>;
+
+    bool isHolding() const noexcept { return hasHolder_ || (isStopping_ && handlers_ > 0); }
+
+    void add(const Entry& entry) {
+        Entries added{entry};
+        const auto place = added.begin();
+        Locked guard(lock_);
+        pending_.splice(pending_.end(), added);
+        handlers_ += entry.callback == nullptr ? 1 : 0;
+        hasHolder_ = hasHolder_ || entry.suspension.holdsMailbox();
+        guard.unlock();
+        entry.promise->whenSettled(
+            [self = Ptr(this), place](Promise& /*settled*/) { self->makeReady(place); });
+    }
+
+    void makeReady(Entries::iterator place) noexcept {
+        Entries late;
+        Locked guard(lock_);
+        Entries& queue = isClosed_ ? late : ready_;
+        queue.splice(queue.end(), pending_, place);
+        guard.unlock();
+        late.empty() ? announce() : discard(late);
+    }
+
+    // Wakes the turn if the mailbox is held. Otherwise each ready entry gets a place in it.
+    void announce() noexcept {
+        Locked guard(lock_);
+        const Ptr<Promise> waiter = ready_.empty() ? nullptr : std::move(waiter_);
+        std::size_t missing =
+            isHolding() || ready_.size() < notices_ ? 0 : ready_.size() - notices_;
+        notices_ += missing;
+        guard.unlock();
+        if (waiter) {
+            waiter->succeed();
+        }
+        for (; missing > 0; --missing) {
+            postNotice_(*this);
+        }
+    }
+
+    void discard(const Entries& entries) noexcept {
+        for (const Entry& entry : entries) {
+            if (entry.callback != nullptr) {
+                entry.callback->refuse(entry.promise->target(), Cause::waiterStopped());
+                continue;
+            }
+            entry.suspension.destroyHandler();
+            Locked guard(lock_);
+            const std::unique_ptr<Behaviour> last =
+                --handlers_ == 0 ? std::move(behaviour_) : nullptr;
+            guard.unlock();
+        }
+    }
+
+    const PostNotice postNotice_;
+
+    mutable SpinLock lock_; // guards the rest
+    Entries pending_;
+    Entries ready_;
+    std::size_t handlers_ = 0; // pending or ready
+    std::size_t notices_ = 0;  // posted and not yet opened
+    bool hasHolder_ = false;   // one of the handlers holds the mailbox
+    bool isStopping_ = false;
+    bool isClosed_ = false;
+    Ptr<Promise> waiter_;
+    std::unique_ptr<Behaviour> behaviour_; // once closed
 };
 
 } // namespace missive::detail
@@ -8731,7 +9623,6 @@ private:
 //
 // Threads: the first group of members is for anyone, the second for the endpoint's own turn.
 
-#include <coroutine>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -8819,7 +9710,9 @@ public:
     void noteOverdraft(Target& target) override;
 
     // A coroutine handler waits, and holds the mailbox.
-    void suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept;
+    void suspend(Promise& promise, const Suspension& suspension) noexcept;
+    bool admitWait(Promise& promise) noexcept override;
+    void awaitForeign(Promise& release, const Suspension& suspension) noexcept override;
 
     // A handler waits on its thread; null when it has finished waiting.
     void noteBlockedOn(Promise* promise) noexcept;
@@ -8833,7 +9726,11 @@ public:
             const Locked guard(lock_, isConcurrent_);
             callbacks_.add(callback);
         }
-        callback.promise().listen(callback);
+        if (foreignAwaitOf == this || callback.resumesCoroutine()) [[unlikely]] {
+            foreignWaits().addCallback(callback);
+        } else {
+            callback.promise().listen(callback);
+        }
     }
     void forget(Callback& callback) noexcept override {
         const Locked guard(lock_, isConcurrent_);
@@ -8850,7 +9747,16 @@ private:
         WindingUp,
         Dead,
     };
-    enum class Wait : std::uint8_t { None, Blocked, Suspended, Paused, Resting, Crew, DeafPeer };
+    enum class Wait : std::uint8_t {
+        None,
+        Blocked,
+        Suspended,
+        Paused,
+        Resting,
+        Crew,
+        DeafPeer,
+        Foreign,
+    };
 
     // What few endpoints need, kept apart so that the others stay small.
     struct Extras : Pooled {
@@ -8860,13 +9766,15 @@ private:
         std::vector<const DecoderTable*> decoders;
         RetryingVector<Ptr<Target>> overdrawn;
         std::size_t crew = 0; // concurrent handlers under way
+        Ptr<ForeignWaits> foreignWaits;
 
         // These are for the turn alone, and need no lock.
         std::shared_ptr<Runner> runner;
         std::unique_ptr<Restarter> restarter;
         RetryingVector<std::pair<Source*, EnvelopeList>> heldBack;
-        std::coroutine_handle<> suspended;
+        Suspension suspended;
         bool refusesTheDeaf = false;
+        Stage stageAtWait = Stage::Running; // others read it, under lock_, during Wait::Foreign
         std::uint64_t noPauseUntil = 0;
         Duration probeInterval{};
     };
@@ -8990,9 +9898,11 @@ private:
 
     // cell_waiting.hpp
     bool attend() noexcept;
-    void waitFor(Ptr<Promise> promise, Wait reason,
-                 std::coroutine_handle<> coroutine = {}) noexcept;
+    void waitFor(Ptr<Promise> promise, Wait reason, const Suspension& suspension = {}) noexcept;
     void endWait() noexcept;
+    ForeignWaits& foreignWaits();
+    void attendToForeignWaits() noexcept;
+    bool waitForForeignHandlers() noexcept;
     bool pauseForRoom() noexcept;
     bool waitForCrew(std::size_t atMost) noexcept;
     void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
@@ -9023,6 +9933,7 @@ private:
     bool hasOverdrawn_ : 1 = false;
     bool isHoldingBack_ : 1 = false;
     bool isSuspended_ : 1 = false;
+    bool awaitsForeign_ : 1 = false;
     bool isStreamedTo_ : 1 = false;
     bool isWatched_ : 1 = false;
 };
@@ -9295,6 +10206,9 @@ inline void Cell::awaitStop(Promise& promise, const std::string& /*watcher*/) {
 }
 
 inline void Cell::report(const std::exception_ptr& error) noexcept {
+    if (runtime().isKilled) {
+        return;
+    }
     const char* culprit = "";
     std::exception_ptr unhandled = error;
     try {
@@ -9313,8 +10227,8 @@ inline void Cell::report(const std::exception_ptr& error) noexcept {
         }
     } catch (...) { // NOLINT(bugprone-empty-catch): logged below
     }
-    runtime().reporter.warn(Topic::Handlers,
-                            {culprit, identity().uri(), " threw: ", textOf(unhandled)});
+    runtime().reporter.uncaught(unhandled,
+                                {culprit, identity().uri(), " threw: ", textOf(unhandled)});
 }
 
 // Only notes what must follow: the code that threw may still be on the stack.
@@ -9348,7 +10262,9 @@ inline void Cell::die(Cause cause) noexcept {
 
 // Takes one step towards running. Returns false if there is none to take.
 inline bool Cell::advancePhase() noexcept {
-    if (phase_ == Phase::Unstarted) {
+    if (phase_ == Phase::Unstarted && runtime().isKilled) {
+        die(Cause::envStopped());
+    } else if (phase_ == Phase::Unstarted) {
         phase_ = Phase::Starting;
         guarded([&] {
             if (!behaviour_) {
@@ -9384,7 +10300,8 @@ inline void Cell::recover() noexcept {
 // Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
 inline void Cell::endLife() noexcept {
     const Phase last = std::exchange(phase_, Phase::WindingUp);
-    const bool hasStarted = last == Phase::Running || last == Phase::Broken;
+    const bool hasStarted =
+        (last == Phase::Running || last == Phase::Broken) && !runtime().isKilled;
     while (Callback* const callback = callbacks_.pop()) {
         guarded([&] { callback->cutShort(hasStarted); });
         if (runtime().isInherited()) {
@@ -9396,6 +10313,14 @@ inline void Cell::endLife() noexcept {
         if (runtime().isInherited()) {
             return;
         }
+    }
+    Locked guard(lock_);
+    const Ptr<ForeignWaits> waits = extras_ ? std::move(extras_->foreignWaits) : nullptr;
+    guard.unlock();
+    if (waits && waits->close(std::move(behaviour_)) > 0) {
+        runtime().reporter.warn(Topic::Handlers,
+                                {identity().uri(), " has ended while a handler waits for another "
+                                                   "library's awaitable; it will not be resumed"});
     }
     behaviour_.reset();
 }
@@ -9409,6 +10334,10 @@ inline void Cell::finish() noexcept {
     }
     if (isConcurrent_ && waitForCrew(0)) {
         awaited_->listen(*this);
+        return;
+    }
+    if (waitForForeignHandlers()) {
+        runner().schedule(*this, When::Later);
         return;
     }
     endLife();
@@ -9442,8 +10371,8 @@ inline void Cell::finish() noexcept {
 } // namespace missive::detail
 
 // ---- missive/dispatch/cell_waiting.hpp
-// How a cell waits: for a coroutine, for room where it has overdrawn, for a peer that does not
-// read its replies, and for its own concurrent handlers.
+// How a cell waits: for a coroutine, for another library's awaitable, for room where it has
+// overdrawn, for a peer that does not read its replies, and for its own concurrent handlers.
 
 #include <algorithm>
 #include <chrono>
@@ -9459,7 +10388,10 @@ inline bool Cell::attend() noexcept {
     while (wait_ == Wait::None && !runtime().isInherited() && !pauseForRoom()) {
         if (isSuspended_) {
             isSuspended_ = false;
-            extras_->suspended.resume();
+            runtime().isKilled ? extras_->suspended.destroyHandler()
+                               : extras_->suspended.coroutine.resume();
+        } else if (awaitsForeign_) {
+            attendToForeignWaits();
         } else if (!advancePhase() &&
                    !(isConcurrent_ && waitForCrew(runtime().config.maxThreads - 1))) {
             needsAttention_ = isConcurrent_ || isHoldingBack_ || phase_ == Phase::Dead;
@@ -9470,10 +10402,10 @@ inline bool Cell::attend() noexcept {
 }
 
 inline void Cell::waitFor(Ptr<Promise> promise, Wait reason,
-                          std::coroutine_handle<> coroutine) noexcept {
+                          const Suspension& suspension) noexcept {
     Locked guard(lock_);
-    if (coroutine) {
-        extras().suspended = coroutine;
+    if (suspension.coroutine) {
+        extras().suspended = suspension;
     }
     awaited_ = std::move(promise);
     wait_ = reason;
@@ -9509,7 +10441,8 @@ inline void Cell::endWait() noexcept {
 inline void Cell::interruptWait() noexcept {
     Locked guard(lock_);
     const bool ends = wait_ == Wait::Paused || wait_ == Wait::Resting ||
-                      (wait_ == Wait::Suspended && runtime().isStopping());
+                      (wait_ == Wait::Suspended && runtime().isStopping()) ||
+                      (wait_ == Wait::Foreign && runtime().stage != extras_->stageAtWait);
     const Ptr<Promise> promise = ends ? awaited_ : nullptr;
     guard.unlock();
     if (promise) {
@@ -9517,9 +10450,74 @@ inline void Cell::interruptWait() noexcept {
     }
 }
 
-inline void Cell::suspend(Promise& promise, std::coroutine_handle<> coroutine) noexcept {
+inline void Cell::suspend(Promise& promise, const Suspension& suspension) noexcept {
     isSuspended_ = needsAttention_ = true;
-    waitFor(Ptr(&promise), Wait::Suspended, coroutine);
+    waitFor(Ptr(&promise), Wait::Suspended, suspension);
+}
+
+inline bool Cell::admitWait(Promise& promise) noexcept {
+    if (isWindingUp()) [[unlikely]] {
+        promise.giveUp(runtime().isStopping() ? Cause::envStopped() : Cause::waiterStopped());
+    }
+    return !isWindingUp();
+}
+
+inline ForeignWaits& Cell::foreignWaits() {
+    const Locked guard(lock_);
+    Ptr<ForeignWaits>& waits = extras().foreignWaits;
+    if (!waits) {
+        const auto postNotice = [self = Ptr(this)](ForeignWaits& queue) {
+            self->notify(errand([kept = Ptr(&queue)](Cell& cell) { kept->onNotice(cell); }));
+        };
+        waits = retrying([&] { return make<ForeignWaits>(postNotice); });
+    }
+    return *waits;
+}
+
+inline void Cell::awaitForeign(Promise& release, const Suspension& suspension) noexcept {
+    if (suspension.holdsMailbox()) {
+        awaitsForeign_ = needsAttention_ = true;
+    }
+    foreignWaits().addHandler(release, suspension);
+}
+
+// Takes one step while the mailbox is held for an awaitable. That ends at shutdownTimeout.
+inline void Cell::attendToForeignWaits() noexcept {
+    ForeignWaits& waits = foreignWaits();
+    const Stage stage = runtime().stage;
+    if (!waits.holdsMailbox()) {
+        awaitsForeign_ = false;
+    } else if (stage == Stage::Overdue) {
+        awaitsForeign_ = false;
+        if (phase_ == Phase::Starting) {
+            die(Cause::envStopped());
+        }
+    } else {
+        guarded([&] {
+            if (waits.runNext(*this)) {
+                return;
+            }
+            if (stage == Stage::Stopping) {
+                waits.failCallbacks(Cause::envStopped());
+            }
+            const auto ready = make<Promise>(*this, Purpose::Delay);
+            waits.awaitReady(*ready);
+            extras_->stageAtWait = stage;
+            waitFor(ready, Wait::Foreign);
+        });
+    }
+}
+
+// Before the end: those that did not hold the mailbox cannot be cut short either.
+inline bool Cell::waitForForeignHandlers() noexcept {
+    Locked guard(lock_);
+    ForeignWaits* const waits = extras_ ? extras_->foreignWaits.get() : nullptr;
+    guard.unlock();
+    if (waits == nullptr || runtime().stage == Stage::Overdue || !waits->holdUntilNoneIsLeft()) {
+        return false;
+    }
+    awaitsForeign_ = needsAttention_ = true;
+    return true;
 }
 
 inline void Cell::noteBlockedOn(Promise* promise) noexcept {
@@ -9703,7 +10701,7 @@ inline void Cell::openAlongside(Envelope& letter) noexcept {
     guard.unlock();
     runLater(runner(), [self = Ptr(this), &letter] {
         const Scoped context(currentContext, Context{self.get()});
-        self->open(letter);
+        self->runtime().isKilled ? letter.refuse(*self, Cause::envStopped()) : self->open(letter);
         if (self->runtime().isInherited()) {
             return;
         }
@@ -9729,10 +10727,35 @@ inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
 
 } // namespace missive::detail
 
+// ---- missive/dispatch/resumption.hpp
+// Resumption: the callback of a coroutine that waits for a promise without holding the mailbox.
+
+#include <utility>
+
+namespace missive::detail {
+
+class Resumption final : public Callback {
+public:
+    Resumption(Actor& owner, Promise& promise, const Suspension& suspension) noexcept
+        : Callback(owner, Ptr(&promise), IfCutShort::Resume), suspension_(suspension) {}
+
+private:
+    void call() override {
+        const Suspension due = std::exchange(suspension_, {});
+        if (!promise().hasLostAwaiter) {
+            due.coroutine.resume();
+        }
+    }
+    void dropFunction() noexcept override { std::exchange(suspension_, {}).destroyHandler(); }
+
+    Suspension suspension_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/dispatch/env_dispatcher.hpp
 // EnvDispatcher: the dispatcher of an env. It admits sends and asks, and lets their callers wait.
 
-#include <coroutine>
 #include <cstdint>
 #include <exception>
 #include <optional>
@@ -9740,6 +10763,10 @@ inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
 #include <utility>
 
 namespace missive::detail {
+
+// Unwinds a handler that was blocked when its env was killed. It is no std::exception, so that the
+// handler does not take it for a failed wait and carry on.
+struct Killed {};
 
 class EnvDispatcher final : public Runtime {
 public:
@@ -9793,6 +10820,7 @@ public:
             return;
         }
         Cell* const cell = currentCell();
+        const bool isLiveHandler = cell != nullptr && !cell->runtime().isKilled;
         if (cell != nullptr) {
             cell->noteBlockedOn(&promise);
         }
@@ -9806,25 +10834,28 @@ public:
         if (cell != nullptr) {
             cell->noteBlockedOn(nullptr);
         }
+        if (isLiveHandler && cell->runtime().isKilled) {
+            throw Killed();
+        }
     }
 
-    bool suspend(Promise& promise, std::coroutine_handle<> coroutine,
-                 Actor* mailboxHolder) override {
-        const auto resume = [coroutine](Promise& /*settled*/) { coroutine.resume(); };
+    bool suspend(Promise& promise, const Suspension& suspension) override {
         Cell* const cell = currentCell();
         if (cell == nullptr) {
-            callBackOnWorker(Ptr(&promise), resume);
-        } else if (cell->isWindingUp()) {
-            promise.giveUp(cell->runtime().isStopping() ? Cause::envStopped()
-                                                        : Cause::waiterStopped());
+            callBackOnWorker(Ptr(&promise), [suspension](const Promise& settled) {
+                if (!settled.hasLostAwaiter) {
+                    suspension.coroutine.resume();
+                }
+            });
+        } else if (!cell->admitWait(promise)) {
             return false;
-        } else if (mailboxHolder != cell) {
-            detail::callBack(*cell, Ptr(&promise), IfCutShort::Resume, resume);
+        } else if (!suspension.holdsMailbox()) {
+            cell->expect(*new Resumption(*cell, promise, suspension));
         } else if (const char* const risk = deadlockRisk(promise)) {
             promise.giveUp({Errc::WouldDeadlock, risk});
             return false;
         } else {
-            cell->suspend(promise, coroutine);
+            cell->suspend(promise, suspension);
         }
         return true;
     }
@@ -9843,7 +10874,7 @@ public:
     }
 
     void reportUncaught(const std::exception_ptr& error) noexcept override {
-        reporter.warn(Topic::Handlers, {"a then() callback threw: ", textOf(error)});
+        reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
     }
 
     void bookOutcome(Promise& promise) noexcept override {
@@ -10020,6 +11051,7 @@ private:
                                         runtime_->config.shutdownTimeout,
                                         " (shutdownTimeout); waiting for it"});
             }
+            cell->interruptWait();
         }
         runtime_->reclaimRunners();
         steps_.cutNetwork();
@@ -20872,6 +21904,10 @@ struct SimOptions {
     std::size_t socketBytes = std::size_t{256} << 10U; // unread or under way, per direction
     Duration patience = std::chrono::hours(1);         // a wait this long is taken for a deadlock
     bool keepsDiagram = false;
+
+    // Gets each exception of a handler, hook, timer or callback that no onError has taken, with a
+    // line that says whose it was. Record the test's failure in it.
+    std::function<void(const std::string& line, const std::exception_ptr& error)> onUncaught{};
 };
 
 class Simulator;
@@ -21138,7 +22174,7 @@ public:
     }
 
     // As by SIGKILL: its sockets close, with no goodbye, and what is queued is never handled.
-    // So that nothing leaks, its endpoints still unwind, unheard by other nodes and by its hooks.
+    // No hook or callback runs. Destructors do, so that nothing leaks, unheard by other nodes.
     void crash() {
         if (!env_) {
             return;
@@ -21163,9 +22199,11 @@ public:
 private:
     class Life final : public Env {
     public:
-        Life(const detail::sim::SimTransport& transport, const RpcEnvConfig& config)
+        Life(const detail::sim::SimTransport& transport, const RpcEnvConfig& config,
+             const SimOptions& options)
             : Env(transport, config, transport), process_(transport.process) {
             process_->runtime = &this->runtime();
+            this->runtime().reporter.onUncaught = options.onUncaught;
         }
         ~Life() { process_->runtime = nullptr; }
 
@@ -21174,10 +22212,15 @@ private:
             detail::Runtime& runtime = this->runtime();
             runtime.config.onLog = [](LogLevel /*level*/, std::string_view /*line*/) {};
             runtime.config.onDeadLetter = [](const DeadLetter& /*letter*/) {};
+            runtime.reporter.onUncaught = nullptr;
+            runtime.isKilled = true;
             runtime.shutdown();
             runtime.stage = detail::Stage::Overdue;
             this->network().cut();
             runtime.alarms.close();
+            for (const auto& cell : runtime.registry.census().living) {
+                cell->interruptWait();
+            }
         }
 
     private:
@@ -21188,7 +22231,7 @@ private:
         process_ =
             std::make_shared<detail::sim::Process>(simulator_.scheduler_, machine, config_.name);
         env_ = std::make_unique<Life>(detail::sim::SimTransport{&simulator_.fabric_, process_},
-                                      config_);
+                                      config_, simulator_.options_);
         if (config_.port) {
             config_.port = env_->address().port;
         }

@@ -70,6 +70,11 @@ def no_using_leaks():
     expect_none([header for header in HEADERS if leaks(read(header))])
 
 
+def asio_may_be_built_without_its_older_executors():
+    run(*STRICT_CXX, WITH_LIBRARY, "-DASIO_NO_TS_EXECUTORS", "-fsyntax-only",
+        INCLUDE.parent / "docs/examples/asio_server.cpp")
+
+
 def compiles_alone(header):
     run(*STRICT_CXX, WITH_LIBRARY, "-fsyntax-only", "-xc++", "-", input=f"#include <{header}>\n")
 
@@ -77,6 +82,7 @@ def compiles_alone(header):
 check(named(includes_follow_the_layers, includes_are_spelled_with_angle_brackets,
             every_header_is_reached_from_an_entry_header,
             defining_an_endpoint_needs_neither_asio_nor_cereal,
-            the_default_header_needs_neither_openssl_nor_json, no_macro_leaks, no_using_leaks)
+            the_default_header_needs_neither_openssl_nor_json, no_macro_leaks, no_using_leaks,
+            asio_may_be_built_without_its_older_executors)
       | {f"{header} compiles alone": partial(compiles_alone, header) for header in ALONE
          if OPENSSL or not reaching(header, "openssl|asio/ssl")})

@@ -15,6 +15,7 @@
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/post.hpp>
+#include <asio/query.hpp>
 #include <asio/steady_timer.hpp>
 
 #include <missive/core/allocation.hpp>
@@ -34,7 +35,7 @@ public:
         tick_ = std::move(tick);
         work_.emplace(executor_);
         timer_.emplace(executor_);
-        ForkService::of(executor_.context()).add(weak_from_this());
+        ForkService::of(context()).add(weak_from_this());
     }
 
     void schedule(Job& job, When /*when*/) noexcept override {
@@ -102,7 +103,7 @@ public:
     // A shutdown must finish. If nobody else runs the loop, this thread does, and with it any
     // other handlers that are ready there.
     void blockForEnd(Promise& promise) override {
-        const Runtime& runtime = promise.target().runtime();
+        Runtime& runtime = promise.target().runtime();
         const Bell bell(promise);
         for (TimePoint start = now();;) {
             if (!runtime.isStopping()) {
@@ -114,11 +115,19 @@ public:
                 return;
             }
         }
-        asio::io_context& loop = executor_.context();
+        asio::io_context& loop = context();
         const bool wasStopped = loop.stopped();
         while (!promise.isSettled() || jobsWaiting_ > 0) {
-            loop.restart();
-            loop.run_one_for(glance);
+            if (loop.stopped()) {
+                loop.restart();
+            }
+            try {
+                loop.run_one_for(glance);
+            } catch (...) { // this may be the env's destructor
+                runtime.reporter.warn(Topic::Handlers,
+                                      {"a handler of the io_context threw during the shutdown: ",
+                                       textOf(std::current_exception())});
+            }
         }
         if (wasStopped) {
             loop.stop();
@@ -128,12 +137,15 @@ public:
 private:
     static constexpr Duration glance = std::chrono::milliseconds(10);
 
+    asio::io_context& context() const noexcept {
+        return asio::query(executor_, asio::execution::context);
+    }
+
     bool isStandingStill(TimePoint since) {
         if (!hasRun_ && !hasKnocked_.exchange(true)) {
             runLater(*this, [] {});
         }
-        return executor_.context().stopped() ||
-               (!hasRun_ && now() - since > std::chrono::seconds(2));
+        return context().stopped() || (!hasRun_ && now() - since > std::chrono::seconds(2));
     }
 
     // Say, by a program that has finished calling poll() or run_for().

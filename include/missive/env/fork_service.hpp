@@ -13,6 +13,7 @@
 #include <asio/execution_context.hpp>
 #include <asio/io_context.hpp>
 #include <asio/post.hpp>
+#include <asio/query.hpp>
 
 #include <missive/core/fork.hpp>
 #include <missive/dispatch/runner.hpp>
@@ -33,7 +34,7 @@ public:
     bool operator==(const ParentOnlyExecutor&) const = default;
 
     asio::io_context& query(asio::execution::context_t /*property*/) const noexcept {
-        return loop_->executor.context();
+        return asio::query(loop_->executor, asio::execution::context);
     }
     static constexpr asio::execution::blocking_t
     query(asio::execution::blocking_t /*property*/) noexcept {
@@ -81,7 +82,7 @@ public:
     }
 
     static ParentOnlyExecutor<> parentOnly(const asio::io_context::executor_type& executor) {
-        std::list<OwnLoop>& loops = of(executor.context()).loops_;
+        std::list<OwnLoop>& loops = of(asio::query(executor, asio::execution::context)).loops_;
         const Locked guard(forkLock);
         const auto found = std::ranges::find_if(loops, [&](const OwnLoop& loop) {
             return !loop.isInherited() && loop.executor == executor;

@@ -11,11 +11,13 @@
 #include <utility>
 
 #include <asio/executor_work_guard.hpp>
+#include <asio/is_executor.hpp>
 #include <asio/post.hpp>
 #include <asio/strand.hpp>
 
 #include <missive/core/allocation.hpp>
 #include <missive/endpoint/launch.hpp>
+#include <missive/env/context_shutdown.hpp>
 #include <missive/env/event_loop.hpp>
 #include <missive/env/fork_service.hpp>
 #include <missive/env/platform.hpp>
@@ -24,18 +26,21 @@ namespace missive {
 
 namespace detail {
 
-template <class Executor>
-concept HasExecutionContext = requires(const Executor& executor) {
-    {
-        asio::query(executor, asio::execution::context)
-    } -> std::convertible_to<asio::execution_context&>;
-};
-
 // The runner of one endpoint, so there is at most one job.
 template <class Executor>
 class Pinned final : public Runner, public std::enable_shared_from_this<Pinned<Executor>> {
 public:
     explicit Pinned(const Executor& executor) : work_(std::in_place, executor) {}
+
+    // Once the context is destroyed, the endpoint is as one whose loop is run no more.
+    void follow(asio::execution_context& context) {
+        ForkService::of(context).add(this->weak_from_this());
+        hook_.emplace(context, [weak = this->weak_from_this()] {
+            if (const auto self = weak.lock()) {
+                self->stop();
+            }
+        });
+    }
 
     void schedule(Job& job, When when) noexcept override {
         const std::lock_guard guard(mutex_);
@@ -44,8 +49,11 @@ public:
             return;
         }
         waiting_ = &job;
+        if (!work_) {
+            return;
+        }
         retrying([this] {
-            asio::post(work_.value().get_executor(), [self = this->shared_from_this()] {
+            asio::post(work_->get_executor(), [self = this->shared_from_this()] {
                 if (Job* const due = self->origin.isInherited() ? nullptr : self->takeJob()) {
                     due->run(YieldFlag());
                 }
@@ -79,7 +87,8 @@ private:
         return std::exchange(waiting_, nullptr);
     }
 
-    std::mutex mutex_; // guards everything
+    std::optional<OnContextShutdown> hook_;
+    std::mutex mutex_; // guards the rest
     std::optional<asio::executor_work_guard<Executor>> work_;
     Job* waiting_ = nullptr;
     Runner* fallback_ = nullptr;
@@ -93,8 +102,8 @@ struct RunOn : detail::RunnerOption {
 
     std::shared_ptr<detail::Runner> makeRunner() const {
         auto runner = std::make_shared<detail::Pinned<Executor>>(executor);
-        if constexpr (detail::HasExecutionContext<Executor>) {
-            detail::ForkService::of(asio::query(executor, asio::execution::context)).add(runner);
+        if constexpr (detail::HasContext<Executor>) {
+            runner->follow(detail::contextOf(executor));
         }
         return runner;
     }
