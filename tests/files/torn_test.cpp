@@ -5,6 +5,7 @@
 #if defined(__linux__)
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <span>
 #include <string>
@@ -88,6 +89,23 @@ TEST_CASE_FIXTURE(Rig, "a mapped file that stays as it is arrives whole, and tra
     CHECK(client.metrics().peers.at(0).bytesReceived < fileSize + rangeSize);
     CHECK((readAll(server.openChannel(uri)) == contents));
     CHECK((readAll(RpcEnv({.maxMessageBytes = 10'000}).openChannel(uri)) == contents));
+}
+
+TEST_CASE_FIXTURE(Rig, "opening a file for writing disturbs neither its fetch nor its server") {
+    const std::string small = served.write("small", "same");
+    const std::string smallUri = files.addFile(small);
+    std::atomic<bool> isOver{false};
+    support::onThreads(2, [&](int index) {
+        if (index == 0) {
+            for (int round = 0; round < 1000; ++round) {
+                CHECK(readAll(client.openChannel(smallUri)) == "same");
+            }
+            isOver = true;
+        }
+        while (!isOver) {
+            ::close(::open(small.c_str(), O_WRONLY | O_CLOEXEC));
+        }
+    });
 }
 
 } // namespace torn_test
