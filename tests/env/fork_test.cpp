@@ -378,9 +378,9 @@ TEST_CASE_FIXTURE(Pair, "no lock that other threads held at a fork hangs the chi
     std::atomic<bool> isOver{false};
     const std::string large(std::size_t{64} << 10U, 'x');
     const auto traffic = [&](const ServiceRef& near, const ServiceRef& far) {
-        std::vector<Future<std::string>> replies;
-        for (int count = 0; count < 600; ++count) {
-            replies.push_back((count % 2 == 0 ? near : far).ask(Echo{count < 8 ? large : ""}));
+        std::vector<Future<std::string>> replies(600);
+        for (std::size_t count = 0; count < replies.size(); ++count) {
+            replies[count] = (count % 2 == 0 ? near : far).ask(Echo{count < 8 ? large : ""});
         }
         std::set<std::string> outcomes;
         for (const Future<std::string>& reply : replies) {

@@ -31,7 +31,8 @@ public:
             eventually(othersAreAsleep); // its allocator may not take its locks around a fork
         }
         static_cast<void>(std::fflush(nullptr));
-        if (::pipe(pipe_.data()) != 0 || (id_ = ::fork()) < 0) {
+        id_ = ::pipe(pipe_.data()) == 0 ? ::fork() : -1;
+        if (id_ < 0) {
             throw std::system_error(errno, std::generic_category(), "cannot fork");
         }
         ::close(pipe_[isHere() ? 0 : 1]);

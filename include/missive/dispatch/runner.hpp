@@ -47,7 +47,6 @@ public:
     // In the child of a fork, while it has one thread: lets go of the user's loop.
     virtual void abandonIfInherited() noexcept {}
 
-protected:
     const ProcessStamp origin{};
 };
 
