@@ -900,8 +900,9 @@ namespace missive::detail {
 
 inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
     constexpr std::string_view alphabet = "0123456789abcdef";
-    while (digits-- > 0) {
-        text += alphabet[(value >> (4 * digits)) & 0xfU];
+    text.append(digits, '0');
+    for (auto digit = text.rbegin(); digits-- > 0; ++digit, value >>= 4U) {
+        *digit = alphabet[value & 0xfU];
     }
 }
 
@@ -6389,12 +6390,13 @@ public:
             throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
         }
         if (name != nullptr) {
-            if (const Resident* const bearer = bearerOf(*name);
-                bearer != nullptr && bearer->isOpen()) {
+            Resident*& bearer = named_.acquire(*name).bearer;
+            if (bearer != nullptr && bearer->isOpen()) {
+                named_.release(*name, [](const NameRecord& /*unchanged*/) {});
                 throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(*name),
                                                       "\" already exists"}));
             }
-            named_.acquire(*name).bearer = &resident;
+            bearer = &resident;
         }
         resident.entry_ = {++serials_, newest_, nullptr};
         if (newest_ != nullptr) {

@@ -17,8 +17,9 @@ namespace missive::detail {
 
 inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
     constexpr std::string_view alphabet = "0123456789abcdef";
-    while (digits-- > 0) {
-        text += alphabet[(value >> (4 * digits)) & 0xfU];
+    text.append(digits, '0');
+    for (auto digit = text.rbegin(); digits-- > 0; ++digit, value >>= 4U) {
+        *digit = alphabet[value & 0xfU];
     }
 }
 

@@ -37,12 +37,13 @@ public:
             throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
         }
         if (name != nullptr) {
-            if (const Resident* const bearer = bearerOf(*name);
-                bearer != nullptr && bearer->isOpen()) {
+            Resident*& bearer = named_.acquire(*name).bearer;
+            if (bearer != nullptr && bearer->isOpen()) {
+                named_.release(*name, [](const NameRecord& /*unchanged*/) {});
                 throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(*name),
                                                       "\" already exists"}));
             }
-            named_.acquire(*name).bearer = &resident;
+            bearer = &resident;
         }
         resident.entry_ = {++serials_, newest_, nullptr};
         if (newest_ != nullptr) {
