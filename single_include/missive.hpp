@@ -6,6 +6,401 @@
 // Generated from include/ by `./dev single-header`. Do not edit.
 #pragma once
 
+// ---- missive/core/processor.hpp
+// Hints to the processor.
+
+namespace missive::detail {
+
+// A plain prefetch would fetch the line shared, and the write would wait all over again.
+inline void prefetchToWrite(const void* address) noexcept {
+#if defined(__x86_64__)
+    asm("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
+// Tells the core that this is a spin loop.
+inline void relaxCore() noexcept {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/backoff.hpp
+// Backoff: the pauses between tries at something that another thread will let go of in a moment.
+//
+// It spins, then yields, then sleeps. Only sleeping lets a thread of lower priority have the core,
+// so without it a real-time thread would keep out the very thread that it waits for.
+
+#include <chrono>
+#include <thread>
+
+namespace missive::detail {
+
+class Backoff {
+public:
+    void pause() noexcept {
+        if (round_ == yieldRounds) {
+            std::this_thread::sleep_for(std::chrono::microseconds(50));
+            return;
+        }
+        if (round_ < spinRounds) {
+            for (unsigned i = 0; i < 2U << round_; ++i) {
+                relaxCore();
+            }
+        } else {
+            std::this_thread::yield();
+        }
+        ++round_;
+    }
+
+private:
+    static constexpr unsigned spinRounds = 8;
+    static constexpr unsigned yieldRounds = 64;
+
+    unsigned round_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/spin_lock.hpp
+// A lock for a few instructions: one atomic operation to take and none to give back, where
+// std::mutex needs two. Call no user code while holding it.
+
+#include <atomic>
+
+namespace missive::detail {
+
+class SpinLock {
+public:
+    // Acquire pairs with the release in unlock(): the new holder sees what the last one wrote.
+    [[gnu::always_inline]] void lock() noexcept {
+        if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+            contend();
+        }
+    }
+    [[gnu::always_inline]] void unlock() noexcept { held_.store(false, std::memory_order_release); }
+
+private:
+    // Backing off leaves the cache line with the holder, so that two busy threads take turns in
+    // long runs.
+    [[gnu::noinline]] void contend() noexcept {
+        Backoff backoff;
+        do {
+            backoff.pause();
+        } while (held_.exchange(true, std::memory_order_acquire));
+    }
+
+    std::atomic<bool> held_{false};
+};
+
+// Like std::unique_lock, which large programs end up calling out of line.
+class [[nodiscard]] Locked {
+public:
+    [[gnu::always_inline]] explicit Locked(SpinLock& lock, bool isNeeded = true) noexcept
+        : lock_(lock) {
+        if (isNeeded) {
+            this->lock();
+        }
+    }
+    Locked(const Locked&) = delete;
+    Locked& operator=(const Locked&) = delete;
+    [[gnu::always_inline]] ~Locked() {
+        if (isHeld_) {
+            lock_.unlock();
+        }
+    }
+
+    [[gnu::always_inline]] void lock() noexcept {
+        lock_.lock();
+        isHeld_ = true;
+    }
+    [[gnu::always_inline]] void unlock() noexcept {
+        lock_.unlock();
+        isHeld_ = false;
+    }
+
+private:
+    SpinLock& lock_;
+    bool isHeld_ = false;
+};
+
+// A value that other threads may glance at. It orders nothing, so a reader treats it as a hint or
+// a statistic, or else holds the lock under which it is written.
+template <class T>
+class Relaxed {
+public:
+    Relaxed(T value = {}) noexcept : value_(value) {}
+    operator T() const noexcept { return value_.load(std::memory_order_relaxed); }
+    Relaxed& operator=(T value) noexcept {
+        value_.store(value, std::memory_order_relaxed);
+        return *this;
+    }
+    // For one writer at a time.
+    void operator+=(T amount) noexcept { *this = *this + amount; }
+
+private:
+    std::atomic<T> value_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/fork.hpp
+// What fork() does to the library.
+//
+// The child has a copy of every env, but none of the threads that ran it. Those may have held any
+// of its locks, over data that was half changed. So the child neither uses nor destroys what it has
+// inherited: each way into an env first asks isInherited(), and then acts as if it had shut down.
+
+#include <cstdint>
+
+#if !defined(_WIN32)
+#include <pthread.h>
+#endif
+
+namespace missive::detail {
+
+// How many forks have led to this process. It changes only while there is one thread.
+[[gnu::visibility("default")]] inline constinit std::uint16_t forkDepth = 0;
+
+// fork() waits for this lock, so a child finds it free and what it guards whole.
+[[gnu::visibility("default")]] inline constinit SpinLock forkLock;
+
+// Remembers in which process it was made.
+class ProcessStamp {
+public:
+    [[gnu::always_inline]] bool isInherited() const noexcept {
+        return static_cast<std::int16_t>(forkDepth - depth_) > 0; // the count may wrap
+    }
+
+private:
+    std::uint16_t depth_ = forkDepth;
+};
+
+// Has functions called around each fork(). Make it an inline variable: a function's static could be
+// in the middle of its initialisation on another thread, and would stay so in the child.
+struct AtFork {
+    using Handler = void (*)();
+
+    explicit AtFork([[maybe_unused]] Handler inChild, [[maybe_unused]] Handler before = nullptr,
+                    [[maybe_unused]] Handler inParent = nullptr) noexcept {
+#if !defined(_WIN32)
+        pthread_atfork(before, inParent, inChild);
+#endif
+    }
+};
+
+[[gnu::visibility("default")]] inline const AtFork countForks(
+    [] {
+        ++forkDepth;
+        forkLock.unlock();
+    },
+    [] { forkLock.lock(); }, [] { forkLock.unlock(); });
+
+} // namespace missive::detail
+
+// ---- missive/core/large_blocks.hpp
+// LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
+// system, and faulting their pages in again costs more than filling them.
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <span>
+#include <utility>
+
+namespace missive::detail {
+
+// Reusing blocks would hide a use after free from a sanitizer, and allocations from a test.
+#if defined(MISSIVE_DISABLE_POOLS) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool reusesBlocks = false;
+#elif defined(__has_feature)
+inline constexpr bool reusesBlocks = !__has_feature(address_sanitizer);
+#else
+inline constexpr bool reusesBlocks = true;
+#endif
+
+class LargeBlocks {
+public:
+    static constexpr std::size_t smallest = std::size_t{32} << 10U;
+
+    // At least `size` bytes, and less than twice that.
+    [[gnu::noinline]] static std::span<std::byte> allocate(std::size_t size) {
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        for (std::size_t index = kept.count; index-- > 0;) {
+            if (kept.blocks[index].size() / size == 1) {
+                return kept.take(index);
+            }
+        }
+        guard.unlock();
+        return {static_cast<std::byte*>(::operator new(size)), size};
+    }
+
+    // The oldest make room.
+    [[gnu::noinline]] static void deallocate(std::span<std::byte> block) noexcept {
+        if (!reusesBlocks || block.size() > mostBytes / 2) {
+            ::operator delete(block.data());
+            return;
+        }
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        while (kept.bytes + block.size() > mostBytes || kept.count == mostBlocks) {
+            const std::span<std::byte> oldest = kept.take(0);
+            guard.unlock();
+            ::operator delete(oldest.data());
+            guard.lock();
+        }
+        kept.blocks[kept.count++] = block;
+        kept.bytes += block.size();
+    }
+
+    // Called now and then, so that what a burst needed is not kept for ever, and when memory has
+    // run out. Returns whether there was anything.
+    static bool trim() noexcept {
+        Kept& kept = shared();
+        Locked guard(kept.lock);
+        const Blocks blocks = kept.blocks;
+        const std::size_t count = std::exchange(kept.count, 0);
+        kept.bytes = 0;
+        guard.unlock();
+        for (const std::span<std::byte> block : std::span(blocks).first(count)) {
+            ::operator delete(block.data());
+        }
+        return count > 0;
+    }
+
+private:
+    static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
+    static constexpr std::size_t mostBlocks = 32;
+
+    using Blocks = std::array<std::span<std::byte>, mostBlocks>;
+
+    struct Kept {
+        SpinLock lock;
+        std::size_t bytes = 0;
+        std::size_t count = 0;
+        Blocks blocks{}; // oldest first
+
+        std::span<std::byte> take(std::size_t index) noexcept {
+            const std::span<std::byte> block = blocks[index];
+            for (--count; index < count; ++index) {
+                blocks[index] = blocks[index + 1];
+            }
+            bytes -= block.size();
+            return block;
+        }
+    };
+
+    // It has no destructor: threads may end after static destructors have run.
+    static Kept& shared() noexcept {
+        static constinit Kept kept;
+        return kept;
+    }
+
+    // Another thread may have been changing the list.
+    static void startAfresh() noexcept { std::construct_at(&shared()); }
+    static inline const AtFork atFork_{startAfresh};
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/allocation.hpp
+// What the library does when an allocation fails. There are two answers.
+//
+// A large buffer, or a user's value, fails the message or the connection that needed it:
+// ranOutOfMemory() is the test for that.
+//
+// Bookkeeping has nobody to fail: it is what delivers failures, in destructors and under locks. It
+// needs little memory, so it waits for some. Use retrying() for a step that can be repeated, and
+// Retrying<T> or the containers of retrying_containers.hpp for members.
+
+#include <algorithm>
+#include <chrono>
+#include <concepts>
+#include <functional>
+#include <new>
+#include <thread>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+// Runs the step, and returns whether std::bad_alloc cut it short.
+template <std::invocable Step>
+[[nodiscard, gnu::always_inline]] inline bool ranOutOfMemory(Step&& step) {
+    try {
+        std::forward<Step>(step)();
+        return false;
+    } catch (const std::bad_alloc&) {
+        return true;
+    }
+}
+
+// The pauses between the attempts at one step.
+class MemoryWait {
+public:
+    // Call this in a catch block. It rethrows after two seconds, since a process that has had no
+    // memory at all for so long is better ended than left hanging.
+    [[gnu::cold, gnu::noinline]] void pauseOrRethrow() {
+        using namespace std::chrono_literals;
+        if (waited_ >= 2s) {
+            throw;
+        }
+        // Counted by the clock, because the step may contain waits of its own.
+        const auto now = std::chrono::steady_clock::now();
+        start_ = start_ == decltype(start_)() ? now : start_;
+        waited_ = now - start_;
+        if (!LargeBlocks::trim()) {
+            std::this_thread::sleep_for(std::min<decltype(waited_)>(waited_, 10ms));
+        }
+    }
+
+private:
+    std::chrono::steady_clock::time_point start_;
+    std::chrono::steady_clock::duration waited_{};
+};
+
+// Runs the step again while it throws std::bad_alloc. A step that throws must have changed nothing.
+template <std::invocable Step>
+[[gnu::always_inline]] inline std::invoke_result_t<const Step&> retrying(const Step& step) {
+    for (MemoryWait wait;;) {
+        try {
+            return step();
+        } catch (const std::bad_alloc&) {
+            wait.pauseOrRethrow();
+        }
+    }
+}
+
+// A T that is made and copied by retrying().
+template <class T>
+class Retrying : public T {
+public:
+    Retrying() = default;
+    Retrying(T&& value) noexcept : T(std::move(value)) {}
+    template <class Source>
+        requires(!std::same_as<Source, Retrying> && std::constructible_from<T, const Source&>)
+    Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
+
+    Retrying(const Retrying& other) : Retrying(static_cast<const T&>(other)) {}
+    Retrying(Retrying&&) noexcept = default;
+    Retrying& operator=(const Retrying& other) { return *this = Retrying(other); }
+    Retrying& operator=(Retrying&&) noexcept = default;
+    ~Retrying() = default;
+};
+
+// A step of the library's own that is to be taken later.
+using Action = Retrying<std::function<void()>>;
+
+} // namespace missive::detail
+
 // ---- missive/core/fields.hpp
 // The fields of a plain aggregate, found without its help.
 //
@@ -487,401 +882,6 @@ struct SerializerOf {
 };
 
 } // namespace missive
-
-// ---- missive/core/processor.hpp
-// Hints to the processor.
-
-namespace missive::detail {
-
-// A plain prefetch would fetch the line shared, and the write would wait all over again.
-inline void prefetchToWrite(const void* address) noexcept {
-#if defined(__x86_64__)
-    asm("prefetchw (%0)" : : "r"(address));
-#else
-    __builtin_prefetch(address, 1);
-#endif
-}
-
-// Tells the core that this is a spin loop.
-inline void relaxCore() noexcept {
-#if defined(__x86_64__) || defined(__i386__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-}
-
-} // namespace missive::detail
-
-// ---- missive/core/backoff.hpp
-// Backoff: the pauses between tries at something that another thread will let go of in a moment.
-//
-// It spins, then yields, then sleeps. Only sleeping lets a thread of lower priority have the core,
-// so without it a real-time thread would keep out the very thread that it waits for.
-
-#include <chrono>
-#include <thread>
-
-namespace missive::detail {
-
-class Backoff {
-public:
-    void pause() noexcept {
-        if (round_ == yieldRounds) {
-            std::this_thread::sleep_for(std::chrono::microseconds(50));
-            return;
-        }
-        if (round_ < spinRounds) {
-            for (unsigned i = 0; i < 2U << round_; ++i) {
-                relaxCore();
-            }
-        } else {
-            std::this_thread::yield();
-        }
-        ++round_;
-    }
-
-private:
-    static constexpr unsigned spinRounds = 8;
-    static constexpr unsigned yieldRounds = 64;
-
-    unsigned round_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/spin_lock.hpp
-// A lock for a few instructions: one atomic operation to take and none to give back, where
-// std::mutex needs two. Call no user code while holding it.
-
-#include <atomic>
-
-namespace missive::detail {
-
-class SpinLock {
-public:
-    // Acquire pairs with the release in unlock(): the new holder sees what the last one wrote.
-    [[gnu::always_inline]] void lock() noexcept {
-        if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-            contend();
-        }
-    }
-    [[gnu::always_inline]] void unlock() noexcept { held_.store(false, std::memory_order_release); }
-
-private:
-    // Backing off leaves the cache line with the holder, so that two busy threads take turns in
-    // long runs.
-    [[gnu::noinline]] void contend() noexcept {
-        Backoff backoff;
-        do {
-            backoff.pause();
-        } while (held_.exchange(true, std::memory_order_acquire));
-    }
-
-    std::atomic<bool> held_{false};
-};
-
-// Like std::unique_lock, which large programs end up calling out of line.
-class [[nodiscard]] Locked {
-public:
-    [[gnu::always_inline]] explicit Locked(SpinLock& lock, bool isNeeded = true) noexcept
-        : lock_(lock) {
-        if (isNeeded) {
-            this->lock();
-        }
-    }
-    Locked(const Locked&) = delete;
-    Locked& operator=(const Locked&) = delete;
-    [[gnu::always_inline]] ~Locked() {
-        if (isHeld_) {
-            lock_.unlock();
-        }
-    }
-
-    [[gnu::always_inline]] void lock() noexcept {
-        lock_.lock();
-        isHeld_ = true;
-    }
-    [[gnu::always_inline]] void unlock() noexcept {
-        lock_.unlock();
-        isHeld_ = false;
-    }
-
-private:
-    SpinLock& lock_;
-    bool isHeld_ = false;
-};
-
-// A value that other threads may glance at. It orders nothing, so a reader treats it as a hint or
-// a statistic, or else holds the lock under which it is written.
-template <class T>
-class Relaxed {
-public:
-    Relaxed(T value = {}) noexcept : value_(value) {}
-    operator T() const noexcept { return value_.load(std::memory_order_relaxed); }
-    Relaxed& operator=(T value) noexcept {
-        value_.store(value, std::memory_order_relaxed);
-        return *this;
-    }
-    // For one writer at a time.
-    void operator+=(T amount) noexcept { *this = *this + amount; }
-
-private:
-    std::atomic<T> value_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/fork.hpp
-// What fork() does to the library.
-//
-// The child has a copy of every env, but none of the threads that ran it. Those may have held any
-// of its locks, over data that was half changed. So the child neither uses nor destroys what it has
-// inherited: each way into an env first asks isInherited(), and then acts as if it had shut down.
-
-#include <cstdint>
-
-#if !defined(_WIN32)
-#include <pthread.h>
-#endif
-
-namespace missive::detail {
-
-// How many forks have led to this process. It changes only while there is one thread.
-[[gnu::visibility("default")]] inline constinit std::uint16_t forkDepth = 0;
-
-// fork() waits for this lock, so a child finds it free and what it guards whole.
-[[gnu::visibility("default")]] inline constinit SpinLock forkLock;
-
-// Remembers in which process it was made.
-class ProcessStamp {
-public:
-    [[gnu::always_inline]] bool isInherited() const noexcept {
-        return static_cast<std::int16_t>(forkDepth - depth_) > 0; // the count may wrap
-    }
-
-private:
-    std::uint16_t depth_ = forkDepth;
-};
-
-// Has functions called around each fork(). Make it an inline variable: a function's static could be
-// in the middle of its initialisation on another thread, and would stay so in the child.
-struct AtFork {
-    using Handler = void (*)();
-
-    explicit AtFork([[maybe_unused]] Handler inChild, [[maybe_unused]] Handler before = nullptr,
-                    [[maybe_unused]] Handler inParent = nullptr) noexcept {
-#if !defined(_WIN32)
-        pthread_atfork(before, inParent, inChild);
-#endif
-    }
-};
-
-[[gnu::visibility("default")]] inline const AtFork countForks(
-    [] {
-        ++forkDepth;
-        forkLock.unlock();
-    },
-    [] { forkLock.lock(); }, [] { forkLock.unlock(); });
-
-} // namespace missive::detail
-
-// ---- missive/core/large_blocks.hpp
-// LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
-// system, and faulting their pages in again costs more than filling them.
-
-#include <array>
-#include <cstddef>
-#include <memory>
-#include <new>
-#include <span>
-#include <utility>
-
-namespace missive::detail {
-
-// Reusing blocks would hide a use after free from a sanitizer, and allocations from a test.
-#if defined(MISSIVE_DISABLE_POOLS) || defined(__SANITIZE_ADDRESS__)
-inline constexpr bool reusesBlocks = false;
-#elif defined(__has_feature)
-inline constexpr bool reusesBlocks = !__has_feature(address_sanitizer);
-#else
-inline constexpr bool reusesBlocks = true;
-#endif
-
-class LargeBlocks {
-public:
-    static constexpr std::size_t smallest = std::size_t{32} << 10U;
-
-    // At least `size` bytes, and less than twice that.
-    [[gnu::noinline]] static std::span<std::byte> allocate(std::size_t size) {
-        Kept& kept = shared();
-        Locked guard(kept.lock);
-        for (std::size_t index = kept.count; index-- > 0;) {
-            if (kept.blocks[index].size() / size == 1) {
-                return kept.take(index);
-            }
-        }
-        guard.unlock();
-        return {static_cast<std::byte*>(::operator new(size)), size};
-    }
-
-    // The oldest make room.
-    [[gnu::noinline]] static void deallocate(std::span<std::byte> block) noexcept {
-        if (!reusesBlocks || block.size() > mostBytes / 2) {
-            ::operator delete(block.data());
-            return;
-        }
-        Kept& kept = shared();
-        Locked guard(kept.lock);
-        while (kept.bytes + block.size() > mostBytes || kept.count == mostBlocks) {
-            const std::span<std::byte> oldest = kept.take(0);
-            guard.unlock();
-            ::operator delete(oldest.data());
-            guard.lock();
-        }
-        kept.blocks[kept.count++] = block;
-        kept.bytes += block.size();
-    }
-
-    // Called now and then, so that what a burst needed is not kept for ever, and when memory has
-    // run out. Returns whether there was anything.
-    static bool trim() noexcept {
-        Kept& kept = shared();
-        Locked guard(kept.lock);
-        const Blocks blocks = kept.blocks;
-        const std::size_t count = std::exchange(kept.count, 0);
-        kept.bytes = 0;
-        guard.unlock();
-        for (const std::span<std::byte> block : std::span(blocks).first(count)) {
-            ::operator delete(block.data());
-        }
-        return count > 0;
-    }
-
-private:
-    static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
-    static constexpr std::size_t mostBlocks = 32;
-
-    using Blocks = std::array<std::span<std::byte>, mostBlocks>;
-
-    struct Kept {
-        SpinLock lock;
-        std::size_t bytes = 0;
-        std::size_t count = 0;
-        Blocks blocks{}; // oldest first
-
-        std::span<std::byte> take(std::size_t index) noexcept {
-            const std::span<std::byte> block = blocks[index];
-            for (--count; index < count; ++index) {
-                blocks[index] = blocks[index + 1];
-            }
-            bytes -= block.size();
-            return block;
-        }
-    };
-
-    // It has no destructor: threads may end after static destructors have run.
-    static Kept& shared() noexcept {
-        static constinit Kept kept;
-        return kept;
-    }
-
-    // Another thread may have been changing the list.
-    static void startAfresh() noexcept { std::construct_at(&shared()); }
-    static inline const AtFork atFork_{startAfresh};
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/allocation.hpp
-// What the library does when an allocation fails. There are two answers.
-//
-// A large buffer, or a user's value, fails the message or the connection that needed it:
-// ranOutOfMemory() is the test for that.
-//
-// Bookkeeping has nobody to fail: it is what delivers failures, in destructors and under locks. It
-// needs little memory, so it waits for some. Use retrying() for a step that can be repeated, and
-// Retrying<T> or the containers of retrying_containers.hpp for members.
-
-#include <algorithm>
-#include <chrono>
-#include <concepts>
-#include <functional>
-#include <new>
-#include <thread>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail {
-
-// Runs the step, and returns whether std::bad_alloc cut it short.
-template <std::invocable Step>
-[[nodiscard, gnu::always_inline]] inline bool ranOutOfMemory(Step&& step) {
-    try {
-        std::forward<Step>(step)();
-        return false;
-    } catch (const std::bad_alloc&) {
-        return true;
-    }
-}
-
-// The pauses between the attempts at one step.
-class MemoryWait {
-public:
-    // Call this in a catch block. It rethrows after two seconds, since a process that has had no
-    // memory at all for so long is better ended than left hanging.
-    [[gnu::cold, gnu::noinline]] void pauseOrRethrow() {
-        using namespace std::chrono_literals;
-        if (waited_ >= 2s) {
-            throw;
-        }
-        // Counted by the clock, because the step may contain waits of its own.
-        const auto now = std::chrono::steady_clock::now();
-        start_ = start_ == decltype(start_)() ? now : start_;
-        waited_ = now - start_;
-        if (!LargeBlocks::trim()) {
-            std::this_thread::sleep_for(std::min<decltype(waited_)>(waited_, 10ms));
-        }
-    }
-
-private:
-    std::chrono::steady_clock::time_point start_;
-    std::chrono::steady_clock::duration waited_{};
-};
-
-// Runs the step again while it throws std::bad_alloc. A step that throws must have changed nothing.
-template <std::invocable Step>
-[[gnu::always_inline]] inline std::invoke_result_t<const Step&> retrying(const Step& step) {
-    for (MemoryWait wait;;) {
-        try {
-            return step();
-        } catch (const std::bad_alloc&) {
-            wait.pauseOrRethrow();
-        }
-    }
-}
-
-// A T that is made and copied by retrying().
-template <class T>
-class Retrying : public T {
-public:
-    Retrying() = default;
-    Retrying(T&& value) noexcept : T(std::move(value)) {}
-    template <class Source>
-        requires(!std::same_as<Source, Retrying> && std::constructible_from<T, const Source&>)
-    Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
-
-    Retrying(const Retrying& other) : Retrying(static_cast<const T&>(other)) {}
-    Retrying(Retrying&&) noexcept = default;
-    Retrying& operator=(const Retrying& other) { return *this = Retrying(other); }
-    Retrying& operator=(Retrying&&) noexcept = default;
-    ~Retrying() = default;
-};
-
-// A step of the library's own that is to be taken later.
-using Action = Retrying<std::function<void()>>;
-
-} // namespace missive::detail
 
 // ---- missive/core/text.hpp
 // Putting names, durations and foreign text into error messages and log lines.
@@ -4635,13 +4635,14 @@ inline void completeOnContext(asio::execution_context& context, Promise& promise
         std::mutex mutex; // held while posting, which keeps the context from going
         AsioOperation::Owner operation;
     };
-    const auto pending = std::make_shared<Pending>();
+    const auto pending = retrying([] { return std::make_shared<Pending>(); });
     pending->operation = std::move(operation);
-    OnContextShutdown hook(context, [pending] {
+    const auto abandon = [pending] {
         std::unique_lock guard(pending->mutex);
         const AsioOperation::Owner abandoned = std::move(pending->operation);
         guard.unlock();
-    });
+    };
+    OnContextShutdown hook = retrying([&] { return OnContextShutdown(context, abandon); });
     promise.whenSettled([pending, hook = std::move(hook)](Promise& settled) {
         const std::lock_guard guard(pending->mutex);
         if (pending->operation) {
@@ -4700,11 +4701,12 @@ template <class R, class Handler>
 void completeFrom(const Future<R>& future, Handler handler) {
     const Ptr<Promise> promise = Access::claim(future);
     if (auto slot = asio::get_associated_cancellation_slot(handler); slot.is_connected()) {
-        slot.assign([future](asio::cancellation_type kinds) {
+        const auto cancel = [future](asio::cancellation_type kinds) {
             if (isCancelledBy(kinds, *Access::inside(future))) {
                 future.abort();
             }
-        });
+        };
+        retrying([&] { slot.assign(cancel); });
     }
     using Executor = asio::associated_executor_t<Handler, NoExecutor>;
     const Executor executor = asio::get_associated_executor(handler, NoExecutor());
@@ -6700,7 +6702,6 @@ private:
 
 #include <atomic>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -6745,7 +6746,7 @@ public:
     std::atomic<std::uint64_t> timedOutAsks{0};
 
     // The env says how to shut down. Only the first call does it, and lets go of what it needed.
-    void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
+    void onShutdown(Action begin) { beginShutdown_ = std::move(begin); }
     void shutdown() final {
         if (Stage running = Stage::Running;
             !isInherited() && stage.compare_exchange_strong(running, Stage::Stopping)) {
@@ -6777,7 +6778,7 @@ public:
     }
 
 private:
-    std::function<void()> beginShutdown_;
+    Action beginShutdown_;
     std::mutex runnersMutex_;
     RetryingMap<Runner*, std::shared_ptr<Runner>> runners_;
 };
@@ -6950,10 +6951,11 @@ public:
     explicit EventLoop(Executor executor) : executor_(std::move(executor)) {}
 
     void start(std::function<void()> tick) override {
-        tick_ = std::move(tick);
-        work_.emplace(executor_);
-        timer_.emplace(executor_);
         ForkService::of(context()).add(weak_from_this());
+        timer_.emplace(executor_);
+        // Last, since these keep the loop and the env alive even if something above throws.
+        work_.emplace(executor_);
+        tick_ = std::move(tick);
     }
 
     void schedule(Job& job, When /*when*/) noexcept override {
@@ -8302,8 +8304,9 @@ inline bool ThreadPool::startWorker() noexcept {
 namespace missive::detail {
 
 inline void ThreadPool::start(std::function<void()> tick) {
-    tick_ = std::move(tick);
+    const std::lock_guard guard(mutex_);
     threads.start(name_.substr(0, 6) + "-watchdog", [this] { watch(); });
+    tick_ = std::move(tick); // last: it holds the env, which must go if the thread cannot start
 }
 
 inline void ThreadPool::startThread(const std::string& name, const std::function<void()>& body) {
@@ -15781,6 +15784,7 @@ private:
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <optional>
 #include <span>
 #include <string>
@@ -15974,6 +15978,10 @@ private:
             } catch (const RpcError& error) {
                 health_ = error;
                 throw;
+            } catch (const std::bad_alloc&) {
+                // The range may have been counted, so reading on would skip it.
+                health_ = reader_.failure(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
+                health_.value();
             }
         }
     }
@@ -17093,6 +17101,7 @@ protected:
         network_ = make<Network>(*runtime_, serializer, std::move(io));
         termination_ = std::make_shared<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
+        // From here on nothing may throw: the env runs, and only the destructor would end it.
         runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
             Shutdown::begin(*runtime, {[network](auto done) { network->flush(std::move(done)); },
                                        [network] { network->cut(); },
@@ -17100,7 +17109,7 @@ protected:
                                        [termination] { termination->announce(); }});
         });
         if (runtime_->self.address) {
-            Verifier::setUp(*runtime_);
+            retrying([this] { Verifier::setUp(*runtime_); });
         }
         if (!runtime_->config.deferAccept) {
             startAccepting();

@@ -1,4 +1,4 @@
-// The endpoints of the exchange, and the record that they keep without allocating.
+// The endpoints of the scenarios, and the record that they keep without allocating.
 #pragma once
 
 #include <array>
@@ -82,7 +82,7 @@ struct Stop {
     void serialize(auto& /*ar*/) {}
 };
 
-enum class Manner : std::uint8_t { Reply, ReplyLater, Throw, Drop };
+enum class Manner : std::uint8_t { Reply, ReplyLater, Throw, Drop, Keep };
 
 struct Echo {
     static constexpr auto wireName = "allocation.Echo";
@@ -104,6 +104,7 @@ using Api = Protocol<Note, Echo, Stop>;
 struct Service : RpcEndpoint<Api> {
     Record* record = nullptr;
     std::uint32_t nextNote = 0;
+    RpcCallContext<std::string> kept{};
 
     void receive(const Note& note) {
         record->require(note.number >= nextNote, "sends arrive in order, and at most once");
@@ -113,7 +114,7 @@ struct Service : RpcEndpoint<Api> {
         record->sendsAccountedFor.add();
     }
 
-    void receiveAndReply(Echo echo, RpcCallContext<std::string> context) const {
+    void receiveAndReply(Echo echo, RpcCallContext<std::string> context) {
         record->asks.at(echo.number).runs.add();
         if (echo.manner == Manner::Reply) {
             context.reply(std::move(echo.text));
@@ -121,6 +122,8 @@ struct Service : RpcEndpoint<Api> {
             delay(Timespan())
                 .then([text = std::move(echo.text), context = std::move(context)](
                           const Result<void>& /*due*/) mutable { context.reply(std::move(text)); });
+        } else if (echo.manner == Manner::Keep) {
+            kept = std::move(context);
         } else if (echo.manner == Manner::Throw) {
             throw std::runtime_error("a failure with a text too long to be kept in place");
         }

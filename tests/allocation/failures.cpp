@@ -6,12 +6,9 @@
 #define ASIO_RECYCLING_ALLOCATOR_CACHE_SIZE 0
 #define ASIO_DISABLE_STD_ALIGNED_ALLOC
 
+#include <cstddef>
 #include <cstdint>
-#include <filesystem>
-#include <fstream>
 #include <functional>
-#include <iterator>
-#include <string>
 
 #include <doctest/doctest.h>
 
@@ -21,94 +18,92 @@
 #endif
 
 #include "allocation/exchange.hpp"
-#include "support/temp_dir.hpp"
+#include "allocation/tour.hpp"
+#include "support/sanitizers.hpp"
 #include "support/waiting.hpp"
 
 namespace allocation {
+namespace {
 
-struct Tcp {
-    static TcpTransport transport() { return TcpTransport(loopbackOnly()); }
-};
+using Run = std::function<bool(const ServedFile&)>;
+using FaultsAt = Faults (*)(std::uint64_t number);
+
+Faults once(std::uint64_t number) {
+    return {.first = number};
+}
+Faults twice(std::uint64_t number) {
+    return {.first = number, .second = number + 1 + number % 29};
+}
+Faults largeOnesFrom(std::uint64_t number) {
+    return {.first = number, .lasts = true, .smallest = std::size_t{32} << 10U};
+}
+
+// Runs the scenario once for each of its allocations. Threads shift their numbers a little from
+// one run to the next. ThreadSanitizer makes do with a sample.
+void failEach(const Run& run, FaultsAt faultsAt) {
+    const ServedFile file;
+    plan({.smallest = faultsAt(0).smallest});
+    REQUIRE(run(file)); // this also makes what the process keeps for good
+    const std::uint64_t allocations = allocationsCounted();
+    const std::uint64_t step = support::hasThreadSanitizer ? 1 + allocations / 200 : 1;
+    const std::ptrdiff_t descriptors = countEntries("/proc/self/fd");
+    const std::int64_t blocks = liveBlocks();
+
+    std::uint64_t spoiled = 0;
+    for (std::uint64_t number = 0; number < allocations; number += step) {
+        CAPTURE(number);
+        plan(faultsAt(number));
+        spoiled += run(file) ? 0 : 1;
+        // The thread that looks up hosts ends in its own time.
+        REQUIRE_NOTHROW(support::eventually([blocks] { return liveBlocks() <= blocks; }));
+        REQUIRE(countEntries("/proc/self/fd") == descriptors);
+    }
+    CHECK(spoiled > 0);
+}
+
+template <Transport T>
+Run exchangeOver(const T& transport) {
+    return [transport](const ServedFile& file) { return Exchange(transport).run(file); };
+}
+
+Run overTcp() {
+    return exchangeOver(TcpTransport(loopbackOnly()));
+}
+
+TEST_SUITE_BEGIN("allocation" * doctest::timeout(900));
+
+TEST_CASE("any one allocation of an exchange may fail") {
+    failEach(overTcp(), once);
+}
+
+TEST_CASE("another allocation may fail while a failure is being reported") {
+    failEach(overTcp(), twice);
+}
+
+TEST_CASE("large blocks may run out at any point, and stay out") {
+    failEach(overTcp(), largeOnesFrom);
+}
+
+TEST_CASE("any one allocation may fail in making an env, or in its other features") {
+    failEach([](const ServedFile& file) { return Tour().run(file); }, once);
+}
 
 #ifdef HAS_TLS
-struct Tls {
-    static TlsTransport transport() {
-        return TlsTransport({.secret = "a secret that both sides of the test share", .tcp = loopbackOnly()});
-    }
-};
-#define ALLOCATION_WIRES Tcp, Tls
-#else
-#define ALLOCATION_WIRES Tcp
+Run overTls() {
+    return exchangeOver(TlsTransport(
+        {.secret = "a secret that both sides of the test share", .tcp = loopbackOnly()}));
+}
+
+TEST_CASE("any one allocation of an exchange over TLS may fail") {
+    failEach(overTls(), once);
+}
+
+TEST_CASE("large blocks may run out under TLS") {
+    failEach(overTls(), largeOnesFrom);
+}
 #endif
 
-std::ptrdiff_t countEntries(const std::filesystem::path& folder) {
-    std::error_code absent;
-    return std::distance(std::filesystem::directory_iterator(folder, absent), {});
-}
+TEST_SUITE_END();
 
-template <class Wire>
-class Trials {
-public:
-    // A first exchange, without faults, makes what the process keeps for good.
-    Trials() {
-        const Outcome outcome = run({});
-        CHECK(outcome.successes == 6);
-        CHECK(outcome.hasDownloaded);
-    }
-
-    // Runs one exchange for each allocation, with the faults that `faultsAt` gives for its number.
-    // Threads shift the numbers a little from one run to the next.
-    void failEach(const std::function<Faults(std::uint64_t)>& faultsAt, std::uint64_t step = 1) {
-        const std::ptrdiff_t descriptors = countEntries("/proc/self/fd");
-        const std::int64_t blocks = liveBlocks();
-        std::uint64_t number = 0;
-        do {
-            CAPTURE(number);
-            run(faultsAt(number));
-            // The thread that looks up hosts ends in its own time.
-            REQUIRE_NOTHROW(support::eventually([blocks] { return liveBlocks() <= blocks; }));
-            REQUIRE(countEntries("/proc/self/fd") == descriptors);
-            number += step;
-        } while (number < allocationsCounted());
-        CHECK(number > 10);
-    }
-
-private:
-    Outcome run(const Faults& faults) const {
-        const std::string copy = folder_ / "copy";
-        plan(faults);
-        const Outcome outcome = Exchange(Wire::transport(), Wire::transport()).run(served_, copy);
-        if (outcome.hasDownloaded) {
-            std::string copied;
-            std::getline(std::ifstream(copy), copied);
-            CHECK(copied == contents_);
-            std::filesystem::remove(copy);
-        }
-        CHECK(countEntries(folder_.path()) == 1);
-        return outcome;
-    }
-
-    support::TempDir folder_;
-    std::string contents_ = textFor(0, 50'000);
-    std::string served_ = folder_.write("served", contents_);
-};
-
-// ThreadSanitizer makes do with a sample.
-constexpr std::uint64_t step = support::loopDivisor > 1 ? 7 : 1;
-
-TEST_CASE_TEMPLATE("any one allocation may fail" * doctest::timeout(900), Wire, ALLOCATION_WIRES) {
-    Trials<Wire>().failEach([](std::uint64_t number) { return Faults{.first = number}; }, step);
-}
-
-TEST_CASE("another allocation may fail while a failure is being reported" * doctest::timeout(900)) {
-    Trials<Tcp>().failEach(
-        [](std::uint64_t number) { return Faults{number, number + 1 + number % 29}; }, step);
-}
-
-TEST_CASE_TEMPLATE("large blocks may run out at any point, and stay out", Wire, ALLOCATION_WIRES) {
-    Trials<Wire>().failEach([](std::uint64_t number) {
-        return Faults{.first = number, .lasts = true, .smallest = std::size_t{32} << 10U};
-    });
-}
-
+} // namespace
 } // namespace allocation

@@ -22,8 +22,9 @@
 namespace missive::detail {
 
 inline void ThreadPool::start(std::function<void()> tick) {
-    tick_ = std::move(tick);
+    const std::lock_guard guard(mutex_);
     threads.start(name_.substr(0, 6) + "-watchdog", [this] { watch(); });
+    tick_ = std::move(tick); // last: it holds the env, which must go if the thread cannot start
 }
 
 inline void ThreadPool::startThread(const std::string& name, const std::function<void()>& body) {

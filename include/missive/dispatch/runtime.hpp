@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -63,7 +62,7 @@ public:
     std::atomic<std::uint64_t> timedOutAsks{0};
 
     // The env says how to shut down. Only the first call does it, and lets go of what it needed.
-    void onShutdown(std::function<void()> begin) { beginShutdown_ = std::move(begin); }
+    void onShutdown(Action begin) { beginShutdown_ = std::move(begin); }
     void shutdown() final {
         if (Stage running = Stage::Running;
             !isInherited() && stage.compare_exchange_strong(running, Stage::Stopping)) {
@@ -95,7 +94,7 @@ public:
     }
 
 private:
-    std::function<void()> beginShutdown_;
+    Action beginShutdown_;
     std::mutex runnersMutex_;
     RetryingMap<Runner*, std::shared_ptr<Runner>> runners_;
 };

@@ -21,6 +21,7 @@
 #include <asio/post.hpp>
 #include <asio/system_executor.hpp>
 
+#include <missive/core/allocation.hpp>
 #include <missive/endpoint/ref.hpp>
 #include <missive/env/asio_operation.hpp>
 #include <missive/env/context_shutdown.hpp>
@@ -41,13 +42,14 @@ inline void completeOnContext(asio::execution_context& context, Promise& promise
         std::mutex mutex; // held while posting, which keeps the context from going
         AsioOperation::Owner operation;
     };
-    const auto pending = std::make_shared<Pending>();
+    const auto pending = retrying([] { return std::make_shared<Pending>(); });
     pending->operation = std::move(operation);
-    OnContextShutdown hook(context, [pending] {
+    const auto abandon = [pending] {
         std::unique_lock guard(pending->mutex);
         const AsioOperation::Owner abandoned = std::move(pending->operation);
         guard.unlock();
-    });
+    };
+    OnContextShutdown hook = retrying([&] { return OnContextShutdown(context, abandon); });
     promise.whenSettled([pending, hook = std::move(hook)](Promise& settled) {
         const std::lock_guard guard(pending->mutex);
         if (pending->operation) {
@@ -106,11 +108,12 @@ template <class R, class Handler>
 void completeFrom(const Future<R>& future, Handler handler) {
     const Ptr<Promise> promise = Access::claim(future);
     if (auto slot = asio::get_associated_cancellation_slot(handler); slot.is_connected()) {
-        slot.assign([future](asio::cancellation_type kinds) {
+        const auto cancel = [future](asio::cancellation_type kinds) {
             if (isCancelledBy(kinds, *Access::inside(future))) {
                 future.abort();
             }
-        });
+        };
+        retrying([&] { slot.assign(cancel); });
     }
     using Executor = asio::associated_executor_t<Handler, NoExecutor>;
     const Executor executor = asio::get_associated_executor(handler, NoExecutor());

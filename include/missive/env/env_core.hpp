@@ -10,6 +10,7 @@
 #include <string_view>
 #include <utility>
 
+#include <missive/core/allocation.hpp>
 #include <missive/dispatch/shutdown.hpp>
 #include <missive/dispatch/termination.hpp>
 #include <missive/env/platform.hpp>
@@ -121,6 +122,7 @@ protected:
         network_ = make<Network>(*runtime_, serializer, std::move(io));
         termination_ = std::make_shared<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
+        // From here on nothing may throw: the env runs, and only the destructor would end it.
         runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
             Shutdown::begin(*runtime, {[network](auto done) { network->flush(std::move(done)); },
                                        [network] { network->cut(); },
@@ -128,7 +130,7 @@ protected:
                                        [termination] { termination->announce(); }});
         });
         if (runtime_->self.address) {
-            Verifier::setUp(*runtime_);
+            retrying([this] { Verifier::setUp(*runtime_); });
         }
         if (!runtime_->config.deferAccept) {
             startAccepting();

@@ -32,10 +32,11 @@ public:
     explicit EventLoop(Executor executor) : executor_(std::move(executor)) {}
 
     void start(std::function<void()> tick) override {
-        tick_ = std::move(tick);
-        work_.emplace(executor_);
-        timer_.emplace(executor_);
         ForkService::of(context()).add(weak_from_this());
+        timer_.emplace(executor_);
+        // Last, since these keep the loop and the env alive even if something above throws.
+        work_.emplace(executor_);
+        tick_ = std::move(tick);
     }
 
     void schedule(Job& job, When /*when*/) noexcept override {

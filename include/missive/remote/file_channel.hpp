@@ -9,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <optional>
 #include <span>
 #include <string>
@@ -206,6 +207,10 @@ private:
             } catch (const RpcError& error) {
                 health_ = error;
                 throw;
+            } catch (const std::bad_alloc&) {
+                // The range may have been counted, so reading on would skip it.
+                health_ = reader_.failure(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
+                health_.value();
             }
         }
     }
