@@ -17360,7 +17360,7 @@ concept FormatReader = requires(R reader) {
 // After such an exception the archive stands in the middle of a value, and cannot go on.
 [[noreturn, gnu::noinline, gnu::cold]] inline void failOnUnfinishedField() {
     fail({"a field is unfinished: a cereal function has caught its exception and gone on, or a "
-          "prologue or epilogue of something other than a struct archives values"});
+          "prologue or epilogue archives values without taking a const struct for saving"});
 }
 
 // A bool that holds anything else is undefined behaviour.
@@ -17427,7 +17427,6 @@ private:
 // forms; members or not; with a version or without. The rules are cereal's, and so are the traits.
 
 #include <cstdint>
-#include <memory>
 #include <type_traits>
 #include <typeinfo>
 
@@ -17584,17 +17583,22 @@ template <class T, class Archive>
 concept HasPrologueOrEpilogue =
     prologue_probe::HasPrologue<T, Archive> || prologue_probe::HasEpilogue<T, Archive>;
 
+// One that takes `T&` alone runs for every load, but not when a const value is saved.
+template <class T, class Archive>
+concept SkipsPrologueOrEpilogueIfConst =
+    (prologue_probe::HasPrologue<T, Archive> && !prologue_probe::HasPrologue<const T, Archive>) ||
+    (prologue_probe::HasEpilogue<T, Archive> && !prologue_probe::HasEpilogue<const T, Archive>);
+
 // In a container, cereal copies numbers in bulk but passes enums to these one by one.
 template <class T, class Archive>
 concept EnumWithPrologueOrEpilogue = std::is_enum_v<T> && HasPrologueOrEpilogue<T, Archive>;
 
-// Calls `archive` between the prologue and the epilogue of `value`. Like serialize, they may take
-// it as not const even when it is saved.
-template <class T>
-void betweenPrologueAndEpilogue(auto& ar, const T& value, const auto& archive) {
-    prologue(ar, const_cast<T&>(value));
+// Calls `archive` between the prologue and the epilogue of `value`. As in cereal, whether the value
+// is const decides between their overloads.
+void betweenPrologueAndEpilogue(auto& ar, auto& value, const auto& archive) {
+    prologue(ar, value);
     archive();
-    epilogue(ar, const_cast<T&>(value));
+    epilogue(ar, value);
 }
 
 namespace enum_probe {
@@ -17610,41 +17614,7 @@ concept HasOwnHook =
 
 } // namespace enum_probe
 
-// The key to the specialisation below.
-struct ConstructAccess;
-
 } // namespace missive::detail::archive
-
-// Runs load_and_construct. Only this template may make the cereal::construct that it takes.
-template <class T>
-struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
-                                                          T> {
-    template <class Archive>
-    static std::unique_ptr<T> build(Archive& ar, std::uint32_t version, const auto& onStorage) {
-        T* const storage = std::allocator<T>().allocate(1);
-        construct<T> builder(storage);
-        try {
-            onStorage(storage);
-            if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
-                access::load_and_construct<T>(ar, builder);
-            } else if constexpr (traits::has_member_versioned_load_and_construct<T,
-                                                                                 Archive>::value) {
-                access::load_and_construct<T>(ar, builder, version);
-            } else if constexpr (traits::has_non_member_load_and_construct<T, Archive>::value) {
-                LoadAndConstruct<T>::load_and_construct(ar, builder);
-            } else {
-                LoadAndConstruct<T>::load_and_construct(ar, builder, version);
-            }
-            return std::unique_ptr<T>(builder.ptr()); // throws if nothing was constructed
-        } catch (...) {
-            if (builder.itsValid) {
-                std::destroy_at(storage);
-            }
-            std::allocator<T>().deallocate(storage, 1);
-            throw;
-        }
-    }
-};
 
 // ---- missive/serializer/archive/inherited.hpp
 // Finding a class that adds fields to its base, yet inherits the base's cereal function. The added
@@ -17659,19 +17629,28 @@ struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archi
 
 namespace missive::detail::archive {
 
-template <class T, std::size_t extra>
+// T with more bytes after its data: as a base if it can be one, and otherwise as a member.
+template <class T, std::size_t extra, bool asMember>
 struct Extended : T {
+    char more[extra + 1];
+};
+template <class T, std::size_t extra>
+struct Extended<T, extra, true> {
+    [[no_unique_address]] T object;
     char more[extra + 1];
 };
 
 // Sizes alone would miss a field that lies in the padding at the end of the base.
 template <class T, class Base>
 consteval bool addsData() {
-    if constexpr (std::same_as<T, Base> || sizeof(T) > sizeof(Base) || std::is_final_v<T>) {
-        return sizeof(T) > sizeof(Base) || std::is_empty_v<T> != std::is_empty_v<Base>;
+    if constexpr (std::same_as<T, Base> || sizeof(T) > sizeof(Base)) {
+        return sizeof(T) > sizeof(Base);
     } else {
         return []<std::size_t... extra>(std::index_sequence<extra...>) {
-            return ((sizeof(Extended<T, extra>) > sizeof(Extended<Base, extra>)) || ...);
+            constexpr bool asMember = std::is_final_v<T>;
+            return ((sizeof(Extended<T, extra, asMember>) >
+                     sizeof(Extended < Base, extra, asMember && !std::is_abstract_v < Base >>)) ||
+                    ...);
         }(std::make_index_sequence<alignof(T)>());
     }
 }
@@ -17686,6 +17665,10 @@ inline constexpr bool seesAllOf = !addsData<T, Base>();
 template <class T, template <class...> class Of, class... Arguments>
 inline constexpr bool seesAllOf<T, Of<Arguments...>> =
     !addsData<T, Of<Arguments...>>() || (AllOf<Arguments, T> || ...);
+
+template <class T, template <class, auto, auto...> class Of, class Argument, auto... values>
+inline constexpr bool seesAllOf<T, Of<Argument, values...>> =
+    !addsData<T, Of<Argument, values...>>() || AllOf<Argument, T>;
 
 template <class T, class MemberPointer>
 inline constexpr bool isOfPartialBase = false;
@@ -17729,7 +17712,8 @@ template <class T, class Archive>
 consteval bool takesABase() {
     constexpr auto kind = hookOf<T, Archive>.kind;
     if constexpr (hookOf<T, Archive>.isVersioned) {
-        // It matches the version better than the probe does, so neither wins.
+        // The probe matches the object better, and a base's function the version. So the sign of a
+        // base's function is that the call is ambiguous.
         return !requires(Archive& ar, T& value) { base_probe::call<kind>(ar, value, 0U); };
     } else {
         return requires(Archive& ar, T& value) {
@@ -17752,8 +17736,9 @@ struct ToBase {
 template <template <class...> class Of, class... Arguments>
 Of<Arguments...> templateAmongBases(const Of<Arguments...>*);
 
-// A function that deduces its parameter, as cereal's for std::vector does, takes no ToBase. So its
-// base is looked for in two other ways: as the first part of an aggregate, and as a template.
+// ToBase cannot find the base of a function such as `save(ar, const std::vector<X>&)`, because X is
+// not deduced through a conversion. That base is looked for in two other ways: as the first part of
+// an aggregate, and as the class template that T derives from.
 template <class T>
 concept ExtendsItsBase = (std::is_aggregate_v<T> && requires { T(ToBase<T, false>()); }) ||
                          !seesAllOf<T, decltype(archive::templateAmongBases(std::declval<T*>()))>;
@@ -17828,10 +17813,10 @@ class OutputArchive;
 template <class Format, class = cereal::access>
 class InputArchive;
 
-struct BinaryArchive {};
+struct NotText {};
 
 template <class Format>
-using ArchiveKind = std::conditional_t<Format::isText, cereal::traits::TextArchive, BinaryArchive>;
+using ArchiveKind = std::conditional_t<Format::isText, cereal::traits::TextArchive, NotText>;
 
 template <class T, template <class...> class... Templates>
 concept OneOf = (InstanceOf<T, Templates> || ...);
@@ -17950,6 +17935,12 @@ template <class T, class Archive>
 concept TravelsAsStruct = !Number<T, typename Archive::Format> && UserType<T, Archive> &&
                           (!hookOf<T, Archive>.isMinimal() || hookOf<T, Archive>.isVersioned);
 
+// They then run inside the struct. Any others run outside, where archiving a value throws.
+template <class T, class Archive>
+concept PrologueAndEpilogueMayArchive =
+    TravelsAsStruct<T, Archive> &&
+    !SkipsPrologueOrEpilogueIfConst<T, OutputArchive<typename Archive::Format>>;
+
 // What the save_minimal of T returns.
 template <class T, class Format>
 using MinimalOf =
@@ -18046,7 +18037,7 @@ void explainRefusal() {
         static_assert(never, "missive: this type has several cereal functions, perhaps inherited, "
                              "so pick one with CEREAL_SPECIALIZE_FOR_ALL_ARCHIVES.");
     } else if constexpr (InheritsPartialHook<T, OutputArchive<typename Archive::Format>>) {
-        static_assert(never, "missive: this type adds fields to the base whose cereal function it "
+        static_assert(never, "missive: this type is larger than the base whose cereal function it "
                              "inherits, so give it a serialize of its own.");
     } else if constexpr (std::is_aggregate_v<T>) {
         static_assert(never, "missive: this aggregate cannot be taken apart field by field, so "
@@ -18091,42 +18082,28 @@ struct cereal::traits::detail::get_input_from_output<
 
 #include <algorithm>
 #include <cstddef>
+#include <tuple>
 #include <type_traits>
+#include <variant>
 
 namespace missive::detail::archive {
 
 // The allocator's header, and its rounding up.
 inline constexpr std::size_t allocationOverhead = 3 * sizeof(void*);
 
-// What one more element takes.
-template <class T>
-consteval std::size_t elementBytesOf() {
-    if constexpr (Set<T> || Map<T>) {
-        return sizeof(typename T::value_type) + (4 * sizeof(void*)) + allocationOverhead;
-    } else if constexpr (OneOf<T, std::list, std::forward_list>) {
-        return sizeof(typename T::value_type) + (2 * sizeof(void*)) + allocationOverhead;
-    } else {
-        return sizeof(typename T::value_type);
-    }
-}
-
-// What a container of `count` elements takes beyond them. A deque has a block and an index of
-// blocks: with libc++ from its first element on, and with libstdc++ even when it is empty.
-template <class T>
-constexpr std::size_t blockBytesOf(std::size_t count) {
-    if constexpr (InstanceOf<T, std::deque>) {
-        constexpr std::size_t index = (8 * sizeof(void*)) + (2 * allocationOverhead);
+// A deque has a block of elements, and an index of its blocks.
+template <class Element>
+inline constexpr std::size_t dequeBytes = (8 * sizeof(void*)) + (2 * allocationOverhead) +
 #if defined(_LIBCPP_VERSION)
-        return count == 0 ? 0 : index + std::max<std::size_t>(4096, 16 * sizeof(ElementOf<T>));
+                                          std::max<std::size_t>(4096, 16 * sizeof(Element));
+inline constexpr bool emptyDequeAllocates = false;
 #else
-        return index + std::max<std::size_t>(512, sizeof(ElementOf<T>));
+                                          std::max<std::size_t>(512, sizeof(Element));
+inline constexpr bool emptyDequeAllocates = true;
 #endif
-    } else {
-        return count == 0 ? 0 : allocationOverhead;
-    }
-}
 
-// What the standard containers in a new T hold before anything is read into them.
+// What the standard containers in a new T hold before anything is read into them. The members of a
+// class that is no plain aggregate cannot be seen here; StructScope charges those as it meets them.
 template <class Qualified>
 consteval std::size_t emptyBytesOf() {
     using T = std::remove_cv_t<Qualified>;
@@ -18135,44 +18112,82 @@ consteval std::size_t emptyBytesOf() {
     };
     if constexpr (std::is_trivially_destructible_v<T>) {
         return 0;
+    } else if constexpr (InstanceOf<T, std::deque>) {
+        return emptyDequeAllocates ? dequeBytes<ElementOf<T>> : 0;
+    } else if constexpr (std::is_array_v<T>) {
+        return std::extent_v<T> * emptyBytesOf<ElementOf<T>>();
     } else if constexpr (isArray<T>) {
-        return sizeof(T) / sizeof(ElementOf<T>) * emptyBytesOf<ElementOf<T>>();
+        return std::tuple_size_v<T> * emptyBytesOf<ElementOf<T>>();
     } else if constexpr (Adaptor<T>) {
         return emptyBytesOf<typename T::container_type>();
     } else if constexpr (Tuple<T>) {
         return sum(static_cast<T*>(nullptr));
     } else if constexpr (InstanceOf<T, std::variant>) {
         return emptyBytesOf<std::variant_alternative_t<0, T>>();
-    } else if constexpr (StandardType<T>) {
-        return blockBytesOf<T>(0);
     } else if constexpr (WritableAggregate<T>) {
         return sum(static_cast<FieldTypesOf<T>*>(nullptr));
     } else {
-        // Its members cannot be seen, so allow for as many deques as would fit, within reason.
-        using Deque = std::deque<char>;
-        return std::min<std::size_t>(sizeof(T) / sizeof(Deque), 16) * blockBytesOf<Deque>(0);
+        return 0;
     }
 }
 
-// The same for an argument of an archive, which may stand for a base class.
 template <class T>
-consteval std::size_t emptyBytesOfField() {
-    if constexpr (OneOf<T, cereal::base_class, cereal::virtual_base_class>) {
-        return emptyBytesOf<std::remove_pointer_t<decltype(T::base_ptr)>>();
+inline constexpr std::size_t objectBytesOf = sizeof(T) + emptyBytesOf<T>();
+
+// What one more element of a container takes.
+template <class T>
+consteval std::size_t elementBytesOf() {
+    constexpr std::size_t object = objectBytesOf<typename T::value_type>;
+    if constexpr (Set<T> || Map<T>) {
+        return object + (4 * sizeof(void*)) + allocationOverhead;
+    } else if constexpr (OneOf<T, std::list, std::forward_list>) {
+        return object + (2 * sizeof(void*)) + allocationOverhead;
     } else {
-        return emptyBytesOf<T>();
+        return object;
     }
 }
 
-// What one element takes in a user's container, which may construct them all before it reads any.
+// What a container allocates beyond its elements, once it has any.
 template <class T>
-consteval std::size_t announcedElementBytesOf() {
+constexpr std::size_t blockBytesOf(std::size_t count) {
+    if constexpr (InstanceOf<T, std::deque> && !emptyDequeAllocates) {
+        return count == 0 ? 0 : dequeBytes<ElementOf<T>>;
+    } else {
+        return count == 0 ? 0 : allocationOverhead;
+    }
+}
+
+// What loading a user's struct may allocate.
+struct StructCosts {
+    bool includesFields = false; // emptyBytesOf has seen its fields
+
+    // For a size tag. Elements may be packed into binary data as bits, but that is allowed only if
+    // they are known to be small or can be charged, since the tag alone has them allocated.
+    std::size_t elementBytes = 1;
+    std::size_t elementsPerByte = 1;
+};
+
+template <class T>
+concept OfNumbers = std::is_arithmetic_v<T> || std::is_scalar_v<typename T::value_type>;
+
+template <class T>
+consteval StructCosts findStructCosts() {
+    constexpr std::size_t bitsPerByte = 8;
+    StructCosts costs{.includesFields = WritableAggregate<T>};
     if constexpr (requires { sizeof(typename T::value_type); }) {
-        return sizeof(typename T::value_type) + emptyBytesOf<typename T::value_type>();
-    } else {
-        return sizeof(int); // a guess
+        costs.elementBytes = objectBytesOf<typename T::value_type>;
+        costs.elementsPerByte = bitsPerByte;
+    } else if constexpr (WritableAggregate<T>) {
+        const auto areOfNumbers = []<class... Fields>(FieldTypes<Fields...>) {
+            return (OfNumbers<Fields> && ...);
+        };
+        costs.elementsPerByte = areOfNumbers(FieldTypesOf<T>()) ? bitsPerByte : 1;
     }
+    return costs;
 }
+
+template <class T>
+inline constexpr StructCosts structCosts = findStructCosts<T>();
 
 } // namespace missive::detail::archive
 
@@ -18343,73 +18358,54 @@ void fillFromRun(T& elements, Bytes run, Budget& budget) {
 
 } // namespace missive::detail::archive
 
-// ---- missive/serializer/archive/defaults.hpp
-// Defaults: which fields have a value of their own, and so may be missing from an older sender's
-// struct. A local variable of a load function has none, and would deliver whatever the stack held.
+// ---- missive/serializer/archive/construction.hpp
+// Running load_and_construct, by which a type without a default constructor is loaded.
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <tuple>
-#include <type_traits>
 
 #include <cereal/cereal.hpp>
 
 namespace missive::detail::archive {
 
-// Whether `T object;` leaves part of it without a value. That is when `const T object;` is refused.
-template <class T>
-concept LacksInitialisers = requires { ::new T; } && !requires { ::new const T; };
+// The key to the specialisation below.
+struct ConstructAccess;
 
-// A temporary that stands for other variables, as std::tie makes one.
-template <class T>
-inline constexpr bool isTie = false;
-template <class... Parts>
-inline constexpr bool isTie<std::tuple<Parts&...>> = true;
+} // namespace missive::detail::archive
 
-// The memory of an object.
-class Region {
+// Only this template may make the cereal::construct that such a function takes.
+template <class T>
+struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
+                                                          T> {
 public:
-    Region() = default;
-    template <class T>
-    explicit Region(const T* object) noexcept
-        : start_(reinterpret_cast<std::uintptr_t>(object)), size_(sizeof(T)) {}
+    // The smart pointer is given the object as soon as it has been constructed.
+    explicit LoadAndConstructLoadWrapper(auto& owner)
+        : construct_(storage_.get(), [this, &owner] { owner.reset(storage_.release()); }) {}
 
-    bool contains(const volatile void* part) const noexcept {
-        return reinterpret_cast<std::uintptr_t>(part) - start_ < size_;
+    const T* storage() const noexcept { return storage_.get(); }
+
+    template <class Archive>
+    void load(Archive& ar, std::uint32_t version) {
+        if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
+            access::load_and_construct<T>(ar, construct_);
+        } else if constexpr (traits::has_member_versioned_load_and_construct<T, Archive>::value) {
+            access::load_and_construct<T>(ar, construct_, version);
+        } else if constexpr (traits::has_non_member_load_and_construct<T, Archive>::value) {
+            LoadAndConstruct<T>::load_and_construct(ar, construct_);
+        } else {
+            LoadAndConstruct<T>::load_and_construct(ar, construct_, version);
+        }
+        static_cast<void>(construct_.ptr()); // throws if nothing was constructed
     }
 
 private:
-    std::uintptr_t start_ = 0;
-    std::size_t size_ = 0;
+    struct Deallocate {
+        void operator()(T* storage) const noexcept { std::allocator<T>().deallocate(storage, 1); }
+    };
+
+    std::unique_ptr<T, Deallocate> storage_{std::allocator<T>().allocate(1)};
+    construct<T> construct_;
 };
-
-struct Defaults {
-    Region object;        // the one being loaded; for a base class, the whole object
-    Region uninitialised; // a variable of some load function, whose type lacks initialisers
-
-    template <class T>
-    bool cover(const T& field) const noexcept {
-        if constexpr (InstanceOf<T, cereal::base_class> ||
-                      InstanceOf<T, cereal::virtual_base_class>) {
-            return cover(*field.base_ptr);
-        } else if constexpr (InstanceOf<T, cereal::SizeTag>) {
-            return cover(field.size);
-        } else if constexpr (InstanceOf<T, cereal::BinaryData>) {
-            return field.size == 0 ||
-                   (object.contains(field.data) && !uninitialised.contains(field.data));
-        } else if constexpr (isTie<T>) {
-            return std::apply([this](const auto&... parts) { return (this->cover(parts) && ...); },
-                              field);
-        } else {
-            const T* const address = std::addressof(field);
-            return object.contains(address) &&
-                   !(LacksInitialisers<T> && uninitialised.contains(address));
-        }
-    }
-};
-
-} // namespace missive::detail::archive
 
 // ---- missive/core/thread_stack.hpp
 // What the system says about the stacks of threads. They are assumed to grow downwards.
@@ -18539,12 +18535,11 @@ class Nesting {
 public:
     explicit Nesting(std::size_t maxNesting) noexcept : maxNesting_(maxNesting) {}
 
-    // Returns the level to give to leaveStruct().
-    std::size_t enterStruct() {
+    // The struct is left when the result is destroyed.
+    [[nodiscard]] Scoped<std::size_t> enterStruct() {
         reach({level_ + 1, stack_.used()});
-        return level_++;
+        return {level_, level_ + 1};
     }
-    void leaveStruct(std::size_t outerLevel) noexcept { level_ = outerLevel; }
 
     // Calls `read`, and returns how far below this place it went.
     Depth measure(const auto& read) {
@@ -18652,8 +18647,49 @@ private:
 };
 
 // Holds only objects that have been read to their end, so no pointer can close a cycle.
+template <FormatReader Reader>
 class LoadedObjects {
 public:
+    LoadedObjects(Reader& reader, Budget& budget, Nesting& nesting) noexcept
+        : reader_(reader), budget_(budget), nesting_(nesting) {}
+
+    // Follows the back-reference that stands at `here`, by having `read` read its target again.
+    // That finds a shared object which has been loaded, loads one that lay in a skipped field, and
+    // gives any other kind of pointer a copy.
+    void follow(std::size_t here, std::uint64_t target, const auto& read) {
+        if (target >= here) {
+            fail({"the back-reference at byte ", here, " does not point back"});
+        }
+        chargeReading();
+        movedTo_ = static_cast<std::size_t>(target);
+        // The target must end before the reference begins, so it cannot contain it.
+        const auto bookmark = reader_.goBack(movedTo_, here);
+        read();
+        chargeReading();
+        reader_.resume(bookmark);
+        movedTo_ = reader_.offset();
+    }
+
+    // The object of the pointer that begins at `offset`. If it is new, `load` is given a pointer to
+    // fill; otherwise the reader skips it.
+    template <class T>
+    std::shared_ptr<T> findOrLoad(std::size_t offset, const auto& load) {
+        if (const Entry* const loaded = find(offset, typeid(T))) {
+            nesting_.addBelow(loaded->depth);
+            chargeReading();
+            reader_.skipTo(movedTo_ = loaded->end);
+            return std::static_pointer_cast<T>(loaded->object);
+        }
+        constexpr std::size_t controlBlockAndEntry = 24 * sizeof(void*);
+        budget_.chargeMemory(1, controlBlockAndEntry);
+        std::shared_ptr<T> object;
+        const Depth depth = nesting_.measure([&] { load(object); });
+        entries_.emplace_hint(entries_.end(), offset,
+                              Entry{object, &typeid(T), reader_.offset(), depth});
+        return object;
+    }
+
+private:
     struct Entry {
         std::shared_ptr<void> object;
         const std::type_info* type;
@@ -18661,15 +18697,9 @@ public:
         Depth depth;
     };
 
-    // The control block of an object, and its entry here.
-    static constexpr std::size_t bytesEach = 24 * sizeof(void*);
-
-    // Null if no object has been loaded from there.
     const Entry* find(std::size_t offset, const std::type_info& type) const {
-        if (entries_.empty() || offset > entries_.rbegin()->first) {
-            return nullptr;
-        }
-        const auto found = entries_.find(offset);
+        const bool isPastAll = entries_.empty() || offset > entries_.rbegin()->first;
+        const auto found = isPastAll ? entries_.end() : entries_.find(offset);
         if (found == entries_.end()) {
             return nullptr;
         }
@@ -18679,33 +18709,187 @@ public:
         return &found->second;
     }
 
-    void add(std::size_t offset, Entry entry) {
-        entries_.emplace_hint(entries_.end(), offset, std::move(entry));
-    }
+    // Call this before moving the reader.
+    void chargeReading() { budget_.chargeReading(reader_.offset() - movedTo_); }
 
-    // These three move the reader. Each charges the bytes that were read since the last move.
+    Reader& reader_;
+    Budget& budget_;
+    Nesting& nesting_;
+    std::size_t movedTo_ = 0;              // where the reader was last moved to
+    std::map<std::size_t, Entry> entries_; // no hash table, since the peer chooses the keys
+};
 
-    auto goBack(FormatReader auto& reader, Budget& budget, std::uint64_t from, std::size_t to) {
-        budget.chargeReading(reader.offset() - movedTo_);
-        movedTo_ = static_cast<std::size_t>(from);
-        return reader.goBack(movedTo_, to);
-    }
+} // namespace missive::detail::archive
 
-    void resume(FormatReader auto& reader, Budget& budget, const auto& bookmark) {
-        budget.chargeReading(reader.offset() - movedTo_);
-        reader.resume(bookmark);
-        movedTo_ = reader.offset();
-    }
+// ---- missive/serializer/archive/struct_scope.hpp
+// StructScope: what the reader knows about the struct that it is in.
+//
+// Above all, it decides which fields an older sender may leave out: those that have a value all the
+// same. A local variable of a load function has none, and would deliver whatever the stack held.
 
-    void skip(FormatReader auto& reader, Budget& budget, const Entry& entry) {
-        budget.chargeReading(reader.offset() - movedTo_);
-        reader.skipTo(entry.end);
-        movedTo_ = entry.end;
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+// Whether `T object;` leaves part of it without a value. That is when `const T object;` is refused.
+template <class T>
+concept LacksInitialisers = requires { ::new T; } && !requires { ::new const T; };
+
+// A temporary that stands for other variables, as std::tie makes one.
+template <class T>
+inline constexpr bool isTie = false;
+template <template <class...> class Of, class... Parts>
+    requires Tuple<Of<Parts...>>
+inline constexpr bool isTie<Of<Parts...>> = (std::is_reference_v<Parts> || ...);
+
+template <class T>
+concept BaseWrapper = OneOf<T, cereal::base_class, cereal::virtual_base_class>;
+
+// The memory of an object.
+class Region {
+public:
+    Region() = default;
+    template <class T>
+    explicit Region(const T* object) noexcept
+        : start_(reinterpret_cast<std::uintptr_t>(object)), size_(sizeof(T)) {}
+
+    bool contains(const volatile void* part) const noexcept {
+        return reinterpret_cast<std::uintptr_t>(part) - start_ < size_;
     }
 
 private:
-    std::map<std::size_t, Entry> entries_; // no hash table, since the peer chooses the keys
-    std::size_t movedTo_ = 0;
+    std::uintptr_t start_ = 0;
+    std::size_t size_ = 0;
+};
+
+// Those of one object that have been loaded.
+using VirtualBases = std::vector<std::pair<const void*, const std::type_info*>>;
+
+class StructScope {
+public:
+    // Outside any struct.
+    StructScope() = default;
+
+    // `bases` may be null if T can have no virtual base.
+    template <class T>
+    StructScope(const T* object, const StructScope& outer, VirtualBases* bases) noexcept
+        : costs_(&structCosts<T>), object_(object),
+          uninitialised_(LacksInitialisers<T> ? outer.uninitialised_ : Region()), bases_(bases) {}
+
+    // The function of a base class may name members of the whole object.
+    template <class Base>
+    StructScope ofBase(const Base* base) const noexcept {
+        StructScope inner(base, *this, bases_);
+        if (object_.contains(base)) {
+            inner.object_ = object_;
+            inner.uninitialised_ = uninitialised_;
+        }
+        return inner;
+    }
+
+    // Returns false if that virtual base has been loaded already.
+    template <class Base>
+    bool noteVirtualBase(const Base* base) {
+        if (bases_ == nullptr) {
+            return true;
+        }
+        if (std::ranges::any_of(*bases_, [base](const auto& loaded) {
+                return loaded.first == base && *loaded.second == typeid(Base);
+            })) {
+            return false;
+        }
+        bases_->emplace_back(base, &typeid(Base));
+        return true;
+    }
+
+    // Calls `read` on something that the struct's function has named. If that is a variable of the
+    // function's own, as in `Point local; ar(local);`, its fields may have no values.
+    template <class T>
+    void withVariable(T& variable, const auto& read) {
+        if constexpr (std::is_scalar_v<T> || !LacksInitialisers<T>) {
+            read();
+        } else {
+            const T* const address = std::addressof(variable);
+            const Scoped marked(uninitialised_,
+                                object_.contains(address) ? uninitialised_ : Region(address));
+            read();
+        }
+    }
+
+    template <class T>
+    bool hasDefaultFor(const T& field) const noexcept {
+        if constexpr (BaseWrapper<T>) {
+            return hasDefaultFor(*field.base_ptr);
+        } else if constexpr (InstanceOf<T, cereal::SizeTag>) {
+            return hasDefaultFor(field.size);
+        } else if constexpr (InstanceOf<T, cereal::BinaryData>) {
+            return field.size == 0 ||
+                   (object_.contains(field.data) && !uninitialised_.contains(field.data));
+        } else if constexpr (isTie<T>) {
+            return std::apply(
+                [this](const auto&... parts) { return (this->hasDefaultFor(parts) && ...); },
+                field);
+        } else {
+            const T* const address = std::addressof(field);
+            return object_.contains(address) &&
+                   !(LacksInitialisers<T> && uninitialised_.contains(address));
+        }
+    }
+
+    // Charges what the field allocated when it was constructed, unless the struct's charge did.
+    template <class T>
+    void chargeFor(const T& field, Budget& budget) const {
+        if constexpr (BaseWrapper<T>) {
+            chargeFor(*field.base_ptr, budget);
+        } else if constexpr (emptyBytesOf<T>() > 0) {
+            if (!costs_->includesFields || !object_.contains(std::addressof(field))) {
+                budget.chargeMemory(1, emptyBytesOf<T>());
+            }
+        }
+    }
+
+    void noteField() noexcept { elementsOwed_ -= elementsOwed_ > 0 ? 1 : 0; }
+
+    [[gnu::noinline]] void noteMissingField(bool hasDefault, Budget& budget) const {
+        if (elementsOwed_ > 0) {
+            fail({"a struct ends ", elementsOwed_, " elements short of its size tag"});
+        }
+        if (!hasDefault) {
+            fail({"a struct ends before a field that has no default; if older senders lack that "
+                  "field, initialise it and read it as missive::mayBeMissing(x)"});
+        }
+        // Otherwise a user's loop over a count that the peer chose would never run out of input.
+        budget.chargeMemory(1, sizeof(void*));
+    }
+
+    // The function is about to make room for that many elements.
+    void noteSizeTag(std::uint64_t count, std::size_t bytesLeft, Budget& budget) {
+        if (count > std::uint64_t{bytesLeft} * costs_->elementsPerByte) {
+            fail({"a size tag announces more elements than follow it"});
+        }
+        elementsOwed_ = static_cast<std::size_t>(count);
+        budget.chargeMemory(elementsOwed_, costs_->elementBytes);
+    }
+    void noteBinaryData() noexcept { elementsOwed_ = 0; }
+
+private:
+    static constexpr StructCosts noCosts{};
+
+    const StructCosts* costs_ = &noCosts;
+    Region object_;        // the one being loaded; for a base class, the whole object
+    Region uninitialised_; // see withVariable()
+    VirtualBases* bases_ = nullptr;
+    std::size_t elementsOwed_ = 0; // announced by a size tag, so they may not be missing
 };
 
 } // namespace missive::detail::archive
@@ -18724,10 +18908,8 @@ private:
 #include <optional>
 #include <tuple>
 #include <type_traits>
-#include <typeinfo>
 #include <utility>
 #include <variant>
-#include <vector>
 
 namespace missive::detail::archive {
 
@@ -18774,16 +18956,6 @@ public:
 private:
     static_assert(FormatReader<typename Format::Reader>);
 
-    using VirtualBases = std::vector<std::pair<const void*, const std::type_info*>>;
-
-    // What belongs to the innermost struct.
-    struct Scope {
-        Defaults defaults;
-        VirtualBases* basesLoaded = nullptr; // shared with the struct's base classes
-        std::size_t elementsOwed = 0;        // announced by a size tag, so they may not be missing
-        std::size_t elementBytes = 1;        // what one of them takes in memory, as far as is known
-    };
-
     // `hasValue` is the user's word, by mayBeMissing, that the field has been initialised.
     template <bool hasValue = false, class T>
     void readField(T& field) {
@@ -18793,51 +18965,30 @@ private:
                                                 [&] { readField<hasValue>(field.value); });
         } else if constexpr (InstanceOf<Plain, MayBeMissing>) {
             readField<true>(field.value);
-        } else if (!reader_.atEnd()) [[likely]] {
-            scope_.elementsOwed -= scope_.elementsOwed > 0 ? 1 : 0;
-            hasValue ? read(field) : readVariable(field);
         } else {
-            passMissingField(hasValue || scope_.defaults.cover(field), emptyBytesOfField<Plain>());
+            scope_->chargeFor(field, budget_);
+            if (!reader_.atEnd()) [[likely]] {
+                scope_->noteField();
+                hasValue ? read(field) : readVariable(field);
+                return;
+            }
+            scope_->noteMissingField(hasValue || scope_->hasDefaultFor(field), budget_);
             if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
                 field.size = 0; // no elements follow
             }
         }
     }
 
-    [[gnu::noinline]] void passMissingField(bool hasDefault, std::size_t heapBytes) {
-        if (scope_.elementsOwed > 0) {
-            fail({"a struct ends ", scope_.elementsOwed, " elements short of its size tag"});
-        }
-        if (!hasDefault) {
-            fail({"a struct ends at byte ", reader_.offset(),
-                  ", before a field that has no default; if older senders lack that field, "
-                  "initialise it and read it as missive::mayBeMissing(x)"});
-        }
-        // Never free, or a user's loop over a count that the peer chose would not end.
-        budget_.chargeMemory(1, sizeof(void*) + heapBytes);
-    }
-
-    // Reads into something that a user's function has named. It may be one of that function's own.
-    template <class T>
-    void readVariable(T& variable) {
-        if constexpr (!Number<T, Format> && LacksInitialisers<T>) {
-            const Defaults outer = scope_.defaults;
-            if (!outer.object.contains(std::addressof(variable))) {
-                scope_.defaults.uninitialised = Region(std::addressof(variable));
-            }
-            read(variable);
-            scope_.defaults = outer;
-        } else {
-            read(variable);
-        }
+    void readVariable(auto& variable) {
+        scope_->withVariable(variable, [&] { read(variable); });
     }
 
     template <class T>
     void read(T& value) {
         if constexpr (!HasPrologueOrEpilogue<T, InputArchive>) {
             readBare(value);
-        } else if constexpr (TravelsAsStruct<T, InputArchive>) {
-            readWholeObject(value, [&](std::uint32_t version) {
+        } else if constexpr (PrologueAndEpilogueMayArchive<T, InputArchive>) {
+            readWholeObject(std::addressof(value), [&](std::uint32_t version) {
                 archive::betweenPrologueAndEpilogue(*this, value,
                                                     [&] { readFields(value, version); });
             });
@@ -18876,7 +19027,8 @@ private:
         } else if constexpr (InstanceOf<T, std::atomic>) {
             value.store(take<ElementOf<T>>());
         } else if constexpr (TravelsAsStruct<T, InputArchive>) {
-            readWholeObject(value, [&](std::uint32_t version) { readFields(value, version); });
+            readWholeObject(std::addressof(value),
+                            [&](std::uint32_t version) { readFields(value, version); });
         } else if constexpr (UserType<T, InputArchive>) {
             archive::runHook(*this, value, 0, take<MinimalOf<T, Format>>());
         } else {
@@ -18887,12 +19039,10 @@ private:
     template <class T>
     void readBare(cereal::SizeTag<T>& tag) {
         const auto count = take<std::uint64_t>();
-        // An element takes at least one bit, as when they are packed into binary data.
-        if (count / 8 > reader_.bytesLeft() || !std::in_range<std::remove_cvref_t<T>>(count)) {
-            fail({"a size tag announces more elements than follow it"});
+        scope_->noteSizeTag(count, reader_.bytesLeft(), budget_);
+        if (!std::in_range<std::remove_cvref_t<T>>(count)) {
+            fail({"a size tag of ", count, " does not fit its variable"});
         }
-        scope_.elementsOwed = static_cast<std::size_t>(count);
-        budget_.chargeMemory(scope_.elementsOwed, scope_.elementBytes);
         tag.size = static_cast<std::remove_cvref_t<T>>(count);
     }
 
@@ -18905,7 +19055,7 @@ private:
             checkBools(run);
         }
         std::copy(run.begin(), run.end(), static_cast<std::byte*>(data.data));
-        scope_.elementsOwed = 0;
+        scope_->noteBinaryData();
     }
 
     // Within a tuple or a map item, whose parts cannot be missing.
@@ -18927,14 +19077,9 @@ private:
     template <class Base>
     void readBare(cereal::virtual_base_class<Base>& base) {
         if constexpr (UserStruct<Base, InputArchive>) {
-            if (VirtualBases* const loaded = scope_.basesLoaded) {
-                for (const auto& [address, type] : *loaded) {
-                    if (address == base.base_ptr && *type == typeid(Base)) {
-                        reader_.endStruct(reader_.beginStruct());
-                        return;
-                    }
-                }
-                loaded->emplace_back(base.base_ptr, &typeid(Base));
+            if (!scope_->noteVirtualBase(base.base_ptr)) {
+                reader_.endStruct(reader_.beginStruct());
+                return;
             }
         }
         readBase(*base.base_ptr);
@@ -18943,9 +19088,7 @@ private:
     template <class Base>
     void readBase(Base& base) {
         if constexpr (UserStruct<Base, InputArchive>) {
-            const bool isOwnBase = scope_.defaults.object.contains(std::addressof(base));
-            const Region whole = isOwnBase ? scope_.defaults.object : Region(std::addressof(base));
-            readStruct(whole, scope_.basesLoaded, announcedElementBytesOf<Base>(),
+            readStruct(scope_->ofBase(std::addressof(base)),
                        [&](std::uint32_t version) { readFields(base, version); });
         } else {
             readBare(base);
@@ -18959,30 +19102,24 @@ private:
         return value;
     }
 
+    // `load` is given the sender's class version.
     template <class T>
-    void readWholeObject(T& object, const auto& readFields) {
-        const Region region(std::addressof(object));
+    void readWholeObject(const T* object, const auto& load) {
         if constexpr (std::is_standard_layout_v<T>) { // it can have no virtual base
-            readStruct(region, nullptr, announcedElementBytesOf<T>(), readFields);
+            readStruct({object, *scope_, nullptr}, load);
         } else {
             VirtualBases bases;
-            readStruct(region, &bases, announcedElementBytesOf<T>(), readFields);
+            readStruct({object, *scope_, &bases}, load);
         }
     }
 
-    // It restores the outer struct's state from copies, since a user's function may catch an
-    // exception from an inner one.
-    void readStruct(Region object, VirtualBases* bases, std::size_t elementBytes,
-                    const auto& readFields) {
-        const std::size_t outerLevel = nesting_.enterStruct();
-        const Scope outer = scope_;
-        scope_ = {{object, outer.defaults.uninitialised}, bases, 0, elementBytes};
+    void readStruct(StructScope scope, const auto& load) {
+        const auto level = nesting_.enterStruct();
         const auto open = reader_.beginStruct();
-        const Scoped inStruct(isBetweenFields_, true);
-        readFields(open.version);
+        const Scoped innermost(scope_, &scope);
+        const Scoped ready(isBetweenFields_, true);
+        load(open.version);
         reader_.endStruct(open);
-        scope_ = outer;
-        nesting_.leaveStruct(outerLevel);
     }
 
     template <class T>
@@ -19059,28 +19196,18 @@ private:
         if (reader_.nextIs(Group::BackReference)) [[unlikely]] {
             followBackReference(maybe);
         } else {
-            readFirstOccurrence(maybe);
+            readOptionalGroup(maybe);
         }
     }
 
-    // It reads the earlier value again. That finds a shared object which has been loaded, loads one
-    // that lay in a skipped field, and gives any other kind of pointer a copy.
-    template <class T>
-    [[gnu::noinline]] void followBackReference(T& maybe) {
+    [[gnu::noinline]] void followBackReference(auto& maybe) {
         const std::size_t here = reader_.offset();
         beginGroupOf(Group::BackReference, 1);
-        const auto target = take<std::uint64_t>();
-        if (target >= here) {
-            fail({"the back-reference at byte ", here, " does not point back"});
-        }
-        // The value must end before the reference begins, so it cannot contain it.
-        const auto bookmark = loadedObjects().goBack(reader_, budget_, target, here);
-        readFirstOccurrence(maybe);
-        loadedObjects().resume(reader_, budget_, bookmark);
+        loadedObjects().follow(here, take<std::uint64_t>(), [&] { readOptionalGroup(maybe); });
     }
 
     template <class T>
-    void readFirstOccurrence(T& maybe) {
+    void readOptionalGroup(T& maybe) {
         [[maybe_unused]] const std::size_t offset = reader_.offset();
         const std::size_t count = reader_.beginGroup(Group::Optional);
         maybe.reset();
@@ -19089,53 +19216,44 @@ private:
         }
         expectCount(1, count, "values");
         if constexpr (InstanceOf<T, std::shared_ptr>) {
-            maybe = takeShared<std::remove_const_t<typename T::element_type>>(offset);
+            using Pointee = std::remove_const_t<typename T::element_type>;
+            maybe = loadedObjects().template findOrLoad<Pointee>(
+                offset, [this](std::shared_ptr<Pointee>& owner) { this->readPointee(owner); });
         } else if constexpr (ObjectPointer<T>) {
-            auto pointee = takePointee<std::remove_const_t<typename T::element_type>>();
+            std::unique_ptr<std::remove_const_t<typename T::element_type>> owner;
+            readPointee(owner);
             // NOLINTNEXTLINE(misc-uniqueptr-reset-release): it may have a deleter of its own
-            maybe.reset(pointee.release());
-        } else if constexpr (requires { maybe.emplace(); }) {
-            read(maybe.emplace());
+            maybe.reset(owner.release());
         } else {
-            // A nested class with member initialisers can be mistaken for having no constructor.
-            maybe.emplace(take<ElementOf<T>>());
+            budget_.chargeMemory(1, emptyBytesOf<ElementOf<T>>());
+            if constexpr (requires { maybe.emplace(); }) {
+                read(maybe.emplace());
+            } else {
+                // A nested class with member initialisers can be mistaken for having no
+                // constructor.
+                maybe.emplace(take<ElementOf<T>>());
+            }
         }
     }
 
-    template <class T>
-    std::shared_ptr<T> takeShared(std::size_t offset) {
-        if (const auto* const loaded = loadedObjects().find(offset, typeid(T))) {
-            nesting_.addBelow(loaded->depth);
-            loadedObjects().skip(reader_, budget_, *loaded);
-            return std::static_pointer_cast<T>(loaded->object);
-        }
-        budget_.chargeMemory(1, LoadedObjects::bytesEach);
-        std::shared_ptr<T> object;
-        const Depth depth = nesting_.measure([&] { object = takePointee<T>(); });
-        loadedObjects().add(offset, {object, &typeid(T), reader_.offset(), depth});
-        return object;
+    LoadedObjects<typename Format::Reader>& loadedObjects() {
+        return shared_ ? *shared_ : shared_.emplace(reader_, budget_, nesting_);
     }
 
-    LoadedObjects& loadedObjects() { return shared_ ? *shared_ : shared_.emplace(); }
-
-    template <class T>
-    std::unique_ptr<T> takePointee() {
-        budget_.chargeMemory(1, sizeof(T) + allocationOverhead);
-        std::unique_ptr<T> pointee;
+    // The object is owned before it is read, so that its function can call shared_from_this().
+    template <class Pointer>
+    void readPointee(Pointer& owner) {
+        using T = typename Pointer::element_type;
+        budget_.chargeMemory(1, objectBytesOf<T> + allocationOverhead);
         if constexpr (LoadsByConstructing<T, InputArchive>) {
             using Builder = cereal::memory_detail::LoadAndConstructLoadWrapper<ConstructAccess, T>;
-            const auto onStorage = [this](const T* storage) {
-                scope_.defaults.object = Region(storage);
-            };
-            VirtualBases bases;
-            readStruct({}, &bases, announcedElementBytesOf<T>(), [&](std::uint32_t version) {
-                pointee = Builder::build(*this, version, onStorage);
-            });
+            Builder builder(owner);
+            readWholeObject(builder.storage(),
+                            [&](std::uint32_t version) { builder.load(*this, version); });
         } else {
-            pointee.reset(cereal::access::construct<T>());
-            read(*pointee);
+            owner.reset(cereal::access::construct<T>());
+            read(*owner);
         }
-        return pointee;
     }
 
     template <class T, std::size_t... indices>
@@ -19149,6 +19267,9 @@ private:
 
     template <std::size_t index, class T>
     void readAlternative(T& variant) {
+        if constexpr (index > 0) { // the first came with the variant
+            budget_.chargeMemory(1, emptyBytesOf<std::variant_alternative_t<index, T>>());
+        }
         if constexpr (requires { variant.template emplace<index>(); }) {
             read(variant.template emplace<index>());
         } else {
@@ -19180,9 +19301,10 @@ private:
     typename Format::Reader reader_;
     Budget budget_;
     Nesting nesting_;
-    Scope scope_;
+    StructScope outside_;
+    StructScope* scope_ = &outside_;
     bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
-    std::optional<LoadedObjects> shared_;
+    std::optional<LoadedObjects<typename Format::Reader>> shared_;
 };
 
 } // namespace missive::detail::archive
@@ -19224,7 +19346,7 @@ public:
     void writeMessage(const auto& message) { write(message); }
 
     template <class... Fields>
-    OutputArchive& operator()(const Fields&... fields) {
+    OutputArchive& operator()(Fields&&... fields) {
         if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
             failOnUnfinishedField();
         }
@@ -19232,8 +19354,8 @@ public:
         isBetweenFields_ = true;
         return *this;
     }
-    OutputArchive& operator&(const auto& field) { return (*this)(field); }
-    OutputArchive& operator<<(const auto& field) { return (*this)(field); }
+    OutputArchive& operator&(auto&& field) { return (*this)(field); }
+    OutputArchive& operator<<(auto&& field) { return (*this)(field); }
 
     // Users ask cereal's traits for this function to learn whether binary_data is supported.
     template <class T>
@@ -19244,12 +19366,13 @@ public:
 private:
     static_assert(FormatWriter<typename Format::Writer>);
 
-    template <class T>
-    void write(const T& value) {
-        if constexpr (!HasPrologueOrEpilogue<T, OutputArchive>) {
+    // A value is const here exactly where it is for cereal.
+    template <class Value>
+    void write(Value&& value) {
+        using T = std::remove_cvref_t<Value>;
+        if constexpr (!HasPrologueOrEpilogue<std::remove_reference_t<Value>, OutputArchive>) {
             writeBare(value);
-        } else if constexpr (TravelsAsStruct<T, OutputArchive>) {
-            // Inside the struct, so that they can archive fields too.
+        } else if constexpr (PrologueAndEpilogueMayArchive<T, OutputArchive>) {
             writeStruct<T>([&](std::uint32_t version) {
                 archive::betweenPrologueAndEpilogue(*this, value,
                                                     [&] { writeFields(value, version); });
@@ -19272,8 +19395,8 @@ private:
         } else if constexpr (Adaptor<T>) {
             write(AdaptorAccess<T>::container(value));
         } else if constexpr (Tuple<T>) {
-            std::apply([this](const auto&... parts) { this->writeGroup(Group::Tuple, parts...); },
-                       value);
+            std::apply([this](auto&... parts) { this->writeGroup(Group::Tuple, parts...); },
+                       const_cast<T&>(value));
         } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
             writeOptional(value);
         } else if constexpr (InstanceOf<T, std::variant>) {
@@ -19339,12 +19462,12 @@ private:
     }
 
     template <class T>
-    void writeStruct(const auto& writeFields) {
+    void writeStruct(const auto& save) {
         stack_.checkForEncoding();
         const std::uint32_t version = versionOf<T, OutputArchive>();
         const auto start = writer_.beginStruct(version);
         const Scoped inStruct(isBetweenFields_, true);
-        writeFields(version);
+        save(version);
         if (!isBetweenFields_) [[unlikely]] {
             failOnUnfinishedField();
         }
@@ -19361,7 +19484,7 @@ private:
     }
 
     // Returns its offset.
-    std::size_t writeGroup(Group group, const auto&... values) {
+    std::size_t writeGroup(Group group, auto&&... values) {
         const std::size_t offset = writer_.beginGroup(group, sizeof...(values));
         (write(values), ...);
         writer_.endGroup(group);

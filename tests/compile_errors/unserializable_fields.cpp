@@ -25,7 +25,7 @@ struct Field {
     void serialize(auto& ar) { ar(cereal::defer(x)); }
 };
 #elif CASE == 5
-// error: adds fields to the base whose cereal function it inherits
+// error: is larger than the base whose cereal function it inherits
 struct Account {
     int id = 0;
     void serialize(auto& ar) { ar(id); }

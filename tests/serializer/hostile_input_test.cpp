@@ -71,6 +71,15 @@ struct Holding {
     void serialize(auto& ar) { ar(inner); }
 };
 
+struct QueueFromVersionOne {
+    std::queue<int> queue;
+    void serialize(auto& ar, std::uint32_t version) {
+        if (version >= 1) {
+            ar(queue);
+        }
+    }
+};
+
 class Opaque {
 public:
     void serialize(auto& ar) { ar(numbers_); }
@@ -118,9 +127,29 @@ TEST_CASE("what containers allocate when they are empty counts against maxDecode
     const std::vector<Empty> emptyStructs(count);
     checkExpansion<std::vector<WithQueue>>(emptyStructs);
     checkExpansion<std::vector<Holding<WithQueue>>>(emptyStructs);
-    checkExpansion<std::vector<Holding<Opaque>>>(emptyStructs);
+    checkExpansion<std::vector<Opaque>>(emptyStructs);
+    checkExpansion<std::vector<QueueFromVersionOne>>(emptyStructs);
 
     CHECK(Binary::survives(std::vector(count / 10, std::deque{1, 2, 3})));
+}
+
+struct Unlabelled {
+    std::vector<std::string> words;
+
+    void serialize(auto& ar) {
+        cereal::size_type size = words.size();
+        ar(cereal::make_size_tag(size));
+        words.resize(size);
+    }
+};
+
+struct Padded {
+    std::string padding = std::string(100'000, ' ');
+    void serialize(auto& ar) { ar(cereal::make_size_tag(8 * padding.size()), padding); }
+};
+
+TEST_CASE("a size tag cannot count bits where its elements may be large") {
+    CHECK(mentions(Binary::refusal<Unlabelled>(Binary::encode(Padded())), "size tag"));
 }
 
 struct Branches {

@@ -68,12 +68,12 @@ struct Sealed {
 };
 
 template <class Archive>
-void prologue(Archive& ar, Sealed& sealed) {
-    ar(sealed.opening);
+void prologue(Archive& ar, const Sealed& sealed) {
+    ar(const_cast<int&>(sealed.opening));
 }
 template <class Archive>
-void epilogue(Archive& ar, Sealed& sealed) {
-    ar(sealed.seal);
+void epilogue(Archive& ar, const Sealed& sealed) {
+    ar(const_cast<int&>(sealed.seal));
 }
 
 TEST_CASE_TEMPLATE("the prologue and epilogue of a struct may archive fields", Codec, Binary,
@@ -81,6 +81,37 @@ TEST_CASE_TEMPLATE("the prologue and epilogue of a struct may archive fields", C
     const auto copy = Codec::template convert<std::vector<Sealed>>(std::vector(2, Sealed{1, 2, 3}));
     REQUIRE(copy.size() == 2);
     CHECK(std::tie(copy[1].value, copy[1].opening, copy[1].seal) == std::tuple(1, 2, 3));
+}
+
+struct Reset {
+    int value = 0;
+    void serialize(auto& ar) { ar(value); }
+};
+
+template <class Archive>
+void prologue(Archive&, Reset& reset) {
+    reset.value = 0;
+}
+
+TEST_CASE("a prologue that changes its value is not given a const one") {
+    const std::vector sent{Reset{500}};
+    CHECK(Binary::convert<std::vector<Reset>>(sent).at(0).value == 500);
+    CHECK(sent[0].value == 500);
+}
+
+struct Lopsided {
+    int opening = 0;
+    int value = 0;
+    void serialize(auto& ar) { ar(value); }
+};
+
+template <class Archive>
+void prologue(Archive& ar, Lopsided& lopsided) {
+    ar(lopsided.opening);
+}
+
+TEST_CASE("one that a const value would skip may not archive fields") {
+    CHECK(mentions(Binary::refusal<Lopsided>(Binary::encode(Lopsided{1, 2})), "prologue"));
 }
 
 enum class Suit : std::uint8_t { Hearts, Spades };

@@ -41,7 +41,13 @@ struct Adds : Base {
     char added = 0;
 };
 template <class Base>
+struct AddsLast final : Base {
+    char added = 0;
+};
+template <class Base>
 struct AddsNothing : Base {};
+template <class Base>
+struct AddsNothingLast final : Base {};
 template <class Base>
 struct AddsAndArchives : Base {
     char added = 0;
@@ -60,7 +66,9 @@ TEST_CASE_TEMPLATE("a class that adds a field cannot inherit its base's function
                    Split, Minimal, Free, FreeSplit, Hollow) {
     CHECK_FALSE(travels<Adds<Base>>);
     CHECK_FALSE(travels<AddsNothing<Adds<Base>>>);
+    CHECK_FALSE(travels<AddsLast<Base>>);
     CHECK(travels<AddsNothing<Base>>);
+    CHECK(travels<AddsNothingLast<Base>>);
 }
 
 TEST_CASE("nor can one that adds a field to a standard container") {
@@ -69,7 +77,7 @@ TEST_CASE("nor can one that adds a field to a standard container") {
     CHECK(travels<AddsNothing<std::vector<int>>>);
 }
 
-template <class Derived>
+template <class Derived, int = 0>
 struct ArchivesDerived {
     int id = 0;
     void serialize(auto& ar) { ar(id, static_cast<Derived*>(this)->own); }

@@ -95,12 +95,34 @@ struct Holding {
     void serialize(auto& ar) { ar(held); }
 };
 
+struct LoadsAPair {
+    void save(auto&) const {}
+    void load(auto& ar) {
+        Bare local;
+        ar(std::pair<Bare&, int>(local, 0));
+    }
+};
+
+struct BareAroundTwo {
+    int first;
+    Two inner;
+    void serialize(auto& ar) { ar(first, inner); }
+};
+
+struct NumberAndEmpty {
+    int number = 0;
+    Empty empty;
+    void serialize(auto& ar) { ar(number, empty); }
+};
+
 TEST_CASE("nor is a field of a local struct that lacks initialisers") {
     const Holding<Empty> hollow;
     CHECK(lacksADefault<LoadsALocal<Bare>>(hollow));
     CHECK(lacksADefault<LoadsALocal<std::array<Bare, 1>>>(Holding<std::array<Empty, 1>>()));
     CHECK(lacksADefault<LoadsAMapItem>(Holding<std::pair<int, Empty>>()));
+    CHECK(lacksADefault<LoadsAPair>(Holding<std::pair<Empty, int>>()));
 
+    CHECK_FALSE(Binary::refuses<LoadsALocal<BareAroundTwo>>(Holding<NumberAndEmpty>()));
     CHECK_FALSE(Binary::refuses<LoadsALocal<Bare>>(Holding<Two>()));
     CHECK_FALSE(Binary::refuses<LoadsALocal<Two>>(hollow));
     CHECK_FALSE(Binary::refuses<LoadsALocal<std::vector<Bare>>>(Holding{std::vector<Empty>(1)}));

@@ -105,12 +105,24 @@ TEST_CASE("objects that merely have one address stay apart") {
 }
 
 struct Aware : std::enable_shared_from_this<Aware> {
-    void serialize(auto&) {}
+    std::weak_ptr<Aware> self;
+    void serialize(auto&) { self = weak_from_this(); }
 };
 
-TEST_CASE("a shared object knows its owners") {
-    const auto copy = Binary::convert<shared_ptr<const Aware>>(make_shared<Aware>());
-    CHECK(copy->shared_from_this().get() == copy.get());
+struct AwareAndBuilt : std::enable_shared_from_this<AwareAndBuilt> {
+    std::weak_ptr<AwareAndBuilt> self;
+
+    void save(auto&) const {}
+    static void load_and_construct(auto&, cereal::construct<AwareAndBuilt>& construct) {
+        construct();
+        construct->self = construct->weak_from_this();
+    }
+};
+
+TEST_CASE_TEMPLATE("a shared object knows its owners while it is being loaded", T, Aware,
+                   AwareAndBuilt) {
+    const auto copy = Binary::convert<shared_ptr<const T>>(make_shared<T>());
+    CHECK(copy->self.lock().get() == copy.get());
 }
 
 TEST_CASE("a cycle of pointers fails to encode") {

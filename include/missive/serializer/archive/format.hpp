@@ -89,7 +89,7 @@ concept FormatReader = requires(R reader) {
 // After such an exception the archive stands in the middle of a value, and cannot go on.
 [[noreturn, gnu::noinline, gnu::cold]] inline void failOnUnfinishedField() {
     fail({"a field is unfinished: a cereal function has caught its exception and gone on, or a "
-          "prologue or epilogue of something other than a struct archives values"});
+          "prologue or epilogue archives values without taking a const struct for saving"});
 }
 
 // A bool that holds anything else is undefined behaviour.

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <tuple>
 #include <type_traits>
+#include <variant>
 
 #include <missive/core/fields.hpp>
 #include <missive/serializer/archive/shapes.hpp>
@@ -13,35 +15,19 @@ namespace missive::detail::archive {
 // The allocator's header, and its rounding up.
 inline constexpr std::size_t allocationOverhead = 3 * sizeof(void*);
 
-// What one more element takes.
-template <class T>
-consteval std::size_t elementBytesOf() {
-    if constexpr (Set<T> || Map<T>) {
-        return sizeof(typename T::value_type) + (4 * sizeof(void*)) + allocationOverhead;
-    } else if constexpr (OneOf<T, std::list, std::forward_list>) {
-        return sizeof(typename T::value_type) + (2 * sizeof(void*)) + allocationOverhead;
-    } else {
-        return sizeof(typename T::value_type);
-    }
-}
-
-// What a container of `count` elements takes beyond them. A deque has a block and an index of
-// blocks: with libc++ from its first element on, and with libstdc++ even when it is empty.
-template <class T>
-constexpr std::size_t blockBytesOf(std::size_t count) {
-    if constexpr (InstanceOf<T, std::deque>) {
-        constexpr std::size_t index = (8 * sizeof(void*)) + (2 * allocationOverhead);
+// A deque has a block of elements, and an index of its blocks.
+template <class Element>
+inline constexpr std::size_t dequeBytes = (8 * sizeof(void*)) + (2 * allocationOverhead) +
 #if defined(_LIBCPP_VERSION)
-        return count == 0 ? 0 : index + std::max<std::size_t>(4096, 16 * sizeof(ElementOf<T>));
+                                          std::max<std::size_t>(4096, 16 * sizeof(Element));
+inline constexpr bool emptyDequeAllocates = false;
 #else
-        return index + std::max<std::size_t>(512, sizeof(ElementOf<T>));
+                                          std::max<std::size_t>(512, sizeof(Element));
+inline constexpr bool emptyDequeAllocates = true;
 #endif
-    } else {
-        return count == 0 ? 0 : allocationOverhead;
-    }
-}
 
-// What the standard containers in a new T hold before anything is read into them.
+// What the standard containers in a new T hold before anything is read into them. The members of a
+// class that is no plain aggregate cannot be seen here; StructScope charges those as it meets them.
 template <class Qualified>
 consteval std::size_t emptyBytesOf() {
     using T = std::remove_cv_t<Qualified>;
@@ -50,43 +36,81 @@ consteval std::size_t emptyBytesOf() {
     };
     if constexpr (std::is_trivially_destructible_v<T>) {
         return 0;
+    } else if constexpr (InstanceOf<T, std::deque>) {
+        return emptyDequeAllocates ? dequeBytes<ElementOf<T>> : 0;
+    } else if constexpr (std::is_array_v<T>) {
+        return std::extent_v<T> * emptyBytesOf<ElementOf<T>>();
     } else if constexpr (isArray<T>) {
-        return sizeof(T) / sizeof(ElementOf<T>) * emptyBytesOf<ElementOf<T>>();
+        return std::tuple_size_v<T> * emptyBytesOf<ElementOf<T>>();
     } else if constexpr (Adaptor<T>) {
         return emptyBytesOf<typename T::container_type>();
     } else if constexpr (Tuple<T>) {
         return sum(static_cast<T*>(nullptr));
     } else if constexpr (InstanceOf<T, std::variant>) {
         return emptyBytesOf<std::variant_alternative_t<0, T>>();
-    } else if constexpr (StandardType<T>) {
-        return blockBytesOf<T>(0);
     } else if constexpr (WritableAggregate<T>) {
         return sum(static_cast<FieldTypesOf<T>*>(nullptr));
     } else {
-        // Its members cannot be seen, so allow for as many deques as would fit, within reason.
-        using Deque = std::deque<char>;
-        return std::min<std::size_t>(sizeof(T) / sizeof(Deque), 16) * blockBytesOf<Deque>(0);
+        return 0;
     }
 }
 
-// The same for an argument of an archive, which may stand for a base class.
 template <class T>
-consteval std::size_t emptyBytesOfField() {
-    if constexpr (OneOf<T, cereal::base_class, cereal::virtual_base_class>) {
-        return emptyBytesOf<std::remove_pointer_t<decltype(T::base_ptr)>>();
+inline constexpr std::size_t objectBytesOf = sizeof(T) + emptyBytesOf<T>();
+
+// What one more element of a container takes.
+template <class T>
+consteval std::size_t elementBytesOf() {
+    constexpr std::size_t object = objectBytesOf<typename T::value_type>;
+    if constexpr (Set<T> || Map<T>) {
+        return object + (4 * sizeof(void*)) + allocationOverhead;
+    } else if constexpr (OneOf<T, std::list, std::forward_list>) {
+        return object + (2 * sizeof(void*)) + allocationOverhead;
     } else {
-        return emptyBytesOf<T>();
+        return object;
     }
 }
 
-// What one element takes in a user's container, which may construct them all before it reads any.
+// What a container allocates beyond its elements, once it has any.
 template <class T>
-consteval std::size_t announcedElementBytesOf() {
+constexpr std::size_t blockBytesOf(std::size_t count) {
+    if constexpr (InstanceOf<T, std::deque> && !emptyDequeAllocates) {
+        return count == 0 ? 0 : dequeBytes<ElementOf<T>>;
+    } else {
+        return count == 0 ? 0 : allocationOverhead;
+    }
+}
+
+// What loading a user's struct may allocate.
+struct StructCosts {
+    bool includesFields = false; // emptyBytesOf has seen its fields
+
+    // For a size tag. Elements may be packed into binary data as bits, but that is allowed only if
+    // they are known to be small or can be charged, since the tag alone has them allocated.
+    std::size_t elementBytes = 1;
+    std::size_t elementsPerByte = 1;
+};
+
+template <class T>
+concept OfNumbers = std::is_arithmetic_v<T> || std::is_scalar_v<typename T::value_type>;
+
+template <class T>
+consteval StructCosts findStructCosts() {
+    constexpr std::size_t bitsPerByte = 8;
+    StructCosts costs{.includesFields = WritableAggregate<T>};
     if constexpr (requires { sizeof(typename T::value_type); }) {
-        return sizeof(typename T::value_type) + emptyBytesOf<typename T::value_type>();
-    } else {
-        return sizeof(int); // a guess
+        costs.elementBytes = objectBytesOf<typename T::value_type>;
+        costs.elementsPerByte = bitsPerByte;
+    } else if constexpr (WritableAggregate<T>) {
+        const auto areOfNumbers = []<class... Fields>(FieldTypes<Fields...>) {
+            return (OfNumbers<Fields> && ...);
+        };
+        costs.elementsPerByte = areOfNumbers(FieldTypesOf<T>()) ? bitsPerByte : 1;
     }
+    return costs;
 }
+
+template <class T>
+inline constexpr StructCosts structCosts = findStructCosts<T>();
 
 } // namespace missive::detail::archive

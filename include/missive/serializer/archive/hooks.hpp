@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <type_traits>
 #include <typeinfo>
 
@@ -162,17 +161,22 @@ template <class T, class Archive>
 concept HasPrologueOrEpilogue =
     prologue_probe::HasPrologue<T, Archive> || prologue_probe::HasEpilogue<T, Archive>;
 
+// One that takes `T&` alone runs for every load, but not when a const value is saved.
+template <class T, class Archive>
+concept SkipsPrologueOrEpilogueIfConst =
+    (prologue_probe::HasPrologue<T, Archive> && !prologue_probe::HasPrologue<const T, Archive>) ||
+    (prologue_probe::HasEpilogue<T, Archive> && !prologue_probe::HasEpilogue<const T, Archive>);
+
 // In a container, cereal copies numbers in bulk but passes enums to these one by one.
 template <class T, class Archive>
 concept EnumWithPrologueOrEpilogue = std::is_enum_v<T> && HasPrologueOrEpilogue<T, Archive>;
 
-// Calls `archive` between the prologue and the epilogue of `value`. Like serialize, they may take
-// it as not const even when it is saved.
-template <class T>
-void betweenPrologueAndEpilogue(auto& ar, const T& value, const auto& archive) {
-    prologue(ar, const_cast<T&>(value));
+// Calls `archive` between the prologue and the epilogue of `value`. As in cereal, whether the value
+// is const decides between their overloads.
+void betweenPrologueAndEpilogue(auto& ar, auto& value, const auto& archive) {
+    prologue(ar, value);
     archive();
-    epilogue(ar, const_cast<T&>(value));
+    epilogue(ar, value);
 }
 
 namespace enum_probe {
@@ -188,38 +192,4 @@ concept HasOwnHook =
 
 } // namespace enum_probe
 
-// The key to the specialisation below.
-struct ConstructAccess;
-
 } // namespace missive::detail::archive
-
-// Runs load_and_construct. Only this template may make the cereal::construct that it takes.
-template <class T>
-struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
-                                                          T> {
-    template <class Archive>
-    static std::unique_ptr<T> build(Archive& ar, std::uint32_t version, const auto& onStorage) {
-        T* const storage = std::allocator<T>().allocate(1);
-        construct<T> builder(storage);
-        try {
-            onStorage(storage);
-            if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
-                access::load_and_construct<T>(ar, builder);
-            } else if constexpr (traits::has_member_versioned_load_and_construct<T,
-                                                                                 Archive>::value) {
-                access::load_and_construct<T>(ar, builder, version);
-            } else if constexpr (traits::has_non_member_load_and_construct<T, Archive>::value) {
-                LoadAndConstruct<T>::load_and_construct(ar, builder);
-            } else {
-                LoadAndConstruct<T>::load_and_construct(ar, builder, version);
-            }
-            return std::unique_ptr<T>(builder.ptr()); // throws if nothing was constructed
-        } catch (...) {
-            if (builder.itsValid) {
-                std::destroy_at(storage);
-            }
-            std::allocator<T>().deallocate(storage, 1);
-            throw;
-        }
-    }
-};

@@ -13,19 +13,28 @@
 
 namespace missive::detail::archive {
 
-template <class T, std::size_t extra>
+// T with more bytes after its data: as a base if it can be one, and otherwise as a member.
+template <class T, std::size_t extra, bool asMember>
 struct Extended : T {
+    char more[extra + 1];
+};
+template <class T, std::size_t extra>
+struct Extended<T, extra, true> {
+    [[no_unique_address]] T object;
     char more[extra + 1];
 };
 
 // Sizes alone would miss a field that lies in the padding at the end of the base.
 template <class T, class Base>
 consteval bool addsData() {
-    if constexpr (std::same_as<T, Base> || sizeof(T) > sizeof(Base) || std::is_final_v<T>) {
-        return sizeof(T) > sizeof(Base) || std::is_empty_v<T> != std::is_empty_v<Base>;
+    if constexpr (std::same_as<T, Base> || sizeof(T) > sizeof(Base)) {
+        return sizeof(T) > sizeof(Base);
     } else {
         return []<std::size_t... extra>(std::index_sequence<extra...>) {
-            return ((sizeof(Extended<T, extra>) > sizeof(Extended<Base, extra>)) || ...);
+            constexpr bool asMember = std::is_final_v<T>;
+            return ((sizeof(Extended<T, extra, asMember>) >
+                     sizeof(Extended < Base, extra, asMember && !std::is_abstract_v < Base >>)) ||
+                    ...);
         }(std::make_index_sequence<alignof(T)>());
     }
 }
@@ -40,6 +49,10 @@ inline constexpr bool seesAllOf = !addsData<T, Base>();
 template <class T, template <class...> class Of, class... Arguments>
 inline constexpr bool seesAllOf<T, Of<Arguments...>> =
     !addsData<T, Of<Arguments...>>() || (AllOf<Arguments, T> || ...);
+
+template <class T, template <class, auto, auto...> class Of, class Argument, auto... values>
+inline constexpr bool seesAllOf<T, Of<Argument, values...>> =
+    !addsData<T, Of<Argument, values...>>() || AllOf<Argument, T>;
 
 template <class T, class MemberPointer>
 inline constexpr bool isOfPartialBase = false;
@@ -83,7 +96,8 @@ template <class T, class Archive>
 consteval bool takesABase() {
     constexpr auto kind = hookOf<T, Archive>.kind;
     if constexpr (hookOf<T, Archive>.isVersioned) {
-        // It matches the version better than the probe does, so neither wins.
+        // The probe matches the object better, and a base's function the version. So the sign of a
+        // base's function is that the call is ambiguous.
         return !requires(Archive& ar, T& value) { base_probe::call<kind>(ar, value, 0U); };
     } else {
         return requires(Archive& ar, T& value) {
@@ -106,8 +120,9 @@ struct ToBase {
 template <template <class...> class Of, class... Arguments>
 Of<Arguments...> templateAmongBases(const Of<Arguments...>*);
 
-// A function that deduces its parameter, as cereal's for std::vector does, takes no ToBase. So its
-// base is looked for in two other ways: as the first part of an aggregate, and as a template.
+// ToBase cannot find the base of a function such as `save(ar, const std::vector<X>&)`, because X is
+// not deduced through a conversion. That base is looked for in two other ways: as the first part of
+// an aggregate, and as the class template that T derives from.
 template <class T>
 concept ExtendsItsBase = (std::is_aggregate_v<T> && requires { T(ToBase<T, false>()); }) ||
                          !seesAllOf<T, decltype(archive::templateAmongBases(std::declval<T*>()))>;

@@ -12,23 +12,22 @@
 #include <optional>
 #include <tuple>
 #include <type_traits>
-#include <typeinfo>
 #include <utility>
 #include <variant>
-#include <vector>
 
 #include <missive/core/bytes.hpp>
 #include <missive/core/may_be_missing.hpp>
 #include <missive/core/scoped.hpp>
 #include <missive/serializer/archive/budget.hpp>
 #include <missive/serializer/archive/collections.hpp>
-#include <missive/serializer/archive/defaults.hpp>
+#include <missive/serializer/archive/construction.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/heap_costs.hpp>
 #include <missive/serializer/archive/hooks.hpp>
 #include <missive/serializer/archive/nesting.hpp>
 #include <missive/serializer/archive/shapes.hpp>
 #include <missive/serializer/archive/shared_objects.hpp>
+#include <missive/serializer/archive/struct_scope.hpp>
 
 namespace missive::detail::archive {
 
@@ -75,16 +74,6 @@ public:
 private:
     static_assert(FormatReader<typename Format::Reader>);
 
-    using VirtualBases = std::vector<std::pair<const void*, const std::type_info*>>;
-
-    // What belongs to the innermost struct.
-    struct Scope {
-        Defaults defaults;
-        VirtualBases* basesLoaded = nullptr; // shared with the struct's base classes
-        std::size_t elementsOwed = 0;        // announced by a size tag, so they may not be missing
-        std::size_t elementBytes = 1;        // what one of them takes in memory, as far as is known
-    };
-
     // `hasValue` is the user's word, by mayBeMissing, that the field has been initialised.
     template <bool hasValue = false, class T>
     void readField(T& field) {
@@ -94,51 +83,30 @@ private:
                                                 [&] { readField<hasValue>(field.value); });
         } else if constexpr (InstanceOf<Plain, MayBeMissing>) {
             readField<true>(field.value);
-        } else if (!reader_.atEnd()) [[likely]] {
-            scope_.elementsOwed -= scope_.elementsOwed > 0 ? 1 : 0;
-            hasValue ? read(field) : readVariable(field);
         } else {
-            passMissingField(hasValue || scope_.defaults.cover(field), emptyBytesOfField<Plain>());
+            scope_->chargeFor(field, budget_);
+            if (!reader_.atEnd()) [[likely]] {
+                scope_->noteField();
+                hasValue ? read(field) : readVariable(field);
+                return;
+            }
+            scope_->noteMissingField(hasValue || scope_->hasDefaultFor(field), budget_);
             if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
                 field.size = 0; // no elements follow
             }
         }
     }
 
-    [[gnu::noinline]] void passMissingField(bool hasDefault, std::size_t heapBytes) {
-        if (scope_.elementsOwed > 0) {
-            fail({"a struct ends ", scope_.elementsOwed, " elements short of its size tag"});
-        }
-        if (!hasDefault) {
-            fail({"a struct ends at byte ", reader_.offset(),
-                  ", before a field that has no default; if older senders lack that field, "
-                  "initialise it and read it as missive::mayBeMissing(x)"});
-        }
-        // Never free, or a user's loop over a count that the peer chose would not end.
-        budget_.chargeMemory(1, sizeof(void*) + heapBytes);
-    }
-
-    // Reads into something that a user's function has named. It may be one of that function's own.
-    template <class T>
-    void readVariable(T& variable) {
-        if constexpr (!Number<T, Format> && LacksInitialisers<T>) {
-            const Defaults outer = scope_.defaults;
-            if (!outer.object.contains(std::addressof(variable))) {
-                scope_.defaults.uninitialised = Region(std::addressof(variable));
-            }
-            read(variable);
-            scope_.defaults = outer;
-        } else {
-            read(variable);
-        }
+    void readVariable(auto& variable) {
+        scope_->withVariable(variable, [&] { read(variable); });
     }
 
     template <class T>
     void read(T& value) {
         if constexpr (!HasPrologueOrEpilogue<T, InputArchive>) {
             readBare(value);
-        } else if constexpr (TravelsAsStruct<T, InputArchive>) {
-            readWholeObject(value, [&](std::uint32_t version) {
+        } else if constexpr (PrologueAndEpilogueMayArchive<T, InputArchive>) {
+            readWholeObject(std::addressof(value), [&](std::uint32_t version) {
                 archive::betweenPrologueAndEpilogue(*this, value,
                                                     [&] { readFields(value, version); });
             });
@@ -177,7 +145,8 @@ private:
         } else if constexpr (InstanceOf<T, std::atomic>) {
             value.store(take<ElementOf<T>>());
         } else if constexpr (TravelsAsStruct<T, InputArchive>) {
-            readWholeObject(value, [&](std::uint32_t version) { readFields(value, version); });
+            readWholeObject(std::addressof(value),
+                            [&](std::uint32_t version) { readFields(value, version); });
         } else if constexpr (UserType<T, InputArchive>) {
             archive::runHook(*this, value, 0, take<MinimalOf<T, Format>>());
         } else {
@@ -188,12 +157,10 @@ private:
     template <class T>
     void readBare(cereal::SizeTag<T>& tag) {
         const auto count = take<std::uint64_t>();
-        // An element takes at least one bit, as when they are packed into binary data.
-        if (count / 8 > reader_.bytesLeft() || !std::in_range<std::remove_cvref_t<T>>(count)) {
-            fail({"a size tag announces more elements than follow it"});
+        scope_->noteSizeTag(count, reader_.bytesLeft(), budget_);
+        if (!std::in_range<std::remove_cvref_t<T>>(count)) {
+            fail({"a size tag of ", count, " does not fit its variable"});
         }
-        scope_.elementsOwed = static_cast<std::size_t>(count);
-        budget_.chargeMemory(scope_.elementsOwed, scope_.elementBytes);
         tag.size = static_cast<std::remove_cvref_t<T>>(count);
     }
 
@@ -206,7 +173,7 @@ private:
             checkBools(run);
         }
         std::copy(run.begin(), run.end(), static_cast<std::byte*>(data.data));
-        scope_.elementsOwed = 0;
+        scope_->noteBinaryData();
     }
 
     // Within a tuple or a map item, whose parts cannot be missing.
@@ -228,14 +195,9 @@ private:
     template <class Base>
     void readBare(cereal::virtual_base_class<Base>& base) {
         if constexpr (UserStruct<Base, InputArchive>) {
-            if (VirtualBases* const loaded = scope_.basesLoaded) {
-                for (const auto& [address, type] : *loaded) {
-                    if (address == base.base_ptr && *type == typeid(Base)) {
-                        reader_.endStruct(reader_.beginStruct());
-                        return;
-                    }
-                }
-                loaded->emplace_back(base.base_ptr, &typeid(Base));
+            if (!scope_->noteVirtualBase(base.base_ptr)) {
+                reader_.endStruct(reader_.beginStruct());
+                return;
             }
         }
         readBase(*base.base_ptr);
@@ -244,9 +206,7 @@ private:
     template <class Base>
     void readBase(Base& base) {
         if constexpr (UserStruct<Base, InputArchive>) {
-            const bool isOwnBase = scope_.defaults.object.contains(std::addressof(base));
-            const Region whole = isOwnBase ? scope_.defaults.object : Region(std::addressof(base));
-            readStruct(whole, scope_.basesLoaded, announcedElementBytesOf<Base>(),
+            readStruct(scope_->ofBase(std::addressof(base)),
                        [&](std::uint32_t version) { readFields(base, version); });
         } else {
             readBare(base);
@@ -260,30 +220,24 @@ private:
         return value;
     }
 
+    // `load` is given the sender's class version.
     template <class T>
-    void readWholeObject(T& object, const auto& readFields) {
-        const Region region(std::addressof(object));
+    void readWholeObject(const T* object, const auto& load) {
         if constexpr (std::is_standard_layout_v<T>) { // it can have no virtual base
-            readStruct(region, nullptr, announcedElementBytesOf<T>(), readFields);
+            readStruct({object, *scope_, nullptr}, load);
         } else {
             VirtualBases bases;
-            readStruct(region, &bases, announcedElementBytesOf<T>(), readFields);
+            readStruct({object, *scope_, &bases}, load);
         }
     }
 
-    // It restores the outer struct's state from copies, since a user's function may catch an
-    // exception from an inner one.
-    void readStruct(Region object, VirtualBases* bases, std::size_t elementBytes,
-                    const auto& readFields) {
-        const std::size_t outerLevel = nesting_.enterStruct();
-        const Scope outer = scope_;
-        scope_ = {{object, outer.defaults.uninitialised}, bases, 0, elementBytes};
+    void readStruct(StructScope scope, const auto& load) {
+        const auto level = nesting_.enterStruct();
         const auto open = reader_.beginStruct();
-        const Scoped inStruct(isBetweenFields_, true);
-        readFields(open.version);
+        const Scoped innermost(scope_, &scope);
+        const Scoped ready(isBetweenFields_, true);
+        load(open.version);
         reader_.endStruct(open);
-        scope_ = outer;
-        nesting_.leaveStruct(outerLevel);
     }
 
     template <class T>
@@ -360,28 +314,18 @@ private:
         if (reader_.nextIs(Group::BackReference)) [[unlikely]] {
             followBackReference(maybe);
         } else {
-            readFirstOccurrence(maybe);
+            readOptionalGroup(maybe);
         }
     }
 
-    // It reads the earlier value again. That finds a shared object which has been loaded, loads one
-    // that lay in a skipped field, and gives any other kind of pointer a copy.
-    template <class T>
-    [[gnu::noinline]] void followBackReference(T& maybe) {
+    [[gnu::noinline]] void followBackReference(auto& maybe) {
         const std::size_t here = reader_.offset();
         beginGroupOf(Group::BackReference, 1);
-        const auto target = take<std::uint64_t>();
-        if (target >= here) {
-            fail({"the back-reference at byte ", here, " does not point back"});
-        }
-        // The value must end before the reference begins, so it cannot contain it.
-        const auto bookmark = loadedObjects().goBack(reader_, budget_, target, here);
-        readFirstOccurrence(maybe);
-        loadedObjects().resume(reader_, budget_, bookmark);
+        loadedObjects().follow(here, take<std::uint64_t>(), [&] { readOptionalGroup(maybe); });
     }
 
     template <class T>
-    void readFirstOccurrence(T& maybe) {
+    void readOptionalGroup(T& maybe) {
         [[maybe_unused]] const std::size_t offset = reader_.offset();
         const std::size_t count = reader_.beginGroup(Group::Optional);
         maybe.reset();
@@ -390,53 +334,44 @@ private:
         }
         expectCount(1, count, "values");
         if constexpr (InstanceOf<T, std::shared_ptr>) {
-            maybe = takeShared<std::remove_const_t<typename T::element_type>>(offset);
+            using Pointee = std::remove_const_t<typename T::element_type>;
+            maybe = loadedObjects().template findOrLoad<Pointee>(
+                offset, [this](std::shared_ptr<Pointee>& owner) { this->readPointee(owner); });
         } else if constexpr (ObjectPointer<T>) {
-            auto pointee = takePointee<std::remove_const_t<typename T::element_type>>();
+            std::unique_ptr<std::remove_const_t<typename T::element_type>> owner;
+            readPointee(owner);
             // NOLINTNEXTLINE(misc-uniqueptr-reset-release): it may have a deleter of its own
-            maybe.reset(pointee.release());
-        } else if constexpr (requires { maybe.emplace(); }) {
-            read(maybe.emplace());
+            maybe.reset(owner.release());
         } else {
-            // A nested class with member initialisers can be mistaken for having no constructor.
-            maybe.emplace(take<ElementOf<T>>());
+            budget_.chargeMemory(1, emptyBytesOf<ElementOf<T>>());
+            if constexpr (requires { maybe.emplace(); }) {
+                read(maybe.emplace());
+            } else {
+                // A nested class with member initialisers can be mistaken for having no
+                // constructor.
+                maybe.emplace(take<ElementOf<T>>());
+            }
         }
     }
 
-    template <class T>
-    std::shared_ptr<T> takeShared(std::size_t offset) {
-        if (const auto* const loaded = loadedObjects().find(offset, typeid(T))) {
-            nesting_.addBelow(loaded->depth);
-            loadedObjects().skip(reader_, budget_, *loaded);
-            return std::static_pointer_cast<T>(loaded->object);
-        }
-        budget_.chargeMemory(1, LoadedObjects::bytesEach);
-        std::shared_ptr<T> object;
-        const Depth depth = nesting_.measure([&] { object = takePointee<T>(); });
-        loadedObjects().add(offset, {object, &typeid(T), reader_.offset(), depth});
-        return object;
+    LoadedObjects<typename Format::Reader>& loadedObjects() {
+        return shared_ ? *shared_ : shared_.emplace(reader_, budget_, nesting_);
     }
 
-    LoadedObjects& loadedObjects() { return shared_ ? *shared_ : shared_.emplace(); }
-
-    template <class T>
-    std::unique_ptr<T> takePointee() {
-        budget_.chargeMemory(1, sizeof(T) + allocationOverhead);
-        std::unique_ptr<T> pointee;
+    // The object is owned before it is read, so that its function can call shared_from_this().
+    template <class Pointer>
+    void readPointee(Pointer& owner) {
+        using T = typename Pointer::element_type;
+        budget_.chargeMemory(1, objectBytesOf<T> + allocationOverhead);
         if constexpr (LoadsByConstructing<T, InputArchive>) {
             using Builder = cereal::memory_detail::LoadAndConstructLoadWrapper<ConstructAccess, T>;
-            const auto onStorage = [this](const T* storage) {
-                scope_.defaults.object = Region(storage);
-            };
-            VirtualBases bases;
-            readStruct({}, &bases, announcedElementBytesOf<T>(), [&](std::uint32_t version) {
-                pointee = Builder::build(*this, version, onStorage);
-            });
+            Builder builder(owner);
+            readWholeObject(builder.storage(),
+                            [&](std::uint32_t version) { builder.load(*this, version); });
         } else {
-            pointee.reset(cereal::access::construct<T>());
-            read(*pointee);
+            owner.reset(cereal::access::construct<T>());
+            read(*owner);
         }
-        return pointee;
     }
 
     template <class T, std::size_t... indices>
@@ -450,6 +385,9 @@ private:
 
     template <std::size_t index, class T>
     void readAlternative(T& variant) {
+        if constexpr (index > 0) { // the first came with the variant
+            budget_.chargeMemory(1, emptyBytesOf<std::variant_alternative_t<index, T>>());
+        }
         if constexpr (requires { variant.template emplace<index>(); }) {
             read(variant.template emplace<index>());
         } else {
@@ -481,9 +419,10 @@ private:
     typename Format::Reader reader_;
     Budget budget_;
     Nesting nesting_;
-    Scope scope_;
+    StructScope outside_;
+    StructScope* scope_ = &outside_;
     bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
-    std::optional<LoadedObjects> shared_;
+    std::optional<LoadedObjects<typename Format::Reader>> shared_;
 };
 
 } // namespace missive::detail::archive

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <missive/core/scoped.hpp>
 #include <missive/core/thread_stack.hpp>
 #include <missive/serializer/archive/format.hpp>
 
@@ -61,12 +62,11 @@ class Nesting {
 public:
     explicit Nesting(std::size_t maxNesting) noexcept : maxNesting_(maxNesting) {}
 
-    // Returns the level to give to leaveStruct().
-    std::size_t enterStruct() {
+    // The struct is left when the result is destroyed.
+    [[nodiscard]] Scoped<std::size_t> enterStruct() {
         reach({level_ + 1, stack_.used()});
-        return level_++;
+        return {level_, level_ + 1};
     }
-    void leaveStruct(std::size_t outerLevel) noexcept { level_ = outerLevel; }
 
     // Calls `read`, and returns how far below this place it went.
     Depth measure(const auto& read) {

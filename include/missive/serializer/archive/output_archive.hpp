@@ -44,7 +44,7 @@ public:
     void writeMessage(const auto& message) { write(message); }
 
     template <class... Fields>
-    OutputArchive& operator()(const Fields&... fields) {
+    OutputArchive& operator()(Fields&&... fields) {
         if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
             failOnUnfinishedField();
         }
@@ -52,8 +52,8 @@ public:
         isBetweenFields_ = true;
         return *this;
     }
-    OutputArchive& operator&(const auto& field) { return (*this)(field); }
-    OutputArchive& operator<<(const auto& field) { return (*this)(field); }
+    OutputArchive& operator&(auto&& field) { return (*this)(field); }
+    OutputArchive& operator<<(auto&& field) { return (*this)(field); }
 
     // Users ask cereal's traits for this function to learn whether binary_data is supported.
     template <class T>
@@ -64,12 +64,13 @@ public:
 private:
     static_assert(FormatWriter<typename Format::Writer>);
 
-    template <class T>
-    void write(const T& value) {
-        if constexpr (!HasPrologueOrEpilogue<T, OutputArchive>) {
+    // A value is const here exactly where it is for cereal.
+    template <class Value>
+    void write(Value&& value) {
+        using T = std::remove_cvref_t<Value>;
+        if constexpr (!HasPrologueOrEpilogue<std::remove_reference_t<Value>, OutputArchive>) {
             writeBare(value);
-        } else if constexpr (TravelsAsStruct<T, OutputArchive>) {
-            // Inside the struct, so that they can archive fields too.
+        } else if constexpr (PrologueAndEpilogueMayArchive<T, OutputArchive>) {
             writeStruct<T>([&](std::uint32_t version) {
                 archive::betweenPrologueAndEpilogue(*this, value,
                                                     [&] { writeFields(value, version); });
@@ -92,8 +93,8 @@ private:
         } else if constexpr (Adaptor<T>) {
             write(AdaptorAccess<T>::container(value));
         } else if constexpr (Tuple<T>) {
-            std::apply([this](const auto&... parts) { this->writeGroup(Group::Tuple, parts...); },
-                       value);
+            std::apply([this](auto&... parts) { this->writeGroup(Group::Tuple, parts...); },
+                       const_cast<T&>(value));
         } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
             writeOptional(value);
         } else if constexpr (InstanceOf<T, std::variant>) {
@@ -159,12 +160,12 @@ private:
     }
 
     template <class T>
-    void writeStruct(const auto& writeFields) {
+    void writeStruct(const auto& save) {
         stack_.checkForEncoding();
         const std::uint32_t version = versionOf<T, OutputArchive>();
         const auto start = writer_.beginStruct(version);
         const Scoped inStruct(isBetweenFields_, true);
-        writeFields(version);
+        save(version);
         if (!isBetweenFields_) [[unlikely]] {
             failOnUnfinishedField();
         }
@@ -181,7 +182,7 @@ private:
     }
 
     // Returns its offset.
-    std::size_t writeGroup(Group group, const auto&... values) {
+    std::size_t writeGroup(Group group, auto&&... values) {
         const std::size_t offset = writer_.beginGroup(group, sizeof...(values));
         (write(values), ...);
         writer_.endGroup(group);

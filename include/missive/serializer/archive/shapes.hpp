@@ -48,10 +48,10 @@ class OutputArchive;
 template <class Format, class = cereal::access>
 class InputArchive;
 
-struct BinaryArchive {};
+struct NotText {};
 
 template <class Format>
-using ArchiveKind = std::conditional_t<Format::isText, cereal::traits::TextArchive, BinaryArchive>;
+using ArchiveKind = std::conditional_t<Format::isText, cereal::traits::TextArchive, NotText>;
 
 template <class T, template <class...> class... Templates>
 concept OneOf = (InstanceOf<T, Templates> || ...);
@@ -170,6 +170,12 @@ template <class T, class Archive>
 concept TravelsAsStruct = !Number<T, typename Archive::Format> && UserType<T, Archive> &&
                           (!hookOf<T, Archive>.isMinimal() || hookOf<T, Archive>.isVersioned);
 
+// They then run inside the struct. Any others run outside, where archiving a value throws.
+template <class T, class Archive>
+concept PrologueAndEpilogueMayArchive =
+    TravelsAsStruct<T, Archive> &&
+    !SkipsPrologueOrEpilogueIfConst<T, OutputArchive<typename Archive::Format>>;
+
 // What the save_minimal of T returns.
 template <class T, class Format>
 using MinimalOf =
@@ -266,7 +272,7 @@ void explainRefusal() {
         static_assert(never, "missive: this type has several cereal functions, perhaps inherited, "
                              "so pick one with CEREAL_SPECIALIZE_FOR_ALL_ARCHIVES.");
     } else if constexpr (InheritsPartialHook<T, OutputArchive<typename Archive::Format>>) {
-        static_assert(never, "missive: this type adds fields to the base whose cereal function it "
+        static_assert(never, "missive: this type is larger than the base whose cereal function it "
                              "inherits, so give it a serialize of its own.");
     } else if constexpr (std::is_aggregate_v<T>) {
         static_assert(never, "missive: this aggregate cannot be taken apart field by field, so "

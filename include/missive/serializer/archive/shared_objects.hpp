@@ -51,8 +51,49 @@ private:
 };
 
 // Holds only objects that have been read to their end, so no pointer can close a cycle.
+template <FormatReader Reader>
 class LoadedObjects {
 public:
+    LoadedObjects(Reader& reader, Budget& budget, Nesting& nesting) noexcept
+        : reader_(reader), budget_(budget), nesting_(nesting) {}
+
+    // Follows the back-reference that stands at `here`, by having `read` read its target again.
+    // That finds a shared object which has been loaded, loads one that lay in a skipped field, and
+    // gives any other kind of pointer a copy.
+    void follow(std::size_t here, std::uint64_t target, const auto& read) {
+        if (target >= here) {
+            fail({"the back-reference at byte ", here, " does not point back"});
+        }
+        chargeReading();
+        movedTo_ = static_cast<std::size_t>(target);
+        // The target must end before the reference begins, so it cannot contain it.
+        const auto bookmark = reader_.goBack(movedTo_, here);
+        read();
+        chargeReading();
+        reader_.resume(bookmark);
+        movedTo_ = reader_.offset();
+    }
+
+    // The object of the pointer that begins at `offset`. If it is new, `load` is given a pointer to
+    // fill; otherwise the reader skips it.
+    template <class T>
+    std::shared_ptr<T> findOrLoad(std::size_t offset, const auto& load) {
+        if (const Entry* const loaded = find(offset, typeid(T))) {
+            nesting_.addBelow(loaded->depth);
+            chargeReading();
+            reader_.skipTo(movedTo_ = loaded->end);
+            return std::static_pointer_cast<T>(loaded->object);
+        }
+        constexpr std::size_t controlBlockAndEntry = 24 * sizeof(void*);
+        budget_.chargeMemory(1, controlBlockAndEntry);
+        std::shared_ptr<T> object;
+        const Depth depth = nesting_.measure([&] { load(object); });
+        entries_.emplace_hint(entries_.end(), offset,
+                              Entry{object, &typeid(T), reader_.offset(), depth});
+        return object;
+    }
+
+private:
     struct Entry {
         std::shared_ptr<void> object;
         const std::type_info* type;
@@ -60,15 +101,9 @@ public:
         Depth depth;
     };
 
-    // The control block of an object, and its entry here.
-    static constexpr std::size_t bytesEach = 24 * sizeof(void*);
-
-    // Null if no object has been loaded from there.
     const Entry* find(std::size_t offset, const std::type_info& type) const {
-        if (entries_.empty() || offset > entries_.rbegin()->first) {
-            return nullptr;
-        }
-        const auto found = entries_.find(offset);
+        const bool isPastAll = entries_.empty() || offset > entries_.rbegin()->first;
+        const auto found = isPastAll ? entries_.end() : entries_.find(offset);
         if (found == entries_.end()) {
             return nullptr;
         }
@@ -78,33 +113,14 @@ public:
         return &found->second;
     }
 
-    void add(std::size_t offset, Entry entry) {
-        entries_.emplace_hint(entries_.end(), offset, std::move(entry));
-    }
+    // Call this before moving the reader.
+    void chargeReading() { budget_.chargeReading(reader_.offset() - movedTo_); }
 
-    // These three move the reader. Each charges the bytes that were read since the last move.
-
-    auto goBack(FormatReader auto& reader, Budget& budget, std::uint64_t from, std::size_t to) {
-        budget.chargeReading(reader.offset() - movedTo_);
-        movedTo_ = static_cast<std::size_t>(from);
-        return reader.goBack(movedTo_, to);
-    }
-
-    void resume(FormatReader auto& reader, Budget& budget, const auto& bookmark) {
-        budget.chargeReading(reader.offset() - movedTo_);
-        reader.resume(bookmark);
-        movedTo_ = reader.offset();
-    }
-
-    void skip(FormatReader auto& reader, Budget& budget, const Entry& entry) {
-        budget.chargeReading(reader.offset() - movedTo_);
-        reader.skipTo(entry.end);
-        movedTo_ = entry.end;
-    }
-
-private:
+    Reader& reader_;
+    Budget& budget_;
+    Nesting& nesting_;
+    std::size_t movedTo_ = 0;              // where the reader was last moved to
     std::map<std::size_t, Entry> entries_; // no hash table, since the peer chooses the keys
-    std::size_t movedTo_ = 0;
 };
 
 } // namespace missive::detail::archive
