@@ -217,9 +217,11 @@ TEST_CASE("an awaitable may itself wait for a future, while the mailbox stays he
 }
 
 ActorRef spawnAnyKind(const ObservedEnv& env, const Script& script, int kind) {
-    return kind == 0   ? env.actor(script)
-           : kind == 1 ? env.spawn<Actor>(Isolated{}, script)
-                       : env.spawn<Actor>(Concurrent{}, script);
+    if (kind == 0) {
+        return env.actor(script);
+    }
+    return kind == 1 ? env.spawn<Actor>(Isolated{}, script)
+                     : env.spawn<Actor>(Concurrent{}, script);
 }
 
 TEST_CASE("stop and shutdown wait for a handler that awaits another library") {

@@ -175,6 +175,20 @@ TEST_CASE("an ask is aborted only by the kinds of cancellation that allow for si
     }
 }
 
+TEST_CASE("total cancellation ends a delay, which has no side effects") {
+    const ObservedEnv env;
+    Future<void> delay;
+    within(env.actor(), [&](const Actor& self) { delay = self.delay(1h); });
+    asio::io_context io;
+    asio::cancellation_signal signal;
+    bool isAborted = false;
+    const auto record = [&](const std::exception_ptr& error) { isAborted = error != nullptr; };
+    asyncWait(delay, asio::bind_cancellation_slot(signal.slot(), asio::bind_executor(io, record)));
+    signal.emit(asio::cancellation_type::total);
+    io.run();
+    CHECK(isAborted);
+}
+
 struct Blocks {
     std::atomic<int> taken{0};
     std::atomic<int> held{0};

@@ -88,10 +88,10 @@ TEST_CASE("a crash at any step keeps the rest from running") {
         for (int step = 0; step < steps; ++step) {
             sim.step();
         }
-        const std::string before = *disk;
+        disk->clear();
         node.crash();
         sim.runUntilQuiet();
-        CHECK(*disk == before);
+        CHECK(*disk == "");
     }
 }
 
