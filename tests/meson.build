@@ -45,12 +45,21 @@ endforeach
 
 # This one replaces operator new, which on Windows would not reach the standard library's DLL.
 if not is_windows
+  # The static runtime of Clang's ThreadSanitizer has an operator new that cannot be replaced.
+  tsan_args = []
+  tsan_folder = ''
+  if cxx.get_id() == 'clang' and get_option('b_sanitize').contains('thread')
+    tsan_args = '-shared-libsan'
+    tsan_name = 'libclang_rt.tsan-@0@.so'.format(host_machine.cpu_family())
+    tsan_file = run_command(cxx.cmd_array(), '-print-file-name=' + tsan_name, check: true)
+    tsan_folder = fs.parent(tsan_file.stdout().strip())
+  endif
   allocation_tests = executable('missive-allocation-tests',
     ['allocation/failures.cpp', 'allocation/failing_heap.cpp'],
     dependencies: [test_dep, openssl_dep],
     cpp_args: openssl_dep.found() ? ['-DHAS_TLS'] : [],
-    # Clang's sanitizers bring an operator new of their own.
-    link_args: cxx.get_supported_link_arguments('-fno-sanitize-link-c++-runtime'),
+    link_args: tsan_args,
+    build_rpath: tsan_folder,
     link_whole: runner,
   )
   test('allocation', allocation_tests, suite: 'unit', timeout: 3600, priority: 1)
