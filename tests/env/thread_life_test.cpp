@@ -2,7 +2,9 @@
 #include "support/observed_env.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cfenv>
+#include <cstddef>
 #include <ctime>
 #include <list>
 #include <optional>
@@ -11,14 +13,19 @@
 
 #include <missive/asio.hpp>
 
+#include "support/child_process.hpp"
 #include "support/sanitizers.hpp"
 
 #ifdef __linux__
 
 #include <csignal>
 
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 namespace thread_life_test {
 
@@ -193,6 +200,44 @@ TEST_CASE("a host name is resolved with the state of the thread that made the tr
         onOddThread([&] { io.run(); });
         CHECK(seen.first() == stateWithoutNice());
     });
+}
+
+// As systemd does for a service with SystemCallFilter=~@resources.
+bool dieOnSchedulingCalls() {
+    auto steps = std::to_array<sock_filter>({
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setaffinity, 3, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_sched_setscheduler, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setpriority, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+    });
+    const sock_fprog filter{static_cast<unsigned short>(steps.size()), steps.data()};
+    return ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           ::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0;
+}
+
+// ThreadSanitizer ends a child that starts a thread.
+TEST_CASE("a process that may not change its scheduling can resolve host names" *
+          doctest::skip(hasThreadSanitizer)) {
+    const ChildProcess child([]() -> std::string {
+        if (!dieOnSchedulingCalls()) {
+            return "no filter";
+        }
+        const Diary hosts;
+        const TcpTransport transport({.resolver = [hosts](const std::string& host) {
+            hosts.add(host);
+            return std::vector<std::string>();
+        }});
+        const RpcEnv env({}, transport);
+        const auto remote = env.lazyEndpointRef<ServiceApi>({"name.invalid", 1}, "service");
+        return remote.ask(Ack{}).result() ? "answered" : hosts.first();
+    });
+    if (const std::string outcome = child.outcome(); outcome == "no filter") {
+        MESSAGE("skipped: this process may not filter its system calls");
+    } else {
+        CHECK(outcome == "name.invalid");
+    }
 }
 
 Duration cpuTime() {

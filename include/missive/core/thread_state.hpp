@@ -35,18 +35,27 @@ public:
     Scheduling() noexcept {
         sched_getaffinity(0, sizeof cores_, cores_.data());
         syscall(SYS_sched_getparam, 0, &priority_);
-        if ((policy_ & SCHED_RESET_ON_FORK) !=
-            0) { // the thread wants its privileges kept to itself
+        // With this flag, a thread does not pass a raised priority on.
+        if ((policy_ & SCHED_RESET_ON_FORK) != 0) {
             policy_ = SCHED_OTHER;
             priority_ = {};
             nice_ = nice_ < 0 ? 0 : nice_;
         }
     }
 
+    // Sets only what differs, because a sandbox may end a process that makes these calls at all.
     void apply() const noexcept {
-        sched_setaffinity(0, sizeof cores_, cores_.data());
-        syscall(SYS_sched_setscheduler, 0, policy_, &priority_);
-        setpriority(PRIO_PROCESS, 0, nice_);
+        const Scheduling current;
+        if (!CPU_EQUAL_S(sizeof cores_, cores_.data(), current.cores_.data())) {
+            sched_setaffinity(0, sizeof cores_, cores_.data());
+        }
+        if (policy_ != current.policy_ ||
+            priority_.sched_priority != current.priority_.sched_priority) {
+            syscall(SYS_sched_setscheduler, 0, policy_, &priority_);
+        }
+        if (nice_ != current.nice_) {
+            setpriority(PRIO_PROCESS, 0, nice_);
+        }
     }
 
 private:
