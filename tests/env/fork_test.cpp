@@ -372,6 +372,36 @@ TEST_CASE("a child may go on with the application's loop, where inherited envs d
     CHECK(script.diary.size() == 4);
 }
 
+TEST_CASE("inherited envs do not leave the application's loop stopped in the child") {
+    asio::io_context io;
+    const auto outcomeInChild = [&io] {
+        io.poll();
+        io.notify_fork(asio::io_context::fork_prepare);
+        const ChildProcess child([&] {
+            io.notify_fork(asio::io_context::fork_child);
+            std::string outcome = "stopped";
+            asio::post(io, [&] { outcome = "ran"; });
+            io.run();
+            return outcome;
+        });
+        io.notify_fork(asio::io_context::fork_parent);
+        return child.outcome();
+    };
+    SUBCASE("an env on the loop") {
+        const RpcEnv env(runOn(io.get_executor()));
+        CHECK(outcomeInChild() == "ran");
+        env.shutdown();
+        io.run();
+    }
+    SUBCASE("an endpoint on the loop") {
+        const RpcEnv env;
+        env.spawn<Actor>(runOn(io.get_executor()));
+        CHECK(outcomeInChild() == "ran");
+        env.shutdown();
+        io.run();
+    }
+}
+
 // A sanitizer's own locks would be caught too.
 TEST_CASE_FIXTURE(Pair, "no lock that other threads held at a fork hangs the child" *
                             doctest::skip(hasSanitizer)) {

@@ -81,7 +81,7 @@ public:
     void abandonIfInherited() noexcept override {
         if (origin.isInherited()) {
             timer_.reset();
-            work_.reset();
+            releaseOnLoop(work_);
         }
     }
 

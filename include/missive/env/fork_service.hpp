@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <list>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include <asio/dispatch.hpp>
 #include <asio/execution.hpp>
 #include <asio/execution_context.hpp>
+#include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/post.hpp>
 #include <asio/query.hpp>
@@ -68,6 +70,17 @@ public:
 private:
     const OwnLoop* loop_;
 };
+
+// Gives up the work once its loop runs. A loop that loses its last work stops, so giving it up at
+// once would make the child's first run() return without doing anything.
+template <class Executor>
+void releaseOnLoop(std::optional<asio::executor_work_guard<Executor>>& work) {
+    if (work) {
+        const Executor executor = work->get_executor();
+        asio::post(executor, [released = std::move(*work)] {});
+        work.reset();
+    }
+}
 
 // Threads: any.
 class ForkService final : public asio::execution_context::service {

@@ -77,7 +77,7 @@ public:
 
     void abandonIfInherited() noexcept override {
         if (origin.isInherited()) {
-            work_.reset();
+            releaseOnLoop(work_);
         }
     }
 
