@@ -5823,18 +5823,27 @@ public:
     Scheduling() noexcept {
         sched_getaffinity(0, sizeof cores_, cores_.data());
         syscall(SYS_sched_getparam, 0, &priority_);
-        if ((policy_ & SCHED_RESET_ON_FORK) !=
-            0) { // the thread wants its privileges kept to itself
+        // With this flag, a thread does not pass a raised priority on.
+        if ((policy_ & SCHED_RESET_ON_FORK) != 0) {
             policy_ = SCHED_OTHER;
             priority_ = {};
             nice_ = nice_ < 0 ? 0 : nice_;
         }
     }
 
+    // Sets only what differs, because a sandbox may end a process that makes these calls at all.
     void apply() const noexcept {
-        sched_setaffinity(0, sizeof cores_, cores_.data());
-        syscall(SYS_sched_setscheduler, 0, policy_, &priority_);
-        setpriority(PRIO_PROCESS, 0, nice_);
+        const Scheduling current;
+        if (!CPU_EQUAL_S(sizeof cores_, cores_.data(), current.cores_.data())) {
+            sched_setaffinity(0, sizeof cores_, cores_.data());
+        }
+        if (policy_ != current.policy_ ||
+            priority_.sched_priority != current.priority_.sched_priority) {
+            syscall(SYS_sched_setscheduler, 0, policy_, &priority_);
+        }
+        if (nice_ != current.nice_) {
+            setpriority(PRIO_PROCESS, 0, nice_);
+        }
     }
 
 private:
@@ -6809,12 +6818,14 @@ inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::str
 #include <algorithm>
 #include <list>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include <asio/dispatch.hpp>
 #include <asio/execution.hpp>
 #include <asio/execution_context.hpp>
+#include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/post.hpp>
 #include <asio/query.hpp>
@@ -6869,6 +6880,17 @@ public:
 private:
     const OwnLoop* loop_;
 };
+
+// Gives up the work once its loop runs. A loop that loses its last work stops, so giving it up at
+// once would make the child's first run() return without doing anything.
+template <class Executor>
+void releaseOnLoop(std::optional<asio::executor_work_guard<Executor>>& work) {
+    if (work) {
+        const Executor executor = work->get_executor();
+        asio::post(executor, [released = std::move(*work)] {});
+        work.reset();
+    }
+}
 
 // Threads: any.
 class ForkService final : public asio::execution_context::service {
@@ -7000,7 +7022,7 @@ public:
     void abandonIfInherited() noexcept override {
         if (origin.isInherited()) {
             timer_.reset();
-            work_.reset();
+            releaseOnLoop(work_);
         }
     }
 
@@ -8915,7 +8937,7 @@ public:
 
     void abandonIfInherited() noexcept override {
         if (origin.isInherited()) {
-            work_.reset();
+            releaseOnLoop(work_);
         }
     }
 
