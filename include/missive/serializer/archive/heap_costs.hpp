@@ -26,6 +26,10 @@ inline constexpr bool emptyDequeAllocates = false;
 inline constexpr bool emptyDequeAllocates = true;
 #endif
 
+// The first test spares the compiler from taking most of them apart.
+template <class T>
+concept OwningAggregate = !std::is_trivially_destructible_v<T> && WritableAggregate<T>;
+
 // What the standard containers in a new T hold before anything is read into them. The members of a
 // class that is no plain aggregate cannot be seen here; StructScope charges those as it meets them.
 template <class Qualified>
@@ -34,9 +38,7 @@ consteval std::size_t emptyBytesOf() {
     constexpr auto sum = []<template <class...> class Of, class... Parts>(Of<Parts...>*) {
         return (emptyBytesOf<Parts>() + ... + 0);
     };
-    if constexpr (std::is_trivially_destructible_v<T>) {
-        return 0;
-    } else if constexpr (InstanceOf<T, std::deque>) {
+    if constexpr (InstanceOf<T, std::deque>) {
         return emptyDequeAllocates ? dequeBytes<ElementOf<T>> : 0;
     } else if constexpr (std::is_array_v<T>) {
         return std::extent_v<T> * emptyBytesOf<ElementOf<T>>();
@@ -48,7 +50,7 @@ consteval std::size_t emptyBytesOf() {
         return sum(static_cast<T*>(nullptr));
     } else if constexpr (InstanceOf<T, std::variant>) {
         return emptyBytesOf<std::variant_alternative_t<0, T>>();
-    } else if constexpr (WritableAggregate<T>) {
+    } else if constexpr (OwningAggregate<T>) {
         return sum(static_cast<FieldTypesOf<T>*>(nullptr));
     } else {
         return 0;

@@ -34,7 +34,7 @@ template <class T>
 inline constexpr bool isTie = false;
 template <template <class...> class Of, class... Parts>
     requires Tuple<Of<Parts...>>
-inline constexpr bool isTie<Of<Parts...>> = (std::is_reference_v<Parts> || ...);
+inline constexpr bool isTie<Of<Parts...>> = std::disjunction_v<std::is_reference<Parts>...>;
 
 template <class T>
 concept BaseWrapper = OneOf<T, cereal::base_class, cereal::virtual_base_class>;
