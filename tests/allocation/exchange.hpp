@@ -19,12 +19,12 @@ public:
     explicit Exchange(const T& transport)
         : server_(std::in_place, config(), transport), client_(std::in_place, config(), transport),
           address_(server_->address()),
-          local_(server_->template setupEndpoint<Service>(serviceName, &record)),
+          local_(server_->template setupEndpoint<Service>(serviceName, &record_)),
           service_(client_->template lazyEndpointRef<Api>(address_, serviceName)),
           absent_(client_->template lazyEndpointRef<Api>(address_, "a-name-that-nobody-has")),
-          watcher_(client_->template spawn<Watcher>(&record)) {
-        passenger = watcher_;
-        server_->template spawn<Doorkeeper>(&record);
+          watcher_(client_->template spawn<Watcher>(&record_)) {
+        passenger_ = watcher_;
+        server_->template spawn<Doorkeeper>(&record_);
     }
 
     // Returns whether every step went as it does with enough memory.
@@ -38,14 +38,14 @@ public:
             hasDownloaded = attempt([&] { client_->download(fileUri, file.copy).get(); });
             watch();
         }
-        const bool wentWell = hasDownloaded && record.successes.get() == 6 && watches_ == 1;
+        const bool wentWell = hasDownloaded && record_.successes.get() == 6 && watches_ == 1;
         checkEnvsWork();
         {
             const HeapMayFail mayFail;
             disconnect();
         }
         checkRecord();
-        CHECK(record.watchesEnded.get() == watches_);
+        CHECK(record_.watchesEnded.get() == watches_);
         file.checkAndRemoveCopy(hasDownloaded);
         return wentWell;
     }
@@ -71,7 +71,7 @@ private:
     void watch() {
         constexpr auto name = "one-that-is-watched";
         RpcEndpointRef<Api> own;
-        if (!attempt([&] { own = server_->template setupEndpoint<Service>(name, &record); })) {
+        if (!attempt([&] { own = server_->template setupEndpoint<Service>(name, &record_); })) {
             return;
         }
         attempt([&] {
@@ -81,24 +81,24 @@ private:
         ask(service_, small);
         awaitOutcomes();
         server_->stop(own);
-        record.watchesEnded.await(watches_);
+        record_.watchesEnded.await(watches_);
     }
 
     // The first few may still meet a connection that is breaking.
     void checkEnvsWork() {
-        const std::uint32_t before = record.successes.get();
-        for (int tries = 0; tries < 8 && record.successes.get() == before; ++tries) {
+        const std::uint32_t before = record_.successes.get();
+        for (int tries = 0; tries < 8 && record_.successes.get() == before; ++tries) {
             ask(service_, large);
             awaitOutcomes();
         }
-        CHECK(record.successes.get() > before);
+        CHECK(record_.successes.get() > before);
     }
 
     void disconnect() {
         send(service_, small);
         ask(service_, small);
         client_.reset();
-        record.disconnects.await(record.connects.get());
+        record_.disconnects.await(record_.connects.get());
         server_.reset();
     }
 

@@ -39,13 +39,13 @@ Faults largeOnesFrom(std::uint64_t number) {
 }
 
 // Runs the scenario once for each of its allocations. Threads shift their numbers a little from
-// one run to the next. ThreadSanitizer makes do with a sample.
+// one run to the next. A sanitizer makes do with a sample.
 void failEach(const Run& run, FaultsAt faultsAt) {
     const ServedFile file;
     plan({.smallest = faultsAt(0).smallest});
     REQUIRE(run(file)); // this also makes what the process keeps for good
     const std::uint64_t allocations = allocationsCounted();
-    const std::uint64_t step = support::hasThreadSanitizer ? 1 + allocations / 200 : 1;
+    const std::uint64_t step = support::hasSanitizer ? 1 + allocations / 200 : 1;
     const std::ptrdiff_t descriptors = countEntries("/proc/self/fd");
     const std::int64_t blocks = liveBlocks();
 

@@ -46,7 +46,7 @@ protected:
         config.mailboxCapacity = 4; // so that senders wait for credit
         config.onLog = [](LogLevel /*level*/, std::string_view /*line*/) {};
         config.onDeadLetter = [this](const DeadLetter& dead) {
-            record.sendsAccountedFor.add(static_cast<std::uint32_t>(dead.count));
+            record_.sendsAccountedFor.add(static_cast<std::uint32_t>(dead.count));
         };
         return config;
     }
@@ -59,7 +59,7 @@ protected:
         } catch (const std::bad_alloc&) {
             return false;
         } catch (const RpcError& error) {
-            record.require(error.code() != Errc::Timeout, "no wait is left to time out");
+            record_.require(error.code() != Errc::Timeout, "no wait is left to time out");
             return false;
         }
     }
@@ -72,18 +72,18 @@ protected:
     // `start` is given the message, and a callback for the outcome.
     void askBy(const auto& start, std::size_t size, Manner manner) {
         const std::uint32_t number = asks_++;
-        Record::Ask& entry = record.asks.at(number);
+        Record::Ask& entry = record_.asks.at(number);
         const auto onEnd = [this, &entry, number, size, manner](const Result<std::string>& result) {
-            record.require(result
-                               ? isTextFor(number, size, *result)
-                               : manner == Manner::Keep || result.error().code() != Errc::Timeout,
-                           "an ask gets its own reply, or an error before its timeout");
-            record.successes.add(result ? 1 : 0);
+            record_.require(result
+                                ? isTextFor(number, size, *result)
+                                : manner == Manner::Keep || result.error().code() != Errc::Timeout,
+                            "an ask gets its own reply, or an error before its timeout");
+            record_.successes.add(result ? 1 : 0);
             entry.mayHaveRun = result || result.error().mayHaveRun();
             entry.ends.add();
         };
         entry.wasStarted =
-            attempt([&] { start(Echo{number, manner, textFor(number, size), passenger}, onEnd); });
+            attempt([&] { start(Echo{number, manner, textFor(number, size), passenger_}, onEnd); });
     }
 
     void ask(const RpcEndpointRef<Api>& to, std::size_t size, Manner manner = Manner::Reply) {
@@ -91,26 +91,26 @@ protected:
     }
 
     void awaitOutcomes() const {
-        for (const Record::Ask& entry : record.asks) {
+        for (const Record::Ask& entry : record_.asks) {
             entry.ends.await(entry.wasStarted ? 1 : 0);
         }
-        record.sendsAccountedFor.await(sends_);
+        record_.sendsAccountedFor.await(sends_);
     }
 
     // Call this once the envs have ended.
     void checkRecord() const {
-        const std::string broken = record.broken.load();
+        const std::string broken = record_.broken.load();
         CHECK_MESSAGE(broken.empty(), broken);
-        for (const Record::Ask& entry : record.asks) {
+        for (const Record::Ask& entry : record_.asks) {
             CHECK(entry.ends.get() == (entry.wasStarted ? 1 : 0));
             CHECK(entry.runs.get() <= (entry.wasStarted && entry.mayHaveRun ? 1 : 0));
         }
-        CHECK(record.sendsArrived.get() <= sends_);
-        CHECK(record.sendsAccountedFor.get() >= sends_);
+        CHECK(record_.sendsArrived.get() <= sends_);
+        CHECK(record_.sendsAccountedFor.get() >= sends_);
     }
 
-    Record record;
-    RpcEndpointRef<Protocol<Stop>> passenger; // travels in every ask
+    Record record_;
+    RpcEndpointRef<Protocol<Stop>> passenger_; // travels in every ask
 
 private:
     std::uint32_t asks_ = 0;

@@ -51,7 +51,7 @@ public:
         work.reset();
         looping.join();
         checkRecord();
-        return hasRead && record.successes.get() == 13;
+        return hasRead && record_.successes.get() == 13;
     }
 
 private:
@@ -66,7 +66,7 @@ private:
         settings.maxMessageBytes = 20'000; // so that the file takes several ranges
         for (std::optional<RpcEnv>* env : {&server_, &client_}) {
             env->emplace(settings, TcpTransport(loopbackOnly()));
-            (*env)->setupEndpoint<Service>(serviceName, &record);
+            (*env)->setupEndpoint<Service>(serviceName, &record_);
         }
         service_ = client_->lazyEndpointRef<Api>(server_->address(), serviceName);
     }
@@ -84,7 +84,7 @@ private:
 
     void useOption(const char* name, const auto& option) {
         attempt([&] {
-            server_->setupEndpoint<Service>(name, option, &record);
+            server_->setupEndpoint<Service>(name, option, &record_);
             const auto ref = client_->lazyEndpointRef<Api>(server_->address(), name);
             for (const Manner manner : {Manner::Reply, Manner::Throw, Manner::Reply}) {
                 ask(ref, small, manner);
@@ -129,7 +129,8 @@ private:
             const auto readSome = [&] {
                 std::array<char, 8192> bytes{};
                 const std::string_view read(bytes.data(), channel->read(bytes));
-                record.require(!read.empty() && expected.starts_with(read), "a file is read whole");
+                record_.require(!read.empty() && expected.starts_with(read),
+                                "a file is read whole");
                 expected.remove_prefix(read.empty() ? expected.size() : read.size());
             };
             failures += attempt(readSome) ? 0 : 1;
@@ -161,7 +162,7 @@ private:
     void useOwnLoop(const ReadyPlatform& onLoop) {
         attempt([&] {
             const RpcEnv env(onLoop, {.onLog = config().onLog});
-            const auto service = env.spawn<Service>(&record);
+            const auto service = env.spawn<Service>(&record_);
             askThroughAsio(service, std::identity());
             askThroughAsio(service, [this](const auto& callback) {
                 return asio::bind_executor(loop_,
