@@ -2175,7 +2175,7 @@ struct Suspension {
 
     bool holdsMailbox() const noexcept { return handler != nullptr && handler->holdsMailbox; }
 
-    // Instead of resuming it. Only destructors run.
+    // Ends the handler without resuming it. Only destructors run.
     void destroyHandler() const noexcept {
         if (handler != nullptr) {
             const std::coroutine_handle<> root = handler->root;
@@ -2183,9 +2183,6 @@ struct Suspension {
         }
     }
 };
-
-// The endpoint on whose behalf this thread runs the code of another library's awaitable, if any.
-[[gnu::visibility("default")]] inline constinit thread_local const Actor* foreignAwaitOf = nullptr;
 
 } // namespace missive::detail
 
@@ -2618,7 +2615,8 @@ class Target;
 struct Context {
     Actor* actor = nullptr; // the endpoint whose handler is running
     bool mayBlock = true;   // false inside the hooks, which run on threads that everyone needs
-    std::uint8_t lateCallbacks = 0; // in the chain that led here, since the shutdown began
+    bool servesForeignAwait = false; // another library's awaitable may depend on the running code
+    std::uint8_t lateCallbacks = 0;  // in the chain that led here, since the shutdown began
     std::uint32_t sends = 0;
     const Target* overdrawn = nullptr; // the last that was noted
 };
@@ -2979,6 +2977,7 @@ class Callback : public Envelope, public PromiseListener {
 public:
     Promise& promise() const noexcept { return *promise_; }
     bool resumesCoroutine() const noexcept { return fate_ == IfCutShort::Resume; }
+    bool isTimerOrWatch() const noexcept { return fate_ == IfCutShort::Drop; }
 
     // Takes the callback out of the endpoint's life.
     void cutShort(bool mayRun) {
@@ -3019,6 +3018,8 @@ public:
     }
 
     void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
+
+    bool bypassesMailbox = false; // it is queued in ForeignWaits instead
 
 protected:
     Callback(Actor& owner, Ptr<Promise> promise, IfCutShort fate) noexcept
@@ -3306,7 +3307,7 @@ struct StandIn {
 
     static StandIn create() { co_return; }
 
-    // The awaitable has not taken it.
+    // Destroys it without settling `release`, for when the awaitable has not taken it.
     void withdraw() const noexcept {
         handle.promise().release = nullptr;
         handle.destroy();
@@ -3371,17 +3372,17 @@ private:
         if (release_->failIfInherited() || !actor.admitWait(*release_)) {
             return false;
         }
-        if (!offerStandIn(actor) || release_->isSettled()) {
+        if (!offerStandIn() || release_->isSettled()) {
             return false;
         }
         actor.awaitForeign(*release_, suspension);
         return true;
     }
 
-    bool offerStandIn(const Actor& actor) {
+    bool offerStandIn() {
         const StandIn standIn = StandIn::create();
         standIn.handle.promise().release = release_;
-        const Scoped<const Actor*> partOfAwait(foreignAwaitOf, &actor);
+        const Scoped serving(currentContext.servesForeignAwait, true);
         std::coroutine_handle<> next = std::noop_coroutine();
         try {
             if (offer(standIn.handle, next)) {
@@ -3454,7 +3455,7 @@ struct Root {
         Root get_return_object() noexcept {
             Actor* const actor = currentContext.actor;
             handler = {std::coroutine_handle<promise_type>::from_promise(*this), actor,
-                       actor->holdsMailboxToAwait() && foreignAwaitOf != actor};
+                       actor->holdsMailboxToAwait() && !currentContext.servesForeignAwait};
             return {};
         }
         std::suspend_never initial_suspend() const noexcept { return {}; }
@@ -4822,8 +4823,10 @@ void armTimer(Actor& actor, const Ptr<Cancellation>& state, TimePoint due,
     Ptr<Promise> tick = delayUntil(actor, due);
     state->track(tick);
     callBack(actor, std::move(tick), IfCutShort::Drop, [=, &actor](const Promise& rung) {
-        if (rung.error() || state->isCancelled() || !actor.isOpen() ||
-            actor.dispatcher().isStopping()) {
+        // Stopping silences timers, except those that a waiting handler may need to get to its end.
+        const bool isStopping = !actor.isOpen() || actor.dispatcher().isStopping();
+        if (rung.error() || state->isCancelled() ||
+            (isStopping && !currentContext.servesForeignAwait)) {
             return;
         }
         if (period) {
@@ -9021,7 +9024,7 @@ class CallbackList {
 public:
     void add(Callback& callback) noexcept {
         if (first_ == nullptr) {
-            first_ = &callback;
+            first_ = callback.earlier_ = callback.later_ = &callback;
             return;
         }
         callback.later_ = first_;
@@ -9045,6 +9048,16 @@ public:
         return first;
     }
 
+    // Moves those that travel through the mailbox to a list of their own.
+    CallbackList takeMailboxBound() noexcept {
+        CallbackList all = std::exchange(*this, {});
+        CallbackList taken;
+        while (Callback* const callback = all.pop()) {
+            (callback->bypassesMailbox ? *this : taken).add(*callback);
+        }
+        return taken;
+    }
+
 private:
     Callback* first_ = nullptr;
 };
@@ -9057,7 +9070,8 @@ private:
 // Such a handler holds the mailbox like any other. But its awaitable may be a coroutine that awaits
 // a Future, or may rely on a then(), and those callbacks would wait behind the handler for ever. So
 // they are queued here instead of in the mailbox, and run in the endpoint's turn even while it is
-// held. Since any of them may be the awaited one, that goes for all coroutines that do not hold it.
+// held. So are the coroutines of other libraries that await a Future, since a handler may come to
+// await any of them.
 //
 // A handler cannot be resumed or destroyed before its awaitable lets go of it, because that may
 // still write into its frame or its endpoint. If the endpoint must end sooner, both are kept here.
@@ -9078,7 +9092,10 @@ public:
 
     explicit ForeignWaits(PostNotice postNotice) : postNotice_(std::move(postNotice)) {}
 
-    void addCallback(Callback& callback) { add({Ptr(&callback.promise()), &callback, {}}); }
+    void addCallback(Callback& callback) {
+        callback.bypassesMailbox = true;
+        add({Ptr(&callback.promise()), &callback, {}});
+    }
 
     // `release` is settled when the awaitable lets go of the handler.
     void addHandler(Promise& release, const Suspension& suspension) {
@@ -9115,7 +9132,8 @@ public:
         const Entry& entry = taken.front();
         handlers_ -= entry.callback == nullptr ? 1 : 0;
         hasHolder_ = hasHolder_ && !entry.suspension.holdsMailbox();
-        const Scoped<const Actor*> partOfAwait(foreignAwaitOf, hasHolder_ ? &actor : nullptr);
+        const Scoped serving(currentContext.servesForeignAwait,
+                             !entry.suspension.holdsMailbox() && (handlers_ > 0 || isStopping_));
         guard.unlock();
         announce();
         entry.callback != nullptr ? entry.callback->open(actor)
@@ -9132,11 +9150,13 @@ public:
         announce();
     }
 
+    // Spares timers and watches: a failed timer never calls its function, which an awaitable may
+    // need in order to resume its handler.
     void failCallbacks(const Cause& cause) const {
         RetryingVector<Ptr<Promise>> promises;
         Locked guard(lock_);
         for (const Entry& entry : pending_) {
-            if (entry.callback != nullptr) {
+            if (entry.callback != nullptr && !entry.callback->isTimerOrWatch()) {
                 promises.push_back(entry.promise);
             }
         }
@@ -9752,7 +9772,9 @@ public:
             const Locked guard(lock_, isConcurrent_);
             callbacks_.add(callback);
         }
-        if (foreignAwaitOf == this || callback.resumesCoroutine()) [[unlikely]] {
+        // A coroutine that leaves the mailbox free may be what a later handler comes to await.
+        if (currentContext.servesForeignAwait ||
+            (callback.resumesCoroutine() && holdsMailboxToAwait())) [[unlikely]] {
             foreignWaits().addCallback(callback);
         } else {
             callback.promise().listen(callback);
@@ -9919,6 +9941,7 @@ private:
     void report(const std::exception_ptr& error) noexcept;
     void recover() noexcept;
     void die(Cause cause) noexcept;
+    void cutShort(CallbackList& callbacks, bool mayRun) noexcept;
     void endLife() noexcept;
     void finish() noexcept;
 
@@ -10323,16 +10346,20 @@ inline void Cell::recover() noexcept {
     }
 }
 
+inline void Cell::cutShort(CallbackList& callbacks, bool mayRun) noexcept {
+    while (Callback* const callback = runtime().isInherited() ? nullptr : callbacks.pop()) {
+        guarded([&] { callback->cutShort(mayRun); });
+    }
+}
+
 // Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
 inline void Cell::endLife() noexcept {
     const Phase last = std::exchange(phase_, Phase::WindingUp);
     const bool hasStarted =
         (last == Phase::Running || last == Phase::Broken) && !runtime().isKilled;
-    while (Callback* const callback = callbacks_.pop()) {
-        guarded([&] { callback->cutShort(hasStarted); });
-        if (runtime().isInherited()) {
-            return;
-        }
+    cutShort(callbacks_, hasStarted);
+    if (runtime().isInherited()) {
+        return;
     }
     if (hasStarted) {
         guarded([&] { behaviour_->stop(); });
@@ -10363,7 +10390,9 @@ inline void Cell::finish() noexcept {
         return;
     }
     if (waitForForeignHandlers()) {
-        runner().schedule(*this, When::Later);
+        if (!runtime().isInherited()) {
+            runner().schedule(*this, When::Later);
+        }
         return;
     }
     endLife();
@@ -10507,7 +10536,7 @@ inline void Cell::awaitForeign(Promise& release, const Suspension& suspension) n
     foreignWaits().addHandler(release, suspension);
 }
 
-// Takes one step while the mailbox is held for an awaitable. That ends at shutdownTimeout.
+// Takes one step while the mailbox is held for an awaitable. At shutdownTimeout it is let go.
 inline void Cell::attendToForeignWaits() noexcept {
     ForeignWaits& waits = foreignWaits();
     const Stage stage = runtime().stage;
@@ -10534,7 +10563,8 @@ inline void Cell::attendToForeignWaits() noexcept {
     }
 }
 
-// Before the end: those that did not hold the mailbox cannot be cut short either.
+// A stopping endpoint also waits for handlers that await another library without holding the
+// mailbox. Returns whether there are any.
 inline bool Cell::waitForForeignHandlers() noexcept {
     Locked guard(lock_);
     ForeignWaits* const waits = extras_ ? extras_->foreignWaits.get() : nullptr;
@@ -10543,6 +10573,10 @@ inline bool Cell::waitForForeignHandlers() noexcept {
         return false;
     }
     awaitsForeign_ = needsAttention_ = true;
+    // No callback gets through the closed mailbox, and an awaitable may depend on any of them.
+    CallbackList stranded = callbacks_.takeMailboxBound();
+    const Scoped serving(currentContext.servesForeignAwait, true);
+    cutShort(stranded, phase_ == Phase::Running || phase_ == Phase::Broken);
     return true;
 }
 

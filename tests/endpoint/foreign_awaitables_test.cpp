@@ -253,6 +253,53 @@ TEST_CASE("a concurrent endpoint goes on while a handler awaits another library"
     CHECK(script.diary.text(2) == "meanwhile, in turn");
 }
 
+TEST_CASE("a concurrent endpoint stops although an awaitable depends on its other callbacks") {
+    const ObservedEnv env({.askTimeout = 1h});
+    const Script answering;
+    const ActorRef other = env.actor(answering);
+    const Parking event;
+    const Script script{.onStop = writes("stop")};
+    const ActorRef actor = env.spawn<Actor>(Concurrent{}, script);
+    const Future<void> done = start(actor, parksAt(event));
+    const Handle waiting = event.parked.first();
+    SUBCASE("a then()") {
+        within(actor, [&](Actor& /*self*/) {
+            other.ask<Query>().then([=](const Result<std::string>&) { waiting.resume(); });
+        });
+    }
+    SUBCASE("another handler, which waits again") {
+        start(actor, [&](Actor& self) -> Task<> {
+            co_await other.ask<Query>().asResult();
+            co_await self.delay(1ms);
+            co_await self.delay(1ms);
+            waiting.resume();
+        });
+    }
+    answering.unanswered.await(1);
+    env.stop(actor);
+    CHECK(script.diary.text(2) == "in turn, stop");
+    done.get();
+}
+
+TEST_CASE("an awaitable's own timers still fire while its endpoint or env is stopping") {
+    for (int variant = 0; variant < 6; ++variant) {
+        CAPTURE(variant);
+        const ObservedEnv env({.shutdownTimeout = 1h});
+        const Script script{.onStop = writes("stop")};
+        start(spawnAnyKind(env, script, variant / 2), [&](Actor& self) -> Task<> {
+            Custom<void> sleep([&](Handle waiting) {
+                self.after(0s, [&, waiting] {
+                    self.after(20ms, [waiting] { waiting.resume(); });
+                    variant % 2 == 0 ? self.stop() : env.shutdown();
+                });
+            });
+            co_await sleep;
+            self.write("awake");
+        });
+        CHECK(script.diary.text(2) == "awake, stop");
+    }
+}
+
 TEST_CASE("a handler that is still waiting at shutdownTimeout is never resumed, nor freed early") {
     for (int kind = 0; kind < 3; ++kind) {
         CAPTURE(kind);

@@ -30,6 +30,7 @@ class Callback : public Envelope, public PromiseListener {
 public:
     Promise& promise() const noexcept { return *promise_; }
     bool resumesCoroutine() const noexcept { return fate_ == IfCutShort::Resume; }
+    bool isTimerOrWatch() const noexcept { return fate_ == IfCutShort::Drop; }
 
     // Takes the callback out of the endpoint's life.
     void cutShort(bool mayRun) {
@@ -70,6 +71,8 @@ public:
     }
 
     void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
+
+    bool bypassesMailbox = false; // it is queued in ForeignWaits instead
 
 protected:
     Callback(Actor& owner, Ptr<Promise> promise, IfCutShort fate) noexcept

@@ -11,7 +11,7 @@ class CallbackList {
 public:
     void add(Callback& callback) noexcept {
         if (first_ == nullptr) {
-            first_ = &callback;
+            first_ = callback.earlier_ = callback.later_ = &callback;
             return;
         }
         callback.later_ = first_;
@@ -33,6 +33,16 @@ public:
             remove(*first);
         }
         return first;
+    }
+
+    // Moves those that travel through the mailbox to a list of their own.
+    CallbackList takeMailboxBound() noexcept {
+        CallbackList all = std::exchange(*this, {});
+        CallbackList taken;
+        while (Callback* const callback = all.pop()) {
+            (callback->bypassesMailbox ? *this : taken).add(*callback);
+        }
+        return taken;
     }
 
 private:

@@ -121,7 +121,9 @@ public:
             const Locked guard(lock_, isConcurrent_);
             callbacks_.add(callback);
         }
-        if (foreignAwaitOf == this || callback.resumesCoroutine()) [[unlikely]] {
+        // A coroutine that leaves the mailbox free may be what a later handler comes to await.
+        if (currentContext.servesForeignAwait ||
+            (callback.resumesCoroutine() && holdsMailboxToAwait())) [[unlikely]] {
             foreignWaits().addCallback(callback);
         } else {
             callback.promise().listen(callback);
@@ -288,6 +290,7 @@ private:
     void report(const std::exception_ptr& error) noexcept;
     void recover() noexcept;
     void die(Cause cause) noexcept;
+    void cutShort(CallbackList& callbacks, bool mayRun) noexcept;
     void endLife() noexcept;
     void finish() noexcept;
 

@@ -271,16 +271,20 @@ inline void Cell::recover() noexcept {
     }
 }
 
+inline void Cell::cutShort(CallbackList& callbacks, bool mayRun) noexcept {
+    while (Callback* const callback = runtime().isInherited() ? nullptr : callbacks.pop()) {
+        guarded([&] { callback->cutShort(mayRun); });
+    }
+}
+
 // Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
 inline void Cell::endLife() noexcept {
     const Phase last = std::exchange(phase_, Phase::WindingUp);
     const bool hasStarted =
         (last == Phase::Running || last == Phase::Broken) && !runtime().isKilled;
-    while (Callback* const callback = callbacks_.pop()) {
-        guarded([&] { callback->cutShort(hasStarted); });
-        if (runtime().isInherited()) {
-            return;
-        }
+    cutShort(callbacks_, hasStarted);
+    if (runtime().isInherited()) {
+        return;
     }
     if (hasStarted) {
         guarded([&] { behaviour_->stop(); });
@@ -311,7 +315,9 @@ inline void Cell::finish() noexcept {
         return;
     }
     if (waitForForeignHandlers()) {
-        runner().schedule(*this, When::Later);
+        if (!runtime().isInherited()) {
+            runner().schedule(*this, When::Later);
+        }
         return;
     }
     endLife();

@@ -111,7 +111,7 @@ inline void Cell::awaitForeign(Promise& release, const Suspension& suspension) n
     foreignWaits().addHandler(release, suspension);
 }
 
-// Takes one step while the mailbox is held for an awaitable. That ends at shutdownTimeout.
+// Takes one step while the mailbox is held for an awaitable. At shutdownTimeout it is let go.
 inline void Cell::attendToForeignWaits() noexcept {
     ForeignWaits& waits = foreignWaits();
     const Stage stage = runtime().stage;
@@ -138,7 +138,8 @@ inline void Cell::attendToForeignWaits() noexcept {
     }
 }
 
-// Before the end: those that did not hold the mailbox cannot be cut short either.
+// A stopping endpoint also waits for handlers that await another library without holding the
+// mailbox. Returns whether there are any.
 inline bool Cell::waitForForeignHandlers() noexcept {
     Locked guard(lock_);
     ForeignWaits* const waits = extras_ ? extras_->foreignWaits.get() : nullptr;
@@ -147,6 +148,10 @@ inline bool Cell::waitForForeignHandlers() noexcept {
         return false;
     }
     awaitsForeign_ = needsAttention_ = true;
+    // No callback gets through the closed mailbox, and an awaitable may depend on any of them.
+    CallbackList stranded = callbacks_.takeMailboxBound();
+    const Scoped serving(currentContext.servesForeignAwait, true);
+    cutShort(stranded, phase_ == Phase::Running || phase_ == Phase::Broken);
     return true;
 }
 

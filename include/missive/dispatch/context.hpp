@@ -13,7 +13,8 @@ class Target;
 struct Context {
     Actor* actor = nullptr; // the endpoint whose handler is running
     bool mayBlock = true;   // false inside the hooks, which run on threads that everyone needs
-    std::uint8_t lateCallbacks = 0; // in the chain that led here, since the shutdown began
+    bool servesForeignAwait = false; // another library's awaitable may depend on the running code
+    std::uint8_t lateCallbacks = 0;  // in the chain that led here, since the shutdown began
     std::uint32_t sends = 0;
     const Target* overdrawn = nullptr; // the last that was noted
 };

@@ -3,7 +3,8 @@
 // Such a handler holds the mailbox like any other. But its awaitable may be a coroutine that awaits
 // a Future, or may rely on a then(), and those callbacks would wait behind the handler for ever. So
 // they are queued here instead of in the mailbox, and run in the endpoint's turn even while it is
-// held. Since any of them may be the awaited one, that goes for all coroutines that do not hold it.
+// held. So are the coroutines of other libraries that await a Future, since a handler may come to
+// await any of them.
 //
 // A handler cannot be resumed or destroyed before its awaitable lets go of it, because that may
 // still write into its frame or its endpoint. If the endpoint must end sooner, both are kept here.
@@ -18,6 +19,7 @@
 
 #include <missive/core/retrying_containers.hpp>
 #include <missive/dispatch/callback.hpp>
+#include <missive/dispatch/context.hpp>
 #include <missive/dispatch/suspension.hpp>
 
 namespace missive::detail {
@@ -29,7 +31,10 @@ public:
 
     explicit ForeignWaits(PostNotice postNotice) : postNotice_(std::move(postNotice)) {}
 
-    void addCallback(Callback& callback) { add({Ptr(&callback.promise()), &callback, {}}); }
+    void addCallback(Callback& callback) {
+        callback.bypassesMailbox = true;
+        add({Ptr(&callback.promise()), &callback, {}});
+    }
 
     // `release` is settled when the awaitable lets go of the handler.
     void addHandler(Promise& release, const Suspension& suspension) {
@@ -66,7 +71,8 @@ public:
         const Entry& entry = taken.front();
         handlers_ -= entry.callback == nullptr ? 1 : 0;
         hasHolder_ = hasHolder_ && !entry.suspension.holdsMailbox();
-        const Scoped<const Actor*> partOfAwait(foreignAwaitOf, hasHolder_ ? &actor : nullptr);
+        const Scoped serving(currentContext.servesForeignAwait,
+                             !entry.suspension.holdsMailbox() && (handlers_ > 0 || isStopping_));
         guard.unlock();
         announce();
         entry.callback != nullptr ? entry.callback->open(actor)
@@ -83,11 +89,13 @@ public:
         announce();
     }
 
+    // Spares timers and watches: a failed timer never calls its function, which an awaitable may
+    // need in order to resume its handler.
     void failCallbacks(const Cause& cause) const {
         RetryingVector<Ptr<Promise>> promises;
         Locked guard(lock_);
         for (const Entry& entry : pending_) {
-            if (entry.callback != nullptr) {
+            if (entry.callback != nullptr && !entry.callback->isTimerOrWatch()) {
                 promises.push_back(entry.promise);
             }
         }

@@ -20,7 +20,7 @@ struct Suspension {
 
     bool holdsMailbox() const noexcept { return handler != nullptr && handler->holdsMailbox; }
 
-    // Instead of resuming it. Only destructors run.
+    // Ends the handler without resuming it. Only destructors run.
     void destroyHandler() const noexcept {
         if (handler != nullptr) {
             const std::coroutine_handle<> root = handler->root;
@@ -28,8 +28,5 @@ struct Suspension {
         }
     }
 };
-
-// The endpoint on whose behalf this thread runs the code of another library's awaitable, if any.
-[[gnu::visibility("default")]] inline constinit thread_local const Actor* foreignAwaitOf = nullptr;
 
 } // namespace missive::detail

@@ -56,7 +56,7 @@ struct StandIn {
 
     static StandIn create() { co_return; }
 
-    // The awaitable has not taken it.
+    // Destroys it without settling `release`, for when the awaitable has not taken it.
     void withdraw() const noexcept {
         handle.promise().release = nullptr;
         handle.destroy();
@@ -121,17 +121,17 @@ private:
         if (release_->failIfInherited() || !actor.admitWait(*release_)) {
             return false;
         }
-        if (!offerStandIn(actor) || release_->isSettled()) {
+        if (!offerStandIn() || release_->isSettled()) {
             return false;
         }
         actor.awaitForeign(*release_, suspension);
         return true;
     }
 
-    bool offerStandIn(const Actor& actor) {
+    bool offerStandIn() {
         const StandIn standIn = StandIn::create();
         standIn.handle.promise().release = release_;
-        const Scoped<const Actor*> partOfAwait(foreignAwaitOf, &actor);
+        const Scoped serving(currentContext.servesForeignAwait, true);
         std::coroutine_handle<> next = std::noop_coroutine();
         try {
             if (offer(standIn.handle, next)) {

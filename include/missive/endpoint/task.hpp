@@ -54,7 +54,7 @@ struct Root {
         Root get_return_object() noexcept {
             Actor* const actor = currentContext.actor;
             handler = {std::coroutine_handle<promise_type>::from_promise(*this), actor,
-                       actor->holdsMailboxToAwait() && foreignAwaitOf != actor};
+                       actor->holdsMailboxToAwait() && !currentContext.servesForeignAwait};
             return {};
         }
         std::suspend_never initial_suspend() const noexcept { return {}; }

@@ -23,8 +23,10 @@ void armTimer(Actor& actor, const Ptr<Cancellation>& state, TimePoint due,
     Ptr<Promise> tick = delayUntil(actor, due);
     state->track(tick);
     callBack(actor, std::move(tick), IfCutShort::Drop, [=, &actor](const Promise& rung) {
-        if (rung.error() || state->isCancelled() || !actor.isOpen() ||
-            actor.dispatcher().isStopping()) {
+        // Stopping silences timers, except those that a waiting handler may need to get to its end.
+        const bool isStopping = !actor.isOpen() || actor.dispatcher().isStopping();
+        if (rung.error() || state->isCancelled() ||
+            (isStopping && !currentContext.servesForeignAwait)) {
             return;
         }
         if (period) {
