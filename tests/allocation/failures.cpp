@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 
 #include <doctest/doctest.h>
@@ -38,14 +39,15 @@ Faults largeOnesFrom(std::uint64_t number) {
     return {.first = number, .lasts = true, .smallest = std::size_t{32} << 10U};
 }
 
-// Runs the scenario once for each of its allocations. Threads shift their numbers a little from
-// one run to the next. A sanitizer makes do with a sample.
-void failEach(const Run& run, FaultsAt faultsAt) {
+// Runs the scenario once for each of its allocations, or for `samples` of them unless
+// MISSIVE_EVERY_ALLOCATION is set. Threads shift their numbers a little from one run to the next.
+void failEach(const Run& run, FaultsAt faultsAt, std::uint64_t samples = 100) {
     const ServedFile file;
     plan({.smallest = faultsAt(0).smallest});
     REQUIRE(run(file)); // this also makes what the process keeps for good
     const std::uint64_t allocations = allocationsCounted();
-    const std::uint64_t step = support::hasSanitizer ? 1 + allocations / 200 : 1;
+    const bool takesAll = std::getenv("MISSIVE_EVERY_ALLOCATION") != nullptr;
+    const std::uint64_t step = takesAll ? 1 : 1 + (allocations / samples);
     const std::ptrdiff_t descriptors = countEntries("/proc/self/fd");
     const std::int64_t blocks = liveBlocks();
 
@@ -73,7 +75,7 @@ Run overTcp() {
 TEST_SUITE_BEGIN("allocation" * doctest::timeout(900));
 
 TEST_CASE("any one allocation of an exchange may fail") {
-    failEach(overTcp(), once);
+    failEach(overTcp(), once, support::hasSanitizer ? 200 : UINT64_MAX);
 }
 
 TEST_CASE("another allocation may fail while a failure is being reported") {

@@ -41,7 +41,6 @@ struct Echo {
     static constexpr auto wireName = "test.Echo";
     using Reply = std::string;
     std::string text;
-    void serialize(auto& ar) { ar(text); }
 };
 
 // Answered by the script, or else put aside for the test to answer.
