@@ -21,13 +21,14 @@ endif
 missive_dep = declare_dependency(include_directories: 'include', dependencies: required)
 meson.override_dependency('missive', missive_dep)
 
+openssl_dep = dependency('openssl', method: 'pkg-config', required: false, include_type: 'system')
+subdir('tools/compiled')
+
 if meson.is_subproject()
   subdir_done()
 endif
 
 subdir('tools/install')
-
-openssl_dep = dependency('openssl', method: 'pkg-config', required: false, include_type: 'system')
 
 if not get_option('tests').disabled()
   python = find_program('python3')

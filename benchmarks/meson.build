@@ -19,6 +19,9 @@ harness = declare_dependency(
   ),
 )
 
+# What is timed is header-only, as by default. An unoptimised build only checks that they run.
+library_dep = get_option('optimization') == '0' ? missive_compiled_dep : missive_dep
+
 # Each is a list of sources and a list of what must be found for them to build.
 contenders = {
   'cache-line': [['harness/cache_line.cpp'], []],
@@ -28,10 +31,10 @@ contenders = {
     ['peers/zeromq.cpp'],
     [dependency('cppzmq', required: false), dependency('libzmq', required: false)],
   ],
-  'missive-tls': [['missive/tls.cpp'], [missive_dep, openssl_dep]],
+  'missive-tls': [['missive/tls.cpp'], [library_dep, openssl_dep]],
 }
 foreach name : ['local', 'tcp', 'files', 'asio', 'unix', 'json', 'shapes']
-  contenders += {'missive-' + name: [['missive' / name + '.cpp'], [missive_dep]]}
+  contenders += {'missive-' + name: [['missive' / name + '.cpp'], [library_dep]]}
 endforeach
 subdir('peers')
 
@@ -58,7 +61,10 @@ static_library(
   'compile-rows',
   'compile/client_server.cpp',
   'compile/endpoint.cpp',
-  dependencies: missive_dep,
+  'compile/nothing.cpp',
+  'compile/simulation.cpp',
+  openssl_dep.found() ? 'compile/tls.cpp' : [],
+  dependencies: [missive_compiled_dep, openssl_dep],
   build_by_default: false,
 )
 

@@ -3,6 +3,9 @@
 // Needs standalone Asio and cereal. Before including it, define MISSIVE_WITH_JSON for the JSON
 // serializer, or MISSIVE_WITH_TLS for the TLS transport (and link OpenSSL).
 //
+// To compile the engine only once, define MISSIVE_SEPARATE_COMPILATION in every file, and
+// MISSIVE_IMPLEMENTATION as well in one of them.
+//
 // Generated from include/ by `./dev single-header`. Do not edit.
 #pragma once
 
@@ -5461,6 +5464,133 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/core/config.hpp
+// RpcEnvConfig: every setting of an env, and what its hooks are given.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+namespace detail {
+// A seam; see src.hpp.
+template <class = void>
+std::size_t usableCores();
+} // namespace detail
+
+// Sends that were not delivered, or whose delivery cannot be confirmed.
+struct DeadLetter {
+    std::string target;  // the endpoint's URI
+    std::string message; // its wire name or C++ name; empty when it stands for several kinds
+    RpcError reason;
+    std::size_t count = 1;
+};
+
+enum class LogLevel : std::uint8_t { Info, Warning };
+
+struct RpcEnvConfig {
+    std::string name = "missive";
+    std::string bindAddress = "127.0.0.1";
+    std::string advertiseAddress{}; // what peers dial; required with a wildcard bind
+    std::optional<int> port{};      // 0 lets the system choose; none is client mode
+    int portMaxRetries = 0;
+
+    std::size_t threads = detail::usableCores();
+    std::size_t maxThreads = 256; // with the spares that stand in for blocked handlers
+
+    Timespan askTimeout = std::chrono::seconds(120);
+    Timespan lookupTimeout = std::chrono::seconds(120);
+    Timespan sendTimeout = std::chrono::seconds(120);
+    Timespan heartbeatInterval = std::chrono::seconds(5);
+    Timespan heartbeatTimeout = std::chrono::seconds(30);
+    Timespan shutdownTimeout = std::chrono::seconds(10);
+
+    std::size_t mailboxCapacity = 16'384; // messages, from this env and from each peer
+    std::size_t maxMessageBytes = std::size_t{128} << 20U;
+    bool allowInsecure = false;
+
+    // The hooks are called on any thread, several at once, and must not block.
+    std::function<void(const DeadLetter&)> onDeadLetter{};        // default: a warning
+    std::function<void(LogLevel, std::string_view line)> onLog{}; // default: warnings to stderr
+
+    bool deferAccept = false;                           // keep peers waiting until startAccepting()
+    Timespan connectTimeout = std::chrono::seconds(20); // dialling and handshake together
+    Timespan maxReconnectDelay = std::chrono::seconds(1);
+
+    std::size_t mailboxBytes = std::size_t{16} << 20U;
+    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing
+    std::size_t maxBacklogBytes = std::size_t{2} << 30U;
+    std::size_t maxNesting = 1024;
+    std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received
+    std::size_t maxConnections = 65'536;
+    std::size_t maxHandshakes = 1024;
+    std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
+};
+
+} // namespace missive
+
+// ---- missive/core/intrusive_queue.hpp
+// IntrusiveQueue: first in, first out, linked through the `Next` member of what it holds.
+
+#include <utility>
+
+namespace missive::detail {
+
+template <class T, T* T::* Next>
+class IntrusiveQueue {
+public:
+    bool empty() const noexcept { return head_ == nullptr; }
+
+    void push(T& item) noexcept {
+        item.*Next = nullptr;
+        (empty() ? head_ : tail_->*Next) = &item;
+        tail_ = &item;
+    }
+    void pushFront(T& item) noexcept {
+        tail_ = empty() ? &item : tail_;
+        item.*Next = std::exchange(head_, &item);
+    }
+
+    T* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->*Next); }
+
+    // The first that matches. There must be one.
+    template <class Matches>
+    T* popFirst(const Matches& matches) noexcept {
+        if (matches(*head_)) {
+            return pop();
+        }
+        T* before = head_;
+        while (!matches(*(before->*Next))) {
+            before = before->*Next;
+        }
+        T* const found = std::exchange(before->*Next, before->*Next->*Next);
+        tail_ = tail_ == found ? before : tail_;
+        return found;
+    }
+
+    // Empties the queue into a chain, with `rest` behind it.
+    T* take(T* rest = nullptr) noexcept {
+        if (empty()) {
+            return rest;
+        }
+        if (rest != nullptr) {
+            tail_->*Next = rest;
+        }
+        return std::exchange(head_, nullptr);
+    }
+
+private:
+    T* head_ = nullptr;
+    T* tail_ = nullptr;
+};
+
+} // namespace missive::detail
+
 // ---- missive/core/system.hpp
 // What the library asks of the operating system beyond Asio and the standard library.
 
@@ -5652,7 +5782,8 @@ private:
 };
 
 // The calling thread's affinity mask, capped by the CPU quota.
-inline std::size_t usableCores() {
+template <class>
+std::size_t usableCores() {
     CoreMask mask{};
     const std::size_t cores = sched_getaffinity(0, sizeof mask, mask.data()) == 0
                                   ? static_cast<std::size_t>(CPU_COUNT_S(sizeof mask, mask.data()))
@@ -5662,132 +5793,12 @@ inline std::size_t usableCores() {
 
 #else
 
-inline std::size_t usableCores() {
+template <class>
+std::size_t usableCores() {
     return std::max(std::thread::hardware_concurrency(), 1U);
 }
 
 #endif
-
-} // namespace missive::detail
-
-// ---- missive/core/config.hpp
-// RpcEnvConfig: every setting of an env, and what its hooks are given.
-
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <optional>
-#include <string>
-#include <string_view>
-
-namespace missive {
-
-// Sends that were not delivered, or whose delivery cannot be confirmed.
-struct DeadLetter {
-    std::string target;  // the endpoint's URI
-    std::string message; // its wire name or C++ name; empty when it stands for several kinds
-    RpcError reason;
-    std::size_t count = 1;
-};
-
-enum class LogLevel : std::uint8_t { Info, Warning };
-
-struct RpcEnvConfig {
-    std::string name = "missive";
-    std::string bindAddress = "127.0.0.1";
-    std::string advertiseAddress{}; // what peers dial; required with a wildcard bind
-    std::optional<int> port{};      // 0 lets the system choose; none is client mode
-    int portMaxRetries = 0;
-
-    std::size_t threads = detail::usableCores();
-    std::size_t maxThreads = 256; // with the spares that stand in for blocked handlers
-
-    Timespan askTimeout = std::chrono::seconds(120);
-    Timespan lookupTimeout = std::chrono::seconds(120);
-    Timespan sendTimeout = std::chrono::seconds(120);
-    Timespan heartbeatInterval = std::chrono::seconds(5);
-    Timespan heartbeatTimeout = std::chrono::seconds(30);
-    Timespan shutdownTimeout = std::chrono::seconds(10);
-
-    std::size_t mailboxCapacity = 16'384; // messages, from this env and from each peer
-    std::size_t maxMessageBytes = std::size_t{128} << 20U;
-    bool allowInsecure = false;
-
-    // The hooks are called on any thread, several at once, and must not block.
-    std::function<void(const DeadLetter&)> onDeadLetter{};        // default: a warning
-    std::function<void(LogLevel, std::string_view line)> onLog{}; // default: warnings to stderr
-
-    bool deferAccept = false;                           // keep peers waiting until startAccepting()
-    Timespan connectTimeout = std::chrono::seconds(20); // dialling and handshake together
-    Timespan maxReconnectDelay = std::chrono::seconds(1);
-
-    std::size_t mailboxBytes = std::size_t{16} << 20U;
-    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing
-    std::size_t maxBacklogBytes = std::size_t{2} << 30U;
-    std::size_t maxNesting = 1024;
-    std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received
-    std::size_t maxConnections = 65'536;
-    std::size_t maxHandshakes = 1024;
-    std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
-};
-
-} // namespace missive
-
-// ---- missive/core/intrusive_queue.hpp
-// IntrusiveQueue: first in, first out, linked through the `Next` member of what it holds.
-
-#include <utility>
-
-namespace missive::detail {
-
-template <class T, T* T::* Next>
-class IntrusiveQueue {
-public:
-    bool empty() const noexcept { return head_ == nullptr; }
-
-    void push(T& item) noexcept {
-        item.*Next = nullptr;
-        (empty() ? head_ : tail_->*Next) = &item;
-        tail_ = &item;
-    }
-    void pushFront(T& item) noexcept {
-        tail_ = empty() ? &item : tail_;
-        item.*Next = std::exchange(head_, &item);
-    }
-
-    T* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->*Next); }
-
-    // The first that matches. There must be one.
-    template <class Matches>
-    T* popFirst(const Matches& matches) noexcept {
-        if (matches(*head_)) {
-            return pop();
-        }
-        T* before = head_;
-        while (!matches(*(before->*Next))) {
-            before = before->*Next;
-        }
-        T* const found = std::exchange(before->*Next, before->*Next->*Next);
-        tail_ = tail_ == found ? before : tail_;
-        return found;
-    }
-
-    // Empties the queue into a chain, with `rest` behind it.
-    T* take(T* rest = nullptr) noexcept {
-        if (empty()) {
-            return rest;
-        }
-        if (rest != nullptr) {
-            tail_->*Next = rest;
-        }
-        return std::exchange(head_, nullptr);
-    }
-
-private:
-    T* head_ = nullptr;
-    T* tail_ = nullptr;
-};
 
 } // namespace missive::detail
 
@@ -7124,1376 +7135,6 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/alarm_clock.hpp
-// AlarmClock: one thread sleeps until a time that others may move. On Linux moving it does not
-// wake the sleeper, which is what makes a watchdog cheap under light traffic.
-
-#include <algorithm>
-#include <cerrno>
-#include <chrono>
-#include <condition_variable>
-#include <cstdint>
-#include <mutex>
-#include <system_error>
-
-#if defined(__linux__)
-#include <sys/timerfd.h>
-#include <unistd.h>
-#endif
-
-namespace missive::detail {
-
-#if defined(__linux__)
-
-class AlarmClock {
-public:
-    AlarmClock() : timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) {
-        if (timer_ < 0) {
-            throw std::system_error(errno, std::generic_category(), "cannot create a timer");
-        }
-    }
-    AlarmClock(const AlarmClock&) = delete;
-    AlarmClock& operator=(const AlarmClock&) = delete;
-    ~AlarmClock() { ::close(timer_); }
-
-    void set(TimePoint time) const noexcept {
-        // A time of zero would switch the timer off.
-        const std::int64_t nanoseconds = std::max<std::int64_t>(time.time_since_epoch().count(), 1);
-        itimerspec setting{};
-        setting.it_value.tv_sec = nanoseconds / std::nano::den;
-        setting.it_value.tv_nsec = nanoseconds % std::nano::den;
-        timerfd_settime(timer_, TFD_TIMER_ABSTIME, &setting, nullptr);
-    }
-
-    // May return early.
-    void sleep() const noexcept {
-        std::uint64_t expiries = 0;
-        [[maybe_unused]] const auto size = ::read(timer_, &expiries, sizeof expiries);
-    }
-
-private:
-    int timer_;
-};
-
-#else
-
-class AlarmClock {
-public:
-    void set(TimePoint time) noexcept {
-        const std::lock_guard guard(mutex_);
-        time_ = time;
-        moved_.notify_one();
-    }
-
-    void sleep() noexcept {
-        std::unique_lock guard(mutex_);
-        const TimePoint latest = std::chrono::steady_clock::now() + std::chrono::hours(1);
-        moved_.wait_until(guard, std::min(time_, latest));
-    }
-
-private:
-    std::mutex mutex_;
-    std::condition_variable moved_;
-    TimePoint time_ = TimePoint::max();
-};
-
-#endif
-
-} // namespace missive::detail
-
-// ---- missive/core/call_queue.hpp
-// CallQueue: lets any thread have a function called on one serving thread, and wait for it.
-
-#include <condition_variable>
-#include <exception>
-#include <functional>
-#include <mutex>
-#include <utility>
-#include <vector>
-
-namespace missive::detail {
-
-class CallQueue {
-public:
-    // `wake` must lead to a serve(). After close(), the caller runs the function itself. Either
-    // way it gets what the function throws.
-    void call(const std::function<void()>& function, const std::function<void()>& wake) {
-        std::unique_lock guard(mutex_);
-        if (isClosed_) {
-            guard.unlock();
-            function();
-            return;
-        }
-        Call call{&function};
-        waiting_.push_back(&call);
-        guard.unlock();
-        wake();
-        guard.lock();
-        served_.wait(guard, [&] { return call.isDone; });
-        if (call.error) {
-            std::rethrow_exception(call.error);
-        }
-    }
-
-    void serve() noexcept {
-        const std::lock_guard guard(mutex_);
-        serveLocked();
-    }
-
-    void close() noexcept {
-        const std::lock_guard guard(mutex_);
-        isClosed_ = true;
-        serveLocked();
-    }
-
-private:
-    struct Call {
-        const std::function<void()>* function;
-        std::exception_ptr error{};
-        bool isDone = false;
-    };
-
-    void serveLocked() noexcept {
-        for (Call* call : std::exchange(waiting_, {})) {
-            try {
-                (*call->function)();
-            } catch (...) {
-                call->error = std::current_exception();
-            }
-            call->isDone = true;
-        }
-        served_.notify_all();
-    }
-
-    std::mutex mutex_; // guards the rest
-    std::condition_variable served_;
-    std::vector<Call*> waiting_;
-    bool isClosed_ = false;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/poller.hpp
-// Poller: the I/O that idle workers wait in. The pool lets one thread at a time poll or wait.
-
-namespace missive::detail {
-
-class Poller {
-public:
-    Poller() = default;
-    Poller(const Poller&) = delete;
-    Poller& operator=(const Poller&) = delete;
-    virtual ~Poller() = default;
-
-    // Deals with one event, if there is one. Returns whether there was.
-    virtual bool poll() noexcept = 0;
-
-    // Sleeps until there is an event, and deals with it.
-    virtual void wait() noexcept = 0;
-
-    // Any thread: ends the current or the next wait().
-    virtual void interrupt() noexcept = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/thread_probe.hpp
-// ThreadProbe: tells whether another thread is blocked, or is computing or waiting for a core.
-//
-// Threads: attach() is for the thread to be probed, and isBlocked() for one other.
-
-#include <atomic>
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <ctime>
-#include <optional>
-#include <string>
-#include <utility>
-
-#if defined(__linux__)
-#include <pthread.h>
-#include <unistd.h>
-#endif
-
-namespace missive::detail {
-
-#if defined(__linux__)
-
-class ThreadProbe {
-public:
-    void attach() noexcept {
-        clockid_t clock{};
-        pthread_getcpuclockid(pthread_self(), &clock);
-        cpuClock_ = clock;
-        threadId_ = gettid();
-    }
-    void detach() noexcept { threadId_ = 0; }
-
-    // `patrols` says for how long the thread has been in one job, in steps of about 600 us.
-    bool isBlocked(std::uint32_t patrols) {
-        const int threadId = threadId_;
-        if (threadId == 0) {
-            return false;
-        }
-        if (patrols <= std::exchange(lastPatrol_, patrols)) {
-            sample_.reset();
-            seemsBlocked_ = false;
-        }
-        const std::string stat =
-            readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat").value_or("");
-        const std::size_t nameEnd = stat.rfind(") ");
-        return nameEnd != std::string::npos ? stat[nameEnd + 2] != 'R' : usesNoCpu(patrols);
-    }
-
-private:
-    struct Sample {
-        std::uint32_t patrol;
-        std::chrono::nanoseconds cpuTime;
-    };
-
-    // For when /proc is missing, or no descriptor is left to read it. A thread that waits for a
-    // core uses no CPU time either, so this looks at a span of many time slices.
-    bool usesNoCpu(std::uint32_t patrols) {
-        constexpr std::uint32_t shortestSpan = 80;
-        constexpr std::chrono::microseconds leastPerPatrol{20}; // a handler that polls uses less
-        timespec time{};
-        clock_gettime(cpuClock_, &time);
-        const Sample latest{patrols, std::chrono::seconds(time.tv_sec) +
-                                         std::chrono::nanoseconds(time.tv_nsec)};
-        if (!sample_) {
-            sample_ = latest;
-        } else if (const std::uint32_t span = patrols - sample_->patrol; span >= shortestSpan) {
-            seemsBlocked_ = latest.cpuTime - sample_->cpuTime < span * leastPerPatrol;
-            sample_ = latest;
-        }
-        return seemsBlocked_;
-    }
-
-    std::atomic<int> threadId_{0};
-    std::atomic<clockid_t> cpuClock_{};
-    std::uint32_t lastPatrol_ = 0;
-    std::optional<Sample> sample_;
-    bool seemsBlocked_ = false;
-};
-
-#else
-
-// Here a long computation counts as blocking.
-class ThreadProbe {
-public:
-    void attach() noexcept { isAttached_ = true; }
-    void detach() noexcept { isAttached_ = false; }
-    bool isBlocked(std::uint32_t /*patrols*/) const noexcept { return isAttached_; }
-
-private:
-    std::atomic<bool> isAttached_{false};
-};
-
-#endif
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/run_queue.hpp
-// RunQueue: jobs waiting for a worker. Each worker has one, and the pool one for outsiders.
-//
-// Threads: any, except that only a queue's own worker may call putNext().
-
-#include <atomic>
-#include <cstddef>
-
-namespace missive::detail {
-
-class RunQueue {
-public:
-    // The job that goes first. Returns the one that it displaces.
-    Job* putNext(Job& job) noexcept {
-        // Release pairs with takeNext(). Others only ever empty the slot, so if it is seen empty a
-        // plain store will do.
-        if (next_.load(std::memory_order_relaxed) == nullptr) [[likely]] {
-            next_.store(&job, std::memory_order_release);
-            return nullptr;
-        }
-        return next_.exchange(&job, std::memory_order_acq_rel);
-    }
-    Job* takeNext() noexcept {
-        return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
-    }
-
-    void push(Job& job, bool atFront = false) noexcept {
-        const Locked guard(lock_);
-        atFront ? jobs_.pushFront(job) : jobs_.push(job);
-        size_ += 1;
-        chores_ += job.isChore() ? 1 : 0;
-    }
-    Job* pop() noexcept {
-        if (size_ == 0) {
-            return nullptr;
-        }
-        const Locked guard(lock_);
-        return counted(jobs_.pop());
-    }
-    Job* popChore() noexcept {
-        const Locked guard(lock_);
-        return chores_ > 0 ? counted(jobs_.popFirst([](const Job& job) { return job.isChore(); }))
-                           : nullptr;
-    }
-
-    // Hints, unless the caller is the only one who could have added a job.
-    bool hasNext() const noexcept { return next_.load(std::memory_order_relaxed) != nullptr; }
-    std::size_t size() const noexcept { return size_; }
-    bool seemsEmpty() const noexcept { return size_ == 0 && !hasNext(); }
-
-    // Exact: a push either comes before this, or sees what the caller did before it.
-    bool isEmpty() const noexcept {
-        const Locked guard(lock_);
-        return seemsEmpty();
-    }
-
-private:
-    Job* counted(Job* taken) noexcept {
-        if (taken != nullptr) {
-            size_ = size_ - 1;
-            chores_ -= taken->isChore() ? 1 : 0;
-        }
-        return taken;
-    }
-
-    std::atomic<Job*> next_{nullptr};
-    mutable SpinLock lock_; // guards the rest
-    Relaxed<std::size_t> size_;
-    std::size_t chores_ = 0;
-    JobQueue jobs_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/spinner.hpp
-// Spinner: waits a moment without sleeping, but only while that has been paying.
-//
-// Waking a sleeping core costs about 18 us, several times a round trip over loopback. Spinning
-// saves that when the next event is near and a core is free, and is pure waste otherwise.
-//
-// Threads: one.
-
-#include <algorithm>
-#include <chrono>
-#include <thread>
-
-namespace missive::detail {
-
-class Spinner {
-public:
-    bool pays() const noexcept { return pays_; }
-
-    // Calls `found` until it returns true or the moment is over.
-    template <class Found>
-    bool spin(const Found& found) {
-        TimePoint start;
-        TimePoint lastYield;
-        for (unsigned round = 1;; ++round) {
-            if (found()) {
-                return true;
-            }
-            relaxCore();
-            if (round % 8 != 0) {
-                continue;
-            }
-            const TimePoint time = now();
-            if (round == 8) {
-                start = lastYield = time;
-            } else if (time - start > limit) {
-                return pays_ = false;
-            } else if (time - lastYield > yieldInterval) {
-                // The thread that we wait for may be queued behind us on this very core.
-                std::this_thread::yield();
-                lastYield = now();
-                crowding_ =
-                    lastYield - time > idleYield ? crowding_ + 2 : std::max(crowding_ - 1, 0);
-                if (lastYield - time > crowdedYield || crowding_ > mostCrowding) {
-                    backOff(lastYield);
-                    return pays_ = false;
-                }
-            }
-        }
-    }
-
-    // Runs `sleep`, and learns from how long it took whether spinning would have done.
-    template <class Sleep>
-    void sleep(const Sleep& sleep) {
-        const TimePoint start = now();
-        sleep();
-        const TimePoint end = now();
-        lastSleep_ = end - start;
-        pays_ = lastSleep_ < 2 * limit && end >= crowdedUntil_;
-    }
-    Duration lastSleep() const noexcept { return lastSleep_; }
-
-    static void pause(Duration length) noexcept {
-        for (const TimePoint end = now() + length; now() < end;) {
-            relaxCore();
-        }
-    }
-
-private:
-    static constexpr Duration limit = std::chrono::microseconds(60);
-    static constexpr Duration yieldInterval = std::chrono::microseconds(3);
-    static constexpr Duration idleYield = std::chrono::microseconds(3); // longer: someone else ran
-    static constexpr int mostCrowding = 8;
-    static constexpr Duration crowdedYield = std::chrono::microseconds(500);
-    static constexpr Duration longestAbstinence = std::chrono::milliseconds(250);
-
-    static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
-
-    // Others want this core: one took a whole time slice, or several keep taking turns.
-    void backOff(TimePoint time) noexcept {
-        const bool isRepeat = time - crowdedUntil_ < 4 * abstinence_ + 10 * crowdedYield;
-        abstinence_ = isRepeat ? std::min(4 * abstinence_, longestAbstinence) : crowdedYield;
-        crowdedUntil_ = time + abstinence_;
-        crowding_ = 0;
-    }
-
-    bool pays_ = false;
-    int crowding_ = 0;
-    Duration lastSleep_{};
-    Duration abstinence_ = crowdedYield;
-    TimePoint crowdedUntil_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/worker.hpp
-// Worker: one thread of a pool.
-//
-// Others look at the first group of members. The second is the worker's own, or its pool's.
-
-#include <condition_variable>
-#include <cstdint>
-
-namespace missive::detail {
-
-class ThreadPool;
-
-struct alignas(64) Worker {
-    enum class State : std::uint8_t {
-        Active,  // running or looking for jobs; at most `threads` are, bar a moment's overlap
-        Stuck,   // the watchdog found it asleep in a handler
-        Waiting, // in get() or askSync()
-        Asleep,
-        Polling, // asleep in the poller
-        Retired,
-    };
-
-    explicit Worker(ThreadPool& owner) : pool(owner) {}
-
-    RunQueue queue;
-    YieldFlag overdue; // raised by each patrol, lowered between jobs
-    Relaxed<std::uint32_t> jobsStarted;
-    Relaxed<bool> isSearching;
-    Relaxed<State> state{State::Retired}; // written under the pool's mutex
-
-    alignas(64) ThreadPool& pool;
-    Worker* older = nullptr;
-    ThreadProbe probe;
-    std::uint32_t patrolsStuck = 0; // the watchdog's
-    Spinner spinner;
-    Job* gathering = nullptr;
-    std::uint32_t urgentAt = 0; // the last job that was far behind
-    int catchUpPatrols = 0;
-    bool favoursShared = false;
-    TimePoint busySince;
-    std::uint32_t jobsBefore = 0;
-    std::condition_variable woken;
-};
-
-[[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
-inline const AtFork leavePoolAtFork([] { currentWorker = nullptr; });
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/thread_pool.hpp
-// ThreadPool: the default driver. Its workers run the endpoints and, when idle, the I/O.
-//
-// A woken endpoint runs next on the worker that woke it, since a hop to another thread costs more
-// than most handlers. Other workers are woken only for surplus work. That would leave work stuck
-// behind a long handler, so a watchdog hands it on (pool_watchdog.hpp). Threads start on demand.
-//
-// This file is the workers' loop. The pool_*.hpp files hold the rest.
-
-#include <algorithm>
-#include <atomic>
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <mutex>
-#include <string>
-#include <thread>
-#include <utility>
-
-namespace missive::detail {
-
-class ThreadPool final : public Driver {
-public:
-    explicit ThreadPool(const RpcEnvConfig& config)
-        : name_(config.name), threads_(config.threads),
-          maxThreads_(std::max(config.maxThreads, config.threads)) {}
-    ~ThreadPool() override {
-        stop();
-        join();
-    }
-
-    void schedule(Job& job, When when) noexcept override {
-        Worker* const worker = currentWorker;
-        if (worker == nullptr || &worker->pool != this) {
-            scheduleFromOutside(job);
-            return;
-        }
-        Job* const waiting = when == When::Next ? worker->queue.putNext(job) : &job;
-        if (waiting != nullptr) [[unlikely]] {
-            enqueue(*worker, *waiting, when);
-        }
-    }
-
-    bool isRunningHere() const noexcept override {
-        return currentWorker != nullptr && &currentWorker->pool == this;
-    }
-
-    bool hasThreads() const noexcept override { return true; }
-
-    void doOwnChores() noexcept override {
-        if (isRunningHere()) {
-            doChoresOf(*currentWorker);
-        }
-    }
-
-    // From now on idle workers wait in `poller`.
-    void attach(std::shared_ptr<Poller> poller) {
-        std::unique_lock guard(mutex_);
-        ownedPoller_ = std::move(poller);
-        poller_ = ownedPoller_.get();
-        wakeOne(guard);
-    }
-
-    void stop() noexcept override {
-        const std::lock_guard guard(mutex_);
-        stopping_ = true;
-        for (const auto& worker : workers_) {
-            worker->woken.notify_one();
-        }
-        if (Poller* const poller = poller_) {
-            poller->interrupt();
-        }
-        setClock();
-    }
-
-    // pool_watchdog.hpp
-    void start(std::function<void()> tick) override;
-    void tickAt(TimePoint time) noexcept override;
-    void startThread(const std::string& name, const std::function<void()>& body) override;
-    void join() override;
-
-    // pool_blocking.hpp
-    void block(Promise& promise) override;
-    void runBetweenWaits(Job& job) noexcept override;
-
-private:
-    using State = Worker::State;
-
-    static constexpr unsigned jobsPerFairness = 64;
-    static constexpr int mostCatchUpPatrols = 8;
-    static constexpr unsigned jobsPerPoll = 512;
-    static constexpr unsigned eventsPerPoll = 64;
-    static constexpr Duration lull = std::chrono::microseconds(6);
-    static constexpr Duration heavyJob = std::chrono::microseconds(80); // worth waking a core for
-    static constexpr Duration spareLifetime = std::chrono::seconds(1);
-    // A blocked handler is found within two of these.
-    static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
-
-    [[gnu::noinline]] void enqueue(Worker& worker, Job& job, When when) noexcept {
-        RunQueue& queue = worker.queue;
-        if (when == When::AfterALull && queue.seemsEmpty()) {
-            worker.gathering = &job;
-            return;
-        }
-        const bool isSurplus = when != When::InTurn && (queue.hasNext() || queue.size() > 1);
-        if (when == When::Urgent) {
-            worker.urgentAt = worker.jobsStarted;
-        }
-        queue.push(job, when == When::Urgent && worker.catchUpPatrols > 0);
-        if (isSurplus && worker.state == State::Active) {
-            findHelp();
-        }
-    }
-
-    [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
-        shared_.push(job);
-        findHelp();
-    }
-
-    // The queue's lock orders this against sleep(): the sleeper sees the job, or we the sleeper.
-    [[gnu::noinline]] void findHelp() noexcept {
-        if (spinning_ || active_ >= threads_) {
-            return;
-        }
-        std::unique_lock guard(mutex_);
-        if (!stopping_ || living_ > 0) {
-            wakeOne(guard);
-            return;
-        }
-        guard.unlock();
-        while (Job* const job = shared_.pop()) {
-            job->run(YieldFlag());
-        }
-    }
-
-    void work(Worker& worker) {
-        // If a handler forks and returns, the child's copy of this thread ends.
-        for (unsigned round = 1; !origin.isInherited(); ++round) {
-            Job* job = nullptr;
-            if (worker.overdue || round % jobsPerFairness == 0) [[unlikely]] {
-                job = beFair(worker, round);
-            }
-            job = job != nullptr ? job : worker.queue.takeNext();
-            job = job != nullptr ? job : worker.queue.pop();
-            job = job != nullptr ? job : search(worker);
-            if (job != nullptr) {
-                worker.jobsStarted += 1;
-                job->run(worker.overdue);
-            } else if (!sleep(worker)) {
-                return;
-            }
-        }
-    }
-
-    // Gives outsiders, the network and the longest waiter their turn amid local work.
-    [[gnu::noinline]] Job* beFair(Worker& worker, unsigned round) {
-        const bool wasOverdue = worker.overdue;
-        worker.isSearching = false;
-        worker.overdue = false;
-        if (Job* const job = std::exchange(worker.gathering, nullptr)) {
-            worker.queue.push(*job);
-        }
-        if (worker.state == State::Stuck || active_ > threads_) {
-            const std::lock_guard guard(mutex_);
-            setState(worker, State::Active);
-            if (active_ > threads_) {
-                spill(worker);
-                return nullptr;
-            }
-        }
-        if (wasOverdue || round % jobsPerPoll == 0) {
-            pollSome(eventsPerPoll);
-        }
-        // Long jobs earn a backlog the right to go first for a while; brief ones never wait for it.
-        const bool isCatchingUp = worker.urgentAt == worker.jobsStarted;
-        if (wasOverdue) {
-            worker.catchUpPatrols =
-                isCatchingUp ? std::max(worker.catchUpPatrols - 1, 0) : mostCatchUpPatrols;
-        }
-        if (isCatchingUp && worker.catchUpPatrols > 0) {
-            return nullptr;
-        }
-        worker.favoursShared = !worker.favoursShared;
-        Job* const job = (worker.favoursShared ? shared_ : worker.queue).pop();
-        return job != nullptr ? job : (worker.favoursShared ? worker.queue : shared_).pop();
-    }
-
-    struct Sighting {
-        const Worker* worker = nullptr;
-        std::uint32_t jobsStarted = 0;
-    };
-
-    static void doChoresOf(Worker& worker) noexcept {
-        while (Job* const chore = worker.queue.popChore()) {
-            chore->run(YieldFlag());
-        }
-    }
-
-    void spill(Worker& worker) noexcept {
-        const auto handOn = [this](Job* job) {
-            if (job != nullptr) {
-                shared_.push(*job, job->isBehind());
-            }
-            return job != nullptr;
-        };
-        handOn(worker.queue.takeNext());
-        while (handOn(worker.queue.pop())) {
-        }
-    }
-
-    // pool_search.hpp
-    bool pollsWhileSearching() const noexcept { return poller_ != nullptr && maySpin_; }
-    Job* search(Worker& worker);
-    void beginWork(Worker& worker, bool isMoreWaiting) noexcept;
-    void weighWork(Worker& worker) noexcept;
-    Job* steal(Worker& thief, Sighting& lastSeen);
-    bool takePoller() noexcept;
-    void returnPoller() noexcept;
-    bool pollSome(unsigned atMost) noexcept;
-
-    // pool_sleep.hpp
-    bool sleep(Worker& worker);
-    void sleepInPoller(Worker& worker, Poller& poller, std::unique_lock<std::mutex>& guard);
-    void sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard);
-    void setState(Worker& worker, State state) noexcept;
-    bool wakeOne(std::unique_lock<std::mutex>& guard) noexcept;
-    bool startWorker() noexcept;
-
-    // pool_watchdog.hpp
-    void watch();
-    void startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept;
-    void patrol();
-    bool checkOn(Worker& worker);
-    void doChores();
-    bool needsWatching() const noexcept;
-    bool isWatchdog() const noexcept { return std::this_thread::get_id() == watchdog_; }
-    void rouseWatchdog() noexcept;
-    void restWatchdog(const Worker& lastAwake) noexcept;
-    void setClock() noexcept;
-
-    // pool_blocking.hpp
-    void standDown(Worker& worker);
-    bool beginRemoteWait();
-    void endRemoteWait(bool borrowed, bool isWorker);
-    void pollUntilSettled(Promise& promise, Spinner& spinner);
-    void sleepUntilSettled(Promise& promise, Spinner& spinner) const;
-
-    const std::string name_;
-    const std::size_t threads_;
-    const std::size_t maxThreads_;
-    const bool maySpin_ = usableCores() > 1;
-    std::atomic<Worker*> newest_{nullptr}; // a list that only grows
-    std::atomic<Poller*> poller_{nullptr};
-    Relaxed<std::size_t> active_; // written under mutex_, like lent_
-    Relaxed<bool> lent_;          // the poller is left to a thread that keeps calling askSync()
-
-    alignas(64) RunQueue shared_;
-    std::atomic<bool> spinning_{false}; // one worker at a time
-
-    alignas(64) std::atomic<bool> pollerTaken_{false};
-    Relaxed<bool> hasPolled_; // since the last patrol
-    Relaxed<bool> isWorkHeavy_;
-
-    alignas(64) std::mutex mutex_; // guards the rest
-    bool stopping_ = false;
-    std::size_t living_ = 0;
-    std::size_t workersWanted_ = 0; // for the watchdog to start
-    RetryingVector<std::unique_ptr<Worker>> workers_;
-    RetryingVector<Worker*> sleepers_;
-    Worker* pollingWorker_ = nullptr;
-    std::shared_ptr<Poller> ownedPoller_;
-
-    std::size_t remoteWaiters_ = 0;
-    bool borrowed_ = false;
-    unsigned waitsInARow_ = 0;
-    TimePoint lastWaitEnded_;
-
-    std::function<void()> tick_;
-    TimePoint nextTick_ = TimePoint::max();
-    TimePoint nextPatrol_ = TimePoint::max();
-    TimePoint clockSetFor_ = TimePoint::max();
-    AlarmClock clock_;
-    std::thread::id watchdog_;
-    CallQueue threadStarts_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/pool_blocking.hpp
-// How a thread waits in get() or askSync(). It never runs the pool's jobs meanwhile.
-//
-// A thread that makes one remote call after another borrows the poller and reads its own replies,
-// which saves a hop between threads each time. The workers leave the poller alone between its
-// calls, until a patrol finds that the calls have ceased.
-
-#include <mutex>
-#include <thread>
-
-namespace missive::detail {
-
-inline void ThreadPool::block(Promise& promise) {
-    static thread_local Spinner spinner;
-    Worker* const worker = currentWorker; // perhaps another env's
-    const Scoped<Worker*> outsider(currentWorker, nullptr);
-    if (worker != nullptr) {
-        worker->pool.standDown(*worker);
-    }
-
-    const bool isRemote = !promise.target().isLocal() && poller_ != nullptr;
-    const bool borrows = isRemote && beginRemoteWait();
-    if (borrows) {
-        pollUntilSettled(promise, spinner);
-    } else {
-        sleepUntilSettled(promise, spinner);
-    }
-
-    if (worker != nullptr) {
-        const std::lock_guard guard(worker->pool.mutex_);
-        worker->pool.setState(*worker, State::Active);
-    }
-    if (isRemote) {
-        endRemoteWait(borrows, worker != nullptr && &worker->pool == this);
-    }
-}
-
-// The job counts as a call in the row, and its time as no pause. But the poller is not held
-// meanwhile, so a patrol takes it back if the job is slow.
-inline void ThreadPool::runBetweenWaits(Job& job) noexcept {
-    if (poller_ != nullptr) {
-        endRemoteWait(beginRemoteWait(), isRunningHere());
-    }
-    job.run(YieldFlag());
-    const std::lock_guard guard(mutex_);
-    lastWaitEnded_ = now();
-}
-
-// The worker's queue goes to the others now, not at the next patrol. But its unwritten asks it
-// writes itself, which is quicker than waking someone.
-inline void ThreadPool::standDown(Worker& worker) {
-    doChoresOf(worker);
-    spill(worker);
-    {
-        const std::lock_guard guard(mutex_);
-        setState(worker, State::Waiting);
-    }
-    if (!shared_.isEmpty()) {
-        findHelp();
-    }
-}
-
-inline bool ThreadPool::beginRemoteWait() {
-    // The last of a row leaves the network unread for up to a patrol, so the row must be long.
-    constexpr unsigned rowWorthLending = 16;
-    std::unique_lock guard(mutex_);
-    const bool isAlone = ++remoteWaiters_ == 1;
-    waitsInARow_ = isAlone && now() - lastWaitEnded_ < patrolPeriod / 8 ? waitsInARow_ + 1 : 0;
-    if (isAlone && (lent_ || waitsInARow_ >= rowWorthLending)) {
-        lent_ = borrowed_ = true;
-        if (pollingWorker_ != nullptr) {
-            poller_.load()->interrupt();
-        }
-        return true;
-    }
-    if (!borrowed_ && pollingWorker_ == nullptr && !spinning_) {
-        wakeOne(guard);
-    }
-    return false;
-}
-
-inline void ThreadPool::endRemoteWait(bool borrowed, bool isWorker) {
-    std::unique_lock guard(mutex_);
-    --remoteWaiters_;
-    lastWaitEnded_ = now();
-    if (!borrowed) {
-        return;
-    }
-    borrowed_ = false;
-    lent_ = remoteWaiters_ == 0 && !isWorker;
-    rouseWatchdog();
-    if (remoteWaiters_ > 0) {
-        wakeOne(guard);
-    }
-}
-
-inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
-    for (Backoff backoff; !takePoller(); backoff.pause()) {
-        if (promise.isSettled()) {
-            return;
-        }
-    }
-    Poller& poller = *poller_;
-    const auto isAnswered = [&] {
-        return promise.isSettled() || (poller.poll() && promise.isSettled());
-    };
-    if (!maySpin_ || !spinner.pays() || !spinner.spin(isAnswered)) {
-        promise.whenSettled([&poller, waiter = std::this_thread::get_id()](Promise& /*settled*/) {
-            if (std::this_thread::get_id() != waiter) {
-                poller.interrupt();
-            }
-        });
-        spinner.sleep([&] {
-            while (!promise.isSettled() && !promise.failIfInherited()) {
-                poller.wait();
-            }
-        });
-    }
-    returnPoller();
-}
-
-inline void ThreadPool::sleepUntilSettled(Promise& promise, Spinner& spinner) const {
-    if (maySpin_ && spinner.pays() && spinner.spin([&] { return promise.isSettled(); })) {
-        return;
-    }
-    const Bell bell(promise);
-    spinner.sleep([&] { bell.wait(); });
-}
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/pool_search.hpp
-// How a worker with an empty queue finds a job: in the shared queue, on the network, or in another
-// worker's queue.
-
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-
-namespace missive::detail {
-
-// The worker's own queue is empty.
-[[gnu::noinline]] inline Job* ThreadPool::search(Worker& worker) {
-    if (Job* const job = std::exchange(worker.gathering, nullptr)) {
-        if (maySpin_ && shared_.seemsEmpty()) {
-            Spinner::pause(lull);
-        }
-        return job;
-    }
-    if (active_ > threads_) {
-        return nullptr;
-    }
-    worker.isSearching = true;
-    const bool isNetworked = pollsWhileSearching();
-    if (isNetworked) {
-        weighWork(worker);
-    }
-    Job* job = nullptr;
-    Sighting lastSeen;
-    unsigned looks = 0;
-    const auto found = [&] {
-        job = shared_.pop();
-        while (job == nullptr && isNetworked && !lent_ && pollSome(1)) {
-            job = worker.queue.takeNext();
-            job = job != nullptr ? job : worker.queue.pop();
-        }
-        // Each look costs the victim a cache miss.
-        if (job == nullptr && looks++ % 32 == 0) {
-            job = steal(worker, lastSeen);
-        }
-        return job != nullptr;
-    };
-    if (maySpin_ && worker.spinner.pays() && !spinning_.exchange(true)) {
-        worker.spinner.spin(found);
-        spinning_ = false;
-    } else {
-        found();
-    }
-    if (job != nullptr) {
-        beginWork(worker, !shared_.seemsEmpty());
-    }
-    return job;
-}
-
-inline void ThreadPool::beginWork(Worker& worker, bool isMoreWaiting) noexcept {
-    worker.isSearching = false;
-    if (pollsWhileSearching()) {
-        worker.busySince = now();
-        worker.jobsBefore = worker.jobsStarted;
-        // Another should read the network meanwhile, or heavy requests would never overlap.
-        isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
-    }
-    if (isMoreWaiting) {
-        findHelp();
-    }
-}
-
-inline void ThreadPool::weighWork(Worker& worker) noexcept {
-    const std::uint32_t jobs =
-        worker.jobsStarted - std::exchange(worker.jobsBefore, worker.jobsStarted);
-    if (jobs > 0) {
-        isWorkHeavy_ = now() - worker.busySince > jobs * heavyJob;
-    }
-}
-
-// Takes half of another's queue, or its next job if it is still in the job last seen.
-inline Job* ThreadPool::steal(Worker& thief, Sighting& lastSeen) {
-    const Sighting previous = std::exchange(lastSeen, {});
-    for (Worker* victim = newest_; victim != nullptr; victim = victim->older) {
-        if (victim == &thief || victim->queue.seemsEmpty() || victim->isSearching) {
-            continue;
-        }
-        if (Job* const first = victim->queue.pop()) {
-            for (std::size_t left = victim->queue.size() / 2; left > 0; --left) {
-                if (Job* const job = victim->queue.pop()) {
-                    thief.queue.push(*job);
-                }
-            }
-            if (thief.queue.size() > 0) {
-                findHelp();
-            }
-            return first;
-        }
-        lastSeen = {victim, victim->jobsStarted};
-        if (previous.worker == victim && previous.jobsStarted == lastSeen.jobsStarted) {
-            return victim->queue.takeNext();
-        }
-    }
-    return nullptr;
-}
-
-// Acquire and release make each poller see what the last one did.
-inline bool ThreadPool::takePoller() noexcept {
-    return !pollerTaken_.load(std::memory_order_relaxed) &&
-           !pollerTaken_.exchange(true, std::memory_order_acquire);
-}
-
-inline void ThreadPool::returnPoller() noexcept {
-    hasPolled_ = true;
-    pollerTaken_.store(false, std::memory_order_release);
-}
-
-inline bool ThreadPool::pollSome(unsigned atMost) noexcept {
-    Poller* const poller = poller_;
-    if (poller == nullptr || !takePoller()) {
-        return false;
-    }
-    unsigned events = 0;
-    while (events < atMost && poller->poll()) {
-        ++events;
-    }
-    returnPoller();
-    return events > 0;
-}
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/pool_sleep.hpp
-// How workers start, sleep, wake and retire. One sleeps in the poller, the others on their own
-// condition variables.
-
-#include <algorithm>
-#include <exception>
-#include <memory>
-#include <mutex>
-
-namespace missive::detail {
-
-// Returns false if the thread is to end.
-[[gnu::noinline]] inline bool ThreadPool::sleep(Worker& worker) {
-    std::unique_lock guard(mutex_);
-    setState(worker, State::Asleep);
-    if (active_ < threads_ && !shared_.isEmpty()) {
-        setState(worker, State::Active);
-        return true;
-    }
-    worker.spinner.sleep([&] {
-        Poller* const poller = poller_;
-        if (poller != nullptr && !stopping_ && !lent_ && takePoller()) {
-            sleepInPoller(worker, *poller, guard);
-        } else {
-            sleepUntilWoken(worker, guard);
-        }
-    });
-    if (worker.state == State::Retired) {
-        return false; // once unlocked, `worker` may be another thread's
-    }
-    guard.unlock();
-    if (!worker.queue.seemsEmpty()) {
-        beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
-    }
-    return true;
-}
-
-inline void ThreadPool::sleepInPoller(Worker& worker, Poller& poller,
-                                      std::unique_lock<std::mutex>& guard) {
-    setState(worker, State::Polling);
-    pollingWorker_ = &worker;
-    restWatchdog(worker);
-    guard.unlock();
-    poller.wait();
-    guard.lock();
-    returnPoller();
-    pollingWorker_ = nullptr;
-    setState(worker, State::Active);
-}
-
-inline void ThreadPool::sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard) {
-    sleepers_.push_back(&worker);
-    restWatchdog(worker);
-    const auto isCalled = [&] { return worker.state == State::Active || stopping_; };
-    while (!isCalled()) {
-        if (living_ <= threads_) {
-            worker.woken.wait(guard);
-        } else if (!worker.woken.wait_for(guard, spareLifetime, isCalled) && living_ > threads_) {
-            break;
-        }
-    }
-    if (worker.state == State::Active) {
-        return;
-    }
-    std::erase(sleepers_, &worker);
-    if (active_ < threads_ && !shared_.isEmpty()) {
-        setState(worker, State::Active);
-        return;
-    }
-    setState(worker, State::Retired);
-    --living_;
-    setClock();
-}
-
-// Call with mutex_ held.
-inline void ThreadPool::setState(Worker& worker, State state) noexcept {
-    const bool wasActive = worker.state == State::Active;
-    worker.state = state;
-    if (state == State::Active && !wasActive) {
-        active_ += 1;
-        worker.overdue = false;
-        rouseWatchdog();
-    } else if (state != State::Active && wasActive) {
-        active_ = active_ - 1;
-    }
-}
-
-// Puts one more worker to work, if there may be one. May unlock.
-inline bool ThreadPool::wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
-    if (active_ >= threads_ || (stopping_ && living_ == 0)) {
-        return false;
-    }
-    if (!sleepers_.empty()) {
-        Worker& worker = *sleepers_.back();
-        sleepers_.pop_back();
-        setState(worker, State::Active);
-        guard.unlock();
-        worker.woken.notify_one();
-        return true;
-    }
-    const bool hasPoller = pollingWorker_ != nullptr && pollingWorker_->state == State::Polling;
-    if (active_ + (hasPoller ? 1 : 0) < threads_ && living_ < maxThreads_ && startWorker()) {
-        return true;
-    }
-    if (hasPoller) {
-        setState(*pollingWorker_, State::Active);
-        guard.unlock();
-        poller_.load()->interrupt();
-    }
-    return hasPoller;
-}
-
-inline bool ThreadPool::startWorker() noexcept {
-    if (!isWatchdog()) {
-        workersWanted_ = std::min(workersWanted_ + 1, threads_);
-        nextTick_ = TimePoint();
-        setClock();
-        return true;
-    }
-    Worker* worker = newest_;
-    while (worker != nullptr && worker->state != State::Retired) {
-        worker = worker->older;
-    }
-    if (worker == nullptr) {
-        worker = workers_.emplace_back(retrying([this] { return std::make_unique<Worker>(*this); }))
-                     .get();
-        worker->older = newest_;
-        newest_ = worker;
-    }
-    worker->probe.detach();
-    setState(*worker, State::Active);
-    try {
-        threads.start(name_.substr(0, 8) + "-worker", [this, worker] {
-            worker->probe.attach();
-            currentWorker = worker;
-            work(*worker);
-            currentWorker = nullptr;
-        });
-    } catch (const std::exception&) {
-        // Out of threads, or of memory. The watchdog tries again for as long as work is waiting.
-        setState(*worker, State::Retired);
-        return false;
-    }
-    ++living_;
-    return true;
-}
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/pool_watchdog.hpp
-// The pool's watchdog: one thread that rings the alarms, and patrols while any worker is busy.
-//
-// A worker that stays in one handler from one patrol to the next has its queue handed on. If it
-// is asleep there, it stops counting as active, so a spare stands in. If it only computes, another
-// thread would gain nothing; should every worker be computing, the watchdog does the I/O itself.
-//
-// It also starts the env's other threads. They thus inherit, through it, the state of the thread
-// that made the env. They could not set that themselves: raising a priority takes privileges.
-
-#include <algorithm>
-#include <bit>
-#include <functional>
-#include <mutex>
-#include <string>
-#include <thread>
-#include <utility>
-
-namespace missive::detail {
-
-inline void ThreadPool::start(std::function<void()> tick) {
-    const std::lock_guard guard(mutex_);
-    threads.start(name_.substr(0, 6) + "-watchdog", [this] { watch(); });
-    tick_ = std::move(tick); // last: it holds the env, which must go if the thread cannot start
-}
-
-inline void ThreadPool::startThread(const std::string& name, const std::function<void()>& body) {
-    const auto start = [&] { threads.start(name, body); };
-    std::unique_lock guard(mutex_);
-    const bool mayStartHere = isWatchdog();
-    guard.unlock();
-    mayStartHere ? start() : threadStarts_.call(start, [this] { tickAt(TimePoint()); });
-}
-
-inline void ThreadPool::tickAt(TimePoint time) noexcept {
-    const std::lock_guard guard(mutex_);
-    nextTick_ = std::min(nextTick_, time);
-    setClock();
-}
-
-inline void ThreadPool::join() {
-    threads.join();
-    tick_ = nullptr;
-    // What was posted last may hold the env, and so the very queue that it is in.
-    while (pollSome(eventsPerPoll)) {
-    }
-}
-
-inline void ThreadPool::watch() {
-    std::unique_lock guard(mutex_);
-    watchdog_ = std::this_thread::get_id();
-    while ((!stopping_ || living_ > 0) && !origin.isInherited()) {
-        setClock();
-        guard.unlock();
-        clock_.sleep();
-        guard.lock();
-        clockSetFor_ = TimePoint::max();
-        const TimePoint time = now();
-        if (time >= nextTick_) {
-            nextTick_ = TimePoint::max();
-            startWantedWorkers(guard);
-            guard.unlock();
-            threadStarts_.serve();
-            tick_();
-            guard.lock();
-        }
-        if (time >= nextPatrol_) {
-            guard.unlock();
-            patrol();
-            guard.lock();
-            nextPatrol_ = needsWatching() ? now() + patrolPeriod : TimePoint::max();
-        }
-    }
-    guard.unlock();
-    threadStarts_.close();
-}
-
-inline void ThreadPool::startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept {
-    for (std::size_t left = std::exchange(workersWanted_, 0); left > 0; --left) {
-        wakeOne(guard);
-        if (!guard.owns_lock()) {
-            guard.lock();
-        }
-    }
-    // Should no thread be had, a patrol tries again.
-    if (needsWatching()) {
-        rouseWatchdog();
-    }
-}
-
-inline void ThreadPool::patrol() {
-    bool someoneGoesOn = false;
-    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
-        someoneGoesOn |= checkOn(*worker);
-    }
-
-    std::unique_lock guard(mutex_);
-    if (lent_ && !borrowed_ && now() - lastWaitEnded_ > patrolPeriod / 8) {
-        lent_ = false;
-    }
-    const bool isNetworkUnattended = poller_ != nullptr && pollingWorker_ == nullptr && !lent_ &&
-                                     !stopping_ && (!hasPolled_ || active_ == 0);
-    hasPolled_ = false;
-    if ((shared_.seemsEmpty() && !isNetworkUnattended) || wakeOne(guard) || someoneGoesOn) {
-        return;
-    }
-    guard.unlock();
-    pollSome(eventsPerPoll);
-    doChores();
-    hasPolled_ = false;
-}
-
-// Returns whether the worker is getting through its jobs.
-inline bool ThreadPool::checkOn(Worker& worker) {
-    const State state = worker.state;
-    if (state != State::Active && state != State::Stuck) {
-        return false;
-    }
-    if (!worker.overdue) {
-        worker.overdue = true;
-        worker.patrolsStuck = 0;
-        return true;
-    }
-    spill(worker);
-
-    // Asking the system takes some 10 us, so a known sleeper is asked about less and less often.
-    const std::uint32_t patrols = ++worker.patrolsStuck;
-    const bool isWorthAsking =
-        state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
-    if (isWorthAsking) {
-        const bool isBlocked = retrying([&] { return worker.probe.isBlocked(patrols); });
-        const std::lock_guard guard(mutex_);
-        if (worker.state == state && worker.overdue) {
-            setState(worker, isBlocked ? State::Stuck : State::Active);
-            worker.overdue = true;
-        }
-    }
-    return false;
-}
-
-inline void ThreadPool::doChores() {
-    for (std::size_t left = shared_.size(); left > 0; --left) {
-        Job* const job = shared_.popChore();
-        if (job == nullptr) {
-            return;
-        }
-        job->run(YieldFlag());
-    }
-}
-
-// The rest is called with mutex_ held.
-
-inline bool ThreadPool::needsWatching() const noexcept {
-    const bool isNetworkAttended = poller_ == nullptr || pollingWorker_ != nullptr || borrowed_;
-    return !isNetworkAttended || !shared_.seemsEmpty() ||
-           std::ranges::any_of(workers_, [](const auto& worker) {
-               return worker->state == State::Active || worker->state == State::Stuck;
-           });
-}
-
-inline void ThreadPool::rouseWatchdog() noexcept {
-    if (nextPatrol_ == TimePoint::max()) {
-        nextPatrol_ = now() + patrolPeriod;
-        setClock();
-    }
-}
-
-// Under light traffic, calling a patrol off is cheaper than letting it find nothing.
-inline void ThreadPool::restWatchdog(const Worker& lastAwake) noexcept {
-    if (lastAwake.spinner.lastSleep() > patrolPeriod / 2 && !needsWatching()) {
-        nextPatrol_ = TimePoint::max();
-        setClock();
-    }
-}
-
-inline void ThreadPool::setClock() noexcept {
-    const bool isOver = stopping_ && living_ == 0;
-    const TimePoint time = isOver ? TimePoint() : std::min(nextTick_, nextPatrol_);
-    // A child process shares the clock with its parent.
-    if (std::exchange(clockSetFor_, time) != time && !origin.isInherited()) {
-        clock_.set(time);
-    }
-}
-
-} // namespace missive::detail
-
 // ---- missive/core/size_limit.hpp
 // SizeLimit: stops a serializer that writes too much, by an exception from its buffer.
 
@@ -8796,20 +7437,6 @@ concept Transport =
 
 } // namespace missive
 
-// ---- missive/transport/run_later.hpp
-// runLater: posts a step to an I/O executor.
-
-#include <asio/post.hpp>
-
-namespace missive::detail {
-
-// It takes an Action because Asio's machinery is compiled once for each type of handler.
-inline void runLater(const IoExecutor& executor, const Action& action) {
-    retrying([&] { asio::post(executor, action); });
-}
-
-} // namespace missive::detail
-
 // ---- missive/env/platform.hpp
 // Platform: what an env runs on. The default is a pool of its own around an io_context.
 
@@ -8817,10 +7444,9 @@ inline void runLater(const IoExecutor& executor, const Action& action) {
 #include <functional>
 #include <memory>
 
-#include <asio/executor_work_guard.hpp>
-#include <asio/io_context.hpp>
-
 namespace missive::detail {
+
+class Driver;
 
 struct Platform {
     std::shared_ptr<Driver> driver;
@@ -8836,34 +7462,12 @@ concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
     { source.makePlatform(config) } -> std::same_as<Platform>;
 };
 
-class AsioPoller final : public Poller {
-public:
-    IoExecutor executor() noexcept { return io_.get_executor(); }
-
-    // A hook may fork in the middle of polling. The child must leave the parent's events alone.
-    bool poll() noexcept override { return !origin_.isInherited() && io_.poll_one() > 0; }
-    void wait() noexcept override {
-        if (!origin_.isInherited()) {
-            io_.run_one();
-        }
-    }
-    void interrupt() noexcept override {
-        runLater(executor(), [] {});
-    }
-
-private:
-    ProcessStamp origin_;
-    asio::io_context io_{1};
-    asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
-};
+// A seam; see src.hpp.
+template <class = void>
+Platform makePoolPlatform(const RpcEnvConfig& config);
 
 struct OwnPool {
-    static Platform makePlatform(const RpcEnvConfig& config) {
-        const auto pool = std::make_shared<ThreadPool>(config);
-        const auto poller = std::make_shared<AsioPoller>();
-        // An env that never touches the network never polls it.
-        return {pool, poller->executor(), [pool, poller] { pool->attach(poller); }};
-    }
+    static Platform makePlatform(const RpcEnvConfig& config) { return makePoolPlatform(config); }
 };
 
 } // namespace missive::detail
@@ -8989,6 +7593,6409 @@ RunOn<Executor> runOn(Executor executor) {
 
 // ---- missive/endpoint.hpp
 // All that it takes to define endpoints and to send to them. Includes neither Asio nor cereal.
+
+// ---- missive/env/metrics.hpp
+// Metrics: a snapshot of an env's counters, and its form as Prometheus text.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace missive {
+
+struct EndpointMetrics {
+    std::string name; // empty for the sum of all unnamed endpoints
+    std::uint64_t mailboxDepth = 0;
+    std::uint64_t messagesHandled = 0; // by those that have stopped too
+};
+
+// The bytes include those of earlier connections.
+struct PeerMetrics {
+    Peer peer;
+    std::uint64_t connections = 0;
+    std::uint64_t bytesSent = 0;
+    std::uint64_t bytesReceived = 0;
+};
+
+struct Metrics {
+    std::string env;
+    std::uint64_t liveEndpoints = 0;
+    std::uint64_t messagesHandled = 0; // by stopped endpoints too
+    std::uint64_t asksPending = 0;
+    std::uint64_t asksFailed = 0; // those that timed out included
+    std::uint64_t asksTimedOut = 0;
+    std::uint64_t deadLetters = 0;
+    std::uint64_t connections = 0; // those still in their handshake included
+    std::vector<EndpointMetrics> endpoints;
+    std::vector<PeerMetrics> peers;
+
+    // The text exposition format, version 0.0.4.
+    std::string toPrometheus() const;
+};
+
+namespace detail {
+
+// Percent-encoding keeps a label on its line, valid as UTF-8, and distinct from every other.
+inline std::string label(std::string_view key, std::string_view value) {
+    return join({key, "=\"", percentEncode(value, " !#$&'()*+,/:;<=>?@[]^{|}"), "\""});
+}
+
+class Exposition {
+public:
+    explicit Exposition(std::string_view env) : env_(label("env", env)) {}
+
+    Exposition& family(std::string_view name, std::string_view help) {
+        name_ = name;
+        text += join({"# HELP missive_", name, " ", help, "\n# TYPE missive_", name,
+                      name.ends_with("_total") ? " counter\n" : " gauge\n"});
+        return *this;
+    }
+    void sample(std::uint64_t value, std::string_view labels = {}) {
+        text += join(
+            {"missive_", name_, "{", env_, labels.empty() ? "" : ",", labels, "} ", value, "\n"});
+    }
+
+    void samples(const std::vector<EndpointMetrics>& rows, std::uint64_t EndpointMetrics::* value) {
+        for (const EndpointMetrics& row : rows) {
+            sample(row.*value, label("endpoint", row.name));
+        }
+    }
+    void samples(const std::vector<PeerMetrics>& rows, std::uint64_t PeerMetrics::* value) {
+        for (const PeerMetrics& row : rows) {
+            sample(row.*value, label("peer", row.peer.toString()));
+        }
+    }
+
+    std::string text;
+
+private:
+    std::string env_;
+    std::string_view name_;
+};
+
+} // namespace detail
+
+inline std::string Metrics::toPrometheus() const {
+    detail::Exposition out(env);
+    out.family("endpoints", "Living endpoints.").sample(liveEndpoints);
+    out.family("messages_handled_total", "Messages handled.").sample(messagesHandled);
+    out.family("asks_pending", "Asks that await their reply.").sample(asksPending);
+    out.family("asks_failed_total", "Asks that ended in an error.").sample(asksFailed);
+    out.family("asks_timed_out_total", "Asks that timed out.").sample(asksTimedOut);
+    out.family("dead_letters_total", "Sends that were lost or not confirmed.").sample(deadLetters);
+    out.family("connections", "Open connections.").sample(connections);
+    out.family("endpoint_mailbox_depth", "Messages accepted and not yet handled.")
+        .samples(endpoints, &EndpointMetrics::mailboxDepth);
+    out.family("endpoint_messages_handled_total", "Messages handled by an endpoint.")
+        .samples(endpoints, &EndpointMetrics::messagesHandled);
+    out.family("peer_connections", "Connections with a peer.")
+        .samples(peers, &PeerMetrics::connections);
+    out.family("peer_sent_bytes_total", "Bytes written to a peer.")
+        .samples(peers, &PeerMetrics::bytesSent);
+    out.family("peer_received_bytes_total", "Bytes read from a peer.")
+        .samples(peers, &PeerMetrics::bytesReceived);
+    return out.text;
+}
+
+} // namespace missive
+
+// ---- missive/serializer/serializer.hpp
+// The serializer policy: how a message becomes bytes, and bytes a message.
+//
+// A serializer is a type with static members; both functions may be called on many threads at once.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace missive {
+
+// What a decoder may spend on bytes that came from the network.
+struct DecodeLimits {
+    std::size_t maxNesting;
+    std::size_t maxDecodeExpansion;
+
+    // The floor lets small, sparse messages through.
+    constexpr std::size_t memoryFor(std::size_t receivedBytes) const noexcept {
+        constexpr std::size_t floor = std::size_t{16} << 10U;
+        std::size_t bytes = 0;
+        return __builtin_mul_overflow(receivedBytes + floor, maxDecodeExpansion, &bytes) ? SIZE_MAX
+                                                                                         : bytes;
+    }
+};
+
+// Peers compare `name` in the handshake.
+template <class S>
+concept Serializer = requires {
+    { S::name } -> std::convertible_to<std::string_view>;
+};
+
+// `encode` appends to the buffer. `decode` fills a value-initialised T from exactly those bytes.
+// Either reports failure by throwing, which fails that message alone.
+template <class S, class T>
+concept SerializerFor = Serializer<S> && requires(const T& value, T& target, ByteBuffer& out,
+                                                  Bytes in, const DecodeLimits& limits) {
+    S::encode(value, out);
+    S::decode(in, target, limits);
+};
+
+} // namespace missive
+
+// ---- missive/remote/codecs.hpp
+// The tables that join a protocol to a serializer: encoders for a ref, decoders for an endpoint.
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+using ReplyDecoder = void (*)(Bytes payload, const DecodeLimits& limits, Promise& promise);
+
+struct EncoderRow {
+    const MessageType* type;
+    Encoder encode;
+    ReplyDecoder decodeReply;
+};
+
+struct DecoderRow {
+    const MessageType* type;
+    bool isRequest;
+    // Null for a message that stays in the process.
+    Envelope* (*decode)(Bytes payload, const DecodeLimits& limits, Caller& caller,
+                        std::uint64_t askId);
+};
+
+struct DecoderTable {
+    std::span<const DecoderRow> rows;
+};
+
+template <class S, class T>
+void encodeAs([[maybe_unused]] const void* value, [[maybe_unused]] ByteBuffer& out) {
+    if constexpr (!std::is_void_v<T>) {
+        S::encode(*static_cast<const T*>(value), out);
+    }
+}
+
+template <class S, class R>
+void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const DecodeLimits& limits,
+                   Promise& promise) {
+    if constexpr (std::is_void_v<R>) {
+        promise.succeed();
+    } else {
+        R reply{};
+        S::decode(payload, reply, limits);
+        static_cast<PromiseOf<R>&>(promise).fulfil(std::move(reply));
+    }
+}
+
+template <class S, class M, std::uint16_t Place>
+Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
+                       [[maybe_unused]] std::uint64_t askId) {
+    auto letter = std::make_unique<Letter<M>>(Place);
+    S::decode(payload, letter->message, limits);
+    if constexpr (Request<M>) {
+        letter->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
+    }
+    return letter.release();
+}
+
+template <class T, class S>
+concept Travels = std::is_void_v<T> || (SerializerFor<S, T> && std::is_default_constructible_v<T>);
+
+template <class M, class S>
+constexpr bool checkTravels() {
+    static_assert(WireMessage<M>,
+                  "missive: this message has no wireName, so its protocol cannot be used remotely; "
+                  "give it one, or use a protocol without it.");
+    static_assert(!WireMessage<M> || Travels<M, S>,
+                  "missive: this message has a wireName but cannot be serialized; give it a "
+                  "`void serialize(auto& ar)` of its own and a default constructor.");
+    static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
+                  "missive: this message's Reply cannot be serialized; give that type a "
+                  "`void serialize(auto& ar)` of its own and a default constructor.");
+    return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
+}
+
+template <class S, class M>
+constexpr EncoderRow encoderRow() {
+    if constexpr (checkTravels<M, S>()) {
+        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyTypeOf<M>>};
+    }
+    return {};
+}
+
+template <class S, class M, std::uint16_t Place>
+constexpr DecoderRow decoderRow() {
+    if constexpr (WireMessage<M>) {
+        if constexpr (checkTravels<M, S>()) {
+            return {&messageType<M>, Request<M>, &decodeLetter<S, M, Place>};
+        }
+    }
+    return {&messageType<M>, false, nullptr};
+}
+
+// These are functions, so that protocols which refer to each other are looked at only when whole.
+
+template <class S, class... Ms>
+std::span<const EncoderRow> encodersFor(Protocol<Ms...> protocol) {
+    checkWireNames(protocol);
+    static constexpr std::array<EncoderRow, sizeof...(Ms)> rows{encoderRow<S, Ms>()...};
+    return rows;
+}
+
+template <class S, class... Ms>
+const DecoderTable& decodersFor(Protocol<Ms...> /*protocol*/) {
+    static constexpr std::array<DecoderRow, sizeof...(Ms)> rows{
+        decoderRow<S, Ms, Protocol<Ms...>::template indexOf<Ms>>()...};
+    static constexpr DecoderTable table{rows};
+    return table;
+}
+
+} // namespace missive::detail
+
+// ---- missive/remote/file_channel.hpp
+// FileChannel: reads a served file from start to end.
+//
+// Promises: the bytes are all from one version of the file, and the last of them is given only
+// once that is certain. Anything else throws RpcError, at that read and every later one.
+// Threads: one at a time. It may outlive its env.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+
+namespace missive {
+
+// Called after each range of a download, one call at a time. If it throws, the download fails with
+// Aborted.
+using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
+
+namespace detail {
+
+class FileSource {
+public:
+    FileSource() = default;
+    FileSource(const FileSource&) = delete;
+    FileSource& operator=(const FileSource&) = delete;
+    virtual ~FileSource() = default;
+
+    virtual std::size_t read(std::span<std::byte> into) = 0;
+    virtual std::uint64_t size() = 0;
+};
+
+} // namespace detail
+
+class FileChannel {
+public:
+    // Blocks for at least one byte, and returns how many it gave: 0 at the end of the file.
+    std::size_t read(std::span<std::byte> into) { return source_->read(into); }
+    std::size_t read(std::span<char> into) { return read(std::as_writable_bytes(into)); }
+
+    // Of the whole file. Before the first read this blocks, and throws, like one.
+    std::uint64_t size() { return source_->size(); }
+
+private:
+    friend detail::Access;
+    explicit FileChannel(std::unique_ptr<detail::FileSource> source) : source_(std::move(source)) {}
+
+    std::unique_ptr<detail::FileSource> source_;
+};
+
+} // namespace missive
+
+// ---- missive/core/system_files.hpp
+// What the file server and downloads ask of the operating system. Paths are UTF-8 on Windows.
+//
+// A failure throws std::runtime_error with the bare cause. It holds no path, so a peer may see it.
+// Files are not inherited by child processes.
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#if defined(_WIN32)
+#include <filesystem>
+#include <winsock2.h> // brings windows.h, in the order that Asio needs
+#else
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+enum class FileKind : std::uint8_t { Missing, Regular, Directory, Other };
+
+struct FileStatus {
+    std::uint64_t size = 0;
+    std::array<std::uint64_t, 6> marks{};  // which file it is, and when it last changed
+    std::chrono::microseconds changedAt{}; // since 1970
+
+    bool operator==(const FileStatus&) const = default;
+};
+
+// One text for what is missing and what is out of bounds, so that a peer cannot tell them apart.
+inline constexpr const char* noSuchFile = "there is no such file";
+inline constexpr const char* notRegular = "it is not a regular file";
+
+inline void demand(bool holds, const char* complaint) {
+    if (!holds) {
+        throw std::runtime_error(complaint);
+    }
+}
+
+#if defined(_WIN32)
+inline constexpr const char* pathSeparators = "/\\";
+#else
+inline constexpr const char* pathSeparators = "/";
+#endif
+
+// Up to and with the last separator; empty for a bare name.
+inline std::string directoryOf(const std::string& path) {
+    return path.substr(0, path.find_last_of(pathSeparators) + 1);
+}
+
+#if !defined(_WIN32)
+
+template <class Call>
+auto systemCall(const Call& call) {
+    for (;;) {
+        if (const auto result = call(); result >= 0) {
+            return result;
+        }
+        if (errno != EINTR) {
+            throw std::runtime_error(std::generic_category().message(errno));
+        }
+    }
+}
+
+// Absolute, with every link followed. Empty if the path leads nowhere.
+inline std::string realPath(const std::string& path) {
+    const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
+    return real ? real.get() : "";
+}
+
+inline FileKind kindAt(const std::string& path) noexcept {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0) {
+        return FileKind::Missing;
+    }
+    if (S_ISDIR(status.st_mode)) {
+        return FileKind::Directory;
+    }
+    return S_ISREG(status.st_mode) ? FileKind::Regular : FileKind::Other;
+}
+
+inline void renameOver(const std::string& from, const std::string& to) {
+    systemCall([&] { return std::rename(from.c_str(), to.c_str()); });
+}
+
+inline void removeFile(const std::string& path) noexcept {
+    ::unlink(path.c_str());
+}
+
+class File {
+public:
+    File() = default;
+    File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+    File& operator=(File other) noexcept {
+        std::swap(descriptor_, other.descriptor_);
+        return *this;
+    }
+    ~File() {
+        if (descriptor_ >= 0) {
+            ::close(descriptor_);
+        }
+    }
+
+    // Opens the real path `path`, which is `root` or below it. No link is followed from the root
+    // down, so one that has appeared since the path was resolved cannot lead elsewhere.
+    static File openBeneath(const std::string& root, const std::string& path) {
+        File directory;
+        std::size_t start = 0;
+        for (std::size_t end = root.size(); end < path.size(); end = path.find('/', start)) {
+            directory = directory.open(path.substr(start, end - start), O_DIRECTORY | passThrough);
+            start = path.find_first_not_of('/', end);
+        }
+        // Without O_NONBLOCK, a FIFO that has taken the file's place would wait for a writer.
+        return directory.open(path.substr(start), O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    }
+
+    // A new file that is to take the place of `replaced`, which need not exist.
+    static File create(const std::string& path, const std::string& replaced) {
+        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, modeToReplace(replaced));
+    }
+
+    // The same without a name until link(), so that it goes with the process. None if the system,
+    // or that directory, has no such files.
+    static std::optional<File> createUnnamed([[maybe_unused]] const std::string& replaced) {
+#if defined(O_TMPFILE)
+        struct stat status{};
+        if (::stat(ownDescriptors, &status) == 0) { // /proc may not be mounted
+            File file;
+            file.descriptor_ = ::open((directoryOf(replaced) + '.').c_str(),
+                                      O_WRONLY | O_TMPFILE | O_CLOEXEC, modeToReplace(replaced));
+            if (file.descriptor_ >= 0) {
+                return file;
+            }
+        }
+#endif
+        return std::nullopt;
+    }
+
+    FileStatus status() const {
+        struct stat status{};
+        systemCall([&] { return ::fstat(descriptor_, &status); });
+        demand(S_ISREG(status.st_mode), notRegular);
+        const auto wide = [](auto number) { return static_cast<std::uint64_t>(number); };
+#if defined(__APPLE__)
+        const std::array times{status.st_mtimespec, status.st_ctimespec};
+#else
+        const std::array times{status.st_mtim, status.st_ctim};
+#endif
+        return {wide(status.st_size),
+                {wide(status.st_dev), wide(status.st_ino), wide(times[0].tv_sec),
+                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)},
+                std::chrono::seconds(times[1].tv_sec) +
+                    std::chrono::microseconds(times[1].tv_nsec / 1000)};
+    }
+
+    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
+        return static_cast<std::size_t>(systemCall([&] {
+            return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
+        }));
+    }
+
+    std::size_t writeSome(Bytes bytes) const {
+        return static_cast<std::size_t>(
+            systemCall([&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
+    }
+
+    // Returns once the contents would survive a loss of power, if the file system can tell.
+    void sync() const {
+#if defined(F_FULLFSYNC)
+        if (::fcntl(descriptor_, F_FULLFSYNC) == 0) { // on macOS, fsync() leaves the drive's cache
+            return;
+        }
+#endif
+        systemCall([&] { return ::fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
+    }
+
+    // Gives an unnamed file its name. Returns false if that is taken.
+    bool link(const std::string& path) const {
+        File copy; // closing any descriptor reports a failed write, and the name must come after
+        copy.descriptor_ = systemCall([&] { return ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); });
+        copy.close();
+        const std::string self = ownDescriptors + std::to_string(descriptor_);
+        bool isLinked = false;
+        systemCall([&] {
+            isLinked =
+                ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+            return isLinked || errno == EEXIST ? 0 : -1;
+        });
+        return isLinked;
+    }
+
+    // A network file system may report a failed write only now.
+    void close() {
+        const int descriptor = std::exchange(descriptor_, -1);
+        systemCall([&] { return ::close(descriptor) == 0 || errno == EINTR ? 0 : -1; });
+    }
+
+    int descriptor() const noexcept { return descriptor_; }
+
+private:
+    static constexpr const char* ownDescriptors = "/proc/thread-self/fd/";
+
+    // Whoever opens a file keeps that access, so a replacement is private from the start.
+    static mode_t modeToReplace(const std::string& path) noexcept {
+        return kindAt(path) == FileKind::Missing ? 0666U : 0600U;
+    }
+
+#if defined(O_PATH)
+    static constexpr int passThrough = O_PATH; // needs no permission to list the directory
+#else
+    static constexpr int passThrough = O_RDONLY;
+#endif
+
+    File open(const std::string& name, int flags, mode_t mode = 0) const {
+        File file;
+        file.descriptor_ = systemCall([&] {
+            return ::openat(descriptor_ >= 0 ? descriptor_ : AT_FDCWD, name.c_str(),
+                            flags | O_NOFOLLOW | O_CLOEXEC, mode);
+        });
+        return file;
+    }
+
+    int descriptor_ = -1;
+};
+
+#else
+
+inline void checkCall(bool hasSucceeded) {
+    if (!hasSucceeded) {
+        throw std::runtime_error(std::system_category().message(static_cast<int>(GetLastError())));
+    }
+}
+
+inline std::filesystem::path widePath(const std::string& path) {
+    return std::filesystem::path(std::u8string(path.begin(), path.end())).make_preferred();
+}
+
+inline FileKind kindAt(const std::string& path) {
+    const DWORD attributes = GetFileAttributesW(widePath(path).c_str());
+    if (attributes == INVALID_FILE_ATTRIBUTES) {
+        return FileKind::Missing;
+    }
+    return (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0 ? FileKind::Directory : FileKind::Regular;
+}
+
+inline void renameOver(const std::string& from, const std::string& to) {
+    checkCall(MoveFileExW(widePath(from).c_str(), widePath(to).c_str(), MOVEFILE_REPLACE_EXISTING));
+}
+
+inline void removeFile(const std::string& path) noexcept {
+    DeleteFileW(widePath(path).c_str());
+}
+
+class File {
+public:
+    File() = default;
+    File(const std::string& path, DWORD access, DWORD disposition,
+         SECURITY_ATTRIBUTES* security = nullptr) {
+        const HANDLE handle = CreateFileW(
+            widePath(path).c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+            security, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+        checkCall(handle != INVALID_HANDLE_VALUE);
+        handle_.reset(handle);
+    }
+
+    // The handle says where the path has really led.
+    static File openBeneath(const std::string& /*root*/, const std::string& path) {
+        File file(path, GENERIC_READ, OPEN_EXISTING);
+        demand(file.realPath() == path, noSuchFile);
+        return file;
+    }
+
+    // A new file, with the access list of the one that it is to replace.
+    static File create(const std::string& path, const std::string& replaced) {
+        const std::filesystem::path old = widePath(replaced);
+        DWORD size = 0;
+        GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
+        if (size == 0) { // there is no such file, or its file system has no access lists
+            checkCall(GetLastError() != ERROR_ACCESS_DENIED);
+            return {path, GENERIC_WRITE, CREATE_NEW};
+        }
+        const auto list = std::make_unique<std::byte[]>(size);
+        checkCall(
+            GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, list.get(), size, &size));
+        SECURITY_ATTRIBUTES security{sizeof security, list.get(), FALSE};
+        return {path, GENERIC_WRITE, CREATE_NEW, &security};
+    }
+
+    // Windows has no files without a name.
+    static std::optional<File> createUnnamed(const std::string& /*replaced*/) {
+        return std::nullopt;
+    }
+    bool link(const std::string& /*path*/) const { return false; }
+
+    std::string realPath() const {
+        std::wstring wide(32'768, L'\0');
+        wide.resize(GetFinalPathNameByHandleW(handle_.get(), wide.data(), 32'768, 0));
+        const std::u8string text = std::filesystem::path(wide).u8string();
+        std::string path(text.begin(), text.end());
+        std::ranges::replace(path, '\\', '/');
+        return path;
+    }
+
+    FileStatus status() const {
+        BY_HANDLE_FILE_INFORMATION info{};
+        checkCall(GetFileInformationByHandle(handle_.get(), &info));
+        demand(GetFileType(handle_.get()) == FILE_TYPE_DISK, notRegular);
+        constexpr std::chrono::seconds from1601To1970(11'644'473'600);
+        const std::chrono::microseconds written(
+            ((std::uint64_t{info.ftLastWriteTime.dwHighDateTime} << 32U) |
+             info.ftLastWriteTime.dwLowDateTime) /
+            10);
+        return {(std::uint64_t{info.nFileSizeHigh} << 32U) | info.nFileSizeLow,
+                {info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow,
+                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime},
+                written - from1601To1970};
+    }
+
+    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
+        OVERLAPPED place{};
+        place.Offset = static_cast<DWORD>(offset);
+        place.OffsetHigh = static_cast<DWORD>(offset >> 32U);
+        DWORD count = 0;
+        checkCall(
+            ReadFile(handle_.get(), into.data(), static_cast<DWORD>(into.size()), &count, &place) ||
+            GetLastError() == ERROR_HANDLE_EOF);
+        return count;
+    }
+
+    std::size_t writeSome(Bytes bytes) const {
+        DWORD count = 0;
+        checkCall(WriteFile(handle_.get(), bytes.data(), static_cast<DWORD>(bytes.size()), &count,
+                            nullptr));
+        return count;
+    }
+
+    void sync() const { checkCall(FlushFileBuffers(handle_.get())); }
+
+    void close() { checkCall(CloseHandle(handle_.release())); }
+
+private:
+    struct Closer {
+        void operator()(HANDLE handle) const noexcept { CloseHandle(handle); }
+    };
+    std::unique_ptr<void, Closer> handle_;
+};
+
+inline std::string realPath(std::string path) {
+    // Windows takes a path with the prefix of a real one literally.
+    for (const std::string_view needless : {"/./", "//"}) {
+        for (std::size_t at = 0; (at = path.find(needless, 2)) != std::string::npos;) {
+            path.erase(at, needless.size() - 1);
+        }
+    }
+    try {
+        return File(path, 0, OPEN_EXISTING).realPath();
+    } catch (const std::runtime_error&) {
+        return {};
+    }
+}
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/remote/file_names.hpp
+// How files are named: by a path on this machine, and by a URI on a server.
+
+#include <concepts>
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+// A path as text or as a std::filesystem::path, which spares every program that header.
+class FilePath {
+public:
+    template <std::convertible_to<std::string_view> Text>
+    FilePath(const Text& text) : text_(std::string_view(text)) {}
+
+    template <class Path>
+        requires requires(const Path& path) { path.u8string(); }
+    FilePath(const Path& path)
+        : text_(asText(std::as_bytes(std::span<const char8_t>(path.u8string())))) {}
+
+    const std::string& text() const noexcept { return text_; }
+
+    // Where the last segment begins.
+    std::size_t nameStart() const noexcept {
+        return text_.find_last_of(detail::pathSeparators) + 1;
+    }
+
+private:
+    std::string text_;
+};
+
+namespace detail {
+
+// missive://host:port/path
+struct FileUri {
+    RpcAddress address;
+    std::string path; // decoded, without the first slash
+
+    static FileUri parse(std::string_view uri) {
+        const std::size_t scheme = uri.find("://");
+        const std::size_t slash = scheme == uri.npos ? scheme : uri.find('/', scheme + 3);
+        if (slash == uri.npos || slash + 1 == uri.size()) {
+            throwInvalidAddress(uri, "expected missive://host:port/path");
+        }
+        return {RpcAddress::fromUrl(uri.substr(0, slash)),
+                percentDecode(uri.substr(slash + 1), uri)};
+    }
+
+    std::string toUrl() const { return join({address.toUrl(), "/", percentEncode(path, "/")}); }
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/remote/file_server.hpp
+// FileServer: the files and directories that an env offers to its peers.
+//
+// Promises: only regular files are served, and none from outside what was added, by `..` or by a
+// link, whatever changes meanwhile. A peer never learns a path of this machine.
+// Threads: any. Copies are handles on the same server, and may outlive the env.
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+inline constexpr std::string_view singleFiles = "files/";
+
+// The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
+struct FileCatalog {
+    // For the owner's changes, which may come from a child process.
+    std::unique_lock<std::mutex> lockToChange() {
+        if (origin.isInherited()) {
+            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
+        }
+        return std::unique_lock(mutex);
+    }
+
+    ProcessStamp origin;
+    std::mutex mutex;
+    std::map<std::string, std::string, std::less<>> roots;
+};
+
+// `relative` comes from a peer. It is empty, or begins with a slash.
+inline File openServed(const std::string& root, const std::string& relative) {
+    demand(!root.empty(), noSuchFile);
+    demand(relative.find('\0') == relative.npos && (relative + '/').find("/../") == relative.npos,
+           noSuchFile);
+    const std::string path = realPath(root + relative);
+    demand(path == root || path.starts_with(root.ends_with('/') ? root : root + '/'), noSuchFile);
+    // Checked before as well as after, since merely opening a device may have an effect.
+    demand(kindAt(path) == FileKind::Regular, notRegular);
+    return File::openBeneath(root, path);
+}
+
+} // namespace detail
+
+// The add functions follow links now, and read contents only when a peer asks. They throw
+// FileNotFound if the path is not what they serve, and NameTaken if its URI is in use.
+class FileServer {
+public:
+    // Returns missive://host:port/files/NAME. Adding the same file again does no harm.
+    std::string addFile(const FilePath& path) const {
+        return addFile(path, path.text().substr(path.nameStart()));
+    }
+
+    // The same under a name of your choice.
+    std::string addFile(const FilePath& path, std::string_view name) const {
+        const std::string root = resolve(path, detail::FileKind::Regular);
+        return add(detail::join({detail::singleFiles, segment(name)}), root, Repeat::IfSame);
+    }
+
+    // Returns missive://host:port/PREFIX; append "/" and a path below the directory.
+    std::string addDirectory(std::string_view prefix, const FilePath& path) const {
+        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Never);
+    }
+
+    // The same, but a prefix that is in use keeps its directory.
+    std::string addDirectoryIfAbsent(std::string_view prefix, const FilePath& path) const {
+        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Always);
+    }
+
+    // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
+    bool remove(std::string_view uri) const {
+        const detail::FileUri entry = detail::FileUri::parse(uri);
+        const auto guard = catalog_->lockToChange();
+        return entry.address == address_ && catalog_->roots.erase(entry.path) > 0;
+    }
+
+private:
+    friend detail::Access;
+
+    enum class Repeat : std::uint8_t { Never, IfSame, Always };
+
+    FileServer(RpcAddress address, std::shared_ptr<detail::FileCatalog> catalog)
+        : address_(std::move(address)), catalog_(std::move(catalog)) {}
+
+    static std::string segment(std::string_view text) {
+        std::string bare(text.substr(0, text.find_last_not_of('/') + 1));
+        bare.erase(0, bare.find_first_not_of('/'));
+        if (bare.empty() || bare == "." || bare == ".." || bare.find('/') != bare.npos) {
+            detail::throwInvalidAddress(text, "a prefix or a file's name must be one path segment");
+        }
+        return bare;
+    }
+
+    static std::string keyOf(std::string_view prefix) {
+        std::string key = segment(prefix);
+        if (key + '/' == detail::singleFiles) {
+            throw RpcError(Errc::NameTaken, "the prefix \"files\" is reserved for addFile()");
+        }
+        return key;
+    }
+
+    static RpcError refusal(Errc code, const std::string& path, const std::string& why) {
+        return {code, detail::printable(detail::join({"cannot serve \"", path, "\": ", why}))};
+    }
+
+    static std::string resolve(const FilePath& path, detail::FileKind wanted) {
+        using detail::FileKind;
+        try {
+            const FileKind found = detail::kindAt(path.text());
+            detail::demand(found != FileKind::Missing, detail::noSuchFile);
+            detail::demand(found == wanted, wanted == FileKind::Regular ? detail::notRegular
+                                                                        : "it is not a directory");
+            std::string root = detail::realPath(path.text());
+            if (wanted == FileKind::Regular) {
+                detail::openServed(root, {}); // the owner should be the first to hear if that fails
+            }
+            return root;
+        } catch (const std::runtime_error& error) {
+            throw refusal(Errc::FileNotFound, path.text(), error.what());
+        }
+    }
+
+    std::string add(const std::string& key, const std::string& root, Repeat repeat) const {
+        std::string uri = detail::FileUri{address_, key}.toUrl();
+        const auto guard = catalog_->lockToChange();
+        const auto [entry, isNew] = catalog_->roots.emplace(key, root);
+        if (!isNew &&
+            (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
+            throw refusal(Errc::NameTaken, root,
+                          detail::join({uri, " already serves \"", entry->second, "\""}));
+        }
+        return uri;
+    }
+
+    RpcAddress address_;
+    std::shared_ptr<detail::FileCatalog> catalog_;
+};
+
+} // namespace missive
+
+// ---- missive/remote/lookup_result.hpp
+// The options and the outcome of looking an endpoint up. verifier.hpp does the asking.
+
+#include <optional>
+#include <utility>
+
+namespace missive {
+
+struct LookupOptions {
+    std::optional<Timespan> timeout{}; // lookupTimeout by default
+    // Wait for the peer to listen and the endpoint to exist, rather than fail at once.
+    bool keepTrying = false;
+};
+
+namespace detail {
+
+// A LookupResult without the type of its ref.
+struct PendingLookup {
+    using Found = void (*)(Promise& result, Ptr<Target> target);
+
+    Ptr<Promise> result;
+    Ptr<Cancellation> cancellation;
+    Found found;
+};
+
+template <class Ref>
+class LookupResult final : public PromiseOf<Ref> {
+public:
+    explicit LookupResult(Target& wanted) : PromiseOf<Ref>(wanted, Purpose::Operation) {}
+
+    PendingLookup pending() { return {Ptr<Promise>(this), cancellation_, &found}; }
+
+private:
+    static void found(Promise& result, Ptr<Target> target) {
+        static_cast<LookupResult&>(result).fulfil(Access::make<Ref>(std::move(target)));
+    }
+
+    bool withdraw(bool /*recall*/) noexcept override {
+        cancellation_->cancel();
+        return false;
+    }
+
+    const Ptr<Cancellation> cancellation_ = make<Cancellation>();
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/transport/abstract_transport.hpp
+// AbstractTransport: the Transport concept as an interface, for code that is no template.
+
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class AbstractTransport {
+public:
+    AbstractTransport() = default;
+    AbstractTransport(const AbstractTransport&) = delete;
+    AbstractTransport& operator=(const AbstractTransport&) = delete;
+    virtual ~AbstractTransport() = default;
+
+    virtual std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
+                                             const RpcEnvConfig& config) = 0;
+    virtual std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) = 0;
+};
+
+template <Transport T>
+class TransportAdapter final : public AbstractTransport {
+public:
+    explicit TransportAdapter(T transport) : transport_(std::move(transport)) {}
+
+    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
+                                     const RpcEnvConfig& config) override {
+        return transport_.listen(executor, address, config);
+    }
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) override {
+        return transport_.dial(executor, address);
+    }
+
+private:
+    T transport_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/env/engine.hpp
+// Engine: all of an env that does not depend on its policies, as BasicRpcEnv sees it.
+//
+// It is abstract, and made by a seam, so that it can be compiled apart; see src.hpp.
+// Threads: any.
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace missive::detail {
+
+class Engine {
+public:
+    Engine() = default;
+    Engine(const Engine&) = delete;
+    Engine& operator=(const Engine&) = delete;
+    virtual ~Engine() = default;
+
+    virtual Dispatcher& dispatcher() const noexcept = 0;
+    virtual RpcAddress address() const = 0;
+    virtual Peer peer() const = 0;
+    virtual void startAccepting() = 0;
+
+    // Throws for a name that the user may not give to an endpoint.
+    virtual void checkName(std::string_view name) const = 0;
+
+    virtual Ptr<Target> targetAt(RpcEndpointAddress where,
+                                 std::span<const EncoderRow> encoders) const = 0;
+    virtual void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
+                        const LookupOptions& options) = 0;
+
+    virtual bool isTerminated() const noexcept = 0;
+    virtual void awaitTermination() const = 0;
+
+    // Shuts down, and waits unless the shutdown needs this thread. Call it before the destructor,
+    // since handlers may use the env until then.
+    virtual void close() noexcept = 0;
+};
+
+// An env's policies, without their types.
+struct Policies {
+    std::string_view serializer;
+    std::shared_ptr<AbstractTransport> transport;
+};
+
+using MakePlatform = std::function<Platform(const RpcEnvConfig&)>;
+
+// Seams. The last four are no members, so that a program which does not call them does not compile
+// what they need.
+
+// Throws InvalidConfig or BindFailed.
+template <class = void>
+std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& makePlatform,
+                                    const Policies& policies);
+template <class = void>
+Metrics metricsOf(Engine& engine);
+template <class = void>
+FileServer& fileServerOf(Engine& engine);
+template <class = void>
+FileChannel openChannelOn(Engine& engine, std::string_view uri);
+template <class = void>
+Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& path,
+                        OnProgress onProgress);
+
+} // namespace missive::detail
+
+// ---- missive/remote/ref_codec.hpp
+// Refs inside messages, as a serializer meets them. ref_text.hpp has their form.
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+namespace detail {
+
+// Seams; see src.hpp.
+template <class = void>
+std::string writeRef(Target* target, const DecoderTable& decoders);
+template <class = void>
+Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders);
+
+template <class S, class P>
+struct RefCodec {
+    static std::string write(Target* target) {
+        encodersFor<S>(P()); // only to refuse a protocol that cannot travel
+        return writeRef(target, decodersFor<S>(P()));
+    }
+    static Ptr<Target> read(std::string_view text) { return readRef(text, encodersFor<S>(P())); }
+};
+
+} // namespace detail
+
+// For a serializer of your own: a ref as text and back, inside its encode() and decode().
+template <Serializer S, AnyProtocol P>
+std::string encodeRef(const RpcEndpointRef<P>& ref) {
+    return detail::RefCodec<S, P>::write(detail::Access::inside(ref).get());
+}
+
+template <Serializer S, AnyProtocol P>
+RpcEndpointRef<P> decodeRef(std::string_view text) {
+    return detail::Access::make<RpcEndpointRef<P>>(detail::RefCodec<S, P>::read(text));
+}
+
+} // namespace missive
+
+// ---- missive/env/rpc_env.hpp
+// BasicRpcEnv: hosts endpoints, and connects them to those of other envs.
+//
+// Threads: every member may be called from any. The destructor shuts down and waits.
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+template <Serializer S, Transport T>
+class BasicRpcEnv {
+public:
+    // Throws InvalidConfig or BindFailed. Without a port the env is in client mode.
+    BasicRpcEnv() : BasicRpcEnv(RpcEnvConfig()) {}
+    explicit BasicRpcEnv(RpcEnvConfig config, T transport = T())
+        : BasicRpcEnv(detail::OwnPool(), std::move(config), std::move(transport)) {}
+
+    // No temporary binds to a volatile reference, so `RpcEnv env({})` can only mean a config.
+    BasicRpcEnv(const volatile BasicRpcEnv&) = delete;
+    BasicRpcEnv& operator=(const BasicRpcEnv&) = delete;
+
+    // Runs on something else than threads of its own; see <missive/asio.hpp>.
+    template <detail::PlatformSource Source>
+    explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
+        : engine_(detail::startEngine(
+              std::move(config),
+              [&source](const RpcEnvConfig& checked) { return source.makePlatform(checked); },
+              {S::name, std::make_shared<detail::TransportAdapter<T>>(std::move(transport))})) {}
+
+    ~BasicRpcEnv() { engine_->close(); }
+
+    // Where peers reach this env. Throws InvalidAddress in client mode.
+    RpcAddress address() const { return engine_->address(); }
+
+    // This env as its peers see it.
+    Peer peer() const { return engine_->peer(); }
+
+    // With deferAccept, lets in the peers that have been waiting.
+    void startAccepting() const { engine_->startAccepting(); }
+
+    // Returns without waiting for onStart. Options come first, then the constructor's arguments.
+    // Throws NameTaken or EnvStopped.
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> setupEndpoint(std::string_view name, Args&&... args) const {
+        engine_->checkName(name);
+        return detail::launch<E>(
+            engine_->dispatcher(),
+            {.name = std::string(name), .decoders = &detail::decodersFor<S>(ProtocolOf<E>())},
+            std::forward<Args>(args)...);
+    }
+
+    // The same for an endpoint without a name.
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
+        return detail::launch<E>(engine_->dispatcher(), {}, std::forward<Args>(args)...);
+    }
+
+    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
+    void stop(const detail::AnyRef& ref) const {
+        detail::Access::make<EnvHandle>(engine_->dispatcher()).stop(ref);
+    }
+
+    // These ask the other env whether the endpoint exists. A malformed address throws at once.
+
+    template <AnyProtocol P>
+    RpcEndpointRef<P> setupEndpointRef(const RpcAddress& address, std::string_view name,
+                                       const LookupOptions& options = {}) const {
+        return asyncSetupEndpointRef<P>(address, name, options).get();
+    }
+
+    template <AnyProtocol P>
+    RpcEndpointRef<P> setupEndpointRefByURI(std::string_view uri,
+                                            const LookupOptions& options = {}) const {
+        return asyncSetupEndpointRefByURI<P>(uri, options).get();
+    }
+
+    template <AnyProtocol P>
+    Future<RpcEndpointRef<P>> asyncSetupEndpointRef(const RpcAddress& address,
+                                                    std::string_view name,
+                                                    const LookupOptions& options = {}) const {
+        return lookUp<P>({address, std::string(name)}, options);
+    }
+
+    template <AnyProtocol P>
+    Future<RpcEndpointRef<P>> asyncSetupEndpointRefByURI(std::string_view uri,
+                                                         const LookupOptions& options = {}) const {
+        return lookUp<P>(RpcEndpointAddress::fromUrl(uri), options);
+    }
+
+    // Unchecked: it connects on first use.
+    template <AnyProtocol P>
+    RpcEndpointRef<P> lazyEndpointRef(const RpcAddress& address, std::string_view name) const {
+        return detail::Access::make<RpcEndpointRef<P>>(
+            engine_->targetAt({address, std::string(name)}, detail::encodersFor<S>(P())));
+    }
+
+    // Throws InvalidAddress in client mode.
+    FileServer& fileServer() const { return detail::fileServerOf(*engine_); }
+
+    // A malformed URI throws at once; everything else, at the first read.
+    FileChannel openChannel(std::string_view uri) const {
+        return detail::openChannelOn(*engine_, uri);
+    }
+
+    // Copies a served file to `path`, whole or not at all. A malformed URI throws at once.
+    Future<void> download(std::string_view uri, const FilePath& path,
+                          OnProgress onProgress = {}) const {
+        return detail::downloadOn(*engine_, uri, path, std::move(onProgress));
+    }
+
+    Metrics metrics() const { return detail::metricsOf(*engine_); }
+
+    // Starts the shutdown and returns at once. Any thread or handler may call it, again and again.
+    void shutdown() const { engine_->dispatcher().shutdown(); }
+
+    // Whether the shutdown has finished.
+    bool isTerminated() const noexcept { return engine_->isTerminated(); }
+
+    // Waits for that. Throws WouldDeadlock on a thread that the shutdown needs.
+    void awaitTermination() const { engine_->awaitTermination(); }
+
+protected:
+    detail::Engine& engine() const noexcept { return *engine_; }
+
+private:
+    template <class P>
+    Future<RpcEndpointRef<P>> lookUp(RpcEndpointAddress where, const LookupOptions& options) const {
+        using Ref = RpcEndpointRef<P>;
+        const auto encoders = detail::encodersFor<S>(P());
+        const auto result =
+            detail::make<detail::LookupResult<Ref>>(*engine_->targetAt(std::move(where), encoders));
+        engine_->lookUp(result->pending(), encoders, options);
+        return detail::Access::make<Future<Ref>>(result);
+    }
+
+    const std::unique_ptr<detail::Engine> engine_;
+};
+
+} // namespace missive
+
+// ---- missive/serializer/archive/format.hpp
+// What the archives ask of a format. They take C++ types apart; a format only spells the parts.
+//
+// A value is a number, a run of numbers, a struct (whose trailing fields may be missing or
+// skipped), or a group of a stated number of values (which must all be read).
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
+
+#include <cereal/details/helpers.hpp>
+
+namespace missive::detail::archive {
+
+// The numbers travel on the wire: append, never reorder.
+enum class Group : std::uint8_t {
+    List,
+    Tuple,
+    Map,
+    Optional,
+    Variant,
+    Duration,
+    TimePoint,
+    BackReference,
+    PriorityQueue
+};
+
+inline constexpr auto groupNames =
+    std::to_array<std::string_view>({"list", "tuple", "map", "optional", "variant", "duration",
+                                     "time_point", "back_reference", "priority_queue"});
+
+constexpr std::string_view nameOf(Group group) {
+    return groupNames.at(static_cast<std::size_t>(group));
+}
+
+// A struct that is being read.
+template <class Position>
+struct OpenStruct {
+    Position end;
+    Position outerEnd;
+    std::uint32_t version = 0;
+};
+
+// Where a reader was before it went back to an earlier value.
+template <class Position>
+struct Bookmark {
+    Position next;
+    Position end;
+};
+
+template <class W>
+concept FormatWriter = std::constructible_from<W, ByteBuffer&> && requires(W writer, Bytes run) {
+    writer.nameNext("name");
+    writer.number(1);
+    writer.template numbers<int>(run);
+    writer.endStruct(writer.beginStruct(std::uint32_t{})); // takes the class version
+    { writer.beginGroup(Group::List, std::size_t{}) } -> std::same_as<std::size_t>; // its offset
+    writer.endGroup(Group::List);
+};
+
+// Every count that a reader returns is at most the size of its input. An offset counts bytes from
+// the start of the payload.
+template <class R>
+concept FormatReader = requires(R reader) {
+    { reader.template number<int>() } -> std::same_as<int>;
+    { reader.template numbers<int>() } -> std::same_as<Bytes>; // valid until the next call
+    reader.endStruct(reader.beginStruct());
+    { reader.beginGroup(Group::List) } -> std::same_as<std::size_t>;
+    { reader.nextIs(Group::Optional) } -> std::same_as<bool>; // not for a list or a tuple
+    { reader.offset() } -> std::same_as<std::size_t>;
+    reader.skipTo(std::size_t{});
+    reader.resume(
+        reader.goBack(std::size_t{}, std::size_t{})); // to a value that ends by the second
+    { reader.atEnd() } -> std::same_as<bool>; // of the innermost struct, or else of the input
+    { reader.bytesLeft() } -> std::same_as<std::size_t>;
+};
+
+[[noreturn, gnu::noinline, gnu::cold]] inline void fail(std::initializer_list<Phrase> cause) {
+    throw cereal::Exception(join(cause));
+}
+
+// After such an exception the archive stands in the middle of a value, and cannot go on.
+[[noreturn, gnu::noinline, gnu::cold]] inline void failOnUnfinishedField() {
+    fail({"a field is unfinished: a cereal function has caught its exception and gone on, or a "
+          "prologue or epilogue archives values without taking a const struct for saving"});
+}
+
+// A bool that holds anything else is undefined behaviour.
+inline void checkBools(Bytes run) {
+    if (std::any_of(run.begin(), run.end(), [](std::byte byte) { return byte > std::byte{1}; })) {
+        fail({"a bool is neither 0 nor 1"});
+    }
+}
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/budget.hpp
+// Budget: the memory and the work that decoding one message may still use.
+
+#include <cstddef>
+
+namespace missive::detail::archive {
+
+class Budget {
+public:
+    Budget(const DecodeLimits& limits, std::size_t receivedBytes) noexcept
+        : limits_(limits), receivedBytes_(receivedBytes), left_(limits.memoryFor(receivedBytes)) {}
+
+    // Call before allocating.
+    void chargeMemory(std::size_t count, std::size_t bytesEach) {
+        charge(count, bytesEach, "bytes of memory");
+    }
+
+    // Keys chosen to collide would make filling a hash table take quadratic time.
+    void chargeCollisions(std::size_t keysInBucket) {
+        constexpr std::size_t bytesPerStep = 8;
+        charge(keysInBucket, bytesPerStep, "bytes' worth of work on colliding hash keys");
+    }
+
+    // Back-references could have the same bytes read again and again.
+    void chargeReading(std::size_t bytes) {
+        charge(bytes, 1, "bytes' worth of work on back-references");
+    }
+
+private:
+    void charge(std::size_t count, std::size_t bytesEach, const char* unit) {
+        std::size_t bytes = 0;
+        if (__builtin_mul_overflow(count, bytesEach, &bytes) || bytes > left_) [[unlikely]] {
+            failOnExpansion(unit);
+        }
+        left_ -= bytes;
+    }
+
+    [[noreturn, gnu::noinline, gnu::cold]] void failOnExpansion(const char* unit) const {
+        fail({"decoding ", receivedBytes_, " bytes takes more than the ",
+              limits_.memoryFor(receivedBytes_), " ", unit, " that maxDecodeExpansion (",
+              limits_.maxDecodeExpansion, ") allows"});
+    }
+
+    DecodeLimits limits_;
+    std::size_t receivedBytes_;
+    std::size_t left_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/hooks.hpp
+// Finding and calling a type's own cereal functions: serialize, save and load, or their minimal
+// forms; members or not; with a version or without. The rules are cereal's, and so are the traits.
+
+#include <cstdint>
+#include <type_traits>
+#include <typeinfo>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+struct Hook {
+    cereal::specialization kind{};
+    bool isVersioned = false;
+    int candidates = 0; // usable only when exactly one
+
+    constexpr bool isMinimal() const noexcept {
+        return kind == cereal::specialization::member_load_save_minimal ||
+               kind == cereal::specialization::non_member_load_save_minimal;
+    }
+};
+
+// Counts a kind of function that T has, unless cereal::specialize has picked another kind.
+template <class T, class Archive, cereal::specialization kind, template <class, class> class Plain,
+          template <class, class> class Versioned>
+consteval void consider(Hook& hook) {
+    if constexpr (!cereal::traits::is_specialized<T, Archive>::value ||
+                  !std::is_base_of_v<std::false_type, cereal::specialize<Archive, T, kind>>) {
+        constexpr bool isVersioned = Versioned<T, Archive>::value;
+        if (const int found = int{Plain<T, Archive>::value} + int{isVersioned}; found > 0) {
+            hook = {kind, isVersioned, hook.candidates + found};
+        }
+    }
+}
+
+template <class T, class A>
+consteval Hook findHook() {
+    using enum cereal::specialization;
+    using namespace cereal::traits;
+    Hook hook;
+    consider<T, A, member_serialize, has_member_serialize, has_member_versioned_serialize>(hook);
+    consider<T, A, non_member_serialize, has_non_member_serialize,
+             has_non_member_versioned_serialize>(hook);
+    if constexpr (A::is_saving::value) {
+        consider<T, A, member_load_save, has_member_save, has_member_versioned_save>(hook);
+        consider<T, A, non_member_load_save, has_non_member_save, has_non_member_versioned_save>(
+            hook);
+        consider<T, A, member_load_save_minimal, has_member_save_minimal,
+                 has_member_versioned_save_minimal>(hook);
+        consider<T, A, non_member_load_save_minimal, has_non_member_save_minimal,
+                 has_non_member_versioned_save_minimal>(hook);
+    } else {
+        consider<T, A, member_load_save, has_member_load, has_member_versioned_load>(hook);
+        consider<T, A, non_member_load_save, has_non_member_load, has_non_member_versioned_load>(
+            hook);
+        consider<T, A, member_load_save_minimal, has_member_load_minimal,
+                 has_member_versioned_load_minimal>(hook);
+        consider<T, A, non_member_load_save_minimal, has_non_member_load_minimal,
+                 has_non_member_versioned_load_minimal>(hook);
+    }
+    return hook;
+}
+
+template <class T, class Archive>
+inline constexpr Hook hookOf = findHook<T, Archive>();
+
+// Where CEREAL_CLASS_VERSION records versions. Naming it here has it constructed before any global
+// of the user's, and so destroyed after an env that still sends while the program exits.
+using VersionTable = cereal::detail::StaticObject<cereal::detail::Versions>;
+inline const auto& versionTable = VersionTable::getInstance();
+
+// cereal's own archives add the types that they do not find, which races. This only looks.
+inline std::uint32_t registeredVersionOf(const std::type_info& type) {
+    [[maybe_unused]] const auto lock = VersionTable::lock();
+    const auto& versions = VersionTable::getInstance().mapping;
+    const auto found = versions.find(type.hash_code());
+    return found != versions.end() ? found->second : 0;
+}
+
+template <class T, class Archive>
+std::uint32_t versionOf() {
+    if constexpr (hookOf<T, Archive>.isVersioned) {
+        if (const std::uint32_t declared = cereal::detail::Version<T>::version; declared != 0) {
+            return declared;
+        }
+        // The macro may stand in another source file.
+        static const std::uint32_t registered = registeredVersionOf(typeid(T));
+        return registered;
+    } else {
+        return 0;
+    }
+}
+
+// Has `value` save or load itself. A minimal save returns its result; a minimal load is given it as
+// the first of `rest`. The version comes last, for the functions that take one.
+template <class Archive, class T, class... Rest>
+auto callHook(Archive& ar, T& value, const Rest&... rest) {
+    using enum cereal::specialization;
+    using cereal::access;
+    using Plain = std::remove_const_t<T>;
+    constexpr auto kind = hookOf<Plain, Archive>.kind;
+    if constexpr (kind == member_serialize) {
+        access::member_serialize(ar, const_cast<Plain&>(value), rest...);
+    } else if constexpr (kind == non_member_serialize) {
+        CEREAL_SERIALIZE_FUNCTION_NAME(ar, const_cast<Plain&>(value), rest...);
+    } else if constexpr (Archive::is_saving::value) {
+        if constexpr (kind == member_load_save) {
+            access::member_save(ar, value, rest...);
+        } else if constexpr (kind == non_member_load_save) {
+            CEREAL_SAVE_FUNCTION_NAME(ar, value, rest...);
+        } else if constexpr (kind == member_load_save_minimal) {
+            return access::member_save_minimal(ar, value, rest...);
+        } else {
+            return CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value, rest...);
+        }
+    } else if constexpr (kind == member_load_save) {
+        access::member_load(ar, value, rest...);
+    } else if constexpr (kind == non_member_load_save) {
+        CEREAL_LOAD_FUNCTION_NAME(ar, value, rest...);
+    } else if constexpr (kind == member_load_save_minimal) {
+        access::member_load_minimal(ar, value, rest...);
+    } else {
+        CEREAL_LOAD_MINIMAL_FUNCTION_NAME(ar, value, rest...);
+    }
+}
+
+// callHook, with the version if the function takes one. A type that has no function is an
+// aggregate, which is archived field by field, or else it is empty.
+template <class Archive, class T, class... Minimal>
+auto runHook(Archive& ar, T& value, std::uint32_t version, const Minimal&... minimal) {
+    using Plain = std::remove_const_t<T>;
+    constexpr Hook hook = hookOf<Plain, Archive>;
+    if constexpr (hook.isVersioned) {
+        return archive::callHook(ar, value, minimal..., version);
+    } else if constexpr (hook.candidates == 1) {
+        return archive::callHook(ar, value, minimal...);
+    } else if constexpr (!std::is_empty_v<T>) {
+        detail::withFields(const_cast<Plain&>(value), [&ar](auto&... fields) { ar(fields...); });
+    }
+}
+
+namespace prologue_probe {
+
+// These tie with cereal's, which do nothing, so a call compiles only if a user's beats both.
+template <class Archive, class T>
+void prologue(Archive&, const T&);
+template <class Archive, class T>
+void epilogue(Archive&, const T&);
+
+template <class T, class Archive>
+concept HasPrologue = requires(Archive& ar, T& value) { prologue(ar, value); };
+template <class T, class Archive>
+concept HasEpilogue = requires(Archive& ar, T& value) { epilogue(ar, value); };
+
+} // namespace prologue_probe
+
+template <class T, class Archive>
+concept HasPrologueOrEpilogue =
+    prologue_probe::HasPrologue<T, Archive> || prologue_probe::HasEpilogue<T, Archive>;
+
+// One that takes `T&` alone runs for every load, but not when a const value is saved.
+template <class T, class Archive>
+concept SkipsPrologueOrEpilogueIfConst =
+    (prologue_probe::HasPrologue<T, Archive> && !prologue_probe::HasPrologue<const T, Archive>) ||
+    (prologue_probe::HasEpilogue<T, Archive> && !prologue_probe::HasEpilogue<const T, Archive>);
+
+// In a container, cereal copies numbers in bulk but passes enums to these one by one.
+template <class T, class Archive>
+concept EnumWithPrologueOrEpilogue = std::is_enum_v<T> && HasPrologueOrEpilogue<T, Archive>;
+
+// Calls `archive` between the prologue and the epilogue of `value`. As in cereal, whether the value
+// is const decides between their overloads.
+void betweenPrologueAndEpilogue(auto& ar, auto& value, const auto& archive) {
+    prologue(ar, value);
+    archive();
+    epilogue(ar, value);
+}
+
+namespace enum_probe {
+
+// Ties with cereal's save_minimal for all enums, so a call compiles only if a user's beats both.
+template <class Archive, class T>
+void CEREAL_SAVE_MINIMAL_FUNCTION_NAME(const Archive&, const T&);
+
+template <class T, class Archive>
+concept HasOwnHook =
+    cereal::traits::is_specialized<T, Archive>::value ||
+    requires(const Archive& ar, const T& value) { CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value); };
+
+} // namespace enum_probe
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/inherited.hpp
+// Finding a class that adds fields to its base, yet inherits the base's cereal function. The added
+// fields would arrive in a local message, and be lost in a remote one.
+
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+// T with more bytes after its data: as a base if it can be one, and otherwise as a member.
+template <class T, std::size_t extra, bool asMember>
+struct Extended : T {
+    char more[extra + 1];
+};
+template <class T, std::size_t extra>
+struct Extended<T, extra, true> {
+    [[no_unique_address]] T object;
+    char more[extra + 1];
+};
+
+// Sizes alone would miss a field that lies in the padding at the end of the base.
+template <class T, class Base>
+consteval bool addsData() {
+    if constexpr (std::same_as<T, Base> || sizeof(T) > sizeof(Base)) {
+        return sizeof(T) > sizeof(Base);
+    } else {
+        return []<std::size_t... extra>(std::index_sequence<extra...>) {
+            constexpr bool asMember = std::is_final_v<T>;
+            return ((sizeof(Extended<T, extra, asMember>) >
+                     sizeof(Extended < Base, extra, asMember && !std::is_abstract_v < Base >>)) ||
+                    ...);
+        }(std::make_index_sequence<alignof(T)>());
+    }
+}
+
+template <class Base, class T>
+concept AllOf = std::is_class_v<Base> && std::is_convertible_v<T*, Base*> &&
+                !addsData<T, std::remove_const_t<Base>>();
+
+// Whether a function of Base sees all of T. A template that is given the derived class can.
+template <class T, class Base>
+inline constexpr bool seesAllOf = !addsData<T, Base>();
+template <class T, template <class...> class Of, class... Arguments>
+inline constexpr bool seesAllOf<T, Of<Arguments...>> =
+    !addsData<T, Of<Arguments...>>() || (AllOf<Arguments, T> || ...);
+
+template <class T, template <class, auto, auto...> class Of, class Argument, auto... values>
+inline constexpr bool seesAllOf<T, Of<Argument, values...>> =
+    !addsData<T, Of<Argument, values...>>() || AllOf<Argument, T>;
+
+template <class T, class MemberPointer>
+inline constexpr bool isOfPartialBase = false;
+template <class T, class Function, class Owner>
+inline constexpr bool isOfPartialBase<T, Function Owner::*> = !seesAllOf<T, Owner>;
+
+template <class T, class A>
+concept InheritsPartialSerialize =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SERIALIZE_FUNCTION_NAME<A>)>;
+template <class T, class A>
+concept InheritsPartialSave =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_FUNCTION_NAME<A>)>;
+template <class T, class A>
+concept InheritsPartialSaveMinimal =
+    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_MINIMAL_FUNCTION_NAME<A>)>;
+
+namespace base_probe {
+
+// These match any object exactly, so they beat a function that takes one of its bases.
+struct Probe {};
+Probe CEREAL_SERIALIZE_FUNCTION_NAME(auto&, auto&, ...);
+Probe CEREAL_SAVE_FUNCTION_NAME(auto&, const auto&, ...);
+Probe CEREAL_SAVE_MINIMAL_FUNCTION_NAME(const auto&, const auto&, ...);
+
+using enum cereal::specialization;
+template <cereal::specialization kind>
+    requires(kind == non_member_serialize)
+auto call(auto& ar, auto& value, auto... version)
+    -> decltype(CEREAL_SERIALIZE_FUNCTION_NAME(ar, value, version...));
+template <cereal::specialization kind>
+    requires(kind == non_member_load_save)
+auto call(auto& ar, const auto& value, auto... version)
+    -> decltype(CEREAL_SAVE_FUNCTION_NAME(ar, value, version...));
+template <cereal::specialization kind>
+    requires(kind == non_member_load_save_minimal)
+auto call(const auto& ar, const auto& value, auto... version)
+    -> decltype(CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value, version...));
+
+// Whether the non-member function of T takes one of its bases, rather than T itself.
+template <class T, class Archive>
+consteval bool takesABase() {
+    constexpr auto kind = hookOf<T, Archive>.kind;
+    if constexpr (hookOf<T, Archive>.isVersioned) {
+        // The probe matches the object better, and a base's function the version. So the sign of a
+        // base's function is that the call is ambiguous.
+        return !requires(Archive& ar, T& value) { base_probe::call<kind>(ar, value, 0U); };
+    } else {
+        return requires(Archive& ar, T& value) {
+            { base_probe::call<kind>(ar, value) } -> std::same_as<Probe>;
+        };
+    }
+}
+
+} // namespace base_probe
+
+// Converts to those bases of T that see all of it, or else to those that do not.
+template <class T, bool seesAll>
+struct ToBase {
+    template <class Base, class Plain = std::remove_const_t<Base>>
+        requires(std::is_base_of_v<Plain, T> && !std::same_as<Plain, T> &&
+                 seesAllOf<T, Plain> == seesAll)
+    operator Base&() const;
+};
+
+template <template <class...> class Of, class... Arguments>
+Of<Arguments...> templateAmongBases(const Of<Arguments...>*);
+
+// ToBase cannot find the base of a function such as `save(ar, const std::vector<X>&)`, because X is
+// not deduced through a conversion. That base is looked for in two other ways: as the first part of
+// an aggregate, and as the class template that T derives from.
+template <class T>
+concept ExtendsItsBase = (std::is_aggregate_v<T> && requires { T(ToBase<T, false>()); }) ||
+                         !seesAllOf<T, decltype(archive::templateAmongBases(std::declval<T*>()))>;
+
+template <class T, class Archive>
+consteval bool inheritsPartialHook() {
+    using enum cereal::specialization;
+    constexpr auto kind = hookOf<T, Archive>.kind;
+    // The class of a private member cannot be named from here, so such a function passes.
+    if constexpr (kind == member_serialize) {
+        return InheritsPartialSerialize<T, Archive>;
+    } else if constexpr (kind == member_load_save) {
+        return InheritsPartialSave<T, Archive>;
+    } else if constexpr (kind == member_load_save_minimal) {
+        return InheritsPartialSaveMinimal<T, Archive>;
+    } else if constexpr (base_probe::takesABase<T, Archive>()) {
+        return hookOf<ToBase<T, true>, Archive>.candidates == 0 &&
+               (hookOf<ToBase<T, false>, Archive>.candidates > 0 || ExtendsItsBase<T>);
+    }
+    return false;
+}
+
+// Ask this of the archive that saves. A type's functions for loading come from the same class.
+template <class T, class Archive>
+concept InheritsPartialHook =
+    std::is_class_v<T> && hookOf<T, Archive>.candidates == 1 && inheritsPartialHook<T, Archive>();
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/shapes.hpp
+// Sorting C++ types by how they travel, and refusing those that cannot do so safely.
+//
+// Standard types are handled here and never through cereal/types/*, whose loaders trust their
+// input. So a message is encoded the same way whichever of those headers a source file includes.
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <bitset>
+#include <chrono>
+#include <complex>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <forward_list>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <queue>
+#include <set>
+#include <stack>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <valarray>
+#include <variant>
+#include <vector>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+// The last parameter makes argument-dependent lookup search namespace cereal, where users put the
+// functions for types that they cannot edit.
+template <class Format, class = cereal::access>
+class OutputArchive;
+template <class Format, class = cereal::access>
+class InputArchive;
+
+struct NotText {};
+
+template <class Format>
+using ArchiveKind = std::conditional_t<Format::isText, cereal::traits::TextArchive, NotText>;
+
+template <class T, template <class...> class... Templates>
+concept OneOf = (InstanceOf<T, Templates> || ...);
+
+template <class T, class Format>
+concept PlainEnum = std::is_enum_v<T> && !enum_probe::HasOwnHook<T, OutputArchive<Format>>;
+
+// Only such an enum can be list-initialised from a number.
+template <class T>
+concept HasFixedUnderlyingType = requires { T{std::underlying_type_t<T>{}}; };
+
+template <class T, class Format>
+concept Number = (std::is_arithmetic_v<T> && sizeof(T) <= 8 && !std::same_as<T, long double>) ||
+                 (PlainEnum<T, Format> && HasFixedUnderlyingType<T>);
+
+// Types that differ between platforms in name or sign alone map to one type here.
+template <class T>
+consteval auto wireNumber() {
+    if constexpr (std::is_enum_v<T>) {
+        return wireNumber<std::underlying_type_t<T>>();
+    } else if constexpr (std::same_as<T, bool> || std::is_floating_point_v<T>) {
+        return T{};
+    } else if constexpr (std::same_as<T, char> || std::same_as<T, char8_t>) {
+        return char{};
+    } else {
+        using Widths = std::tuple<std::int8_t, std::int16_t, std::int32_t, std::int64_t>;
+        using Signed = std::tuple_element_t<std::countr_zero(sizeof(T)), Widths>;
+        constexpr bool isSigned = std::is_signed_v<T> && !std::same_as<T, wchar_t>;
+        return std::conditional_t<isSigned, Signed, std::make_unsigned_t<Signed>>{};
+    }
+}
+
+template <class T>
+using WireNumber = decltype(wireNumber<T>());
+
+template <class T>
+inline constexpr bool isArray = std::is_bounded_array_v<T>;
+template <class T, std::size_t size>
+inline constexpr bool isArray<std::array<T, size>> = true;
+
+template <class T>
+inline constexpr bool isBitset = false;
+template <std::size_t size>
+inline constexpr bool isBitset<std::bitset<size>> = true;
+
+template <class T>
+concept Sequence = OneOf<T, std::basic_string, std::vector, std::deque, std::list,
+                         std::forward_list, std::valarray>;
+template <class T>
+concept Set = OneOf<T, std::set, std::multiset, std::unordered_set, std::unordered_multiset>;
+template <class T>
+concept Map = OneOf<T, std::map, std::multimap, std::unordered_map, std::unordered_multimap>;
+template <class T>
+concept Collection = Sequence<T> || Set<T> || Map<T> || isArray<T>;
+template <class T>
+concept Adaptor = OneOf<T, std::queue, std::stack, std::priority_queue>;
+template <class T>
+concept Tuple = OneOf<T, std::pair, std::tuple>;
+template <class T>
+concept SmartPointer = OneOf<T, std::unique_ptr, std::shared_ptr>;
+
+template <class T>
+concept PolymorphicPointer = SmartPointer<T> && std::is_polymorphic_v<typename T::element_type> &&
+                             !std::is_final_v<typename T::element_type>;
+
+template <class T>
+concept ObjectPointer = SmartPointer<T> && !PolymorphicPointer<T> && requires(T pointer) {
+    pointer.operator->();
+    *pointer;
+};
+
+template <class T>
+concept Wrapper = OneOf<T, std::optional, std::atomic, std::complex>;
+template <class T>
+concept Time = OneOf<T, std::chrono::duration, std::chrono::time_point>;
+
+template <class T>
+concept StandardType = Collection<T> || isBitset<T> || Adaptor<T> || Tuple<T> || ObjectPointer<T> ||
+                       Wrapper<T> || Time<T> || InstanceOf<T, std::variant>;
+
+// Types that cereal's own headers would take, and that must not reach them.
+template <class T, class Format>
+concept Refused =
+    std::is_pointer_v<T> || OneOf<T, std::weak_ptr, cereal::DeferredData> ||
+    (SmartPointer<T> && !ObjectPointer<T>) || (PlainEnum<T, Format> && !HasFixedUnderlyingType<T>);
+
+// Stands for cereal's own archives, to find functions that were written for those alone.
+struct OtherArchive : cereal::traits::TextArchive {
+    using is_saving = std::true_type;
+    using is_loading = std::false_type;
+
+    template <class Archive>
+        requires std::convertible_to<Archive*, const cereal::detail::OutputArchiveBase*>
+    operator Archive&() const;
+};
+
+// An aggregate with a cereal function that does not apply has said that it wants something else.
+template <class T, class Format>
+concept FieldByField =
+    std::is_aggregate_v<T> && hookOf<T, OutputArchive<Format>>.candidates == 0 &&
+    hookOf<T, InputArchive<Format>>.candidates == 0 && hookOf<T, OtherArchive>.candidates == 0 &&
+    !cereal::traits::has_load_and_construct<T, InputArchive<Format>>::value && WritableAggregate<T>;
+
+template <class T, class Archive>
+concept UserType = !StandardType<T> && !Refused<T, typename Archive::Format> &&
+                   !InheritsPartialHook<T, OutputArchive<typename Archive::Format>> &&
+                   (hookOf<T, Archive>.candidates == 1 ||
+                    (hookOf<T, Archive>.candidates == 0 && std::is_empty_v<T>) ||
+                    FieldByField<T, typename Archive::Format>);
+
+template <class T, class Archive>
+concept UserStruct = UserType<T, Archive> && !hookOf<T, Archive>.isMinimal();
+
+// An unversioned minimal form travels as its number or string alone.
+template <class T, class Archive>
+concept TravelsAsStruct = !Number<T, typename Archive::Format> && UserType<T, Archive> &&
+                          (!hookOf<T, Archive>.isMinimal() || hookOf<T, Archive>.isVersioned);
+
+// They then run inside the struct. Any others run outside, where archiving a value throws.
+template <class T, class Archive>
+concept PrologueAndEpilogueMayArchive =
+    TravelsAsStruct<T, Archive> &&
+    !SkipsPrologueOrEpilogueIfConst<T, OutputArchive<typename Archive::Format>>;
+
+// What the save_minimal of T returns.
+template <class T, class Format>
+using MinimalOf =
+    decltype(archive::runHook(std::declval<OutputArchive<Format>&>(), std::declval<const T&>(), 0));
+
+template <class T, class Archive>
+concept LoadsByConstructing = Archive::is_loading::value && std::is_class_v<T> &&
+                              cereal::traits::has_load_and_construct<T, Archive>::value;
+
+template <class T>
+struct CollectionTraits {
+    using Element = typename T::value_type;
+};
+template <class T, std::size_t size>
+struct CollectionTraits<T[size]> {
+    using Element = T;
+};
+template <std::size_t size>
+struct CollectionTraits<std::bitset<size>> {
+    using Element = bool;
+};
+template <class T>
+using ElementOf = std::remove_cv_t<typename CollectionTraits<T>::Element>;
+
+// The protected parts of a queue or stack.
+template <Adaptor T>
+struct AdaptorAccess : T {
+    static auto& container(auto& adaptor) { return adaptor.*&AdaptorAccess::c; }
+    static auto& order(auto& adaptor) { return adaptor.*&AdaptorAccess::comp; }
+};
+
+// It travels with its comparator, which decides what is on top.
+template <class T>
+concept QueueWithStatefulOrder =
+    InstanceOf<T, std::priority_queue> && !std::is_empty_v<typename T::value_compare>;
+
+// Clocks have different epochs. The numbers travel on the wire.
+template <class Clock>
+inline constexpr std::uint8_t clockId = 0;
+template <>
+inline constexpr std::uint8_t clockId<std::chrono::system_clock> = 1;
+template <>
+inline constexpr std::uint8_t clockId<std::chrono::steady_clock> = 2;
+
+// Looks through standard types, but not into a user's structs, which may contain themselves.
+template <class Qualified, class Archive>
+consteval bool canArchive() {
+    using T = std::remove_cvref_t<Qualified>;
+    if constexpr (Number<T, typename Archive::Format> || isBitset<T> || Time<T>) {
+        return true;
+    } else if constexpr (QueueWithStatefulOrder<T>) {
+        return canArchive<ElementOf<T>, Archive>() &&
+               canArchive<typename T::value_compare, Archive>();
+    } else if constexpr (Collection<T> || Adaptor<T> || Wrapper<T>) {
+        return canArchive<ElementOf<T>, Archive>();
+    } else if constexpr (Tuple<T> || InstanceOf<T, std::variant>) {
+        return []<template <class...> class Of, class... Parts>(Of<Parts...>*) {
+            return (canArchive<Parts, Archive>() && ...);
+        }(static_cast<T*>(nullptr));
+    } else if constexpr (ObjectPointer<T>) {
+        using Pointee = typename T::element_type;
+        return LoadsByConstructing<Pointee, Archive> || canArchive<Pointee, Archive>();
+    } else {
+        return UserType<T, Archive>;
+    }
+}
+
+template <class T, class Archive>
+concept Archivable = canArchive<T, Archive>();
+
+// Fails to compile, with the one sentence that applies.
+template <class T, class Archive>
+void explainRefusal() {
+    constexpr bool never = !std::is_same_v<T, T>;
+    if constexpr (PolymorphicPointer<T>) {
+        static_assert(never, "missive: a pointer to a polymorphic class would let the peer choose "
+                             "the class, so send a std::variant instead.");
+    } else if constexpr (InstanceOf<T, std::weak_ptr>) {
+        static_assert(never, "missive: a std::weak_ptr would expire on arrival, so send an id or a "
+                             "std::shared_ptr instead.");
+    } else if constexpr (std::is_pointer_v<T> || SmartPointer<T>) {
+        static_assert(never, "missive: this pointer does not own exactly one object, so send a "
+                             "value, a container or a std::unique_ptr instead.");
+    } else if constexpr (InstanceOf<T, cereal::DeferredData>) {
+        static_assert(never, "missive: cereal::defer keeps references that hostile input can leave "
+                             "dangling, so archive the value directly.");
+    } else if constexpr (Refused<T, typename Archive::Format>) {
+        static_assert(never, "missive: this enum cannot hold every value that a peer may send, so "
+                             "make it an enum class or give it an underlying type.");
+    } else if constexpr (std::is_arithmetic_v<T>) {
+        static_assert(never, "missive: this number type differs between platforms, so send a "
+                             "double or integers of at most 64 bits instead.");
+    } else if constexpr (hookOf<T, Archive>.candidates > 1) {
+        static_assert(never, "missive: this type has several cereal functions, perhaps inherited, "
+                             "so pick one with CEREAL_SPECIALIZE_FOR_ALL_ARCHIVES.");
+    } else if constexpr (InheritsPartialHook<T, OutputArchive<typename Archive::Format>>) {
+        static_assert(never, "missive: this type is larger than the base whose cereal function it "
+                             "inherits, so give it a serialize of its own.");
+    } else if constexpr (std::is_aggregate_v<T>) {
+        static_assert(never, "missive: this aggregate cannot be taken apart field by field, so "
+                             "give it a member such as void serialize(auto& ar) { ar(a, b); }.");
+    } else {
+        static_assert(never, "missive: this type cannot be serialized, so give it a member such as "
+                             "void serialize(auto& ar) { ar(a, b); }.");
+    }
+}
+
+// What cereal's own archives have functions for, and ours handle without any.
+template <class T>
+concept BuiltIn = std::is_arithmetic_v<T> || StandardType<std::remove_cv_t<T>> ||
+                  OneOf<std::remove_cv_t<T>, cereal::NameValuePair, cereal::SizeTag>;
+
+} // namespace missive::detail::archive
+
+// A cereal function may ask these whether to archive a field.
+template <missive::detail::archive::BuiltIn T, class Format>
+struct cereal::traits::is_output_serializable<T, missive::detail::archive::OutputArchive<Format>>
+    : std::true_type {};
+
+template <missive::detail::archive::BuiltIn T, class Format>
+struct cereal::traits::is_input_serializable<T, missive::detail::archive::InputArchive<Format>>
+    : std::true_type {};
+
+// cereal's traits check load_minimal against the matching save_minimal.
+template <class Format>
+struct cereal::traits::detail::get_output_from_input<
+    missive::detail::archive::InputArchive<Format>> {
+    using type = missive::detail::archive::OutputArchive<Format>;
+};
+
+template <class Format>
+struct cereal::traits::detail::get_input_from_output<
+    missive::detail::archive::OutputArchive<Format>> {
+    using type = missive::detail::archive::InputArchive<Format>;
+};
+
+// ---- missive/serializer/archive/heap_costs.hpp
+// What standard containers take from the heap, as far as decoding must allow for it.
+
+#include <algorithm>
+#include <cstddef>
+#include <tuple>
+#include <type_traits>
+#include <variant>
+
+namespace missive::detail::archive {
+
+// The allocator's header, and its rounding up.
+inline constexpr std::size_t allocationOverhead = 3 * sizeof(void*);
+
+// A deque has a block of elements, and an index of its blocks.
+template <class Element>
+inline constexpr std::size_t dequeBytes = (8 * sizeof(void*)) + (2 * allocationOverhead) +
+#if defined(_LIBCPP_VERSION)
+                                          std::max<std::size_t>(4096, 16 * sizeof(Element));
+inline constexpr bool emptyDequeAllocates = false;
+#else
+                                          std::max<std::size_t>(512, sizeof(Element));
+inline constexpr bool emptyDequeAllocates = true;
+#endif
+
+// The first test spares the compiler from taking most of them apart.
+template <class T>
+concept OwningAggregate = !std::is_trivially_destructible_v<T> && WritableAggregate<T>;
+
+// What the standard containers in a new T hold before anything is read into them. The members of a
+// class that is no plain aggregate cannot be seen here; StructScope charges those as it meets them.
+template <class Qualified>
+consteval std::size_t emptyBytesOf() {
+    using T = std::remove_cv_t<Qualified>;
+    constexpr auto sum = []<template <class...> class Of, class... Parts>(Of<Parts...>*) {
+        return (emptyBytesOf<Parts>() + ... + 0);
+    };
+    if constexpr (InstanceOf<T, std::deque>) {
+        return emptyDequeAllocates ? dequeBytes<ElementOf<T>> : 0;
+    } else if constexpr (std::is_array_v<T>) {
+        return std::extent_v<T> * emptyBytesOf<ElementOf<T>>();
+    } else if constexpr (isArray<T>) {
+        return std::tuple_size_v<T> * emptyBytesOf<ElementOf<T>>();
+    } else if constexpr (Adaptor<T>) {
+        return emptyBytesOf<typename T::container_type>();
+    } else if constexpr (Tuple<T>) {
+        return sum(static_cast<T*>(nullptr));
+    } else if constexpr (InstanceOf<T, std::variant>) {
+        return emptyBytesOf<std::variant_alternative_t<0, T>>();
+    } else if constexpr (OwningAggregate<T>) {
+        return sum(static_cast<FieldTypesOf<T>*>(nullptr));
+    } else {
+        return 0;
+    }
+}
+
+template <class T>
+inline constexpr std::size_t objectBytesOf = sizeof(T) + emptyBytesOf<T>();
+
+// What one more element of a container takes.
+template <class T>
+consteval std::size_t elementBytesOf() {
+    constexpr std::size_t object = objectBytesOf<typename T::value_type>;
+    if constexpr (Set<T> || Map<T>) {
+        return object + (4 * sizeof(void*)) + allocationOverhead;
+    } else if constexpr (OneOf<T, std::list, std::forward_list>) {
+        return object + (2 * sizeof(void*)) + allocationOverhead;
+    } else {
+        return object;
+    }
+}
+
+// What a container allocates beyond its elements, once it has any.
+template <class T>
+constexpr std::size_t blockBytesOf(std::size_t count) {
+    if constexpr (InstanceOf<T, std::deque> && !emptyDequeAllocates) {
+        return count == 0 ? 0 : dequeBytes<ElementOf<T>>;
+    } else {
+        return count == 0 ? 0 : allocationOverhead;
+    }
+}
+
+// What loading a user's struct may allocate.
+struct StructCosts {
+    bool includesFields = false; // emptyBytesOf has seen its fields
+
+    // For a size tag. Elements may be packed into binary data as bits, but that is allowed only if
+    // they are known to be small or can be charged, since the tag alone has them allocated.
+    std::size_t elementBytes = 1;
+    std::size_t elementsPerByte = 1;
+};
+
+template <class T>
+concept OfNumbers = std::is_arithmetic_v<T> || std::is_scalar_v<typename T::value_type>;
+
+template <class T>
+consteval StructCosts findStructCosts() {
+    constexpr std::size_t bitsPerByte = 8;
+    StructCosts costs{.includesFields = WritableAggregate<T>};
+    if constexpr (requires { sizeof(typename T::value_type); }) {
+        costs.elementBytes = objectBytesOf<typename T::value_type>;
+        costs.elementsPerByte = bitsPerByte;
+    } else if constexpr (WritableAggregate<T>) {
+        const auto areOfNumbers = []<class... Fields>(FieldTypes<Fields...>) {
+            return (OfNumbers<Fields> && ...);
+        };
+        costs.elementsPerByte = areOfNumbers(FieldTypesOf<T>()) ? bitsPerByte : 1;
+    }
+    return costs;
+}
+
+template <class T>
+inline constexpr StructCosts structCosts = findStructCosts<T>();
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/collections.hpp
+// Filling standard containers from a count that a peer chose. What they held before is dropped.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <iterator>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail::archive {
+
+inline void expectCount(std::size_t expected, std::size_t found, const char* unit) {
+    if (found != expected) [[unlikely]] {
+        fail({"expected ", expected, " ", unit, " but found ", found});
+    }
+}
+
+// Adds keys to a set or map. Dropping a repeated key would lose data in silence, so that throws.
+template <class T>
+class Inserter {
+public:
+    Inserter(T& container, std::size_t count, Budget& budget)
+        : container_(container), budget_(budget) {
+        budget.chargeMemory(count, elementBytesOf<T>());
+        container.clear();
+        if constexpr (isHashed) {
+            container.reserve(count);
+        }
+        last_ = container.end();
+    }
+
+    typename T::iterator insert(typename T::key_type&& key) {
+        auto hint = container_.end();
+        if constexpr (isHashed) {
+            // Equal keys arrive together, and the hint adds them without a search.
+            if (last_ != container_.end() && container_.key_eq()(lastKey(), key)) {
+                hint = last_;
+            } else if (!container_.empty()) {
+                budget_.chargeCollisions(container_.bucket_size(container_.bucket(key)));
+            }
+        }
+        const std::size_t sizeBefore = container_.size();
+        if constexpr (Map<T>) {
+            last_ = container_.emplace_hint(hint, std::piecewise_construct,
+                                            std::forward_as_tuple(std::move(key)), std::tuple());
+        } else {
+            last_ = container_.emplace_hint(hint, std::move(key));
+        }
+        if (container_.size() == sizeBefore) {
+            fail({"a set or map holds the same key twice"});
+        }
+        return last_;
+    }
+
+private:
+    static constexpr bool isHashed = requires { typename T::hasher; };
+
+    const typename T::key_type& lastKey() const {
+        if constexpr (Map<T>) {
+            return last_->first;
+        } else {
+            return *last_;
+        }
+    }
+
+    T& container_;
+    Budget& budget_;
+    typename T::iterator last_;
+};
+
+// Calls `read(element)` on `count` new elements, or on those of an array, which must be as many.
+template <class T>
+void fill(T& elements, std::size_t count, Budget& budget, auto read) {
+    if constexpr (isArray<T>) {
+        expectCount(std::size(elements), count, "elements");
+        std::for_each(std::begin(elements), std::end(elements), read);
+    } else if constexpr (Set<T>) {
+        Inserter inserter(elements, count, budget);
+        while (count-- > 0) {
+            auto key = ElementOf<T>();
+            read(key);
+            inserter.insert(std::move(key));
+        }
+    } else if constexpr (InstanceOf<T, std::forward_list>) {
+        budget.chargeMemory(count, elementBytesOf<T>());
+        elements.clear();
+        for (auto last = elements.before_begin(); count > 0; --count) {
+            last = elements.emplace_after(last);
+            read(*last);
+        }
+    } else if constexpr (InstanceOf<T, std::valarray>) {
+        budget.chargeMemory(count, elementBytesOf<T>());
+        elements.resize(count);
+        std::for_each(begin(elements), end(elements), read);
+    } else {
+        budget.chargeMemory(count, elementBytesOf<T>());
+        budget.chargeMemory(1, blockBytesOf<T>(count));
+        elements.clear();
+        if constexpr (InstanceOf<T, std::vector>) {
+            elements.reserve(count);
+        }
+        // One at a time, so that no constructor runs for an element that the input lacks.
+        while (count-- > 0) {
+            read(elements.emplace_back());
+        }
+    }
+}
+
+template <class T>
+void copyRun(T& elements, Bytes run) {
+    using Element = ElementOf<T>;
+    if constexpr (sizeof(Element) > 1) {
+        // The run is not aligned, and these containers cannot grow without zeroing. A piece that
+        // stays in the cache is zeroed almost for free.
+        constexpr std::size_t pieceBytes = std::size_t{16} << 10U;
+        elements.clear();
+        elements.reserve(run.size() / sizeof(Element));
+        for (std::size_t done = 0; done < run.size(); done += pieceBytes) {
+            const std::size_t piece = std::min(pieceBytes, run.size() - done);
+            elements.resize((done + piece) / sizeof(Element));
+            std::memcpy(elements.data() + (done / sizeof(Element)), run.data() + done, piece);
+        }
+    } else if constexpr (InstanceOf<T, std::basic_string>) {
+        elements.clear(); // assign() would first test whether the run lies inside the string
+        elements.append(reinterpret_cast<const Element*>(run.data()), run.size());
+    } else {
+        const auto* const first = reinterpret_cast<const Element*>(run.data());
+        elements.assign(first, first + run.size());
+    }
+}
+
+// Like fill(), for numbers. `around(element, load)` must call `load`.
+template <class T>
+void fillEachFromRun(T& elements, Bytes run, Budget& budget, const auto& around) {
+    using Element = ElementOf<T>;
+    const std::byte* next = run.data();
+    archive::fill(elements, run.size() / sizeof(Element), budget, [&](Element& element) {
+        around(element, [&] { element = detail::load<Element>(next); });
+        next += sizeof(Element);
+    });
+}
+
+template <class T>
+void fillFromRun(T& elements, Bytes run, Budget& budget) {
+    using Element = ElementOf<T>;
+    const std::size_t count = run.size() / sizeof(Element);
+    if constexpr (isBitset<T> || (InstanceOf<T, std::vector> && std::is_same_v<Element, bool>)) {
+        if constexpr (!isBitset<T>) {
+            budget.chargeMemory(1, (count / 8) + blockBytesOf<T>(count));
+            elements.resize(count);
+        }
+        expectCount(elements.size(), count, "bits");
+        for (std::size_t i = 0; i < count; ++i) {
+            elements[i] = run[i] != std::byte{0};
+        }
+    } else if constexpr (OneOf<T, std::basic_string, std::vector>) {
+        budget.chargeMemory(1, run.size() + blockBytesOf<T>(count));
+        archive::copyRun(elements, run);
+    } else {
+        archive::fillEachFromRun(elements, run, budget, [](Element&, auto load) { load(); });
+    }
+}
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/construction.hpp
+// Running load_and_construct, by which a type without a default constructor is loaded.
+
+#include <cstdint>
+#include <memory>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+// The key to the specialisation below.
+struct ConstructAccess;
+
+} // namespace missive::detail::archive
+
+// Only this template may make the cereal::construct that such a function takes.
+template <class T>
+struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
+                                                          T> {
+public:
+    // The smart pointer is given the object as soon as it has been constructed.
+    explicit LoadAndConstructLoadWrapper(auto& owner)
+        : construct_(storage_.get(), [this, &owner] { owner.reset(storage_.release()); }) {}
+
+    const T* storage() const noexcept { return storage_.get(); }
+
+    template <class Archive>
+    void load(Archive& ar, std::uint32_t version) {
+        if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
+            access::load_and_construct<T>(ar, construct_);
+        } else if constexpr (traits::has_member_versioned_load_and_construct<T, Archive>::value) {
+            access::load_and_construct<T>(ar, construct_, version);
+        } else if constexpr (traits::has_non_member_load_and_construct<T, Archive>::value) {
+            LoadAndConstruct<T>::load_and_construct(ar, construct_);
+        } else {
+            LoadAndConstruct<T>::load_and_construct(ar, construct_, version);
+        }
+        static_cast<void>(construct_.ptr()); // throws if nothing was constructed
+    }
+
+private:
+    struct Deallocate {
+        void operator()(T* storage) const noexcept { std::allocator<T>().deallocate(storage, 1); }
+    };
+
+    std::unique_ptr<T, Deallocate> storage_{std::allocator<T>().allocate(1)};
+    construct<T> construct_;
+};
+
+// ---- missive/core/thread_stack.hpp
+// What the system says about the stacks of threads. They are assumed to grow downwards.
+
+#include <cstddef>
+#include <cstdint>
+
+#if defined(__linux__) || defined(__APPLE__)
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+// Not the address of a local, which AddressSanitizer may move to the heap.
+[[gnu::always_inline]] inline std::uintptr_t stackPosition() noexcept {
+    return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+}
+
+// The sizes are 0 where the system does not tell.
+struct ThreadStack {
+    std::uintptr_t top = 0;
+    std::size_t size = 0;
+    std::size_t sizeOfNewThreads = 0;
+
+    // False on a stack that the program has made itself, such as a fiber's.
+    bool contains(std::uintptr_t position) const noexcept { return top - position < size; }
+    std::size_t bytesBelow(std::uintptr_t position) const noexcept {
+        return size - (top - position);
+    }
+};
+
+inline ThreadStack queryThreadStack() noexcept {
+    ThreadStack stack;
+#if defined(__linux__) || defined(__APPLE__)
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) == 0) {
+        pthread_attr_getstacksize(&attributes, &stack.sizeOfNewThreads);
+        pthread_attr_destroy(&attributes);
+    }
+#endif
+#if defined(__linux__)
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        void* bottom = nullptr;
+        pthread_attr_getstack(&attributes, &bottom, &stack.size);
+        pthread_attr_destroy(&attributes);
+        stack.top = reinterpret_cast<std::uintptr_t>(bottom) + stack.size;
+    }
+#if !defined(__GLIBC__)
+    // musl reports how far the main thread's stack has grown, and not how far it may.
+    if (rlimit limit{}; gettid() == getpid() && getrlimit(RLIMIT_STACK, &limit) == 0) {
+        stack.size = limit.rlim_cur < stack.top ? limit.rlim_cur : stack.top;
+    }
+#endif
+#elif defined(__APPLE__)
+    stack.top = reinterpret_cast<std::uintptr_t>(pthread_get_stackaddr_np(pthread_self()));
+    stack.size = pthread_get_stacksize_np(pthread_self());
+#endif
+    return stack;
+}
+
+inline const ThreadStack& thisThreadsStack() noexcept {
+    static thread_local const ThreadStack stack = queryThreadStack();
+    return stack;
+}
+
+} // namespace missive::detail
+
+// ---- missive/serializer/archive/nesting.hpp
+// How deep the structs of one message may lie within each other, in levels and in bytes of stack.
+//
+// Counting levels is not enough: a thread may have little stack, and one level may keep a large
+// object there. So a message may use half of the stack that was left when it began. The other half
+// has room for the level that is found to pass the limit, and for the exception that follows.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail::archive {
+
+// Measures the stack from where it was constructed.
+class StackGauge {
+public:
+    // Up to here the system is not asked how much there is.
+    static constexpr std::ptrdiff_t alwaysAvailable = 4096;
+
+    [[gnu::always_inline]] std::ptrdiff_t used() const noexcept {
+        return static_cast<std::ptrdiff_t>(start_ - stackPosition());
+    }
+
+    [[gnu::always_inline]] void checkForEncoding() const {
+        if (const std::ptrdiff_t bytes = used(); bytes > alwaysAvailable) [[unlikely]] {
+            check(bytes, SIZE_MAX, SIZE_MAX);
+        }
+    }
+
+    // `largest` is the most stack to count on. `ifUnknown` is the limit on an unknown stack.
+    [[gnu::noinline]] void check(std::ptrdiff_t bytes, std::size_t largest,
+                                 std::size_t ifUnknown) const {
+        const ThreadStack& stack = thisThreadsStack();
+        const std::size_t limit =
+            stack.contains(start_) ? std::min(stack.bytesBelow(start_), largest) / 2 : ifUnknown;
+        if (static_cast<std::size_t>(bytes) > limit) {
+            fail({"nested structs take more than the ", limit,
+                  " bytes of stack that this thread can spare"});
+        }
+    }
+
+private:
+    std::uintptr_t start_ = stackPosition();
+};
+
+struct Depth {
+    std::size_t levels = 0;
+    std::ptrdiff_t stackBytes = 0;
+
+    void raiseTo(const Depth& other) noexcept {
+        levels = std::max(levels, other.levels);
+        stackBytes = std::max(stackBytes, other.stackBytes);
+    }
+};
+
+// The depth of a message that is being decoded.
+class Nesting {
+public:
+    explicit Nesting(std::size_t maxNesting) noexcept : maxNesting_(maxNesting) {}
+
+    // The struct is left when the result is destroyed.
+    [[nodiscard]] Scoped<std::size_t> enterStruct() {
+        reach({level_ + 1, stack_.used()});
+        return {level_, level_ + 1};
+    }
+
+    // Calls `read`, and returns how far below this place it went.
+    Depth measure(const auto& read) {
+        const Depth here{level_, stack_.used()};
+        const Restart restart(deepest_, here);
+        read();
+        return {deepest_.levels - here.levels, deepest_.stackBytes - here.stackBytes};
+    }
+
+    // Counts an object that was measured elsewhere as if it had been read here. Otherwise pointers
+    // to earlier objects could build a chain so long that its destructor overflows the stack.
+    void addBelow(const Depth& object) {
+        reach({level_ + object.levels, stack_.used() + object.stackBytes});
+    }
+
+private:
+    // Starts the record of the deepest place afresh, and merges the old one back in at its end.
+    class Restart {
+    public:
+        Restart(Depth& deepest, const Depth& here) noexcept : deepest_(deepest), before_(deepest) {
+            deepest = here;
+        }
+        Restart(const Restart&) = delete;
+        Restart& operator=(const Restart&) = delete;
+        ~Restart() { deepest_.raiseTo(before_); }
+
+    private:
+        Depth& deepest_;
+        Depth before_;
+    };
+
+    void reach(const Depth& depth) {
+        deepest_.raiseTo(depth);
+        if (depth.levels > maxNesting_ || depth.stackBytes > StackGauge::alwaysAvailable)
+            [[unlikely]] {
+            check(depth.levels, depth.stackBytes);
+        }
+    }
+
+    [[gnu::noinline]] void check(std::size_t levels, std::ptrdiff_t stackBytes) const {
+        if (levels > maxNesting_) {
+            fail({"structs are nested deeper than maxNesting (", maxNesting_, ") allows"});
+        }
+        // Half of the smallest stack that Windows gives, and more for those who raise maxNesting.
+        constexpr std::size_t bytesPerLevel = 512;
+        const std::size_t ifUnknown =
+            std::clamp<std::size_t>(maxNesting_, 1024, SIZE_MAX / bytesPerLevel) * bytesPerLevel;
+        // A worker will destroy the message, and may have less stack than this thread.
+        stack_.check(stackBytes, thisThreadsStack().sizeOfNewThreads, ifUnknown);
+    }
+
+    std::size_t maxNesting_;
+    StackGauge stack_;
+    std::size_t level_ = 0;
+    Depth deepest_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/shared_objects.hpp
+// The objects that the shared pointers of one message own, each known by the offset at which it
+// first occurs in the payload. A later pointer to it travels as a back-reference to that offset.
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <type_traits>
+#include <typeindex>
+#include <typeinfo>
+#include <utility>
+
+namespace missive::detail::archive {
+
+// A T that is made at its first use. Unlike std::optional it compiles nothing of T until then, and
+// most messages have no shared pointers.
+template <class T>
+class OnDemand {
+public:
+    T& get(auto&... arguments) {
+        if (!object_) {
+            object_ = {new T(arguments...), [](T* object) { delete object; }};
+        }
+        return *object_;
+    }
+
+private:
+    std::unique_ptr<T, void (*)(T*)> object_{nullptr, nullptr};
+};
+
+class WrittenObjects {
+public:
+    struct Entry {
+        // A save function may archive temporaries, and the next one could get the same address.
+        std::shared_ptr<const void> keptAlive;
+        std::size_t offset = 0;
+        bool isFinished = false;
+    };
+
+    // The entry of a pointer that is not null. It is finished if the object has been written.
+    template <class T>
+    Entry& find(const std::shared_ptr<T>& pointer) {
+        return find(pointer, typeid(T));
+    }
+
+private:
+    Entry& find(std::shared_ptr<const void> pointer, const std::type_info& type) {
+        const auto address = reinterpret_cast<std::uintptr_t>(pointer.get());
+        const auto [place, isNew] = entries_.try_emplace({address, type});
+        Entry& entry = place->second;
+        if (isNew) {
+            entry.keptAlive = std::move(pointer);
+        } else if (!entry.isFinished) {
+            fail({"the message holds a cycle of shared_ptr"});
+        }
+        return entry;
+    }
+
+    // The type tells an object from its first member.
+    std::map<std::pair<std::uintptr_t, std::type_index>, Entry> entries_;
+};
+
+// Holds only objects that have been read to their end, so no pointer can close a cycle.
+template <FormatReader Reader>
+class LoadedObjects {
+public:
+    LoadedObjects(Reader& reader, Budget& budget, Nesting& nesting) noexcept
+        : reader_(reader), budget_(budget), nesting_(nesting) {}
+
+    // Follows the back-reference that stands at `here`, by having `read` read its target again.
+    // That finds a shared object which has been loaded, loads one that lay in a skipped field, and
+    // gives any other kind of pointer a copy.
+    void follow(std::size_t here, std::uint64_t target, const auto& read) {
+        if (target >= here) {
+            fail({"the back-reference at byte ", here, " does not point back"});
+        }
+        chargeReading();
+        movedTo_ = static_cast<std::size_t>(target);
+        // The target must end before the reference begins, so it cannot contain it.
+        const auto bookmark = reader_.goBack(movedTo_, here);
+        read();
+        chargeReading();
+        reader_.resume(bookmark);
+        movedTo_ = reader_.offset();
+    }
+
+    // The object of the pointer that begins at `offset`. If it is new, `load` is given a pointer to
+    // fill; otherwise the reader skips it.
+    template <class T>
+    std::shared_ptr<T> findOrLoad(std::size_t offset, const auto& load) {
+        if (const Entry* const loaded = find(offset, typeid(T))) {
+            nesting_.addBelow(loaded->depth);
+            chargeReading();
+            reader_.skipTo(movedTo_ = loaded->end);
+            return std::static_pointer_cast<T>(loaded->object);
+        }
+        constexpr std::size_t controlBlockAndEntry = 24 * sizeof(void*);
+        budget_.chargeMemory(1, controlBlockAndEntry);
+        std::shared_ptr<T> object;
+        const Depth depth = nesting_.measure([&] { load(object); });
+        entries_.emplace_hint(entries_.end(), offset,
+                              Entry{object, &typeid(T), reader_.offset(), depth});
+        return object;
+    }
+
+private:
+    struct Entry {
+        std::shared_ptr<void> object;
+        const std::type_info* type;
+        std::size_t end; // the offset after it
+        Depth depth;
+    };
+
+    const Entry* find(std::size_t offset, const std::type_info& type) const {
+        const bool isPastAll = entries_.empty() || offset > entries_.rbegin()->first;
+        const auto found = isPastAll ? entries_.end() : entries_.find(offset);
+        if (found == entries_.end()) {
+            return nullptr;
+        }
+        if (!isSameType(*found->second.type, type)) {
+            fail({"a back-reference to byte ", offset, " names an object of another type"});
+        }
+        return &found->second;
+    }
+
+    // Call this before moving the reader.
+    void chargeReading() { budget_.chargeReading(reader_.offset() - movedTo_); }
+
+    Reader& reader_;
+    Budget& budget_;
+    Nesting& nesting_;
+    std::size_t movedTo_ = 0;              // where the reader was last moved to
+    std::map<std::size_t, Entry> entries_; // no hash table, since the peer chooses the keys
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/struct_scope.hpp
+// StructScope: what the reader knows about the struct that it is in.
+//
+// Above all, it decides which fields an older sender may leave out: those that have a value all the
+// same. A local variable of a load function has none, and would deliver whatever the stack held.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+// Whether `T object;` leaves part of it without a value. That is when `const T object;` is refused.
+template <class T>
+concept LacksInitialisers = requires { ::new T; } && !requires { ::new const T; };
+
+// A temporary that stands for other variables, as std::tie makes one.
+template <class T>
+inline constexpr bool isTie = false;
+template <template <class...> class Of, class... Parts>
+    requires Tuple<Of<Parts...>>
+inline constexpr bool isTie<Of<Parts...>> = std::disjunction_v<std::is_reference<Parts>...>;
+
+template <class T>
+concept BaseWrapper = OneOf<T, cereal::base_class, cereal::virtual_base_class>;
+
+// The memory of an object.
+class Region {
+public:
+    Region() = default;
+    template <class T>
+    explicit Region(const T* object) noexcept
+        : start_(reinterpret_cast<std::uintptr_t>(object)), size_(sizeof(T)) {}
+
+    bool contains(const volatile void* part) const noexcept {
+        return reinterpret_cast<std::uintptr_t>(part) - start_ < size_;
+    }
+
+private:
+    std::uintptr_t start_ = 0;
+    std::size_t size_ = 0;
+};
+
+// Those of one object that have been loaded.
+using VirtualBases = std::vector<std::pair<const void*, const std::type_info*>>;
+
+class StructScope {
+public:
+    // Outside any struct.
+    StructScope() = default;
+
+    // `bases` may be null if T can have no virtual base.
+    template <class T>
+    StructScope(const T* object, const StructScope& outer, VirtualBases* bases) noexcept
+        : costs_(&structCosts<T>), object_(object),
+          uninitialised_(LacksInitialisers<T> ? outer.uninitialised_ : Region()), bases_(bases) {}
+
+    // The function of a base class may name members of the whole object.
+    template <class Base>
+    StructScope ofBase(const Base* base) const noexcept {
+        StructScope inner(base, *this, bases_);
+        if (object_.contains(base)) {
+            inner.object_ = object_;
+            inner.uninitialised_ = uninitialised_;
+        }
+        return inner;
+    }
+
+    // Returns false if that virtual base has been loaded already.
+    template <class Base>
+    bool noteVirtualBase(const Base* base) {
+        if (bases_ == nullptr) {
+            return true;
+        }
+        if (std::ranges::any_of(*bases_, [base](const auto& loaded) {
+                return loaded.first == base && *loaded.second == typeid(Base);
+            })) {
+            return false;
+        }
+        bases_->emplace_back(base, &typeid(Base));
+        return true;
+    }
+
+    // Calls `read` on something that the struct's function has named. If that is a variable of the
+    // function's own, as in `Point local; ar(local);`, its fields may have no values.
+    template <class T>
+    void withVariable(T& variable, const auto& read) {
+        if constexpr (std::is_scalar_v<T> || !LacksInitialisers<T>) {
+            read();
+        } else {
+            const T* const address = std::addressof(variable);
+            const Scoped marked(uninitialised_,
+                                object_.contains(address) ? uninitialised_ : Region(address));
+            read();
+        }
+    }
+
+    template <class T>
+    bool hasDefaultFor(const T& field) const noexcept {
+        if constexpr (BaseWrapper<T>) {
+            return hasDefaultFor(*field.base_ptr);
+        } else if constexpr (InstanceOf<T, cereal::SizeTag>) {
+            return hasDefaultFor(field.size);
+        } else if constexpr (InstanceOf<T, cereal::BinaryData>) {
+            return field.size == 0 ||
+                   (object_.contains(field.data) && !uninitialised_.contains(field.data));
+        } else if constexpr (isTie<T>) {
+            return std::apply(
+                [this](const auto&... parts) { return (this->hasDefaultFor(parts) && ...); },
+                field);
+        } else {
+            const T* const address = std::addressof(field);
+            return object_.contains(address) &&
+                   !(LacksInitialisers<T> && uninitialised_.contains(address));
+        }
+    }
+
+    // Charges what the field allocated when it was constructed, unless the struct's charge did.
+    template <class T>
+    void chargeFor(const T& field, Budget& budget) const {
+        if constexpr (BaseWrapper<T>) {
+            chargeFor(*field.base_ptr, budget);
+        } else if constexpr (emptyBytesOf<T>() > 0) {
+            if (!costs_->includesFields || !object_.contains(std::addressof(field))) {
+                budget.chargeMemory(1, emptyBytesOf<T>());
+            }
+        }
+    }
+
+    void noteField() noexcept { elementsOwed_ -= elementsOwed_ > 0 ? 1 : 0; }
+
+    [[gnu::noinline]] void noteMissingField(bool hasDefault, Budget& budget) const {
+        if (elementsOwed_ > 0) {
+            fail({"a struct ends ", elementsOwed_, " elements short of its size tag"});
+        }
+        if (!hasDefault) {
+            fail({"a struct ends before a field that has no default; if older senders lack that "
+                  "field, initialise it and read it as missive::mayBeMissing(x)"});
+        }
+        // Otherwise a user's loop over a count that the peer chose would never run out of input.
+        budget.chargeMemory(1, sizeof(void*));
+    }
+
+    // The function is about to make room for that many elements.
+    void noteSizeTag(std::uint64_t count, std::size_t bytesLeft, Budget& budget) {
+        if (count > std::uint64_t{bytesLeft} * costs_->elementsPerByte) {
+            fail({"a size tag announces more elements than follow it"});
+        }
+        elementsOwed_ = static_cast<std::size_t>(count);
+        budget.chargeMemory(elementsOwed_, costs_->elementBytes);
+    }
+    void noteBinaryData() noexcept { elementsOwed_ = 0; }
+
+private:
+    static constexpr StructCosts noCosts{};
+
+    const StructCosts* costs_ = &noCosts;
+    Region object_;        // the one being loaded; for a base class, the whole object
+    Region uninitialised_; // see withVariable()
+    VirtualBases* bases_ = nullptr;
+    std::size_t elementsOwed_ = 0; // announced by a size tag, so they may not be missing
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/input_archive.hpp
+// InputArchive: what a user's serialize or load function is given. One archive reads one message.
+//
+// Promises: the input is hostile, and whatever is allocated has been charged to the budget first.
+// A field that the sender's struct lacks keeps its default, if it has one; every other shortfall
+// throws.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+namespace missive::detail::archive {
+
+// Cereal functions test for the first base to learn whether they are loading.
+template <class TheFormat, class>
+class InputArchive final : public cereal::detail::InputArchiveBase, public ArchiveKind<TheFormat> {
+public:
+    using Format = TheFormat;
+    using Serializer = typename Format::Serializer;
+    using is_saving = std::false_type;
+    using is_loading = std::true_type;
+
+    InputArchive(Bytes in, const DecodeLimits& limits)
+        : reader_(in, limits), budget_(limits, in.size()), nesting_(limits.maxNesting) {}
+    InputArchive(const InputArchive&) = delete;
+    InputArchive& operator=(const InputArchive&) = delete;
+    ~InputArchive() override = default;
+
+    void readMessage(auto& message) {
+        read(message);
+        if (!reader_.atEnd()) {
+            fail({reader_.bytesLeft(), " bytes follow the end of the message"});
+        }
+    }
+
+    template <class... Fields>
+    InputArchive& operator()(Fields&&... fields) {
+        if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
+            failOnUnfinishedField();
+        }
+        (readField(fields), ...);
+        isBetweenFields_ = true;
+        return *this;
+    }
+    InputArchive& operator&(auto&& field) { return (*this)(field); }
+    InputArchive& operator>>(auto&& field) { return (*this)(field); }
+
+    // Users ask cereal's traits for this function to learn whether binary_data is supported.
+    template <class T>
+    friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& ar, cereal::BinaryData<T>& data) {
+        ar(data);
+    }
+
+private:
+    static_assert(FormatReader<typename Format::Reader>);
+
+    // `hasValue` is the user's word, by mayBeMissing, that the field has been initialised.
+    template <bool hasValue = false, class T>
+    void readField(T& field) {
+        using Plain = std::remove_const_t<T>;
+        if constexpr (InstanceOf<Plain, cereal::NameValuePair>) {
+            archive::betweenPrologueAndEpilogue(*this, field,
+                                                [&] { readField<hasValue>(field.value); });
+        } else if constexpr (InstanceOf<Plain, MayBeMissing>) {
+            readField<true>(field.value);
+        } else {
+            scope_->chargeFor(field, budget_);
+            if (!reader_.atEnd()) [[likely]] {
+                scope_->noteField();
+                hasValue ? read(field) : readVariable(field);
+                return;
+            }
+            scope_->noteMissingField(hasValue || scope_->hasDefaultFor(field), budget_);
+            if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
+                field.size = 0; // no elements follow
+            }
+        }
+    }
+
+    void readVariable(auto& variable) {
+        scope_->withVariable(variable, [&] { read(variable); });
+    }
+
+    template <class T>
+    void read(T& value) {
+        if constexpr (!HasPrologueOrEpilogue<T, InputArchive>) {
+            readBare(value);
+        } else if constexpr (PrologueAndEpilogueMayArchive<T, InputArchive>) {
+            readWholeObject(std::addressof(value), [&](std::uint32_t version) {
+                archive::betweenPrologueAndEpilogue(*this, value,
+                                                    [&] { readFields(value, version); });
+            });
+        } else {
+            archive::betweenPrologueAndEpilogue(*this, value, [&] { readBare(value); });
+        }
+    }
+
+    // Without its prologue and epilogue.
+    template <class T>
+    void readBare(T& value) {
+        if constexpr (std::is_const_v<T>) {
+            static_assert(!std::is_const_v<T>, "missive: a const value cannot be loaded, so remove "
+                                               "the const or use load_and_construct.");
+        } else if constexpr (Number<T, Format>) {
+            value = static_cast<T>(reader_.template number<WireNumber<T>>());
+        } else if constexpr (Collection<T> || isBitset<T>) {
+            readCollection(value);
+        } else if constexpr (Adaptor<T>) {
+            readAdaptor(value);
+        } else if constexpr (isTie<T>) {
+            std::apply([this](auto&... parts) { this->readTie(parts...); }, value);
+        } else if constexpr (Tuple<T>) {
+            std::apply([this](auto&... parts) { this->readTuple(parts...); }, value);
+        } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
+            readOptional(value);
+        } else if constexpr (InstanceOf<T, std::variant>) {
+            readVariant(value, std::make_index_sequence<std::variant_size_v<T>>{});
+        } else if constexpr (InstanceOf<T, std::chrono::duration>) {
+            readDuration(value);
+        } else if constexpr (InstanceOf<T, std::chrono::time_point>) {
+            readTimePoint(value);
+        } else if constexpr (InstanceOf<T, std::complex>) {
+            const auto [real, imag] = take<std::pair<ElementOf<T>, ElementOf<T>>>();
+            value = T(real, imag);
+        } else if constexpr (InstanceOf<T, std::atomic>) {
+            value.store(take<ElementOf<T>>());
+        } else if constexpr (TravelsAsStruct<T, InputArchive>) {
+            readWholeObject(std::addressof(value),
+                            [&](std::uint32_t version) { readFields(value, version); });
+        } else if constexpr (UserType<T, InputArchive>) {
+            archive::runHook(*this, value, 0, take<MinimalOf<T, Format>>());
+        } else {
+            explainRefusal<T, InputArchive>();
+        }
+    }
+
+    template <class T>
+    void readBare(cereal::SizeTag<T>& tag) {
+        const auto count = take<std::uint64_t>();
+        scope_->noteSizeTag(count, reader_.bytesLeft(), budget_);
+        if (!std::in_range<std::remove_cvref_t<T>>(count)) {
+            fail({"a size tag of ", count, " does not fit its variable"});
+        }
+        tag.size = static_cast<std::remove_cvref_t<T>>(count);
+    }
+
+    template <class T>
+    void readBare(cereal::BinaryData<T>& data) {
+        using Element = std::remove_all_extents_t<std::remove_pointer_t<std::remove_cvref_t<T>>>;
+        const Bytes run = reader_.template numbers<std::uint8_t>();
+        expectCount(static_cast<std::size_t>(data.size), run.size(), "bytes of binary data");
+        if constexpr (std::is_same_v<Element, bool>) {
+            checkBools(run);
+        }
+        std::copy(run.begin(), run.end(), static_cast<std::byte*>(data.data));
+        scope_->noteBinaryData();
+    }
+
+    // Within a tuple or a map item, whose parts cannot be missing.
+    template <class T>
+    void readBare(MayBeMissing<T>& part) {
+        read(part.value);
+    }
+
+    template <class Key, class Value>
+    void readBare(cereal::MapItem<Key, Value>& item) {
+        readTie(item.key, item.value);
+    }
+
+    template <class Base>
+    void readBare(cereal::base_class<Base>& base) {
+        readBase(*base.base_ptr);
+    }
+
+    template <class Base>
+    void readBare(cereal::virtual_base_class<Base>& base) {
+        if constexpr (UserStruct<Base, InputArchive>) {
+            if (!scope_->noteVirtualBase(base.base_ptr)) {
+                reader_.endStruct(reader_.beginStruct());
+                return;
+            }
+        }
+        readBase(*base.base_ptr);
+    }
+
+    template <class Base>
+    void readBase(Base& base) {
+        if constexpr (UserStruct<Base, InputArchive>) {
+            readStruct(scope_->ofBase(std::addressof(base)),
+                       [&](std::uint32_t version) { readFields(base, version); });
+        } else {
+            readBare(base);
+        }
+    }
+
+    template <class T>
+    T take() {
+        auto value = T();
+        read(value);
+        return value;
+    }
+
+    // `load` is given the sender's class version.
+    template <class T>
+    void readWholeObject(const T* object, const auto& load) {
+        if constexpr (std::is_standard_layout_v<T>) { // it can have no virtual base
+            readStruct({object, *scope_, nullptr}, load);
+        } else {
+            VirtualBases bases;
+            readStruct({object, *scope_, &bases}, load);
+        }
+    }
+
+    void readStruct(StructScope scope, const auto& load) {
+        const auto level = nesting_.enterStruct();
+        const auto open = reader_.beginStruct();
+        const Scoped innermost(scope_, &scope);
+        const Scoped ready(isBetweenFields_, true);
+        load(open.version);
+        reader_.endStruct(open);
+    }
+
+    template <class T>
+    void readFields(T& object, std::uint32_t version) {
+        if constexpr (hookOf<T, InputArchive>.isMinimal()) {
+            auto minimal = MinimalOf<T, Format>();
+            (*this)(minimal);
+            archive::runHook(*this, object, version, minimal);
+        } else {
+            archive::runHook(*this, object, version);
+        }
+    }
+
+    void beginGroupOf(Group group, std::size_t count) {
+        expectCount(count, reader_.beginGroup(group), "values");
+    }
+
+    void readTuple(auto&... parts) {
+        beginGroupOf(Group::Tuple, sizeof...(parts));
+        (read(parts), ...);
+    }
+
+    void readTie(auto&... variables) {
+        beginGroupOf(Group::Tuple, sizeof...(variables));
+        (readVariable(variables), ...);
+    }
+
+    template <class T>
+    void readCollection(T& elements) {
+        using Element = ElementOf<T>;
+        if constexpr (Number<Element, Format> &&
+                      EnumWithPrologueOrEpilogue<Element, InputArchive>) {
+            archive::fillEachFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
+                                     budget_, [this](Element& element, auto load) {
+                                         archive::betweenPrologueAndEpilogue(*this, element, load);
+                                     });
+        } else if constexpr (Number<Element, Format>) {
+            archive::fillFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
+                                 budget_);
+        } else if constexpr (Map<T>) {
+            const std::size_t count = reader_.beginGroup(Group::Map);
+            Inserter inserter(elements, count, budget_);
+            for (std::size_t i = 0; i < count; ++i) {
+                // The value is read in place, so that a large one never lies on the stack.
+                beginGroupOf(Group::Tuple, 2);
+                read(inserter.insert(take<typename T::key_type>())->second);
+            }
+        } else {
+            archive::fill(elements, reader_.beginGroup(Group::List), budget_,
+                          [this](Element& element) { this->read(element); });
+        }
+    }
+
+    template <class T>
+    void readAdaptor(T& adaptor) {
+        auto& container = AdaptorAccess<T>::container(adaptor);
+        if constexpr (QueueWithStatefulOrder<T>) {
+            if (reader_.nextIs(Group::PriorityQueue)) {
+                beginGroupOf(Group::PriorityQueue, 2);
+                read(AdaptorAccess<T>::order(adaptor));
+            }
+        }
+        read(container);
+        if constexpr (InstanceOf<T, std::priority_queue>) {
+            auto& order = AdaptorAccess<T>::order(adaptor);
+            if (!std::is_heap(container.begin(), container.end(), order)) {
+                std::make_heap(container.begin(), container.end(), order);
+            }
+        }
+    }
+
+    template <class T>
+    void readOptional(T& maybe) {
+        if (reader_.nextIs(Group::BackReference)) [[unlikely]] {
+            followBackReference(maybe);
+        } else {
+            readOptionalGroup(maybe);
+        }
+    }
+
+    [[gnu::noinline]] void followBackReference(auto& maybe) {
+        const std::size_t here = reader_.offset();
+        beginGroupOf(Group::BackReference, 1);
+        loadedObjects().follow(here, take<std::uint64_t>(), [&] { readOptionalGroup(maybe); });
+    }
+
+    template <class T>
+    void readOptionalGroup(T& maybe) {
+        [[maybe_unused]] const std::size_t offset = reader_.offset();
+        const std::size_t count = reader_.beginGroup(Group::Optional);
+        maybe.reset();
+        if (count == 0) {
+            return;
+        }
+        expectCount(1, count, "values");
+        if constexpr (InstanceOf<T, std::shared_ptr>) {
+            using Pointee = std::remove_const_t<typename T::element_type>;
+            maybe = loadedObjects().template findOrLoad<Pointee>(
+                offset, [this](std::shared_ptr<Pointee>& owner) { this->readPointee(owner); });
+        } else if constexpr (ObjectPointer<T>) {
+            std::unique_ptr<std::remove_const_t<typename T::element_type>> owner;
+            readPointee(owner);
+            // NOLINTNEXTLINE(misc-uniqueptr-reset-release): it may have a deleter of its own
+            maybe.reset(owner.release());
+        } else {
+            budget_.chargeMemory(1, emptyBytesOf<ElementOf<T>>());
+            if constexpr (requires { maybe.emplace(); }) {
+                read(maybe.emplace());
+            } else {
+                // A nested class with member initialisers can be mistaken for having no
+                // constructor.
+                maybe.emplace(take<ElementOf<T>>());
+            }
+        }
+    }
+
+    LoadedObjects<typename Format::Reader>& loadedObjects() {
+        return shared_.get(reader_, budget_, nesting_);
+    }
+
+    // The object is owned before it is read, so that its function can call shared_from_this().
+    template <class Pointer>
+    void readPointee(Pointer& owner) {
+        using T = typename Pointer::element_type;
+        budget_.chargeMemory(1, objectBytesOf<T> + allocationOverhead);
+        if constexpr (LoadsByConstructing<T, InputArchive>) {
+            using Builder = cereal::memory_detail::LoadAndConstructLoadWrapper<ConstructAccess, T>;
+            Builder builder(owner);
+            readWholeObject(builder.storage(),
+                            [&](std::uint32_t version) { builder.load(*this, version); });
+        } else {
+            owner.reset(cereal::access::construct<T>());
+            read(*owner);
+        }
+    }
+
+    template <class T, std::size_t... indices>
+    void readVariant(T& variant, std::index_sequence<indices...>) {
+        beginGroupOf(Group::Variant, 2);
+        const auto index = take<std::uint32_t>();
+        if (!((index == indices && (readAlternative<indices>(variant), true)) || ...)) {
+            fail({"a variant of ", sizeof...(indices), " alternatives has no index ", index});
+        }
+    }
+
+    template <std::size_t index, class T>
+    void readAlternative(T& variant) {
+        if constexpr (index > 0) { // the first came with the variant
+            budget_.chargeMemory(1, emptyBytesOf<std::variant_alternative_t<index, T>>());
+        }
+        if constexpr (requires { variant.template emplace<index>(); }) {
+            read(variant.template emplace<index>());
+        } else {
+            variant.template emplace<index>(take<std::variant_alternative_t<index, T>>());
+        }
+    }
+
+    template <class Rep, class Period>
+    void readDuration(std::chrono::duration<Rep, Period>& duration) {
+        beginGroupOf(Group::Duration, 3);
+        const auto numerator = take<std::int64_t>();
+        const auto denominator = take<std::int64_t>();
+        if (numerator != Period::num || denominator != Period::den) {
+            fail({"expected a duration in units of ", Period::num, "/", Period::den,
+                  " s but found one in ", numerator, "/", denominator, " s"});
+        }
+        duration = std::chrono::duration<Rep, Period>(take<Rep>());
+    }
+
+    template <class T>
+    void readTimePoint(T& time) {
+        beginGroupOf(Group::TimePoint, 2);
+        if (take<std::uint8_t>() != clockId<typename T::clock>) {
+            fail({"a time point is of another clock than expected"});
+        }
+        time = T(take<typename T::duration>());
+    }
+
+    typename Format::Reader reader_;
+    Budget budget_;
+    Nesting nesting_;
+    StructScope outside_;
+    StructScope* scope_ = &outside_;
+    bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
+    OnDemand<LoadedObjects<typename Format::Reader>> shared_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/output_archive.hpp
+// OutputArchive: what a user's serialize or save function is given. One archive writes one message.
+//
+// It has the interface of a cereal archive without deriving from cereal::OutputArchive, which
+// builds several hash tables per archive: that would cost more than encoding a small message.
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+namespace missive::detail::archive {
+
+// Cereal functions test for the first base to learn whether they are saving.
+template <class TheFormat, class>
+class OutputArchive final : public cereal::detail::OutputArchiveBase,
+                            public ArchiveKind<TheFormat> {
+public:
+    using Format = TheFormat;
+    using Serializer = typename Format::Serializer;
+    using is_saving = std::true_type;
+    using is_loading = std::false_type;
+
+    explicit OutputArchive(ByteBuffer& out) : writer_(out) {}
+    OutputArchive(const OutputArchive&) = delete;
+    OutputArchive& operator=(const OutputArchive&) = delete;
+    ~OutputArchive() override = default;
+
+    void writeMessage(const auto& message) { write(message); }
+
+    template <class... Fields>
+    OutputArchive& operator()(Fields&&... fields) {
+        if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
+            failOnUnfinishedField();
+        }
+        (write(fields), ...);
+        isBetweenFields_ = true;
+        return *this;
+    }
+    OutputArchive& operator&(auto&& field) { return (*this)(field); }
+    OutputArchive& operator<<(auto&& field) { return (*this)(field); }
+
+    // Users ask cereal's traits for this function to learn whether binary_data is supported.
+    template <class T>
+    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& ar, const cereal::BinaryData<T>& data) {
+        ar(data);
+    }
+
+private:
+    static_assert(FormatWriter<typename Format::Writer>);
+
+    // A value is const here exactly where it is for cereal.
+    template <class Value>
+    void write(Value&& value) {
+        using T = std::remove_cvref_t<Value>;
+        if constexpr (!HasPrologueOrEpilogue<std::remove_reference_t<Value>, OutputArchive>) {
+            writeBare(value);
+        } else if constexpr (PrologueAndEpilogueMayArchive<T, OutputArchive>) {
+            writeStruct<T>([&](std::uint32_t version) {
+                archive::betweenPrologueAndEpilogue(*this, value,
+                                                    [&] { writeFields(value, version); });
+            });
+        } else {
+            archive::betweenPrologueAndEpilogue(*this, value, [&] { writeBare(value); });
+        }
+    }
+
+    // Without its prologue and epilogue.
+    template <class T>
+    void writeBare(const T& value) {
+        if constexpr (Number<T, Format>) {
+            writer_.number(static_cast<WireNumber<T>>(value));
+        } else if constexpr (Collection<T>) {
+            writeCollection(value);
+        } else if constexpr (QueueWithStatefulOrder<T>) {
+            writeGroup(Group::PriorityQueue, AdaptorAccess<T>::order(value),
+                       AdaptorAccess<T>::container(value));
+        } else if constexpr (Adaptor<T>) {
+            write(AdaptorAccess<T>::container(value));
+        } else if constexpr (Tuple<T>) {
+            std::apply([this](auto&... parts) { this->writeGroup(Group::Tuple, parts...); },
+                       const_cast<T&>(value));
+        } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
+            writeOptional(value);
+        } else if constexpr (InstanceOf<T, std::variant>) {
+            const auto index = static_cast<std::uint32_t>(value.index());
+            std::visit([&](const auto& held) { writeGroup(Group::Variant, index, held); }, value);
+        } else if constexpr (InstanceOf<T, std::chrono::duration>) {
+            writeGroup(Group::Duration, std::int64_t{T::period::num}, std::int64_t{T::period::den},
+                       value.count());
+        } else if constexpr (InstanceOf<T, std::chrono::time_point>) {
+            writeGroup(Group::TimePoint, clockId<typename T::clock>, value.time_since_epoch());
+        } else if constexpr (InstanceOf<T, std::complex>) {
+            writeGroup(Group::Tuple, value.real(), value.imag());
+        } else if constexpr (InstanceOf<T, std::atomic>) {
+            write(value.load());
+        } else if constexpr (isBitset<T>) {
+            writeNumbers<bool>(value.size(),
+                               [&, bit = std::size_t{0}]() mutable { return value[bit++]; });
+        } else if constexpr (TravelsAsStruct<T, OutputArchive>) {
+            writeStruct<T>([&](std::uint32_t version) { writeFields(value, version); });
+        } else if constexpr (UserType<T, OutputArchive>) {
+            write(archive::runHook(*this, value, 0));
+        } else {
+            explainRefusal<T, OutputArchive>();
+        }
+    }
+
+    template <class T>
+    void writeBare(const cereal::NameValuePair<T>& pair) {
+        writer_.nameNext(pair.name);
+        write(pair.value);
+    }
+
+    template <class T>
+    void writeBare(const MayBeMissing<T>& field) {
+        write(field.value);
+    }
+
+    template <class T>
+    void writeBare(const cereal::SizeTag<T>& tag) {
+        writer_.number(static_cast<std::uint64_t>(tag.size));
+    }
+
+    template <class T>
+    void writeBare(const cereal::BinaryData<T>& data) {
+        writer_.template numbers<std::uint8_t>(
+            {static_cast<const std::byte*>(data.data), static_cast<std::size_t>(data.size)});
+    }
+
+    template <class Key, class Value>
+    void writeBare(const cereal::MapItem<Key, Value>& item) {
+        writeGroup(Group::Tuple, item.key, item.value);
+    }
+
+    template <class Base>
+    void writeBare(const cereal::base_class<Base>& base) {
+        writeBare(*base.base_ptr);
+    }
+
+    // Written at every mention, since an older reader may skip the first.
+    template <class Base>
+    void writeBare(const cereal::virtual_base_class<Base>& base) {
+        writeBare(*base.base_ptr);
+    }
+
+    template <class T>
+    void writeStruct(const auto& save) {
+        stack_.checkForEncoding();
+        const std::uint32_t version = versionOf<T, OutputArchive>();
+        const auto start = writer_.beginStruct(version);
+        const Scoped inStruct(isBetweenFields_, true);
+        save(version);
+        if (!isBetweenFields_) [[unlikely]] {
+            failOnUnfinishedField();
+        }
+        writer_.endStruct(start);
+    }
+
+    template <class T>
+    void writeFields(const T& object, std::uint32_t version) {
+        if constexpr (hookOf<T, OutputArchive>.isMinimal()) {
+            (*this)(archive::runHook(*this, object, version));
+        } else {
+            archive::runHook(*this, object, version);
+        }
+    }
+
+    // Returns its offset.
+    std::size_t writeGroup(Group group, auto&&... values) {
+        const std::size_t offset = writer_.beginGroup(group, sizeof...(values));
+        (write(values), ...);
+        writer_.endGroup(group);
+        return offset;
+    }
+
+    template <class T>
+    void writeCollection(const T& elements) {
+        using Element = ElementOf<T>;
+        using std::begin, std::end; // valarray has its own
+        auto next = begin(elements);
+        std::size_t count = 0;
+        if constexpr (requires { elements.size(); }) {
+            count = elements.size();
+        } else {
+            count = static_cast<std::size_t>(std::distance(next, end(elements)));
+        }
+        if constexpr (!Number<Element, Format>) {
+            constexpr Group group = Map<T> ? Group::Map : Group::List;
+            writer_.beginGroup(group, count);
+            for (const auto& element : elements) {
+                write(element);
+            }
+            writer_.endGroup(group);
+        } else if constexpr (EnumWithPrologueOrEpilogue<Element, OutputArchive>) {
+            writeNumbers<Element>(count, [&] {
+                const Element& element = *next++;
+                Element written{};
+                archive::betweenPrologueAndEpilogue(*this, element, [&] { written = element; });
+                return written;
+            });
+        } else if constexpr (std::contiguous_iterator<decltype(next)>) {
+            writer_.template numbers<WireNumber<Element>>(std::as_bytes(std::span(next, count)));
+        } else {
+            writeNumbers<Element>(count, [&]() -> Element { return *next++; });
+        }
+    }
+
+    template <class Element>
+    void writeNumbers(std::size_t count, auto next) {
+        ByteBuffer run;
+        run.reserve(count * sizeof(Element));
+        for (std::size_t i = 0; i < count; ++i) {
+            detail::store<Element>(run.extend(sizeof(Element)), next());
+        }
+        writer_.template numbers<WireNumber<Element>>(run.bytes());
+    }
+
+    template <class T>
+    void writeOptional(const T& maybe) {
+        if (!maybe) {
+            writeGroup(Group::Optional);
+        } else if constexpr (InstanceOf<T, std::shared_ptr>) {
+            writeShared(maybe);
+        } else {
+            writeGroup(Group::Optional, *maybe);
+        }
+    }
+
+    void writeShared(const auto& pointer) {
+        auto& entry = shared_.get().find(pointer);
+        if (entry.isFinished) {
+            writeGroup(Group::BackReference, std::uint64_t{entry.offset});
+        } else {
+            entry.offset = writeGroup(Group::Optional, *pointer);
+            entry.isFinished = true;
+        }
+    }
+
+    typename Format::Writer writer_;
+    StackGauge stack_;
+    bool isBetweenFields_ = false; // in a struct, with every field so far written to its end
+    OnDemand<WrittenObjects> shared_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/archive_serializer.hpp
+// ArchiveSerializer: encode and decode for a format, through a fresh archive per message.
+
+namespace missive::detail::archive {
+
+template <class Format>
+struct ArchiveSerializer {
+    using OutputArchive = archive::OutputArchive<Format>;
+    using InputArchive = archive::InputArchive<Format>;
+
+    // If it throws, part of the value may have been appended.
+    template <Archivable<OutputArchive> T>
+    static void encode(const T& value, ByteBuffer& out) {
+        OutputArchive(out).writeMessage(value);
+    }
+
+    // If it throws, the target is valid but may be partly filled.
+    template <Archivable<InputArchive> T>
+    static void decode(Bytes in, T& target, const DecodeLimits& limits) {
+        InputArchive(in, limits).readMessage(target);
+    }
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/binary_format.hpp
+// The binary format of docs/payload-format.md: each value is a one-byte mark, then its bytes.
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail::archive {
+
+// The high half of a mark says what follows; the low half, which number or group it is.
+enum class Mark : std::uint8_t {
+    Number = 0x10,
+    Run = 0x20,
+    Group = 0x30,
+    Struct = 0x40,
+    VersionedStruct = 0x41,
+};
+
+constexpr Mark operator+(Mark family, unsigned member) noexcept {
+    return Mark{static_cast<std::uint8_t>(static_cast<unsigned>(family) + member)};
+}
+
+constexpr Mark markOf(Group group) noexcept {
+    return Mark::Group + static_cast<unsigned>(group);
+}
+
+inline constexpr auto numberNames =
+    std::to_array<std::string_view>({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32",
+                                     "uint64", "float32", "float64", "bool", "char"});
+
+template <class T>
+consteval unsigned numberCode() {
+    const auto width = static_cast<unsigned>(std::countr_zero(sizeof(T)));
+    if (std::is_same_v<T, bool> || std::is_same_v<T, char>) {
+        return std::is_same_v<T, bool> ? 10 : 11;
+    }
+    if (std::is_floating_point_v<T>) {
+        return 6 + width;
+    }
+    return (std::is_signed_v<T> ? 0 : 4) + width;
+}
+
+inline std::string describe(Mark mark) {
+    const unsigned member = static_cast<unsigned>(mark) & 0xfU;
+    if (mark == Mark::Run + numberCode<char>()) {
+        return "string";
+    }
+    if (member < numberNames.size() &&
+        (mark == Mark::Number + member || mark == Mark::Run + member)) {
+        return join({mark == Mark::Run + member ? "list of " : "", numberNames[member]});
+    }
+    if (member < groupNames.size() && mark == Mark::Group + member) {
+        return std::string(groupNames[member]);
+    }
+    if (mark == Mark::Struct || mark == Mark::VersionedStruct) {
+        return "struct";
+    }
+    return join({"the unknown mark ", static_cast<unsigned>(mark)});
+}
+
+using Length = std::uint32_t;
+
+class BinaryWriter {
+public:
+    explicit BinaryWriter(ByteBuffer& out) noexcept : out_(out), start_(out.size()) {}
+
+    static void nameNext(const char*) noexcept {}
+
+    template <class T>
+    void number(T value) {
+        put(Mark::Number + numberCode<T>(), value);
+    }
+
+    template <class T>
+    void numbers(Bytes run) {
+        std::byte* const to =
+            put(Mark::Run + numberCode<T>(), lengthOf(run.size() / sizeof(T)), run.size());
+        if (!run.empty()) {
+            std::memcpy(to, run.data(), run.size());
+        }
+    }
+
+    // Returns an offset, since the buffer may move before the length is known.
+    std::size_t beginStruct(std::uint32_t version) {
+        const std::size_t start = out_.size() + 1 + sizeof(Length);
+        if (version == 0) {
+            put(Mark::Struct, Length{0});
+        } else {
+            detail::store(put(Mark::VersionedStruct, Length{0}, sizeof version), version);
+        }
+        return start;
+    }
+
+    void endStruct(std::size_t start) {
+        detail::store(out_.data() + start - sizeof(Length), lengthOf(out_.size() - start));
+    }
+
+    std::size_t beginGroup(Group group, std::size_t count) {
+        const std::size_t offset = out_.size() - start_;
+        put(markOf(group), lengthOf(count));
+        return offset;
+    }
+    static void endGroup(Group) noexcept {}
+
+private:
+    static Length lengthOf(std::size_t size) {
+        if (size > std::numeric_limits<Length>::max()) [[unlikely]] {
+            failOnLength();
+        }
+        return static_cast<Length>(size);
+    }
+
+    [[noreturn, gnu::noinline, gnu::cold]] static void failOnLength() {
+        fail({"a struct or container is longer than the 4294967295 that the format can hold"});
+    }
+
+    // Returns room for `extra` more bytes.
+    template <class T>
+    std::byte* put(Mark mark, T value, std::size_t extra = 0) {
+        std::byte* const to = out_.extend(1 + sizeof value + extra);
+        detail::store(to, mark);
+        detail::store(to + 1, value);
+        return to + 1 + sizeof value;
+    }
+
+    ByteBuffer& out_;
+    std::size_t start_;
+};
+
+class BinaryReader {
+public:
+    BinaryReader(Bytes in, const DecodeLimits&) noexcept
+        : start_(in.data()), next_(start_), end_(start_ + in.size()) {}
+
+    bool atEnd() const noexcept { return next_ == end_; }
+    std::size_t bytesLeft() const noexcept { return static_cast<std::size_t>(end_ - next_); }
+    std::size_t offset() const noexcept { return static_cast<std::size_t>(next_ - start_); }
+
+    bool nextIs(Group group) const noexcept { return nextIs(markOf(group)); }
+
+    void skipTo(std::size_t later) {
+        if (later - offset() > bytesLeft()) {
+            failOnLength(later - offset());
+        }
+        next_ = start_ + later;
+    }
+
+    // Both offsets must have been passed, and be in order.
+    Bookmark<const std::byte*> goBack(std::size_t from, std::size_t to) noexcept {
+        return {std::exchange(next_, start_ + from), std::exchange(end_, start_ + to)};
+    }
+    void resume(const Bookmark<const std::byte*>& bookmark) noexcept {
+        next_ = bookmark.next;
+        end_ = bookmark.end;
+    }
+
+    template <class T>
+    T number() {
+        const std::byte* const from = takeMarked(Mark::Number + numberCode<T>(), sizeof(T));
+        if constexpr (std::is_same_v<T, bool>) {
+            checkBools({from, 1});
+        }
+        return detail::load<T>(from);
+    }
+
+    template <class T>
+    Bytes numbers() {
+        const std::size_t size = takeLength(Mark::Run + numberCode<T>(), sizeof(T)) * sizeof(T);
+        const Bytes run(std::exchange(next_, next_ + size), size);
+        if constexpr (std::is_same_v<T, bool>) {
+            checkBools(run);
+        }
+        return run;
+    }
+
+    OpenStruct<const std::byte*> beginStruct() {
+        const bool isVersioned = nextIs(Mark::VersionedStruct);
+        const std::size_t length =
+            takeLength(isVersioned ? Mark::VersionedStruct : Mark::Struct, 1);
+        OpenStruct<const std::byte*> open{.end = next_ + length, .outerEnd = end_};
+        end_ = open.end;
+        if (isVersioned) {
+            if (length < sizeof open.version) {
+                failOnLength(sizeof open.version);
+            }
+            open.version = detail::load<std::uint32_t>(next_);
+            next_ += sizeof open.version;
+        }
+        return open;
+    }
+
+    void endStruct(const OpenStruct<const std::byte*>& open) noexcept {
+        resume({open.end, open.outerEnd});
+    }
+
+    std::size_t beginGroup(Group group) {
+        constexpr std::size_t smallestValue = 2;
+        return takeLength(markOf(group), smallestValue);
+    }
+
+private:
+    bool nextIs(Mark mark) const noexcept { return !atEnd() && detail::load<Mark>(next_) == mark; }
+
+    const std::byte* takeMarked(Mark mark, std::size_t size) {
+        if (bytesLeft() <= size || detail::load<Mark>(next_) != mark) [[unlikely]] {
+            failOnMark(mark);
+        }
+        return std::exchange(next_, next_ + 1 + size) + 1;
+    }
+
+    // A count of things that take at least `bytesEach`, and can all be there.
+    std::size_t takeLength(Mark mark, std::size_t bytesEach) {
+        const std::uint64_t count = detail::load<Length>(takeMarked(mark, sizeof(Length)));
+        if (count * bytesEach > bytesLeft()) [[unlikely]] {
+            failOnLength(count * bytesEach);
+        }
+        return static_cast<std::size_t>(count);
+    }
+
+    [[noreturn, gnu::noinline, gnu::cold]] void failOnMark(Mark expected) const {
+        const bool isCutOff = atEnd() || nextIs(expected);
+        fail({"expected ", describe(expected), " at byte ", offset(), " but found ",
+              isCutOff ? "too few bytes" : describe(detail::load<Mark>(next_))});
+    }
+
+    [[noreturn, gnu::noinline, gnu::cold]] void failOnLength(std::uint64_t needed) const {
+        fail({"a value needs ", needed, " bytes at byte ", offset(), " but only ", bytesLeft(),
+              " are left"});
+    }
+
+    const std::byte* start_;
+    const std::byte* next_;
+    const std::byte* end_; // of the innermost struct
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/cereal_serializer.hpp
+// CerealSerializer: the default serializer. It takes plain aggregates apart by itself, and other
+// types describe themselves with ordinary cereal functions.
+//
+// Promises: fields appended to a struct are skipped by old readers and keep their defaults in new
+// ones. A field of another shape throws and is never misread. No input crashes the decoder, hangs
+// it, or makes it allocate more than DecodeLimits allows.
+// Not promised: anything about a count that a user's own function reads as a plain number.
+// docs/messages.md lists the types that travel, and docs/payload-format.md their bytes.
+
+#include <string_view>
+
+namespace missive {
+
+struct CerealSerializer;
+
+namespace detail::archive {
+
+struct BinaryFormat {
+    using Serializer = CerealSerializer;
+    using Writer = BinaryWriter;
+    using Reader = BinaryReader;
+    static constexpr bool isText = false;
+};
+
+} // namespace detail::archive
+
+struct CerealSerializer : detail::archive::ArchiveSerializer<detail::archive::BinaryFormat> {
+    static constexpr std::string_view name = "cereal";
+};
+
+} // namespace missive
+
+// ---- missive/transport/tcp_options.hpp
+// TcpOptions, and the seams through which TCP is reached; see src.hpp.
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace missive {
+
+// Gives the IP addresses of a host name, as text, best first. It may block and throw. It is called
+// on several threads at once, and a call may outlive the env: capture by value.
+using HostResolver = std::function<std::vector<std::string>(const std::string& host)>;
+
+struct TcpOptions {
+    // Never asked about an IP literal or "localhost". Default: systemResolver.
+    HostResolver resolver{};
+    // How long one of a host's addresses may stay silent while others remain to be tried.
+    Duration addressTimeout = std::chrono::seconds(3);
+};
+
+namespace detail {
+
+template <class = void>
+std::vector<std::string> askSystemResolver(const std::string& host);
+template <class = void>
+std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options);
+
+} // namespace detail
+
+// Asks the operating system.
+inline std::vector<std::string> systemResolver(const std::string& host) {
+    return detail::askSystemResolver(host);
+}
+
+} // namespace missive
+
+// ---- missive/transport/tcp_transport.hpp
+// TcpTransport: plain TCP over IPv4 and IPv6, the default transport.
+//
+// It neither authenticates nor encrypts, so it listens beyond loopback only under allowInsecure.
+// Host names are resolved afresh at each dial. Copies share only their lookup threads.
+
+#include <memory>
+#include <utility>
+
+namespace missive {
+
+class TcpTransport {
+public:
+    TcpTransport() : TcpTransport(TcpOptions{}) {}
+    explicit TcpTransport(TcpOptions options)
+        : transport_(detail::makeTcpTransport(std::move(options))) {}
+
+    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
+                                     const RpcEnvConfig& config) const {
+        return transport_->listen(executor, address, config);
+    }
+
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+        return transport_->dial(executor, address);
+    }
+
+private:
+    std::shared_ptr<detail::AbstractTransport> transport_;
+};
+
+static_assert(Transport<TcpTransport>);
+
+} // namespace missive
+
+// ---- missive/missive.hpp
+// missive: typed actor-style messaging, within a process and between machines.
+//
+// This header gives the default env. <missive/endpoint.hpp> alone is enough to define endpoints.
+
+namespace missive {
+
+using RpcEnv = BasicRpcEnv<CerealSerializer, TcpTransport>;
+
+} // namespace missive
+
+// ---- missive/asio.hpp
+// For applications built on Asio: runOn(executor), asyncAsk() and asyncWait().
+
+// ---- missive/env/settings.hpp
+// Checks an env's settings, and binds its port.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <limits>
+#include <memory>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+inline constexpr int highestPort = std::numeric_limits<std::uint16_t>::max();
+
+inline void require(bool holds, std::initializer_list<Phrase> complaint) {
+    if (!holds) {
+        throw RpcError(Errc::InvalidConfig, join(complaint));
+    }
+}
+
+inline std::string settingAsHost(const char* setting, const std::string& host) {
+    try {
+        return normalizeHost(host);
+    } catch (const RpcError& error) {
+        throw RpcError(Errc::InvalidConfig, join({setting, ": ", error.what()}));
+    }
+}
+
+// Throws InvalidConfig, naming the setting. Hosts come back normalised.
+inline RpcEnvConfig checked(RpcEnvConfig config) {
+    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, Duration>>{
+             {"askTimeout", config.askTimeout},
+             {"lookupTimeout", config.lookupTimeout},
+             {"heartbeatInterval", config.heartbeatInterval},
+             {"heartbeatTimeout", config.heartbeatTimeout},
+             {"connectTimeout", config.connectTimeout}}) {
+        require(value > Duration(), {setting, " must be positive, not ", value});
+    }
+    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, Duration>>{
+             {"sendTimeout", config.sendTimeout},
+             {"shutdownTimeout", config.shutdownTimeout},
+             {"maxReconnectDelay", config.maxReconnectDelay}}) {
+        require(value >= Duration(), {setting, " must not be negative, as ", value, " is"});
+    }
+    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, std::size_t>>{
+             {"threads", config.threads},
+             {"maxThreads", config.maxThreads},
+             {"mailboxCapacity", config.mailboxCapacity},
+             {"mailboxBytes", config.mailboxBytes},
+             {"maxMessageBytes", config.maxMessageBytes},
+             {"maxNesting", config.maxNesting},
+             {"maxDecodeExpansion", config.maxDecodeExpansion},
+             {"maxConnections", config.maxConnections},
+             {"maxHandshakes", config.maxHandshakes},
+             {"maxChannels", config.maxChannels}}) {
+        require(value > 0, {setting, " must be at least 1"});
+    }
+    constexpr std::size_t largestMessage = std::size_t{2} << 30U;
+    require(config.maxMessageBytes <= largestMessage,
+            {"maxMessageBytes must be at most ", largestMessage, ", not ", config.maxMessageBytes});
+    // A sender that waits at the capacity must never meet the hard limit first.
+    config.maxBacklogMessages = std::max(config.maxBacklogMessages, config.mailboxCapacity);
+    config.maxBacklogBytes = std::max(config.maxBacklogBytes, config.mailboxBytes);
+
+    if (config.port) {
+        require(*config.port >= 0 && *config.port <= highestPort,
+                {"port must be from 0 to ", highestPort, ", not ", *config.port});
+        require(config.portMaxRetries >= 0, {"portMaxRetries must not be negative"});
+        config.bindAddress = settingAsHost("bindAddress", config.bindAddress);
+        config.advertiseAddress = config.advertiseAddress.empty()
+                                      ? config.bindAddress
+                                      : settingAsHost("advertiseAddress", config.advertiseAddress);
+    }
+    return config;
+}
+
+using Listen = std::function<std::unique_ptr<Listener>(const RpcAddress&)>;
+
+// Tries the following ports too, wrapping to the first that needs no privilege.
+inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config, const Listen& listen) {
+    constexpr int firstOrdinaryPort = 1024;
+    int port = config.port.value();
+    for (int retries = 0;; ++retries) {
+        try {
+            auto listener = listen({config.bindAddress, static_cast<std::uint16_t>(port)});
+            // Checked second, since the transport's objection to a wildcard matters more.
+            require(!isWildcardHost(config.advertiseAddress),
+                    {"peers cannot dial ", config.advertiseAddress,
+                     "; set advertiseAddress to a host name or address of this machine"});
+            return listener;
+        } catch (const RpcError& error) {
+            if (error.code() != Errc::BindFailed) {
+                throw;
+            }
+            if (retries == config.portMaxRetries || port == 0) {
+                throw RpcError(Errc::BindFailed,
+                               join({"\"", printable(config.name), "\" cannot start after ",
+                                     retries, " retries (portMaxRetries): ", error.what()}));
+            }
+        }
+        port = port == highestPort ? firstOrdinaryPort : port + 1;
+    }
+}
+
+} // namespace missive::detail
+
+// ---- missive/testing/baton.hpp
+// Baton: lets handlers block in a simulation that does one thing at a time.
+//
+// A blocked handler needs its stack. Stepping on top of it would bury it under the next handler
+// that blocks, which may be waiting for this very one. So a helper thread steps meanwhile.
+// Only the holder of the baton ever runs, and a test whose handlers never block has one thread.
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+class Baton {
+public:
+    using Holder = std::thread::id;
+
+    explicit Baton(std::function<void()> step) : step_(std::move(step)) {}
+
+    // Inside a step: lets others go on, until one of them names this thread to resume().
+    void park() {
+        std::unique_lock guard(mutex_);
+        holder_ = std::exchange(idle_, nobody());
+        if (holder_ == nobody()) {
+            std::erase_if(helpers_, [](const std::future<void>& helper) {
+                return helper.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+            });
+            helpers_.push_back(std::async(std::launch::async, [this] { help(); }));
+        }
+        awaitTurn(guard);
+    }
+
+    // Inside a step: the parked thread goes on when this step is over.
+    void resume(Holder parked) noexcept { next_ = parked; }
+
+    // For the test's thread, after each of its steps.
+    void passIfDue() {
+        if (next_ != nobody()) {
+            std::unique_lock guard(mutex_);
+            idle_ = std::this_thread::get_id();
+            holder_ = std::exchange(next_, nobody());
+            awaitTurn(guard);
+        }
+    }
+
+private:
+    static Holder nobody() noexcept { return {}; }
+
+    void awaitTurn(std::unique_lock<std::mutex>& guard) {
+        passed_.notify_all();
+        passed_.wait(guard, [this] { return holder_ == std::this_thread::get_id(); });
+    }
+
+    void help() noexcept {
+        std::unique_lock guard(mutex_); // free once the thread that started this one is waiting
+        holder_ = std::this_thread::get_id();
+        guard.unlock();
+        while (next_ == nobody() && idle_ == nobody()) {
+            step_();
+        }
+        guard.lock();
+        holder_ = std::exchange(next_ != nobody() ? next_ : idle_, nobody());
+        passed_.notify_all();
+    }
+
+    std::function<void()> step_;
+    std::mutex mutex_; // guards holder_; the baton itself guards the whole simulation
+    std::condition_variable passed_;
+    Holder holder_;
+    Holder next_;
+    Holder idle_; // the test's thread, if it waits between two steps
+    std::vector<std::future<void>> helpers_;
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/seeds.hpp
+// Seeds: which ones a test runs, and the numbers that follow from one.
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+namespace missive {
+
+namespace detail::sim {
+
+// SplitMix64. The standard distributions would give each standard library a different run.
+class Random {
+public:
+    explicit Random(std::uint64_t seed) noexcept : state_(seed) {}
+
+    std::uint64_t next() noexcept {
+        std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;
+        bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
+        bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
+        return bits ^ (bits >> 31U);
+    }
+    std::uint64_t below(std::uint64_t limit) noexcept { return limit > 1 ? next() % limit : 0; }
+    bool oneIn(std::uint64_t count) noexcept { return below(count) == 0; }
+
+private:
+    std::uint64_t state_;
+};
+
+inline std::optional<std::uint64_t> numberInEnvironment(const char* variable) {
+    const char* const text = std::getenv(variable);
+    if (text == nullptr || *text == '\0') {
+        return std::nullopt;
+    }
+    if (const auto number = parseNumber<std::uint64_t>(text)) {
+        return number;
+    }
+    throw RpcError(Errc::InvalidConfig,
+                   join({variable, " must be a whole number, not \"", printable(text), "\""}));
+}
+
+inline std::optional<std::uint64_t> chosenSeed() {
+    return numberInEnvironment("MISSIVE_SEED");
+}
+
+} // namespace detail::sim
+
+// The seeds from 1 to `count`. MISSIVE_SEED picks one instead; MISSIVE_SEEDS sets the count.
+inline std::vector<std::uint64_t> simSeeds(std::size_t count) {
+    const auto chosen = detail::sim::chosenSeed();
+    std::vector<std::uint64_t> seeds(
+        detail::sim::numberInEnvironment("MISSIVE_SEEDS").value_or(chosen ? 1 : count));
+    std::iota(seeds.begin(), seeds.end(), chosen.value_or(1));
+    return seeds;
+}
+
+} // namespace missive
+
+// ---- missive/testing/scheduler.hpp
+// Scheduler: the simulation's clock, and the choice of what happens next.
+//
+// A task is a piece of a process's work; the seed picks among those that are ready. An event
+// happens at a set time, outside any process, and runs no user code. When no task is ready, the
+// clock jumps to the next event.
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+using Work = std::function<void()>;
+
+// The tasks of one process.
+struct Lane {
+    bool isPaused = false;
+    std::size_t unfinished = 0;
+    std::vector<Work> setAside; // while it is paused
+};
+
+class Scheduler {
+public:
+    using EventId = std::pair<TimePoint, std::uint64_t>;
+    enum class Kind : std::uint8_t { Timer, Traffic };
+
+    Scheduler(std::uint64_t seed, Duration patience) : random(seed), patience_(patience) {}
+
+    TimePoint now() const noexcept { return now_; }
+    std::uint64_t tasksRun() const noexcept { return tasksRun_; }
+    const Lane* currentLane() const noexcept { return current_ ? current_->lane.get() : nullptr; }
+    bool isInTask() const noexcept { return current_ != nullptr; }
+    bool isQuiet() const noexcept { return ready_.empty() && traffic_ == 0; }
+
+    void post(std::shared_ptr<Lane> lane, Work work) {
+        ++lane->unfinished;
+        ready_.push_back({std::move(lane), std::move(work)});
+    }
+
+    void resume(const std::shared_ptr<Lane>& lane) {
+        lane->isPaused = false;
+        for (Work& work : std::exchange(lane->setAside, {})) {
+            ready_.push_back({lane, std::move(work)});
+        }
+    }
+
+    EventId at(TimePoint time, Kind kind, Work work) {
+        traffic_ += kind == Kind::Traffic ? 1 : 0;
+        return events_.emplace(EventId(time, ++serials_), Event{kind, std::move(work)})
+            .first->first;
+    }
+    void cancelTimer(const EventId& id) noexcept { events_.erase(id); }
+
+    // Returns false if there is nothing to do until after `limit`.
+    bool step(TimePoint limit = never) {
+        if (isInTask()) {
+            throw RpcError(Errc::WouldDeadlock, "only the test may run the simulation, not a "
+                                                "handler, callback or hook inside it");
+        }
+        const bool hasStepped = takeStep(limit);
+        baton_.passIfDue();
+        return hasStepped;
+    }
+
+    void advanceTo(TimePoint time) {
+        while (now_ <= time && step(time)) {
+        }
+        now_ = std::max(now_, time);
+    }
+
+    // Runs the simulation until the promise is settled. Returns false if patience ended the wait.
+    bool await(Promise& promise) {
+        bool wasPatient = true;
+        const EventId deadline = at(saturatingAdd(now_, patience_), Kind::Timer, [&] {
+            wasPatient = promise.isSettled();
+            promise.giveUp({Errc::WouldDeadlock, join({"nothing in the simulation ended the wait "
+                                                       "within ",
+                                                       patience_, " (patience)"})});
+        });
+        if (isInTask()) {
+            parkUntil(promise);
+        }
+        while (!promise.isSettled() && step()) {
+        }
+        cancelTimer(deadline);
+        return wasPatient;
+    }
+
+    // What is queued may hold the last handles on processes, which hold this scheduler.
+    void clear() noexcept {
+        const auto events = std::exchange(events_, {});
+        const auto tasks = std::exchange(ready_, {});
+    }
+
+    Random random;
+
+private:
+    struct Task {
+        std::shared_ptr<Lane> lane;
+        Work work;
+    };
+    struct Event {
+        Kind kind;
+        Work work;
+    };
+
+    static constexpr TimePoint never = TimePoint::max();
+    // Work takes time, or endpoints that keep each other busy would stop the clock.
+    static constexpr Duration taskLength = std::chrono::microseconds(1);
+
+    bool takeStep(TimePoint limit) {
+        const TimePoint horizon = ready_.empty() ? std::max(limit, now_) : now_;
+        if (!events_.empty() && events_.begin()->first.first <= horizon) {
+            const auto event = events_.extract(events_.begin());
+            now_ = std::max(now_, event.key().first);
+            traffic_ -= event.mapped().kind == Kind::Traffic ? 1 : 0;
+            event.mapped().work();
+            return true;
+        }
+        if (ready_.empty()) {
+            return false;
+        }
+        std::swap(ready_[random.below(ready_.size())], ready_.back());
+        Task task = std::move(ready_.back());
+        ready_.pop_back();
+        run(task);
+        return true;
+    }
+
+    void run(Task& task) {
+        if (task.lane->isPaused) {
+            task.lane->setAside.push_back(std::move(task.work));
+            return;
+        }
+        ++tasksRun_;
+        now_ += taskLength;
+        const Scoped<const Task*> running(current_, &task);
+        std::exchange(task.work, {})();
+        --task.lane->unfinished;
+    }
+
+    void parkUntil(Promise& promise) {
+        promise.whenSettled([this, lane = current_->lane,
+                             thread = std::this_thread::get_id()](Promise& /*settled*/) {
+            post(lane, [this, thread] { baton_.resume(thread); });
+        });
+        const Scoped<const Task*> parked(current_, nullptr);
+        baton_.park();
+    }
+
+    Duration patience_;
+    TimePoint now_;
+    std::vector<Task> ready_;
+    const Task* current_ = nullptr;
+    std::uint64_t tasksRun_ = 0;
+    std::map<EventId, Event> events_;
+    std::uint64_t serials_ = 0;
+    std::size_t traffic_ = 0; // how many of the events are
+    Baton baton_{[this] { takeStep(never); }};
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/link.hpp
+// Link: the way between two simulated hosts, with its latency, bandwidth and partition.
+//
+// Nothing crosses a partition. What it stopped arrives once it heals, as TCP would resend it.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <ratio>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+// One direction of it.
+class Link {
+public:
+    Link(Scheduler& scheduler, Duration delay) : latency(delay), scheduler_(scheduler) {}
+
+    // Calls `arrive` no earlier than `notBefore`, and returns when that is due.
+    TimePoint carry(std::size_t size, TimePoint notBefore, Work arrive) {
+        freeAt_ = std::max(freeAt_, scheduler_.now());
+        if (bytesPerSecond > 0) {
+            freeAt_ += Duration(size * std::nano::den / bytesPerSecond);
+        }
+        const Duration jitter(scheduler_.random.below(static_cast<std::uint64_t>(latency.count())));
+        const TimePoint due = std::max(notBefore, freeAt_ + latency + jitter / 2);
+        scheduler_.at(due, Scheduler::Kind::Traffic, [this, arrive = std::move(arrive)] {
+            isCut_ ? stopped_.push_back(arrive) : arrive();
+        });
+        return due;
+    }
+
+    void cut() noexcept { isCut_ = true; }
+    void heal() {
+        isCut_ = false;
+        for (const Work& arrive : std::exchange(stopped_, {})) {
+            arrive();
+        }
+    }
+
+    Duration latency;
+    std::uint64_t bytesPerSecond = 0; // no limit
+
+private:
+    Scheduler& scheduler_;
+    TimePoint freeAt_;
+    bool isCut_ = false;
+    std::vector<Work> stopped_;
+};
+
+} // namespace missive::detail::sim
+
+// ---- missive/testing/world.hpp
+// SimOptions, and the simulated network and its processes as Simulator and SimNode see them.
+//
+// They are abstract, and made by a seam, so that they can be compiled apart; see src.hpp.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+struct SimOptions {
+    std::uint64_t seed = detail::sim::chosenSeed().value_or(1);
+    Duration latency = std::chrono::microseconds(100); // one way; the seed adds up to half
+    std::size_t socketBytes = std::size_t{256} << 10U; // unread or under way, per direction
+    Duration patience = std::chrono::hours(1);         // a wait this long is taken for a deadlock
+    bool keepsDiagram = false;
+
+    // Gets each exception of a handler, hook, timer or callback that no onError has taken, with a
+    // line that says whose it was. Record the test's failure in it.
+    std::function<void(const std::string& line, const std::exception_ptr& error)> onUncaught{};
+};
+
+namespace detail::sim {
+
+// One life of a node, from its start to its crash or its end.
+class Life : public AbstractTransport {
+public:
+    virtual const std::string& host() const noexcept = 0;
+    virtual const std::string& name() const noexcept = 0;
+    virtual Platform platform() = 0;
+
+    // The env that runs on it, for as long as that is whole.
+    virtual void attach(Engine& engine) = 0;
+    virtual void detach() noexcept = 0;
+
+    virtual void pause() = 0;
+    virtual void resume() = 0;
+    virtual void stopReading() noexcept = 0;
+    virtual void resumeReading() = 0;
+    virtual void crash(Engine& engine) = 0;
+
+    // Its connections with that host fail, on this side alone.
+    virtual void resetConnections(const std::string& farHost) = 0;
+};
+
+class World {
+public:
+    World() = default;
+    World(const World&) = delete;
+    World& operator=(const World&) = delete;
+    virtual ~World() = default;
+
+    virtual std::shared_ptr<Life> startLife(const std::string& host, const std::string& name) = 0;
+
+    // The links between two hosts, one way.
+    virtual Link& link(const std::string& from, const std::string& to) = 0;
+    virtual void alias(const std::string& name, const std::string& host) = 0;
+
+    // Adds to the diagram, if one is kept.
+    virtual void note(const std::string& first, const std::string& last, std::string_view what) = 0;
+    virtual std::string diagram() const = 0;
+};
+
+template <class = void>
+std::unique_ptr<World> makeWorld(const std::shared_ptr<Scheduler>& scheduler,
+                                 const SimOptions& options);
+
+// Being the env's source of a platform too, it puts the whole env inside the simulation.
+struct SimTransport {
+    std::shared_ptr<Life> life;
+
+    Platform makePlatform(const RpcEnvConfig& /*config*/) const { return life->platform(); }
+
+    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
+                                     const RpcEnvConfig& config) const {
+        return life->listen(executor, address, config);
+    }
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+        return life->dial(executor, address);
+    }
+};
+
+} // namespace detail::sim
+} // namespace missive
+
+// ---- missive/testing/simulator.hpp
+// Simulator: a virtual clock and a faulty network, for the SimNodes of one test.
+//
+// Promises: the same seed and the same test give the same run. Nothing happens between the calls
+// that run the simulation, which are those here and any wait, such as askSync() or get().
+// Threads: the test's own. Ownership: it must outlive its nodes.
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+class Simulator;
+
+namespace detail::sim {
+
+// What the simulator needs to know of a node.
+class Node {
+public:
+    const std::string& host() const noexcept { return life_->host(); }
+    const std::string& name() const noexcept { return life_->name(); }
+
+protected:
+    friend Simulator;
+    std::shared_ptr<Life> life_;
+};
+
+} // namespace detail::sim
+
+template <class S>
+class BasicSimNode;
+
+class Simulator {
+    using Node = detail::sim::Node;
+
+public:
+    explicit Simulator(const SimOptions& options = {})
+        : options_(options),
+          scheduler_(std::make_shared<detail::sim::Scheduler>(options.seed, options.patience)),
+          world_(detail::sim::makeWorld(scheduler_, options)) {
+        detail::require(options.socketBytes > 0, {"socketBytes must be at least 1"});
+        checkLatency(options.latency);
+    }
+    Simulator(const Simulator&) = delete;
+    Simulator& operator=(const Simulator&) = delete;
+
+    // An exception that ends the test leaves the seed on stderr.
+    ~Simulator() {
+        if (std::uncaught_exceptions() > exceptionsAtStart_) {
+            static_cast<void>(std::fprintf(stderr, "missive: %s\n", toString().c_str()));
+        }
+        scheduler_->clear();
+    }
+
+    // Running.
+
+    // Does one thing, moving the clock if need be. Returns false if nothing will ever happen.
+    bool step() { return scheduler_->step(); }
+
+    void advance(Duration length) { scheduler_->advanceTo(timeIn(length)); }
+
+    // Returns whether the condition came to hold before `limit` had passed.
+    template <std::predicate Condition>
+    [[nodiscard]] bool runUntil(const Condition& condition, Duration limit) {
+        const TimePoint end = timeIn(limit);
+        while (!condition()) {
+            if (scheduler_->now() > end || !scheduler_->step(end)) {
+                scheduler_->advanceTo(end);
+                return condition();
+            }
+        }
+        return true;
+    }
+
+    // Throws Timeout if the condition does not come to hold within `patience`.
+    template <std::predicate Condition>
+    void runUntil(const Condition& condition) {
+        if (!runUntil(condition, options_.patience)) {
+            throw RpcError(Errc::Timeout,
+                           detail::join({"what the simulation was run for did not happen within ",
+                                         options_.patience, " (patience)"}));
+        }
+    }
+
+    // Until no work is ready and no bytes are under way. It does not wait for timers.
+    void runUntilQuiet() {
+        runUntil([this] { return scheduler_->isQuiet(); });
+    }
+
+    // For a fault that must strike while the test is waiting. The action must not throw.
+    void after(Duration delay, std::function<void()> action) {
+        scheduler_->at(timeIn(delay), detail::sim::Scheduler::Kind::Timer,
+                       [this, action = std::move(action)] {
+                           scheduler_->post(std::make_shared<detail::sim::Lane>(), action);
+                       });
+    }
+
+    // The network between the hosts of two nodes, both ways.
+
+    // Nothing gets through and nobody is told: connections fall silent, and dials hang.
+    void partition(const Node& a, const Node& b) {
+        note(a, b, "partition");
+        forBothLinks(a, b, [](auto& link) { link.cut(); });
+    }
+    void heal(const Node& a, const Node& b) {
+        note(a, b, "heal");
+        forBothLinks(a, b, [](auto& link) { link.heal(); });
+    }
+
+    void setLatency(const Node& a, const Node& b, Duration latency) {
+        checkLatency(latency);
+        forBothLinks(a, b, [&](auto& link) { link.latency = latency; });
+    }
+
+    // Zero lifts the limit.
+    void setBandwidth(const Node& a, const Node& b, std::uint64_t bytesPerSecond) {
+        forBothLinks(a, b, [&](auto& link) { link.bytesPerSecond = bytesPerSecond; });
+    }
+
+    // Both nodes see their connections reset, and what was under way is lost.
+    void breakConnections(const Node& a, const Node& b) {
+        note(a, b, "reset");
+        reset(a, b);
+        reset(b, a);
+    }
+
+    // Only `side` sees it. The other keeps a connection that leads nowhere.
+    void breakOneSide(const Node& side, const Node& other) {
+        note(side, side, "reset");
+        reset(side, other);
+    }
+
+    // Makes a host name lead to the node's host, from the next dial on.
+    void alias(std::string_view name, const Node& node) {
+        world_->alias(detail::normalizeHost(name), node.host());
+    }
+
+    // Looking on.
+
+    Duration now() const noexcept { return scheduler_->now().time_since_epoch(); }
+    std::uint64_t seed() const noexcept { return options_.seed; }
+
+    // How many pieces of work the nodes have done.
+    std::uint64_t workDone() const noexcept { return scheduler_->tasksRun(); }
+
+    // A number below `limit` that follows from the seed, for the test's own choices.
+    std::uint64_t random(std::uint64_t limit) noexcept { return scheduler_->random.below(limit); }
+
+    // What has passed between the nodes so far, as Mermaid text.
+    std::string diagram() const {
+        detail::require(options_.keepsDiagram, {"a diagram needs keepsDiagram in SimOptions"});
+        return world_->diagram();
+    }
+
+    std::string toString() const {
+        return "replay this run with MISSIVE_SEED=" + std::to_string(seed());
+    }
+    template <class Traits>
+    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                                        const Simulator& simulator) {
+        return out << simulator.toString();
+    }
+
+private:
+    template <class S>
+    friend class BasicSimNode;
+
+    static void checkLatency(Duration latency) {
+        detail::require(latency >= Duration() && latency <= std::chrono::hours(24),
+                        {"a latency must be from zero to a day, not ", latency});
+    }
+
+    TimePoint timeIn(Duration delay) const noexcept {
+        return detail::saturatingAdd(scheduler_->now(), delay);
+    }
+
+    template <class F>
+    void forBothLinks(const Node& a, const Node& b, const F& change) {
+        change(world_->link(a.host(), b.host()));
+        change(world_->link(b.host(), a.host()));
+    }
+
+    static void reset(const Node& side, const Node& other) {
+        side.life_->resetConnections(other.host());
+    }
+
+    void note(const Node& first, const Node& last, std::string_view what) {
+        world_->note(first.name(), last.name(), what);
+    }
+
+    SimOptions options_;
+    std::shared_ptr<detail::sim::Scheduler> scheduler_; // refs that outlive the test read its clock
+    std::unique_ptr<detail::sim::World> world_;
+    int exceptionsAtStart_ = std::uncaught_exceptions();
+};
+
+} // namespace missive
+
+// ---- missive/testing/sim_node.hpp
+// SimNode: a simulated process with an env in it, which can be paused, crashed and restarted.
+//
+// `node->` is the env. Nodes with the same host name share a machine: its loopback address, its
+// ports and its links. The destructor shuts the env down, and runs the simulation until it has.
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+template <Serializer S>
+using BasicSimEnv = BasicRpcEnv<S, detail::sim::SimTransport>;
+
+template <class S>
+class BasicSimNode : public detail::sim::Node {
+public:
+    using Env = BasicSimEnv<S>;
+
+    // The env's name and advertised address default to the host. `boot` runs at every start.
+    BasicSimNode(Simulator& simulator, std::string_view host, RpcEnvConfig config = {},
+                 std::function<void(Env&)> boot = {})
+        : simulator_(simulator), config_(std::move(config)), boot_(std::move(boot)) {
+        const std::string machine = detail::normalizeHost(host);
+        if (config_.name == RpcEnvConfig{.threads = 1}.name) {
+            config_.name = machine;
+        }
+        if (config_.advertiseAddress.empty()) {
+            config_.advertiseAddress = machine;
+        }
+        start(machine);
+    }
+    BasicSimNode(const BasicSimNode&) = delete;
+    BasicSimNode& operator=(const BasicSimNode&) = delete;
+    ~BasicSimNode() { life_->resume(); }
+
+    // These throw EnvStopped between a crash and the restart.
+    Env& operator*() const {
+        if (!env_) {
+            throw RpcError(Errc::EnvStopped,
+                           detail::join({"\"", detail::printable(name()), "\" has crashed"}));
+        }
+        return *env_;
+    }
+    Env* operator->() const { return &**this; }
+
+    bool isRunning() const noexcept { return env_ && !env_->isTerminated(); }
+
+    // As by SIGSTOP and SIGCONT: nothing runs, while the clock goes on and the sockets fill.
+    void pause() {
+        simulator_.note(*this, *this, "pause");
+        life_->pause();
+    }
+    void resume() {
+        simulator_.note(*this, *this, "resume");
+        life_->resume();
+    }
+
+    // The env goes on working and writing, but nothing that is sent to it gets in.
+    void stopReading() noexcept { life_->stopReading(); }
+    void resumeReading() { life_->resumeReading(); }
+
+    // As by SIGKILL: its sockets close, with no goodbye, and what is queued is never handled.
+    // No hook or callback runs. Destructors do, so that nothing leaks, unheard by other nodes.
+    void crash() {
+        if (!env_) {
+            return;
+        }
+        if (isRunning()) {
+            simulator_.note(*this, *this, "crash");
+        }
+        life_->crash(env_->engine());
+        env_.reset();
+    }
+
+    // Starts a new env with the same settings and port, crashing the old one if it still runs.
+    void restart() {
+        crash();
+        simulator_.note(*this, *this, "restart");
+        start(host());
+    }
+
+private:
+    class AttachedEnv final : public Env {
+    public:
+        AttachedEnv(const detail::sim::SimTransport& transport, const RpcEnvConfig& config)
+            : Env(transport, config, transport), life_(transport.life) {
+            life_->attach(engine());
+        }
+        ~AttachedEnv() { life_->detach(); }
+
+        using Env::engine;
+
+    private:
+        std::shared_ptr<detail::sim::Life> life_;
+    };
+
+    void start(const std::string& machine) {
+        life_ = simulator_.world_->startLife(machine, config_.name);
+        env_ = std::make_unique<AttachedEnv>(detail::sim::SimTransport{life_}, config_);
+        if (config_.port) {
+            config_.port = env_->address().port;
+        }
+        if (boot_) {
+            boot_(*env_);
+        }
+    }
+
+    Simulator& simulator_;
+    RpcEnvConfig config_;
+    std::function<void(Env&)> boot_;
+    std::unique_ptr<AttachedEnv> env_;
+};
+
+using SimNode = BasicSimNode<CerealSerializer>;
+using SimEnv = SimNode::Env;
+
+} // namespace missive
+
+// ---- missive/testing.hpp
+// The simulator: several envs in one test, with a virtual clock, a faulty network and a seed.
+
+// ---- missive/transport/private_sockets.hpp
+// PrivateSockets: the sockets that the child of a fork() must not keep. With its copy, a port would
+// stay bound and a connection open after the parent has closed them.
+//
+// Asio closes sockets in many places, so none is ever taken off the list. Instead each descriptor
+// is noted with its inode, which tells whether the number has since been used for something else.
+//
+// Threads: any.
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <new>
+#include <utility>
+
+#if !defined(_WIN32)
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+#if !defined(_WIN32)
+
+class [[gnu::visibility("default")]] PrivateSockets {
+public:
+    // `open` returns a descriptor, or -1, without waiting. No fork comes between that and the note.
+    template <std::invocable Open>
+    static int add(const Open& open) noexcept {
+        const Locked guard(forkLock);
+        const int descriptor = open();
+        if (descriptor >= 0 && makeRoomFor(static_cast<std::size_t>(descriptor))) {
+            inodes_[descriptor] = inodeOf(descriptor);
+        }
+        return descriptor;
+    }
+
+    static void add(int descriptor) noexcept {
+        add([descriptor] { return descriptor; });
+    }
+
+private:
+    // 0 if it is no socket, or the system does not number those.
+    static ino_t inodeOf(int descriptor) noexcept {
+        struct stat status{};
+        return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+    }
+
+    static bool makeRoomFor(std::size_t descriptor) noexcept {
+        if (descriptor >= size_) {
+            const std::size_t size = std::max<std::size_t>(2 * descriptor, 1024);
+            auto* const larger = new (std::nothrow) ino_t[size]();
+            if (larger == nullptr) {
+                return false;
+            }
+            std::copy_n(inodes_, std::exchange(size_, size), larger);
+            delete[] std::exchange(inodes_, larger);
+        }
+        return true;
+    }
+
+    // The numbers stay taken, by a pipe that has ended. The application's io_context may still know
+    // them: notify_fork() fails on one that is closed, and a new file must not get their events.
+    static void dropAll() noexcept {
+        std::array<int, 2> pipe{-1, -1};
+        if (size_ > 0 && ::pipe(pipe.data()) == 0) {
+            ::close(pipe[1]);
+        }
+        for (int descriptor = 0; std::cmp_less(descriptor, size_); ++descriptor) {
+            if (inodes_[descriptor] == 0 || inodes_[descriptor] != inodeOf(descriptor)) {
+                continue;
+            }
+            if (::dup2(pipe[0], descriptor) < 0) {
+                ::close(descriptor);
+            } else {
+                ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+            }
+        }
+        if (pipe[0] >= 0) {
+            ::close(pipe[0]);
+        }
+    }
+
+    // By descriptor, under forkLock. Never freed: an env may outlast the static destructors.
+    static inline constinit ino_t* inodes_ = nullptr;
+    static inline constinit std::size_t size_ = 0;
+    static inline const AtFork atFork_{dropAll};
+};
+
+#else
+
+struct PrivateSockets {
+    static void add(auto /*handle*/) noexcept {}
+};
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/transport/run_later.hpp
+// runLater: posts a step to an I/O executor.
+
+#include <asio/post.hpp>
+
+namespace missive::detail {
+
+// It takes an Action because Asio's machinery is compiled once for each type of handler.
+inline void runLater(const IoExecutor& executor, const Action& action) {
+    retrying([&] { asio::post(executor, action); });
+}
+
+} // namespace missive::detail
+
+// ---- missive/transport/socket_calls.hpp
+// The socket calls that Asio lacks, and so the only part of TCP and TLS that depends on the system.
+//
+// Asio leaves its sockets open across exec, and setting the flag afterwards would leave a window
+// for another thread's fork. Its synchronous send reads state that other operations write.
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <span>
+#include <utility>
+
+#include <asio/error.hpp>
+#include <asio/socket_base.hpp>
+
+#if !defined(_WIN32)
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+inline constexpr std::size_t maxPiecesPerWrite = 32;
+
+#if defined(_WIN32)
+
+// There SO_REUSEADDR would take a port in use, and a port just closed is free without it.
+inline constexpr bool needsReuseAddress = false;
+inline constexpr int addressNotAvailable = WSAEADDRNOTAVAIL;
+
+template <class Socket>
+asio::error_code keepFromChildren(Socket& socket, const asio::error_code& error) {
+    if (!error) {
+        const SOCKET handle = socket.native_handle();
+        ::SetHandleInformation(reinterpret_cast<HANDLE>(handle), HANDLE_FLAG_INHERIT, 0);
+    }
+    return error;
+}
+
+template <class Socket>
+asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
+    asio::error_code error;
+    socket.open(protocol, error);
+    return keepFromChildren(socket, error);
+}
+
+// There Asio waits for readiness by reading no bytes, which a listening socket refuses.
+template <class Acceptor, class Socket, class Done>
+void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& /*protocol*/,
+                  Socket& socket, Done done) {
+    acceptor.async_accept(socket, [&socket, done = std::move(done)](asio::error_code error) {
+        done(keepFromChildren(socket, error));
+    });
+}
+
+inline std::size_t sendNow(SOCKET /*handle*/, std::span<const Bytes> /*pieces*/) noexcept {
+    return 0;
+}
+
+#else
+
+inline constexpr bool needsReuseAddress = true;
+inline constexpr int addressNotAvailable = EADDRNOTAVAIL;
+
+inline asio::error_code lastSystemError() noexcept {
+    return {errno, asio::error::get_system_category()};
+}
+
+// Gives `socket` the outcome of a call that returns a new descriptor.
+template <class Socket>
+asio::error_code adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol,
+                                 int descriptor) {
+    if (descriptor < 0) {
+        return lastSystemError();
+    }
+#if !defined(SOCK_CLOEXEC)
+    ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+#endif
+#if defined(SO_NOSIGPIPE)
+    const int on = 1;
+    ::setsockopt(descriptor, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
+#endif
+    asio::error_code error;
+    if (ranOutOfMemory([&] { socket.assign(protocol, descriptor, error); })) {
+        error = asio::error::no_memory;
+    }
+    if (error) {
+        ::close(descriptor);
+    }
+    return error;
+}
+
+template <class Socket>
+asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
+#if defined(SOCK_CLOEXEC)
+    const int type = protocol.type() | SOCK_CLOEXEC;
+#else
+    const int type = protocol.type();
+#endif
+    return adoptDescriptor(socket, protocol, PrivateSockets::add([&] {
+                               return ::socket(protocol.family(), type, protocol.protocol());
+                           }));
+}
+
+template <class Acceptor, class Socket>
+asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
+                           Socket& socket) {
+    const int descriptor = PrivateSockets::add([&] {
+#if defined(SOCK_CLOEXEC)
+        return ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
+#else
+        return ::accept(acceptor.native_handle(), nullptr, nullptr);
+#endif
+    });
+    return adoptDescriptor(socket, protocol, descriptor);
+}
+
+template <class Acceptor, class Socket, class Done>
+void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
+                  Socket& socket, Done done) {
+    acceptor.async_wait(Acceptor::wait_read, Done([&acceptor, protocol, &socket,
+                                                   done = std::move(done)](asio::error_code error) {
+                            done(error ? error : acceptNow(acceptor, protocol, socket));
+                        }));
+}
+
+// One system call that neither waits nor raises SIGPIPE. Returns 0 on any error.
+inline std::size_t sendNow(int descriptor, std::span<const Bytes> pieces) noexcept {
+#if defined(MSG_NOSIGNAL)
+    constexpr int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+#else
+    constexpr int flags = MSG_DONTWAIT;
+#endif
+    ssize_t sent = 0;
+    if (pieces.size() == 1) {
+        sent = ::send(descriptor, pieces[0].data(), pieces[0].size(), flags);
+    } else {
+        std::array<iovec, maxPiecesPerWrite> vectors;
+        msghdr message{};
+        message.msg_iov = vectors.data();
+        for (const Bytes piece : pieces.first(std::min(pieces.size(), vectors.size()))) {
+            vectors[message.msg_iovlen++] = {const_cast<std::byte*>(piece.data()), piece.size()};
+        }
+        sent = ::sendmsg(descriptor, &message, flags);
+    }
+    return sent > 0 ? static_cast<std::size_t>(sent) : 0;
+}
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/transport/asio_stream.hpp
+// AsioStream: a Stream over any Asio stream socket.
+//
+// Its socket is closed on exec, never raises SIGPIPE and, where the protocol has the option, sends
+// without delay. It owns no buffer: bytes move straight between the caller and the kernel.
+// Threads: as for Stream.
+
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <asio/basic_stream_socket.hpp>
+#include <asio/buffer.hpp>
+
+namespace missive {
+
+// asio::ip::tcp::socket, asio::local::stream_protocol::socket and the like.
+template <class Socket>
+concept AsioSocket =
+    std::derived_from<Socket, asio::basic_stream_socket<typename Socket::protocol_type>>;
+
+namespace detail {
+
+// Asio's machinery is compiled once for each type of handler, so this stands for many.
+using OnEvent = std::function<void(asio::error_code)>;
+
+template <class Endpoint>
+concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopback(); };
+
+template <class Endpoint>
+concept PathEndpoint = requires(Endpoint endpoint) { endpoint.path(); };
+
+template <class Endpoint>
+std::string nameOfEndpoint(const Endpoint& endpoint) {
+    if constexpr (IpEndpoint<Endpoint>) {
+        return RpcAddress{endpoint.address().to_string(), endpoint.port()}.hostPort();
+    } else if constexpr (PathEndpoint<Endpoint>) {
+        return endpoint.path().empty() ? "a local process" : printable(endpoint.path());
+    } else {
+        return join({"a socket of address family ", endpoint.protocol().family()});
+    }
+}
+
+inline std::string causeOf(const asio::error_code& error) {
+    const bool closedHere =
+        error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
+    return retrying([&] { return closedHere ? "closed by this side" : error.message(); });
+}
+
+// A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
+// in progress, and TCP can join a socket to itself when nothing listens on a local port.
+template <AsioSocket Socket>
+asio::error_code checkConnected(const Socket& socket) {
+    asio::error_code error;
+    [[maybe_unused]] const auto remote = socket.remote_endpoint(error);
+    if constexpr (IpEndpoint<typename Socket::endpoint_type>) {
+        if (!error && remote == socket.local_endpoint(error)) {
+            return asio::error::connection_refused;
+        }
+    }
+    return error;
+}
+
+// `socket` must live until `done`, which is never called from inside this call.
+template <AsioSocket Socket>
+void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
+    if (const asio::error_code error = openSocket(socket, target.protocol())) {
+        runLater(socket.get_executor(), [error, done = std::move(done)] { done(error); });
+        return;
+    }
+    OnEvent onConnect = [&socket, done = std::move(done)](asio::error_code error) {
+        done(error ? error : checkConnected(socket));
+    };
+    socket.async_connect(target, std::move(onConnect));
+}
+
+} // namespace detail
+
+template <AsioSocket Socket>
+class AsioStream : public Stream {
+public:
+    using Endpoint = typename Socket::endpoint_type;
+
+    // Connects to `target` when opened.
+    AsioStream(const IoExecutor& executor, Endpoint target)
+        : socket_(executor), remote_(std::move(target)) {}
+
+    explicit AsioStream(Socket connected) : socket_(std::move(connected)) {
+        detail::PrivateSockets::add(socket_.native_handle()); // the caller may have opened it
+        noteConnected();
+    }
+
+    void open(Opened done) override {
+        if (isClosed_ || socket_.is_open()) {
+            detail::runLater(socket_.get_executor(),
+                             [this, done = std::move(done)] { done(outcomeOfOpen({})); });
+            return;
+        }
+        detail::connectSocket(socket_, remote_,
+                              [this, done = std::move(done)](asio::error_code error) {
+                                  if (!error) {
+                                      noteConnected();
+                                  }
+                                  done(outcomeOfOpen(error));
+                              });
+    }
+
+    void read(std::span<std::byte> into, Transferred done) override {
+        socket_.async_read_some(asio::mutable_buffer(into.data(), into.size()),
+                                Completion{std::move(done)});
+    }
+
+    void write(std::span<const Bytes> pieces, Transferred done) override {
+        std::array<asio::const_buffer, detail::maxPiecesPerWrite> buffers;
+        std::size_t count = 0;
+        for (const Bytes piece : pieces) {
+            if (!piece.empty() && count < buffers.size()) {
+                buffers[count++] = asio::const_buffer(piece.data(), piece.size());
+            }
+        }
+        socket_.async_write_some(buffers, Completion{std::move(done)});
+    }
+
+    std::size_t tryWrite(std::span<const Bytes> pieces) override {
+        const std::lock_guard lock(mutex_);
+        return isWritable_ ? detail::sendNow(socket_.native_handle(), pieces) : 0;
+    }
+
+    void close() override {
+        setWritable(false);
+        isClosed_ = true;
+        asio::error_code ignored;
+        socket_.close(ignored);
+    }
+
+    bool isSameHost() const override {
+        if constexpr (detail::IpEndpoint<Endpoint>) {
+            // A connection to one of this machine's own addresses comes from that same address.
+            asio::error_code error;
+            return detail::isLoopbackHost(remote_.address().to_string()) ||
+                   (remote_.address() == socket_.local_endpoint(error).address() && !error);
+        } else {
+            return detail::PathEndpoint<Endpoint>;
+        }
+    }
+
+    std::string remoteName() const override { return detail::nameOfEndpoint(remote_); }
+
+    // For setting options and the like, on the executor. Close it only through close().
+    Socket& socket() noexcept { return socket_; }
+
+protected:
+    // For a subclass whose open() connects in a way of its own.
+    void adopt(Socket connected) {
+        socket_ = std::move(connected);
+        noteConnected();
+    }
+
+    bool isClosed() const noexcept { return isClosed_; }
+
+private:
+    struct Completion {
+        Transferred done;
+
+        void operator()(const asio::error_code& error, std::size_t count) const {
+            if (!error || error == asio::error::eof) [[likely]] {
+                done(count);
+            } else {
+                done(RpcError(Errc::ConnectionLost, detail::causeOf(error)));
+            }
+        }
+    };
+
+    // A peer that has already left makes these calls fail. The first read reports that.
+    void noteConnected() {
+        asio::error_code ignored;
+        remote_ = socket_.remote_endpoint(ignored);
+        if constexpr (requires { typename Socket::protocol_type::no_delay; }) {
+            socket_.set_option(typename Socket::protocol_type::no_delay(true), ignored);
+        }
+        setWritable(true);
+    }
+
+    Result<void> outcomeOfOpen(asio::error_code error) const {
+        if (isClosed_) {
+            error = asio::error::operation_aborted;
+        }
+        if (error) {
+            const std::string name = detail::retrying([this] { return remoteName(); });
+            return RpcError(Errc::Unreachable,
+                            detail::join({detail::causeOf(error), " (", name, ")"}));
+        }
+        return {};
+    }
+
+    void setWritable(bool writable) {
+        const std::lock_guard lock(mutex_);
+        isWritable_ = writable;
+    }
+
+    Socket socket_;
+    Endpoint remote_;
+    // Guards isWritable_. While that is true the socket's descriptor does not change, so tryWrite
+    // cannot send on a number that close() has freed for another file.
+    std::mutex mutex_;
+    bool isWritable_ = false;
+    bool isClosed_ = false;
+};
+
+} // namespace missive
+
+// ---- missive/transport/asio_listener.hpp
+// AsioListener: a Listener over any Asio acceptor, whose connections are AsioStreams.
+//
+// Binding and listening are two steps, so that a transport can act while nobody can yet connect.
+// Threads: as for Listener.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include <asio/basic_socket_acceptor.hpp>
+#include <asio/ip/v6_only.hpp>
+
+namespace missive {
+
+namespace detail {
+
+template <class Endpoint>
+[[noreturn]] void throwCannotListen(const Endpoint& endpoint, const asio::error_code& error) {
+    const bool noPortWouldDo = error == asio::error::address_family_not_supported ||
+                               error == asio::error::invalid_argument ||
+                               error.value() == addressNotAvailable;
+    throw RpcError(noPortWouldDo ? Errc::InvalidConfig : Errc::BindFailed,
+                   join({"cannot listen on ", nameOfEndpoint(endpoint), ": ", error.message()}));
+}
+
+} // namespace detail
+
+// Takes an address that was just closed, but never one in use. Throws as Transport::listen does.
+template <class Endpoint, class Protocol = typename Endpoint::protocol_type>
+asio::basic_socket_acceptor<Protocol> bindAcceptor(const IoExecutor& executor,
+                                                   const Endpoint& endpoint) {
+    asio::basic_socket_acceptor<Protocol> acceptor(executor);
+    asio::error_code error = detail::openSocket(acceptor, endpoint.protocol());
+    if (!error) {
+        asio::error_code ignored;
+        acceptor.set_option(asio::socket_base::reuse_address(detail::needsReuseAddress), ignored);
+        if constexpr (detail::IpEndpoint<Endpoint>) {
+            // So that "::" takes IPv4 too, whatever the system's default.
+            acceptor.set_option(asio::ip::v6_only(false), ignored);
+        }
+        acceptor.bind(endpoint, error);
+    }
+    if (error) {
+        detail::throwCannotListen(endpoint, error);
+    }
+    return acceptor;
+}
+
+template <AsioSocket Socket>
+class AsioListener : public Listener {
+public:
+    using Acceptor = asio::basic_socket_acceptor<typename Socket::protocol_type>;
+    using MakeStream = std::function<std::unique_ptr<Stream>(Socket)>;
+
+    // `port` is what peers dial. Give `makeStream` to wrap accepted sockets in another Stream.
+    AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
+        : acceptor_(std::move(bound)), local_(acceptor_.local_endpoint()), port_(port),
+          makeStream_(std::move(makeStream)) {
+        detail::PrivateSockets::add(acceptor_.native_handle()); // the caller may have opened it
+        constexpr int backlog = 65'535; // the system cuts this down to its own limit
+        asio::error_code error;
+        acceptor_.non_blocking(true, error);
+        if (!error) {
+            acceptor_.listen(backlog, error);
+        }
+        if (error) {
+            detail::throwCannotListen(local_, error);
+        }
+    }
+
+    std::uint16_t port() const override { return port_; }
+
+    void accept(Accepted done) override {
+        const auto socket = std::make_shared<Socket>(acceptor_.get_executor());
+        detail::OnEvent onEvent = [this, socket, done = std::move(done)](asio::error_code error) {
+            if (detail::ranOutOfMemory([&] { onAccepted(error, std::move(*socket), done); })) {
+                done(detail::outOfMemory(Errc::ConnectionLost));
+            }
+        };
+        detail::acceptSocket(acceptor_, local_.protocol(), *socket, std::move(onEvent));
+    }
+
+    void close() override {
+        asio::error_code ignored;
+        acceptor_.close(ignored);
+    }
+
+private:
+    void onAccepted(asio::error_code error, Socket socket, const Accepted& done) {
+        if (error == asio::error::would_block || error == asio::error::connection_aborted) {
+            accept(done);
+        } else if (error) {
+            done(RpcError(Errc::ConnectionLost, detail::causeOf(error)));
+        } else {
+            done(streamOf(std::move(socket)));
+        }
+    }
+
+    std::unique_ptr<Stream> streamOf(Socket socket) const {
+        if (makeStream_) {
+            return makeStream_(std::move(socket));
+        }
+        return std::make_unique<AsioStream<Socket>>(std::move(socket));
+    }
+
+    Acceptor acceptor_;
+    typename Socket::endpoint_type local_;
+    std::uint16_t port_;
+    MakeStream makeStream_;
+};
+
+} // namespace missive
+
+// ---- missive/transport/socket_file.hpp
+// The files behind Unix domain sockets: their directory, and telling a live one from a stale one.
+//
+// POSIX only. Functions throw RpcError with InvalidConfig unless they say otherwise.
+
+#include <cerrno>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <asio/local/datagram_protocol.hpp>
+
+namespace missive::detail {
+
+using Stat = struct ::stat;
+
+[[noreturn]] inline void throwFileError(std::string_view action, const std::string& path) {
+    const std::string cause = lastSystemError().message();
+    throw RpcError(Errc::InvalidConfig,
+                   join({"cannot ", action, " ", printable(path), ": ", cause}));
+}
+
+inline std::string defaultSocketDirectory() {
+    const char* runtime = std::getenv("XDG_RUNTIME_DIR");
+    return runtime != nullptr && runtime[0] == '/' ? join({runtime, "/missive"})
+                                                   : join({"/tmp/missive-", ::geteuid()});
+}
+
+// Others may enter a new directory only if `socketMode` lets them use its sockets.
+inline void makeSocketDirectory(const std::string& path, unsigned socketMode) {
+    const bool ownerOnly = (socketMode & (S_IRWXG | S_IRWXO)) == 0;
+    if (::mkdir(path.c_str(), ownerOnly ? 0700 : 0755) != 0 && errno != EEXIST) {
+        throwFileError("create the socket directory", path);
+    }
+}
+
+// Anyone can create a name under /tmp first, and would then own the sockets in it.
+inline void requirePrivateDirectory(const std::string& path) {
+    Stat status{};
+    if (::lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
+        status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+        throw RpcError(Errc::InvalidConfig,
+                       join({printable(path), " is not a directory that only this user can write "
+                                              "to: remove it, or set UnixOptions::directory"}));
+    }
+}
+
+// Keeps two processes from both finding a file stale, and one removing the other's replacement.
+class DirectoryLock {
+public:
+    explicit DirectoryLock(const std::string& path)
+        : descriptor_(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+        if (descriptor_ < 0) {
+            throwFileError("open the socket directory", path);
+        }
+        while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+        }
+    }
+    DirectoryLock(const DirectoryLock&) = delete;
+    DirectoryLock& operator=(const DirectoryLock&) = delete;
+    ~DirectoryLock() {
+        ::flock(descriptor_, LOCK_UN); // closing is not enough if a fork has copied the descriptor
+        ::close(descriptor_);
+    }
+
+private:
+    int descriptor_;
+};
+
+// Frees `path` if it is a socket whose process has gone. Returns whether the path is free.
+inline bool clearStaleSocket(const IoExecutor& executor, const std::string& path) {
+    Stat status{};
+    if (::lstat(path.c_str(), &status) != 0) {
+        return true;
+    }
+    // A live stream socket turns a datagram socket away as the wrong type, without seeing it.
+    const asio::local::datagram_protocol::endpoint endpoint(path);
+    asio::local::datagram_protocol::socket probe(executor);
+    asio::error_code error = openSocket(probe, endpoint.protocol());
+    if (!error) {
+        probe.connect(endpoint, error);
+    }
+    return S_ISSOCK(status.st_mode) && error == asio::error::connection_refused &&
+           ::unlink(path.c_str()) == 0;
+}
+
+// Owns the file of a socket that was just bound, and removes it unless another has taken its place.
+class SocketFile {
+public:
+    explicit SocketFile(std::string path) : path_(std::move(path)) {
+        ::lstat(path_.c_str(), &created_);
+    }
+    SocketFile(SocketFile&& other) noexcept
+        : path_(std::exchange(other.path_, {})), created_(other.created_) {}
+    SocketFile& operator=(SocketFile&&) = delete;
+    ~SocketFile() { remove(); }
+
+    void setMode(unsigned mode) const {
+        if (::chmod(path_.c_str(), static_cast<mode_t>(mode)) != 0) {
+            throwFileError("set the permissions of", path_);
+        }
+    }
+
+    // Call it while the socket is open, so that no other file can have the same number.
+    void remove() noexcept {
+        Stat now{};
+        if (::lstat(path_.c_str(), &now) == 0 && now.st_dev == created_.st_dev &&
+            now.st_ino == created_.st_ino) {
+            ::unlink(path_.c_str());
+        }
+        path_.clear();
+    }
+
+private:
+    std::string path_;
+    Stat created_{};
+};
+
+} // namespace missive::detail
+
+// ---- missive/transport/unix_transport.hpp
+// UnixTransport: Unix domain sockets, for processes on one machine.
+//
+// Addresses stay host:port, so that URLs and refs work unchanged. Each stands for the socket file
+// `host-port.sock` in one directory, and the file's permissions decide who may connect.
+// On Windows this header is empty.
+
+#if !defined(_WIN32)
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <asio/local/stream_protocol.hpp>
+
+namespace missive {
+
+struct UnixOptions {
+    // Created if missing. Default: $XDG_RUNTIME_DIR/missive, or else /tmp/missive-<user id>.
+    std::string directory{};
+    // Of the socket file. Connecting takes write permission.
+    unsigned permissions = 0600;
+};
+
+namespace detail {
+
+using UnixSocket = asio::local::stream_protocol::socket;
+using UnixEndpoint = asio::local::stream_protocol::endpoint;
+
+class UnixListener final : public AsioListener<UnixSocket> {
+public:
+    UnixListener(Acceptor bound, std::uint16_t port, SocketFile file)
+        : AsioListener(std::move(bound), port), file_(std::move(file)) {}
+
+    void close() override {
+        file_.remove();
+        AsioListener::close();
+    }
+
+private:
+    SocketFile file_;
+};
+
+// A dial that is known to be hopeless, and says why when opened.
+class RefusedUnixStream final : public AsioStream<UnixSocket> {
+public:
+    RefusedUnixStream(const IoExecutor& executor, const RpcError& cause)
+        : AsioStream(executor, Endpoint()), error_(Errc::Unreachable, cause.what()) {}
+
+    void open(Opened done) override {
+        runLater(socket().get_executor(), [this, done = std::move(done)] { done(error_); });
+    }
+
+private:
+    RpcError error_;
+};
+
+} // namespace detail
+
+class UnixTransport {
+public:
+    UnixTransport() : UnixTransport(UnixOptions{}) {}
+    explicit UnixTransport(UnixOptions options)
+        : usesDefaultDirectory_(options.directory.empty()), permissions_(options.permissions),
+          directory_(usesDefaultDirectory_ ? detail::defaultSocketDirectory()
+                                           : std::move(options.directory)) {}
+
+    // The socket file of an address. Every loopback or wildcard host counts as "localhost", and
+    // any other is escaped, so that none can name a file outside the directory.
+    std::string pathOf(const RpcAddress& address) const {
+        const bool isLocal =
+            detail::isLoopbackHost(address.host) || detail::isWildcardHost(address.host);
+        return detail::join({directory_, "/",
+                             isLocal ? "localhost" : detail::percentEncode(address.host), "-",
+                             address.port, ".sock"});
+    }
+
+    std::unique_ptr<Listener> listen(const IoExecutor& executor, RpcAddress address,
+                                     const RpcEnvConfig& config) const {
+        if (!config.advertiseAddress.empty()) {
+            address.host = detail::normalizeHost(config.advertiseAddress); // what peers will dial
+        }
+        prepareDirectory();
+        const detail::DirectoryLock lock(directory_);
+        if (address.port == 0) {
+            address.port = freePort(executor, address.host);
+        }
+        const detail::UnixEndpoint endpoint = endpointOf(address);
+        detail::clearStaleSocket(executor, endpoint.path());
+        auto bound = bindAcceptor(executor, endpoint);
+        detail::SocketFile file(endpoint.path());
+        file.setMode(permissions_); // nobody can connect until the listener exists
+        return std::make_unique<detail::UnixListener>(std::move(bound), address.port,
+                                                      std::move(file));
+    }
+
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+        try {
+            if (usesDefaultDirectory_) {
+                prepareDirectory();
+            }
+            return std::make_unique<AsioStream<detail::UnixSocket>>(executor, endpointOf(address));
+        } catch (const RpcError& cause) {
+            return std::make_unique<detail::RefusedUnixStream>(executor, cause);
+        }
+    }
+
+private:
+    void prepareDirectory() const {
+        detail::makeSocketDirectory(directory_, permissions_);
+        if (usesDefaultDirectory_) {
+            detail::requirePrivateDirectory(directory_);
+        }
+    }
+
+    detail::UnixEndpoint endpointOf(const RpcAddress& address) const {
+        constexpr std::size_t longest = sizeof(sockaddr_un::sun_path) - 1;
+        const std::string path = pathOf(address);
+        if (path.size() > longest) {
+            throw RpcError(Errc::InvalidConfig,
+                           detail::join({"the socket path ", detail::printable(path),
+                                         " is longer than the system's limit of ", longest,
+                                         " bytes: shorten UnixOptions::directory or the host"}));
+        }
+        return {path};
+    }
+
+    // Starts somewhere new each time, so that a ref to a past env rarely finds a stranger.
+    std::uint16_t freePort(const IoExecutor& executor, const std::string& host) const {
+        constexpr std::uint64_t first = 49'152;
+        constexpr std::uint64_t count = 16'384;
+        const auto start =
+            static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
+        for (std::uint64_t step = 0; step < count; ++step) {
+            const auto port = static_cast<std::uint16_t>(first + ((start + step) % count));
+            if (detail::clearStaleSocket(executor, endpointOf({host, port}).path())) {
+                return port;
+            }
+        }
+        throw RpcError(Errc::BindFailed, "no port is free in " + detail::printable(directory_));
+    }
+
+    bool usesDefaultDirectory_;
+    unsigned permissions_;
+    std::string directory_;
+};
+
+static_assert(Transport<UnixTransport>);
+
+} // namespace missive
+
+#endif
+
+// ---- missive/unix.hpp
+// UnixTransport, for envs on one machine.
+
+#if defined(MISSIVE_WITH_JSON)
+
+// ---- missive/serializer/archive/json_scanner.hpp
+// JsonScanner: checks the structure of hostile JSON text and lists its values, without recursion.
+//
+// What a number, a word or an escape means is left to whoever reads that value.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::archive {
+
+// Values are listed in the order in which they begin, so children follow their parent.
+struct JsonValue {
+    std::uint32_t key = 0;   // the offset of its name, within an object
+    std::uint32_t begin = 0; // the offset of its text
+    std::uint32_t size = 0;  // how many children it has, or else how long its text is
+    std::uint32_t after = 0; // the index of the value after it and its children
+};
+
+class JsonScanner {
+public:
+    static std::vector<JsonValue> scan(std::string_view text, std::size_t maxNesting) {
+        if (text.size() >= std::numeric_limits<std::uint32_t>::max()) {
+            fail({"JSON text of 4 GiB or more cannot be read"});
+        }
+        JsonScanner scanner(text, maxNesting);
+        do {
+            scanner.scanValue();
+        } while (scanner.findNextValue());
+        return std::move(scanner.values_);
+    }
+
+private:
+    // maxNesting counts structs, and containers lie between one struct and the next.
+    static constexpr std::size_t bracketsPerLevel = 16;
+
+    JsonScanner(std::string_view text, std::size_t maxNesting) noexcept
+        : text_(text), maxNesting_(maxNesting) {}
+
+    void scanValue() {
+        JsonValue value;
+        if (!open_.empty()) {
+            ++values_[open_.back()].size;
+            if (closer() == '}') {
+                value.key = skipBlanks();
+                skipString();
+                expect(':');
+            }
+        }
+        value.begin = skipBlanks();
+        value.after = static_cast<std::uint32_t>(values_.size() + 1);
+        if (accept('{') || accept('[')) {
+            if (open_.size() / bracketsPerLevel > maxNesting_) {
+                fail({"JSON text is nested deeper than maxNesting (", maxNesting_, ") allows"});
+            }
+            open_.push_back(values_.size());
+        } else {
+            text_.substr(at_).starts_with('"') ? skipString() : skipWord();
+            value.size = static_cast<std::uint32_t>(at_ - value.begin);
+        }
+        values_.push_back(value);
+    }
+
+    // Passes closing brackets and a comma. False at the end of the text.
+    bool findNextValue() {
+        while (!open_.empty() && accept(closer())) {
+            values_[open_.back()].after = static_cast<std::uint32_t>(values_.size());
+            open_.pop_back();
+        }
+        if (open_.empty()) {
+            if (skipBlanks() != text_.size()) {
+                failOn("the end");
+            }
+            return false;
+        }
+        if (values_[open_.back()].size > 0) {
+            expect(',');
+        }
+        return true;
+    }
+
+    char closer() const { return text_[values_[open_.back()].begin] == '{' ? '}' : ']'; }
+
+    std::uint32_t skipBlanks() noexcept {
+        at_ = std::min(text_.find_first_not_of(" \t\r\n", at_), text_.size());
+        return static_cast<std::uint32_t>(at_);
+    }
+
+    void skipString() {
+        expect('"');
+        while (at_ < text_.size() && text_[at_] != '"') {
+            at_ += text_[at_] == '\\' ? 2 : 1;
+        }
+        expect('"');
+    }
+
+    void skipWord() {
+        const std::size_t end = std::min(text_.find_first_of(" \t\r\n,:[]{}\"", at_), text_.size());
+        if (end == at_) {
+            failOn("a value");
+        }
+        at_ = end;
+    }
+
+    bool accept(char c) noexcept {
+        const bool found = text_.substr(skipBlanks()).starts_with(c);
+        at_ += found ? 1 : 0;
+        return found;
+    }
+
+    void expect(char c) {
+        if (!accept(c)) {
+            failOn(join({"'", std::string_view(&c, 1), "'"}));
+        }
+    }
+
+    [[noreturn]] void failOn(std::string_view expected) const {
+        fail({"malformed JSON: expected ", expected, " at byte ", at_});
+    }
+
+    std::string_view text_;
+    std::size_t maxNesting_;
+    std::size_t at_ = 0;
+    std::vector<JsonValue> values_;
+    std::vector<std::size_t> open_; // the arrays and objects that have not closed yet
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/json_string.hpp
+// Strings as JSON spells them. Bytes above 127 pass unchanged in both directions, so a string that
+// is not UTF-8 survives too.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive::detail::archive {
+
+inline void appendQuoted(ByteBuffer& out, std::string_view text) {
+    out.append("\"");
+    std::size_t plain = 0; // where the characters begin that need no escape
+    for (std::size_t at = 0; at < text.size(); ++at) {
+        const auto byte = static_cast<unsigned char>(text[at]);
+        if (byte < ' ' || byte == '"' || byte == '\\') {
+            std::string escape = "\\";
+            if (byte < ' ') {
+                appendHex(escape += 'u', byte, 4);
+            } else {
+                escape += text[at];
+            }
+            out.append(text.substr(plain, at - plain));
+            out.append(escape);
+            plain = at + 1;
+        }
+    }
+    out.append(text.substr(plain));
+    out.append("\"");
+}
+
+// Takes one \uXXXX from the front of `text`.
+inline std::optional<char32_t> takeCodeUnit(std::string_view& text) {
+    constexpr std::size_t length = 6;
+    if (text.size() < length || !text.starts_with("\\u")) {
+        return std::nullopt;
+    }
+    const auto unit = parseNumber<std::uint16_t>(text.substr(2, 4), 16);
+    text.remove_prefix(length);
+    return unit;
+}
+
+// Takes one such escape, or the two that UTF-16 needs above U+FFFF. Half a pair is no character.
+inline std::optional<char32_t> takeCodePoint(std::string_view& text) {
+    constexpr char32_t highSurrogates = 0xd800;
+    constexpr char32_t lowSurrogates = 0xdc00;
+    constexpr char32_t surrogatesEach = 0x400;
+    const auto first = takeCodeUnit(text);
+    if (!first || *first - lowSurrogates < surrogatesEach) {
+        return std::nullopt;
+    }
+    if (*first - highSurrogates >= surrogatesEach) {
+        return first;
+    }
+    const auto second = takeCodeUnit(text);
+    if (!second || *second - lowSurrogates >= surrogatesEach) {
+        return std::nullopt;
+    }
+    return 0x10000 + ((*first - highSurrogates) * surrogatesEach) + (*second - lowSurrogates);
+}
+
+inline void appendUtf8(std::string& text, char32_t point) {
+    constexpr std::array<char32_t, 4> leadBits{0x00, 0xc0, 0xe0, 0xf0};
+    unsigned following =
+        unsigned{point >= 0x80} + unsigned{point >= 0x800} + unsigned{point >= 0x10000};
+    text += static_cast<char>(leadBits[following] | (point >> (6 * following)));
+    while (following-- > 0) {
+        text += static_cast<char>(0x80U | ((point >> (6 * following)) & 0x3fU));
+    }
+}
+
+// None unless it is a string, and all its escapes are valid. Its closing quote is not checked.
+inline std::optional<std::string> unquote(std::string_view quoted) {
+    constexpr std::string_view escapes = "\"\\/bfnrt";
+    constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
+    if (!quoted.starts_with('"')) {
+        return std::nullopt;
+    }
+    std::string text;
+    for (std::string_view rest = quoted.substr(1); rest.size() > 1;) {
+        if (rest[0] != '\\') {
+            text += rest[0];
+            rest.remove_prefix(1);
+        } else if (const auto known = escapes.find(rest[1]); known != std::string_view::npos) {
+            text += meanings[known];
+            rest.remove_prefix(2);
+        } else if (const auto point = takeCodePoint(rest)) {
+            appendUtf8(text, *point);
+        } else {
+            return std::nullopt;
+        }
+    }
+    return text;
+}
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/json_writer.hpp
+// JsonWriter: spells values as JSON on one line. A struct is an object, a list or tuple is an
+// array, and any other group is an array under its name: {"$optional":[5]}.
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::archive {
+
+// Begins the keys that the format itself writes.
+inline constexpr char jsonKeySign = '$';
+inline constexpr std::string_view jsonVersionName = "version";
+
+inline std::string jsonKeyOf(std::string_view name) {
+    return jsonKeySign + std::string(name);
+}
+
+constexpr bool isBareArray(Group group) noexcept {
+    return group == Group::List || group == Group::Tuple;
+}
+
+class JsonWriter {
+public:
+    explicit JsonWriter(ByteBuffer& out) noexcept : out_(out), start_(out.size()) {}
+
+    // A user's name must not be taken for one of the format's own.
+    void nameNext(std::string_view name) {
+        nextName_ = join({name.starts_with(jsonKeySign) ? "_" : "", name});
+    }
+
+    template <class T>
+    void number(T value) {
+        beginValue();
+        if constexpr (std::is_same_v<T, bool>) {
+            out_.append(value ? "true" : "false");
+        } else if constexpr (std::is_same_v<T, char>) {
+            appendQuoted(out_, {&value, 1});
+        } else if constexpr (std::is_integral_v<T>) {
+            out_.append(std::to_string(value));
+        } else {
+            appendFloat(value);
+        }
+    }
+
+    template <class T>
+    void numbers(Bytes run) {
+        if constexpr (std::is_same_v<T, char>) {
+            beginValue();
+            appendQuoted(out_, asText(run));
+        } else {
+            open("[");
+            for (; !run.empty(); run = run.subspan(sizeof(T))) {
+                number(detail::load<T>(run.data()));
+            }
+            close("]");
+        }
+    }
+
+    std::size_t beginStruct(std::uint32_t version) {
+        open("{");
+        if (version != 0) {
+            nextName_ = jsonKeyOf(jsonVersionName);
+            number(version);
+        }
+        return 0;
+    }
+    void endStruct(std::size_t) { close("}"); }
+
+    std::size_t beginGroup(Group group, std::size_t) {
+        open(isBareArray(group) ? "[" : "{");
+        const std::size_t offset = out_.size() - 1 - start_;
+        if (!isBareArray(group)) {
+            nextName_ = jsonKeyOf(nameOf(group));
+            open("[");
+        }
+        return offset;
+    }
+
+    void endGroup(Group group) {
+        close("]");
+        if (!isBareArray(group)) {
+            close("}");
+        }
+    }
+
+private:
+    struct Level {
+        bool isObject = false;
+        bool isEmpty = true;
+        std::size_t unnamedFields = 0;
+    };
+
+    void open(std::string_view bracket) {
+        beginValue();
+        out_.append(bracket);
+        levels_.push_back({.isObject = bracket == "{"});
+    }
+
+    void close(std::string_view bracket) {
+        out_.append(bracket);
+        levels_.pop_back();
+    }
+
+    void beginValue() {
+        const std::string name = std::exchange(nextName_, {});
+        if (levels_.empty()) {
+            return;
+        }
+        Level& level = levels_.back();
+        out_.append(std::exchange(level.isEmpty, false) ? "" : ",");
+        if (level.isObject) {
+            appendQuoted(out_, name.empty() ? join({"value", level.unnamedFields++}) : name);
+            out_.append(":");
+        }
+    }
+
+    // The shortest digits that read back exactly. JSON has no number for "inf" or "nan".
+    template <class T>
+    void appendFloat(T value) {
+        std::array<char, 32> buffer{};
+        const std::string_view digits(
+            buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
+        if (!std::isfinite(value)) {
+            appendQuoted(out_, digits);
+            return;
+        }
+        out_.append(digits);
+        out_.append(digits.find_first_of(".e") == std::string_view::npos ? ".0" : "");
+    }
+
+    ByteBuffer& out_;
+    std::size_t start_;
+    std::vector<Level> levels_;
+    std::string nextName_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/archive/json_reader.hpp
+// JsonReader: reads what JsonWriter wrote. Fields go by position, as in the binary format, so that
+// messages evolve by the same rules; their names are only for people.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::archive {
+
+class JsonReader {
+public:
+    JsonReader(Bytes in, const DecodeLimits& limits)
+        : text_(asText(in)), values_(JsonScanner::scan(text_, limits.maxNesting)),
+          end_(values_.size()) {}
+
+    bool atEnd() const noexcept { return next_ == end_; }
+    std::size_t bytesLeft() const noexcept {
+        return atEnd() ? 0 : text_.size() - values_[next_].begin;
+    }
+    std::size_t offset() const noexcept {
+        return next_ < values_.size() ? values_[next_].begin : text_.size();
+    }
+
+    bool nextIs(Group group) const {
+        return firstCharacter() == '{' && values_[next_].size == 1 &&
+               isNamed(values_[next_ + 1], nameOf(group));
+    }
+
+    void skipTo(std::size_t later) noexcept { next_ = indexAt(later); }
+
+    Bookmark<std::size_t> goBack(std::size_t from, std::size_t to) {
+        const std::size_t index = indexAt(from);
+        if (values_[index].begin != from || values_[index].after > indexAt(to)) {
+            fail({"no value begins at byte ", from, " and ends before byte ", to});
+        }
+        return {std::exchange(next_, index), std::exchange(end_, values_[index].after)};
+    }
+    void resume(const Bookmark<std::size_t>& bookmark) noexcept {
+        next_ = bookmark.next;
+        end_ = bookmark.end;
+    }
+
+    template <class T>
+    T number() {
+        const auto value = parse<T>(peekScalar());
+        if (!value) {
+            failOn(describeNumber<T>());
+        }
+        ++next_;
+        return *value;
+    }
+
+    template <class T>
+    Bytes numbers() {
+        run_.clear();
+        if constexpr (std::is_same_v<T, char>) {
+            const auto text = unquote(peekScalar());
+            if (!text) {
+                failOn("a string");
+            }
+            run_.append(*text);
+            ++next_;
+        } else {
+            for (std::size_t left = enter('[', "a list"); left > 0; --left) {
+                detail::store(run_.extend(sizeof(T)), number<T>());
+            }
+        }
+        return run_.bytes();
+    }
+
+    OpenStruct<std::size_t> beginStruct() {
+        enter('{', "a struct");
+        OpenStruct<std::size_t> open{.end = values_[next_ - 1].after, .outerEnd = end_};
+        end_ = open.end;
+        if (!atEnd() && isNamed(values_[next_], jsonVersionName)) {
+            open.version = number<std::uint32_t>();
+        }
+        if (!atEnd() && text_[values_[next_].key + 1] == jsonKeySign) {
+            failOn("the fields of a struct");
+        }
+        return open;
+    }
+
+    void endStruct(const OpenStruct<std::size_t>& open) noexcept {
+        resume({open.end, open.outerEnd});
+    }
+
+    std::size_t beginGroup(Group group) {
+        if (!isBareArray(group)) {
+            if (!nextIs(group)) {
+                failOn(nameOf(group));
+            }
+            ++next_;
+        }
+        return enter('[', nameOf(group));
+    }
+
+private:
+    char firstCharacter() const noexcept { return atEnd() ? '\0' : text_[values_[next_].begin]; }
+
+    // Empty unless a number, a word or a string comes next.
+    std::string_view peekScalar() const {
+        const bool isScalar = !atEnd() && firstCharacter() != '[' && firstCharacter() != '{';
+        return isScalar ? text_.substr(values_[next_].begin, values_[next_].size) : "";
+    }
+
+    // Whether a member of an object has one of the format's own keys.
+    bool isNamed(const JsonValue& value, std::string_view name) const {
+        const std::string_view key = text_.substr(value.key + 1);
+        return key.starts_with(jsonKeySign) && key.substr(1).starts_with(name) &&
+               key.substr(1 + name.size()).starts_with('"');
+    }
+
+    // Of the first value that begins there or later.
+    std::size_t indexAt(std::size_t offset) const noexcept {
+        const auto found = std::ranges::lower_bound(values_, offset, {}, &JsonValue::begin);
+        return static_cast<std::size_t>(found - values_.begin());
+    }
+
+    // Returns the number of children.
+    std::size_t enter(char bracket, std::string_view expected) {
+        if (firstCharacter() != bracket) {
+            failOn(expected);
+        }
+        return values_[next_++].size;
+    }
+
+    template <class T>
+    static std::optional<T> parse(std::string_view text) {
+        if constexpr (std::is_same_v<T, bool>) {
+            return text == "true" || text == "false" ? std::optional(text == "true") : std::nullopt;
+        } else if constexpr (std::is_same_v<T, char>) {
+            const auto letters = unquote(text);
+            return letters && letters->size() == 1 ? std::optional(letters->front()) : std::nullopt;
+        } else if constexpr (std::is_integral_v<T>) {
+            return parseNumber<T>(text);
+        } else if (text == R"("inf")" || text == R"("-inf")" || text == R"("nan")" ||
+                   text == R"("-nan")") {
+            return parseNumber<T>(text.substr(1, text.size() - 2));
+        } else {
+            // An integer might be rounded on the way in.
+            return text.find_first_of(".eE") != std::string_view::npos ? parseNumber<T>(text)
+                                                                       : std::nullopt;
+        }
+    }
+
+    template <class T>
+    static std::string describeNumber() {
+        if (std::is_same_v<T, bool> || std::is_same_v<T, char>) {
+            return std::is_same_v<T, bool> ? "true or false" : "one character";
+        }
+        const char* const sign = std::is_signed_v<T> ? "an integer" : "an unsigned integer";
+        return join(
+            {std::is_floating_point_v<T> ? "a fraction" : sign, " of ", 8 * sizeof(T), " bits"});
+    }
+
+    [[noreturn]] void failOn(std::string_view expected) const {
+        if (atEnd()) {
+            fail({"expected ", expected, " but found no more values"});
+        }
+        constexpr std::size_t longestQuote = 24;
+        const std::size_t at = values_[next_].begin;
+        fail({"expected ", expected, " at byte ", at, " but found ",
+              printable(text_.substr(at, longestQuote))});
+    }
+
+    std::string_view text_;
+    std::vector<JsonValue> values_;
+    std::size_t next_ = 0;
+    std::size_t end_; // of the innermost struct
+    ByteBuffer run_;
+};
+
+} // namespace missive::detail::archive
+
+// ---- missive/serializer/json_serializer.hpp
+// JsonSerializer: the same types as CerealSerializer, as text that can be read while debugging.
+//
+// It shares that serializer's archives, and so its promises, except that text does not record the
+// width of a number: one that fits is accepted. cereal's own JSON archives are not used, because
+// the RapidJSON behind them misreads some numbers and does not build with every compiler.
+
+#include <string_view>
+
+namespace missive {
+
+struct JsonSerializer;
+
+namespace detail::archive {
+
+struct JsonFormat {
+    using Serializer = JsonSerializer;
+    using Writer = JsonWriter;
+    using Reader = JsonReader;
+    static constexpr bool isText = true;
+};
+
+} // namespace detail::archive
+
+struct JsonSerializer : detail::archive::ArchiveSerializer<detail::archive::JsonFormat> {
+    static constexpr std::string_view name = "cereal-json";
+};
+
+} // namespace missive
+
+// ---- missive/json.hpp
+// JsonSerializer, which makes payloads readable for debugging.
+
+#endif // defined(MISSIVE_WITH_JSON)
+
+#if defined(MISSIVE_WITH_TLS)
+
+// ---- missive/transport/openssl_lifetime.hpp
+// Keeps OpenSSL usable until the process is gone.
+//
+// At its first use OpenSSL registers a clean-up with atexit(), which then runs before the
+// destructors of older globals. An env in such a global still has connections to finish, and its
+// workers use OpenSSL meanwhile. The clean-up only frees memory, so it is turned off. That must
+// precede the application's own first use, and so happens before main().
+
+#include <openssl/crypto.h>
+
+namespace missive::detail {
+
+inline const bool openSslOutlivesGlobals =
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1;
+
+} // namespace missive::detail
+
+// ---- missive/transport/tls_options.hpp
+// TlsOptions, and the seam through which TLS is reached; see src.hpp.
+
+#include <memory>
+#include <string>
+
+namespace missive {
+
+// Give either the three PEM files or the secret.
+struct TlsOptions {
+    std::string caFile{};          // the authorities whose certificates are accepted
+    std::string certificateFile{}; // this side's certificate, then any intermediates
+    std::string keyFile{};         // its private key, not encrypted
+    bool verifyHostName = true;    // a listener's certificate must name the host that was dialled
+
+    std::string secret{}; // at least 32 characters, not counting white space around it
+
+    TcpOptions tcp{};
+};
+
+namespace detail {
+
+template <class = void>
+std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options);
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/transport/tls_transport.hpp
+// TlsTransport: TCP under TLS 1.3, with certificates on both sides or one shared secret.
+//
+// Only programs that include this header need OpenSSL (-lssl -lcrypto).
+// Promises: no byte is read from a peer that has not proved itself. One that fails to gives
+// AuthFailed with the cause. It may listen on any address.
+
+#include <memory>
+
+namespace missive {
+
+class TlsTransport {
+public:
+    // Reads the files now. Throws InvalidConfig.
+    explicit TlsTransport(const TlsOptions& options)
+        : transport_(detail::makeTlsTransport(options)) {}
+
+    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
+                                     const RpcEnvConfig& config) const {
+        return transport_->listen(executor, address, config);
+    }
+
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+        return transport_->dial(executor, address);
+    }
+
+private:
+    std::shared_ptr<detail::AbstractTransport> transport_;
+};
+
+static_assert(Transport<TlsTransport>);
+
+} // namespace missive
+
+// ---- missive/tls.hpp
+// TlsTransport. A program that includes this links with OpenSSL.
+
+#endif // defined(MISSIVE_WITH_TLS)
+
+#if (!defined(MISSIVE_SEPARATE_COMPILATION) || defined(MISSIVE_IMPLEMENTATION))
 
 // ---- missive/core/barrier.hpp
 // Barrier: calls a function when the last copy of it is gone.
@@ -9683,7 +14690,7 @@ class Cell final : public Actor, private Job, private PromiseListener {
 public:
     explicit Cell(Runtime& runtime) noexcept : Actor(runtime) {}
 
-    void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) override;
+    inline void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) override;
 
     // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
     static Ptr<Cell> named(Runtime& runtime, const std::string& name);
@@ -9723,8 +14730,8 @@ public:
         notify(callback);
     }
 
-    void stop() noexcept override;
-    void stopBearer() noexcept override;
+    inline void stop() noexcept override;
+    inline void stopBearer() noexcept override;
     void interruptWait() noexcept;
     void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
     bool isOpen() const noexcept override { return isOpen_; }
@@ -9736,14 +14743,14 @@ public:
     void expose(const DecoderTable& table);
     std::vector<const DecoderTable*> decoders() const;
 
-    Identity identity() const override;
+    inline Identity identity() const override;
     Peer peer() const override { return Retrying<Peer>(runtime().self); }
-    bool hasRoom() override;
-    std::uint64_t progress() override;
-    void awaitRoom(Promise& promise) override;
-    void awaitStop(Promise& promise, const std::string& watcher) override;
-    bool withdraw(Promise& promise, bool recall) noexcept override;
-    Ptr<Target> inspect(Probe& probe) override;
+    inline bool hasRoom() override;
+    inline std::uint64_t progress() override;
+    inline void awaitRoom(Promise& promise) override;
+    inline void awaitStop(Promise& promise, const std::string& watcher) override;
+    inline bool withdraw(Promise& promise, bool recall) noexcept override;
+    inline Ptr<Target> inspect(Probe& probe) override;
 
     // The endpoint's own turn.
 
@@ -9752,13 +14759,13 @@ public:
     }
     bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
 
-    void fault(const std::exception_ptr& error) noexcept override;
-    void noteOverdraft(Target& target) override;
+    inline void fault(const std::exception_ptr& error) noexcept override;
+    inline void noteOverdraft(Target& target) override;
 
     // A coroutine handler waits, and holds the mailbox.
     void suspend(Promise& promise, const Suspension& suspension) noexcept;
-    bool admitWait(Promise& promise) noexcept override;
-    void awaitForeign(Promise& release, const Suspension& suspension) noexcept override;
+    inline bool admitWait(Promise& promise) noexcept override;
+    inline void awaitForeign(Promise& release, const Suspension& suspension) noexcept override;
 
     // A handler waits on its thread; null when it has finished waiting.
     void noteBlockedOn(Promise* promise) noexcept;
@@ -11186,220 +16193,6 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/env/settings.hpp
-// Checks an env's settings, and binds its port.
-
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <initializer_list>
-#include <limits>
-#include <memory>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-inline constexpr int highestPort = std::numeric_limits<std::uint16_t>::max();
-
-inline void require(bool holds, std::initializer_list<Phrase> complaint) {
-    if (!holds) {
-        throw RpcError(Errc::InvalidConfig, join(complaint));
-    }
-}
-
-inline std::string settingAsHost(const char* setting, const std::string& host) {
-    try {
-        return normalizeHost(host);
-    } catch (const RpcError& error) {
-        throw RpcError(Errc::InvalidConfig, join({setting, ": ", error.what()}));
-    }
-}
-
-// Throws InvalidConfig, naming the setting. Hosts come back normalised.
-inline RpcEnvConfig checked(RpcEnvConfig config) {
-    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, Duration>>{
-             {"askTimeout", config.askTimeout},
-             {"lookupTimeout", config.lookupTimeout},
-             {"heartbeatInterval", config.heartbeatInterval},
-             {"heartbeatTimeout", config.heartbeatTimeout},
-             {"connectTimeout", config.connectTimeout}}) {
-        require(value > Duration(), {setting, " must be positive, not ", value});
-    }
-    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, Duration>>{
-             {"sendTimeout", config.sendTimeout},
-             {"shutdownTimeout", config.shutdownTimeout},
-             {"maxReconnectDelay", config.maxReconnectDelay}}) {
-        require(value >= Duration(), {setting, " must not be negative, as ", value, " is"});
-    }
-    for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, std::size_t>>{
-             {"threads", config.threads},
-             {"maxThreads", config.maxThreads},
-             {"mailboxCapacity", config.mailboxCapacity},
-             {"mailboxBytes", config.mailboxBytes},
-             {"maxMessageBytes", config.maxMessageBytes},
-             {"maxNesting", config.maxNesting},
-             {"maxDecodeExpansion", config.maxDecodeExpansion},
-             {"maxConnections", config.maxConnections},
-             {"maxHandshakes", config.maxHandshakes},
-             {"maxChannels", config.maxChannels}}) {
-        require(value > 0, {setting, " must be at least 1"});
-    }
-    constexpr std::size_t largestMessage = std::size_t{2} << 30U;
-    require(config.maxMessageBytes <= largestMessage,
-            {"maxMessageBytes must be at most ", largestMessage, ", not ", config.maxMessageBytes});
-    // A sender that waits at the capacity must never meet the hard limit first.
-    config.maxBacklogMessages = std::max(config.maxBacklogMessages, config.mailboxCapacity);
-    config.maxBacklogBytes = std::max(config.maxBacklogBytes, config.mailboxBytes);
-
-    if (config.port) {
-        require(*config.port >= 0 && *config.port <= highestPort,
-                {"port must be from 0 to ", highestPort, ", not ", *config.port});
-        require(config.portMaxRetries >= 0, {"portMaxRetries must not be negative"});
-        config.bindAddress = settingAsHost("bindAddress", config.bindAddress);
-        config.advertiseAddress = config.advertiseAddress.empty()
-                                      ? config.bindAddress
-                                      : settingAsHost("advertiseAddress", config.advertiseAddress);
-    }
-    return config;
-}
-
-using Listen = std::function<std::unique_ptr<Listener>(const RpcAddress&)>;
-
-// Tries the following ports too, wrapping to the first that needs no privilege.
-inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config, const Listen& listen) {
-    constexpr int firstOrdinaryPort = 1024;
-    int port = config.port.value();
-    for (int retries = 0;; ++retries) {
-        try {
-            auto listener = listen({config.bindAddress, static_cast<std::uint16_t>(port)});
-            // Checked second, since the transport's objection to a wildcard matters more.
-            require(!isWildcardHost(config.advertiseAddress),
-                    {"peers cannot dial ", config.advertiseAddress,
-                     "; set advertiseAddress to a host name or address of this machine"});
-            return listener;
-        } catch (const RpcError& error) {
-            if (error.code() != Errc::BindFailed) {
-                throw;
-            }
-            if (retries == config.portMaxRetries || port == 0) {
-                throw RpcError(Errc::BindFailed,
-                               join({"\"", printable(config.name), "\" cannot start after ",
-                                     retries, " retries (portMaxRetries): ", error.what()}));
-            }
-        }
-        port = port == highestPort ? firstOrdinaryPort : port + 1;
-    }
-}
-
-} // namespace missive::detail
-
-// ---- missive/env/metrics.hpp
-// Metrics: a snapshot of an env's counters, and its form as Prometheus text.
-
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace missive {
-
-struct EndpointMetrics {
-    std::string name; // empty for the sum of all unnamed endpoints
-    std::uint64_t mailboxDepth = 0;
-    std::uint64_t messagesHandled = 0; // by those that have stopped too
-};
-
-// The bytes include those of earlier connections.
-struct PeerMetrics {
-    Peer peer;
-    std::uint64_t connections = 0;
-    std::uint64_t bytesSent = 0;
-    std::uint64_t bytesReceived = 0;
-};
-
-struct Metrics {
-    std::string env;
-    std::uint64_t liveEndpoints = 0;
-    std::uint64_t messagesHandled = 0; // by stopped endpoints too
-    std::uint64_t asksPending = 0;
-    std::uint64_t asksFailed = 0; // those that timed out included
-    std::uint64_t asksTimedOut = 0;
-    std::uint64_t deadLetters = 0;
-    std::uint64_t connections = 0; // those still in their handshake included
-    std::vector<EndpointMetrics> endpoints;
-    std::vector<PeerMetrics> peers;
-
-    // The text exposition format, version 0.0.4.
-    std::string toPrometheus() const;
-};
-
-namespace detail {
-
-// Percent-encoding keeps a label on its line, valid as UTF-8, and distinct from every other.
-inline std::string label(std::string_view key, std::string_view value) {
-    return join({key, "=\"", percentEncode(value, " !#$&'()*+,/:;<=>?@[]^{|}"), "\""});
-}
-
-class Exposition {
-public:
-    explicit Exposition(std::string_view env) : env_(label("env", env)) {}
-
-    Exposition& family(std::string_view name, std::string_view help) {
-        name_ = name;
-        text += join({"# HELP missive_", name, " ", help, "\n# TYPE missive_", name,
-                      name.ends_with("_total") ? " counter\n" : " gauge\n"});
-        return *this;
-    }
-    void sample(std::uint64_t value, std::string_view labels = {}) {
-        text += join(
-            {"missive_", name_, "{", env_, labels.empty() ? "" : ",", labels, "} ", value, "\n"});
-    }
-
-    void samples(const std::vector<EndpointMetrics>& rows, std::uint64_t EndpointMetrics::* value) {
-        for (const EndpointMetrics& row : rows) {
-            sample(row.*value, label("endpoint", row.name));
-        }
-    }
-    void samples(const std::vector<PeerMetrics>& rows, std::uint64_t PeerMetrics::* value) {
-        for (const PeerMetrics& row : rows) {
-            sample(row.*value, label("peer", row.peer.toString()));
-        }
-    }
-
-    std::string text;
-
-private:
-    std::string env_;
-    std::string_view name_;
-};
-
-} // namespace detail
-
-inline std::string Metrics::toPrometheus() const {
-    detail::Exposition out(env);
-    out.family("endpoints", "Living endpoints.").sample(liveEndpoints);
-    out.family("messages_handled_total", "Messages handled.").sample(messagesHandled);
-    out.family("asks_pending", "Asks that await their reply.").sample(asksPending);
-    out.family("asks_failed_total", "Asks that ended in an error.").sample(asksFailed);
-    out.family("asks_timed_out_total", "Asks that timed out.").sample(asksTimedOut);
-    out.family("dead_letters_total", "Sends that were lost or not confirmed.").sample(deadLetters);
-    out.family("connections", "Open connections.").sample(connections);
-    out.family("endpoint_mailbox_depth", "Messages accepted and not yet handled.")
-        .samples(endpoints, &EndpointMetrics::mailboxDepth);
-    out.family("endpoint_messages_handled_total", "Messages handled by an endpoint.")
-        .samples(endpoints, &EndpointMetrics::messagesHandled);
-    out.family("peer_connections", "Connections with a peer.")
-        .samples(peers, &PeerMetrics::connections);
-    out.family("peer_sent_bytes_total", "Bytes written to a peer.")
-        .samples(peers, &PeerMetrics::bytesSent);
-    out.family("peer_received_bytes_total", "Bytes read from a peer.")
-        .samples(peers, &PeerMetrics::bytesReceived);
-    return out.text;
-}
-
-} // namespace missive
-
 // ---- missive/remote/frames.hpp
 // The frames of the wire format, which docs/wire-format.md describes.
 //
@@ -11747,165 +16540,6 @@ private:
     std::map<ChannelId, Assembly> assemblies_;
     ByteBuffer spare_; // fresh pages would cost more than the copy
 };
-
-} // namespace missive::detail
-
-// ---- missive/serializer/serializer.hpp
-// The serializer policy: how a message becomes bytes, and bytes a message.
-//
-// A serializer is a type with static members; both functions may be called on many threads at once.
-
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <string_view>
-
-namespace missive {
-
-// What a decoder may spend on bytes that came from the network.
-struct DecodeLimits {
-    std::size_t maxNesting;
-    std::size_t maxDecodeExpansion;
-
-    // The floor lets small, sparse messages through.
-    constexpr std::size_t memoryFor(std::size_t receivedBytes) const noexcept {
-        constexpr std::size_t floor = std::size_t{16} << 10U;
-        std::size_t bytes = 0;
-        return __builtin_mul_overflow(receivedBytes + floor, maxDecodeExpansion, &bytes) ? SIZE_MAX
-                                                                                         : bytes;
-    }
-};
-
-// Peers compare `name` in the handshake.
-template <class S>
-concept Serializer = requires {
-    { S::name } -> std::convertible_to<std::string_view>;
-};
-
-// `encode` appends to the buffer. `decode` fills a value-initialised T from exactly those bytes.
-// Either reports failure by throwing, which fails that message alone.
-template <class S, class T>
-concept SerializerFor = Serializer<S> && requires(const T& value, T& target, ByteBuffer& out,
-                                                  Bytes in, const DecodeLimits& limits) {
-    S::encode(value, out);
-    S::decode(in, target, limits);
-};
-
-} // namespace missive
-
-// ---- missive/remote/codecs.hpp
-// The tables that join a protocol to a serializer: encoders for a ref, decoders for an endpoint.
-
-#include <array>
-#include <cstdint>
-#include <memory>
-#include <span>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail {
-
-using ReplyDecoder = void (*)(Bytes payload, const DecodeLimits& limits, Promise& promise);
-
-struct EncoderRow {
-    const MessageType* type;
-    Encoder encode;
-    ReplyDecoder decodeReply;
-};
-
-struct DecoderRow {
-    const MessageType* type;
-    bool isRequest;
-    // Null for a message that stays in the process.
-    Envelope* (*decode)(Bytes payload, const DecodeLimits& limits, Caller& caller,
-                        std::uint64_t askId);
-};
-
-struct DecoderTable {
-    std::span<const DecoderRow> rows;
-};
-
-template <class S, class T>
-void encodeAs([[maybe_unused]] const void* value, [[maybe_unused]] ByteBuffer& out) {
-    if constexpr (!std::is_void_v<T>) {
-        S::encode(*static_cast<const T*>(value), out);
-    }
-}
-
-template <class S, class R>
-void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const DecodeLimits& limits,
-                   Promise& promise) {
-    if constexpr (std::is_void_v<R>) {
-        promise.succeed();
-    } else {
-        R reply{};
-        S::decode(payload, reply, limits);
-        static_cast<PromiseOf<R>&>(promise).fulfil(std::move(reply));
-    }
-}
-
-template <class S, class M, std::uint16_t Place>
-Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
-                       [[maybe_unused]] std::uint64_t askId) {
-    auto letter = std::make_unique<Letter<M>>(Place);
-    S::decode(payload, letter->message, limits);
-    if constexpr (Request<M>) {
-        letter->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
-    }
-    return letter.release();
-}
-
-template <class T, class S>
-concept Travels = std::is_void_v<T> || (SerializerFor<S, T> && std::is_default_constructible_v<T>);
-
-template <class M, class S>
-constexpr bool checkTravels() {
-    static_assert(WireMessage<M>,
-                  "missive: this message has no wireName, so its protocol cannot be used remotely; "
-                  "give it one, or use a protocol without it.");
-    static_assert(!WireMessage<M> || Travels<M, S>,
-                  "missive: this message has a wireName but cannot be serialized; give it a "
-                  "`void serialize(auto& ar)` of its own and a default constructor.");
-    static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
-                  "missive: this message's Reply cannot be serialized; give that type a "
-                  "`void serialize(auto& ar)` of its own and a default constructor.");
-    return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
-}
-
-template <class S, class M>
-constexpr EncoderRow encoderRow() {
-    if constexpr (checkTravels<M, S>()) {
-        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyTypeOf<M>>};
-    }
-    return {};
-}
-
-template <class S, class M, std::uint16_t Place>
-constexpr DecoderRow decoderRow() {
-    if constexpr (WireMessage<M>) {
-        if constexpr (checkTravels<M, S>()) {
-            return {&messageType<M>, Request<M>, &decodeLetter<S, M, Place>};
-        }
-    }
-    return {&messageType<M>, false, nullptr};
-}
-
-// These are functions, so that protocols which refer to each other are looked at only when whole.
-
-template <class S, class... Ms>
-std::span<const EncoderRow> encodersFor(Protocol<Ms...> protocol) {
-    checkWireNames(protocol);
-    static constexpr std::array<EncoderRow, sizeof...(Ms)> rows{encoderRow<S, Ms>()...};
-    return rows;
-}
-
-template <class S, class... Ms>
-const DecoderTable& decodersFor(Protocol<Ms...> /*protocol*/) {
-    static constexpr std::array<DecoderRow, sizeof...(Ms)> rows{
-        decoderRow<S, Ms, Protocol<Ms...>::template indexOf<Ms>>()...};
-    static constexpr DecoderTable table{rows};
-    return table;
-}
 
 } // namespace missive::detail
 
@@ -12904,7 +17538,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/ref_codec.hpp
+// ---- missive/remote/ref_text.hpp
 // Refs inside messages. A ref travels as text: its owner's id, a mark, and its URI.
 // The wire format has a bare '%' before an IPv6 zone, where a URL has "%25".
 
@@ -12914,9 +17548,7 @@ private:
 #include <string_view>
 #include <utility>
 
-namespace missive {
-
-namespace detail {
+namespace missive::detail {
 
 // Where the message being decoded has come in.
 struct Arrival {
@@ -12952,7 +17584,8 @@ inline constexpr std::size_t refIdDigits = 16;
 inline constexpr char dialableMark = ' ';
 inline constexpr char undialableMark = '!';
 
-inline std::string writeRef(Target* target, const DecoderTable& decoders) {
+template <class>
+std::string writeRef(Target* target, const DecoderTable& decoders) {
     if (target == nullptr) {
         return {};
     }
@@ -12967,7 +17600,8 @@ inline std::string writeRef(Target* target, const DecoderTable& decoders) {
            withZoneUnescaped(identity.uri());
 }
 
-inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders) {
+template <class>
+Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders) {
     if (text.empty()) {
         return nullptr;
     }
@@ -12990,29 +17624,7 @@ inline Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> en
     return targetFor(*arrival.router, std::move(identity), encoders);
 }
 
-template <class S, class P>
-struct RefCodec {
-    static std::string write(Target* target) {
-        encodersFor<S>(P()); // only to refuse a protocol that cannot travel
-        return writeRef(target, decodersFor<S>(P()));
-    }
-    static Ptr<Target> read(std::string_view text) { return readRef(text, encodersFor<S>(P())); }
-};
-
-} // namespace detail
-
-// For a serializer of your own: a ref as text and back, inside its encode() and decode().
-template <Serializer S, AnyProtocol P>
-std::string encodeRef(const RpcEndpointRef<P>& ref) {
-    return detail::RefCodec<S, P>::write(detail::Access::inside(ref).get());
-}
-
-template <Serializer S, AnyProtocol P>
-RpcEndpointRef<P> decodeRef(std::string_view text) {
-    return detail::Access::make<RpcEndpointRef<P>>(detail::RefCodec<S, P>::read(text));
-}
-
-} // namespace missive
+} // namespace missive::detail
 
 // ---- missive/remote/inlet.hpp
 // Inlet: the receiving end of a peer's channel. It finds the endpoint, turns frames into letters,
@@ -14151,7 +18763,7 @@ public:
         }
     }
 
-    void startWriter(WriteBy by) noexcept override;
+    inline void startWriter(WriteBy by) noexcept override;
 
     // The owner's.
     const std::uint64_t serial;
@@ -14310,7 +18922,7 @@ private:
     }
 
     // connection_writer.hpp
-    void creditLater() noexcept override;
+    inline void creditLater() noexcept override;
     void uncorkLater() noexcept;
     void write() noexcept;
     void writeAndWait();
@@ -14731,12 +19343,12 @@ private:
     void stopAccepting();
 
     // network_claims.hpp
-    void onHello(Connection& connection) override;
-    void onClaim(Connection& connection) override;
-    void onWelcome(Connection& connection) override;
+    inline void onHello(Connection& connection) override;
+    inline void onClaim(Connection& connection) override;
+    inline void onWelcome(Connection& connection) override;
     void bringUp(Connection& connection, bool isNewPeer);
     bool isLoop(const Connection& connection) const noexcept;
-    bool onDropping(Connection& connection) override;
+    inline bool onDropping(Connection& connection) override;
     void reconsiderClaims(const Peer& peer);
 
     // network_end.hpp
@@ -15013,379 +19625,98 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/system_files.hpp
-// What the file server and downloads ask of the operating system. Paths are UTF-8 on Windows.
+// ---- missive/core/file_access.hpp
+// Passing on who may use a file to the file that replaces it.
 //
-// A failure throws std::runtime_error with the bare cause. It holds no path, so a peer may see it.
-// Files are not inherited by child processes.
+// Promises: nobody gains access but the user of this process. Whatever cannot be passed on narrows
+// the access instead. The set-id and sticky bits are never passed on.
 
-#include <array>
 #include <cerrno>
-#include <chrono>
 #include <cstddef>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <memory>
-#include <optional>
-#include <span>
-#include <stdexcept>
 #include <string>
-#include <system_error>
-#include <utility>
 
-#if defined(_WIN32)
-#include <filesystem>
-#include <winsock2.h> // brings windows.h, in the order that Asio needs
-#else
-#include <fcntl.h>
+#if !defined(_WIN32)
 #include <sys/stat.h>
 #include <unistd.h>
+#endif
+#if defined(__linux__)
+#include <sys/xattr.h>
 #endif
 
 namespace missive::detail {
 
-enum class FileKind : std::uint8_t { Missing, Regular, Directory, Other };
+#if defined(__linux__)
 
-struct FileStatus {
-    std::uint64_t size = 0;
-    std::array<std::uint64_t, 6> marks{};  // which file it is, and when it last changed
-    std::chrono::microseconds changedAt{}; // since 1970
-
-    bool operator==(const FileStatus&) const = default;
-};
-
-// One text for what is missing and what is out of bounds, so that a peer cannot tell them apart.
-inline constexpr const char* noSuchFile = "there is no such file";
-inline constexpr const char* notRegular = "it is not a regular file";
-
-inline void demand(bool holds, const char* complaint) {
-    if (!holds) {
-        throw std::runtime_error(complaint);
+// Gives `file` the access control list of `path`, or none, in place of any from its directory.
+// Returns whether the two now agree. A list means something else under another group.
+inline bool copyAccessList(const std::string& path, const File& file, bool hasSameGroup) {
+    constexpr const char* attribute = "system.posix_acl_access";
+    const auto isAbsent = [] { return errno == ENODATA || errno == ENOTSUP; };
+    std::string list(std::size_t{64} << 10U, '\0'); // the limit for any attribute
+    const ssize_t size = ::getxattr(path.c_str(), attribute, list.data(), list.size());
+    if (size < 0) {
+        return isAbsent() && (::fremovexattr(file.descriptor(), attribute) == 0 || isAbsent());
     }
+    return hasSameGroup && ::fsetxattr(file.descriptor(), attribute, list.data(),
+                                       static_cast<std::size_t>(size), 0) == 0;
 }
 
-#if defined(_WIN32)
-inline constexpr const char* pathSeparators = "/\\";
-#else
-inline constexpr const char* pathSeparators = "/";
+#elif !defined(_WIN32)
+
+inline bool copyAccessList(const std::string& /*path*/, const File& /*file*/,
+                           bool /*hasSameGroup*/) {
+    return true;
+}
+
 #endif
-
-// Up to and with the last separator; empty for a bare name.
-inline std::string directoryOf(const std::string& path) {
-    return path.substr(0, path.find_last_of(pathSeparators) + 1);
-}
 
 #if !defined(_WIN32)
 
-template <class Call>
-auto systemCall(const Call& call) {
-    for (;;) {
-        if (const auto result = call(); result >= 0) {
-            return result;
-        }
-        if (errno != EINTR) {
-            throw std::runtime_error(std::generic_category().message(errno));
-        }
-    }
+// In a directory such as /tmp, anyone can put a file or a link where a download will land.
+inline bool mayBePlanted(const std::string& path, uid_t self) {
+    struct stat directory{};
+    struct stat entry{};
+    systemCall([&] { return ::stat((directoryOf(path) + '.').c_str(), &directory); });
+    systemCall([&] { return ::lstat(path.c_str(), &entry); });
+    return (directory.st_mode & S_ISVTX) != 0 && entry.st_uid != self &&
+           entry.st_uid != directory.st_uid;
 }
 
-// Absolute, with every link followed. Empty if the path leads nowhere.
-inline std::string realPath(const std::string& path) {
-    const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
-    return real ? real.get() : "";
+// `file` is new, and nobody else can have opened it yet.
+inline void copyAccess(const std::string& path, const File& file) {
+    constexpr auto sameUser = static_cast<uid_t>(-1);
+    constexpr auto sameGroup = static_cast<gid_t>(-1);
+    const int descriptor = file.descriptor();
+    struct stat old{};
+    struct stat own{};
+    systemCall([&] { return ::stat(path.c_str(), &old); });
+    systemCall([&] { return ::fstat(descriptor, &own); });
+
+    const bool isTrusted = !mayBePlanted(path, own.st_uid);
+    const bool hasSameGroup =
+        isTrusted && (old.st_gid == own.st_gid || ::fchown(descriptor, sameUser, old.st_gid) == 0);
+    mode_t mode = old.st_mode & S_IRWXU;
+    if (isTrusted && copyAccessList(path, file, hasSameGroup)) {
+        // Under another group, users move between "group" and "others" in both directions.
+        const mode_t common = old.st_mode & (old.st_mode >> 3U) & S_IRWXO;
+        mode |= hasSameGroup ? old.st_mode & (S_IRWXG | S_IRWXO) : (common << 3U) | common;
+    }
+    // This fails where a file system, such as FAT, gives all its files the same mode.
+    if (::fchmod(descriptor, mode) != 0) {
+        demand((own.st_mode & ~old.st_mode & (S_IRWXG | S_IRWXO)) == 0,
+               "its permissions cannot be kept");
+    }
+    // A process that may give a file away, but not manage it afterwards, could not link it.
+    if (isTrusted && old.st_uid != own.st_uid && ::fchown(descriptor, old.st_uid, sameGroup) == 0 &&
+        ::fchmod(descriptor, mode) != 0) {
+        systemCall([&] { return ::fchown(descriptor, own.st_uid, sameGroup); });
+    }
 }
-
-inline FileKind kindAt(const std::string& path) noexcept {
-    struct stat status{};
-    if (::stat(path.c_str(), &status) != 0) {
-        return FileKind::Missing;
-    }
-    if (S_ISDIR(status.st_mode)) {
-        return FileKind::Directory;
-    }
-    return S_ISREG(status.st_mode) ? FileKind::Regular : FileKind::Other;
-}
-
-inline void renameOver(const std::string& from, const std::string& to) {
-    systemCall([&] { return std::rename(from.c_str(), to.c_str()); });
-}
-
-inline void removeFile(const std::string& path) noexcept {
-    ::unlink(path.c_str());
-}
-
-class File {
-public:
-    File() = default;
-    File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-    File& operator=(File other) noexcept {
-        std::swap(descriptor_, other.descriptor_);
-        return *this;
-    }
-    ~File() {
-        if (descriptor_ >= 0) {
-            ::close(descriptor_);
-        }
-    }
-
-    // Opens the real path `path`, which is `root` or below it. No link is followed from the root
-    // down, so one that has appeared since the path was resolved cannot lead elsewhere.
-    static File openBeneath(const std::string& root, const std::string& path) {
-        File directory;
-        std::size_t start = 0;
-        for (std::size_t end = root.size(); end < path.size(); end = path.find('/', start)) {
-            directory = directory.open(path.substr(start, end - start), O_DIRECTORY | passThrough);
-            start = path.find_first_not_of('/', end);
-        }
-        // Without O_NONBLOCK, a FIFO that has taken the file's place would wait for a writer.
-        return directory.open(path.substr(start), O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    }
-
-    // A new file that is to take the place of `replaced`, which need not exist.
-    static File create(const std::string& path, const std::string& replaced) {
-        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, modeToReplace(replaced));
-    }
-
-    // The same without a name until link(), so that it goes with the process. None if the system,
-    // or that directory, has no such files.
-    static std::optional<File> createUnnamed([[maybe_unused]] const std::string& replaced) {
-#if defined(O_TMPFILE)
-        struct stat status{};
-        if (::stat(ownDescriptors, &status) == 0) { // /proc may not be mounted
-            File file;
-            file.descriptor_ = ::open((directoryOf(replaced) + '.').c_str(),
-                                      O_WRONLY | O_TMPFILE | O_CLOEXEC, modeToReplace(replaced));
-            if (file.descriptor_ >= 0) {
-                return file;
-            }
-        }
-#endif
-        return std::nullopt;
-    }
-
-    FileStatus status() const {
-        struct stat status{};
-        systemCall([&] { return ::fstat(descriptor_, &status); });
-        demand(S_ISREG(status.st_mode), notRegular);
-        const auto wide = [](auto number) { return static_cast<std::uint64_t>(number); };
-#if defined(__APPLE__)
-        const std::array times{status.st_mtimespec, status.st_ctimespec};
-#else
-        const std::array times{status.st_mtim, status.st_ctim};
-#endif
-        return {wide(status.st_size),
-                {wide(status.st_dev), wide(status.st_ino), wide(times[0].tv_sec),
-                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)},
-                std::chrono::seconds(times[1].tv_sec) +
-                    std::chrono::microseconds(times[1].tv_nsec / 1000)};
-    }
-
-    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
-        return static_cast<std::size_t>(systemCall([&] {
-            return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
-        }));
-    }
-
-    std::size_t writeSome(Bytes bytes) const {
-        return static_cast<std::size_t>(
-            systemCall([&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
-    }
-
-    // Returns once the contents would survive a loss of power, if the file system can tell.
-    void sync() const {
-#if defined(F_FULLFSYNC)
-        if (::fcntl(descriptor_, F_FULLFSYNC) == 0) { // on macOS, fsync() leaves the drive's cache
-            return;
-        }
-#endif
-        systemCall([&] { return ::fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
-    }
-
-    // Gives an unnamed file its name. Returns false if that is taken.
-    bool link(const std::string& path) const {
-        File copy; // closing any descriptor reports a failed write, and the name must come after
-        copy.descriptor_ = systemCall([&] { return ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); });
-        copy.close();
-        const std::string self = ownDescriptors + std::to_string(descriptor_);
-        bool isLinked = false;
-        systemCall([&] {
-            isLinked =
-                ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
-            return isLinked || errno == EEXIST ? 0 : -1;
-        });
-        return isLinked;
-    }
-
-    // A network file system may report a failed write only now.
-    void close() {
-        const int descriptor = std::exchange(descriptor_, -1);
-        systemCall([&] { return ::close(descriptor) == 0 || errno == EINTR ? 0 : -1; });
-    }
-
-    int descriptor() const noexcept { return descriptor_; }
-
-private:
-    static constexpr const char* ownDescriptors = "/proc/thread-self/fd/";
-
-    // Whoever opens a file keeps that access, so a replacement is private from the start.
-    static mode_t modeToReplace(const std::string& path) noexcept {
-        return kindAt(path) == FileKind::Missing ? 0666U : 0600U;
-    }
-
-#if defined(O_PATH)
-    static constexpr int passThrough = O_PATH; // needs no permission to list the directory
-#else
-    static constexpr int passThrough = O_RDONLY;
-#endif
-
-    File open(const std::string& name, int flags, mode_t mode = 0) const {
-        File file;
-        file.descriptor_ = systemCall([&] {
-            return ::openat(descriptor_ >= 0 ? descriptor_ : AT_FDCWD, name.c_str(),
-                            flags | O_NOFOLLOW | O_CLOEXEC, mode);
-        });
-        return file;
-    }
-
-    int descriptor_ = -1;
-};
 
 #else
 
-inline void checkCall(bool hasSucceeded) {
-    if (!hasSucceeded) {
-        throw std::runtime_error(std::system_category().message(static_cast<int>(GetLastError())));
-    }
-}
-
-inline std::filesystem::path widePath(const std::string& path) {
-    return std::filesystem::path(std::u8string(path.begin(), path.end())).make_preferred();
-}
-
-inline FileKind kindAt(const std::string& path) {
-    const DWORD attributes = GetFileAttributesW(widePath(path).c_str());
-    if (attributes == INVALID_FILE_ATTRIBUTES) {
-        return FileKind::Missing;
-    }
-    return (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0 ? FileKind::Directory : FileKind::Regular;
-}
-
-inline void renameOver(const std::string& from, const std::string& to) {
-    checkCall(MoveFileExW(widePath(from).c_str(), widePath(to).c_str(), MOVEFILE_REPLACE_EXISTING));
-}
-
-inline void removeFile(const std::string& path) noexcept {
-    DeleteFileW(widePath(path).c_str());
-}
-
-class File {
-public:
-    File() = default;
-    File(const std::string& path, DWORD access, DWORD disposition,
-         SECURITY_ATTRIBUTES* security = nullptr) {
-        const HANDLE handle = CreateFileW(
-            widePath(path).c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-            security, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
-        checkCall(handle != INVALID_HANDLE_VALUE);
-        handle_.reset(handle);
-    }
-
-    // The handle says where the path has really led.
-    static File openBeneath(const std::string& /*root*/, const std::string& path) {
-        File file(path, GENERIC_READ, OPEN_EXISTING);
-        demand(file.realPath() == path, noSuchFile);
-        return file;
-    }
-
-    // A new file, with the access list of the one that it is to replace.
-    static File create(const std::string& path, const std::string& replaced) {
-        const std::filesystem::path old = widePath(replaced);
-        DWORD size = 0;
-        GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
-        if (size == 0) { // there is no such file, or its file system has no access lists
-            checkCall(GetLastError() != ERROR_ACCESS_DENIED);
-            return {path, GENERIC_WRITE, CREATE_NEW};
-        }
-        const auto list = std::make_unique<std::byte[]>(size);
-        checkCall(
-            GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, list.get(), size, &size));
-        SECURITY_ATTRIBUTES security{sizeof security, list.get(), FALSE};
-        return {path, GENERIC_WRITE, CREATE_NEW, &security};
-    }
-
-    // Windows has no files without a name.
-    static std::optional<File> createUnnamed(const std::string& /*replaced*/) {
-        return std::nullopt;
-    }
-    bool link(const std::string& /*path*/) const { return false; }
-
-    std::string realPath() const {
-        std::wstring wide(32'768, L'\0');
-        wide.resize(GetFinalPathNameByHandleW(handle_.get(), wide.data(), 32'768, 0));
-        const std::u8string text = std::filesystem::path(wide).u8string();
-        std::string path(text.begin(), text.end());
-        std::ranges::replace(path, '\\', '/');
-        return path;
-    }
-
-    FileStatus status() const {
-        BY_HANDLE_FILE_INFORMATION info{};
-        checkCall(GetFileInformationByHandle(handle_.get(), &info));
-        demand(GetFileType(handle_.get()) == FILE_TYPE_DISK, notRegular);
-        constexpr std::chrono::seconds from1601To1970(11'644'473'600);
-        const std::chrono::microseconds written(
-            ((std::uint64_t{info.ftLastWriteTime.dwHighDateTime} << 32U) |
-             info.ftLastWriteTime.dwLowDateTime) /
-            10);
-        return {(std::uint64_t{info.nFileSizeHigh} << 32U) | info.nFileSizeLow,
-                {info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow,
-                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime},
-                written - from1601To1970};
-    }
-
-    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
-        OVERLAPPED place{};
-        place.Offset = static_cast<DWORD>(offset);
-        place.OffsetHigh = static_cast<DWORD>(offset >> 32U);
-        DWORD count = 0;
-        checkCall(
-            ReadFile(handle_.get(), into.data(), static_cast<DWORD>(into.size()), &count, &place) ||
-            GetLastError() == ERROR_HANDLE_EOF);
-        return count;
-    }
-
-    std::size_t writeSome(Bytes bytes) const {
-        DWORD count = 0;
-        checkCall(WriteFile(handle_.get(), bytes.data(), static_cast<DWORD>(bytes.size()), &count,
-                            nullptr));
-        return count;
-    }
-
-    void sync() const { checkCall(FlushFileBuffers(handle_.get())); }
-
-    void close() { checkCall(CloseHandle(handle_.release())); }
-
-private:
-    struct Closer {
-        void operator()(HANDLE handle) const noexcept { CloseHandle(handle); }
-    };
-    std::unique_ptr<void, Closer> handle_;
-};
-
-inline std::string realPath(std::string path) {
-    // Windows takes a path with the prefix of a real one literally.
-    for (const std::string_view needless : {"/./", "//"}) {
-        for (std::size_t at = 0; (at = path.find(needless, 2)) != std::string::npos;) {
-            path.erase(at, needless.size() - 1);
-        }
-    }
-    try {
-        return File(path, 0, OPEN_EXISTING).realPath();
-    } catch (const std::runtime_error&) {
-        return {};
-    }
-}
+// File::create() has done it, since Windows takes a file's access list when it is created.
+inline void copyAccess(const std::string& /*path*/, const File& /*file*/) {}
 
 #endif
 
@@ -15458,15 +19789,7 @@ inline std::uint64_t xxHash(Bytes bytes, std::uint64_t seed) noexcept {
 #include <string_view>
 #include <utility>
 
-namespace missive {
-
-struct LookupOptions {
-    std::optional<Timespan> timeout{}; // lookupTimeout by default
-    // Wait for the peer to listen and the endpoint to exist, rather than fail at once.
-    bool keepTrying = false;
-};
-
-namespace detail {
+namespace missive::detail {
 
 // The library's own messages write their own bytes, so they work beside any serializer.
 struct OwnBytes {
@@ -15529,12 +19852,10 @@ private:
 // One lookup, from its first ask to its last.
 class Lookup : public std::enable_shared_from_this<Lookup> {
 public:
-    using Found = void (*)(Promise& result, Ptr<Target> target);
-
     Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
-           Ptr<Promise> result, Ptr<Cancellation> cancellation, Found found)
-        : router_(&router), encoders_(encoders), result_(std::move(result)),
-          cancellation_(std::move(cancellation)), found_(found),
+           PendingLookup pending)
+        : router_(&router), encoders_(encoders), result_(std::move(pending.result)),
+          cancellation_(std::move(pending.cancellation)), found_(pending.found),
           wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
           timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
           deadline_(saturatingAdd(now(), timeout_)) {}
@@ -15621,7 +19942,7 @@ private:
     std::span<const EncoderRow> encoders_;
     Ptr<Promise> result_;
     Ptr<Cancellation> cancellation_;
-    Found found_;
+    PendingLookup::Found found_;
     Identity wanted_;
     bool keepTrying_;
     Duration timeout_;
@@ -15630,32 +19951,16 @@ private:
     std::string lastCause_;
 };
 
-template <class Ref>
-class LookupResult final : public PromiseOf<Ref> {
-public:
-    explicit LookupResult(Target& wanted) : PromiseOf<Ref>(wanted, Purpose::Operation) {}
-
-    const Ptr<Cancellation> cancellation = make<Cancellation>();
-
-private:
-    bool withdraw(bool /*recall*/) noexcept override {
-        cancellation->cancel();
-        return false;
-    }
-};
-
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail
 
 // ---- missive/remote/file_protocol.hpp
-// What a file server and its readers share: URIs, and the asks for ranges of a file.
+// What a file server and its readers share: the asks for ranges of a file.
 //
 // The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
 // says which version of the file it is from, and the reader checks that they all agree. Where
 // the file's times may miss a change, the reader also has the server read it all again.
 
 #include <algorithm>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -15664,52 +19969,10 @@ private:
 #include <string_view>
 #include <utility>
 
-namespace missive {
-
-// A path as text or as a std::filesystem::path, which spares every program that header.
-class FilePath {
-public:
-    template <std::convertible_to<std::string_view> Text>
-    FilePath(const Text& text) : text_(std::string_view(text)) {}
-
-    template <class Path>
-        requires requires(const Path& path) { path.u8string(); }
-    FilePath(const Path& path)
-        : text_(asText(std::as_bytes(std::span<const char8_t>(path.u8string())))) {}
-
-    const std::string& text() const noexcept { return text_; }
-
-    // Where the last segment begins.
-    std::size_t nameStart() const noexcept {
-        return text_.find_last_of(detail::pathSeparators) + 1;
-    }
-
-private:
-    std::string text_;
-};
-
-namespace detail {
+namespace missive::detail {
 
 inline constexpr std::string_view fileEndpointName = "missive.files";
 inline constexpr const char* fileHasChanged = "the file changed while it was being read";
-
-// missive://host:port/path
-struct FileUri {
-    RpcAddress address;
-    std::string path; // decoded, without the first slash
-
-    static FileUri parse(std::string_view uri) {
-        const std::size_t scheme = uri.find("://");
-        const std::size_t slash = scheme == uri.npos ? scheme : uri.find('/', scheme + 3);
-        if (slash == uri.npos || slash + 1 == uri.size()) {
-            throwInvalidAddress(uri, "expected missive://host:port/path");
-        }
-        return {RpcAddress::fromUrl(uri.substr(0, slash)),
-                percentDecode(uri.substr(slash + 1), uri)};
-    }
-
-    std::string toUrl() const { return join({address.toUrl(), "/", percentEncode(path, "/")}); }
-};
 
 inline constexpr std::size_t rangesInFlight = 4;
 
@@ -15786,8 +20049,134 @@ auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
     return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
 }
 
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail
+
+// ---- missive/remote/file_destination.hpp
+// Destination: a download's outcome, and the names of its file. They are one object so that an
+// abort removes the temporary file before the waiter hears of it.
+//
+// Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
+// file is gone and the destination is as it was. A file that it replaces goes only once the new one
+// is on the disk.
+// Threads: any.
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class Destination final : public Promise {
+public:
+    Destination(Target& server, const FilePath& path)
+        : Promise(server, Purpose::Operation), path_(path.text()),
+          temporary_(directoryOf(path_) + ".missive-") {
+        appendHex(temporary_, randomNumber(), 16);
+    }
+
+    const std::string& path() const noexcept { return path_; }
+
+    File create() {
+        hasFileToReplace(); // refuses a directory or a device before anything is fetched
+        const auto guard = lockUnlessDiscarded();
+        std::optional<File> unnamed = File::createUnnamed(path_);
+        File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
+        state_ = unnamed ? State::Unnamed : State::Temporary;
+        return file;
+    }
+
+    // Takes the file from create(), once it is whole.
+    void commit(File file) {
+        if (!linkInPlace(file)) {
+            renameInPlace(file);
+        }
+        file = {}; // the waiter may run it at once, which fails while it is open for writing
+        succeed();
+    }
+
+    // Returns whether this call has ended the download, so that the caller gets to say why.
+    bool discard() noexcept {
+        const std::lock_guard guard(mutex_);
+        if (state_ == State::InPlace || state_ == State::Discarded) {
+            return false;
+        }
+        if (state_ == State::Temporary) {
+            removeFile(temporary_);
+        }
+        state_ = State::Discarded;
+        return true;
+    }
+
+    void assist() override {
+        if (onWait) {
+            onWait();
+        }
+    }
+
+    // Set these before the future is handed out.
+    Ptr<Cell> writer; // is stopped if the download is given up
+    Action onWait;
+
+private:
+    enum class State : std::uint8_t { Unborn, Unnamed, Temporary, InPlace, Discarded };
+
+    std::unique_lock<std::mutex> lockUnlessDiscarded() {
+        std::unique_lock guard(mutex_);
+        demand(state_ != State::Discarded, "it was given up");
+        return guard;
+    }
+
+    bool hasFileToReplace() const {
+        const FileKind old = kindAt(path_);
+        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
+        return old == FileKind::Regular;
+    }
+
+    // The short way, for an unnamed file whose name is free.
+    bool linkInPlace(const File& file) {
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed && file.link(path_)) {
+            state_ = State::InPlace;
+        }
+        return state_ == State::InPlace;
+    }
+
+    void renameInPlace(File& file) {
+        if (hasFileToReplace()) {
+            copyAccess(path_, file);
+            file.sync(); // slow, so an abort must not have to wait for it
+        }
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed) {
+            demand(file.link(temporary_), "its temporary name is taken");
+            state_ = State::Temporary;
+        }
+        file.close();
+        renameOver(temporary_, path_);
+        state_ = State::InPlace;
+    }
+
+    bool withdraw(bool /*recall*/) noexcept override {
+        discard();
+        // The state does not change after that.
+        if (state_ == State::InPlace) {
+            succeed();
+        } else {
+            writer->stop();
+        }
+        return false;
+    }
+
+    std::string path_;
+    std::string temporary_;
+
+    std::mutex mutex_; // guards state_
+    State state_ = State::Unborn;
+};
+
+} // namespace missive::detail
 
 // ---- missive/remote/file_recheck.hpp
 // Recheck: compares the ranges that a reader has received with a second reading by the server.
@@ -15829,12 +20218,8 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/file_channel.hpp
-// FileChannel: reads a served file from start to end, with a few ranges on their way at a time.
-//
-// Promises: the bytes are all from one version of the file, and the last of them is given only
-// once that is certain. Anything else throws RpcError, at that read and every later one.
-// Threads: one at a time. It may outlive its env.
+// ---- missive/remote/range_reader.hpp
+// Reading a served file from start to end, with a few ranges on their way at a time.
 
 #include <algorithm>
 #include <array>
@@ -15847,9 +20232,7 @@ private:
 #include <string_view>
 #include <utility>
 
-namespace missive {
-
-namespace detail {
+namespace missive::detail {
 
 // Which ranges to ask for, and whether what comes back fits. It waits for nothing itself.
 // A template, like all that holds one, so that a program without files does not compile it.
@@ -16001,21 +20384,21 @@ private:
     ByteBuffer withheld_;            // the last range, meanwhile
 };
 
-template <class Reader>
-class BasicFileChannel {
+// What a FileChannel reads from: it waits for each range.
+template <class Reader = RangeReader<>>
+class BlockingReader final : public FileSource {
 public:
-    // Blocks for at least one byte, and returns how many it gave: 0 at the end of the file.
-    std::size_t read(std::span<std::byte> into) {
+    BlockingReader(Router& router, FileUri uri) : reader_(router, std::move(uri)) {}
+
+    std::size_t read(std::span<std::byte> into) override {
         fill();
         const std::size_t count = std::min(into.size(), unread_.size());
         std::copy_n(unread_.begin(), count, into.begin());
         unread_ = unread_.subspan(count);
         return count;
     }
-    std::size_t read(std::span<char> into) { return read(std::as_writable_bytes(into)); }
 
-    // Of the whole file. Before the first read this blocks, and throws, like one.
-    std::uint64_t size() {
+    std::uint64_t size() override {
         if (!reader_.hasBegun()) {
             fill();
         }
@@ -16023,9 +20406,6 @@ public:
     }
 
 private:
-    friend Access;
-    BasicFileChannel(Router& router, FileUri uri) : reader_(router, std::move(uri)) {}
-
     void fill() {
         health_.value();
         while (unread_.empty() && !reader_.isAtEnd()) {
@@ -16047,234 +20427,6 @@ private:
     Result<void> health_;
 };
 
-} // namespace detail
-
-using FileChannel = detail::BasicFileChannel<detail::RangeReader<>>;
-
-} // namespace missive
-
-// ---- missive/core/file_access.hpp
-// Passing on who may use a file to the file that replaces it.
-//
-// Promises: nobody gains access but the user of this process. Whatever cannot be passed on narrows
-// the access instead. The set-id and sticky bits are never passed on.
-
-#include <cerrno>
-#include <cstddef>
-#include <string>
-
-#if !defined(_WIN32)
-#include <sys/stat.h>
-#include <unistd.h>
-#endif
-#if defined(__linux__)
-#include <sys/xattr.h>
-#endif
-
-namespace missive::detail {
-
-#if defined(__linux__)
-
-// Gives `file` the access control list of `path`, or none, in place of any from its directory.
-// Returns whether the two now agree. A list means something else under another group.
-inline bool copyAccessList(const std::string& path, const File& file, bool hasSameGroup) {
-    constexpr const char* attribute = "system.posix_acl_access";
-    const auto isAbsent = [] { return errno == ENODATA || errno == ENOTSUP; };
-    std::string list(std::size_t{64} << 10U, '\0'); // the limit for any attribute
-    const ssize_t size = ::getxattr(path.c_str(), attribute, list.data(), list.size());
-    if (size < 0) {
-        return isAbsent() && (::fremovexattr(file.descriptor(), attribute) == 0 || isAbsent());
-    }
-    return hasSameGroup && ::fsetxattr(file.descriptor(), attribute, list.data(),
-                                       static_cast<std::size_t>(size), 0) == 0;
-}
-
-#elif !defined(_WIN32)
-
-inline bool copyAccessList(const std::string& /*path*/, const File& /*file*/,
-                           bool /*hasSameGroup*/) {
-    return true;
-}
-
-#endif
-
-#if !defined(_WIN32)
-
-// In a directory such as /tmp, anyone can put a file or a link where a download will land.
-inline bool mayBePlanted(const std::string& path, uid_t self) {
-    struct stat directory{};
-    struct stat entry{};
-    systemCall([&] { return ::stat((directoryOf(path) + '.').c_str(), &directory); });
-    systemCall([&] { return ::lstat(path.c_str(), &entry); });
-    return (directory.st_mode & S_ISVTX) != 0 && entry.st_uid != self &&
-           entry.st_uid != directory.st_uid;
-}
-
-// `file` is new, and nobody else can have opened it yet.
-inline void copyAccess(const std::string& path, const File& file) {
-    constexpr auto sameUser = static_cast<uid_t>(-1);
-    constexpr auto sameGroup = static_cast<gid_t>(-1);
-    const int descriptor = file.descriptor();
-    struct stat old{};
-    struct stat own{};
-    systemCall([&] { return ::stat(path.c_str(), &old); });
-    systemCall([&] { return ::fstat(descriptor, &own); });
-
-    const bool isTrusted = !mayBePlanted(path, own.st_uid);
-    const bool hasSameGroup =
-        isTrusted && (old.st_gid == own.st_gid || ::fchown(descriptor, sameUser, old.st_gid) == 0);
-    mode_t mode = old.st_mode & S_IRWXU;
-    if (isTrusted && copyAccessList(path, file, hasSameGroup)) {
-        // Under another group, users move between "group" and "others" in both directions.
-        const mode_t common = old.st_mode & (old.st_mode >> 3U) & S_IRWXO;
-        mode |= hasSameGroup ? old.st_mode & (S_IRWXG | S_IRWXO) : (common << 3U) | common;
-    }
-    // This fails where a file system, such as FAT, gives all its files the same mode.
-    if (::fchmod(descriptor, mode) != 0) {
-        demand((own.st_mode & ~old.st_mode & (S_IRWXG | S_IRWXO)) == 0,
-               "its permissions cannot be kept");
-    }
-    // A process that may give a file away, but not manage it afterwards, could not link it.
-    if (isTrusted && old.st_uid != own.st_uid && ::fchown(descriptor, old.st_uid, sameGroup) == 0 &&
-        ::fchmod(descriptor, mode) != 0) {
-        systemCall([&] { return ::fchown(descriptor, own.st_uid, sameGroup); });
-    }
-}
-
-#else
-
-// File::create() has done it, since Windows takes a file's access list when it is created.
-inline void copyAccess(const std::string& /*path*/, const File& /*file*/) {}
-
-#endif
-
-} // namespace missive::detail
-
-// ---- missive/remote/file_destination.hpp
-// Destination: a download's outcome, and the names of its file. They are one object so that an
-// abort removes the temporary file before the waiter hears of it.
-//
-// Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
-// file is gone and the destination is as it was. A file that it replaces goes only once the new one
-// is on the disk.
-// Threads: any.
-
-#include <cstdint>
-#include <mutex>
-#include <optional>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-class Destination final : public Promise {
-public:
-    Destination(Target& server, const FilePath& path)
-        : Promise(server, Purpose::Operation), path_(path.text()),
-          temporary_(directoryOf(path_) + ".missive-") {
-        appendHex(temporary_, randomNumber(), 16);
-    }
-
-    const std::string& path() const noexcept { return path_; }
-
-    File create() {
-        hasFileToReplace(); // refuses a directory or a device before anything is fetched
-        const auto guard = lockUnlessDiscarded();
-        std::optional<File> unnamed = File::createUnnamed(path_);
-        File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
-        state_ = unnamed ? State::Unnamed : State::Temporary;
-        return file;
-    }
-
-    // Takes the file from create(), once it is whole.
-    void commit(File file) {
-        if (!linkInPlace(file)) {
-            renameInPlace(file);
-        }
-        file = {}; // the waiter may run it at once, which fails while it is open for writing
-        succeed();
-    }
-
-    // Returns whether this call has ended the download, so that the caller gets to say why.
-    bool discard() noexcept {
-        const std::lock_guard guard(mutex_);
-        if (state_ == State::InPlace || state_ == State::Discarded) {
-            return false;
-        }
-        if (state_ == State::Temporary) {
-            removeFile(temporary_);
-        }
-        state_ = State::Discarded;
-        return true;
-    }
-
-    void assist() override {
-        if (onWait) {
-            onWait();
-        }
-    }
-
-    // Set these before the future is handed out.
-    Ptr<Cell> writer; // is stopped if the download is given up
-    Action onWait;
-
-private:
-    enum class State : std::uint8_t { Unborn, Unnamed, Temporary, InPlace, Discarded };
-
-    std::unique_lock<std::mutex> lockUnlessDiscarded() {
-        std::unique_lock guard(mutex_);
-        demand(state_ != State::Discarded, "it was given up");
-        return guard;
-    }
-
-    bool hasFileToReplace() const {
-        const FileKind old = kindAt(path_);
-        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
-        return old == FileKind::Regular;
-    }
-
-    // The short way, for an unnamed file whose name is free.
-    bool linkInPlace(const File& file) {
-        const auto guard = lockUnlessDiscarded();
-        if (state_ == State::Unnamed && file.link(path_)) {
-            state_ = State::InPlace;
-        }
-        return state_ == State::InPlace;
-    }
-
-    void renameInPlace(File& file) {
-        if (hasFileToReplace()) {
-            copyAccess(path_, file);
-            file.sync(); // slow, so an abort must not have to wait for it
-        }
-        const auto guard = lockUnlessDiscarded();
-        if (state_ == State::Unnamed) {
-            demand(file.link(temporary_), "its temporary name is taken");
-            state_ = State::Temporary;
-        }
-        file.close();
-        renameOver(temporary_, path_);
-        state_ = State::InPlace;
-    }
-
-    bool withdraw(bool /*recall*/) noexcept override {
-        discard();
-        // The state does not change after that.
-        if (state_ == State::InPlace) {
-            succeed();
-        } else {
-            writer->stop();
-        }
-        return false;
-    }
-
-    std::string path_;
-    std::string temporary_;
-
-    std::mutex mutex_; // guards state_
-    State state_ = State::Unborn;
-};
-
 } // namespace missive::detail
 
 // ---- missive/remote/file_download.hpp
@@ -16292,12 +20444,7 @@ private:
 #include <string>
 #include <utility>
 
-namespace missive {
-
-// Called after each range, one call at a time. If it throws, the download fails with Aborted.
-using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
-
-namespace detail {
+namespace missive::detail {
 
 template <class Reader = RangeReader<>>
 class Download : public RpcEndpoint<Protocol<>> {
@@ -16443,8 +20590,7 @@ private:
     std::optional<File> file_;
 };
 
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail
 
 // ---- missive/core/file_changes.hpp
 // Whether a file's times can be relied on to show a change of its contents.
@@ -16519,57 +20665,20 @@ inline bool mayChangeUnseen(const File& file, const FileStatus& status) noexcept
 
 } // namespace missive::detail
 
-// ---- missive/remote/file_server.hpp
-// FileServer: the files and directories that an env offers to its peers.
-//
-// Promises: only regular files are served, and none from outside what was added, by `..` or by a
-// link, whatever changes meanwhile. A peer never learns a path of this machine.
-// Threads: any. Copies are handles on the same server, and may outlive the env.
+// ---- missive/remote/file_endpoint.hpp
+// FileEndpoint: answers the asks for ranges of the files in a FileServer's catalog.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <utility>
 
-namespace missive {
-
-namespace detail {
-
-inline constexpr std::string_view singleFiles = "files/";
-
-// The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
-struct FileCatalog {
-    // For the owner's changes, which may come from a child process.
-    std::unique_lock<std::mutex> lockToChange() {
-        if (origin.isInherited()) {
-            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
-        }
-        return std::unique_lock(mutex);
-    }
-
-    ProcessStamp origin;
-    std::mutex mutex;
-    std::map<std::string, std::string, std::less<>> roots;
-};
-
-// `relative` comes from a peer. It is empty, or begins with a slash.
-inline File openServed(const std::string& root, const std::string& relative) {
-    demand(!root.empty(), noSuchFile);
-    demand(relative.find('\0') == relative.npos && (relative + '/').find("/../") == relative.npos,
-           noSuchFile);
-    const std::string path = realPath(root + relative);
-    demand(path == root || path.starts_with(root.ends_with('/') ? root : root + '/'), noSuchFile);
-    // Checked before as well as after, since merely opening a device may have an effect.
-    demand(kindAt(path) == FileKind::Regular, notRegular);
-    return File::openBeneath(root, path);
-}
+namespace missive::detail {
 
 // Appends the part of `span` that lies within the file, and returns it.
 inline Bytes appendBytes(const File& file, const FileStatus& status, ReadRange::Span span,
@@ -16662,116 +20771,7 @@ private:
     std::uint64_t longestRange_;
 };
 
-} // namespace detail
-
-// The add functions follow links now, and read contents only when a peer asks. They throw
-// FileNotFound if the path is not what they serve, and NameTaken if its URI is in use.
-class FileServer {
-public:
-    // Returns missive://host:port/files/NAME. Adding the same file again does no harm.
-    std::string addFile(const FilePath& path) const {
-        return addFile(path, path.text().substr(path.nameStart()));
-    }
-
-    // The same under a name of your choice.
-    std::string addFile(const FilePath& path, std::string_view name) const {
-        const std::string root = resolve(path, detail::FileKind::Regular);
-        return add(detail::join({detail::singleFiles, segment(name)}), root, Repeat::IfSame);
-    }
-
-    // Returns missive://host:port/PREFIX; append "/" and a path below the directory.
-    std::string addDirectory(std::string_view prefix, const FilePath& path) const {
-        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Never);
-    }
-
-    // The same, but a prefix that is in use keeps its directory.
-    std::string addDirectoryIfAbsent(std::string_view prefix, const FilePath& path) const {
-        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Always);
-    }
-
-    // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
-    bool remove(std::string_view uri) const {
-        const detail::FileUri entry = detail::FileUri::parse(uri);
-        const auto guard = catalog_->lockToChange();
-        return entry.address == address_ && catalog_->roots.erase(entry.path) > 0;
-    }
-
-private:
-    friend detail::Access;
-
-    enum class Repeat : std::uint8_t { Never, IfSame, Always };
-
-    FileServer(RpcAddress address, std::shared_ptr<detail::FileCatalog> catalog)
-        : address_(std::move(address)), catalog_(std::move(catalog)) {}
-
-    static std::string segment(std::string_view text) {
-        std::string bare(text.substr(0, text.find_last_not_of('/') + 1));
-        bare.erase(0, bare.find_first_not_of('/'));
-        if (bare.empty() || bare == "." || bare == ".." || bare.find('/') != bare.npos) {
-            detail::throwInvalidAddress(text, "a prefix or a file's name must be one path segment");
-        }
-        return bare;
-    }
-
-    static std::string keyOf(std::string_view prefix) {
-        std::string key = segment(prefix);
-        if (key + '/' == detail::singleFiles) {
-            throw RpcError(Errc::NameTaken, "the prefix \"files\" is reserved for addFile()");
-        }
-        return key;
-    }
-
-    static RpcError refusal(Errc code, const std::string& path, const std::string& why) {
-        return {code, detail::printable(detail::join({"cannot serve \"", path, "\": ", why}))};
-    }
-
-    static std::string resolve(const FilePath& path, detail::FileKind wanted) {
-        using detail::FileKind;
-        try {
-            const FileKind found = detail::kindAt(path.text());
-            detail::demand(found != FileKind::Missing, detail::noSuchFile);
-            detail::demand(found == wanted, wanted == FileKind::Regular ? detail::notRegular
-                                                                        : "it is not a directory");
-            std::string root = detail::realPath(path.text());
-            if (wanted == FileKind::Regular) {
-                detail::openServed(root, {}); // the owner should be the first to hear if that fails
-            }
-            return root;
-        } catch (const std::runtime_error& error) {
-            throw refusal(Errc::FileNotFound, path.text(), error.what());
-        }
-    }
-
-    std::string add(const std::string& key, const std::string& root, Repeat repeat) const {
-        std::string uri = detail::FileUri{address_, key}.toUrl();
-        const auto guard = catalog_->lockToChange();
-        const auto [entry, isNew] = catalog_->roots.emplace(key, root);
-        if (!isNew &&
-            (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
-            throw refusal(Errc::NameTaken, root,
-                          detail::join({uri, " already serves \"", entry->second, "\""}));
-        }
-        return uri;
-    }
-
-    RpcAddress address_;
-    std::shared_ptr<detail::FileCatalog> catalog_;
-};
-
-namespace detail {
-
-template <Endpoint E>
-std::shared_ptr<FileServer> startFileServer(Runtime& runtime, RpcAddress address) {
-    const auto catalog = std::make_shared<FileCatalog>();
-    launchForDisk<E>(runtime,
-                     {.name = std::string(fileEndpointName),
-                      .decoders = &decodersFor<OwnBytes>(ProtocolOf<E>())},
-                     catalog, runtime.config);
-    return std::make_shared<FileServer>(Access::make<FileServer>(std::move(address), catalog));
-}
-
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail
 
 // ---- missive/remote/network_accept.hpp
 // How a network accepts connections, and limits those that have yet to say who they are.
@@ -17047,10 +21047,9 @@ inline void Network::end(const Action& done) {
 
 } // namespace missive::detail
 
-// ---- missive/env/env_core.hpp
-// EnvCore: the part of an env that does not depend on its policies. It wires the layers together.
+// ---- missive/env/env_engine.hpp
+// EnvEngine: wires the layers of an env together.
 
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -17061,103 +21060,28 @@ inline void Network::end(const Action& done) {
 
 namespace missive::detail {
 
-class EnvCore {
+// A template only so that its code is compiled where an env is made, and nowhere else.
+template <class Unused = void>
+class EnvEngine final : public Engine {
 public:
-    EnvCore(const EnvCore&) = delete;
-    EnvCore& operator=(const EnvCore&) = delete;
-
-    // Where peers reach this env. Throws InvalidAddress in client mode.
-    RpcAddress address() const {
-        if (!runtime_->self.address) {
-            throw RpcError(Errc::InvalidAddress,
-                           join({"\"", printable(runtime_->config.name),
-                                 "\" is in client mode and has no address; give it a port"}));
-        }
-        return *runtime_->self.address;
-    }
-
-    // This env as its peers see it.
-    Peer peer() const { return runtime_->self; }
-
-    // With deferAccept, lets in the peers that have been waiting.
-    void startAccepting() const {
-        if (runtime_->self.address && !runtime_->isInherited()) {
-            network_->startAccepting();
-        }
-    }
-
-    // Sets up an endpoint without a name. Options come first, then the constructor's arguments.
-    template <Endpoint E, class... Args>
-    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
-        return launch<E>(*runtime_, {}, std::forward<Args>(args)...);
-    }
-
-    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
-    void stop(const AnyRef& ref) const { Access::make<EnvHandle>(*runtime_).stop(ref); }
-
-    // Starts the shutdown and returns at once. Any thread or handler may call it, again and again.
-    void shutdown() const { runtime_->shutdown(); }
-
-    // Whether the shutdown has finished.
-    bool isTerminated() const noexcept { return termination_->isOver(); }
-
-    // Waits for that. Throws WouldDeadlock on a thread that the shutdown needs.
-    void awaitTermination() const {
-        if (!isTerminated() && isNeededHere()) {
-            throw RpcError(Errc::WouldDeadlock,
-                           "a handler, callback or hook cannot wait for the end of its own env");
-        }
-        termination_->await();
-    }
-
-    Metrics metrics() const { return survey(*runtime_, *network_); }
-
-    // These three are templates so that a program without files does not compile them.
-
-    // Throws InvalidAddress in client mode.
-    template <Endpoint E = FileEndpoint>
-    FileServer& fileServer() const {
-        runtime_->throwIfInherited();
-        const std::lock_guard guard(fileServerMutex_);
-        if (!fileServer_) {
-            fileServer_ = startFileServer<E>(*runtime_, address());
-        }
-        return *fileServer_;
-    }
-
-    // A malformed URI throws at once; everything else, at the first read.
-    template <class Channel = FileChannel>
-    Channel openChannel(std::string_view uri) const {
-        return Access::make<Channel>(*network_, FileUri::parse(uri));
-    }
-
-    // Copies a served file to `path`, whole or not at all. A malformed URI throws at once.
-    template <class Job = Download<>>
-    Future<void> download(std::string_view uri, const FilePath& path,
-                          OnProgress onProgress = {}) const {
-        return Job::start(*network_, FileUri::parse(uri), path, std::move(onProgress));
-    }
-
-protected:
-    using Dial = decltype(Network::Io::dial);
-    using ListenOn = std::function<std::unique_ptr<Listener>(const IoExecutor&, const RpcAddress&,
-                                                             const RpcEnvConfig&)>;
-
-    EnvCore(RpcEnvConfig config, Platform platform, std::string_view serializer, Dial dial,
-            const ListenOn& listen)
+    EnvEngine(RpcEnvConfig config, const Platform& platform, const Policies& policies)
         : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
         runtime_->nameKey = platform.nameKey;
-        Network::Io io{platform.executor, std::move(dial), platform.activate, nullptr};
+        const auto dial = [transport = policies.transport](const IoExecutor& executor,
+                                                           const RpcAddress& address) {
+            return transport->dial(executor, address);
+        };
+        Network::Io io{platform.executor, dial, platform.activate, nullptr};
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
             io.listener = bindPort(settings, [&](const RpcAddress& address) {
-                return listen(platform.executor, address, settings);
+                return policies.transport->listen(platform.executor, address, settings);
             });
             runtime_->self.address = {settings.advertiseAddress, io.listener->port()};
         }
-        network_ = make<Network>(*runtime_, serializer, std::move(io));
+        network_ = make<Network>(*runtime_, policies.serializer, std::move(io));
         termination_ = std::make_shared<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
-        // From here on nothing may throw: the env runs, and only the destructor would end it.
+        // From here on nothing may throw: the env runs, and only close() would end it.
         runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
             Shutdown::begin(*runtime, {[network](auto done) { network->flush(std::move(done)); },
                                        [network] { network->cut(); },
@@ -17168,33 +21092,43 @@ protected:
             retrying([this] { Verifier::setUp(*runtime_); });
         }
         if (!runtime_->config.deferAccept) {
-            startAccepting();
+            EnvEngine::startAccepting();
         }
     }
 
-    ~EnvCore() {
-        shutdown();
-        if (!runtime_->isInherited() && isNeededHere()) {
-            termination_->finishElsewhere();
-        } else {
-            termination_->await();
-        }
-        runtime_->reporter.dropHooks();
-    }
+    static EnvEngine& of(Engine& engine) noexcept { return static_cast<EnvEngine&>(engine); }
 
     Runtime& runtime() const noexcept { return *runtime_; }
     Network& network() const noexcept { return *network_; }
+    Dispatcher& dispatcher() const noexcept override { return *runtime_; }
 
-    static Setup namedSetup(std::string_view name, const DecoderTable& decoders) {
+    RpcAddress address() const override {
+        if (!runtime_->self.address) {
+            throw RpcError(Errc::InvalidAddress,
+                           join({"\"", printable(runtime_->config.name),
+                                 "\" is in client mode and has no address; give it a port"}));
+        }
+        return *runtime_->self.address;
+    }
+
+    Peer peer() const override { return runtime_->self; }
+
+    void startAccepting() override {
+        if (runtime_->self.address && !runtime_->isInherited()) {
+            network_->startAccepting();
+        }
+    }
+
+    void checkName(std::string_view name) const override {
         checkEndpointName(name);
         if (name.starts_with(unnamedPrefix)) {
             throw RpcError(Errc::NameTaken,
                            join({"names that begin with ", unnamedPrefix, " are reserved"}));
         }
-        return {.name = std::string(name), .decoders = &decoders};
     }
 
-    Ptr<Target> targetAt(RpcEndpointAddress where, std::span<const EncoderRow> encoders) const {
+    Ptr<Target> targetAt(RpcEndpointAddress where,
+                         std::span<const EncoderRow> encoders) const override {
         if (!where.address) {
             throw RpcError(Errc::InvalidAddress,
                            join({where.toUrl(), " cannot be looked up: its env is in client mode, "
@@ -17203,6 +21137,48 @@ protected:
         where.address->host = normalizeHost(where.address->host);
         return targetFor(*network_, {{0, std::move(where.address)}, std::move(where.name)},
                          encoders);
+    }
+
+    void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
+                const LookupOptions& options) override {
+        std::make_shared<Lookup>(*network_, encoders, options, std::move(pending))->attempt();
+    }
+
+    bool isTerminated() const noexcept override { return termination_->isOver(); }
+
+    void awaitTermination() const override {
+        if (!isTerminated() && isNeededHere()) {
+            throw RpcError(Errc::WouldDeadlock,
+                           "a handler, callback or hook cannot wait for the end of its own env");
+        }
+        termination_->await();
+    }
+
+    void close() noexcept override {
+        runtime_->shutdown();
+        if (!runtime_->isInherited() && isNeededHere()) {
+            termination_->finishElsewhere();
+        } else {
+            termination_->await();
+        }
+        runtime_->reporter.dropHooks();
+    }
+
+    // It starts at its first use.
+    template <Endpoint E = FileEndpoint>
+    FileServer& fileServer() {
+        runtime_->throwIfInherited();
+        const std::lock_guard guard(fileServerMutex_);
+        if (!fileServer_) {
+            const auto catalog = std::make_shared<FileCatalog>();
+            auto server = Access::make<FileServer>(address(), catalog);
+            launchForDisk<E>(*runtime_,
+                             {.name = std::string(fileEndpointName),
+                              .decoders = &decodersFor<OwnBytes>(ProtocolOf<E>())},
+                             catalog, runtime_->config);
+            fileServer_ = std::move(server);
+        }
+        return *fileServer_;
     }
 
 private:
@@ -17216,3298 +21192,1453 @@ private:
     Ptr<Network> network_;
     std::shared_ptr<Termination> termination_;
 
-    mutable std::mutex fileServerMutex_;
-    mutable std::shared_ptr<FileServer> fileServer_; // from its first use on
+    std::mutex fileServerMutex_;
+    std::optional<FileServer> fileServer_;
+};
+
+template <class Unused>
+std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& makePlatform,
+                                    const Policies& policies) {
+    config = checked(std::move(config));
+    const Platform platform = makePlatform(config);
+    return std::make_unique<EnvEngine<Unused>>(std::move(config), platform, policies);
+}
+
+template <class Unused>
+Metrics metricsOf(Engine& engine) {
+    return survey(EnvEngine<Unused>::of(engine).runtime(), EnvEngine<Unused>::of(engine).network());
+}
+
+template <class Unused>
+FileServer& fileServerOf(Engine& engine) {
+    return EnvEngine<Unused>::of(engine).fileServer();
+}
+
+template <class Unused>
+FileChannel openChannelOn(Engine& engine, std::string_view uri) {
+    return Access::make<FileChannel>(std::make_unique<BlockingReader<>>(
+        EnvEngine<Unused>::of(engine).network(), FileUri::parse(uri)));
+}
+
+template <class Unused>
+Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& path,
+                        OnProgress onProgress) {
+    return Download<>::start(EnvEngine<Unused>::of(engine).network(), FileUri::parse(uri), path,
+                             std::move(onProgress));
+}
+
+} // namespace missive::detail
+
+// ---- missive/core/alarm_clock.hpp
+// AlarmClock: one thread sleeps until a time that others may move. On Linux moving it does not
+// wake the sleeper, which is what makes a watchdog cheap under light traffic.
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <system_error>
+
+#if defined(__linux__)
+#include <sys/timerfd.h>
+#include <unistd.h>
+#endif
+
+namespace missive::detail {
+
+#if defined(__linux__)
+
+class AlarmClock {
+public:
+    AlarmClock() : timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) {
+        if (timer_ < 0) {
+            throw std::system_error(errno, std::generic_category(), "cannot create a timer");
+        }
+    }
+    AlarmClock(const AlarmClock&) = delete;
+    AlarmClock& operator=(const AlarmClock&) = delete;
+    ~AlarmClock() { ::close(timer_); }
+
+    void set(TimePoint time) const noexcept {
+        // A time of zero would switch the timer off.
+        const std::int64_t nanoseconds = std::max<std::int64_t>(time.time_since_epoch().count(), 1);
+        itimerspec setting{};
+        setting.it_value.tv_sec = nanoseconds / std::nano::den;
+        setting.it_value.tv_nsec = nanoseconds % std::nano::den;
+        timerfd_settime(timer_, TFD_TIMER_ABSTIME, &setting, nullptr);
+    }
+
+    // May return early.
+    void sleep() const noexcept {
+        std::uint64_t expiries = 0;
+        [[maybe_unused]] const auto size = ::read(timer_, &expiries, sizeof expiries);
+    }
+
+private:
+    int timer_;
+};
+
+#else
+
+class AlarmClock {
+public:
+    void set(TimePoint time) noexcept {
+        const std::lock_guard guard(mutex_);
+        time_ = time;
+        moved_.notify_one();
+    }
+
+    void sleep() noexcept {
+        std::unique_lock guard(mutex_);
+        const TimePoint latest = std::chrono::steady_clock::now() + std::chrono::hours(1);
+        moved_.wait_until(guard, std::min(time_, latest));
+    }
+
+private:
+    std::mutex mutex_;
+    std::condition_variable moved_;
+    TimePoint time_ = TimePoint::max();
+};
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/core/call_queue.hpp
+// CallQueue: lets any thread have a function called on one serving thread, and wait for it.
+
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+class CallQueue {
+public:
+    // `wake` must lead to a serve(). After close(), the caller runs the function itself. Either
+    // way it gets what the function throws.
+    void call(const std::function<void()>& function, const std::function<void()>& wake) {
+        std::unique_lock guard(mutex_);
+        if (isClosed_) {
+            guard.unlock();
+            function();
+            return;
+        }
+        Call call{&function};
+        waiting_.push_back(&call);
+        guard.unlock();
+        wake();
+        guard.lock();
+        served_.wait(guard, [&] { return call.isDone; });
+        if (call.error) {
+            std::rethrow_exception(call.error);
+        }
+    }
+
+    void serve() noexcept {
+        const std::lock_guard guard(mutex_);
+        serveLocked();
+    }
+
+    void close() noexcept {
+        const std::lock_guard guard(mutex_);
+        isClosed_ = true;
+        serveLocked();
+    }
+
+private:
+    struct Call {
+        const std::function<void()>* function;
+        std::exception_ptr error{};
+        bool isDone = false;
+    };
+
+    void serveLocked() noexcept {
+        for (Call* call : std::exchange(waiting_, {})) {
+            try {
+                (*call->function)();
+            } catch (...) {
+                call->error = std::current_exception();
+            }
+            call->isDone = true;
+        }
+        served_.notify_all();
+    }
+
+    std::mutex mutex_; // guards the rest
+    std::condition_variable served_;
+    std::vector<Call*> waiting_;
+    bool isClosed_ = false;
 };
 
 } // namespace missive::detail
 
-// ---- missive/env/rpc_env.hpp
-// BasicRpcEnv: hosts endpoints, and connects them to those of other envs.
-//
-// Threads: every member may be called from any. The destructor shuts down and waits.
-// See env_core.hpp for the members that do not depend on the policies.
+// ---- missive/dispatch/poller.hpp
+// Poller: the I/O that idle workers wait in. The pool lets one thread at a time poll or wait.
 
-#include <memory>
+namespace missive::detail {
+
+class Poller {
+public:
+    Poller() = default;
+    Poller(const Poller&) = delete;
+    Poller& operator=(const Poller&) = delete;
+    virtual ~Poller() = default;
+
+    // Deals with one event, if there is one. Returns whether there was.
+    virtual bool poll() noexcept = 0;
+
+    // Sleeps until there is an event, and deals with it.
+    virtual void wait() noexcept = 0;
+
+    // Any thread: ends the current or the next wait().
+    virtual void interrupt() noexcept = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/core/thread_probe.hpp
+// ThreadProbe: tells whether another thread is blocked, or is computing or waiting for a core.
+//
+// Threads: attach() is for the thread to be probed, and isBlocked() for one other.
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <ctime>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 
-namespace missive {
+#if defined(__linux__)
+#include <pthread.h>
+#include <unistd.h>
+#endif
 
-template <Serializer S, Transport T>
-class BasicRpcEnv : public detail::EnvCore {
+namespace missive::detail {
+
+#if defined(__linux__)
+
+class ThreadProbe {
 public:
-    // Throws InvalidConfig or BindFailed. Without a port the env is in client mode.
-    BasicRpcEnv() : BasicRpcEnv(RpcEnvConfig()) {}
-    explicit BasicRpcEnv(RpcEnvConfig config, T transport = T())
-        : BasicRpcEnv(detail::OwnPool(), std::move(config), std::move(transport)) {}
-
-    // No temporary binds to a volatile reference, so `RpcEnv env({})` can only mean a config.
-    BasicRpcEnv(const volatile BasicRpcEnv&) = delete;
-
-    // Runs on something else than threads of its own; see <missive/asio.hpp>.
-    template <detail::PlatformSource Source>
-    explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
-        : BasicRpcEnv(std::make_shared<T>(std::move(transport)), detail::checked(std::move(config)),
-                      source) {}
-
-    // Returns without waiting for onStart. Options come first, then the constructor's arguments.
-    // Throws NameTaken or EnvStopped.
-    template <Endpoint E, class... Args>
-    RpcEndpointRef<ProtocolOf<E>> setupEndpoint(std::string_view name, Args&&... args) const {
-        return detail::launch<E>(runtime(),
-                                 namedSetup(name, detail::decodersFor<S>(ProtocolOf<E>())),
-                                 std::forward<Args>(args)...);
+    void attach() noexcept {
+        clockid_t clock{};
+        pthread_getcpuclockid(pthread_self(), &clock);
+        cpuClock_ = clock;
+        threadId_ = gettid();
     }
+    void detach() noexcept { threadId_ = 0; }
 
-    // These ask the other env whether the endpoint exists. A malformed address throws at once.
-
-    template <AnyProtocol P>
-    RpcEndpointRef<P> setupEndpointRef(const RpcAddress& address, std::string_view name,
-                                       const LookupOptions& options = {}) const {
-        return asyncSetupEndpointRef<P>(address, name, options).get();
-    }
-
-    template <AnyProtocol P>
-    RpcEndpointRef<P> setupEndpointRefByURI(std::string_view uri,
-                                            const LookupOptions& options = {}) const {
-        return asyncSetupEndpointRefByURI<P>(uri, options).get();
-    }
-
-    template <AnyProtocol P>
-    Future<RpcEndpointRef<P>> asyncSetupEndpointRef(const RpcAddress& address,
-                                                    std::string_view name,
-                                                    const LookupOptions& options = {}) const {
-        return lookUp<P>({address, std::string(name)}, options);
-    }
-
-    template <AnyProtocol P>
-    Future<RpcEndpointRef<P>> asyncSetupEndpointRefByURI(std::string_view uri,
-                                                         const LookupOptions& options = {}) const {
-        return lookUp<P>(RpcEndpointAddress::fromUrl(uri), options);
-    }
-
-    // Unchecked: it connects on first use.
-    template <AnyProtocol P>
-    RpcEndpointRef<P> lazyEndpointRef(const RpcAddress& address, std::string_view name) const {
-        return detail::Access::make<RpcEndpointRef<P>>(
-            targetAt({address, std::string(name)}, detail::encodersFor<S>(P())));
+    // `patrols` says for how long the thread has been in one job, in steps of about 600 us.
+    bool isBlocked(std::uint32_t patrols) {
+        const int threadId = threadId_;
+        if (threadId == 0) {
+            return false;
+        }
+        if (patrols <= std::exchange(lastPatrol_, patrols)) {
+            sample_.reset();
+            seemsBlocked_ = false;
+        }
+        const std::string stat =
+            readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat").value_or("");
+        const std::size_t nameEnd = stat.rfind(") ");
+        return nameEnd != std::string::npos ? stat[nameEnd + 2] != 'R' : usesNoCpu(patrols);
     }
 
 private:
-    template <class Source>
-    BasicRpcEnv(const std::shared_ptr<T>& transport, const RpcEnvConfig& config,
-                const Source& source)
-        : EnvCore(
-              config, source.makePlatform(config), S::name,
-              [transport](const IoExecutor& executor, const RpcAddress& address) {
-                  return transport->dial(executor, address);
-              },
-              [&](const IoExecutor& executor, const RpcAddress& address,
-                  const RpcEnvConfig& settings) {
-                  return transport->listen(executor, address, settings);
-              }) {}
+    struct Sample {
+        std::uint32_t patrol;
+        std::chrono::nanoseconds cpuTime;
+    };
 
-    template <class P>
-    Future<RpcEndpointRef<P>> lookUp(RpcEndpointAddress where, const LookupOptions& options) const {
-        using Ref = RpcEndpointRef<P>;
-        const auto encoders = detail::encodersFor<S>(P());
-        const auto result =
-            detail::make<detail::LookupResult<Ref>>(*targetAt(std::move(where), encoders));
-        const auto found = [](detail::Promise& promise, detail::Ptr<detail::Target> target) {
-            static_cast<detail::PromiseOf<Ref>&>(promise).fulfil(
-                detail::Access::make<Ref>(std::move(target)));
-        };
-        std::make_shared<detail::Lookup>(network(), encoders, options, result, result->cancellation,
-                                         found)
-            ->attempt();
-        return detail::Access::make<Future<Ref>>(result);
+    // For when /proc is missing, or no descriptor is left to read it. A thread that waits for a
+    // core uses no CPU time either, so this looks at a span of many time slices.
+    bool usesNoCpu(std::uint32_t patrols) {
+        constexpr std::uint32_t shortestSpan = 80;
+        constexpr std::chrono::microseconds leastPerPatrol{20}; // a handler that polls uses less
+        timespec time{};
+        clock_gettime(cpuClock_, &time);
+        const Sample latest{patrols, std::chrono::seconds(time.tv_sec) +
+                                         std::chrono::nanoseconds(time.tv_nsec)};
+        if (!sample_) {
+            sample_ = latest;
+        } else if (const std::uint32_t span = patrols - sample_->patrol; span >= shortestSpan) {
+            seemsBlocked_ = latest.cpuTime - sample_->cpuTime < span * leastPerPatrol;
+            sample_ = latest;
+        }
+        return seemsBlocked_;
     }
+
+    std::atomic<int> threadId_{0};
+    std::atomic<clockid_t> cpuClock_{};
+    std::uint32_t lastPatrol_ = 0;
+    std::optional<Sample> sample_;
+    bool seemsBlocked_ = false;
 };
 
-} // namespace missive
+#else
 
-// ---- missive/serializer/archive/format.hpp
-// What the archives ask of a format. They take C++ types apart; a format only spells the parts.
+// Here a long computation counts as blocking.
+class ThreadProbe {
+public:
+    void attach() noexcept { isAttached_ = true; }
+    void detach() noexcept { isAttached_ = false; }
+    bool isBlocked(std::uint32_t /*patrols*/) const noexcept { return isAttached_; }
+
+private:
+    std::atomic<bool> isAttached_{false};
+};
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/run_queue.hpp
+// RunQueue: jobs waiting for a worker. Each worker has one, and the pool one for outsiders.
 //
-// A value is a number, a run of numbers, a struct (whose trailing fields may be missing or
-// skipped), or a group of a stated number of values (which must all be read).
+// Threads: any, except that only a queue's own worker may call putNext().
+
+#include <atomic>
+#include <cstddef>
+
+namespace missive::detail {
+
+class RunQueue {
+public:
+    // The job that goes first. Returns the one that it displaces.
+    Job* putNext(Job& job) noexcept {
+        // Release pairs with takeNext(). Others only ever empty the slot, so if it is seen empty a
+        // plain store will do.
+        if (next_.load(std::memory_order_relaxed) == nullptr) [[likely]] {
+            next_.store(&job, std::memory_order_release);
+            return nullptr;
+        }
+        return next_.exchange(&job, std::memory_order_acq_rel);
+    }
+    Job* takeNext() noexcept {
+        return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
+    }
+
+    void push(Job& job, bool atFront = false) noexcept {
+        const Locked guard(lock_);
+        atFront ? jobs_.pushFront(job) : jobs_.push(job);
+        size_ += 1;
+        chores_ += job.isChore() ? 1 : 0;
+    }
+    Job* pop() noexcept {
+        if (size_ == 0) {
+            return nullptr;
+        }
+        const Locked guard(lock_);
+        return counted(jobs_.pop());
+    }
+    Job* popChore() noexcept {
+        const Locked guard(lock_);
+        return chores_ > 0 ? counted(jobs_.popFirst([](const Job& job) { return job.isChore(); }))
+                           : nullptr;
+    }
+
+    // Hints, unless the caller is the only one who could have added a job.
+    bool hasNext() const noexcept { return next_.load(std::memory_order_relaxed) != nullptr; }
+    std::size_t size() const noexcept { return size_; }
+    bool seemsEmpty() const noexcept { return size_ == 0 && !hasNext(); }
+
+    // Exact: a push either comes before this, or sees what the caller did before it.
+    bool isEmpty() const noexcept {
+        const Locked guard(lock_);
+        return seemsEmpty();
+    }
+
+private:
+    Job* counted(Job* taken) noexcept {
+        if (taken != nullptr) {
+            size_ = size_ - 1;
+            chores_ -= taken->isChore() ? 1 : 0;
+        }
+        return taken;
+    }
+
+    std::atomic<Job*> next_{nullptr};
+    mutable SpinLock lock_; // guards the rest
+    Relaxed<std::size_t> size_;
+    std::size_t chores_ = 0;
+    JobQueue jobs_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/spinner.hpp
+// Spinner: waits a moment without sleeping, but only while that has been paying.
+//
+// Waking a sleeping core costs about 18 us, several times a round trip over loopback. Spinning
+// saves that when the next event is near and a core is free, and is pure waste otherwise.
+//
+// Threads: one.
 
 #include <algorithm>
-#include <array>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <initializer_list>
-#include <string_view>
+#include <chrono>
+#include <thread>
 
-#include <cereal/details/helpers.hpp>
+namespace missive::detail {
 
-namespace missive::detail::archive {
-
-// The numbers travel on the wire: append, never reorder.
-enum class Group : std::uint8_t {
-    List,
-    Tuple,
-    Map,
-    Optional,
-    Variant,
-    Duration,
-    TimePoint,
-    BackReference,
-    PriorityQueue
-};
-
-inline constexpr auto groupNames =
-    std::to_array<std::string_view>({"list", "tuple", "map", "optional", "variant", "duration",
-                                     "time_point", "back_reference", "priority_queue"});
-
-constexpr std::string_view nameOf(Group group) {
-    return groupNames.at(static_cast<std::size_t>(group));
-}
-
-// A struct that is being read.
-template <class Position>
-struct OpenStruct {
-    Position end;
-    Position outerEnd;
-    std::uint32_t version = 0;
-};
-
-// Where a reader was before it went back to an earlier value.
-template <class Position>
-struct Bookmark {
-    Position next;
-    Position end;
-};
-
-template <class W>
-concept FormatWriter = std::constructible_from<W, ByteBuffer&> && requires(W writer, Bytes run) {
-    writer.nameNext("name");
-    writer.number(1);
-    writer.template numbers<int>(run);
-    writer.endStruct(writer.beginStruct(std::uint32_t{})); // takes the class version
-    { writer.beginGroup(Group::List, std::size_t{}) } -> std::same_as<std::size_t>; // its offset
-    writer.endGroup(Group::List);
-};
-
-// Every count that a reader returns is at most the size of its input. An offset counts bytes from
-// the start of the payload.
-template <class R>
-concept FormatReader = requires(R reader) {
-    { reader.template number<int>() } -> std::same_as<int>;
-    { reader.template numbers<int>() } -> std::same_as<Bytes>; // valid until the next call
-    reader.endStruct(reader.beginStruct());
-    { reader.beginGroup(Group::List) } -> std::same_as<std::size_t>;
-    { reader.nextIs(Group::Optional) } -> std::same_as<bool>; // not for a list or a tuple
-    { reader.offset() } -> std::same_as<std::size_t>;
-    reader.skipTo(std::size_t{});
-    reader.resume(
-        reader.goBack(std::size_t{}, std::size_t{})); // to a value that ends by the second
-    { reader.atEnd() } -> std::same_as<bool>; // of the innermost struct, or else of the input
-    { reader.bytesLeft() } -> std::same_as<std::size_t>;
-};
-
-[[noreturn, gnu::noinline, gnu::cold]] inline void fail(std::initializer_list<Phrase> cause) {
-    throw cereal::Exception(join(cause));
-}
-
-// After such an exception the archive stands in the middle of a value, and cannot go on.
-[[noreturn, gnu::noinline, gnu::cold]] inline void failOnUnfinishedField() {
-    fail({"a field is unfinished: a cereal function has caught its exception and gone on, or a "
-          "prologue or epilogue archives values without taking a const struct for saving"});
-}
-
-// A bool that holds anything else is undefined behaviour.
-inline void checkBools(Bytes run) {
-    if (std::any_of(run.begin(), run.end(), [](std::byte byte) { return byte > std::byte{1}; })) {
-        fail({"a bool is neither 0 nor 1"});
-    }
-}
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/budget.hpp
-// Budget: the memory and the work that decoding one message may still use.
-
-#include <cstddef>
-
-namespace missive::detail::archive {
-
-class Budget {
+class Spinner {
 public:
-    Budget(const DecodeLimits& limits, std::size_t receivedBytes) noexcept
-        : limits_(limits), receivedBytes_(receivedBytes), left_(limits.memoryFor(receivedBytes)) {}
+    bool pays() const noexcept { return pays_; }
 
-    // Call before allocating.
-    void chargeMemory(std::size_t count, std::size_t bytesEach) {
-        charge(count, bytesEach, "bytes of memory");
+    // Calls `found` until it returns true or the moment is over.
+    template <class Found>
+    bool spin(const Found& found) {
+        TimePoint start;
+        TimePoint lastYield;
+        for (unsigned round = 1;; ++round) {
+            if (found()) {
+                return true;
+            }
+            relaxCore();
+            if (round % 8 != 0) {
+                continue;
+            }
+            const TimePoint time = now();
+            if (round == 8) {
+                start = lastYield = time;
+            } else if (time - start > limit) {
+                return pays_ = false;
+            } else if (time - lastYield > yieldInterval) {
+                // The thread that we wait for may be queued behind us on this very core.
+                std::this_thread::yield();
+                lastYield = now();
+                crowding_ =
+                    lastYield - time > idleYield ? crowding_ + 2 : std::max(crowding_ - 1, 0);
+                if (lastYield - time > crowdedYield || crowding_ > mostCrowding) {
+                    backOff(lastYield);
+                    return pays_ = false;
+                }
+            }
+        }
     }
 
-    // Keys chosen to collide would make filling a hash table take quadratic time.
-    void chargeCollisions(std::size_t keysInBucket) {
-        constexpr std::size_t bytesPerStep = 8;
-        charge(keysInBucket, bytesPerStep, "bytes' worth of work on colliding hash keys");
+    // Runs `sleep`, and learns from how long it took whether spinning would have done.
+    template <class Sleep>
+    void sleep(const Sleep& sleep) {
+        const TimePoint start = now();
+        sleep();
+        const TimePoint end = now();
+        lastSleep_ = end - start;
+        pays_ = lastSleep_ < 2 * limit && end >= crowdedUntil_;
     }
+    Duration lastSleep() const noexcept { return lastSleep_; }
 
-    // Back-references could have the same bytes read again and again.
-    void chargeReading(std::size_t bytes) {
-        charge(bytes, 1, "bytes' worth of work on back-references");
+    static void pause(Duration length) noexcept {
+        for (const TimePoint end = now() + length; now() < end;) {
+            relaxCore();
+        }
     }
 
 private:
-    void charge(std::size_t count, std::size_t bytesEach, const char* unit) {
-        std::size_t bytes = 0;
-        if (__builtin_mul_overflow(count, bytesEach, &bytes) || bytes > left_) [[unlikely]] {
-            failOnExpansion(unit);
-        }
-        left_ -= bytes;
+    static constexpr Duration limit = std::chrono::microseconds(60);
+    static constexpr Duration yieldInterval = std::chrono::microseconds(3);
+    static constexpr Duration idleYield = std::chrono::microseconds(3); // longer: someone else ran
+    static constexpr int mostCrowding = 8;
+    static constexpr Duration crowdedYield = std::chrono::microseconds(500);
+    static constexpr Duration longestAbstinence = std::chrono::milliseconds(250);
+
+    static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
+
+    // Others want this core: one took a whole time slice, or several keep taking turns.
+    void backOff(TimePoint time) noexcept {
+        const bool isRepeat = time - crowdedUntil_ < 4 * abstinence_ + 10 * crowdedYield;
+        abstinence_ = isRepeat ? std::min(4 * abstinence_, longestAbstinence) : crowdedYield;
+        crowdedUntil_ = time + abstinence_;
+        crowding_ = 0;
     }
 
-    [[noreturn, gnu::noinline, gnu::cold]] void failOnExpansion(const char* unit) const {
-        fail({"decoding ", receivedBytes_, " bytes takes more than the ",
-              limits_.memoryFor(receivedBytes_), " ", unit, " that maxDecodeExpansion (",
-              limits_.maxDecodeExpansion, ") allows"});
-    }
-
-    DecodeLimits limits_;
-    std::size_t receivedBytes_;
-    std::size_t left_;
+    bool pays_ = false;
+    int crowding_ = 0;
+    Duration lastSleep_{};
+    Duration abstinence_ = crowdedYield;
+    TimePoint crowdedUntil_;
 };
 
-} // namespace missive::detail::archive
+} // namespace missive::detail
 
-// ---- missive/serializer/archive/hooks.hpp
-// Finding and calling a type's own cereal functions: serialize, save and load, or their minimal
-// forms; members or not; with a version or without. The rules are cereal's, and so are the traits.
+// ---- missive/dispatch/worker.hpp
+// Worker: one thread of a pool.
+//
+// Others look at the first group of members. The second is the worker's own, or its pool's.
 
+#include <condition_variable>
 #include <cstdint>
-#include <type_traits>
-#include <typeinfo>
 
-#include <cereal/cereal.hpp>
+namespace missive::detail {
 
-namespace missive::detail::archive {
+class ThreadPool;
 
-struct Hook {
-    cereal::specialization kind{};
-    bool isVersioned = false;
-    int candidates = 0; // usable only when exactly one
+struct alignas(64) Worker {
+    enum class State : std::uint8_t {
+        Active,  // running or looking for jobs; at most `threads` are, bar a moment's overlap
+        Stuck,   // the watchdog found it asleep in a handler
+        Waiting, // in get() or askSync()
+        Asleep,
+        Polling, // asleep in the poller
+        Retired,
+    };
 
-    constexpr bool isMinimal() const noexcept {
-        return kind == cereal::specialization::member_load_save_minimal ||
-               kind == cereal::specialization::non_member_load_save_minimal;
-    }
+    explicit Worker(ThreadPool& owner) : pool(owner) {}
+
+    RunQueue queue;
+    YieldFlag overdue; // raised by each patrol, lowered between jobs
+    Relaxed<std::uint32_t> jobsStarted;
+    Relaxed<bool> isSearching;
+    Relaxed<State> state{State::Retired}; // written under the pool's mutex
+
+    alignas(64) ThreadPool& pool;
+    Worker* older = nullptr;
+    ThreadProbe probe;
+    std::uint32_t patrolsStuck = 0; // the watchdog's
+    Spinner spinner;
+    Job* gathering = nullptr;
+    std::uint32_t urgentAt = 0; // the last job that was far behind
+    int catchUpPatrols = 0;
+    bool favoursShared = false;
+    TimePoint busySince;
+    std::uint32_t jobsBefore = 0;
+    std::condition_variable woken;
 };
 
-// Counts a kind of function that T has, unless cereal::specialize has picked another kind.
-template <class T, class Archive, cereal::specialization kind, template <class, class> class Plain,
-          template <class, class> class Versioned>
-consteval void consider(Hook& hook) {
-    if constexpr (!cereal::traits::is_specialized<T, Archive>::value ||
-                  !std::is_base_of_v<std::false_type, cereal::specialize<Archive, T, kind>>) {
-        constexpr bool isVersioned = Versioned<T, Archive>::value;
-        if (const int found = int{Plain<T, Archive>::value} + int{isVersioned}; found > 0) {
-            hook = {kind, isVersioned, hook.candidates + found};
-        }
-    }
-}
+[[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
+inline const AtFork leavePoolAtFork([] { currentWorker = nullptr; });
 
-template <class T, class A>
-consteval Hook findHook() {
-    using enum cereal::specialization;
-    using namespace cereal::traits;
-    Hook hook;
-    consider<T, A, member_serialize, has_member_serialize, has_member_versioned_serialize>(hook);
-    consider<T, A, non_member_serialize, has_non_member_serialize,
-             has_non_member_versioned_serialize>(hook);
-    if constexpr (A::is_saving::value) {
-        consider<T, A, member_load_save, has_member_save, has_member_versioned_save>(hook);
-        consider<T, A, non_member_load_save, has_non_member_save, has_non_member_versioned_save>(
-            hook);
-        consider<T, A, member_load_save_minimal, has_member_save_minimal,
-                 has_member_versioned_save_minimal>(hook);
-        consider<T, A, non_member_load_save_minimal, has_non_member_save_minimal,
-                 has_non_member_versioned_save_minimal>(hook);
-    } else {
-        consider<T, A, member_load_save, has_member_load, has_member_versioned_load>(hook);
-        consider<T, A, non_member_load_save, has_non_member_load, has_non_member_versioned_load>(
-            hook);
-        consider<T, A, member_load_save_minimal, has_member_load_minimal,
-                 has_member_versioned_load_minimal>(hook);
-        consider<T, A, non_member_load_save_minimal, has_non_member_load_minimal,
-                 has_non_member_versioned_load_minimal>(hook);
-    }
-    return hook;
-}
+} // namespace missive::detail
 
-template <class T, class Archive>
-inline constexpr Hook hookOf = findHook<T, Archive>();
+// ---- missive/dispatch/thread_pool.hpp
+// ThreadPool: the default driver. Its workers run the endpoints and, when idle, the I/O.
+//
+// A woken endpoint runs next on the worker that woke it, since a hop to another thread costs more
+// than most handlers. Other workers are woken only for surplus work. That would leave work stuck
+// behind a long handler, so a watchdog hands it on (pool_watchdog.hpp). Threads start on demand.
+//
+// This file is the workers' loop. The pool_*.hpp files hold the rest.
 
-// Where CEREAL_CLASS_VERSION records versions. Naming it here has it constructed before any global
-// of the user's, and so destroyed after an env that still sends while the program exits.
-using VersionTable = cereal::detail::StaticObject<cereal::detail::Versions>;
-inline const auto& versionTable = VersionTable::getInstance();
-
-// cereal's own archives add the types that they do not find, which races. This only looks.
-inline std::uint32_t registeredVersionOf(const std::type_info& type) {
-    [[maybe_unused]] const auto lock = VersionTable::lock();
-    const auto& versions = VersionTable::getInstance().mapping;
-    const auto found = versions.find(type.hash_code());
-    return found != versions.end() ? found->second : 0;
-}
-
-template <class T, class Archive>
-std::uint32_t versionOf() {
-    if constexpr (hookOf<T, Archive>.isVersioned) {
-        if (const std::uint32_t declared = cereal::detail::Version<T>::version; declared != 0) {
-            return declared;
-        }
-        // The macro may stand in another source file.
-        static const std::uint32_t registered = registeredVersionOf(typeid(T));
-        return registered;
-    } else {
-        return 0;
-    }
-}
-
-// Has `value` save or load itself. A minimal save returns its result; a minimal load is given it as
-// the first of `rest`. The version comes last, for the functions that take one.
-template <class Archive, class T, class... Rest>
-auto callHook(Archive& ar, T& value, const Rest&... rest) {
-    using enum cereal::specialization;
-    using cereal::access;
-    using Plain = std::remove_const_t<T>;
-    constexpr auto kind = hookOf<Plain, Archive>.kind;
-    if constexpr (kind == member_serialize) {
-        access::member_serialize(ar, const_cast<Plain&>(value), rest...);
-    } else if constexpr (kind == non_member_serialize) {
-        CEREAL_SERIALIZE_FUNCTION_NAME(ar, const_cast<Plain&>(value), rest...);
-    } else if constexpr (Archive::is_saving::value) {
-        if constexpr (kind == member_load_save) {
-            access::member_save(ar, value, rest...);
-        } else if constexpr (kind == non_member_load_save) {
-            CEREAL_SAVE_FUNCTION_NAME(ar, value, rest...);
-        } else if constexpr (kind == member_load_save_minimal) {
-            return access::member_save_minimal(ar, value, rest...);
-        } else {
-            return CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value, rest...);
-        }
-    } else if constexpr (kind == member_load_save) {
-        access::member_load(ar, value, rest...);
-    } else if constexpr (kind == non_member_load_save) {
-        CEREAL_LOAD_FUNCTION_NAME(ar, value, rest...);
-    } else if constexpr (kind == member_load_save_minimal) {
-        access::member_load_minimal(ar, value, rest...);
-    } else {
-        CEREAL_LOAD_MINIMAL_FUNCTION_NAME(ar, value, rest...);
-    }
-}
-
-// callHook, with the version if the function takes one. A type that has no function is an
-// aggregate, which is archived field by field, or else it is empty.
-template <class Archive, class T, class... Minimal>
-auto runHook(Archive& ar, T& value, std::uint32_t version, const Minimal&... minimal) {
-    using Plain = std::remove_const_t<T>;
-    constexpr Hook hook = hookOf<Plain, Archive>;
-    if constexpr (hook.isVersioned) {
-        return archive::callHook(ar, value, minimal..., version);
-    } else if constexpr (hook.candidates == 1) {
-        return archive::callHook(ar, value, minimal...);
-    } else if constexpr (!std::is_empty_v<T>) {
-        detail::withFields(const_cast<Plain&>(value), [&ar](auto&... fields) { ar(fields...); });
-    }
-}
-
-namespace prologue_probe {
-
-// These tie with cereal's, which do nothing, so a call compiles only if a user's beats both.
-template <class Archive, class T>
-void prologue(Archive&, const T&);
-template <class Archive, class T>
-void epilogue(Archive&, const T&);
-
-template <class T, class Archive>
-concept HasPrologue = requires(Archive& ar, T& value) { prologue(ar, value); };
-template <class T, class Archive>
-concept HasEpilogue = requires(Archive& ar, T& value) { epilogue(ar, value); };
-
-} // namespace prologue_probe
-
-template <class T, class Archive>
-concept HasPrologueOrEpilogue =
-    prologue_probe::HasPrologue<T, Archive> || prologue_probe::HasEpilogue<T, Archive>;
-
-// One that takes `T&` alone runs for every load, but not when a const value is saved.
-template <class T, class Archive>
-concept SkipsPrologueOrEpilogueIfConst =
-    (prologue_probe::HasPrologue<T, Archive> && !prologue_probe::HasPrologue<const T, Archive>) ||
-    (prologue_probe::HasEpilogue<T, Archive> && !prologue_probe::HasEpilogue<const T, Archive>);
-
-// In a container, cereal copies numbers in bulk but passes enums to these one by one.
-template <class T, class Archive>
-concept EnumWithPrologueOrEpilogue = std::is_enum_v<T> && HasPrologueOrEpilogue<T, Archive>;
-
-// Calls `archive` between the prologue and the epilogue of `value`. As in cereal, whether the value
-// is const decides between their overloads.
-void betweenPrologueAndEpilogue(auto& ar, auto& value, const auto& archive) {
-    prologue(ar, value);
-    archive();
-    epilogue(ar, value);
-}
-
-namespace enum_probe {
-
-// Ties with cereal's save_minimal for all enums, so a call compiles only if a user's beats both.
-template <class Archive, class T>
-void CEREAL_SAVE_MINIMAL_FUNCTION_NAME(const Archive&, const T&);
-
-template <class T, class Archive>
-concept HasOwnHook =
-    cereal::traits::is_specialized<T, Archive>::value ||
-    requires(const Archive& ar, const T& value) { CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value); };
-
-} // namespace enum_probe
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/inherited.hpp
-// Finding a class that adds fields to its base, yet inherits the base's cereal function. The added
-// fields would arrive in a local message, and be lost in a remote one.
-
-#include <concepts>
+#include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cstddef>
-#include <type_traits>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
 #include <utility>
 
-#include <cereal/cereal.hpp>
+namespace missive::detail {
 
-namespace missive::detail::archive {
-
-// T with more bytes after its data: as a base if it can be one, and otherwise as a member.
-template <class T, std::size_t extra, bool asMember>
-struct Extended : T {
-    char more[extra + 1];
-};
-template <class T, std::size_t extra>
-struct Extended<T, extra, true> {
-    [[no_unique_address]] T object;
-    char more[extra + 1];
-};
-
-// Sizes alone would miss a field that lies in the padding at the end of the base.
-template <class T, class Base>
-consteval bool addsData() {
-    if constexpr (std::same_as<T, Base> || sizeof(T) > sizeof(Base)) {
-        return sizeof(T) > sizeof(Base);
-    } else {
-        return []<std::size_t... extra>(std::index_sequence<extra...>) {
-            constexpr bool asMember = std::is_final_v<T>;
-            return ((sizeof(Extended<T, extra, asMember>) >
-                     sizeof(Extended < Base, extra, asMember && !std::is_abstract_v < Base >>)) ||
-                    ...);
-        }(std::make_index_sequence<alignof(T)>());
+class ThreadPool final : public Driver {
+public:
+    explicit ThreadPool(const RpcEnvConfig& config)
+        : name_(config.name), threads_(config.threads),
+          maxThreads_(std::max(config.maxThreads, config.threads)) {}
+    ~ThreadPool() override {
+        stop();
+        join();
     }
-}
 
-template <class Base, class T>
-concept AllOf = std::is_class_v<Base> && std::is_convertible_v<T*, Base*> &&
-                !addsData<T, std::remove_const_t<Base>>();
+    void schedule(Job& job, When when) noexcept override {
+        Worker* const worker = currentWorker;
+        if (worker == nullptr || &worker->pool != this) {
+            scheduleFromOutside(job);
+            return;
+        }
+        Job* const waiting = when == When::Next ? worker->queue.putNext(job) : &job;
+        if (waiting != nullptr) [[unlikely]] {
+            enqueue(*worker, *waiting, when);
+        }
+    }
 
-// Whether a function of Base sees all of T. A template that is given the derived class can.
-template <class T, class Base>
-inline constexpr bool seesAllOf = !addsData<T, Base>();
-template <class T, template <class...> class Of, class... Arguments>
-inline constexpr bool seesAllOf<T, Of<Arguments...>> =
-    !addsData<T, Of<Arguments...>>() || (AllOf<Arguments, T> || ...);
+    bool isRunningHere() const noexcept override {
+        return currentWorker != nullptr && &currentWorker->pool == this;
+    }
 
-template <class T, template <class, auto, auto...> class Of, class Argument, auto... values>
-inline constexpr bool seesAllOf<T, Of<Argument, values...>> =
-    !addsData<T, Of<Argument, values...>>() || AllOf<Argument, T>;
+    bool hasThreads() const noexcept override { return true; }
 
-template <class T, class MemberPointer>
-inline constexpr bool isOfPartialBase = false;
-template <class T, class Function, class Owner>
-inline constexpr bool isOfPartialBase<T, Function Owner::*> = !seesAllOf<T, Owner>;
+    void doOwnChores() noexcept override {
+        if (isRunningHere()) {
+            doChoresOf(*currentWorker);
+        }
+    }
 
-template <class T, class A>
-concept InheritsPartialSerialize =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SERIALIZE_FUNCTION_NAME<A>)>;
-template <class T, class A>
-concept InheritsPartialSave =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_FUNCTION_NAME<A>)>;
-template <class T, class A>
-concept InheritsPartialSaveMinimal =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_MINIMAL_FUNCTION_NAME<A>)>;
+    // From now on idle workers wait in `poller`.
+    void attach(std::shared_ptr<Poller> poller) {
+        std::unique_lock guard(mutex_);
+        ownedPoller_ = std::move(poller);
+        poller_ = ownedPoller_.get();
+        wakeOne(guard);
+    }
 
-namespace base_probe {
+    void stop() noexcept override {
+        const std::lock_guard guard(mutex_);
+        stopping_ = true;
+        for (const auto& worker : workers_) {
+            worker->woken.notify_one();
+        }
+        if (Poller* const poller = poller_) {
+            poller->interrupt();
+        }
+        setClock();
+    }
 
-// These match any object exactly, so they beat a function that takes one of its bases.
-struct Probe {};
-Probe CEREAL_SERIALIZE_FUNCTION_NAME(auto&, auto&, ...);
-Probe CEREAL_SAVE_FUNCTION_NAME(auto&, const auto&, ...);
-Probe CEREAL_SAVE_MINIMAL_FUNCTION_NAME(const auto&, const auto&, ...);
+    // pool_watchdog.hpp
+    inline void start(std::function<void()> tick) override;
+    inline void tickAt(TimePoint time) noexcept override;
+    inline void startThread(const std::string& name, const std::function<void()>& body) override;
+    inline void join() override;
 
-using enum cereal::specialization;
-template <cereal::specialization kind>
-    requires(kind == non_member_serialize)
-auto call(auto& ar, auto& value, auto... version)
-    -> decltype(CEREAL_SERIALIZE_FUNCTION_NAME(ar, value, version...));
-template <cereal::specialization kind>
-    requires(kind == non_member_load_save)
-auto call(auto& ar, const auto& value, auto... version)
-    -> decltype(CEREAL_SAVE_FUNCTION_NAME(ar, value, version...));
-template <cereal::specialization kind>
-    requires(kind == non_member_load_save_minimal)
-auto call(const auto& ar, const auto& value, auto... version)
-    -> decltype(CEREAL_SAVE_MINIMAL_FUNCTION_NAME(ar, value, version...));
+    // pool_blocking.hpp
+    inline void block(Promise& promise) override;
+    inline void runBetweenWaits(Job& job) noexcept override;
 
-// Whether the non-member function of T takes one of its bases, rather than T itself.
-template <class T, class Archive>
-consteval bool takesABase() {
-    constexpr auto kind = hookOf<T, Archive>.kind;
-    if constexpr (hookOf<T, Archive>.isVersioned) {
-        // The probe matches the object better, and a base's function the version. So the sign of a
-        // base's function is that the call is ambiguous.
-        return !requires(Archive& ar, T& value) { base_probe::call<kind>(ar, value, 0U); };
-    } else {
-        return requires(Archive& ar, T& value) {
-            { base_probe::call<kind>(ar, value) } -> std::same_as<Probe>;
+private:
+    using State = Worker::State;
+
+    static constexpr unsigned jobsPerFairness = 64;
+    static constexpr int mostCatchUpPatrols = 8;
+    static constexpr unsigned jobsPerPoll = 512;
+    static constexpr unsigned eventsPerPoll = 64;
+    static constexpr Duration lull = std::chrono::microseconds(6);
+    static constexpr Duration heavyJob = std::chrono::microseconds(80); // worth waking a core for
+    static constexpr Duration spareLifetime = std::chrono::seconds(1);
+    // A blocked handler is found within two of these.
+    static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
+
+    [[gnu::noinline]] void enqueue(Worker& worker, Job& job, When when) noexcept {
+        RunQueue& queue = worker.queue;
+        if (when == When::AfterALull && queue.seemsEmpty()) {
+            worker.gathering = &job;
+            return;
+        }
+        const bool isSurplus = when != When::InTurn && (queue.hasNext() || queue.size() > 1);
+        if (when == When::Urgent) {
+            worker.urgentAt = worker.jobsStarted;
+        }
+        queue.push(job, when == When::Urgent && worker.catchUpPatrols > 0);
+        if (isSurplus && worker.state == State::Active) {
+            findHelp();
+        }
+    }
+
+    [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
+        shared_.push(job);
+        findHelp();
+    }
+
+    // The queue's lock orders this against sleep(): the sleeper sees the job, or we the sleeper.
+    [[gnu::noinline]] void findHelp() noexcept {
+        if (spinning_ || active_ >= threads_) {
+            return;
+        }
+        std::unique_lock guard(mutex_);
+        if (!stopping_ || living_ > 0) {
+            wakeOne(guard);
+            return;
+        }
+        guard.unlock();
+        while (Job* const job = shared_.pop()) {
+            job->run(YieldFlag());
+        }
+    }
+
+    void work(Worker& worker) {
+        // If a handler forks and returns, the child's copy of this thread ends.
+        for (unsigned round = 1; !origin.isInherited(); ++round) {
+            Job* job = nullptr;
+            if (worker.overdue || round % jobsPerFairness == 0) [[unlikely]] {
+                job = beFair(worker, round);
+            }
+            job = job != nullptr ? job : worker.queue.takeNext();
+            job = job != nullptr ? job : worker.queue.pop();
+            job = job != nullptr ? job : search(worker);
+            if (job != nullptr) {
+                worker.jobsStarted += 1;
+                job->run(worker.overdue);
+            } else if (!sleep(worker)) {
+                return;
+            }
+        }
+    }
+
+    // Gives outsiders, the network and the longest waiter their turn amid local work.
+    [[gnu::noinline]] Job* beFair(Worker& worker, unsigned round) {
+        const bool wasOverdue = worker.overdue;
+        worker.isSearching = false;
+        worker.overdue = false;
+        if (Job* const job = std::exchange(worker.gathering, nullptr)) {
+            worker.queue.push(*job);
+        }
+        if (worker.state == State::Stuck || active_ > threads_) {
+            const std::lock_guard guard(mutex_);
+            setState(worker, State::Active);
+            if (active_ > threads_) {
+                spill(worker);
+                return nullptr;
+            }
+        }
+        if (wasOverdue || round % jobsPerPoll == 0) {
+            pollSome(eventsPerPoll);
+        }
+        // Long jobs earn a backlog the right to go first for a while; brief ones never wait for it.
+        const bool isCatchingUp = worker.urgentAt == worker.jobsStarted;
+        if (wasOverdue) {
+            worker.catchUpPatrols =
+                isCatchingUp ? std::max(worker.catchUpPatrols - 1, 0) : mostCatchUpPatrols;
+        }
+        if (isCatchingUp && worker.catchUpPatrols > 0) {
+            return nullptr;
+        }
+        worker.favoursShared = !worker.favoursShared;
+        Job* const job = (worker.favoursShared ? shared_ : worker.queue).pop();
+        return job != nullptr ? job : (worker.favoursShared ? worker.queue : shared_).pop();
+    }
+
+    struct Sighting {
+        const Worker* worker = nullptr;
+        std::uint32_t jobsStarted = 0;
+    };
+
+    static void doChoresOf(Worker& worker) noexcept {
+        while (Job* const chore = worker.queue.popChore()) {
+            chore->run(YieldFlag());
+        }
+    }
+
+    void spill(Worker& worker) noexcept {
+        const auto handOn = [this](Job* job) {
+            if (job != nullptr) {
+                shared_.push(*job, job->isBehind());
+            }
+            return job != nullptr;
         };
+        handOn(worker.queue.takeNext());
+        while (handOn(worker.queue.pop())) {
+        }
+    }
+
+    // pool_search.hpp
+    bool pollsWhileSearching() const noexcept { return poller_ != nullptr && maySpin_; }
+    Job* search(Worker& worker);
+    void beginWork(Worker& worker, bool isMoreWaiting) noexcept;
+    void weighWork(Worker& worker) noexcept;
+    Job* steal(Worker& thief, Sighting& lastSeen);
+    bool takePoller() noexcept;
+    void returnPoller() noexcept;
+    bool pollSome(unsigned atMost) noexcept;
+
+    // pool_sleep.hpp
+    bool sleep(Worker& worker);
+    void sleepInPoller(Worker& worker, Poller& poller, std::unique_lock<std::mutex>& guard);
+    void sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard);
+    void setState(Worker& worker, State state) noexcept;
+    bool wakeOne(std::unique_lock<std::mutex>& guard) noexcept;
+    bool startWorker() noexcept;
+
+    // pool_watchdog.hpp
+    void watch();
+    void startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept;
+    void patrol();
+    bool checkOn(Worker& worker);
+    void doChores();
+    bool needsWatching() const noexcept;
+    bool isWatchdog() const noexcept { return std::this_thread::get_id() == watchdog_; }
+    void rouseWatchdog() noexcept;
+    void restWatchdog(const Worker& lastAwake) noexcept;
+    void setClock() noexcept;
+
+    // pool_blocking.hpp
+    void standDown(Worker& worker);
+    bool beginRemoteWait();
+    void endRemoteWait(bool borrowed, bool isWorker);
+    void pollUntilSettled(Promise& promise, Spinner& spinner);
+    void sleepUntilSettled(Promise& promise, Spinner& spinner) const;
+
+    const std::string name_;
+    const std::size_t threads_;
+    const std::size_t maxThreads_;
+    const bool maySpin_ = usableCores() > 1;
+    std::atomic<Worker*> newest_{nullptr}; // a list that only grows
+    std::atomic<Poller*> poller_{nullptr};
+    Relaxed<std::size_t> active_; // written under mutex_, like lent_
+    Relaxed<bool> lent_;          // the poller is left to a thread that keeps calling askSync()
+
+    alignas(64) RunQueue shared_;
+    std::atomic<bool> spinning_{false}; // one worker at a time
+
+    alignas(64) std::atomic<bool> pollerTaken_{false};
+    Relaxed<bool> hasPolled_; // since the last patrol
+    Relaxed<bool> isWorkHeavy_;
+
+    alignas(64) std::mutex mutex_; // guards the rest
+    bool stopping_ = false;
+    std::size_t living_ = 0;
+    std::size_t workersWanted_ = 0; // for the watchdog to start
+    RetryingVector<std::unique_ptr<Worker>> workers_;
+    RetryingVector<Worker*> sleepers_;
+    Worker* pollingWorker_ = nullptr;
+    std::shared_ptr<Poller> ownedPoller_;
+
+    std::size_t remoteWaiters_ = 0;
+    bool borrowed_ = false;
+    unsigned waitsInARow_ = 0;
+    TimePoint lastWaitEnded_;
+
+    std::function<void()> tick_;
+    TimePoint nextTick_ = TimePoint::max();
+    TimePoint nextPatrol_ = TimePoint::max();
+    TimePoint clockSetFor_ = TimePoint::max();
+    AlarmClock clock_;
+    std::thread::id watchdog_;
+    CallQueue threadStarts_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/pool_blocking.hpp
+// How a thread waits in get() or askSync(). It never runs the pool's jobs meanwhile.
+//
+// A thread that makes one remote call after another borrows the poller and reads its own replies,
+// which saves a hop between threads each time. The workers leave the poller alone between its
+// calls, until a patrol finds that the calls have ceased.
+
+#include <mutex>
+#include <thread>
+
+namespace missive::detail {
+
+inline void ThreadPool::block(Promise& promise) {
+    static thread_local Spinner spinner;
+    Worker* const worker = currentWorker; // perhaps another env's
+    const Scoped<Worker*> outsider(currentWorker, nullptr);
+    if (worker != nullptr) {
+        worker->pool.standDown(*worker);
+    }
+
+    const bool isRemote = !promise.target().isLocal() && poller_ != nullptr;
+    const bool borrows = isRemote && beginRemoteWait();
+    if (borrows) {
+        pollUntilSettled(promise, spinner);
+    } else {
+        sleepUntilSettled(promise, spinner);
+    }
+
+    if (worker != nullptr) {
+        const std::lock_guard guard(worker->pool.mutex_);
+        worker->pool.setState(*worker, State::Active);
+    }
+    if (isRemote) {
+        endRemoteWait(borrows, worker != nullptr && &worker->pool == this);
     }
 }
 
-} // namespace base_probe
+// The job counts as a call in the row, and its time as no pause. But the poller is not held
+// meanwhile, so a patrol takes it back if the job is slow.
+inline void ThreadPool::runBetweenWaits(Job& job) noexcept {
+    if (poller_ != nullptr) {
+        endRemoteWait(beginRemoteWait(), isRunningHere());
+    }
+    job.run(YieldFlag());
+    const std::lock_guard guard(mutex_);
+    lastWaitEnded_ = now();
+}
 
-// Converts to those bases of T that see all of it, or else to those that do not.
-template <class T, bool seesAll>
-struct ToBase {
-    template <class Base, class Plain = std::remove_const_t<Base>>
-        requires(std::is_base_of_v<Plain, T> && !std::same_as<Plain, T> &&
-                 seesAllOf<T, Plain> == seesAll)
-    operator Base&() const;
-};
+// The worker's queue goes to the others now, not at the next patrol. But its unwritten asks it
+// writes itself, which is quicker than waking someone.
+inline void ThreadPool::standDown(Worker& worker) {
+    doChoresOf(worker);
+    spill(worker);
+    {
+        const std::lock_guard guard(mutex_);
+        setState(worker, State::Waiting);
+    }
+    if (!shared_.isEmpty()) {
+        findHelp();
+    }
+}
 
-template <template <class...> class Of, class... Arguments>
-Of<Arguments...> templateAmongBases(const Of<Arguments...>*);
-
-// ToBase cannot find the base of a function such as `save(ar, const std::vector<X>&)`, because X is
-// not deduced through a conversion. That base is looked for in two other ways: as the first part of
-// an aggregate, and as the class template that T derives from.
-template <class T>
-concept ExtendsItsBase = (std::is_aggregate_v<T> && requires { T(ToBase<T, false>()); }) ||
-                         !seesAllOf<T, decltype(archive::templateAmongBases(std::declval<T*>()))>;
-
-template <class T, class Archive>
-consteval bool inheritsPartialHook() {
-    using enum cereal::specialization;
-    constexpr auto kind = hookOf<T, Archive>.kind;
-    // The class of a private member cannot be named from here, so such a function passes.
-    if constexpr (kind == member_serialize) {
-        return InheritsPartialSerialize<T, Archive>;
-    } else if constexpr (kind == member_load_save) {
-        return InheritsPartialSave<T, Archive>;
-    } else if constexpr (kind == member_load_save_minimal) {
-        return InheritsPartialSaveMinimal<T, Archive>;
-    } else if constexpr (base_probe::takesABase<T, Archive>()) {
-        return hookOf<ToBase<T, true>, Archive>.candidates == 0 &&
-               (hookOf<ToBase<T, false>, Archive>.candidates > 0 || ExtendsItsBase<T>);
+inline bool ThreadPool::beginRemoteWait() {
+    // The last of a row leaves the network unread for up to a patrol, so the row must be long.
+    constexpr unsigned rowWorthLending = 16;
+    std::unique_lock guard(mutex_);
+    const bool isAlone = ++remoteWaiters_ == 1;
+    waitsInARow_ = isAlone && now() - lastWaitEnded_ < patrolPeriod / 8 ? waitsInARow_ + 1 : 0;
+    if (isAlone && (lent_ || waitsInARow_ >= rowWorthLending)) {
+        lent_ = borrowed_ = true;
+        if (pollingWorker_ != nullptr) {
+            poller_.load()->interrupt();
+        }
+        return true;
+    }
+    if (!borrowed_ && pollingWorker_ == nullptr && !spinning_) {
+        wakeOne(guard);
     }
     return false;
 }
 
-// Ask this of the archive that saves. A type's functions for loading come from the same class.
-template <class T, class Archive>
-concept InheritsPartialHook =
-    std::is_class_v<T> && hookOf<T, Archive>.candidates == 1 && inheritsPartialHook<T, Archive>();
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/shapes.hpp
-// Sorting C++ types by how they travel, and refusing those that cannot do so safely.
-//
-// Standard types are handled here and never through cereal/types/*, whose loaders trust their
-// input. So a message is encoded the same way whichever of those headers a source file includes.
-
-#include <array>
-#include <atomic>
-#include <bit>
-#include <bitset>
-#include <chrono>
-#include <complex>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <deque>
-#include <forward_list>
-#include <list>
-#include <map>
-#include <memory>
-#include <optional>
-#include <queue>
-#include <set>
-#include <stack>
-#include <string>
-#include <tuple>
-#include <type_traits>
-#include <unordered_map>
-#include <unordered_set>
-#include <utility>
-#include <valarray>
-#include <variant>
-#include <vector>
-
-#include <cereal/cereal.hpp>
-
-namespace missive::detail::archive {
-
-// The last parameter makes argument-dependent lookup search namespace cereal, where users put the
-// functions for types that they cannot edit.
-template <class Format, class = cereal::access>
-class OutputArchive;
-template <class Format, class = cereal::access>
-class InputArchive;
-
-struct NotText {};
-
-template <class Format>
-using ArchiveKind = std::conditional_t<Format::isText, cereal::traits::TextArchive, NotText>;
-
-template <class T, template <class...> class... Templates>
-concept OneOf = (InstanceOf<T, Templates> || ...);
-
-template <class T, class Format>
-concept PlainEnum = std::is_enum_v<T> && !enum_probe::HasOwnHook<T, OutputArchive<Format>>;
-
-// Only such an enum can be list-initialised from a number.
-template <class T>
-concept HasFixedUnderlyingType = requires { T{std::underlying_type_t<T>{}}; };
-
-template <class T, class Format>
-concept Number = (std::is_arithmetic_v<T> && sizeof(T) <= 8 && !std::same_as<T, long double>) ||
-                 (PlainEnum<T, Format> && HasFixedUnderlyingType<T>);
-
-// Types that differ between platforms in name or sign alone map to one type here.
-template <class T>
-consteval auto wireNumber() {
-    if constexpr (std::is_enum_v<T>) {
-        return wireNumber<std::underlying_type_t<T>>();
-    } else if constexpr (std::same_as<T, bool> || std::is_floating_point_v<T>) {
-        return T{};
-    } else if constexpr (std::same_as<T, char> || std::same_as<T, char8_t>) {
-        return char{};
-    } else {
-        using Widths = std::tuple<std::int8_t, std::int16_t, std::int32_t, std::int64_t>;
-        using Signed = std::tuple_element_t<std::countr_zero(sizeof(T)), Widths>;
-        constexpr bool isSigned = std::is_signed_v<T> && !std::same_as<T, wchar_t>;
-        return std::conditional_t<isSigned, Signed, std::make_unsigned_t<Signed>>{};
-    }
-}
-
-template <class T>
-using WireNumber = decltype(wireNumber<T>());
-
-template <class T>
-inline constexpr bool isArray = std::is_bounded_array_v<T>;
-template <class T, std::size_t size>
-inline constexpr bool isArray<std::array<T, size>> = true;
-
-template <class T>
-inline constexpr bool isBitset = false;
-template <std::size_t size>
-inline constexpr bool isBitset<std::bitset<size>> = true;
-
-template <class T>
-concept Sequence = OneOf<T, std::basic_string, std::vector, std::deque, std::list,
-                         std::forward_list, std::valarray>;
-template <class T>
-concept Set = OneOf<T, std::set, std::multiset, std::unordered_set, std::unordered_multiset>;
-template <class T>
-concept Map = OneOf<T, std::map, std::multimap, std::unordered_map, std::unordered_multimap>;
-template <class T>
-concept Collection = Sequence<T> || Set<T> || Map<T> || isArray<T>;
-template <class T>
-concept Adaptor = OneOf<T, std::queue, std::stack, std::priority_queue>;
-template <class T>
-concept Tuple = OneOf<T, std::pair, std::tuple>;
-template <class T>
-concept SmartPointer = OneOf<T, std::unique_ptr, std::shared_ptr>;
-
-template <class T>
-concept PolymorphicPointer = SmartPointer<T> && std::is_polymorphic_v<typename T::element_type> &&
-                             !std::is_final_v<typename T::element_type>;
-
-template <class T>
-concept ObjectPointer = SmartPointer<T> && !PolymorphicPointer<T> && requires(T pointer) {
-    pointer.operator->();
-    *pointer;
-};
-
-template <class T>
-concept Wrapper = OneOf<T, std::optional, std::atomic, std::complex>;
-template <class T>
-concept Time = OneOf<T, std::chrono::duration, std::chrono::time_point>;
-
-template <class T>
-concept StandardType = Collection<T> || isBitset<T> || Adaptor<T> || Tuple<T> || ObjectPointer<T> ||
-                       Wrapper<T> || Time<T> || InstanceOf<T, std::variant>;
-
-// Types that cereal's own headers would take, and that must not reach them.
-template <class T, class Format>
-concept Refused =
-    std::is_pointer_v<T> || OneOf<T, std::weak_ptr, cereal::DeferredData> ||
-    (SmartPointer<T> && !ObjectPointer<T>) || (PlainEnum<T, Format> && !HasFixedUnderlyingType<T>);
-
-// Stands for cereal's own archives, to find functions that were written for those alone.
-struct OtherArchive : cereal::traits::TextArchive {
-    using is_saving = std::true_type;
-    using is_loading = std::false_type;
-
-    template <class Archive>
-        requires std::convertible_to<Archive*, const cereal::detail::OutputArchiveBase*>
-    operator Archive&() const;
-};
-
-// An aggregate with a cereal function that does not apply has said that it wants something else.
-template <class T, class Format>
-concept FieldByField =
-    std::is_aggregate_v<T> && hookOf<T, OutputArchive<Format>>.candidates == 0 &&
-    hookOf<T, InputArchive<Format>>.candidates == 0 && hookOf<T, OtherArchive>.candidates == 0 &&
-    !cereal::traits::has_load_and_construct<T, InputArchive<Format>>::value && WritableAggregate<T>;
-
-template <class T, class Archive>
-concept UserType = !StandardType<T> && !Refused<T, typename Archive::Format> &&
-                   !InheritsPartialHook<T, OutputArchive<typename Archive::Format>> &&
-                   (hookOf<T, Archive>.candidates == 1 ||
-                    (hookOf<T, Archive>.candidates == 0 && std::is_empty_v<T>) ||
-                    FieldByField<T, typename Archive::Format>);
-
-template <class T, class Archive>
-concept UserStruct = UserType<T, Archive> && !hookOf<T, Archive>.isMinimal();
-
-// An unversioned minimal form travels as its number or string alone.
-template <class T, class Archive>
-concept TravelsAsStruct = !Number<T, typename Archive::Format> && UserType<T, Archive> &&
-                          (!hookOf<T, Archive>.isMinimal() || hookOf<T, Archive>.isVersioned);
-
-// They then run inside the struct. Any others run outside, where archiving a value throws.
-template <class T, class Archive>
-concept PrologueAndEpilogueMayArchive =
-    TravelsAsStruct<T, Archive> &&
-    !SkipsPrologueOrEpilogueIfConst<T, OutputArchive<typename Archive::Format>>;
-
-// What the save_minimal of T returns.
-template <class T, class Format>
-using MinimalOf =
-    decltype(archive::runHook(std::declval<OutputArchive<Format>&>(), std::declval<const T&>(), 0));
-
-template <class T, class Archive>
-concept LoadsByConstructing = Archive::is_loading::value && std::is_class_v<T> &&
-                              cereal::traits::has_load_and_construct<T, Archive>::value;
-
-template <class T>
-struct CollectionTraits {
-    using Element = typename T::value_type;
-};
-template <class T, std::size_t size>
-struct CollectionTraits<T[size]> {
-    using Element = T;
-};
-template <std::size_t size>
-struct CollectionTraits<std::bitset<size>> {
-    using Element = bool;
-};
-template <class T>
-using ElementOf = std::remove_cv_t<typename CollectionTraits<T>::Element>;
-
-// The protected parts of a queue or stack.
-template <Adaptor T>
-struct AdaptorAccess : T {
-    static auto& container(auto& adaptor) { return adaptor.*&AdaptorAccess::c; }
-    static auto& order(auto& adaptor) { return adaptor.*&AdaptorAccess::comp; }
-};
-
-// It travels with its comparator, which decides what is on top.
-template <class T>
-concept QueueWithStatefulOrder =
-    InstanceOf<T, std::priority_queue> && !std::is_empty_v<typename T::value_compare>;
-
-// Clocks have different epochs. The numbers travel on the wire.
-template <class Clock>
-inline constexpr std::uint8_t clockId = 0;
-template <>
-inline constexpr std::uint8_t clockId<std::chrono::system_clock> = 1;
-template <>
-inline constexpr std::uint8_t clockId<std::chrono::steady_clock> = 2;
-
-// Looks through standard types, but not into a user's structs, which may contain themselves.
-template <class Qualified, class Archive>
-consteval bool canArchive() {
-    using T = std::remove_cvref_t<Qualified>;
-    if constexpr (Number<T, typename Archive::Format> || isBitset<T> || Time<T>) {
-        return true;
-    } else if constexpr (QueueWithStatefulOrder<T>) {
-        return canArchive<ElementOf<T>, Archive>() &&
-               canArchive<typename T::value_compare, Archive>();
-    } else if constexpr (Collection<T> || Adaptor<T> || Wrapper<T>) {
-        return canArchive<ElementOf<T>, Archive>();
-    } else if constexpr (Tuple<T> || InstanceOf<T, std::variant>) {
-        return []<template <class...> class Of, class... Parts>(Of<Parts...>*) {
-            return (canArchive<Parts, Archive>() && ...);
-        }(static_cast<T*>(nullptr));
-    } else if constexpr (ObjectPointer<T>) {
-        using Pointee = typename T::element_type;
-        return LoadsByConstructing<Pointee, Archive> || canArchive<Pointee, Archive>();
-    } else {
-        return UserType<T, Archive>;
-    }
-}
-
-template <class T, class Archive>
-concept Archivable = canArchive<T, Archive>();
-
-// Fails to compile, with the one sentence that applies.
-template <class T, class Archive>
-void explainRefusal() {
-    constexpr bool never = !std::is_same_v<T, T>;
-    if constexpr (PolymorphicPointer<T>) {
-        static_assert(never, "missive: a pointer to a polymorphic class would let the peer choose "
-                             "the class, so send a std::variant instead.");
-    } else if constexpr (InstanceOf<T, std::weak_ptr>) {
-        static_assert(never, "missive: a std::weak_ptr would expire on arrival, so send an id or a "
-                             "std::shared_ptr instead.");
-    } else if constexpr (std::is_pointer_v<T> || SmartPointer<T>) {
-        static_assert(never, "missive: this pointer does not own exactly one object, so send a "
-                             "value, a container or a std::unique_ptr instead.");
-    } else if constexpr (InstanceOf<T, cereal::DeferredData>) {
-        static_assert(never, "missive: cereal::defer keeps references that hostile input can leave "
-                             "dangling, so archive the value directly.");
-    } else if constexpr (Refused<T, typename Archive::Format>) {
-        static_assert(never, "missive: this enum cannot hold every value that a peer may send, so "
-                             "make it an enum class or give it an underlying type.");
-    } else if constexpr (std::is_arithmetic_v<T>) {
-        static_assert(never, "missive: this number type differs between platforms, so send a "
-                             "double or integers of at most 64 bits instead.");
-    } else if constexpr (hookOf<T, Archive>.candidates > 1) {
-        static_assert(never, "missive: this type has several cereal functions, perhaps inherited, "
-                             "so pick one with CEREAL_SPECIALIZE_FOR_ALL_ARCHIVES.");
-    } else if constexpr (InheritsPartialHook<T, OutputArchive<typename Archive::Format>>) {
-        static_assert(never, "missive: this type is larger than the base whose cereal function it "
-                             "inherits, so give it a serialize of its own.");
-    } else if constexpr (std::is_aggregate_v<T>) {
-        static_assert(never, "missive: this aggregate cannot be taken apart field by field, so "
-                             "give it a member such as void serialize(auto& ar) { ar(a, b); }.");
-    } else {
-        static_assert(never, "missive: this type cannot be serialized, so give it a member such as "
-                             "void serialize(auto& ar) { ar(a, b); }.");
-    }
-}
-
-// What cereal's own archives have functions for, and ours handle without any.
-template <class T>
-concept BuiltIn = std::is_arithmetic_v<T> || StandardType<std::remove_cv_t<T>> ||
-                  OneOf<std::remove_cv_t<T>, cereal::NameValuePair, cereal::SizeTag>;
-
-} // namespace missive::detail::archive
-
-// A cereal function may ask these whether to archive a field.
-template <missive::detail::archive::BuiltIn T, class Format>
-struct cereal::traits::is_output_serializable<T, missive::detail::archive::OutputArchive<Format>>
-    : std::true_type {};
-
-template <missive::detail::archive::BuiltIn T, class Format>
-struct cereal::traits::is_input_serializable<T, missive::detail::archive::InputArchive<Format>>
-    : std::true_type {};
-
-// cereal's traits check load_minimal against the matching save_minimal.
-template <class Format>
-struct cereal::traits::detail::get_output_from_input<
-    missive::detail::archive::InputArchive<Format>> {
-    using type = missive::detail::archive::OutputArchive<Format>;
-};
-
-template <class Format>
-struct cereal::traits::detail::get_input_from_output<
-    missive::detail::archive::OutputArchive<Format>> {
-    using type = missive::detail::archive::InputArchive<Format>;
-};
-
-// ---- missive/serializer/archive/heap_costs.hpp
-// What standard containers take from the heap, as far as decoding must allow for it.
-
-#include <algorithm>
-#include <cstddef>
-#include <tuple>
-#include <type_traits>
-#include <variant>
-
-namespace missive::detail::archive {
-
-// The allocator's header, and its rounding up.
-inline constexpr std::size_t allocationOverhead = 3 * sizeof(void*);
-
-// A deque has a block of elements, and an index of its blocks.
-template <class Element>
-inline constexpr std::size_t dequeBytes = (8 * sizeof(void*)) + (2 * allocationOverhead) +
-#if defined(_LIBCPP_VERSION)
-                                          std::max<std::size_t>(4096, 16 * sizeof(Element));
-inline constexpr bool emptyDequeAllocates = false;
-#else
-                                          std::max<std::size_t>(512, sizeof(Element));
-inline constexpr bool emptyDequeAllocates = true;
-#endif
-
-// The first test spares the compiler from taking most of them apart.
-template <class T>
-concept OwningAggregate = !std::is_trivially_destructible_v<T> && WritableAggregate<T>;
-
-// What the standard containers in a new T hold before anything is read into them. The members of a
-// class that is no plain aggregate cannot be seen here; StructScope charges those as it meets them.
-template <class Qualified>
-consteval std::size_t emptyBytesOf() {
-    using T = std::remove_cv_t<Qualified>;
-    constexpr auto sum = []<template <class...> class Of, class... Parts>(Of<Parts...>*) {
-        return (emptyBytesOf<Parts>() + ... + 0);
-    };
-    if constexpr (InstanceOf<T, std::deque>) {
-        return emptyDequeAllocates ? dequeBytes<ElementOf<T>> : 0;
-    } else if constexpr (std::is_array_v<T>) {
-        return std::extent_v<T> * emptyBytesOf<ElementOf<T>>();
-    } else if constexpr (isArray<T>) {
-        return std::tuple_size_v<T> * emptyBytesOf<ElementOf<T>>();
-    } else if constexpr (Adaptor<T>) {
-        return emptyBytesOf<typename T::container_type>();
-    } else if constexpr (Tuple<T>) {
-        return sum(static_cast<T*>(nullptr));
-    } else if constexpr (InstanceOf<T, std::variant>) {
-        return emptyBytesOf<std::variant_alternative_t<0, T>>();
-    } else if constexpr (OwningAggregate<T>) {
-        return sum(static_cast<FieldTypesOf<T>*>(nullptr));
-    } else {
-        return 0;
-    }
-}
-
-template <class T>
-inline constexpr std::size_t objectBytesOf = sizeof(T) + emptyBytesOf<T>();
-
-// What one more element of a container takes.
-template <class T>
-consteval std::size_t elementBytesOf() {
-    constexpr std::size_t object = objectBytesOf<typename T::value_type>;
-    if constexpr (Set<T> || Map<T>) {
-        return object + (4 * sizeof(void*)) + allocationOverhead;
-    } else if constexpr (OneOf<T, std::list, std::forward_list>) {
-        return object + (2 * sizeof(void*)) + allocationOverhead;
-    } else {
-        return object;
-    }
-}
-
-// What a container allocates beyond its elements, once it has any.
-template <class T>
-constexpr std::size_t blockBytesOf(std::size_t count) {
-    if constexpr (InstanceOf<T, std::deque> && !emptyDequeAllocates) {
-        return count == 0 ? 0 : dequeBytes<ElementOf<T>>;
-    } else {
-        return count == 0 ? 0 : allocationOverhead;
-    }
-}
-
-// What loading a user's struct may allocate.
-struct StructCosts {
-    bool includesFields = false; // emptyBytesOf has seen its fields
-
-    // For a size tag. Elements may be packed into binary data as bits, but that is allowed only if
-    // they are known to be small or can be charged, since the tag alone has them allocated.
-    std::size_t elementBytes = 1;
-    std::size_t elementsPerByte = 1;
-};
-
-template <class T>
-concept OfNumbers = std::is_arithmetic_v<T> || std::is_scalar_v<typename T::value_type>;
-
-template <class T>
-consteval StructCosts findStructCosts() {
-    constexpr std::size_t bitsPerByte = 8;
-    StructCosts costs{.includesFields = WritableAggregate<T>};
-    if constexpr (requires { sizeof(typename T::value_type); }) {
-        costs.elementBytes = objectBytesOf<typename T::value_type>;
-        costs.elementsPerByte = bitsPerByte;
-    } else if constexpr (WritableAggregate<T>) {
-        const auto areOfNumbers = []<class... Fields>(FieldTypes<Fields...>) {
-            return (OfNumbers<Fields> && ...);
-        };
-        costs.elementsPerByte = areOfNumbers(FieldTypesOf<T>()) ? bitsPerByte : 1;
-    }
-    return costs;
-}
-
-template <class T>
-inline constexpr StructCosts structCosts = findStructCosts<T>();
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/collections.hpp
-// Filling standard containers from a count that a peer chose. What they held before is dropped.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstring>
-#include <iterator>
-#include <tuple>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail::archive {
-
-inline void expectCount(std::size_t expected, std::size_t found, const char* unit) {
-    if (found != expected) [[unlikely]] {
-        fail({"expected ", expected, " ", unit, " but found ", found});
-    }
-}
-
-// Adds keys to a set or map. Dropping a repeated key would lose data in silence, so that throws.
-template <class T>
-class Inserter {
-public:
-    Inserter(T& container, std::size_t count, Budget& budget)
-        : container_(container), budget_(budget) {
-        budget.chargeMemory(count, elementBytesOf<T>());
-        container.clear();
-        if constexpr (isHashed) {
-            container.reserve(count);
-        }
-        last_ = container.end();
-    }
-
-    typename T::iterator insert(typename T::key_type&& key) {
-        auto hint = container_.end();
-        if constexpr (isHashed) {
-            // Equal keys arrive together, and the hint adds them without a search.
-            if (last_ != container_.end() && container_.key_eq()(lastKey(), key)) {
-                hint = last_;
-            } else if (!container_.empty()) {
-                budget_.chargeCollisions(container_.bucket_size(container_.bucket(key)));
-            }
-        }
-        const std::size_t sizeBefore = container_.size();
-        if constexpr (Map<T>) {
-            last_ = container_.emplace_hint(hint, std::piecewise_construct,
-                                            std::forward_as_tuple(std::move(key)), std::tuple());
-        } else {
-            last_ = container_.emplace_hint(hint, std::move(key));
-        }
-        if (container_.size() == sizeBefore) {
-            fail({"a set or map holds the same key twice"});
-        }
-        return last_;
-    }
-
-private:
-    static constexpr bool isHashed = requires { typename T::hasher; };
-
-    const typename T::key_type& lastKey() const {
-        if constexpr (Map<T>) {
-            return last_->first;
-        } else {
-            return *last_;
-        }
-    }
-
-    T& container_;
-    Budget& budget_;
-    typename T::iterator last_;
-};
-
-// Calls `read(element)` on `count` new elements, or on those of an array, which must be as many.
-template <class T>
-void fill(T& elements, std::size_t count, Budget& budget, auto read) {
-    if constexpr (isArray<T>) {
-        expectCount(std::size(elements), count, "elements");
-        std::for_each(std::begin(elements), std::end(elements), read);
-    } else if constexpr (Set<T>) {
-        Inserter inserter(elements, count, budget);
-        while (count-- > 0) {
-            auto key = ElementOf<T>();
-            read(key);
-            inserter.insert(std::move(key));
-        }
-    } else if constexpr (InstanceOf<T, std::forward_list>) {
-        budget.chargeMemory(count, elementBytesOf<T>());
-        elements.clear();
-        for (auto last = elements.before_begin(); count > 0; --count) {
-            last = elements.emplace_after(last);
-            read(*last);
-        }
-    } else if constexpr (InstanceOf<T, std::valarray>) {
-        budget.chargeMemory(count, elementBytesOf<T>());
-        elements.resize(count);
-        std::for_each(begin(elements), end(elements), read);
-    } else {
-        budget.chargeMemory(count, elementBytesOf<T>());
-        budget.chargeMemory(1, blockBytesOf<T>(count));
-        elements.clear();
-        if constexpr (InstanceOf<T, std::vector>) {
-            elements.reserve(count);
-        }
-        // One at a time, so that no constructor runs for an element that the input lacks.
-        while (count-- > 0) {
-            read(elements.emplace_back());
-        }
-    }
-}
-
-template <class T>
-void copyRun(T& elements, Bytes run) {
-    using Element = ElementOf<T>;
-    if constexpr (sizeof(Element) > 1) {
-        // The run is not aligned, and these containers cannot grow without zeroing. A piece that
-        // stays in the cache is zeroed almost for free.
-        constexpr std::size_t pieceBytes = std::size_t{16} << 10U;
-        elements.clear();
-        elements.reserve(run.size() / sizeof(Element));
-        for (std::size_t done = 0; done < run.size(); done += pieceBytes) {
-            const std::size_t piece = std::min(pieceBytes, run.size() - done);
-            elements.resize((done + piece) / sizeof(Element));
-            std::memcpy(elements.data() + (done / sizeof(Element)), run.data() + done, piece);
-        }
-    } else if constexpr (InstanceOf<T, std::basic_string>) {
-        elements.clear(); // assign() would first test whether the run lies inside the string
-        elements.append(reinterpret_cast<const Element*>(run.data()), run.size());
-    } else {
-        const auto* const first = reinterpret_cast<const Element*>(run.data());
-        elements.assign(first, first + run.size());
-    }
-}
-
-// Like fill(), for numbers. `around(element, load)` must call `load`.
-template <class T>
-void fillEachFromRun(T& elements, Bytes run, Budget& budget, const auto& around) {
-    using Element = ElementOf<T>;
-    const std::byte* next = run.data();
-    archive::fill(elements, run.size() / sizeof(Element), budget, [&](Element& element) {
-        around(element, [&] { element = detail::load<Element>(next); });
-        next += sizeof(Element);
-    });
-}
-
-template <class T>
-void fillFromRun(T& elements, Bytes run, Budget& budget) {
-    using Element = ElementOf<T>;
-    const std::size_t count = run.size() / sizeof(Element);
-    if constexpr (isBitset<T> || (InstanceOf<T, std::vector> && std::is_same_v<Element, bool>)) {
-        if constexpr (!isBitset<T>) {
-            budget.chargeMemory(1, (count / 8) + blockBytesOf<T>(count));
-            elements.resize(count);
-        }
-        expectCount(elements.size(), count, "bits");
-        for (std::size_t i = 0; i < count; ++i) {
-            elements[i] = run[i] != std::byte{0};
-        }
-    } else if constexpr (OneOf<T, std::basic_string, std::vector>) {
-        budget.chargeMemory(1, run.size() + blockBytesOf<T>(count));
-        archive::copyRun(elements, run);
-    } else {
-        archive::fillEachFromRun(elements, run, budget, [](Element&, auto load) { load(); });
-    }
-}
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/construction.hpp
-// Running load_and_construct, by which a type without a default constructor is loaded.
-
-#include <cstdint>
-#include <memory>
-
-#include <cereal/cereal.hpp>
-
-namespace missive::detail::archive {
-
-// The key to the specialisation below.
-struct ConstructAccess;
-
-} // namespace missive::detail::archive
-
-// Only this template may make the cereal::construct that such a function takes.
-template <class T>
-struct cereal::memory_detail::LoadAndConstructLoadWrapper<missive::detail::archive::ConstructAccess,
-                                                          T> {
-public:
-    // The smart pointer is given the object as soon as it has been constructed.
-    explicit LoadAndConstructLoadWrapper(auto& owner)
-        : construct_(storage_.get(), [this, &owner] { owner.reset(storage_.release()); }) {}
-
-    const T* storage() const noexcept { return storage_.get(); }
-
-    template <class Archive>
-    void load(Archive& ar, std::uint32_t version) {
-        if constexpr (traits::has_member_load_and_construct<T, Archive>::value) {
-            access::load_and_construct<T>(ar, construct_);
-        } else if constexpr (traits::has_member_versioned_load_and_construct<T, Archive>::value) {
-            access::load_and_construct<T>(ar, construct_, version);
-        } else if constexpr (traits::has_non_member_load_and_construct<T, Archive>::value) {
-            LoadAndConstruct<T>::load_and_construct(ar, construct_);
-        } else {
-            LoadAndConstruct<T>::load_and_construct(ar, construct_, version);
-        }
-        static_cast<void>(construct_.ptr()); // throws if nothing was constructed
-    }
-
-private:
-    struct Deallocate {
-        void operator()(T* storage) const noexcept { std::allocator<T>().deallocate(storage, 1); }
-    };
-
-    std::unique_ptr<T, Deallocate> storage_{std::allocator<T>().allocate(1)};
-    construct<T> construct_;
-};
-
-// ---- missive/core/thread_stack.hpp
-// What the system says about the stacks of threads. They are assumed to grow downwards.
-
-#include <cstddef>
-#include <cstdint>
-
-#if defined(__linux__) || defined(__APPLE__)
-#include <pthread.h>
-#include <sys/resource.h>
-#include <unistd.h>
-#endif
-
-namespace missive::detail {
-
-// Not the address of a local, which AddressSanitizer may move to the heap.
-[[gnu::always_inline]] inline std::uintptr_t stackPosition() noexcept {
-    return reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
-}
-
-// The sizes are 0 where the system does not tell.
-struct ThreadStack {
-    std::uintptr_t top = 0;
-    std::size_t size = 0;
-    std::size_t sizeOfNewThreads = 0;
-
-    // False on a stack that the program has made itself, such as a fiber's.
-    bool contains(std::uintptr_t position) const noexcept { return top - position < size; }
-    std::size_t bytesBelow(std::uintptr_t position) const noexcept {
-        return size - (top - position);
-    }
-};
-
-inline ThreadStack queryThreadStack() noexcept {
-    ThreadStack stack;
-#if defined(__linux__) || defined(__APPLE__)
-    pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes) == 0) {
-        pthread_attr_getstacksize(&attributes, &stack.sizeOfNewThreads);
-        pthread_attr_destroy(&attributes);
-    }
-#endif
-#if defined(__linux__)
-    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
-        void* bottom = nullptr;
-        pthread_attr_getstack(&attributes, &bottom, &stack.size);
-        pthread_attr_destroy(&attributes);
-        stack.top = reinterpret_cast<std::uintptr_t>(bottom) + stack.size;
-    }
-#if !defined(__GLIBC__)
-    // musl reports how far the main thread's stack has grown, and not how far it may.
-    if (rlimit limit{}; gettid() == getpid() && getrlimit(RLIMIT_STACK, &limit) == 0) {
-        stack.size = limit.rlim_cur < stack.top ? limit.rlim_cur : stack.top;
-    }
-#endif
-#elif defined(__APPLE__)
-    stack.top = reinterpret_cast<std::uintptr_t>(pthread_get_stackaddr_np(pthread_self()));
-    stack.size = pthread_get_stacksize_np(pthread_self());
-#endif
-    return stack;
-}
-
-inline const ThreadStack& thisThreadsStack() noexcept {
-    static thread_local const ThreadStack stack = queryThreadStack();
-    return stack;
-}
-
-} // namespace missive::detail
-
-// ---- missive/serializer/archive/nesting.hpp
-// How deep the structs of one message may lie within each other, in levels and in bytes of stack.
-//
-// Counting levels is not enough: a thread may have little stack, and one level may keep a large
-// object there. So a message may use half of the stack that was left when it began. The other half
-// has room for the level that is found to pass the limit, and for the exception that follows.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-
-namespace missive::detail::archive {
-
-// Measures the stack from where it was constructed.
-class StackGauge {
-public:
-    // Up to here the system is not asked how much there is.
-    static constexpr std::ptrdiff_t alwaysAvailable = 4096;
-
-    [[gnu::always_inline]] std::ptrdiff_t used() const noexcept {
-        return static_cast<std::ptrdiff_t>(start_ - stackPosition());
-    }
-
-    [[gnu::always_inline]] void checkForEncoding() const {
-        if (const std::ptrdiff_t bytes = used(); bytes > alwaysAvailable) [[unlikely]] {
-            check(bytes, SIZE_MAX, SIZE_MAX);
-        }
-    }
-
-    // `largest` is the most stack to count on. `ifUnknown` is the limit on an unknown stack.
-    [[gnu::noinline]] void check(std::ptrdiff_t bytes, std::size_t largest,
-                                 std::size_t ifUnknown) const {
-        const ThreadStack& stack = thisThreadsStack();
-        const std::size_t limit =
-            stack.contains(start_) ? std::min(stack.bytesBelow(start_), largest) / 2 : ifUnknown;
-        if (static_cast<std::size_t>(bytes) > limit) {
-            fail({"nested structs take more than the ", limit,
-                  " bytes of stack that this thread can spare"});
-        }
-    }
-
-private:
-    std::uintptr_t start_ = stackPosition();
-};
-
-struct Depth {
-    std::size_t levels = 0;
-    std::ptrdiff_t stackBytes = 0;
-
-    void raiseTo(const Depth& other) noexcept {
-        levels = std::max(levels, other.levels);
-        stackBytes = std::max(stackBytes, other.stackBytes);
-    }
-};
-
-// The depth of a message that is being decoded.
-class Nesting {
-public:
-    explicit Nesting(std::size_t maxNesting) noexcept : maxNesting_(maxNesting) {}
-
-    // The struct is left when the result is destroyed.
-    [[nodiscard]] Scoped<std::size_t> enterStruct() {
-        reach({level_ + 1, stack_.used()});
-        return {level_, level_ + 1};
-    }
-
-    // Calls `read`, and returns how far below this place it went.
-    Depth measure(const auto& read) {
-        const Depth here{level_, stack_.used()};
-        const Restart restart(deepest_, here);
-        read();
-        return {deepest_.levels - here.levels, deepest_.stackBytes - here.stackBytes};
-    }
-
-    // Counts an object that was measured elsewhere as if it had been read here. Otherwise pointers
-    // to earlier objects could build a chain so long that its destructor overflows the stack.
-    void addBelow(const Depth& object) {
-        reach({level_ + object.levels, stack_.used() + object.stackBytes});
-    }
-
-private:
-    // Starts the record of the deepest place afresh, and merges the old one back in at its end.
-    class Restart {
-    public:
-        Restart(Depth& deepest, const Depth& here) noexcept : deepest_(deepest), before_(deepest) {
-            deepest = here;
-        }
-        Restart(const Restart&) = delete;
-        Restart& operator=(const Restart&) = delete;
-        ~Restart() { deepest_.raiseTo(before_); }
-
-    private:
-        Depth& deepest_;
-        Depth before_;
-    };
-
-    void reach(const Depth& depth) {
-        deepest_.raiseTo(depth);
-        if (depth.levels > maxNesting_ || depth.stackBytes > StackGauge::alwaysAvailable)
-            [[unlikely]] {
-            check(depth.levels, depth.stackBytes);
-        }
-    }
-
-    [[gnu::noinline]] void check(std::size_t levels, std::ptrdiff_t stackBytes) const {
-        if (levels > maxNesting_) {
-            fail({"structs are nested deeper than maxNesting (", maxNesting_, ") allows"});
-        }
-        // Half of the smallest stack that Windows gives, and more for those who raise maxNesting.
-        constexpr std::size_t bytesPerLevel = 512;
-        const std::size_t ifUnknown =
-            std::clamp<std::size_t>(maxNesting_, 1024, SIZE_MAX / bytesPerLevel) * bytesPerLevel;
-        // A worker will destroy the message, and may have less stack than this thread.
-        stack_.check(stackBytes, thisThreadsStack().sizeOfNewThreads, ifUnknown);
-    }
-
-    std::size_t maxNesting_;
-    StackGauge stack_;
-    std::size_t level_ = 0;
-    Depth deepest_;
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/shared_objects.hpp
-// The objects that the shared pointers of one message own, each known by the offset at which it
-// first occurs in the payload. A later pointer to it travels as a back-reference to that offset.
-
-#include <cstddef>
-#include <cstdint>
-#include <map>
-#include <memory>
-#include <type_traits>
-#include <typeindex>
-#include <typeinfo>
-#include <utility>
-
-namespace missive::detail::archive {
-
-class WrittenObjects {
-public:
-    struct Entry {
-        // A save function may archive temporaries, and the next one could get the same address.
-        std::shared_ptr<const void> keptAlive;
-        std::size_t offset = 0;
-        bool isFinished = false;
-    };
-
-    // The entry of a pointer that is not null. It is finished if the object has been written.
-    template <class T>
-    Entry& find(const std::shared_ptr<T>& pointer) {
-        return find(pointer, typeid(T));
-    }
-
-private:
-    Entry& find(std::shared_ptr<const void> pointer, const std::type_info& type) {
-        const auto address = reinterpret_cast<std::uintptr_t>(pointer.get());
-        const auto [place, isNew] = entries_.try_emplace({address, type});
-        Entry& entry = place->second;
-        if (isNew) {
-            entry.keptAlive = std::move(pointer);
-        } else if (!entry.isFinished) {
-            fail({"the message holds a cycle of shared_ptr"});
-        }
-        return entry;
-    }
-
-    // The type tells an object from its first member.
-    std::map<std::pair<std::uintptr_t, std::type_index>, Entry> entries_;
-};
-
-// Holds only objects that have been read to their end, so no pointer can close a cycle.
-template <FormatReader Reader>
-class LoadedObjects {
-public:
-    LoadedObjects(Reader& reader, Budget& budget, Nesting& nesting) noexcept
-        : reader_(reader), budget_(budget), nesting_(nesting) {}
-
-    // Follows the back-reference that stands at `here`, by having `read` read its target again.
-    // That finds a shared object which has been loaded, loads one that lay in a skipped field, and
-    // gives any other kind of pointer a copy.
-    void follow(std::size_t here, std::uint64_t target, const auto& read) {
-        if (target >= here) {
-            fail({"the back-reference at byte ", here, " does not point back"});
-        }
-        chargeReading();
-        movedTo_ = static_cast<std::size_t>(target);
-        // The target must end before the reference begins, so it cannot contain it.
-        const auto bookmark = reader_.goBack(movedTo_, here);
-        read();
-        chargeReading();
-        reader_.resume(bookmark);
-        movedTo_ = reader_.offset();
-    }
-
-    // The object of the pointer that begins at `offset`. If it is new, `load` is given a pointer to
-    // fill; otherwise the reader skips it.
-    template <class T>
-    std::shared_ptr<T> findOrLoad(std::size_t offset, const auto& load) {
-        if (const Entry* const loaded = find(offset, typeid(T))) {
-            nesting_.addBelow(loaded->depth);
-            chargeReading();
-            reader_.skipTo(movedTo_ = loaded->end);
-            return std::static_pointer_cast<T>(loaded->object);
-        }
-        constexpr std::size_t controlBlockAndEntry = 24 * sizeof(void*);
-        budget_.chargeMemory(1, controlBlockAndEntry);
-        std::shared_ptr<T> object;
-        const Depth depth = nesting_.measure([&] { load(object); });
-        entries_.emplace_hint(entries_.end(), offset,
-                              Entry{object, &typeid(T), reader_.offset(), depth});
-        return object;
-    }
-
-private:
-    struct Entry {
-        std::shared_ptr<void> object;
-        const std::type_info* type;
-        std::size_t end; // the offset after it
-        Depth depth;
-    };
-
-    const Entry* find(std::size_t offset, const std::type_info& type) const {
-        const bool isPastAll = entries_.empty() || offset > entries_.rbegin()->first;
-        const auto found = isPastAll ? entries_.end() : entries_.find(offset);
-        if (found == entries_.end()) {
-            return nullptr;
-        }
-        if (!isSameType(*found->second.type, type)) {
-            fail({"a back-reference to byte ", offset, " names an object of another type"});
-        }
-        return &found->second;
-    }
-
-    // Call this before moving the reader.
-    void chargeReading() { budget_.chargeReading(reader_.offset() - movedTo_); }
-
-    Reader& reader_;
-    Budget& budget_;
-    Nesting& nesting_;
-    std::size_t movedTo_ = 0;              // where the reader was last moved to
-    std::map<std::size_t, Entry> entries_; // no hash table, since the peer chooses the keys
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/struct_scope.hpp
-// StructScope: what the reader knows about the struct that it is in.
-//
-// Above all, it decides which fields an older sender may leave out: those that have a value all the
-// same. A local variable of a load function has none, and would deliver whatever the stack held.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <tuple>
-#include <type_traits>
-#include <typeinfo>
-#include <utility>
-#include <vector>
-
-#include <cereal/cereal.hpp>
-
-namespace missive::detail::archive {
-
-// Whether `T object;` leaves part of it without a value. That is when `const T object;` is refused.
-template <class T>
-concept LacksInitialisers = requires { ::new T; } && !requires { ::new const T; };
-
-// A temporary that stands for other variables, as std::tie makes one.
-template <class T>
-inline constexpr bool isTie = false;
-template <template <class...> class Of, class... Parts>
-    requires Tuple<Of<Parts...>>
-inline constexpr bool isTie<Of<Parts...>> = std::disjunction_v<std::is_reference<Parts>...>;
-
-template <class T>
-concept BaseWrapper = OneOf<T, cereal::base_class, cereal::virtual_base_class>;
-
-// The memory of an object.
-class Region {
-public:
-    Region() = default;
-    template <class T>
-    explicit Region(const T* object) noexcept
-        : start_(reinterpret_cast<std::uintptr_t>(object)), size_(sizeof(T)) {}
-
-    bool contains(const volatile void* part) const noexcept {
-        return reinterpret_cast<std::uintptr_t>(part) - start_ < size_;
-    }
-
-private:
-    std::uintptr_t start_ = 0;
-    std::size_t size_ = 0;
-};
-
-// Those of one object that have been loaded.
-using VirtualBases = std::vector<std::pair<const void*, const std::type_info*>>;
-
-class StructScope {
-public:
-    // Outside any struct.
-    StructScope() = default;
-
-    // `bases` may be null if T can have no virtual base.
-    template <class T>
-    StructScope(const T* object, const StructScope& outer, VirtualBases* bases) noexcept
-        : costs_(&structCosts<T>), object_(object),
-          uninitialised_(LacksInitialisers<T> ? outer.uninitialised_ : Region()), bases_(bases) {}
-
-    // The function of a base class may name members of the whole object.
-    template <class Base>
-    StructScope ofBase(const Base* base) const noexcept {
-        StructScope inner(base, *this, bases_);
-        if (object_.contains(base)) {
-            inner.object_ = object_;
-            inner.uninitialised_ = uninitialised_;
-        }
-        return inner;
-    }
-
-    // Returns false if that virtual base has been loaded already.
-    template <class Base>
-    bool noteVirtualBase(const Base* base) {
-        if (bases_ == nullptr) {
-            return true;
-        }
-        if (std::ranges::any_of(*bases_, [base](const auto& loaded) {
-                return loaded.first == base && *loaded.second == typeid(Base);
-            })) {
-            return false;
-        }
-        bases_->emplace_back(base, &typeid(Base));
-        return true;
-    }
-
-    // Calls `read` on something that the struct's function has named. If that is a variable of the
-    // function's own, as in `Point local; ar(local);`, its fields may have no values.
-    template <class T>
-    void withVariable(T& variable, const auto& read) {
-        if constexpr (std::is_scalar_v<T> || !LacksInitialisers<T>) {
-            read();
-        } else {
-            const T* const address = std::addressof(variable);
-            const Scoped marked(uninitialised_,
-                                object_.contains(address) ? uninitialised_ : Region(address));
-            read();
-        }
-    }
-
-    template <class T>
-    bool hasDefaultFor(const T& field) const noexcept {
-        if constexpr (BaseWrapper<T>) {
-            return hasDefaultFor(*field.base_ptr);
-        } else if constexpr (InstanceOf<T, cereal::SizeTag>) {
-            return hasDefaultFor(field.size);
-        } else if constexpr (InstanceOf<T, cereal::BinaryData>) {
-            return field.size == 0 ||
-                   (object_.contains(field.data) && !uninitialised_.contains(field.data));
-        } else if constexpr (isTie<T>) {
-            return std::apply(
-                [this](const auto&... parts) { return (this->hasDefaultFor(parts) && ...); },
-                field);
-        } else {
-            const T* const address = std::addressof(field);
-            return object_.contains(address) &&
-                   !(LacksInitialisers<T> && uninitialised_.contains(address));
-        }
-    }
-
-    // Charges what the field allocated when it was constructed, unless the struct's charge did.
-    template <class T>
-    void chargeFor(const T& field, Budget& budget) const {
-        if constexpr (BaseWrapper<T>) {
-            chargeFor(*field.base_ptr, budget);
-        } else if constexpr (emptyBytesOf<T>() > 0) {
-            if (!costs_->includesFields || !object_.contains(std::addressof(field))) {
-                budget.chargeMemory(1, emptyBytesOf<T>());
-            }
-        }
-    }
-
-    void noteField() noexcept { elementsOwed_ -= elementsOwed_ > 0 ? 1 : 0; }
-
-    [[gnu::noinline]] void noteMissingField(bool hasDefault, Budget& budget) const {
-        if (elementsOwed_ > 0) {
-            fail({"a struct ends ", elementsOwed_, " elements short of its size tag"});
-        }
-        if (!hasDefault) {
-            fail({"a struct ends before a field that has no default; if older senders lack that "
-                  "field, initialise it and read it as missive::mayBeMissing(x)"});
-        }
-        // Otherwise a user's loop over a count that the peer chose would never run out of input.
-        budget.chargeMemory(1, sizeof(void*));
-    }
-
-    // The function is about to make room for that many elements.
-    void noteSizeTag(std::uint64_t count, std::size_t bytesLeft, Budget& budget) {
-        if (count > std::uint64_t{bytesLeft} * costs_->elementsPerByte) {
-            fail({"a size tag announces more elements than follow it"});
-        }
-        elementsOwed_ = static_cast<std::size_t>(count);
-        budget.chargeMemory(elementsOwed_, costs_->elementBytes);
-    }
-    void noteBinaryData() noexcept { elementsOwed_ = 0; }
-
-private:
-    static constexpr StructCosts noCosts{};
-
-    const StructCosts* costs_ = &noCosts;
-    Region object_;        // the one being loaded; for a base class, the whole object
-    Region uninitialised_; // see withVariable()
-    VirtualBases* bases_ = nullptr;
-    std::size_t elementsOwed_ = 0; // announced by a size tag, so they may not be missing
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/input_archive.hpp
-// InputArchive: what a user's serialize or load function is given. One archive reads one message.
-//
-// Promises: the input is hostile, and whatever is allocated has been charged to the budget first.
-// A field that the sender's struct lacks keeps its default, if it has one; every other shortfall
-// throws.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <tuple>
-#include <type_traits>
-#include <utility>
-#include <variant>
-
-namespace missive::detail::archive {
-
-// Cereal functions test for the first base to learn whether they are loading.
-template <class TheFormat, class>
-class InputArchive final : public cereal::detail::InputArchiveBase, public ArchiveKind<TheFormat> {
-public:
-    using Format = TheFormat;
-    using Serializer = typename Format::Serializer;
-    using is_saving = std::false_type;
-    using is_loading = std::true_type;
-
-    InputArchive(Bytes in, const DecodeLimits& limits)
-        : reader_(in, limits), budget_(limits, in.size()), nesting_(limits.maxNesting) {}
-    InputArchive(const InputArchive&) = delete;
-    InputArchive& operator=(const InputArchive&) = delete;
-    ~InputArchive() override = default;
-
-    void readMessage(auto& message) {
-        read(message);
-        if (!reader_.atEnd()) {
-            fail({reader_.bytesLeft(), " bytes follow the end of the message"});
-        }
-    }
-
-    template <class... Fields>
-    InputArchive& operator()(Fields&&... fields) {
-        if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
-            failOnUnfinishedField();
-        }
-        (readField(fields), ...);
-        isBetweenFields_ = true;
-        return *this;
-    }
-    InputArchive& operator&(auto&& field) { return (*this)(field); }
-    InputArchive& operator>>(auto&& field) { return (*this)(field); }
-
-    // Users ask cereal's traits for this function to learn whether binary_data is supported.
-    template <class T>
-    friend void CEREAL_LOAD_FUNCTION_NAME(InputArchive& ar, cereal::BinaryData<T>& data) {
-        ar(data);
-    }
-
-private:
-    static_assert(FormatReader<typename Format::Reader>);
-
-    // `hasValue` is the user's word, by mayBeMissing, that the field has been initialised.
-    template <bool hasValue = false, class T>
-    void readField(T& field) {
-        using Plain = std::remove_const_t<T>;
-        if constexpr (InstanceOf<Plain, cereal::NameValuePair>) {
-            archive::betweenPrologueAndEpilogue(*this, field,
-                                                [&] { readField<hasValue>(field.value); });
-        } else if constexpr (InstanceOf<Plain, MayBeMissing>) {
-            readField<true>(field.value);
-        } else {
-            scope_->chargeFor(field, budget_);
-            if (!reader_.atEnd()) [[likely]] {
-                scope_->noteField();
-                hasValue ? read(field) : readVariable(field);
-                return;
-            }
-            scope_->noteMissingField(hasValue || scope_->hasDefaultFor(field), budget_);
-            if constexpr (InstanceOf<Plain, cereal::SizeTag>) {
-                field.size = 0; // no elements follow
-            }
-        }
-    }
-
-    void readVariable(auto& variable) {
-        scope_->withVariable(variable, [&] { read(variable); });
-    }
-
-    template <class T>
-    void read(T& value) {
-        if constexpr (!HasPrologueOrEpilogue<T, InputArchive>) {
-            readBare(value);
-        } else if constexpr (PrologueAndEpilogueMayArchive<T, InputArchive>) {
-            readWholeObject(std::addressof(value), [&](std::uint32_t version) {
-                archive::betweenPrologueAndEpilogue(*this, value,
-                                                    [&] { readFields(value, version); });
-            });
-        } else {
-            archive::betweenPrologueAndEpilogue(*this, value, [&] { readBare(value); });
-        }
-    }
-
-    // Without its prologue and epilogue.
-    template <class T>
-    void readBare(T& value) {
-        if constexpr (std::is_const_v<T>) {
-            static_assert(!std::is_const_v<T>, "missive: a const value cannot be loaded, so remove "
-                                               "the const or use load_and_construct.");
-        } else if constexpr (Number<T, Format>) {
-            value = static_cast<T>(reader_.template number<WireNumber<T>>());
-        } else if constexpr (Collection<T> || isBitset<T>) {
-            readCollection(value);
-        } else if constexpr (Adaptor<T>) {
-            readAdaptor(value);
-        } else if constexpr (isTie<T>) {
-            std::apply([this](auto&... parts) { this->readTie(parts...); }, value);
-        } else if constexpr (Tuple<T>) {
-            std::apply([this](auto&... parts) { this->readTuple(parts...); }, value);
-        } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
-            readOptional(value);
-        } else if constexpr (InstanceOf<T, std::variant>) {
-            readVariant(value, std::make_index_sequence<std::variant_size_v<T>>{});
-        } else if constexpr (InstanceOf<T, std::chrono::duration>) {
-            readDuration(value);
-        } else if constexpr (InstanceOf<T, std::chrono::time_point>) {
-            readTimePoint(value);
-        } else if constexpr (InstanceOf<T, std::complex>) {
-            const auto [real, imag] = take<std::pair<ElementOf<T>, ElementOf<T>>>();
-            value = T(real, imag);
-        } else if constexpr (InstanceOf<T, std::atomic>) {
-            value.store(take<ElementOf<T>>());
-        } else if constexpr (TravelsAsStruct<T, InputArchive>) {
-            readWholeObject(std::addressof(value),
-                            [&](std::uint32_t version) { readFields(value, version); });
-        } else if constexpr (UserType<T, InputArchive>) {
-            archive::runHook(*this, value, 0, take<MinimalOf<T, Format>>());
-        } else {
-            explainRefusal<T, InputArchive>();
-        }
-    }
-
-    template <class T>
-    void readBare(cereal::SizeTag<T>& tag) {
-        const auto count = take<std::uint64_t>();
-        scope_->noteSizeTag(count, reader_.bytesLeft(), budget_);
-        if (!std::in_range<std::remove_cvref_t<T>>(count)) {
-            fail({"a size tag of ", count, " does not fit its variable"});
-        }
-        tag.size = static_cast<std::remove_cvref_t<T>>(count);
-    }
-
-    template <class T>
-    void readBare(cereal::BinaryData<T>& data) {
-        using Element = std::remove_all_extents_t<std::remove_pointer_t<std::remove_cvref_t<T>>>;
-        const Bytes run = reader_.template numbers<std::uint8_t>();
-        expectCount(static_cast<std::size_t>(data.size), run.size(), "bytes of binary data");
-        if constexpr (std::is_same_v<Element, bool>) {
-            checkBools(run);
-        }
-        std::copy(run.begin(), run.end(), static_cast<std::byte*>(data.data));
-        scope_->noteBinaryData();
-    }
-
-    // Within a tuple or a map item, whose parts cannot be missing.
-    template <class T>
-    void readBare(MayBeMissing<T>& part) {
-        read(part.value);
-    }
-
-    template <class Key, class Value>
-    void readBare(cereal::MapItem<Key, Value>& item) {
-        readTie(item.key, item.value);
-    }
-
-    template <class Base>
-    void readBare(cereal::base_class<Base>& base) {
-        readBase(*base.base_ptr);
-    }
-
-    template <class Base>
-    void readBare(cereal::virtual_base_class<Base>& base) {
-        if constexpr (UserStruct<Base, InputArchive>) {
-            if (!scope_->noteVirtualBase(base.base_ptr)) {
-                reader_.endStruct(reader_.beginStruct());
-                return;
-            }
-        }
-        readBase(*base.base_ptr);
-    }
-
-    template <class Base>
-    void readBase(Base& base) {
-        if constexpr (UserStruct<Base, InputArchive>) {
-            readStruct(scope_->ofBase(std::addressof(base)),
-                       [&](std::uint32_t version) { readFields(base, version); });
-        } else {
-            readBare(base);
-        }
-    }
-
-    template <class T>
-    T take() {
-        auto value = T();
-        read(value);
-        return value;
-    }
-
-    // `load` is given the sender's class version.
-    template <class T>
-    void readWholeObject(const T* object, const auto& load) {
-        if constexpr (std::is_standard_layout_v<T>) { // it can have no virtual base
-            readStruct({object, *scope_, nullptr}, load);
-        } else {
-            VirtualBases bases;
-            readStruct({object, *scope_, &bases}, load);
-        }
-    }
-
-    void readStruct(StructScope scope, const auto& load) {
-        const auto level = nesting_.enterStruct();
-        const auto open = reader_.beginStruct();
-        const Scoped innermost(scope_, &scope);
-        const Scoped ready(isBetweenFields_, true);
-        load(open.version);
-        reader_.endStruct(open);
-    }
-
-    template <class T>
-    void readFields(T& object, std::uint32_t version) {
-        if constexpr (hookOf<T, InputArchive>.isMinimal()) {
-            auto minimal = MinimalOf<T, Format>();
-            (*this)(minimal);
-            archive::runHook(*this, object, version, minimal);
-        } else {
-            archive::runHook(*this, object, version);
-        }
-    }
-
-    void beginGroupOf(Group group, std::size_t count) {
-        expectCount(count, reader_.beginGroup(group), "values");
-    }
-
-    void readTuple(auto&... parts) {
-        beginGroupOf(Group::Tuple, sizeof...(parts));
-        (read(parts), ...);
-    }
-
-    void readTie(auto&... variables) {
-        beginGroupOf(Group::Tuple, sizeof...(variables));
-        (readVariable(variables), ...);
-    }
-
-    template <class T>
-    void readCollection(T& elements) {
-        using Element = ElementOf<T>;
-        if constexpr (Number<Element, Format> &&
-                      EnumWithPrologueOrEpilogue<Element, InputArchive>) {
-            archive::fillEachFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
-                                     budget_, [this](Element& element, auto load) {
-                                         archive::betweenPrologueAndEpilogue(*this, element, load);
-                                     });
-        } else if constexpr (Number<Element, Format>) {
-            archive::fillFromRun(elements, reader_.template numbers<WireNumber<Element>>(),
-                                 budget_);
-        } else if constexpr (Map<T>) {
-            const std::size_t count = reader_.beginGroup(Group::Map);
-            Inserter inserter(elements, count, budget_);
-            for (std::size_t i = 0; i < count; ++i) {
-                // The value is read in place, so that a large one never lies on the stack.
-                beginGroupOf(Group::Tuple, 2);
-                read(inserter.insert(take<typename T::key_type>())->second);
-            }
-        } else {
-            archive::fill(elements, reader_.beginGroup(Group::List), budget_,
-                          [this](Element& element) { this->read(element); });
-        }
-    }
-
-    template <class T>
-    void readAdaptor(T& adaptor) {
-        auto& container = AdaptorAccess<T>::container(adaptor);
-        if constexpr (QueueWithStatefulOrder<T>) {
-            if (reader_.nextIs(Group::PriorityQueue)) {
-                beginGroupOf(Group::PriorityQueue, 2);
-                read(AdaptorAccess<T>::order(adaptor));
-            }
-        }
-        read(container);
-        if constexpr (InstanceOf<T, std::priority_queue>) {
-            auto& order = AdaptorAccess<T>::order(adaptor);
-            if (!std::is_heap(container.begin(), container.end(), order)) {
-                std::make_heap(container.begin(), container.end(), order);
-            }
-        }
-    }
-
-    template <class T>
-    void readOptional(T& maybe) {
-        if (reader_.nextIs(Group::BackReference)) [[unlikely]] {
-            followBackReference(maybe);
-        } else {
-            readOptionalGroup(maybe);
-        }
-    }
-
-    [[gnu::noinline]] void followBackReference(auto& maybe) {
-        const std::size_t here = reader_.offset();
-        beginGroupOf(Group::BackReference, 1);
-        loadedObjects().follow(here, take<std::uint64_t>(), [&] { readOptionalGroup(maybe); });
-    }
-
-    template <class T>
-    void readOptionalGroup(T& maybe) {
-        [[maybe_unused]] const std::size_t offset = reader_.offset();
-        const std::size_t count = reader_.beginGroup(Group::Optional);
-        maybe.reset();
-        if (count == 0) {
-            return;
-        }
-        expectCount(1, count, "values");
-        if constexpr (InstanceOf<T, std::shared_ptr>) {
-            using Pointee = std::remove_const_t<typename T::element_type>;
-            maybe = loadedObjects().template findOrLoad<Pointee>(
-                offset, [this](std::shared_ptr<Pointee>& owner) { this->readPointee(owner); });
-        } else if constexpr (ObjectPointer<T>) {
-            std::unique_ptr<std::remove_const_t<typename T::element_type>> owner;
-            readPointee(owner);
-            // NOLINTNEXTLINE(misc-uniqueptr-reset-release): it may have a deleter of its own
-            maybe.reset(owner.release());
-        } else {
-            budget_.chargeMemory(1, emptyBytesOf<ElementOf<T>>());
-            if constexpr (requires { maybe.emplace(); }) {
-                read(maybe.emplace());
-            } else {
-                // A nested class with member initialisers can be mistaken for having no
-                // constructor.
-                maybe.emplace(take<ElementOf<T>>());
-            }
-        }
-    }
-
-    LoadedObjects<typename Format::Reader>& loadedObjects() {
-        return shared_ ? *shared_ : shared_.emplace(reader_, budget_, nesting_);
-    }
-
-    // The object is owned before it is read, so that its function can call shared_from_this().
-    template <class Pointer>
-    void readPointee(Pointer& owner) {
-        using T = typename Pointer::element_type;
-        budget_.chargeMemory(1, objectBytesOf<T> + allocationOverhead);
-        if constexpr (LoadsByConstructing<T, InputArchive>) {
-            using Builder = cereal::memory_detail::LoadAndConstructLoadWrapper<ConstructAccess, T>;
-            Builder builder(owner);
-            readWholeObject(builder.storage(),
-                            [&](std::uint32_t version) { builder.load(*this, version); });
-        } else {
-            owner.reset(cereal::access::construct<T>());
-            read(*owner);
-        }
-    }
-
-    template <class T, std::size_t... indices>
-    void readVariant(T& variant, std::index_sequence<indices...>) {
-        beginGroupOf(Group::Variant, 2);
-        const auto index = take<std::uint32_t>();
-        if (!((index == indices && (readAlternative<indices>(variant), true)) || ...)) {
-            fail({"a variant of ", sizeof...(indices), " alternatives has no index ", index});
-        }
-    }
-
-    template <std::size_t index, class T>
-    void readAlternative(T& variant) {
-        if constexpr (index > 0) { // the first came with the variant
-            budget_.chargeMemory(1, emptyBytesOf<std::variant_alternative_t<index, T>>());
-        }
-        if constexpr (requires { variant.template emplace<index>(); }) {
-            read(variant.template emplace<index>());
-        } else {
-            variant.template emplace<index>(take<std::variant_alternative_t<index, T>>());
-        }
-    }
-
-    template <class Rep, class Period>
-    void readDuration(std::chrono::duration<Rep, Period>& duration) {
-        beginGroupOf(Group::Duration, 3);
-        const auto numerator = take<std::int64_t>();
-        const auto denominator = take<std::int64_t>();
-        if (numerator != Period::num || denominator != Period::den) {
-            fail({"expected a duration in units of ", Period::num, "/", Period::den,
-                  " s but found one in ", numerator, "/", denominator, " s"});
-        }
-        duration = std::chrono::duration<Rep, Period>(take<Rep>());
-    }
-
-    template <class T>
-    void readTimePoint(T& time) {
-        beginGroupOf(Group::TimePoint, 2);
-        if (take<std::uint8_t>() != clockId<typename T::clock>) {
-            fail({"a time point is of another clock than expected"});
-        }
-        time = T(take<typename T::duration>());
-    }
-
-    typename Format::Reader reader_;
-    Budget budget_;
-    Nesting nesting_;
-    StructScope outside_;
-    StructScope* scope_ = &outside_;
-    bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
-    std::optional<LoadedObjects<typename Format::Reader>> shared_;
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/output_archive.hpp
-// OutputArchive: what a user's serialize or save function is given. One archive writes one message.
-//
-// It has the interface of a cereal archive without deriving from cereal::OutputArchive, which
-// builds several hash tables per archive: that would cost more than encoding a small message.
-
-#include <cstddef>
-#include <cstdint>
-#include <iterator>
-#include <memory>
-#include <optional>
-#include <span>
-#include <tuple>
-#include <type_traits>
-#include <utility>
-#include <variant>
-
-namespace missive::detail::archive {
-
-// Cereal functions test for the first base to learn whether they are saving.
-template <class TheFormat, class>
-class OutputArchive final : public cereal::detail::OutputArchiveBase,
-                            public ArchiveKind<TheFormat> {
-public:
-    using Format = TheFormat;
-    using Serializer = typename Format::Serializer;
-    using is_saving = std::true_type;
-    using is_loading = std::false_type;
-
-    explicit OutputArchive(ByteBuffer& out) : writer_(out) {}
-    OutputArchive(const OutputArchive&) = delete;
-    OutputArchive& operator=(const OutputArchive&) = delete;
-    ~OutputArchive() override = default;
-
-    void writeMessage(const auto& message) { write(message); }
-
-    template <class... Fields>
-    OutputArchive& operator()(Fields&&... fields) {
-        if (!std::exchange(isBetweenFields_, false)) [[unlikely]] {
-            failOnUnfinishedField();
-        }
-        (write(fields), ...);
-        isBetweenFields_ = true;
-        return *this;
-    }
-    OutputArchive& operator&(auto&& field) { return (*this)(field); }
-    OutputArchive& operator<<(auto&& field) { return (*this)(field); }
-
-    // Users ask cereal's traits for this function to learn whether binary_data is supported.
-    template <class T>
-    friend void CEREAL_SAVE_FUNCTION_NAME(OutputArchive& ar, const cereal::BinaryData<T>& data) {
-        ar(data);
-    }
-
-private:
-    static_assert(FormatWriter<typename Format::Writer>);
-
-    // A value is const here exactly where it is for cereal.
-    template <class Value>
-    void write(Value&& value) {
-        using T = std::remove_cvref_t<Value>;
-        if constexpr (!HasPrologueOrEpilogue<std::remove_reference_t<Value>, OutputArchive>) {
-            writeBare(value);
-        } else if constexpr (PrologueAndEpilogueMayArchive<T, OutputArchive>) {
-            writeStruct<T>([&](std::uint32_t version) {
-                archive::betweenPrologueAndEpilogue(*this, value,
-                                                    [&] { writeFields(value, version); });
-            });
-        } else {
-            archive::betweenPrologueAndEpilogue(*this, value, [&] { writeBare(value); });
-        }
-    }
-
-    // Without its prologue and epilogue.
-    template <class T>
-    void writeBare(const T& value) {
-        if constexpr (Number<T, Format>) {
-            writer_.number(static_cast<WireNumber<T>>(value));
-        } else if constexpr (Collection<T>) {
-            writeCollection(value);
-        } else if constexpr (QueueWithStatefulOrder<T>) {
-            writeGroup(Group::PriorityQueue, AdaptorAccess<T>::order(value),
-                       AdaptorAccess<T>::container(value));
-        } else if constexpr (Adaptor<T>) {
-            write(AdaptorAccess<T>::container(value));
-        } else if constexpr (Tuple<T>) {
-            std::apply([this](auto&... parts) { this->writeGroup(Group::Tuple, parts...); },
-                       const_cast<T&>(value));
-        } else if constexpr (InstanceOf<T, std::optional> || ObjectPointer<T>) {
-            writeOptional(value);
-        } else if constexpr (InstanceOf<T, std::variant>) {
-            const auto index = static_cast<std::uint32_t>(value.index());
-            std::visit([&](const auto& held) { writeGroup(Group::Variant, index, held); }, value);
-        } else if constexpr (InstanceOf<T, std::chrono::duration>) {
-            writeGroup(Group::Duration, std::int64_t{T::period::num}, std::int64_t{T::period::den},
-                       value.count());
-        } else if constexpr (InstanceOf<T, std::chrono::time_point>) {
-            writeGroup(Group::TimePoint, clockId<typename T::clock>, value.time_since_epoch());
-        } else if constexpr (InstanceOf<T, std::complex>) {
-            writeGroup(Group::Tuple, value.real(), value.imag());
-        } else if constexpr (InstanceOf<T, std::atomic>) {
-            write(value.load());
-        } else if constexpr (isBitset<T>) {
-            writeNumbers<bool>(value.size(),
-                               [&, bit = std::size_t{0}]() mutable { return value[bit++]; });
-        } else if constexpr (TravelsAsStruct<T, OutputArchive>) {
-            writeStruct<T>([&](std::uint32_t version) { writeFields(value, version); });
-        } else if constexpr (UserType<T, OutputArchive>) {
-            write(archive::runHook(*this, value, 0));
-        } else {
-            explainRefusal<T, OutputArchive>();
-        }
-    }
-
-    template <class T>
-    void writeBare(const cereal::NameValuePair<T>& pair) {
-        writer_.nameNext(pair.name);
-        write(pair.value);
-    }
-
-    template <class T>
-    void writeBare(const MayBeMissing<T>& field) {
-        write(field.value);
-    }
-
-    template <class T>
-    void writeBare(const cereal::SizeTag<T>& tag) {
-        writer_.number(static_cast<std::uint64_t>(tag.size));
-    }
-
-    template <class T>
-    void writeBare(const cereal::BinaryData<T>& data) {
-        writer_.template numbers<std::uint8_t>(
-            {static_cast<const std::byte*>(data.data), static_cast<std::size_t>(data.size)});
-    }
-
-    template <class Key, class Value>
-    void writeBare(const cereal::MapItem<Key, Value>& item) {
-        writeGroup(Group::Tuple, item.key, item.value);
-    }
-
-    template <class Base>
-    void writeBare(const cereal::base_class<Base>& base) {
-        writeBare(*base.base_ptr);
-    }
-
-    // Written at every mention, since an older reader may skip the first.
-    template <class Base>
-    void writeBare(const cereal::virtual_base_class<Base>& base) {
-        writeBare(*base.base_ptr);
-    }
-
-    template <class T>
-    void writeStruct(const auto& save) {
-        stack_.checkForEncoding();
-        const std::uint32_t version = versionOf<T, OutputArchive>();
-        const auto start = writer_.beginStruct(version);
-        const Scoped inStruct(isBetweenFields_, true);
-        save(version);
-        if (!isBetweenFields_) [[unlikely]] {
-            failOnUnfinishedField();
-        }
-        writer_.endStruct(start);
-    }
-
-    template <class T>
-    void writeFields(const T& object, std::uint32_t version) {
-        if constexpr (hookOf<T, OutputArchive>.isMinimal()) {
-            (*this)(archive::runHook(*this, object, version));
-        } else {
-            archive::runHook(*this, object, version);
-        }
-    }
-
-    // Returns its offset.
-    std::size_t writeGroup(Group group, auto&&... values) {
-        const std::size_t offset = writer_.beginGroup(group, sizeof...(values));
-        (write(values), ...);
-        writer_.endGroup(group);
-        return offset;
-    }
-
-    template <class T>
-    void writeCollection(const T& elements) {
-        using Element = ElementOf<T>;
-        using std::begin, std::end; // valarray has its own
-        auto next = begin(elements);
-        std::size_t count = 0;
-        if constexpr (requires { elements.size(); }) {
-            count = elements.size();
-        } else {
-            count = static_cast<std::size_t>(std::distance(next, end(elements)));
-        }
-        if constexpr (!Number<Element, Format>) {
-            constexpr Group group = Map<T> ? Group::Map : Group::List;
-            writer_.beginGroup(group, count);
-            for (const auto& element : elements) {
-                write(element);
-            }
-            writer_.endGroup(group);
-        } else if constexpr (EnumWithPrologueOrEpilogue<Element, OutputArchive>) {
-            writeNumbers<Element>(count, [&] {
-                const Element& element = *next++;
-                Element written{};
-                archive::betweenPrologueAndEpilogue(*this, element, [&] { written = element; });
-                return written;
-            });
-        } else if constexpr (std::contiguous_iterator<decltype(next)>) {
-            writer_.template numbers<WireNumber<Element>>(std::as_bytes(std::span(next, count)));
-        } else {
-            writeNumbers<Element>(count, [&]() -> Element { return *next++; });
-        }
-    }
-
-    template <class Element>
-    void writeNumbers(std::size_t count, auto next) {
-        ByteBuffer run;
-        run.reserve(count * sizeof(Element));
-        for (std::size_t i = 0; i < count; ++i) {
-            detail::store<Element>(run.extend(sizeof(Element)), next());
-        }
-        writer_.template numbers<WireNumber<Element>>(run.bytes());
-    }
-
-    template <class T>
-    void writeOptional(const T& maybe) {
-        if (!maybe) {
-            writeGroup(Group::Optional);
-        } else if constexpr (InstanceOf<T, std::shared_ptr>) {
-            writeShared(maybe);
-        } else {
-            writeGroup(Group::Optional, *maybe);
-        }
-    }
-
-    void writeShared(const auto& pointer) {
-        auto& entry = (shared_ ? *shared_ : shared_.emplace()).find(pointer);
-        if (entry.isFinished) {
-            writeGroup(Group::BackReference, std::uint64_t{entry.offset});
-        } else {
-            entry.offset = writeGroup(Group::Optional, *pointer);
-            entry.isFinished = true;
-        }
-    }
-
-    typename Format::Writer writer_;
-    StackGauge stack_;
-    bool isBetweenFields_ = false; // in a struct, with every field so far written to its end
-    std::optional<WrittenObjects> shared_;
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/archive_serializer.hpp
-// ArchiveSerializer: encode and decode for a format, through a fresh archive per message.
-
-namespace missive::detail::archive {
-
-template <class Format>
-struct ArchiveSerializer {
-    using OutputArchive = archive::OutputArchive<Format>;
-    using InputArchive = archive::InputArchive<Format>;
-
-    // If it throws, part of the value may have been appended.
-    template <Archivable<OutputArchive> T>
-    static void encode(const T& value, ByteBuffer& out) {
-        OutputArchive(out).writeMessage(value);
-    }
-
-    // If it throws, the target is valid but may be partly filled.
-    template <Archivable<InputArchive> T>
-    static void decode(Bytes in, T& target, const DecodeLimits& limits) {
-        InputArchive(in, limits).readMessage(target);
-    }
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/binary_format.hpp
-// The binary format of docs/payload-format.md: each value is a one-byte mark, then its bytes.
-
-#include <array>
-#include <bit>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <limits>
-#include <string>
-#include <string_view>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail::archive {
-
-// The high half of a mark says what follows; the low half, which number or group it is.
-enum class Mark : std::uint8_t {
-    Number = 0x10,
-    Run = 0x20,
-    Group = 0x30,
-    Struct = 0x40,
-    VersionedStruct = 0x41,
-};
-
-constexpr Mark operator+(Mark family, unsigned member) noexcept {
-    return Mark{static_cast<std::uint8_t>(static_cast<unsigned>(family) + member)};
-}
-
-constexpr Mark markOf(Group group) noexcept {
-    return Mark::Group + static_cast<unsigned>(group);
-}
-
-inline constexpr auto numberNames =
-    std::to_array<std::string_view>({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32",
-                                     "uint64", "float32", "float64", "bool", "char"});
-
-template <class T>
-consteval unsigned numberCode() {
-    const auto width = static_cast<unsigned>(std::countr_zero(sizeof(T)));
-    if (std::is_same_v<T, bool> || std::is_same_v<T, char>) {
-        return std::is_same_v<T, bool> ? 10 : 11;
-    }
-    if (std::is_floating_point_v<T>) {
-        return 6 + width;
-    }
-    return (std::is_signed_v<T> ? 0 : 4) + width;
-}
-
-inline std::string describe(Mark mark) {
-    const unsigned member = static_cast<unsigned>(mark) & 0xfU;
-    if (mark == Mark::Run + numberCode<char>()) {
-        return "string";
-    }
-    if (member < numberNames.size() &&
-        (mark == Mark::Number + member || mark == Mark::Run + member)) {
-        return join({mark == Mark::Run + member ? "list of " : "", numberNames[member]});
-    }
-    if (member < groupNames.size() && mark == Mark::Group + member) {
-        return std::string(groupNames[member]);
-    }
-    if (mark == Mark::Struct || mark == Mark::VersionedStruct) {
-        return "struct";
-    }
-    return join({"the unknown mark ", static_cast<unsigned>(mark)});
-}
-
-using Length = std::uint32_t;
-
-class BinaryWriter {
-public:
-    explicit BinaryWriter(ByteBuffer& out) noexcept : out_(out), start_(out.size()) {}
-
-    static void nameNext(const char*) noexcept {}
-
-    template <class T>
-    void number(T value) {
-        put(Mark::Number + numberCode<T>(), value);
-    }
-
-    template <class T>
-    void numbers(Bytes run) {
-        std::byte* const to =
-            put(Mark::Run + numberCode<T>(), lengthOf(run.size() / sizeof(T)), run.size());
-        if (!run.empty()) {
-            std::memcpy(to, run.data(), run.size());
-        }
-    }
-
-    // Returns an offset, since the buffer may move before the length is known.
-    std::size_t beginStruct(std::uint32_t version) {
-        const std::size_t start = out_.size() + 1 + sizeof(Length);
-        if (version == 0) {
-            put(Mark::Struct, Length{0});
-        } else {
-            detail::store(put(Mark::VersionedStruct, Length{0}, sizeof version), version);
-        }
-        return start;
-    }
-
-    void endStruct(std::size_t start) {
-        detail::store(out_.data() + start - sizeof(Length), lengthOf(out_.size() - start));
-    }
-
-    std::size_t beginGroup(Group group, std::size_t count) {
-        const std::size_t offset = out_.size() - start_;
-        put(markOf(group), lengthOf(count));
-        return offset;
-    }
-    static void endGroup(Group) noexcept {}
-
-private:
-    static Length lengthOf(std::size_t size) {
-        if (size > std::numeric_limits<Length>::max()) [[unlikely]] {
-            failOnLength();
-        }
-        return static_cast<Length>(size);
-    }
-
-    [[noreturn, gnu::noinline, gnu::cold]] static void failOnLength() {
-        fail({"a struct or container is longer than the 4294967295 that the format can hold"});
-    }
-
-    // Returns room for `extra` more bytes.
-    template <class T>
-    std::byte* put(Mark mark, T value, std::size_t extra = 0) {
-        std::byte* const to = out_.extend(1 + sizeof value + extra);
-        detail::store(to, mark);
-        detail::store(to + 1, value);
-        return to + 1 + sizeof value;
-    }
-
-    ByteBuffer& out_;
-    std::size_t start_;
-};
-
-class BinaryReader {
-public:
-    BinaryReader(Bytes in, const DecodeLimits&) noexcept
-        : start_(in.data()), next_(start_), end_(start_ + in.size()) {}
-
-    bool atEnd() const noexcept { return next_ == end_; }
-    std::size_t bytesLeft() const noexcept { return static_cast<std::size_t>(end_ - next_); }
-    std::size_t offset() const noexcept { return static_cast<std::size_t>(next_ - start_); }
-
-    bool nextIs(Group group) const noexcept { return nextIs(markOf(group)); }
-
-    void skipTo(std::size_t later) {
-        if (later - offset() > bytesLeft()) {
-            failOnLength(later - offset());
-        }
-        next_ = start_ + later;
-    }
-
-    // Both offsets must have been passed, and be in order.
-    Bookmark<const std::byte*> goBack(std::size_t from, std::size_t to) noexcept {
-        return {std::exchange(next_, start_ + from), std::exchange(end_, start_ + to)};
-    }
-    void resume(const Bookmark<const std::byte*>& bookmark) noexcept {
-        next_ = bookmark.next;
-        end_ = bookmark.end;
-    }
-
-    template <class T>
-    T number() {
-        const std::byte* const from = takeMarked(Mark::Number + numberCode<T>(), sizeof(T));
-        if constexpr (std::is_same_v<T, bool>) {
-            checkBools({from, 1});
-        }
-        return detail::load<T>(from);
-    }
-
-    template <class T>
-    Bytes numbers() {
-        const std::size_t size = takeLength(Mark::Run + numberCode<T>(), sizeof(T)) * sizeof(T);
-        const Bytes run(std::exchange(next_, next_ + size), size);
-        if constexpr (std::is_same_v<T, bool>) {
-            checkBools(run);
-        }
-        return run;
-    }
-
-    OpenStruct<const std::byte*> beginStruct() {
-        const bool isVersioned = nextIs(Mark::VersionedStruct);
-        const std::size_t length =
-            takeLength(isVersioned ? Mark::VersionedStruct : Mark::Struct, 1);
-        OpenStruct<const std::byte*> open{.end = next_ + length, .outerEnd = end_};
-        end_ = open.end;
-        if (isVersioned) {
-            if (length < sizeof open.version) {
-                failOnLength(sizeof open.version);
-            }
-            open.version = detail::load<std::uint32_t>(next_);
-            next_ += sizeof open.version;
-        }
-        return open;
-    }
-
-    void endStruct(const OpenStruct<const std::byte*>& open) noexcept {
-        resume({open.end, open.outerEnd});
-    }
-
-    std::size_t beginGroup(Group group) {
-        constexpr std::size_t smallestValue = 2;
-        return takeLength(markOf(group), smallestValue);
-    }
-
-private:
-    bool nextIs(Mark mark) const noexcept { return !atEnd() && detail::load<Mark>(next_) == mark; }
-
-    const std::byte* takeMarked(Mark mark, std::size_t size) {
-        if (bytesLeft() <= size || detail::load<Mark>(next_) != mark) [[unlikely]] {
-            failOnMark(mark);
-        }
-        return std::exchange(next_, next_ + 1 + size) + 1;
-    }
-
-    // A count of things that take at least `bytesEach`, and can all be there.
-    std::size_t takeLength(Mark mark, std::size_t bytesEach) {
-        const std::uint64_t count = detail::load<Length>(takeMarked(mark, sizeof(Length)));
-        if (count * bytesEach > bytesLeft()) [[unlikely]] {
-            failOnLength(count * bytesEach);
-        }
-        return static_cast<std::size_t>(count);
-    }
-
-    [[noreturn, gnu::noinline, gnu::cold]] void failOnMark(Mark expected) const {
-        const bool isCutOff = atEnd() || nextIs(expected);
-        fail({"expected ", describe(expected), " at byte ", offset(), " but found ",
-              isCutOff ? "too few bytes" : describe(detail::load<Mark>(next_))});
-    }
-
-    [[noreturn, gnu::noinline, gnu::cold]] void failOnLength(std::uint64_t needed) const {
-        fail({"a value needs ", needed, " bytes at byte ", offset(), " but only ", bytesLeft(),
-              " are left"});
-    }
-
-    const std::byte* start_;
-    const std::byte* next_;
-    const std::byte* end_; // of the innermost struct
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/cereal_serializer.hpp
-// CerealSerializer: the default serializer. It takes plain aggregates apart by itself, and other
-// types describe themselves with ordinary cereal functions.
-//
-// Promises: fields appended to a struct are skipped by old readers and keep their defaults in new
-// ones. A field of another shape throws and is never misread. No input crashes the decoder, hangs
-// it, or makes it allocate more than DecodeLimits allows.
-// Not promised: anything about a count that a user's own function reads as a plain number.
-// docs/messages.md lists the types that travel, and docs/payload-format.md their bytes.
-
-#include <string_view>
-
-namespace missive {
-
-struct CerealSerializer;
-
-namespace detail::archive {
-
-struct BinaryFormat {
-    using Serializer = CerealSerializer;
-    using Writer = BinaryWriter;
-    using Reader = BinaryReader;
-    static constexpr bool isText = false;
-};
-
-} // namespace detail::archive
-
-struct CerealSerializer : detail::archive::ArchiveSerializer<detail::archive::BinaryFormat> {
-    static constexpr std::string_view name = "cereal";
-};
-
-} // namespace missive
-
-// ---- missive/transport/private_sockets.hpp
-// PrivateSockets: the sockets that the child of a fork() must not keep. With its copy, a port would
-// stay bound and a connection open after the parent has closed them.
-//
-// Asio closes sockets in many places, so none is ever taken off the list. Instead each descriptor
-// is noted with its inode, which tells whether the number has since been used for something else.
-//
-// Threads: any.
-
-#include <algorithm>
-#include <array>
-#include <concepts>
-#include <cstddef>
-#include <new>
-#include <utility>
-
-#if !defined(_WIN32)
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-#endif
-
-namespace missive::detail {
-
-#if !defined(_WIN32)
-
-class [[gnu::visibility("default")]] PrivateSockets {
-public:
-    // `open` returns a descriptor, or -1, without waiting. No fork comes between that and the note.
-    template <std::invocable Open>
-    static int add(const Open& open) noexcept {
-        const Locked guard(forkLock);
-        const int descriptor = open();
-        if (descriptor >= 0 && makeRoomFor(static_cast<std::size_t>(descriptor))) {
-            inodes_[descriptor] = inodeOf(descriptor);
-        }
-        return descriptor;
-    }
-
-    static void add(int descriptor) noexcept {
-        add([descriptor] { return descriptor; });
-    }
-
-private:
-    // 0 if it is no socket, or the system does not number those.
-    static ino_t inodeOf(int descriptor) noexcept {
-        struct stat status{};
-        return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
-    }
-
-    static bool makeRoomFor(std::size_t descriptor) noexcept {
-        if (descriptor >= size_) {
-            const std::size_t size = std::max<std::size_t>(2 * descriptor, 1024);
-            auto* const larger = new (std::nothrow) ino_t[size]();
-            if (larger == nullptr) {
-                return false;
-            }
-            std::copy_n(inodes_, std::exchange(size_, size), larger);
-            delete[] std::exchange(inodes_, larger);
-        }
-        return true;
-    }
-
-    // The numbers stay taken, by a pipe that has ended. The application's io_context may still know
-    // them: notify_fork() fails on one that is closed, and a new file must not get their events.
-    static void dropAll() noexcept {
-        std::array<int, 2> pipe{-1, -1};
-        if (size_ > 0 && ::pipe(pipe.data()) == 0) {
-            ::close(pipe[1]);
-        }
-        for (int descriptor = 0; std::cmp_less(descriptor, size_); ++descriptor) {
-            if (inodes_[descriptor] == 0 || inodes_[descriptor] != inodeOf(descriptor)) {
-                continue;
-            }
-            if (::dup2(pipe[0], descriptor) < 0) {
-                ::close(descriptor);
-            } else {
-                ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-            }
-        }
-        if (pipe[0] >= 0) {
-            ::close(pipe[0]);
-        }
-    }
-
-    // By descriptor, under forkLock. Never freed: an env may outlast the static destructors.
-    static inline constinit ino_t* inodes_ = nullptr;
-    static inline constinit std::size_t size_ = 0;
-    static inline const AtFork atFork_{dropAll};
-};
-
-#else
-
-struct PrivateSockets {
-    static void add(auto /*handle*/) noexcept {}
-};
-
-#endif
-
-} // namespace missive::detail
-
-// ---- missive/transport/socket_calls.hpp
-// The socket calls that Asio lacks, and so the only part of TCP and TLS that depends on the system.
-//
-// Asio leaves its sockets open across exec, and setting the flag afterwards would leave a window
-// for another thread's fork. Its synchronous send reads state that other operations write.
-
-#include <algorithm>
-#include <array>
-#include <cerrno>
-#include <cstddef>
-#include <span>
-#include <utility>
-
-#include <asio/error.hpp>
-#include <asio/socket_base.hpp>
-
-#if !defined(_WIN32)
-#include <fcntl.h>
-#include <sys/socket.h>
-#include <sys/uio.h>
-#include <unistd.h>
-#endif
-
-namespace missive::detail {
-
-inline constexpr std::size_t maxPiecesPerWrite = 32;
-
-#if defined(_WIN32)
-
-// There SO_REUSEADDR would take a port in use, and a port just closed is free without it.
-inline constexpr bool needsReuseAddress = false;
-inline constexpr int addressNotAvailable = WSAEADDRNOTAVAIL;
-
-template <class Socket>
-asio::error_code keepFromChildren(Socket& socket, const asio::error_code& error) {
-    if (!error) {
-        const SOCKET handle = socket.native_handle();
-        ::SetHandleInformation(reinterpret_cast<HANDLE>(handle), HANDLE_FLAG_INHERIT, 0);
-    }
-    return error;
-}
-
-template <class Socket>
-asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
-    asio::error_code error;
-    socket.open(protocol, error);
-    return keepFromChildren(socket, error);
-}
-
-// There Asio waits for readiness by reading no bytes, which a listening socket refuses.
-template <class Acceptor, class Socket, class Done>
-void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& /*protocol*/,
-                  Socket& socket, Done done) {
-    acceptor.async_accept(socket, [&socket, done = std::move(done)](asio::error_code error) {
-        done(keepFromChildren(socket, error));
-    });
-}
-
-inline std::size_t sendNow(SOCKET /*handle*/, std::span<const Bytes> /*pieces*/) noexcept {
-    return 0;
-}
-
-#else
-
-inline constexpr bool needsReuseAddress = true;
-inline constexpr int addressNotAvailable = EADDRNOTAVAIL;
-
-inline asio::error_code lastSystemError() noexcept {
-    return {errno, asio::error::get_system_category()};
-}
-
-// Gives `socket` the outcome of a call that returns a new descriptor.
-template <class Socket>
-asio::error_code adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol,
-                                 int descriptor) {
-    if (descriptor < 0) {
-        return lastSystemError();
-    }
-#if !defined(SOCK_CLOEXEC)
-    ::fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-#endif
-#if defined(SO_NOSIGPIPE)
-    const int on = 1;
-    ::setsockopt(descriptor, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
-#endif
-    asio::error_code error;
-    if (ranOutOfMemory([&] { socket.assign(protocol, descriptor, error); })) {
-        error = asio::error::no_memory;
-    }
-    if (error) {
-        ::close(descriptor);
-    }
-    return error;
-}
-
-template <class Socket>
-asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
-#if defined(SOCK_CLOEXEC)
-    const int type = protocol.type() | SOCK_CLOEXEC;
-#else
-    const int type = protocol.type();
-#endif
-    return adoptDescriptor(socket, protocol, PrivateSockets::add([&] {
-                               return ::socket(protocol.family(), type, protocol.protocol());
-                           }));
-}
-
-template <class Acceptor, class Socket>
-asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
-                           Socket& socket) {
-    const int descriptor = PrivateSockets::add([&] {
-#if defined(SOCK_CLOEXEC)
-        return ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
-#else
-        return ::accept(acceptor.native_handle(), nullptr, nullptr);
-#endif
-    });
-    return adoptDescriptor(socket, protocol, descriptor);
-}
-
-template <class Acceptor, class Socket, class Done>
-void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
-                  Socket& socket, Done done) {
-    acceptor.async_wait(Acceptor::wait_read, Done([&acceptor, protocol, &socket,
-                                                   done = std::move(done)](asio::error_code error) {
-                            done(error ? error : acceptNow(acceptor, protocol, socket));
-                        }));
-}
-
-// One system call that neither waits nor raises SIGPIPE. Returns 0 on any error.
-inline std::size_t sendNow(int descriptor, std::span<const Bytes> pieces) noexcept {
-#if defined(MSG_NOSIGNAL)
-    constexpr int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
-#else
-    constexpr int flags = MSG_DONTWAIT;
-#endif
-    ssize_t sent = 0;
-    if (pieces.size() == 1) {
-        sent = ::send(descriptor, pieces[0].data(), pieces[0].size(), flags);
-    } else {
-        std::array<iovec, maxPiecesPerWrite> vectors;
-        msghdr message{};
-        message.msg_iov = vectors.data();
-        for (const Bytes piece : pieces.first(std::min(pieces.size(), vectors.size()))) {
-            vectors[message.msg_iovlen++] = {const_cast<std::byte*>(piece.data()), piece.size()};
-        }
-        sent = ::sendmsg(descriptor, &message, flags);
-    }
-    return sent > 0 ? static_cast<std::size_t>(sent) : 0;
-}
-
-#endif
-
-} // namespace missive::detail
-
-// ---- missive/transport/asio_stream.hpp
-// AsioStream: a Stream over any Asio stream socket.
-//
-// Its socket is closed on exec, never raises SIGPIPE and, where the protocol has the option, sends
-// without delay. It owns no buffer: bytes move straight between the caller and the kernel.
-// Threads: as for Stream.
-
-#include <array>
-#include <concepts>
-#include <cstddef>
-#include <functional>
-#include <mutex>
-#include <span>
-#include <string>
-#include <utility>
-
-#include <asio/basic_stream_socket.hpp>
-#include <asio/buffer.hpp>
-
-namespace missive {
-
-// asio::ip::tcp::socket, asio::local::stream_protocol::socket and the like.
-template <class Socket>
-concept AsioSocket =
-    std::derived_from<Socket, asio::basic_stream_socket<typename Socket::protocol_type>>;
-
-namespace detail {
-
-// Asio's machinery is compiled once for each type of handler, so this stands for many.
-using OnEvent = std::function<void(asio::error_code)>;
-
-template <class Endpoint>
-concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopback(); };
-
-template <class Endpoint>
-concept PathEndpoint = requires(Endpoint endpoint) { endpoint.path(); };
-
-template <class Endpoint>
-std::string nameOfEndpoint(const Endpoint& endpoint) {
-    if constexpr (IpEndpoint<Endpoint>) {
-        return RpcAddress{endpoint.address().to_string(), endpoint.port()}.hostPort();
-    } else if constexpr (PathEndpoint<Endpoint>) {
-        return endpoint.path().empty() ? "a local process" : printable(endpoint.path());
-    } else {
-        return join({"a socket of address family ", endpoint.protocol().family()});
-    }
-}
-
-inline std::string causeOf(const asio::error_code& error) {
-    const bool closedHere =
-        error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
-    return retrying([&] { return closedHere ? "closed by this side" : error.message(); });
-}
-
-// A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
-// in progress, and TCP can join a socket to itself when nothing listens on a local port.
-template <AsioSocket Socket>
-asio::error_code checkConnected(const Socket& socket) {
-    asio::error_code error;
-    [[maybe_unused]] const auto remote = socket.remote_endpoint(error);
-    if constexpr (IpEndpoint<typename Socket::endpoint_type>) {
-        if (!error && remote == socket.local_endpoint(error)) {
-            return asio::error::connection_refused;
-        }
-    }
-    return error;
-}
-
-// `socket` must live until `done`, which is never called from inside this call.
-template <AsioSocket Socket>
-void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
-    if (const asio::error_code error = openSocket(socket, target.protocol())) {
-        runLater(socket.get_executor(), [error, done = std::move(done)] { done(error); });
+inline void ThreadPool::endRemoteWait(bool borrowed, bool isWorker) {
+    std::unique_lock guard(mutex_);
+    --remoteWaiters_;
+    lastWaitEnded_ = now();
+    if (!borrowed) {
         return;
     }
-    OnEvent onConnect = [&socket, done = std::move(done)](asio::error_code error) {
-        done(error ? error : checkConnected(socket));
-    };
-    socket.async_connect(target, std::move(onConnect));
+    borrowed_ = false;
+    lent_ = remoteWaiters_ == 0 && !isWorker;
+    rouseWatchdog();
+    if (remoteWaiters_ > 0) {
+        wakeOne(guard);
+    }
 }
 
-} // namespace detail
-
-template <AsioSocket Socket>
-class AsioStream : public Stream {
-public:
-    using Endpoint = typename Socket::endpoint_type;
-
-    // Connects to `target` when opened.
-    AsioStream(const IoExecutor& executor, Endpoint target)
-        : socket_(executor), remote_(std::move(target)) {}
-
-    explicit AsioStream(Socket connected) : socket_(std::move(connected)) {
-        detail::PrivateSockets::add(socket_.native_handle()); // the caller may have opened it
-        noteConnected();
-    }
-
-    void open(Opened done) override {
-        if (isClosed_ || socket_.is_open()) {
-            detail::runLater(socket_.get_executor(),
-                             [this, done = std::move(done)] { done(outcomeOfOpen({})); });
+inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
+    for (Backoff backoff; !takePoller(); backoff.pause()) {
+        if (promise.isSettled()) {
             return;
         }
-        detail::connectSocket(socket_, remote_,
-                              [this, done = std::move(done)](asio::error_code error) {
-                                  if (!error) {
-                                      noteConnected();
-                                  }
-                                  done(outcomeOfOpen(error));
-                              });
     }
-
-    void read(std::span<std::byte> into, Transferred done) override {
-        socket_.async_read_some(asio::mutable_buffer(into.data(), into.size()),
-                                Completion{std::move(done)});
-    }
-
-    void write(std::span<const Bytes> pieces, Transferred done) override {
-        std::array<asio::const_buffer, detail::maxPiecesPerWrite> buffers;
-        std::size_t count = 0;
-        for (const Bytes piece : pieces) {
-            if (!piece.empty() && count < buffers.size()) {
-                buffers[count++] = asio::const_buffer(piece.data(), piece.size());
-            }
-        }
-        socket_.async_write_some(buffers, Completion{std::move(done)});
-    }
-
-    std::size_t tryWrite(std::span<const Bytes> pieces) override {
-        const std::lock_guard lock(mutex_);
-        return isWritable_ ? detail::sendNow(socket_.native_handle(), pieces) : 0;
-    }
-
-    void close() override {
-        setWritable(false);
-        isClosed_ = true;
-        asio::error_code ignored;
-        socket_.close(ignored);
-    }
-
-    bool isSameHost() const override {
-        if constexpr (detail::IpEndpoint<Endpoint>) {
-            // A connection to one of this machine's own addresses comes from that same address.
-            asio::error_code error;
-            return detail::isLoopbackHost(remote_.address().to_string()) ||
-                   (remote_.address() == socket_.local_endpoint(error).address() && !error);
-        } else {
-            return detail::PathEndpoint<Endpoint>;
-        }
-    }
-
-    std::string remoteName() const override { return detail::nameOfEndpoint(remote_); }
-
-    // For setting options and the like, on the executor. Close it only through close().
-    Socket& socket() noexcept { return socket_; }
-
-protected:
-    // For a subclass whose open() connects in a way of its own.
-    void adopt(Socket connected) {
-        socket_ = std::move(connected);
-        noteConnected();
-    }
-
-    bool isClosed() const noexcept { return isClosed_; }
-
-private:
-    struct Completion {
-        Transferred done;
-
-        void operator()(const asio::error_code& error, std::size_t count) const {
-            if (!error || error == asio::error::eof) [[likely]] {
-                done(count);
-            } else {
-                done(RpcError(Errc::ConnectionLost, detail::causeOf(error)));
-            }
-        }
+    Poller& poller = *poller_;
+    const auto isAnswered = [&] {
+        return promise.isSettled() || (poller.poll() && promise.isSettled());
     };
-
-    // A peer that has already left makes these calls fail. The first read reports that.
-    void noteConnected() {
-        asio::error_code ignored;
-        remote_ = socket_.remote_endpoint(ignored);
-        if constexpr (requires { typename Socket::protocol_type::no_delay; }) {
-            socket_.set_option(typename Socket::protocol_type::no_delay(true), ignored);
-        }
-        setWritable(true);
+    if (!maySpin_ || !spinner.pays() || !spinner.spin(isAnswered)) {
+        promise.whenSettled([&poller, waiter = std::this_thread::get_id()](Promise& /*settled*/) {
+            if (std::this_thread::get_id() != waiter) {
+                poller.interrupt();
+            }
+        });
+        spinner.sleep([&] {
+            while (!promise.isSettled() && !promise.failIfInherited()) {
+                poller.wait();
+            }
+        });
     }
+    returnPoller();
+}
 
-    Result<void> outcomeOfOpen(asio::error_code error) const {
-        if (isClosed_) {
-            error = asio::error::operation_aborted;
-        }
-        if (error) {
-            const std::string name = detail::retrying([this] { return remoteName(); });
-            return RpcError(Errc::Unreachable,
-                            detail::join({detail::causeOf(error), " (", name, ")"}));
-        }
-        return {};
+inline void ThreadPool::sleepUntilSettled(Promise& promise, Spinner& spinner) const {
+    if (maySpin_ && spinner.pays() && spinner.spin([&] { return promise.isSettled(); })) {
+        return;
     }
+    const Bell bell(promise);
+    spinner.sleep([&] { bell.wait(); });
+}
 
-    void setWritable(bool writable) {
-        const std::lock_guard lock(mutex_);
-        isWritable_ = writable;
-    }
+} // namespace missive::detail
 
-    Socket socket_;
-    Endpoint remote_;
-    // Guards isWritable_. While that is true the socket's descriptor does not change, so tryWrite
-    // cannot send on a number that close() has freed for another file.
-    std::mutex mutex_;
-    bool isWritable_ = false;
-    bool isClosed_ = false;
-};
+// ---- missive/dispatch/pool_search.hpp
+// How a worker with an empty queue finds a job: in the shared queue, on the network, or in another
+// worker's queue.
 
-} // namespace missive
-
-// ---- missive/transport/asio_listener.hpp
-// AsioListener: a Listener over any Asio acceptor, whose connections are AsioStreams.
-//
-// Binding and listening are two steps, so that a transport can act while nobody can yet connect.
-// Threads: as for Listener.
-
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <utility>
 
-#include <asio/basic_socket_acceptor.hpp>
-#include <asio/ip/v6_only.hpp>
+namespace missive::detail {
 
-namespace missive {
-
-namespace detail {
-
-template <class Endpoint>
-[[noreturn]] void throwCannotListen(const Endpoint& endpoint, const asio::error_code& error) {
-    const bool noPortWouldDo = error == asio::error::address_family_not_supported ||
-                               error == asio::error::invalid_argument ||
-                               error.value() == addressNotAvailable;
-    throw RpcError(noPortWouldDo ? Errc::InvalidConfig : Errc::BindFailed,
-                   join({"cannot listen on ", nameOfEndpoint(endpoint), ": ", error.message()}));
+// The worker's own queue is empty.
+[[gnu::noinline]] inline Job* ThreadPool::search(Worker& worker) {
+    if (Job* const job = std::exchange(worker.gathering, nullptr)) {
+        if (maySpin_ && shared_.seemsEmpty()) {
+            Spinner::pause(lull);
+        }
+        return job;
+    }
+    if (active_ > threads_) {
+        return nullptr;
+    }
+    worker.isSearching = true;
+    const bool isNetworked = pollsWhileSearching();
+    if (isNetworked) {
+        weighWork(worker);
+    }
+    Job* job = nullptr;
+    Sighting lastSeen;
+    unsigned looks = 0;
+    const auto found = [&] {
+        job = shared_.pop();
+        while (job == nullptr && isNetworked && !lent_ && pollSome(1)) {
+            job = worker.queue.takeNext();
+            job = job != nullptr ? job : worker.queue.pop();
+        }
+        // Each look costs the victim a cache miss.
+        if (job == nullptr && looks++ % 32 == 0) {
+            job = steal(worker, lastSeen);
+        }
+        return job != nullptr;
+    };
+    if (maySpin_ && worker.spinner.pays() && !spinning_.exchange(true)) {
+        worker.spinner.spin(found);
+        spinning_ = false;
+    } else {
+        found();
+    }
+    if (job != nullptr) {
+        beginWork(worker, !shared_.seemsEmpty());
+    }
+    return job;
 }
 
-} // namespace detail
-
-// Takes an address that was just closed, but never one in use. Throws as Transport::listen does.
-template <class Endpoint, class Protocol = typename Endpoint::protocol_type>
-asio::basic_socket_acceptor<Protocol> bindAcceptor(const IoExecutor& executor,
-                                                   const Endpoint& endpoint) {
-    asio::basic_socket_acceptor<Protocol> acceptor(executor);
-    asio::error_code error = detail::openSocket(acceptor, endpoint.protocol());
-    if (!error) {
-        asio::error_code ignored;
-        acceptor.set_option(asio::socket_base::reuse_address(detail::needsReuseAddress), ignored);
-        if constexpr (detail::IpEndpoint<Endpoint>) {
-            // So that "::" takes IPv4 too, whatever the system's default.
-            acceptor.set_option(asio::ip::v6_only(false), ignored);
-        }
-        acceptor.bind(endpoint, error);
+inline void ThreadPool::beginWork(Worker& worker, bool isMoreWaiting) noexcept {
+    worker.isSearching = false;
+    if (pollsWhileSearching()) {
+        worker.busySince = now();
+        worker.jobsBefore = worker.jobsStarted;
+        // Another should read the network meanwhile, or heavy requests would never overlap.
+        isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
     }
-    if (error) {
-        detail::throwCannotListen(endpoint, error);
+    if (isMoreWaiting) {
+        findHelp();
     }
-    return acceptor;
 }
 
-template <AsioSocket Socket>
-class AsioListener : public Listener {
-public:
-    using Acceptor = asio::basic_socket_acceptor<typename Socket::protocol_type>;
-    using MakeStream = std::function<std::unique_ptr<Stream>(Socket)>;
-
-    // `port` is what peers dial. Give `makeStream` to wrap accepted sockets in another Stream.
-    AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
-        : acceptor_(std::move(bound)), local_(acceptor_.local_endpoint()), port_(port),
-          makeStream_(std::move(makeStream)) {
-        detail::PrivateSockets::add(acceptor_.native_handle()); // the caller may have opened it
-        constexpr int backlog = 65'535; // the system cuts this down to its own limit
-        asio::error_code error;
-        acceptor_.non_blocking(true, error);
-        if (!error) {
-            acceptor_.listen(backlog, error);
-        }
-        if (error) {
-            detail::throwCannotListen(local_, error);
-        }
+inline void ThreadPool::weighWork(Worker& worker) noexcept {
+    const std::uint32_t jobs =
+        worker.jobsStarted - std::exchange(worker.jobsBefore, worker.jobsStarted);
+    if (jobs > 0) {
+        isWorkHeavy_ = now() - worker.busySince > jobs * heavyJob;
     }
+}
 
-    std::uint16_t port() const override { return port_; }
-
-    void accept(Accepted done) override {
-        const auto socket = std::make_shared<Socket>(acceptor_.get_executor());
-        detail::OnEvent onEvent = [this, socket, done = std::move(done)](asio::error_code error) {
-            if (detail::ranOutOfMemory([&] { onAccepted(error, std::move(*socket), done); })) {
-                done(detail::outOfMemory(Errc::ConnectionLost));
+// Takes half of another's queue, or its next job if it is still in the job last seen.
+inline Job* ThreadPool::steal(Worker& thief, Sighting& lastSeen) {
+    const Sighting previous = std::exchange(lastSeen, {});
+    for (Worker* victim = newest_; victim != nullptr; victim = victim->older) {
+        if (victim == &thief || victim->queue.seemsEmpty() || victim->isSearching) {
+            continue;
+        }
+        if (Job* const first = victim->queue.pop()) {
+            for (std::size_t left = victim->queue.size() / 2; left > 0; --left) {
+                if (Job* const job = victim->queue.pop()) {
+                    thief.queue.push(*job);
+                }
             }
-        };
-        detail::acceptSocket(acceptor_, local_.protocol(), *socket, std::move(onEvent));
+            if (thief.queue.size() > 0) {
+                findHelp();
+            }
+            return first;
+        }
+        lastSeen = {victim, victim->jobsStarted};
+        if (previous.worker == victim && previous.jobsStarted == lastSeen.jobsStarted) {
+            return victim->queue.takeNext();
+        }
+    }
+    return nullptr;
+}
+
+// Acquire and release make each poller see what the last one did.
+inline bool ThreadPool::takePoller() noexcept {
+    return !pollerTaken_.load(std::memory_order_relaxed) &&
+           !pollerTaken_.exchange(true, std::memory_order_acquire);
+}
+
+inline void ThreadPool::returnPoller() noexcept {
+    hasPolled_ = true;
+    pollerTaken_.store(false, std::memory_order_release);
+}
+
+inline bool ThreadPool::pollSome(unsigned atMost) noexcept {
+    Poller* const poller = poller_;
+    if (poller == nullptr || !takePoller()) {
+        return false;
+    }
+    unsigned events = 0;
+    while (events < atMost && poller->poll()) {
+        ++events;
+    }
+    returnPoller();
+    return events > 0;
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/pool_sleep.hpp
+// How workers start, sleep, wake and retire. One sleeps in the poller, the others on their own
+// condition variables.
+
+#include <algorithm>
+#include <exception>
+#include <memory>
+#include <mutex>
+
+namespace missive::detail {
+
+// Returns false if the thread is to end.
+[[gnu::noinline]] inline bool ThreadPool::sleep(Worker& worker) {
+    std::unique_lock guard(mutex_);
+    setState(worker, State::Asleep);
+    if (active_ < threads_ && !shared_.isEmpty()) {
+        setState(worker, State::Active);
+        return true;
+    }
+    worker.spinner.sleep([&] {
+        Poller* const poller = poller_;
+        if (poller != nullptr && !stopping_ && !lent_ && takePoller()) {
+            sleepInPoller(worker, *poller, guard);
+        } else {
+            sleepUntilWoken(worker, guard);
+        }
+    });
+    if (worker.state == State::Retired) {
+        return false; // once unlocked, `worker` may be another thread's
+    }
+    guard.unlock();
+    if (!worker.queue.seemsEmpty()) {
+        beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
+    }
+    return true;
+}
+
+inline void ThreadPool::sleepInPoller(Worker& worker, Poller& poller,
+                                      std::unique_lock<std::mutex>& guard) {
+    setState(worker, State::Polling);
+    pollingWorker_ = &worker;
+    restWatchdog(worker);
+    guard.unlock();
+    poller.wait();
+    guard.lock();
+    returnPoller();
+    pollingWorker_ = nullptr;
+    setState(worker, State::Active);
+}
+
+inline void ThreadPool::sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard) {
+    sleepers_.push_back(&worker);
+    restWatchdog(worker);
+    const auto isCalled = [&] { return worker.state == State::Active || stopping_; };
+    while (!isCalled()) {
+        if (living_ <= threads_) {
+            worker.woken.wait(guard);
+        } else if (!worker.woken.wait_for(guard, spareLifetime, isCalled) && living_ > threads_) {
+            break;
+        }
+    }
+    if (worker.state == State::Active) {
+        return;
+    }
+    std::erase(sleepers_, &worker);
+    if (active_ < threads_ && !shared_.isEmpty()) {
+        setState(worker, State::Active);
+        return;
+    }
+    setState(worker, State::Retired);
+    --living_;
+    setClock();
+}
+
+// Call with mutex_ held.
+inline void ThreadPool::setState(Worker& worker, State state) noexcept {
+    const bool wasActive = worker.state == State::Active;
+    worker.state = state;
+    if (state == State::Active && !wasActive) {
+        active_ += 1;
+        worker.overdue = false;
+        rouseWatchdog();
+    } else if (state != State::Active && wasActive) {
+        active_ = active_ - 1;
+    }
+}
+
+// Puts one more worker to work, if there may be one. May unlock.
+inline bool ThreadPool::wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
+    if (active_ >= threads_ || (stopping_ && living_ == 0)) {
+        return false;
+    }
+    if (!sleepers_.empty()) {
+        Worker& worker = *sleepers_.back();
+        sleepers_.pop_back();
+        setState(worker, State::Active);
+        guard.unlock();
+        worker.woken.notify_one();
+        return true;
+    }
+    const bool hasPoller = pollingWorker_ != nullptr && pollingWorker_->state == State::Polling;
+    if (active_ + (hasPoller ? 1 : 0) < threads_ && living_ < maxThreads_ && startWorker()) {
+        return true;
+    }
+    if (hasPoller) {
+        setState(*pollingWorker_, State::Active);
+        guard.unlock();
+        poller_.load()->interrupt();
+    }
+    return hasPoller;
+}
+
+inline bool ThreadPool::startWorker() noexcept {
+    if (!isWatchdog()) {
+        workersWanted_ = std::min(workersWanted_ + 1, threads_);
+        nextTick_ = TimePoint();
+        setClock();
+        return true;
+    }
+    Worker* worker = newest_;
+    while (worker != nullptr && worker->state != State::Retired) {
+        worker = worker->older;
+    }
+    if (worker == nullptr) {
+        worker = workers_.emplace_back(retrying([this] { return std::make_unique<Worker>(*this); }))
+                     .get();
+        worker->older = newest_;
+        newest_ = worker;
+    }
+    worker->probe.detach();
+    setState(*worker, State::Active);
+    try {
+        threads.start(name_.substr(0, 8) + "-worker", [this, worker] {
+            worker->probe.attach();
+            currentWorker = worker;
+            work(*worker);
+            currentWorker = nullptr;
+        });
+    } catch (const std::exception&) {
+        // Out of threads, or of memory. The watchdog tries again for as long as work is waiting.
+        setState(*worker, State::Retired);
+        return false;
+    }
+    ++living_;
+    return true;
+}
+
+} // namespace missive::detail
+
+// ---- missive/dispatch/pool_watchdog.hpp
+// The pool's watchdog: one thread that rings the alarms, and patrols while any worker is busy.
+//
+// A worker that stays in one handler from one patrol to the next has its queue handed on. If it
+// is asleep there, it stops counting as active, so a spare stands in. If it only computes, another
+// thread would gain nothing; should every worker be computing, the watchdog does the I/O itself.
+//
+// It also starts the env's other threads. They thus inherit, through it, the state of the thread
+// that made the env. They could not set that themselves: raising a priority takes privileges.
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+inline void ThreadPool::start(std::function<void()> tick) {
+    const std::lock_guard guard(mutex_);
+    threads.start(name_.substr(0, 6) + "-watchdog", [this] { watch(); });
+    tick_ = std::move(tick); // last: it holds the env, which must go if the thread cannot start
+}
+
+inline void ThreadPool::startThread(const std::string& name, const std::function<void()>& body) {
+    const auto start = [&] { threads.start(name, body); };
+    std::unique_lock guard(mutex_);
+    const bool mayStartHere = isWatchdog();
+    guard.unlock();
+    mayStartHere ? start() : threadStarts_.call(start, [this] { tickAt(TimePoint()); });
+}
+
+inline void ThreadPool::tickAt(TimePoint time) noexcept {
+    const std::lock_guard guard(mutex_);
+    nextTick_ = std::min(nextTick_, time);
+    setClock();
+}
+
+inline void ThreadPool::join() {
+    threads.join();
+    tick_ = nullptr;
+    // What was posted last may hold the env, and so the very queue that it is in.
+    while (pollSome(eventsPerPoll)) {
+    }
+}
+
+inline void ThreadPool::watch() {
+    std::unique_lock guard(mutex_);
+    watchdog_ = std::this_thread::get_id();
+    while ((!stopping_ || living_ > 0) && !origin.isInherited()) {
+        setClock();
+        guard.unlock();
+        clock_.sleep();
+        guard.lock();
+        clockSetFor_ = TimePoint::max();
+        const TimePoint time = now();
+        if (time >= nextTick_) {
+            nextTick_ = TimePoint::max();
+            startWantedWorkers(guard);
+            guard.unlock();
+            threadStarts_.serve();
+            tick_();
+            guard.lock();
+        }
+        if (time >= nextPatrol_) {
+            guard.unlock();
+            patrol();
+            guard.lock();
+            nextPatrol_ = needsWatching() ? now() + patrolPeriod : TimePoint::max();
+        }
+    }
+    guard.unlock();
+    threadStarts_.close();
+}
+
+inline void ThreadPool::startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept {
+    for (std::size_t left = std::exchange(workersWanted_, 0); left > 0; --left) {
+        wakeOne(guard);
+        if (!guard.owns_lock()) {
+            guard.lock();
+        }
+    }
+    // Should no thread be had, a patrol tries again.
+    if (needsWatching()) {
+        rouseWatchdog();
+    }
+}
+
+inline void ThreadPool::patrol() {
+    bool someoneGoesOn = false;
+    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
+        someoneGoesOn |= checkOn(*worker);
     }
 
-    void close() override {
-        asio::error_code ignored;
-        acceptor_.close(ignored);
+    std::unique_lock guard(mutex_);
+    if (lent_ && !borrowed_ && now() - lastWaitEnded_ > patrolPeriod / 8) {
+        lent_ = false;
+    }
+    const bool isNetworkUnattended = poller_ != nullptr && pollingWorker_ == nullptr && !lent_ &&
+                                     !stopping_ && (!hasPolled_ || active_ == 0);
+    hasPolled_ = false;
+    if ((shared_.seemsEmpty() && !isNetworkUnattended) || wakeOne(guard) || someoneGoesOn) {
+        return;
+    }
+    guard.unlock();
+    pollSome(eventsPerPoll);
+    doChores();
+    hasPolled_ = false;
+}
+
+// Returns whether the worker is getting through its jobs.
+inline bool ThreadPool::checkOn(Worker& worker) {
+    const State state = worker.state;
+    if (state != State::Active && state != State::Stuck) {
+        return false;
+    }
+    if (!worker.overdue) {
+        worker.overdue = true;
+        worker.patrolsStuck = 0;
+        return true;
+    }
+    spill(worker);
+
+    // Asking the system takes some 10 us, so a known sleeper is asked about less and less often.
+    const std::uint32_t patrols = ++worker.patrolsStuck;
+    const bool isWorthAsking =
+        state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
+    if (isWorthAsking) {
+        const bool isBlocked = retrying([&] { return worker.probe.isBlocked(patrols); });
+        const std::lock_guard guard(mutex_);
+        if (worker.state == state && worker.overdue) {
+            setState(worker, isBlocked ? State::Stuck : State::Active);
+            worker.overdue = true;
+        }
+    }
+    return false;
+}
+
+inline void ThreadPool::doChores() {
+    for (std::size_t left = shared_.size(); left > 0; --left) {
+        Job* const job = shared_.popChore();
+        if (job == nullptr) {
+            return;
+        }
+        job->run(YieldFlag());
+    }
+}
+
+// The rest is called with mutex_ held.
+
+inline bool ThreadPool::needsWatching() const noexcept {
+    const bool isNetworkAttended = poller_ == nullptr || pollingWorker_ != nullptr || borrowed_;
+    return !isNetworkAttended || !shared_.seemsEmpty() ||
+           std::ranges::any_of(workers_, [](const auto& worker) {
+               return worker->state == State::Active || worker->state == State::Stuck;
+           });
+}
+
+inline void ThreadPool::rouseWatchdog() noexcept {
+    if (nextPatrol_ == TimePoint::max()) {
+        nextPatrol_ = now() + patrolPeriod;
+        setClock();
+    }
+}
+
+// Under light traffic, calling a patrol off is cheaper than letting it find nothing.
+inline void ThreadPool::restWatchdog(const Worker& lastAwake) noexcept {
+    if (lastAwake.spinner.lastSleep() > patrolPeriod / 2 && !needsWatching()) {
+        nextPatrol_ = TimePoint::max();
+        setClock();
+    }
+}
+
+inline void ThreadPool::setClock() noexcept {
+    const bool isOver = stopping_ && living_ == 0;
+    const TimePoint time = isOver ? TimePoint() : std::min(nextTick_, nextPatrol_);
+    // A child process shares the clock with its parent.
+    if (std::exchange(clockSetFor_, time) != time && !origin.isInherited()) {
+        clock_.set(time);
+    }
+}
+
+} // namespace missive::detail
+
+// ---- missive/env/pool_platform.hpp
+// The default platform: a thread pool whose idle workers poll an io_context.
+
+#include <memory>
+
+#include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
+
+namespace missive::detail {
+
+class AsioPoller final : public Poller {
+public:
+    IoExecutor executor() noexcept { return io_.get_executor(); }
+
+    // A hook may fork in the middle of polling. The child must leave the parent's events alone.
+    bool poll() noexcept override { return !origin_.isInherited() && io_.poll_one() > 0; }
+    void wait() noexcept override {
+        if (!origin_.isInherited()) {
+            io_.run_one();
+        }
+    }
+    void interrupt() noexcept override {
+        runLater(executor(), [] {});
     }
 
 private:
-    void onAccepted(asio::error_code error, Socket socket, const Accepted& done) {
-        if (error == asio::error::would_block || error == asio::error::connection_aborted) {
-            accept(done);
-        } else if (error) {
-            done(RpcError(Errc::ConnectionLost, detail::causeOf(error)));
-        } else {
-            done(streamOf(std::move(socket)));
-        }
-    }
-
-    std::unique_ptr<Stream> streamOf(Socket socket) const {
-        if (makeStream_) {
-            return makeStream_(std::move(socket));
-        }
-        return std::make_unique<AsioStream<Socket>>(std::move(socket));
-    }
-
-    Acceptor acceptor_;
-    typename Socket::endpoint_type local_;
-    std::uint16_t port_;
-    MakeStream makeStream_;
+    ProcessStamp origin_;
+    asio::io_context io_{1};
+    asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
 };
 
-} // namespace missive
+template <class>
+Platform makePoolPlatform(const RpcEnvConfig& config) {
+    const auto pool = std::make_shared<ThreadPool>(config);
+    const auto poller = std::make_shared<AsioPoller>();
+    // An env that never touches the network never polls it.
+    return {pool, poller->executor(), [pool, poller] { pool->attach(poller); }};
+}
+
+} // namespace missive::detail
 
 // ---- missive/transport/host_lookups.hpp
 // HostLookups: turns host names into IP addresses, without holding up an executor.
@@ -20532,14 +22663,11 @@ private:
 
 #include <asio/ip/tcp.hpp>
 
-namespace missive {
+namespace missive::detail {
 
-// Gives the IP addresses of a host name, as text, best first. It may block and throw. It is called
-// on several threads at once, and a call may outlive the env: capture by value.
-using HostResolver = std::function<std::vector<std::string>(const std::string& host)>;
-
-// Asks the operating system. Asio's resolver does no more, and is slow to compile.
-inline std::vector<std::string> systemResolver(const std::string& host) {
+// Asio's resolver does no more than this, and is slow to compile.
+template <class>
+std::vector<std::string> askSystemResolver(const std::string& host) {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* found = nullptr;
@@ -20557,8 +22685,6 @@ inline std::vector<std::string> systemResolver(const std::string& host) {
     }
     return addresses;
 }
-
-namespace detail {
 
 using IpAddresses = std::vector<asio::ip::address>;
 
@@ -20695,8 +22821,7 @@ private:
     std::size_t threads_ = 0;
 };
 
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail
 
 // ---- missive/transport/tcp_stream.hpp
 // TcpStream: an AsioStream that dials a host by name, trying each of its addresses in turn.
@@ -20893,26 +23018,13 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/transport/tcp_transport.hpp
-// TcpTransport: plain TCP over IPv4 and IPv6, the default transport.
-//
-// It neither authenticates nor encrypts, so it listens beyond loopback only under allowInsecure.
-// Host names are resolved afresh at each dial. Copies share only their lookup threads.
+// ---- missive/transport/tcp_network.hpp
+// Listening and dialling over TCP.
 
-#include <chrono>
 #include <memory>
 #include <utility>
 
-namespace missive {
-
-struct TcpOptions {
-    // Never asked about an IP literal or "localhost". Default: systemResolver.
-    HostResolver resolver{};
-    // How long one of a host's addresses may stay silent while others remain to be tried.
-    Duration addressTimeout = std::chrono::seconds(3);
-};
-
-namespace detail {
+namespace missive::detail {
 
 // What TCP and TLS have in common.
 class TcpNetwork {
@@ -20958,367 +23070,40 @@ private:
     Duration addressTimeout_;
 };
 
-} // namespace detail
-
-class TcpTransport {
+class PlainTcp final : public AbstractTransport {
 public:
-    TcpTransport() : TcpTransport(TcpOptions{}) {}
-    explicit TcpTransport(TcpOptions options) : network_(std::move(options)) {}
+    explicit PlainTcp(TcpOptions options) : network_(std::move(options)) {}
 
     std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& config) const {
-        const detail::IpAddresses addresses = network_.addressesToBind(address);
+                                     const RpcEnvConfig& config) override {
+        const IpAddresses addresses = network_.addressesToBind(address);
         for (const asio::ip::address& candidate : addresses) {
-            if (!config.allowInsecure && !detail::isLoopbackHost(candidate.to_string())) {
+            if (!config.allowInsecure && !isLoopbackHost(candidate.to_string())) {
                 throw RpcError(
                     Errc::InvalidConfig,
-                    detail::join({"refusing to listen on ", candidate.to_string(),
-                                  ", which is not loopback: over plain TCP anyone who can reach it "
-                                  "can talk to every endpoint. Use TlsTransport, or set "
-                                  "allowInsecure on a network that you trust"}));
+                    join({"refusing to listen on ", candidate.to_string(),
+                          ", which is not loopback: over plain TCP anyone who can reach it "
+                          "can talk to every endpoint. Use TlsTransport, or set "
+                          "allowInsecure on a network that you trust"}));
             }
         }
-        return detail::TcpNetwork::listen(executor, addresses, address.port);
+        return TcpNetwork::listen(executor, addresses, address.port);
     }
 
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) override {
         return network_.dial(executor, address);
     }
 
 private:
-    detail::TcpNetwork network_;
+    TcpNetwork network_;
 };
 
-static_assert(Transport<TcpTransport>);
-
-} // namespace missive
-
-// ---- missive/missive.hpp
-// missive: typed actor-style messaging, within a process and between machines.
-//
-// This header gives the default env. <missive/endpoint.hpp> alone is enough to define endpoints.
-
-namespace missive {
-
-using RpcEnv = BasicRpcEnv<CerealSerializer, TcpTransport>;
-
-} // namespace missive
-
-// ---- missive/asio.hpp
-// For applications built on Asio: runOn(executor), asyncAsk() and asyncWait().
-
-// ---- missive/testing/baton.hpp
-// Baton: lets handlers block in a simulation that does one thing at a time.
-//
-// A blocked handler needs its stack. Stepping on top of it would bury it under the next handler
-// that blocks, which may be waiting for this very one. So a helper thread steps meanwhile.
-// Only the holder of the baton ever runs, and a test whose handlers never block has one thread.
-
-#include <chrono>
-#include <condition_variable>
-#include <functional>
-#include <future>
-#include <mutex>
-#include <thread>
-#include <utility>
-#include <vector>
-
-namespace missive::detail::sim {
-
-class Baton {
-public:
-    using Holder = std::thread::id;
-
-    explicit Baton(std::function<void()> step) : step_(std::move(step)) {}
-
-    // Inside a step: lets others go on, until one of them names this thread to resume().
-    void park() {
-        std::unique_lock guard(mutex_);
-        holder_ = std::exchange(idle_, nobody());
-        if (holder_ == nobody()) {
-            std::erase_if(helpers_, [](const std::future<void>& helper) {
-                return helper.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-            });
-            helpers_.push_back(std::async(std::launch::async, [this] { help(); }));
-        }
-        awaitTurn(guard);
-    }
-
-    // Inside a step: the parked thread goes on when this step is over.
-    void resume(Holder parked) noexcept { next_ = parked; }
-
-    // For the test's thread, after each of its steps.
-    void passIfDue() {
-        if (next_ != nobody()) {
-            std::unique_lock guard(mutex_);
-            idle_ = std::this_thread::get_id();
-            holder_ = std::exchange(next_, nobody());
-            awaitTurn(guard);
-        }
-    }
-
-private:
-    static Holder nobody() noexcept { return {}; }
-
-    void awaitTurn(std::unique_lock<std::mutex>& guard) {
-        passed_.notify_all();
-        passed_.wait(guard, [this] { return holder_ == std::this_thread::get_id(); });
-    }
-
-    void help() noexcept {
-        std::unique_lock guard(mutex_); // free once the thread that started this one is waiting
-        holder_ = std::this_thread::get_id();
-        guard.unlock();
-        while (next_ == nobody() && idle_ == nobody()) {
-            step_();
-        }
-        guard.lock();
-        holder_ = std::exchange(next_ != nobody() ? next_ : idle_, nobody());
-        passed_.notify_all();
-    }
-
-    std::function<void()> step_;
-    std::mutex mutex_; // guards holder_; the baton itself guards the whole simulation
-    std::condition_variable passed_;
-    Holder holder_;
-    Holder next_;
-    Holder idle_; // the test's thread, if it waits between two steps
-    std::vector<std::future<void>> helpers_;
-};
-
-} // namespace missive::detail::sim
-
-// ---- missive/testing/seeds.hpp
-// Seeds: which ones a test runs, and the numbers that follow from one.
-
-#include <cstddef>
-#include <cstdint>
-#include <cstdlib>
-#include <numeric>
-#include <optional>
-#include <vector>
-
-namespace missive {
-
-namespace detail::sim {
-
-// SplitMix64. The standard distributions would give each standard library a different run.
-class Random {
-public:
-    explicit Random(std::uint64_t seed) noexcept : state_(seed) {}
-
-    std::uint64_t next() noexcept {
-        std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;
-        bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
-        bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
-        return bits ^ (bits >> 31U);
-    }
-    std::uint64_t below(std::uint64_t limit) noexcept { return limit > 1 ? next() % limit : 0; }
-    bool oneIn(std::uint64_t count) noexcept { return below(count) == 0; }
-
-private:
-    std::uint64_t state_;
-};
-
-inline std::optional<std::uint64_t> numberInEnvironment(const char* variable) {
-    const char* const text = std::getenv(variable);
-    if (text == nullptr || *text == '\0') {
-        return std::nullopt;
-    }
-    if (const auto number = parseNumber<std::uint64_t>(text)) {
-        return number;
-    }
-    throw RpcError(Errc::InvalidConfig,
-                   join({variable, " must be a whole number, not \"", printable(text), "\""}));
+template <class>
+std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
+    return std::make_shared<PlainTcp>(std::move(options));
 }
 
-inline std::optional<std::uint64_t> chosenSeed() {
-    return numberInEnvironment("MISSIVE_SEED");
-}
-
-} // namespace detail::sim
-
-// The seeds from 1 to `count`. MISSIVE_SEED picks one instead; MISSIVE_SEEDS sets the count.
-inline std::vector<std::uint64_t> simSeeds(std::size_t count) {
-    const auto chosen = detail::sim::chosenSeed();
-    std::vector<std::uint64_t> seeds(
-        detail::sim::numberInEnvironment("MISSIVE_SEEDS").value_or(chosen ? 1 : count));
-    std::iota(seeds.begin(), seeds.end(), chosen.value_or(1));
-    return seeds;
-}
-
-} // namespace missive
-
-// ---- missive/testing/scheduler.hpp
-// Scheduler: the simulation's clock, and the choice of what happens next.
-//
-// A task is a piece of a process's work; the seed picks among those that are ready. An event
-// happens at a set time, outside any process, and runs no user code. When no task is ready, the
-// clock jumps to the next event.
-
-#include <algorithm>
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <memory>
-#include <thread>
-#include <utility>
-#include <vector>
-
-namespace missive::detail::sim {
-
-using Work = std::function<void()>;
-
-// The tasks of one process.
-struct Lane {
-    bool isPaused = false;
-    std::size_t unfinished = 0;
-    std::vector<Work> setAside; // while it is paused
-};
-
-class Scheduler {
-public:
-    using EventId = std::pair<TimePoint, std::uint64_t>;
-    enum class Kind : std::uint8_t { Timer, Traffic };
-
-    Scheduler(std::uint64_t seed, Duration patience) : random(seed), patience_(patience) {}
-
-    TimePoint now() const noexcept { return now_; }
-    std::uint64_t tasksRun() const noexcept { return tasksRun_; }
-    const Lane* currentLane() const noexcept { return current_ ? current_->lane.get() : nullptr; }
-    bool isInTask() const noexcept { return current_ != nullptr; }
-    bool isQuiet() const noexcept { return ready_.empty() && traffic_ == 0; }
-
-    void post(std::shared_ptr<Lane> lane, Work work) {
-        ++lane->unfinished;
-        ready_.push_back({std::move(lane), std::move(work)});
-    }
-
-    void resume(const std::shared_ptr<Lane>& lane) {
-        lane->isPaused = false;
-        for (Work& work : std::exchange(lane->setAside, {})) {
-            ready_.push_back({lane, std::move(work)});
-        }
-    }
-
-    EventId at(TimePoint time, Kind kind, Work work) {
-        traffic_ += kind == Kind::Traffic ? 1 : 0;
-        return events_.emplace(EventId(time, ++serials_), Event{kind, std::move(work)})
-            .first->first;
-    }
-    void cancelTimer(const EventId& id) noexcept { events_.erase(id); }
-
-    // Returns false if there is nothing to do until after `limit`.
-    bool step(TimePoint limit = never) {
-        if (isInTask()) {
-            throw RpcError(Errc::WouldDeadlock, "only the test may run the simulation, not a "
-                                                "handler, callback or hook inside it");
-        }
-        const bool hasStepped = takeStep(limit);
-        baton_.passIfDue();
-        return hasStepped;
-    }
-
-    void advanceTo(TimePoint time) {
-        while (now_ <= time && step(time)) {
-        }
-        now_ = std::max(now_, time);
-    }
-
-    // Runs the simulation until the promise is settled. Returns false if patience ended the wait.
-    bool await(Promise& promise) {
-        bool wasPatient = true;
-        const EventId deadline = at(saturatingAdd(now_, patience_), Kind::Timer, [&] {
-            wasPatient = promise.isSettled();
-            promise.giveUp({Errc::WouldDeadlock, join({"nothing in the simulation ended the wait "
-                                                       "within ",
-                                                       patience_, " (patience)"})});
-        });
-        if (isInTask()) {
-            parkUntil(promise);
-        }
-        while (!promise.isSettled() && step()) {
-        }
-        cancelTimer(deadline);
-        return wasPatient;
-    }
-
-    // What is queued may hold the last handles on processes, which hold this scheduler.
-    void clear() noexcept {
-        const auto events = std::exchange(events_, {});
-        const auto tasks = std::exchange(ready_, {});
-    }
-
-    Random random;
-
-private:
-    struct Task {
-        std::shared_ptr<Lane> lane;
-        Work work;
-    };
-    struct Event {
-        Kind kind;
-        Work work;
-    };
-
-    static constexpr TimePoint never = TimePoint::max();
-    // Work takes time, or endpoints that keep each other busy would stop the clock.
-    static constexpr Duration taskLength = std::chrono::microseconds(1);
-
-    bool takeStep(TimePoint limit) {
-        const TimePoint horizon = ready_.empty() ? std::max(limit, now_) : now_;
-        if (!events_.empty() && events_.begin()->first.first <= horizon) {
-            const auto event = events_.extract(events_.begin());
-            now_ = std::max(now_, event.key().first);
-            traffic_ -= event.mapped().kind == Kind::Traffic ? 1 : 0;
-            event.mapped().work();
-            return true;
-        }
-        if (ready_.empty()) {
-            return false;
-        }
-        std::swap(ready_[random.below(ready_.size())], ready_.back());
-        Task task = std::move(ready_.back());
-        ready_.pop_back();
-        run(task);
-        return true;
-    }
-
-    void run(Task& task) {
-        if (task.lane->isPaused) {
-            task.lane->setAside.push_back(std::move(task.work));
-            return;
-        }
-        ++tasksRun_;
-        now_ += taskLength;
-        const Scoped<const Task*> running(current_, &task);
-        std::exchange(task.work, {})();
-        --task.lane->unfinished;
-    }
-
-    void parkUntil(Promise& promise) {
-        promise.whenSettled([this, lane = current_->lane,
-                             thread = std::this_thread::get_id()](Promise& /*settled*/) {
-            post(lane, [this, thread] { baton_.resume(thread); });
-        });
-        const Scoped<const Task*> parked(current_, nullptr);
-        baton_.park();
-    }
-
-    Duration patience_;
-    TimePoint now_;
-    std::vector<Task> ready_;
-    const Task* current_ = nullptr;
-    std::uint64_t tasksRun_ = 0;
-    std::map<EventId, Event> events_;
-    std::uint64_t serials_ = 0;
-    std::size_t traffic_ = 0; // how many of the events are
-    Baton baton_{[this] { takeStep(never); }};
-};
-
-} // namespace missive::detail::sim
+} // namespace missive::detail
 
 // ---- missive/testing/process.hpp
 // Process: one life of one simulated env. It is the env's driver, and its I/O executor.
@@ -21612,59 +23397,6 @@ private:
 
     Diagram& diagram_;
     std::array<Side, 2> sides_;
-};
-
-} // namespace missive::detail::sim
-
-// ---- missive/testing/link.hpp
-// Link: the way between two simulated hosts, with its latency, bandwidth and partition.
-//
-// Nothing crosses a partition. What it stopped arrives once it heals, as TCP would resend it.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <ratio>
-#include <utility>
-#include <vector>
-
-namespace missive::detail::sim {
-
-// One direction of it.
-class Link {
-public:
-    Link(Scheduler& scheduler, Duration delay) : latency(delay), scheduler_(scheduler) {}
-
-    // Calls `arrive` no earlier than `notBefore`, and returns when that is due.
-    TimePoint carry(std::size_t size, TimePoint notBefore, Work arrive) {
-        freeAt_ = std::max(freeAt_, scheduler_.now());
-        if (bytesPerSecond > 0) {
-            freeAt_ += Duration(size * std::nano::den / bytesPerSecond);
-        }
-        const Duration jitter(scheduler_.random.below(static_cast<std::uint64_t>(latency.count())));
-        const TimePoint due = std::max(notBefore, freeAt_ + latency + jitter / 2);
-        scheduler_.at(due, Scheduler::Kind::Traffic, [this, arrive = std::move(arrive)] {
-            isCut_ ? stopped_.push_back(arrive) : arrive();
-        });
-        return due;
-    }
-
-    void cut() noexcept { isCut_ = true; }
-    void heal() {
-        isCut_ = false;
-        for (const Work& arrive : std::exchange(stopped_, {})) {
-            arrive();
-        }
-    }
-
-    Duration latency;
-    std::uint64_t bytesPerSecond = 0; // no limit
-
-private:
-    Scheduler& scheduler_;
-    TimePoint freeAt_;
-    bool isCut_ = false;
-    std::vector<Work> stopped_;
 };
 
 } // namespace missive::detail::sim
@@ -21967,8 +23699,8 @@ private:
 
 } // namespace missive::detail::sim
 
-// ---- missive/testing/sim_transport.hpp
-// SimTransport: the transport policy over the simulated network, for one process.
+// ---- missive/testing/sim_streams.hpp
+// Streams and listeners on the simulated network.
 
 #include <cstddef>
 #include <cstdint>
@@ -22049,1305 +23781,136 @@ private:
     Accepted onAccepted_;
 };
 
-// Being the env's source of a platform too, it puts the whole env inside the simulation.
-struct SimTransport {
-    Fabric* fabric;
-    std::shared_ptr<Process> process;
-
-    Platform makePlatform(const RpcEnvConfig& /*config*/) const { return process->platform(); }
-
-    std::unique_ptr<Listener> listen(const IoExecutor& /*executor*/, const RpcAddress& address,
-                                     const RpcEnvConfig& /*config*/) const {
-        return std::make_unique<SimListener>(*fabric, process, address.port);
-    }
-    std::unique_ptr<Stream> dial(const IoExecutor& /*executor*/, const RpcAddress& address) const {
-        return std::make_unique<SimStream>(fabric->dial(process, address));
-    }
-};
-
 } // namespace missive::detail::sim
 
-// ---- missive/testing/simulator.hpp
-// Simulator: a virtual clock and a faulty network, for the SimNodes of one test.
-//
-// Promises: the same seed and the same test give the same run. Nothing happens between the calls
-// that run the simulation, which are those here and any wait, such as askSync() or get().
-// Threads: the test's own. Ownership: it must outlive its nodes.
+// ---- missive/testing/sim_world.hpp
+// The simulated world: a fabric of hosts, and the processes that run on them.
 
-#include <chrono>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <cstdio>
-#include <exception>
-#include <functional>
-#include <iosfwd>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
-namespace missive {
+namespace missive::detail::sim {
 
-struct SimOptions {
-    std::uint64_t seed = detail::sim::chosenSeed().value_or(1);
-    Duration latency = std::chrono::microseconds(100); // one way; the seed adds up to half
-    std::size_t socketBytes = std::size_t{256} << 10U; // unread or under way, per direction
-    Duration patience = std::chrono::hours(1);         // a wait this long is taken for a deadlock
-    bool keepsDiagram = false;
-
-    // Gets each exception of a handler, hook, timer or callback that no onError has taken, with a
-    // line that says whose it was. Record the test's failure in it.
-    std::function<void(const std::string& line, const std::exception_ptr& error)> onUncaught{};
-};
-
-class Simulator;
-
-namespace detail::sim {
-
-// What the simulator needs to know of a node.
-class Node {
+class SimLife final : public Life {
 public:
-    const std::string& host() const noexcept { return process_->host; }
-    const std::string& name() const noexcept { return process_->name; }
+    SimLife(Fabric& fabric, std::shared_ptr<Process> process, const SimOptions& options)
+        : fabric_(fabric), process_(std::move(process)), options_(options) {}
 
-protected:
-    friend Simulator;
-    std::shared_ptr<Process> process_;
-};
+    const std::string& host() const noexcept override { return process_->host; }
+    const std::string& name() const noexcept override { return process_->name; }
+    Platform platform() override { return process_->platform(); }
 
-} // namespace detail::sim
-
-template <class S>
-class BasicSimNode;
-
-class Simulator {
-    using Node = detail::sim::Node;
-
-public:
-    explicit Simulator(const SimOptions& options = {})
-        : options_(options),
-          scheduler_(std::make_shared<detail::sim::Scheduler>(options.seed, options.patience)),
-          fabric_(*scheduler_, options.latency, options.socketBytes,
-                  options.keepsDiagram ? &diagram_ : nullptr) {
-        detail::require(options.socketBytes > 0, {"socketBytes must be at least 1"});
-        checkLatency(options.latency);
+    std::unique_ptr<Listener> listen(const IoExecutor& /*executor*/, const RpcAddress& address,
+                                     const RpcEnvConfig& /*config*/) override {
+        return std::make_unique<SimListener>(fabric_, process_, address.port);
     }
-    Simulator(const Simulator&) = delete;
-    Simulator& operator=(const Simulator&) = delete;
-
-    // An exception that ends the test leaves the seed on stderr.
-    ~Simulator() {
-        if (std::uncaught_exceptions() > exceptionsAtStart_) {
-            static_cast<void>(std::fprintf(stderr, "missive: %s\n", toString().c_str()));
-        }
-        scheduler_->clear();
+    std::unique_ptr<Stream> dial(const IoExecutor& /*executor*/,
+                                 const RpcAddress& address) override {
+        return std::make_unique<SimStream>(fabric_.dial(process_, address));
     }
 
-    // Running.
+    void attach(Engine& engine) override {
+        Runtime& runtime = EnvEngine<>::of(engine).runtime();
+        runtime.reporter.onUncaught = options_.onUncaught;
+        process_->runtime = &runtime;
+    }
+    void detach() noexcept override { process_->runtime = nullptr; }
 
-    // Does one thing, moving the clock if need be. Returns false if nothing will ever happen.
-    bool step() { return scheduler_->step(); }
+    void pause() override { process_->pause(); }
+    void resume() override { process_->resume(); }
 
-    void advance(Duration length) { scheduler_->advanceTo(timeIn(length)); }
-
-    // Returns whether the condition came to hold before `limit` had passed.
-    template <std::predicate Condition>
-    [[nodiscard]] bool runUntil(const Condition& condition, Duration limit) {
-        const TimePoint end = timeIn(limit);
-        while (!condition()) {
-            if (scheduler_->now() > end || !scheduler_->step(end)) {
-                scheduler_->advanceTo(end);
-                return condition();
-            }
-        }
-        return true;
+    void stopReading() noexcept override { process_->isDeaf = true; }
+    void resumeReading() override {
+        process_->isDeaf = false;
+        fabric_.forEachSocketOf(*process_, [](Socket& socket) { socket.proceed(); });
     }
 
-    // Throws Timeout if the condition does not come to hold within `patience`.
-    template <std::predicate Condition>
-    void runUntil(const Condition& condition) {
-        if (!runUntil(condition, options_.patience)) {
-            throw RpcError(Errc::Timeout,
-                           detail::join({"what the simulation was run for did not happen within ",
-                                         options_.patience, " (patience)"}));
-        }
+    void crash(Engine& engine) override {
+        process_->hasCrashed = true;
+        fabric_.forEachSocketOf(*process_, [](Socket& socket) { socket.close(); });
+        process_->resume();
+        abandon(EnvEngine<>::of(engine).runtime(), EnvEngine<>::of(engine).network());
     }
 
-    // Until no work is ready and no bytes are under way. It does not wait for timers.
-    void runUntilQuiet() {
-        runUntil([this] { return scheduler_->isQuiet(); });
-    }
-
-    // For a fault that must strike while the test is waiting. The action must not throw.
-    void after(Duration delay, std::function<void()> action) {
-        scheduler_->at(timeIn(delay), detail::sim::Scheduler::Kind::Timer,
-                       [this, action = std::move(action)] {
-                           scheduler_->post(std::make_shared<detail::sim::Lane>(), action);
-                       });
-    }
-
-    // The network between the hosts of two nodes, both ways.
-
-    // Nothing gets through and nobody is told: connections fall silent, and dials hang.
-    void partition(const Node& a, const Node& b) {
-        note(a, b, "partition");
-        forBothLinks(a, b, [](auto& link) { link.cut(); });
-    }
-    void heal(const Node& a, const Node& b) {
-        note(a, b, "heal");
-        forBothLinks(a, b, [](auto& link) { link.heal(); });
-    }
-
-    void setLatency(const Node& a, const Node& b, Duration latency) {
-        checkLatency(latency);
-        forBothLinks(a, b, [&](auto& link) { link.latency = latency; });
-    }
-
-    // Zero lifts the limit.
-    void setBandwidth(const Node& a, const Node& b, std::uint64_t bytesPerSecond) {
-        forBothLinks(a, b, [&](auto& link) { link.bytesPerSecond = bytesPerSecond; });
-    }
-
-    // Both nodes see their connections reset, and what was under way is lost.
-    void breakConnections(const Node& a, const Node& b) {
-        note(a, b, "reset");
-        reset(a, b);
-        reset(b, a);
-    }
-
-    // Only `side` sees it. The other keeps a connection that leads nowhere.
-    void breakOneSide(const Node& side, const Node& other) {
-        note(side, side, "reset");
-        reset(side, other);
-    }
-
-    // Makes a host name lead to the node's host, from the next dial on.
-    void alias(std::string_view name, const Node& node) {
-        fabric_.alias(detail::normalizeHost(name), node.host());
-    }
-
-    // Looking on.
-
-    Duration now() const noexcept { return scheduler_->now().time_since_epoch(); }
-    std::uint64_t seed() const noexcept { return options_.seed; }
-
-    // How many pieces of work the nodes have done.
-    std::uint64_t workDone() const noexcept { return scheduler_->tasksRun(); }
-
-    // A number below `limit` that follows from the seed, for the test's own choices.
-    std::uint64_t random(std::uint64_t limit) noexcept { return scheduler_->random.below(limit); }
-
-    // What has passed between the nodes so far, as Mermaid text.
-    std::string diagram() const {
-        detail::require(options_.keepsDiagram, {"a diagram needs keepsDiagram in SimOptions"});
-        return diagram_.text();
-    }
-
-    std::string toString() const {
-        return "replay this run with MISSIVE_SEED=" + std::to_string(seed());
-    }
-    template <class Traits>
-    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
-                                                        const Simulator& simulator) {
-        return out << simulator.toString();
-    }
-
-private:
-    template <class S>
-    friend class BasicSimNode;
-
-    static void checkLatency(Duration latency) {
-        detail::require(latency >= Duration() && latency <= std::chrono::hours(24),
-                        {"a latency must be from zero to a day, not ", latency});
-    }
-
-    TimePoint timeIn(Duration delay) const noexcept {
-        return detail::saturatingAdd(scheduler_->now(), delay);
-    }
-
-    template <class F>
-    void forBothLinks(const Node& a, const Node& b, const F& change) {
-        change(fabric_.link(a.host(), b.host()));
-        change(fabric_.link(b.host(), a.host()));
-    }
-
-    void reset(const Node& side, const Node& other) {
-        fabric_.forEachSocketOf(*side.process_, [&](detail::sim::Socket& socket) {
-            if (socket.farHost == other.host()) {
+    void resetConnections(const std::string& farHost) override {
+        fabric_.forEachSocketOf(*process_, [&](Socket& socket) {
+            if (socket.farHost == farHost) {
                 socket.fail("the connection was reset");
             }
         });
     }
 
-    void note(const Node& first, const Node& last, std::string_view what) {
+private:
+    // A shutdown that is overdue from the start, and has nobody to report to.
+    static void abandon(Runtime& runtime, Network& network) {
+        runtime.config.onLog = [](LogLevel /*level*/, std::string_view /*line*/) {};
+        runtime.config.onDeadLetter = [](const DeadLetter& /*letter*/) {};
+        runtime.reporter.onUncaught = nullptr;
+        runtime.isKilled = true;
+        runtime.shutdown();
+        runtime.stage = Stage::Overdue;
+        network.cut();
+        runtime.alarms.close();
+        for (const auto& cell : runtime.registry.census().living) {
+            cell->interruptWait();
+        }
+    }
+
+    Fabric& fabric_;
+    std::shared_ptr<Process> process_;
+    const SimOptions& options_;
+};
+
+class SimWorld final : public World {
+public:
+    SimWorld(std::shared_ptr<Scheduler> scheduler, SimOptions options)
+        : options_(std::move(options)), scheduler_(std::move(scheduler)),
+          fabric_(*scheduler_, options_.latency, options_.socketBytes,
+                  options_.keepsDiagram ? &diagram_ : nullptr) {}
+
+    std::shared_ptr<Life> startLife(const std::string& host, const std::string& name) override {
+        diagram_.participant(name);
+        return std::make_shared<SimLife>(fabric_, std::make_shared<Process>(scheduler_, host, name),
+                                         options_);
+    }
+
+    Link& link(const std::string& from, const std::string& to) override {
+        return fabric_.link(from, to);
+    }
+    void alias(const std::string& name, const std::string& host) override {
+        fabric_.alias(name, host);
+    }
+
+    void note(const std::string& first, const std::string& last, std::string_view what) override {
         if (options_.keepsDiagram) {
-            diagram_.note(first.name(), last.name(), what);
+            diagram_.note(first, last, what);
         }
     }
+    std::string diagram() const override { return diagram_.text(); }
 
+private:
     SimOptions options_;
-    std::shared_ptr<detail::sim::Scheduler> scheduler_; // refs that outlive the test read its clock
-    detail::sim::Diagram diagram_;
-    detail::sim::Fabric fabric_;
-    int exceptionsAtStart_ = std::uncaught_exceptions();
+    std::shared_ptr<Scheduler> scheduler_;
+    Diagram diagram_;
+    Fabric fabric_;
 };
 
-} // namespace missive
-
-// ---- missive/testing/sim_node.hpp
-// SimNode: a simulated process with an env in it, which can be paused, crashed and restarted.
-//
-// `node->` is the env. Nodes with the same host name share a machine: its loopback address, its
-// ports and its links. The destructor shuts the env down, and runs the simulation until it has.
-
-#include <functional>
-#include <memory>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace missive {
-
-template <Serializer S>
-using BasicSimEnv = BasicRpcEnv<S, detail::sim::SimTransport>;
-
-template <class S>
-class BasicSimNode : public detail::sim::Node {
-public:
-    using Env = BasicSimEnv<S>;
-
-    // The env's name and advertised address default to the host. `boot` runs at every start.
-    BasicSimNode(Simulator& simulator, std::string_view host, RpcEnvConfig config = {},
-                 std::function<void(Env&)> boot = {})
-        : simulator_(simulator), config_(std::move(config)), boot_(std::move(boot)) {
-        const std::string machine = detail::normalizeHost(host);
-        if (config_.name == RpcEnvConfig{.threads = 1}.name) {
-            config_.name = machine;
-        }
-        if (config_.advertiseAddress.empty()) {
-            config_.advertiseAddress = machine;
-        }
-        simulator_.diagram_.participant(config_.name);
-        start(machine);
-    }
-    BasicSimNode(const BasicSimNode&) = delete;
-    BasicSimNode& operator=(const BasicSimNode&) = delete;
-    ~BasicSimNode() { process_->resume(); }
-
-    // These throw EnvStopped between a crash and the restart.
-    Env& operator*() const {
-        if (!env_) {
-            throw RpcError(Errc::EnvStopped,
-                           detail::join({"\"", detail::printable(name()), "\" has crashed"}));
-        }
-        return *env_;
-    }
-    Env* operator->() const { return &**this; }
-
-    bool isRunning() const noexcept { return env_ && !env_->isTerminated(); }
-
-    // As by SIGSTOP and SIGCONT: nothing runs, while the clock goes on and the sockets fill.
-    void pause() {
-        simulator_.note(*this, *this, "pause");
-        process_->pause();
-    }
-    void resume() {
-        simulator_.note(*this, *this, "resume");
-        process_->resume();
-    }
-
-    // The env goes on working and writing, but nothing that is sent to it gets in.
-    void stopReading() noexcept { process_->isDeaf = true; }
-    void resumeReading() {
-        process_->isDeaf = false;
-        simulator_.fabric_.forEachSocketOf(*process_, [](auto& socket) { socket.proceed(); });
-    }
-
-    // As by SIGKILL: its sockets close, with no goodbye, and what is queued is never handled.
-    // No hook or callback runs. Destructors do, so that nothing leaks, unheard by other nodes.
-    void crash() {
-        if (!env_) {
-            return;
-        }
-        if (isRunning()) {
-            simulator_.note(*this, *this, "crash");
-        }
-        process_->hasCrashed = true;
-        simulator_.fabric_.forEachSocketOf(*process_, [](auto& socket) { socket.close(); });
-        process_->resume();
-        env_->abandon();
-        env_.reset();
-    }
-
-    // Starts a new env with the same settings and port, crashing the old one if it still runs.
-    void restart() {
-        crash();
-        simulator_.note(*this, *this, "restart");
-        start(host());
-    }
-
-private:
-    class Life final : public Env {
-    public:
-        Life(const detail::sim::SimTransport& transport, const RpcEnvConfig& config,
-             const SimOptions& options)
-            : Env(transport, config, transport), process_(transport.process) {
-            process_->runtime = &this->runtime();
-            this->runtime().reporter.onUncaught = options.onUncaught;
-        }
-        ~Life() { process_->runtime = nullptr; }
-
-        // A shutdown that is overdue from the start, and has nobody to report to.
-        void abandon() {
-            detail::Runtime& runtime = this->runtime();
-            runtime.config.onLog = [](LogLevel /*level*/, std::string_view /*line*/) {};
-            runtime.config.onDeadLetter = [](const DeadLetter& /*letter*/) {};
-            runtime.reporter.onUncaught = nullptr;
-            runtime.isKilled = true;
-            runtime.shutdown();
-            runtime.stage = detail::Stage::Overdue;
-            this->network().cut();
-            runtime.alarms.close();
-            for (const auto& cell : runtime.registry.census().living) {
-                cell->interruptWait();
-            }
-        }
-
-    private:
-        std::shared_ptr<detail::sim::Process> process_;
-    };
-
-    void start(const std::string& machine) {
-        process_ =
-            std::make_shared<detail::sim::Process>(simulator_.scheduler_, machine, config_.name);
-        env_ = std::make_unique<Life>(detail::sim::SimTransport{&simulator_.fabric_, process_},
-                                      config_, simulator_.options_);
-        if (config_.port) {
-            config_.port = env_->address().port;
-        }
-        if (boot_) {
-            boot_(*env_);
-        }
-    }
-
-    Simulator& simulator_;
-    RpcEnvConfig config_;
-    std::function<void(Env&)> boot_;
-    std::unique_ptr<Life> env_;
-};
-
-using SimNode = BasicSimNode<CerealSerializer>;
-using SimEnv = SimNode::Env;
-
-} // namespace missive
-
-// ---- missive/testing.hpp
-// The simulator: several envs in one test, with a virtual clock, a faulty network and a seed.
-
-// ---- missive/transport/socket_file.hpp
-// The files behind Unix domain sockets: their directory, and telling a live one from a stale one.
-//
-// POSIX only. Functions throw RpcError with InvalidConfig unless they say otherwise.
-
-#include <cerrno>
-#include <cstdlib>
-#include <string>
-#include <string_view>
-#include <utility>
-
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <asio/local/datagram_protocol.hpp>
-
-namespace missive::detail {
-
-using Stat = struct ::stat;
-
-[[noreturn]] inline void throwFileError(std::string_view action, const std::string& path) {
-    const std::string cause = lastSystemError().message();
-    throw RpcError(Errc::InvalidConfig,
-                   join({"cannot ", action, " ", printable(path), ": ", cause}));
+template <class>
+std::unique_ptr<World> makeWorld(const std::shared_ptr<Scheduler>& scheduler,
+                                 const SimOptions& options) {
+    return std::make_unique<SimWorld>(scheduler, options);
 }
 
-inline std::string defaultSocketDirectory() {
-    const char* runtime = std::getenv("XDG_RUNTIME_DIR");
-    return runtime != nullptr && runtime[0] == '/' ? join({runtime, "/missive"})
-                                                   : join({"/tmp/missive-", ::geteuid()});
-}
+} // namespace missive::detail::sim
 
-// Others may enter a new directory only if `socketMode` lets them use its sockets.
-inline void makeSocketDirectory(const std::string& path, unsigned socketMode) {
-    const bool ownerOnly = (socketMode & (S_IRWXG | S_IRWXO)) == 0;
-    if (::mkdir(path.c_str(), ownerOnly ? 0700 : 0755) != 0 && errno != EEXIST) {
-        throwFileError("create the socket directory", path);
-    }
-}
+#endif // (!defined(MISSIVE_SEPARATE_COMPILATION) || defined(MISSIVE_IMPLEMENTATION))
 
-// Anyone can create a name under /tmp first, and would then own the sockets in it.
-inline void requirePrivateDirectory(const std::string& path) {
-    Stat status{};
-    if (::lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
-        status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-        throw RpcError(Errc::InvalidConfig,
-                       join({printable(path), " is not a directory that only this user can write "
-                                              "to: remove it, or set UnixOptions::directory"}));
-    }
-}
-
-// Keeps two processes from both finding a file stale, and one removing the other's replacement.
-class DirectoryLock {
-public:
-    explicit DirectoryLock(const std::string& path)
-        : descriptor_(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
-        if (descriptor_ < 0) {
-            throwFileError("open the socket directory", path);
-        }
-        while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
-        }
-    }
-    DirectoryLock(const DirectoryLock&) = delete;
-    DirectoryLock& operator=(const DirectoryLock&) = delete;
-    ~DirectoryLock() {
-        ::flock(descriptor_, LOCK_UN); // closing is not enough if a fork has copied the descriptor
-        ::close(descriptor_);
-    }
-
-private:
-    int descriptor_;
-};
-
-// Frees `path` if it is a socket whose process has gone. Returns whether the path is free.
-inline bool clearStaleSocket(const IoExecutor& executor, const std::string& path) {
-    Stat status{};
-    if (::lstat(path.c_str(), &status) != 0) {
-        return true;
-    }
-    // A live stream socket turns a datagram socket away as the wrong type, without seeing it.
-    const asio::local::datagram_protocol::endpoint endpoint(path);
-    asio::local::datagram_protocol::socket probe(executor);
-    asio::error_code error = openSocket(probe, endpoint.protocol());
-    if (!error) {
-        probe.connect(endpoint, error);
-    }
-    return S_ISSOCK(status.st_mode) && error == asio::error::connection_refused &&
-           ::unlink(path.c_str()) == 0;
-}
-
-// Owns the file of a socket that was just bound, and removes it unless another has taken its place.
-class SocketFile {
-public:
-    explicit SocketFile(std::string path) : path_(std::move(path)) {
-        ::lstat(path_.c_str(), &created_);
-    }
-    SocketFile(SocketFile&& other) noexcept
-        : path_(std::exchange(other.path_, {})), created_(other.created_) {}
-    SocketFile& operator=(SocketFile&&) = delete;
-    ~SocketFile() { remove(); }
-
-    void setMode(unsigned mode) const {
-        if (::chmod(path_.c_str(), static_cast<mode_t>(mode)) != 0) {
-            throwFileError("set the permissions of", path_);
-        }
-    }
-
-    // Call it while the socket is open, so that no other file can have the same number.
-    void remove() noexcept {
-        Stat now{};
-        if (::lstat(path_.c_str(), &now) == 0 && now.st_dev == created_.st_dev &&
-            now.st_ino == created_.st_ino) {
-            ::unlink(path_.c_str());
-        }
-        path_.clear();
-    }
-
-private:
-    std::string path_;
-    Stat created_{};
-};
-
-} // namespace missive::detail
-
-// ---- missive/transport/unix_transport.hpp
-// UnixTransport: Unix domain sockets, for processes on one machine.
-//
-// Addresses stay host:port, so that URLs and refs work unchanged. Each stands for the socket file
-// `host-port.sock` in one directory, and the file's permissions decide who may connect.
-// On Windows this header is empty.
-
-#if !defined(_WIN32)
-
-#include <chrono>
-#include <cstdint>
-#include <memory>
-#include <string>
-#include <utility>
-
-#include <asio/local/stream_protocol.hpp>
-
-namespace missive {
-
-struct UnixOptions {
-    // Created if missing. Default: $XDG_RUNTIME_DIR/missive, or else /tmp/missive-<user id>.
-    std::string directory{};
-    // Of the socket file. Connecting takes write permission.
-    unsigned permissions = 0600;
-};
-
-namespace detail {
-
-using UnixSocket = asio::local::stream_protocol::socket;
-using UnixEndpoint = asio::local::stream_protocol::endpoint;
-
-class UnixListener final : public AsioListener<UnixSocket> {
-public:
-    UnixListener(Acceptor bound, std::uint16_t port, SocketFile file)
-        : AsioListener(std::move(bound), port), file_(std::move(file)) {}
-
-    void close() override {
-        file_.remove();
-        AsioListener::close();
-    }
-
-private:
-    SocketFile file_;
-};
-
-// A dial that is known to be hopeless, and says why when opened.
-class RefusedUnixStream final : public AsioStream<UnixSocket> {
-public:
-    RefusedUnixStream(const IoExecutor& executor, const RpcError& cause)
-        : AsioStream(executor, Endpoint()), error_(Errc::Unreachable, cause.what()) {}
-
-    void open(Opened done) override {
-        runLater(socket().get_executor(), [this, done = std::move(done)] { done(error_); });
-    }
-
-private:
-    RpcError error_;
-};
-
-} // namespace detail
-
-class UnixTransport {
-public:
-    UnixTransport() : UnixTransport(UnixOptions{}) {}
-    explicit UnixTransport(UnixOptions options)
-        : usesDefaultDirectory_(options.directory.empty()), permissions_(options.permissions),
-          directory_(usesDefaultDirectory_ ? detail::defaultSocketDirectory()
-                                           : std::move(options.directory)) {}
-
-    // The socket file of an address. Every loopback or wildcard host counts as "localhost", and
-    // any other is escaped, so that none can name a file outside the directory.
-    std::string pathOf(const RpcAddress& address) const {
-        const bool isLocal =
-            detail::isLoopbackHost(address.host) || detail::isWildcardHost(address.host);
-        return detail::join({directory_, "/",
-                             isLocal ? "localhost" : detail::percentEncode(address.host), "-",
-                             address.port, ".sock"});
-    }
-
-    std::unique_ptr<Listener> listen(const IoExecutor& executor, RpcAddress address,
-                                     const RpcEnvConfig& config) const {
-        if (!config.advertiseAddress.empty()) {
-            address.host = detail::normalizeHost(config.advertiseAddress); // what peers will dial
-        }
-        prepareDirectory();
-        const detail::DirectoryLock lock(directory_);
-        if (address.port == 0) {
-            address.port = freePort(executor, address.host);
-        }
-        const detail::UnixEndpoint endpoint = endpointOf(address);
-        detail::clearStaleSocket(executor, endpoint.path());
-        auto bound = bindAcceptor(executor, endpoint);
-        detail::SocketFile file(endpoint.path());
-        file.setMode(permissions_); // nobody can connect until the listener exists
-        return std::make_unique<detail::UnixListener>(std::move(bound), address.port,
-                                                      std::move(file));
-    }
-
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
-        try {
-            if (usesDefaultDirectory_) {
-                prepareDirectory();
-            }
-            return std::make_unique<AsioStream<detail::UnixSocket>>(executor, endpointOf(address));
-        } catch (const RpcError& cause) {
-            return std::make_unique<detail::RefusedUnixStream>(executor, cause);
-        }
-    }
-
-private:
-    void prepareDirectory() const {
-        detail::makeSocketDirectory(directory_, permissions_);
-        if (usesDefaultDirectory_) {
-            detail::requirePrivateDirectory(directory_);
-        }
-    }
-
-    detail::UnixEndpoint endpointOf(const RpcAddress& address) const {
-        constexpr std::size_t longest = sizeof(sockaddr_un::sun_path) - 1;
-        const std::string path = pathOf(address);
-        if (path.size() > longest) {
-            throw RpcError(Errc::InvalidConfig,
-                           detail::join({"the socket path ", detail::printable(path),
-                                         " is longer than the system's limit of ", longest,
-                                         " bytes: shorten UnixOptions::directory or the host"}));
-        }
-        return {path};
-    }
-
-    // Starts somewhere new each time, so that a ref to a past env rarely finds a stranger.
-    std::uint16_t freePort(const IoExecutor& executor, const std::string& host) const {
-        constexpr std::uint64_t first = 49'152;
-        constexpr std::uint64_t count = 16'384;
-        const auto start =
-            static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
-        for (std::uint64_t step = 0; step < count; ++step) {
-            const auto port = static_cast<std::uint16_t>(first + ((start + step) % count));
-            if (detail::clearStaleSocket(executor, endpointOf({host, port}).path())) {
-                return port;
-            }
-        }
-        throw RpcError(Errc::BindFailed, "no port is free in " + detail::printable(directory_));
-    }
-
-    bool usesDefaultDirectory_;
-    unsigned permissions_;
-    std::string directory_;
-};
-
-static_assert(Transport<UnixTransport>);
-
-} // namespace missive
-
-#endif
-
-// ---- missive/unix.hpp
-// UnixTransport, for envs on one machine.
-
-#if defined(MISSIVE_WITH_JSON)
-
-// ---- missive/serializer/archive/json_scanner.hpp
-// JsonScanner: checks the structure of hostile JSON text and lists its values, without recursion.
-//
-// What a number, a word or an escape means is left to whoever reads that value.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-#include <string_view>
-#include <utility>
-#include <vector>
-
-namespace missive::detail::archive {
-
-// Values are listed in the order in which they begin, so children follow their parent.
-struct JsonValue {
-    std::uint32_t key = 0;   // the offset of its name, within an object
-    std::uint32_t begin = 0; // the offset of its text
-    std::uint32_t size = 0;  // how many children it has, or else how long its text is
-    std::uint32_t after = 0; // the index of the value after it and its children
-};
-
-class JsonScanner {
-public:
-    static std::vector<JsonValue> scan(std::string_view text, std::size_t maxNesting) {
-        if (text.size() >= std::numeric_limits<std::uint32_t>::max()) {
-            fail({"JSON text of 4 GiB or more cannot be read"});
-        }
-        JsonScanner scanner(text, maxNesting);
-        do {
-            scanner.scanValue();
-        } while (scanner.findNextValue());
-        return std::move(scanner.values_);
-    }
-
-private:
-    // maxNesting counts structs, and containers lie between one struct and the next.
-    static constexpr std::size_t bracketsPerLevel = 16;
-
-    JsonScanner(std::string_view text, std::size_t maxNesting) noexcept
-        : text_(text), maxNesting_(maxNesting) {}
-
-    void scanValue() {
-        JsonValue value;
-        if (!open_.empty()) {
-            ++values_[open_.back()].size;
-            if (closer() == '}') {
-                value.key = skipBlanks();
-                skipString();
-                expect(':');
-            }
-        }
-        value.begin = skipBlanks();
-        value.after = static_cast<std::uint32_t>(values_.size() + 1);
-        if (accept('{') || accept('[')) {
-            if (open_.size() / bracketsPerLevel > maxNesting_) {
-                fail({"JSON text is nested deeper than maxNesting (", maxNesting_, ") allows"});
-            }
-            open_.push_back(values_.size());
-        } else {
-            text_.substr(at_).starts_with('"') ? skipString() : skipWord();
-            value.size = static_cast<std::uint32_t>(at_ - value.begin);
-        }
-        values_.push_back(value);
-    }
-
-    // Passes closing brackets and a comma. False at the end of the text.
-    bool findNextValue() {
-        while (!open_.empty() && accept(closer())) {
-            values_[open_.back()].after = static_cast<std::uint32_t>(values_.size());
-            open_.pop_back();
-        }
-        if (open_.empty()) {
-            if (skipBlanks() != text_.size()) {
-                failOn("the end");
-            }
-            return false;
-        }
-        if (values_[open_.back()].size > 0) {
-            expect(',');
-        }
-        return true;
-    }
-
-    char closer() const { return text_[values_[open_.back()].begin] == '{' ? '}' : ']'; }
-
-    std::uint32_t skipBlanks() noexcept {
-        at_ = std::min(text_.find_first_not_of(" \t\r\n", at_), text_.size());
-        return static_cast<std::uint32_t>(at_);
-    }
-
-    void skipString() {
-        expect('"');
-        while (at_ < text_.size() && text_[at_] != '"') {
-            at_ += text_[at_] == '\\' ? 2 : 1;
-        }
-        expect('"');
-    }
-
-    void skipWord() {
-        const std::size_t end = std::min(text_.find_first_of(" \t\r\n,:[]{}\"", at_), text_.size());
-        if (end == at_) {
-            failOn("a value");
-        }
-        at_ = end;
-    }
-
-    bool accept(char c) noexcept {
-        const bool found = text_.substr(skipBlanks()).starts_with(c);
-        at_ += found ? 1 : 0;
-        return found;
-    }
-
-    void expect(char c) {
-        if (!accept(c)) {
-            failOn(join({"'", std::string_view(&c, 1), "'"}));
-        }
-    }
-
-    [[noreturn]] void failOn(std::string_view expected) const {
-        fail({"malformed JSON: expected ", expected, " at byte ", at_});
-    }
-
-    std::string_view text_;
-    std::size_t maxNesting_;
-    std::size_t at_ = 0;
-    std::vector<JsonValue> values_;
-    std::vector<std::size_t> open_; // the arrays and objects that have not closed yet
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/json_string.hpp
-// Strings as JSON spells them. Bytes above 127 pass unchanged in both directions, so a string that
-// is not UTF-8 survives too.
-
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-
-namespace missive::detail::archive {
-
-inline void appendQuoted(ByteBuffer& out, std::string_view text) {
-    out.append("\"");
-    std::size_t plain = 0; // where the characters begin that need no escape
-    for (std::size_t at = 0; at < text.size(); ++at) {
-        const auto byte = static_cast<unsigned char>(text[at]);
-        if (byte < ' ' || byte == '"' || byte == '\\') {
-            std::string escape = "\\";
-            if (byte < ' ') {
-                appendHex(escape += 'u', byte, 4);
-            } else {
-                escape += text[at];
-            }
-            out.append(text.substr(plain, at - plain));
-            out.append(escape);
-            plain = at + 1;
-        }
-    }
-    out.append(text.substr(plain));
-    out.append("\"");
-}
-
-// Takes one \uXXXX from the front of `text`.
-inline std::optional<char32_t> takeCodeUnit(std::string_view& text) {
-    constexpr std::size_t length = 6;
-    if (text.size() < length || !text.starts_with("\\u")) {
-        return std::nullopt;
-    }
-    const auto unit = parseNumber<std::uint16_t>(text.substr(2, 4), 16);
-    text.remove_prefix(length);
-    return unit;
-}
-
-// Takes one such escape, or the two that UTF-16 needs above U+FFFF. Half a pair is no character.
-inline std::optional<char32_t> takeCodePoint(std::string_view& text) {
-    constexpr char32_t highSurrogates = 0xd800;
-    constexpr char32_t lowSurrogates = 0xdc00;
-    constexpr char32_t surrogatesEach = 0x400;
-    const auto first = takeCodeUnit(text);
-    if (!first || *first - lowSurrogates < surrogatesEach) {
-        return std::nullopt;
-    }
-    if (*first - highSurrogates >= surrogatesEach) {
-        return first;
-    }
-    const auto second = takeCodeUnit(text);
-    if (!second || *second - lowSurrogates >= surrogatesEach) {
-        return std::nullopt;
-    }
-    return 0x10000 + ((*first - highSurrogates) * surrogatesEach) + (*second - lowSurrogates);
-}
-
-inline void appendUtf8(std::string& text, char32_t point) {
-    constexpr std::array<char32_t, 4> leadBits{0x00, 0xc0, 0xe0, 0xf0};
-    unsigned following =
-        unsigned{point >= 0x80} + unsigned{point >= 0x800} + unsigned{point >= 0x10000};
-    text += static_cast<char>(leadBits[following] | (point >> (6 * following)));
-    while (following-- > 0) {
-        text += static_cast<char>(0x80U | ((point >> (6 * following)) & 0x3fU));
-    }
-}
-
-// None unless it is a string, and all its escapes are valid. Its closing quote is not checked.
-inline std::optional<std::string> unquote(std::string_view quoted) {
-    constexpr std::string_view escapes = "\"\\/bfnrt";
-    constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
-    if (!quoted.starts_with('"')) {
-        return std::nullopt;
-    }
-    std::string text;
-    for (std::string_view rest = quoted.substr(1); rest.size() > 1;) {
-        if (rest[0] != '\\') {
-            text += rest[0];
-            rest.remove_prefix(1);
-        } else if (const auto known = escapes.find(rest[1]); known != std::string_view::npos) {
-            text += meanings[known];
-            rest.remove_prefix(2);
-        } else if (const auto point = takeCodePoint(rest)) {
-            appendUtf8(text, *point);
-        } else {
-            return std::nullopt;
-        }
-    }
-    return text;
-}
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/json_writer.hpp
-// JsonWriter: spells values as JSON on one line. A struct is an object, a list or tuple is an
-// array, and any other group is an array under its name: {"$optional":[5]}.
-
-#include <array>
-#include <charconv>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <type_traits>
-#include <utility>
-#include <vector>
-
-namespace missive::detail::archive {
-
-// Begins the keys that the format itself writes.
-inline constexpr char jsonKeySign = '$';
-inline constexpr std::string_view jsonVersionName = "version";
-
-inline std::string jsonKeyOf(std::string_view name) {
-    return jsonKeySign + std::string(name);
-}
-
-constexpr bool isBareArray(Group group) noexcept {
-    return group == Group::List || group == Group::Tuple;
-}
-
-class JsonWriter {
-public:
-    explicit JsonWriter(ByteBuffer& out) noexcept : out_(out), start_(out.size()) {}
-
-    // A user's name must not be taken for one of the format's own.
-    void nameNext(std::string_view name) {
-        nextName_ = join({name.starts_with(jsonKeySign) ? "_" : "", name});
-    }
-
-    template <class T>
-    void number(T value) {
-        beginValue();
-        if constexpr (std::is_same_v<T, bool>) {
-            out_.append(value ? "true" : "false");
-        } else if constexpr (std::is_same_v<T, char>) {
-            appendQuoted(out_, {&value, 1});
-        } else if constexpr (std::is_integral_v<T>) {
-            out_.append(std::to_string(value));
-        } else {
-            appendFloat(value);
-        }
-    }
-
-    template <class T>
-    void numbers(Bytes run) {
-        if constexpr (std::is_same_v<T, char>) {
-            beginValue();
-            appendQuoted(out_, asText(run));
-        } else {
-            open("[");
-            for (; !run.empty(); run = run.subspan(sizeof(T))) {
-                number(detail::load<T>(run.data()));
-            }
-            close("]");
-        }
-    }
-
-    std::size_t beginStruct(std::uint32_t version) {
-        open("{");
-        if (version != 0) {
-            nextName_ = jsonKeyOf(jsonVersionName);
-            number(version);
-        }
-        return 0;
-    }
-    void endStruct(std::size_t) { close("}"); }
-
-    std::size_t beginGroup(Group group, std::size_t) {
-        open(isBareArray(group) ? "[" : "{");
-        const std::size_t offset = out_.size() - 1 - start_;
-        if (!isBareArray(group)) {
-            nextName_ = jsonKeyOf(nameOf(group));
-            open("[");
-        }
-        return offset;
-    }
-
-    void endGroup(Group group) {
-        close("]");
-        if (!isBareArray(group)) {
-            close("}");
-        }
-    }
-
-private:
-    struct Level {
-        bool isObject = false;
-        bool isEmpty = true;
-        std::size_t unnamedFields = 0;
-    };
-
-    void open(std::string_view bracket) {
-        beginValue();
-        out_.append(bracket);
-        levels_.push_back({.isObject = bracket == "{"});
-    }
-
-    void close(std::string_view bracket) {
-        out_.append(bracket);
-        levels_.pop_back();
-    }
-
-    void beginValue() {
-        const std::string name = std::exchange(nextName_, {});
-        if (levels_.empty()) {
-            return;
-        }
-        Level& level = levels_.back();
-        out_.append(std::exchange(level.isEmpty, false) ? "" : ",");
-        if (level.isObject) {
-            appendQuoted(out_, name.empty() ? join({"value", level.unnamedFields++}) : name);
-            out_.append(":");
-        }
-    }
-
-    // The shortest digits that read back exactly. JSON has no number for "inf" or "nan".
-    template <class T>
-    void appendFloat(T value) {
-        std::array<char, 32> buffer{};
-        const std::string_view digits(
-            buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr);
-        if (!std::isfinite(value)) {
-            appendQuoted(out_, digits);
-            return;
-        }
-        out_.append(digits);
-        out_.append(digits.find_first_of(".e") == std::string_view::npos ? ".0" : "");
-    }
-
-    ByteBuffer& out_;
-    std::size_t start_;
-    std::vector<Level> levels_;
-    std::string nextName_;
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/archive/json_reader.hpp
-// JsonReader: reads what JsonWriter wrote. Fields go by position, as in the binary format, so that
-// messages evolve by the same rules; their names are only for people.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <type_traits>
-#include <utility>
-#include <vector>
-
-namespace missive::detail::archive {
-
-class JsonReader {
-public:
-    JsonReader(Bytes in, const DecodeLimits& limits)
-        : text_(asText(in)), values_(JsonScanner::scan(text_, limits.maxNesting)),
-          end_(values_.size()) {}
-
-    bool atEnd() const noexcept { return next_ == end_; }
-    std::size_t bytesLeft() const noexcept {
-        return atEnd() ? 0 : text_.size() - values_[next_].begin;
-    }
-    std::size_t offset() const noexcept {
-        return next_ < values_.size() ? values_[next_].begin : text_.size();
-    }
-
-    bool nextIs(Group group) const {
-        return firstCharacter() == '{' && values_[next_].size == 1 &&
-               isNamed(values_[next_ + 1], nameOf(group));
-    }
-
-    void skipTo(std::size_t later) noexcept { next_ = indexAt(later); }
-
-    Bookmark<std::size_t> goBack(std::size_t from, std::size_t to) {
-        const std::size_t index = indexAt(from);
-        if (values_[index].begin != from || values_[index].after > indexAt(to)) {
-            fail({"no value begins at byte ", from, " and ends before byte ", to});
-        }
-        return {std::exchange(next_, index), std::exchange(end_, values_[index].after)};
-    }
-    void resume(const Bookmark<std::size_t>& bookmark) noexcept {
-        next_ = bookmark.next;
-        end_ = bookmark.end;
-    }
-
-    template <class T>
-    T number() {
-        const auto value = parse<T>(peekScalar());
-        if (!value) {
-            failOn(describeNumber<T>());
-        }
-        ++next_;
-        return *value;
-    }
-
-    template <class T>
-    Bytes numbers() {
-        run_.clear();
-        if constexpr (std::is_same_v<T, char>) {
-            const auto text = unquote(peekScalar());
-            if (!text) {
-                failOn("a string");
-            }
-            run_.append(*text);
-            ++next_;
-        } else {
-            for (std::size_t left = enter('[', "a list"); left > 0; --left) {
-                detail::store(run_.extend(sizeof(T)), number<T>());
-            }
-        }
-        return run_.bytes();
-    }
-
-    OpenStruct<std::size_t> beginStruct() {
-        enter('{', "a struct");
-        OpenStruct<std::size_t> open{.end = values_[next_ - 1].after, .outerEnd = end_};
-        end_ = open.end;
-        if (!atEnd() && isNamed(values_[next_], jsonVersionName)) {
-            open.version = number<std::uint32_t>();
-        }
-        if (!atEnd() && text_[values_[next_].key + 1] == jsonKeySign) {
-            failOn("the fields of a struct");
-        }
-        return open;
-    }
-
-    void endStruct(const OpenStruct<std::size_t>& open) noexcept {
-        resume({open.end, open.outerEnd});
-    }
-
-    std::size_t beginGroup(Group group) {
-        if (!isBareArray(group)) {
-            if (!nextIs(group)) {
-                failOn(nameOf(group));
-            }
-            ++next_;
-        }
-        return enter('[', nameOf(group));
-    }
-
-private:
-    char firstCharacter() const noexcept { return atEnd() ? '\0' : text_[values_[next_].begin]; }
-
-    // Empty unless a number, a word or a string comes next.
-    std::string_view peekScalar() const {
-        const bool isScalar = !atEnd() && firstCharacter() != '[' && firstCharacter() != '{';
-        return isScalar ? text_.substr(values_[next_].begin, values_[next_].size) : "";
-    }
-
-    // Whether a member of an object has one of the format's own keys.
-    bool isNamed(const JsonValue& value, std::string_view name) const {
-        const std::string_view key = text_.substr(value.key + 1);
-        return key.starts_with(jsonKeySign) && key.substr(1).starts_with(name) &&
-               key.substr(1 + name.size()).starts_with('"');
-    }
-
-    // Of the first value that begins there or later.
-    std::size_t indexAt(std::size_t offset) const noexcept {
-        const auto found = std::ranges::lower_bound(values_, offset, {}, &JsonValue::begin);
-        return static_cast<std::size_t>(found - values_.begin());
-    }
-
-    // Returns the number of children.
-    std::size_t enter(char bracket, std::string_view expected) {
-        if (firstCharacter() != bracket) {
-            failOn(expected);
-        }
-        return values_[next_++].size;
-    }
-
-    template <class T>
-    static std::optional<T> parse(std::string_view text) {
-        if constexpr (std::is_same_v<T, bool>) {
-            return text == "true" || text == "false" ? std::optional(text == "true") : std::nullopt;
-        } else if constexpr (std::is_same_v<T, char>) {
-            const auto letters = unquote(text);
-            return letters && letters->size() == 1 ? std::optional(letters->front()) : std::nullopt;
-        } else if constexpr (std::is_integral_v<T>) {
-            return parseNumber<T>(text);
-        } else if (text == R"("inf")" || text == R"("-inf")" || text == R"("nan")" ||
-                   text == R"("-nan")") {
-            return parseNumber<T>(text.substr(1, text.size() - 2));
-        } else {
-            // An integer might be rounded on the way in.
-            return text.find_first_of(".eE") != std::string_view::npos ? parseNumber<T>(text)
-                                                                       : std::nullopt;
-        }
-    }
-
-    template <class T>
-    static std::string describeNumber() {
-        if (std::is_same_v<T, bool> || std::is_same_v<T, char>) {
-            return std::is_same_v<T, bool> ? "true or false" : "one character";
-        }
-        const char* const sign = std::is_signed_v<T> ? "an integer" : "an unsigned integer";
-        return join(
-            {std::is_floating_point_v<T> ? "a fraction" : sign, " of ", 8 * sizeof(T), " bits"});
-    }
-
-    [[noreturn]] void failOn(std::string_view expected) const {
-        if (atEnd()) {
-            fail({"expected ", expected, " but found no more values"});
-        }
-        constexpr std::size_t longestQuote = 24;
-        const std::size_t at = values_[next_].begin;
-        fail({"expected ", expected, " at byte ", at, " but found ",
-              printable(text_.substr(at, longestQuote))});
-    }
-
-    std::string_view text_;
-    std::vector<JsonValue> values_;
-    std::size_t next_ = 0;
-    std::size_t end_; // of the innermost struct
-    ByteBuffer run_;
-};
-
-} // namespace missive::detail::archive
-
-// ---- missive/serializer/json_serializer.hpp
-// JsonSerializer: the same types as CerealSerializer, as text that can be read while debugging.
-//
-// It shares that serializer's archives, and so its promises, except that text does not record the
-// width of a number: one that fits is accepted. cereal's own JSON archives are not used, because
-// the RapidJSON behind them misreads some numbers and does not build with every compiler.
-
-#include <string_view>
-
-namespace missive {
-
-struct JsonSerializer;
-
-namespace detail::archive {
-
-struct JsonFormat {
-    using Serializer = JsonSerializer;
-    using Writer = JsonWriter;
-    using Reader = JsonReader;
-    static constexpr bool isText = true;
-};
-
-} // namespace detail::archive
-
-struct JsonSerializer : detail::archive::ArchiveSerializer<detail::archive::JsonFormat> {
-    static constexpr std::string_view name = "cereal-json";
-};
-
-} // namespace missive
-
-// ---- missive/json.hpp
-// JsonSerializer, which makes payloads readable for debugging.
-
-#endif // defined(MISSIVE_WITH_JSON)
-
-#if defined(MISSIVE_WITH_TLS)
-
-// ---- missive/transport/openssl_lifetime.hpp
-// Keeps OpenSSL usable until the process is gone.
-//
-// At its first use OpenSSL registers a clean-up with atexit(), which then runs before the
-// destructors of older globals. An env in such a global still has connections to finish, and its
-// workers use OpenSSL meanwhile. The clean-up only frees memory, so it is turned off. That must
-// precede the application's own first use, and so happens before main().
-
-#include <openssl/crypto.h>
-
-namespace missive::detail {
-
-inline const bool openSslOutlivesGlobals =
-    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1;
-
-} // namespace missive::detail
+#if (!defined(MISSIVE_SEPARATE_COMPILATION) || defined(MISSIVE_IMPLEMENTATION)) && defined(MISSIVE_WITH_TLS)
 
 // ---- missive/transport/tls_context.hpp
-// TlsOptions, and TlsContext: the OpenSSL set-up that they stand for.
+// TlsContext: the OpenSSL set-up that TlsOptions stand for.
 //
 // Promises: TLS 1.3 only. Each side proves itself, with a certificate or with the shared secret,
 // and neither way falls back to the other. No error text holds the secret.
@@ -23364,21 +23927,7 @@ inline const bool openSslOutlivesGlobals =
 #include <asio/ssl/context.hpp>
 #include <asio/ssl/error.hpp>
 
-namespace missive {
-
-// Give either the three PEM files or the secret.
-struct TlsOptions {
-    std::string caFile{};          // the authorities whose certificates are accepted
-    std::string certificateFile{}; // this side's certificate, then any intermediates
-    std::string keyFile{};         // its private key, not encrypted
-    bool verifyHostName = true;    // a listener's certificate must name the host that was dialled
-
-    std::string secret{}; // at least 32 characters, not counting white space around it
-
-    TcpOptions tcp{};
-};
-
-namespace detail {
+namespace missive::detail {
 
 class TlsContext {
 public:
@@ -23506,8 +24055,7 @@ private:
     bool verifiesHostName_;
 };
 
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail
 
 // ---- missive/transport/tls_session.hpp
 // TlsSession: one side of a TLS connection, with no socket. Bytes go in and bytes come out.
@@ -24070,51 +24618,91 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/transport/tls_transport.hpp
-// TlsTransport: TCP under TLS 1.3, with certificates on both sides or one shared secret.
-//
-// Only programs that include this header need OpenSSL (-lssl -lcrypto).
-// Promises: no byte is read from a peer that has not proved itself. One that fails to gives
-// AuthFailed with the cause. It may listen on any address.
+// ---- missive/transport/tls_network.hpp
+// Listening and dialling over TCP under TLS.
 
 #include <memory>
 #include <optional>
 #include <utility>
 
-namespace missive {
+namespace missive::detail {
 
-class TlsTransport {
+class TcpUnderTls final : public AbstractTransport {
 public:
-    // Reads the files now. Throws InvalidConfig.
-    explicit TlsTransport(const TlsOptions& options)
-        : context_(std::make_shared<detail::TlsContext>(options)), network_(options.tcp) {}
+    explicit TcpUnderTls(const TlsOptions& options)
+        : context_(std::make_shared<TlsContext>(options)), network_(options.tcp) {}
 
     std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& /*config*/) const {
-        return detail::TcpNetwork::listen(
-            executor, network_.addressesToBind(address), address.port,
-            [context = context_](detail::TcpSocket socket) {
-                return std::make_unique<detail::TlsStream>(
-                    std::make_unique<detail::TlsStream::Wire>(std::move(socket)), context,
-                    std::nullopt);
-            });
+                                     const RpcEnvConfig& /*config*/) override {
+        return TcpNetwork::listen(executor, network_.addressesToBind(address), address.port,
+                                  [context = context_](TcpSocket socket) {
+                                      return std::make_unique<TlsStream>(
+                                          std::make_unique<TlsStream::Wire>(std::move(socket)),
+                                          context, std::nullopt);
+                                  });
     }
 
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
-        return std::make_unique<detail::TlsStream>(network_.dial(executor, address), context_,
-                                                   address.host);
+    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) override {
+        return std::make_unique<TlsStream>(network_.dial(executor, address), context_,
+                                           address.host);
     }
 
 private:
-    std::shared_ptr<detail::TlsContext> context_;
-    detail::TcpNetwork network_;
+    std::shared_ptr<TlsContext> context_;
+    TcpNetwork network_;
 };
 
-static_assert(Transport<TlsTransport>);
+template <class>
+std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options) {
+    return std::make_shared<TcpUnderTls>(options);
+}
 
-} // namespace missive
+} // namespace missive::detail
 
-// ---- missive/tls.hpp
-// TlsTransport. A program that includes this links with OpenSSL.
+#endif // (!defined(MISSIVE_SEPARATE_COMPILATION) || defined(MISSIVE_IMPLEMENTATION)) && defined(MISSIVE_WITH_TLS)
 
-#endif // defined(MISSIVE_WITH_TLS)
+#if defined(MISSIVE_IMPLEMENTATION)
+
+// ---- missive/src.hpp
+// The engine, for a program that defines MISSIVE_SEPARATE_COMPILATION. Include this in one file.
+//
+// The rest of the program reaches the engine only through the functions below, the seams. Each is a
+// template with an unused parameter. So by default it is compiled in the files that call it, and
+// with that macro they see only its declaration, and link with what is instantiated here.
+
+namespace missive::detail {
+
+template std::unique_ptr<Engine> startEngine(RpcEnvConfig, const MakePlatform&, const Policies&);
+template Platform makePoolPlatform(const RpcEnvConfig&);
+template std::size_t usableCores();
+template Metrics metricsOf(Engine&);
+
+template std::string writeRef(Target*, const DecoderTable&);
+template Ptr<Target> readRef(std::string_view, std::span<const EncoderRow>);
+
+template FileServer& fileServerOf(Engine&);
+template FileChannel openChannelOn(Engine&, std::string_view);
+template Future<void> downloadOn(Engine&, std::string_view, const FilePath&, OnProgress);
+
+template std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions);
+template std::vector<std::string> askSystemResolver(const std::string&);
+
+template std::unique_ptr<sim::World> sim::makeWorld(const std::shared_ptr<Scheduler>&,
+                                                    const SimOptions&);
+
+} // namespace missive::detail
+
+#endif // defined(MISSIVE_IMPLEMENTATION)
+
+#if defined(MISSIVE_IMPLEMENTATION) && defined(MISSIVE_WITH_TLS)
+
+// ---- missive/transport/tls_src.hpp
+// The part of src.hpp that needs OpenSSL.
+
+namespace missive::detail {
+
+template std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions&);
+
+} // namespace missive::detail
+
+#endif // defined(MISSIVE_IMPLEMENTATION) && defined(MISSIVE_WITH_TLS)

@@ -1,11 +1,12 @@
 # The tests, found by their names. CONTRIBUTING.md lists the conventions.
 
 is_windows = host_machine.system() == 'windows'
-test_dep = declare_dependency(
+header_only_dep = declare_dependency(
   include_directories: '.',
   compile_args: is_windows ? ['-Wa,-mbig-obj'] : [],
   dependencies: missive_dep,
 )
+test_dep = [header_only_dep, missive_compiled_dep]
 
 # Suite "unit": every doctest file, in one program.
 plain_sources = []
@@ -20,13 +21,13 @@ endforeach
 # The TLS files stand together, so that few chunks pay for OpenSSL's headers.
 unit_sources = plain_sources + tls_sources
 
-runner = static_library('runner', 'main.cpp', dependencies: test_dep)
+runner = static_library('runner', 'main.cpp', dependencies: header_only_dep)
 # Apart from the chunks, so that no test sees the class version in it.
-account = static_library('account', 'serializer/account.cpp', dependencies: test_dep)
+account = static_library('account', 'serializer/account.cpp', dependencies: header_only_dep)
 plugin = is_windows ? [] : shared_library('plugin', 'packaging/plugin.cpp',
-  dependencies: test_dep, gnu_symbol_visibility: 'inlineshidden')
+  dependencies: header_only_dep, gnu_symbol_visibility: 'inlineshidden')
 
-# The library costs more to compile than a file of tests does, so files are compiled in chunks.
+# The headers cost more to compile than a file of tests does, so files are compiled in chunks.
 unit_tests = executable('missive-tests', unit_sources,
   dependencies: [test_dep, openssl_dep],
   link_whole: [runner, account],
@@ -56,7 +57,7 @@ if not is_windows
   endif
   allocation_tests = executable('missive-allocation-tests',
     ['allocation/failures.cpp', 'allocation/failing_heap.cpp'],
-    dependencies: [test_dep, openssl_dep],
+    dependencies: [header_only_dep, openssl_dep], # it builds the engine without its pools
     cpp_args: openssl_dep.found() ? ['-DHAS_TLS'] : [],
     link_args: tsan_args,
     build_rpath: tsan_folder,
@@ -99,11 +100,11 @@ if host_machine.system() == 'linux' and not meson.is_cross_build()
 endif
 
 # For `./dev portability` and `./dev fuzz`.
-executable('calculator', 'packaging/calculator.cpp', dependencies: test_dep,
+executable('calculator', 'packaging/calculator.cpp', dependencies: header_only_dep,
   build_by_default: false)
 if cxx.get_id() == 'clang'
   foreach source : run_command(glob, 'fuzz/*_fuzz.cpp', check: true).stdout().split()
-    executable(fs.stem(source), source, dependencies: test_dep,
+    executable(fs.stem(source), source, dependencies: header_only_dep,
       cpp_args: '-fsanitize=fuzzer', link_args: '-fsanitize=fuzzer', build_by_default: false)
   endforeach
 endif

@@ -1,22 +1,24 @@
 """Writes single_include/missive.hpp: every header of include/, each after those that it needs."""
 
 import re
-from itertools import groupby
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE = ROOT / "include"
 OUTPUT = ROOT / "single_include/missive.hpp"
 
-# Parts that cost a dependency or much compile time, and the macros that ask for them.
-OPTIONAL = {"missive/json.hpp": "MISSIVE_WITH_JSON", "missive/tls.hpp": "MISSIVE_WITH_TLS"}
+JSON, TLS, SRC = "missive/json.hpp", "missive/tls.hpp", "missive/src.hpp"
 
 OUR_INCLUDE = re.compile(r"^#include <(missive/.+?)>.*\n", re.M)
+CONDITIONAL_INCLUDES = re.compile(r"^#if .*MISSIVE_.*\n(#include <missive/.*\n)+#endif\n", re.M)
 PREAMBLE = """\
 // missive: typed actor messaging for C++20, within a process and between machines.
 //
 // Needs standalone Asio and cereal. Before including it, define MISSIVE_WITH_JSON for the JSON
 // serializer, or MISSIVE_WITH_TLS for the TLS transport (and link OpenSSL).
+//
+// To compile the engine only once, define MISSIVE_SEPARATE_COMPILATION in every file, and
+// MISSIVE_IMPLEMENTATION as well in one of them.
 //
 // Generated from include/ by `./dev single-header`. Do not edit.
 #pragma once
@@ -27,7 +29,11 @@ def read(header):
     return (INCLUDE / header).read_text(encoding="utf-8")
 
 
-def closure(entries):
+def unconditional(header):
+    return CONDITIONAL_INCLUDES.sub("", read(header))
+
+
+def closure(entries, text_of=read):
     """Those headers and all of ours that they include, the included ones first."""
     ordered = []
 
@@ -35,7 +41,7 @@ def closure(entries):
         if header in trail:
             raise ValueError("an include cycle: " + " > ".join([*trail, header]))
         if header not in ordered:
-            for included in OUR_INCLUDE.findall(read(header)):
+            for included in OUR_INCLUDE.findall(text_of(header)):
                 visit(included, [*trail, header])
             ordered.append(header)
 
@@ -49,21 +55,29 @@ def entry_headers():
 
 
 def section(header):
-    text = OUR_INCLUDE.sub("", read(header)).replace("#pragma once\n", "")
+    text = OUR_INCLUDE.sub("", unconditional(header)).replace("#pragma once\n", "")
     return f"\n// ---- {header}\n" + re.sub(r"\n{3,}", "\n\n", text).rstrip() + "\n"
 
 
 def amalgamate():
-    always = closure(entry for entry in entry_headers() if entry not in OPTIONAL)
-    parts = {macro: closure([entry]) for entry, macro in OPTIONAL.items()}
-
-    def condition(header):
-        return " || ".join(f"defined({macro})" for macro in parts if header in parts[macro])
-
-    text = PREAMBLE + "".join(map(section, always))
-    on_request = (header for header in closure(OPTIONAL) if header not in always)
-    for wanted, headers in groupby(on_request, condition):
-        text += f"\n#if {wanted}\n{''.join(map(section, headers))}\n#endif // {wanted}\n"
+    always = [entry for entry in entry_headers() if entry not in (JSON, TLS, SRC)]
+    with_tls, as_src = "defined(MISSIVE_WITH_TLS)", "defined(MISSIVE_IMPLEMENTATION)"
+    with_engine = f"(!defined(MISSIVE_SEPARATE_COMPILATION) || {as_src})"
+    # A header stands in the first part that needs it.
+    parts = {
+        None: closure(always, unconditional),
+        "defined(MISSIVE_WITH_JSON)": closure([JSON], unconditional),
+        with_tls: closure([TLS], unconditional),
+        with_engine: closure(always),
+        f"{with_engine} && {with_tls}": closure([TLS]),
+        as_src: closure([SRC], unconditional),
+        f"{as_src} && {with_tls}": closure([SRC]),
+    }
+    text, written = PREAMBLE, set()
+    for wanted, headers in parts.items():
+        sections = "".join(section(header) for header in headers if header not in written)
+        text += f"\n#if {wanted}\n{sections}\n#endif // {wanted}\n" if wanted else sections
+        written.update(headers)
     return text
 
 

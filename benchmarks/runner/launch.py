@@ -74,6 +74,7 @@ class Launcher:
     def command(self, row: Row, entry: Entry) -> list[str]:
         if entry.program in COMPILE_PROGRAMS:
             return [*self.compiler, "-std=c++20", "-fsyntax-only" if self.smoke else "-O2",
+                    *(["-DMISSIVE_SEPARATE_COMPILATION"] if entry.options.get("separate") else []),
                     f"-I{SOURCES.parent / 'include'}", "-c", "-o", os.devnull,
                     str(SOURCES / "compile" / f"{entry.workload}.cpp")]
         flags = [f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")

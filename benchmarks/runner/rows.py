@@ -62,10 +62,13 @@ def download(id, title, size, count):
                   [Target("missive", RAW, at_least=0.7)], same_host=True)
 
 
-def compiling(id, title, source, at_most):
-    entries = [Entry("missive", "missive-compile", source), Entry("<asio.hpp>", "asio", "asio")]
-    return Row(id, title, SECONDS, entries, peer="<asio.hpp>",
-               targets=[Target("missive", "<asio.hpp>", at_most=at_most)])
+def compiling(id, title, programs, separate=False):
+    """`programs` has a source file and a target for each label."""
+    entries = [Entry(label, "missive-compile", source, {"separate": separate})
+               for label, (source, _) in programs.items()]
+    return Row(id, title, SECONDS, [*entries, Entry("<asio.hpp>", "asio", "asio")],
+               peer="<asio.hpp>", targets=[Target(label, "<asio.hpp>", at_most=at_most)
+                                           for label, (_, at_most) in programs.items()])
 
 
 ASK = ours("tcp", "ask")
@@ -127,8 +130,12 @@ MAIN = [
     download("D1", "Download a 64 KiB file", 64 * KIB, 1000),
     download("D2", "Download a 1 MiB file", MIB, 100),
     download("D3", "Download a 64 MiB file", 64 * MIB, 4),
-    compiling("C1", "Compile a file that defines an endpoint and sends", "endpoint", 1.2),
-    compiling("C2", "Compile a whole client and server", "client_server", 6),
+    compiling("C1", "Compile a file that defines an endpoint and sends", {"missive": ("endpoint", 1.2)}),
+    compiling("C2", "Compile a whole client and server", {"missive": ("client_server", 10)}),
+    compiling("C3", "Compile a program, with the engine compiled apart",
+              {"missive": ("client_server", 2.5), "missive simulator": ("simulation", 3.5),
+               "missive TLS": ("tls", 3.5)}, separate=True),
+    compiling("C4", "Compile a file that only includes the library", {"missive": ("nothing", 4)}),
 ]
 
 

@@ -5,7 +5,8 @@ run_example = files('../../tests/checks/example.py')
 foreach source : run_command(glob, '*.cpp', check: true).stdout().split()
   needs = source.contains('tls') ? [openssl_dep] : []
   if not source.contains('tls') or openssl_dep.found()
-    program = executable(fs.stem(source), source, dependencies: [missive_dep] + needs)
+    program = executable(fs.stem(source), source,
+      dependencies: [missive_compiled_dep] + needs)
     test('examples/' + fs.stem(source), python, args: [run_example, program, files(source)],
       suite: 'examples', timeout: 120)
   endif

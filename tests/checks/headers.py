@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from harness import OPENSSL, STRICT_CXX, WITH_LIBRARY, check, expect, named, run
-from amalgamate import INCLUDE, OUR_INCLUDE, closure, entry_headers, read
+from amalgamate import INCLUDE, OUR_INCLUDE, closure, entry_headers, read, unconditional
 
 HEADERS = sorted(path.relative_to(INCLUDE).as_posix() for path in INCLUDE.rglob("*.hpp"))
 # Compiling every one takes minutes, so that is left to `./dev portability headers`.
@@ -55,6 +55,19 @@ def the_default_header_needs_neither_openssl_nor_json():
     expect_none(reaching("missive/missive.hpp", "openssl|asio/ssl|cereal/archives/json"))
 
 
+def separate_compilation_leaves_the_engine_out():
+    engine = "dispatch/cell|dispatch/thread_pool|remote/outbox|transport/asio_stream"
+    entries = [f"missive/{name}.hpp" for name in ("missive", "json", "tls", "testing")]
+    expect_none([header for header in closure(entries, unconditional) if re.search(engine, header)])
+
+
+def a_file_that_uses_nothing_gets_next_to_no_code():
+    run(*STRICT_CXX, WITH_LIBRARY, "-O2", "-c", "-o", "nothing.o",
+        INCLUDE.parent / "benchmarks/compile/nothing.cpp")
+    code_bytes = int(run("size", "nothing.o").splitlines()[1].split()[0])
+    expect(code_bytes < 10_000, f"it has {code_bytes} bytes")
+
+
 def no_macro_leaks():
     expect_none([f"{header} leaves {macro} defined"
                  for header in HEADERS for macro in re.findall(r"#\s*define (\w+)", read(header))
@@ -76,13 +89,20 @@ def asio_may_be_built_without_its_older_executors():
 
 
 def compiles_alone(header):
-    run(*STRICT_CXX, WITH_LIBRARY, "-fsyntax-only", "-xc++", "-", input=f"#include <{header}>\n")
+    # Some classes have inline members in other headers, and a compiler misses those at the end.
+    has_members_elsewhere = header not in entry_headers() and any(
+        re.search(r"^    inline .* override;", read(each), re.M) for each in closure([header]))
+    included = [header, *(["missive/missive.hpp"] if has_members_elsewhere else [])]
+    run(*STRICT_CXX, WITH_LIBRARY, "-fsyntax-only", "-xc++", "-",
+        input="".join(f"#include <{each}>\n" for each in included))
 
 
 check(named(includes_follow_the_layers, includes_are_spelled_with_angle_brackets,
             every_header_is_reached_from_an_entry_header,
             defining_an_endpoint_needs_neither_asio_nor_cereal,
             the_default_header_needs_neither_openssl_nor_json, no_macro_leaks, no_using_leaks,
-            asio_may_be_built_without_its_older_executors)
+            asio_may_be_built_without_its_older_executors,
+            separate_compilation_leaves_the_engine_out,
+            a_file_that_uses_nothing_gets_next_to_no_code)
       | {f"{header} compiles alone": partial(compiles_alone, header) for header in ALONE
          if OPENSSL or not reaching(header, "openssl|asio/ssl")})

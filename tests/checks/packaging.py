@@ -61,24 +61,32 @@ def pkg_config_finds_an_installation():
 
 def cmake_finds_an_installation():
     shutil.copy(SOURCE, "main.cpp")
-    Path("CMakeLists.txt").write_text(from_manual("cmake"))
+    Path("CMakeLists.txt").write_text(from_manual("cmake") + """
+add_executable(quick main.cpp)
+target_link_libraries(quick PRIVATE missive::compiled)
+""")
     run("cmake", "-B", "build", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={installation()}")
     run("cmake", "--build", "build")
     talks_to_itself("build/app")
+    talks_to_itself("build/quick")
 
 
 def a_meson_subproject_is_cloned_and_builds_none_of_our_tests():
     shutil.copy(SOURCE, "main.cpp")
-    Path("meson.build").write_text(from_manual("meson"))
+    Path("meson.build").write_text(from_manual("meson") + """
+executable('quick', 'main.cpp', dependencies: dependency('missive-compiled'))
+""")
     Path("subprojects").mkdir()
     Path("subprojects/missive.wrap").write_text(
         re.sub("url = .*", f"url = {repository().as_uri()}", from_manual("ini")))
     run("meson", "setup", "build", "--force-fallback-for=missive")
-    targets = [target["name"] for target in json.loads(run("meson", "introspect", "build", "--targets"))]
-    expect(targets == ["app"], f"the targets are {targets}")
+    targets = [target["name"] for target in json.loads(run("meson", "introspect", "build", "--targets"))
+               if target["build_by_default"]]
+    expect(targets == ["app", "quick"], f"the targets are {targets}")
     expect(json.loads(run("meson", "introspect", "build", "--tests")) == [], "it has tests")
     run("meson", "compile", "-C", "build")
     talks_to_itself("build/app")
+    talks_to_itself("build/quick")
 
 
 with SCRATCH:

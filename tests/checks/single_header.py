@@ -30,5 +30,13 @@ def it_links_from_two_translation_units_with_every_part():
     talks_to_itself("./main")
 
 
+def its_engine_can_be_compiled_in_a_file_of_its_own():
+    Path("engine.cpp").write_text('#define MISSIVE_IMPLEMENTATION\n#include "missive.hpp"\n')
+    build("engine.cpp", "-DMISSIVE_SEPARATE_COMPILATION",
+          *(OPENSSL and ["-DMISSIVE_WITH_TLS", *OPENSSL]))
+    talks_to_itself("./main")
+
+
 check(named(it_is_not_stale, copied_beside_a_source_file_it_builds_a_client_and_server,
-            it_links_from_two_translation_units_with_every_part))
+            it_links_from_two_translation_units_with_every_part,
+            its_engine_can_be_compiled_in_a_file_of_its_own))

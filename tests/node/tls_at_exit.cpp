@@ -6,6 +6,8 @@
 #include <string>
 #include <utility>
 
+#include <openssl/ssl.h>
+
 #include <missive/missive.hpp>
 #include <missive/tls.hpp>
 

@@ -1,3 +1,4 @@
+#include <missive/transport/tcp_network.hpp>
 #include <missive/transport/tcp_transport.hpp>
 
 #include <atomic>

@@ -3,6 +3,8 @@
 
 datadir = get_option('datadir')
 install_subdir('../../include/missive', install_dir: get_option('includedir'))
+install_data('../compiled/engine.cpp', '../compiled/tls.cpp',
+  install_dir: datadir / 'cmake/missive')
 
 import('pkgconfig').generate(
   name: 'missive',

@@ -3,7 +3,7 @@ if not (openssl_dep.found() and cxx.has_header('CLI/CLI.hpp'))
   subdir_done()
 endif
 
-cluster = executable('cluster', 'main.cpp', dependencies: [missive_dep, openssl_dep])
+cluster = executable('cluster', 'main.cpp', dependencies: [missive_compiled_dep, openssl_dep])
 
 if host_machine.system() != 'windows'
   test('examples/cluster', find_program('demo.sh'), args: meson.current_build_dir(),

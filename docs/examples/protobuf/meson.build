@@ -12,6 +12,6 @@ messages = static_library('shop', generated, dependencies: protobuf_dep,
   override_options: ['warning_level=0', 'werror=false'])
 
 program = executable('protobuf', 'protobuf.cpp', generated[1], link_with: messages,
-  dependencies: [missive_dep, protobuf_dep])
+  dependencies: [missive_compiled_dep, protobuf_dep])
 test('examples/protobuf', python, args: [run_example, program, files('protobuf.cpp')],
   suite: 'examples', timeout: 120)

@@ -9,12 +9,20 @@
 #include <string>
 #include <string_view>
 
-#include <missive/core/cores.hpp>
 #include <missive/core/error.hpp>
-#include <missive/core/system.hpp>
 #include <missive/core/time.hpp>
 
+#if !defined(MISSIVE_SEPARATE_COMPILATION)
+#include <missive/core/cores.hpp>
+#endif
+
 namespace missive {
+
+namespace detail {
+// A seam; see src.hpp.
+template <class = void>
+std::size_t usableCores();
+} // namespace detail
 
 // Sends that were not delivered, or whose delivery cannot be confirmed.
 struct DeadLetter {

@@ -124,7 +124,8 @@ private:
 };
 
 // The calling thread's affinity mask, capped by the CPU quota.
-inline std::size_t usableCores() {
+template <class>
+std::size_t usableCores() {
     CoreMask mask{};
     const std::size_t cores = sched_getaffinity(0, sizeof mask, mask.data()) == 0
                                   ? static_cast<std::size_t>(CPU_COUNT_S(sizeof mask, mask.data()))
@@ -134,7 +135,8 @@ inline std::size_t usableCores() {
 
 #else
 
-inline std::size_t usableCores() {
+template <class>
+std::size_t usableCores() {
     return std::max(std::thread::hardware_concurrency(), 1U);
 }
 

@@ -32,7 +32,7 @@ class Cell final : public Actor, private Job, private PromiseListener {
 public:
     explicit Cell(Runtime& runtime) noexcept : Actor(runtime) {}
 
-    void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) override;
+    inline void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) override;
 
     // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
     static Ptr<Cell> named(Runtime& runtime, const std::string& name);
@@ -72,8 +72,8 @@ public:
         notify(callback);
     }
 
-    void stop() noexcept override;
-    void stopBearer() noexcept override;
+    inline void stop() noexcept override;
+    inline void stopBearer() noexcept override;
     void interruptWait() noexcept;
     void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
     bool isOpen() const noexcept override { return isOpen_; }
@@ -85,14 +85,14 @@ public:
     void expose(const DecoderTable& table);
     std::vector<const DecoderTable*> decoders() const;
 
-    Identity identity() const override;
+    inline Identity identity() const override;
     Peer peer() const override { return Retrying<Peer>(runtime().self); }
-    bool hasRoom() override;
-    std::uint64_t progress() override;
-    void awaitRoom(Promise& promise) override;
-    void awaitStop(Promise& promise, const std::string& watcher) override;
-    bool withdraw(Promise& promise, bool recall) noexcept override;
-    Ptr<Target> inspect(Probe& probe) override;
+    inline bool hasRoom() override;
+    inline std::uint64_t progress() override;
+    inline void awaitRoom(Promise& promise) override;
+    inline void awaitStop(Promise& promise, const std::string& watcher) override;
+    inline bool withdraw(Promise& promise, bool recall) noexcept override;
+    inline Ptr<Target> inspect(Probe& probe) override;
 
     // The endpoint's own turn.
 
@@ -101,13 +101,13 @@ public:
     }
     bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
 
-    void fault(const std::exception_ptr& error) noexcept override;
-    void noteOverdraft(Target& target) override;
+    inline void fault(const std::exception_ptr& error) noexcept override;
+    inline void noteOverdraft(Target& target) override;
 
     // A coroutine handler waits, and holds the mailbox.
     void suspend(Promise& promise, const Suspension& suspension) noexcept;
-    bool admitWait(Promise& promise) noexcept override;
-    void awaitForeign(Promise& release, const Suspension& suspension) noexcept override;
+    inline bool admitWait(Promise& promise) noexcept override;
+    inline void awaitForeign(Promise& release, const Suspension& suspension) noexcept override;
 
     // A handler waits on its thread; null when it has finished waiting.
     void noteBlockedOn(Promise* promise) noexcept;

@@ -85,14 +85,14 @@ public:
     }
 
     // pool_watchdog.hpp
-    void start(std::function<void()> tick) override;
-    void tickAt(TimePoint time) noexcept override;
-    void startThread(const std::string& name, const std::function<void()>& body) override;
-    void join() override;
+    inline void start(std::function<void()> tick) override;
+    inline void tickAt(TimePoint time) noexcept override;
+    inline void startThread(const std::string& name, const std::function<void()>& body) override;
+    inline void join() override;
 
     // pool_blocking.hpp
-    void block(Promise& promise) override;
-    void runBetweenWaits(Job& job) noexcept override;
+    inline void block(Promise& promise) override;
+    inline void runBetweenWaits(Job& job) noexcept override;
 
 private:
     using State = Worker::State;

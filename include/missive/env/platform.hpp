@@ -5,19 +5,13 @@
 #include <functional>
 #include <memory>
 
-#include <asio/executor_work_guard.hpp>
-#include <asio/io_context.hpp>
-
-#include <missive/core/fork.hpp>
 #include <missive/core/sip_hash.hpp>
-#include <missive/dispatch/pool_blocking.hpp>
-#include <missive/dispatch/pool_search.hpp>
-#include <missive/dispatch/pool_sleep.hpp>
-#include <missive/dispatch/pool_watchdog.hpp>
-#include <missive/transport/run_later.hpp>
+#include <missive/core/system.hpp>
 #include <missive/transport/transport.hpp>
 
 namespace missive::detail {
+
+class Driver;
 
 struct Platform {
     std::shared_ptr<Driver> driver;
@@ -33,34 +27,12 @@ concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
     { source.makePlatform(config) } -> std::same_as<Platform>;
 };
 
-class AsioPoller final : public Poller {
-public:
-    IoExecutor executor() noexcept { return io_.get_executor(); }
-
-    // A hook may fork in the middle of polling. The child must leave the parent's events alone.
-    bool poll() noexcept override { return !origin_.isInherited() && io_.poll_one() > 0; }
-    void wait() noexcept override {
-        if (!origin_.isInherited()) {
-            io_.run_one();
-        }
-    }
-    void interrupt() noexcept override {
-        runLater(executor(), [] {});
-    }
-
-private:
-    ProcessStamp origin_;
-    asio::io_context io_{1};
-    asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
-};
+// A seam; see src.hpp.
+template <class = void>
+Platform makePoolPlatform(const RpcEnvConfig& config);
 
 struct OwnPool {
-    static Platform makePlatform(const RpcEnvConfig& config) {
-        const auto pool = std::make_shared<ThreadPool>(config);
-        const auto poller = std::make_shared<AsioPoller>();
-        // An env that never touches the network never polls it.
-        return {pool, poller->executor(), [pool, poller] { pool->attach(poller); }};
-    }
+    static Platform makePlatform(const RpcEnvConfig& config) { return makePoolPlatform(config); }
 };
 
 } // namespace missive::detail

@@ -1,7 +1,6 @@
 // BasicRpcEnv: hosts endpoints, and connects them to those of other envs.
 //
 // Threads: every member may be called from any. The destructor shuts down and waits.
-// See env_core.hpp for the members that do not depend on the policies.
 #pragma once
 
 #include <memory>
@@ -9,12 +8,19 @@
 #include <string_view>
 #include <utility>
 
-#include <missive/env/env_core.hpp>
+#include <missive/endpoint/launch.hpp>
+#include <missive/env/engine.hpp>
+#include <missive/remote/ref_codec.hpp>
+
+#if !defined(MISSIVE_SEPARATE_COMPILATION)
+#include <missive/env/env_engine.hpp>
+#include <missive/env/pool_platform.hpp>
+#endif
 
 namespace missive {
 
 template <Serializer S, Transport T>
-class BasicRpcEnv : public detail::EnvCore {
+class BasicRpcEnv {
 public:
     // Throws InvalidConfig or BindFailed. Without a port the env is in client mode.
     BasicRpcEnv() : BasicRpcEnv(RpcEnvConfig()) {}
@@ -23,20 +29,47 @@ public:
 
     // No temporary binds to a volatile reference, so `RpcEnv env({})` can only mean a config.
     BasicRpcEnv(const volatile BasicRpcEnv&) = delete;
+    BasicRpcEnv& operator=(const BasicRpcEnv&) = delete;
 
     // Runs on something else than threads of its own; see <missive/asio.hpp>.
     template <detail::PlatformSource Source>
     explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
-        : BasicRpcEnv(std::make_shared<T>(std::move(transport)), detail::checked(std::move(config)),
-                      source) {}
+        : engine_(detail::startEngine(
+              std::move(config),
+              [&source](const RpcEnvConfig& checked) { return source.makePlatform(checked); },
+              {S::name, std::make_shared<detail::TransportAdapter<T>>(std::move(transport))})) {}
+
+    ~BasicRpcEnv() { engine_->close(); }
+
+    // Where peers reach this env. Throws InvalidAddress in client mode.
+    RpcAddress address() const { return engine_->address(); }
+
+    // This env as its peers see it.
+    Peer peer() const { return engine_->peer(); }
+
+    // With deferAccept, lets in the peers that have been waiting.
+    void startAccepting() const { engine_->startAccepting(); }
 
     // Returns without waiting for onStart. Options come first, then the constructor's arguments.
     // Throws NameTaken or EnvStopped.
     template <Endpoint E, class... Args>
     RpcEndpointRef<ProtocolOf<E>> setupEndpoint(std::string_view name, Args&&... args) const {
-        return detail::launch<E>(runtime(),
-                                 namedSetup(name, detail::decodersFor<S>(ProtocolOf<E>())),
-                                 std::forward<Args>(args)...);
+        engine_->checkName(name);
+        return detail::launch<E>(
+            engine_->dispatcher(),
+            {.name = std::string(name), .decoders = &detail::decodersFor<S>(ProtocolOf<E>())},
+            std::forward<Args>(args)...);
+    }
+
+    // The same for an endpoint without a name.
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
+        return detail::launch<E>(engine_->dispatcher(), {}, std::forward<Args>(args)...);
+    }
+
+    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
+    void stop(const detail::AnyRef& ref) const {
+        detail::Access::make<EnvHandle>(engine_->dispatcher()).stop(ref);
     }
 
     // These ask the other env whether the endpoint exists. A malformed address throws at once.
@@ -70,38 +103,49 @@ public:
     template <AnyProtocol P>
     RpcEndpointRef<P> lazyEndpointRef(const RpcAddress& address, std::string_view name) const {
         return detail::Access::make<RpcEndpointRef<P>>(
-            targetAt({address, std::string(name)}, detail::encodersFor<S>(P())));
+            engine_->targetAt({address, std::string(name)}, detail::encodersFor<S>(P())));
     }
 
-private:
-    template <class Source>
-    BasicRpcEnv(const std::shared_ptr<T>& transport, const RpcEnvConfig& config,
-                const Source& source)
-        : EnvCore(
-              config, source.makePlatform(config), S::name,
-              [transport](const IoExecutor& executor, const RpcAddress& address) {
-                  return transport->dial(executor, address);
-              },
-              [&](const IoExecutor& executor, const RpcAddress& address,
-                  const RpcEnvConfig& settings) {
-                  return transport->listen(executor, address, settings);
-              }) {}
+    // Throws InvalidAddress in client mode.
+    FileServer& fileServer() const { return detail::fileServerOf(*engine_); }
 
+    // A malformed URI throws at once; everything else, at the first read.
+    FileChannel openChannel(std::string_view uri) const {
+        return detail::openChannelOn(*engine_, uri);
+    }
+
+    // Copies a served file to `path`, whole or not at all. A malformed URI throws at once.
+    Future<void> download(std::string_view uri, const FilePath& path,
+                          OnProgress onProgress = {}) const {
+        return detail::downloadOn(*engine_, uri, path, std::move(onProgress));
+    }
+
+    Metrics metrics() const { return detail::metricsOf(*engine_); }
+
+    // Starts the shutdown and returns at once. Any thread or handler may call it, again and again.
+    void shutdown() const { engine_->dispatcher().shutdown(); }
+
+    // Whether the shutdown has finished.
+    bool isTerminated() const noexcept { return engine_->isTerminated(); }
+
+    // Waits for that. Throws WouldDeadlock on a thread that the shutdown needs.
+    void awaitTermination() const { engine_->awaitTermination(); }
+
+protected:
+    detail::Engine& engine() const noexcept { return *engine_; }
+
+private:
     template <class P>
     Future<RpcEndpointRef<P>> lookUp(RpcEndpointAddress where, const LookupOptions& options) const {
         using Ref = RpcEndpointRef<P>;
         const auto encoders = detail::encodersFor<S>(P());
         const auto result =
-            detail::make<detail::LookupResult<Ref>>(*targetAt(std::move(where), encoders));
-        const auto found = [](detail::Promise& promise, detail::Ptr<detail::Target> target) {
-            static_cast<detail::PromiseOf<Ref>&>(promise).fulfil(
-                detail::Access::make<Ref>(std::move(target)));
-        };
-        std::make_shared<detail::Lookup>(network(), encoders, options, result, result->cancellation,
-                                         found)
-            ->attempt();
+            detail::make<detail::LookupResult<Ref>>(*engine_->targetAt(std::move(where), encoders));
+        engine_->lookUp(result->pending(), encoders, options);
         return detail::Access::make<Future<Ref>>(result);
     }
+
+    const std::unique_ptr<detail::Engine> engine_;
 };
 
 } // namespace missive

@@ -8,7 +8,6 @@
 #include <type_traits>
 #include <utility>
 
-#include <missive/dispatch/env_dispatcher.hpp>
 #include <missive/endpoint/checks.hpp>
 #include <missive/endpoint/letter.hpp>
 #include <missive/serializer/serializer.hpp>

@@ -158,7 +158,7 @@ public:
         }
     }
 
-    void startWriter(WriteBy by) noexcept override;
+    inline void startWriter(WriteBy by) noexcept override;
 
     // The owner's.
     const std::uint64_t serial;
@@ -317,7 +317,7 @@ private:
     }
 
     // connection_writer.hpp
-    void creditLater() noexcept override;
+    inline void creditLater() noexcept override;
     void uncorkLater() noexcept;
     void write() noexcept;
     void writeAndWait();

@@ -14,15 +14,10 @@
 #include <utility>
 
 #include <missive/dispatch/waiter_first.hpp>
-#include <missive/remote/file_channel.hpp>
 #include <missive/remote/file_destination.hpp>
+#include <missive/remote/range_reader.hpp>
 
-namespace missive {
-
-// Called after each range, one call at a time. If it throws, the download fails with Aborted.
-using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
-
-namespace detail {
+namespace missive::detail {
 
 template <class Reader = RangeReader<>>
 class Download : public RpcEndpoint<Protocol<>> {
@@ -168,5 +163,4 @@ private:
     std::optional<File> file_;
 };
 
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail

@@ -1,4 +1,4 @@
-// What a file server and its readers share: URIs, and the asks for ranges of a file.
+// What a file server and its readers share: the asks for ranges of a file.
 //
 // The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
 // says which version of the file it is from, and the reader checks that they all agree. Where
@@ -6,7 +6,6 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -17,54 +16,13 @@
 
 #include <missive/core/system_files.hpp>
 #include <missive/core/xx_hash.hpp>
+#include <missive/remote/file_names.hpp>
 #include <missive/remote/verifier.hpp>
 
-namespace missive {
-
-// A path as text or as a std::filesystem::path, which spares every program that header.
-class FilePath {
-public:
-    template <std::convertible_to<std::string_view> Text>
-    FilePath(const Text& text) : text_(std::string_view(text)) {}
-
-    template <class Path>
-        requires requires(const Path& path) { path.u8string(); }
-    FilePath(const Path& path)
-        : text_(asText(std::as_bytes(std::span<const char8_t>(path.u8string())))) {}
-
-    const std::string& text() const noexcept { return text_; }
-
-    // Where the last segment begins.
-    std::size_t nameStart() const noexcept {
-        return text_.find_last_of(detail::pathSeparators) + 1;
-    }
-
-private:
-    std::string text_;
-};
-
-namespace detail {
+namespace missive::detail {
 
 inline constexpr std::string_view fileEndpointName = "missive.files";
 inline constexpr const char* fileHasChanged = "the file changed while it was being read";
-
-// missive://host:port/path
-struct FileUri {
-    RpcAddress address;
-    std::string path; // decoded, without the first slash
-
-    static FileUri parse(std::string_view uri) {
-        const std::size_t scheme = uri.find("://");
-        const std::size_t slash = scheme == uri.npos ? scheme : uri.find('/', scheme + 3);
-        if (slash == uri.npos || slash + 1 == uri.size()) {
-            throwInvalidAddress(uri, "expected missive://host:port/path");
-        }
-        return {RpcAddress::fromUrl(uri.substr(0, slash)),
-                percentDecode(uri.substr(slash + 1), uri)};
-    }
-
-    std::string toUrl() const { return join({address.toUrl(), "/", percentEncode(path, "/")}); }
-};
 
 inline constexpr std::size_t rangesInFlight = 4;
 
@@ -141,5 +99,4 @@ auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
     return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
 }
 
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail

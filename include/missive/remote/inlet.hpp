@@ -15,7 +15,7 @@
 
 #include <missive/core/allocation.hpp>
 #include <missive/endpoint/host.hpp>
-#include <missive/remote/ref_codec.hpp>
+#include <missive/remote/ref_text.hpp>
 
 namespace missive::detail {
 

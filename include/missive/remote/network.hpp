@@ -228,12 +228,12 @@ private:
     void stopAccepting();
 
     // network_claims.hpp
-    void onHello(Connection& connection) override;
-    void onClaim(Connection& connection) override;
-    void onWelcome(Connection& connection) override;
+    inline void onHello(Connection& connection) override;
+    inline void onClaim(Connection& connection) override;
+    inline void onWelcome(Connection& connection) override;
     void bringUp(Connection& connection, bool isNewPeer);
     bool isLoop(const Connection& connection) const noexcept;
-    bool onDropping(Connection& connection) override;
+    inline bool onDropping(Connection& connection) override;
     void reconsiderClaims(const Peer& peer);
 
     // network_end.hpp

@@ -13,19 +13,11 @@
 #include <utility>
 
 #include <missive/core/allocation.hpp>
-#include <missive/dispatch/cancellation.hpp>
 #include <missive/endpoint/launch.hpp>
-#include <missive/remote/ref_codec.hpp>
+#include <missive/remote/lookup_result.hpp>
+#include <missive/remote/ref_text.hpp>
 
-namespace missive {
-
-struct LookupOptions {
-    std::optional<Timespan> timeout{}; // lookupTimeout by default
-    // Wait for the peer to listen and the endpoint to exist, rather than fail at once.
-    bool keepTrying = false;
-};
-
-namespace detail {
+namespace missive::detail {
 
 // The library's own messages write their own bytes, so they work beside any serializer.
 struct OwnBytes {
@@ -88,12 +80,10 @@ private:
 // One lookup, from its first ask to its last.
 class Lookup : public std::enable_shared_from_this<Lookup> {
 public:
-    using Found = void (*)(Promise& result, Ptr<Target> target);
-
     Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
-           Ptr<Promise> result, Ptr<Cancellation> cancellation, Found found)
-        : router_(&router), encoders_(encoders), result_(std::move(result)),
-          cancellation_(std::move(cancellation)), found_(found),
+           PendingLookup pending)
+        : router_(&router), encoders_(encoders), result_(std::move(pending.result)),
+          cancellation_(std::move(pending.cancellation)), found_(pending.found),
           wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
           timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
           deadline_(saturatingAdd(now(), timeout_)) {}
@@ -180,7 +170,7 @@ private:
     std::span<const EncoderRow> encoders_;
     Ptr<Promise> result_;
     Ptr<Cancellation> cancellation_;
-    Found found_;
+    PendingLookup::Found found_;
     Identity wanted_;
     bool keepTrying_;
     Duration timeout_;
@@ -189,19 +179,4 @@ private:
     std::string lastCause_;
 };
 
-template <class Ref>
-class LookupResult final : public PromiseOf<Ref> {
-public:
-    explicit LookupResult(Target& wanted) : PromiseOf<Ref>(wanted, Purpose::Operation) {}
-
-    const Ptr<Cancellation> cancellation = make<Cancellation>();
-
-private:
-    bool withdraw(bool /*recall*/) noexcept override {
-        cancellation->cancel();
-        return false;
-    }
-};
-
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail

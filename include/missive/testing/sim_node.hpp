@@ -35,12 +35,11 @@ public:
         if (config_.advertiseAddress.empty()) {
             config_.advertiseAddress = machine;
         }
-        simulator_.diagram_.participant(config_.name);
         start(machine);
     }
     BasicSimNode(const BasicSimNode&) = delete;
     BasicSimNode& operator=(const BasicSimNode&) = delete;
-    ~BasicSimNode() { process_->resume(); }
+    ~BasicSimNode() { life_->resume(); }
 
     // These throw EnvStopped between a crash and the restart.
     Env& operator*() const {
@@ -57,19 +56,16 @@ public:
     // As by SIGSTOP and SIGCONT: nothing runs, while the clock goes on and the sockets fill.
     void pause() {
         simulator_.note(*this, *this, "pause");
-        process_->pause();
+        life_->pause();
     }
     void resume() {
         simulator_.note(*this, *this, "resume");
-        process_->resume();
+        life_->resume();
     }
 
     // The env goes on working and writing, but nothing that is sent to it gets in.
-    void stopReading() noexcept { process_->isDeaf = true; }
-    void resumeReading() {
-        process_->isDeaf = false;
-        simulator_.fabric_.forEachSocketOf(*process_, [](auto& socket) { socket.proceed(); });
-    }
+    void stopReading() noexcept { life_->stopReading(); }
+    void resumeReading() { life_->resumeReading(); }
 
     // As by SIGKILL: its sockets close, with no goodbye, and what is queued is never handled.
     // No hook or callback runs. Destructors do, so that nothing leaks, unheard by other nodes.
@@ -80,10 +76,7 @@ public:
         if (isRunning()) {
             simulator_.note(*this, *this, "crash");
         }
-        process_->hasCrashed = true;
-        simulator_.fabric_.forEachSocketOf(*process_, [](auto& socket) { socket.close(); });
-        process_->resume();
-        env_->abandon();
+        life_->crash(env_->engine());
         env_.reset();
     }
 
@@ -95,41 +88,23 @@ public:
     }
 
 private:
-    class Life final : public Env {
+    class AttachedEnv final : public Env {
     public:
-        Life(const detail::sim::SimTransport& transport, const RpcEnvConfig& config,
-             const SimOptions& options)
-            : Env(transport, config, transport), process_(transport.process) {
-            process_->runtime = &this->runtime();
-            this->runtime().reporter.onUncaught = options.onUncaught;
+        AttachedEnv(const detail::sim::SimTransport& transport, const RpcEnvConfig& config)
+            : Env(transport, config, transport), life_(transport.life) {
+            life_->attach(engine());
         }
-        ~Life() { process_->runtime = nullptr; }
+        ~AttachedEnv() { life_->detach(); }
 
-        // A shutdown that is overdue from the start, and has nobody to report to.
-        void abandon() {
-            detail::Runtime& runtime = this->runtime();
-            runtime.config.onLog = [](LogLevel /*level*/, std::string_view /*line*/) {};
-            runtime.config.onDeadLetter = [](const DeadLetter& /*letter*/) {};
-            runtime.reporter.onUncaught = nullptr;
-            runtime.isKilled = true;
-            runtime.shutdown();
-            runtime.stage = detail::Stage::Overdue;
-            this->network().cut();
-            runtime.alarms.close();
-            for (const auto& cell : runtime.registry.census().living) {
-                cell->interruptWait();
-            }
-        }
+        using Env::engine;
 
     private:
-        std::shared_ptr<detail::sim::Process> process_;
+        std::shared_ptr<detail::sim::Life> life_;
     };
 
     void start(const std::string& machine) {
-        process_ =
-            std::make_shared<detail::sim::Process>(simulator_.scheduler_, machine, config_.name);
-        env_ = std::make_unique<Life>(detail::sim::SimTransport{&simulator_.fabric_, process_},
-                                      config_, simulator_.options_);
+        life_ = simulator_.world_->startLife(machine, config_.name);
+        env_ = std::make_unique<AttachedEnv>(detail::sim::SimTransport{life_}, config_);
         if (config_.port) {
             config_.port = env_->address().port;
         }
@@ -141,7 +116,7 @@ private:
     Simulator& simulator_;
     RpcEnvConfig config_;
     std::function<void(Env&)> boot_;
-    std::unique_ptr<Life> env_;
+    std::unique_ptr<AttachedEnv> env_;
 };
 
 using SimNode = BasicSimNode<CerealSerializer>;

@@ -19,21 +19,13 @@
 #include <utility>
 
 #include <missive/env/settings.hpp>
-#include <missive/testing/sim_transport.hpp>
+#include <missive/testing/world.hpp>
+
+#if !defined(MISSIVE_SEPARATE_COMPILATION)
+#include <missive/testing/sim_world.hpp>
+#endif
 
 namespace missive {
-
-struct SimOptions {
-    std::uint64_t seed = detail::sim::chosenSeed().value_or(1);
-    Duration latency = std::chrono::microseconds(100); // one way; the seed adds up to half
-    std::size_t socketBytes = std::size_t{256} << 10U; // unread or under way, per direction
-    Duration patience = std::chrono::hours(1);         // a wait this long is taken for a deadlock
-    bool keepsDiagram = false;
-
-    // Gets each exception of a handler, hook, timer or callback that no onError has taken, with a
-    // line that says whose it was. Record the test's failure in it.
-    std::function<void(const std::string& line, const std::exception_ptr& error)> onUncaught{};
-};
 
 class Simulator;
 
@@ -42,12 +34,12 @@ namespace detail::sim {
 // What the simulator needs to know of a node.
 class Node {
 public:
-    const std::string& host() const noexcept { return process_->host; }
-    const std::string& name() const noexcept { return process_->name; }
+    const std::string& host() const noexcept { return life_->host(); }
+    const std::string& name() const noexcept { return life_->name(); }
 
 protected:
     friend Simulator;
-    std::shared_ptr<Process> process_;
+    std::shared_ptr<Life> life_;
 };
 
 } // namespace detail::sim
@@ -62,8 +54,7 @@ public:
     explicit Simulator(const SimOptions& options = {})
         : options_(options),
           scheduler_(std::make_shared<detail::sim::Scheduler>(options.seed, options.patience)),
-          fabric_(*scheduler_, options.latency, options.socketBytes,
-                  options.keepsDiagram ? &diagram_ : nullptr) {
+          world_(detail::sim::makeWorld(scheduler_, options)) {
         detail::require(options.socketBytes > 0, {"socketBytes must be at least 1"});
         checkLatency(options.latency);
     }
@@ -158,7 +149,7 @@ public:
 
     // Makes a host name lead to the node's host, from the next dial on.
     void alias(std::string_view name, const Node& node) {
-        fabric_.alias(detail::normalizeHost(name), node.host());
+        world_->alias(detail::normalizeHost(name), node.host());
     }
 
     // Looking on.
@@ -175,7 +166,7 @@ public:
     // What has passed between the nodes so far, as Mermaid text.
     std::string diagram() const {
         detail::require(options_.keepsDiagram, {"a diagram needs keepsDiagram in SimOptions"});
-        return diagram_.text();
+        return world_->diagram();
     }
 
     std::string toString() const {
@@ -202,28 +193,21 @@ private:
 
     template <class F>
     void forBothLinks(const Node& a, const Node& b, const F& change) {
-        change(fabric_.link(a.host(), b.host()));
-        change(fabric_.link(b.host(), a.host()));
+        change(world_->link(a.host(), b.host()));
+        change(world_->link(b.host(), a.host()));
     }
 
-    void reset(const Node& side, const Node& other) {
-        fabric_.forEachSocketOf(*side.process_, [&](detail::sim::Socket& socket) {
-            if (socket.farHost == other.host()) {
-                socket.fail("the connection was reset");
-            }
-        });
+    static void reset(const Node& side, const Node& other) {
+        side.life_->resetConnections(other.host());
     }
 
     void note(const Node& first, const Node& last, std::string_view what) {
-        if (options_.keepsDiagram) {
-            diagram_.note(first.name(), last.name(), what);
-        }
+        world_->note(first.name(), last.name(), what);
     }
 
     SimOptions options_;
     std::shared_ptr<detail::sim::Scheduler> scheduler_; // refs that outlive the test read its clock
-    detail::sim::Diagram diagram_;
-    detail::sim::Fabric fabric_;
+    std::unique_ptr<detail::sim::World> world_;
     int exceptionsAtStart_ = std::uncaught_exceptions();
 };
 

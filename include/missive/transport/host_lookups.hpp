@@ -28,15 +28,13 @@
 #include <missive/core/system.hpp>
 #include <missive/core/text.hpp>
 #include <missive/core/thread_state.hpp>
+#include <missive/transport/tcp_options.hpp>
 
-namespace missive {
+namespace missive::detail {
 
-// Gives the IP addresses of a host name, as text, best first. It may block and throw. It is called
-// on several threads at once, and a call may outlive the env: capture by value.
-using HostResolver = std::function<std::vector<std::string>(const std::string& host)>;
-
-// Asks the operating system. Asio's resolver does no more, and is slow to compile.
-inline std::vector<std::string> systemResolver(const std::string& host) {
+// Asio's resolver does no more than this, and is slow to compile.
+template <class>
+std::vector<std::string> askSystemResolver(const std::string& host) {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* found = nullptr;
@@ -54,8 +52,6 @@ inline std::vector<std::string> systemResolver(const std::string& host) {
     }
     return addresses;
 }
-
-namespace detail {
 
 using IpAddresses = std::vector<asio::ip::address>;
 
@@ -192,5 +188,4 @@ private:
     std::size_t threads_ = 0;
 };
 
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail

@@ -1,4 +1,4 @@
-// TlsOptions, and TlsContext: the OpenSSL set-up that they stand for.
+// TlsContext: the OpenSSL set-up that TlsOptions stand for.
 //
 // Promises: TLS 1.3 only. Each side proves itself, with a certificate or with the shared secret,
 // and neither way falls back to the other. No error text holds the secret.
@@ -20,23 +20,9 @@
 #include <missive/core/host.hpp>
 #include <missive/core/text.hpp>
 #include <missive/transport/openssl_lifetime.hpp>
-#include <missive/transport/tcp_transport.hpp>
+#include <missive/transport/tls_options.hpp>
 
-namespace missive {
-
-// Give either the three PEM files or the secret.
-struct TlsOptions {
-    std::string caFile{};          // the authorities whose certificates are accepted
-    std::string certificateFile{}; // this side's certificate, then any intermediates
-    std::string keyFile{};         // its private key, not encrypted
-    bool verifyHostName = true;    // a listener's certificate must name the host that was dialled
-
-    std::string secret{}; // at least 32 characters, not counting white space around it
-
-    TcpOptions tcp{};
-};
-
-namespace detail {
+namespace missive::detail {
 
 class TlsContext {
 public:
@@ -164,5 +150,4 @@ private:
     bool verifiesHostName_;
 };
 
-} // namespace detail
-} // namespace missive
+} // namespace missive::detail

@@ -6,13 +6,13 @@
 #pragma once
 
 #include <memory>
-#include <optional>
-#include <utility>
 
-#include <missive/transport/tcp_transport.hpp>
-#include <missive/transport/tls_context.hpp>
-#include <missive/transport/tls_stream.hpp>
-#include <missive/transport/transport.hpp>
+#include <missive/transport/openssl_lifetime.hpp>
+#include <missive/transport/tls_options.hpp>
+
+#if !defined(MISSIVE_SEPARATE_COMPILATION)
+#include <missive/transport/tls_network.hpp>
+#endif
 
 namespace missive {
 
@@ -20,27 +20,19 @@ class TlsTransport {
 public:
     // Reads the files now. Throws InvalidConfig.
     explicit TlsTransport(const TlsOptions& options)
-        : context_(std::make_shared<detail::TlsContext>(options)), network_(options.tcp) {}
+        : transport_(detail::makeTlsTransport(options)) {}
 
     std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& /*config*/) const {
-        return detail::TcpNetwork::listen(
-            executor, network_.addressesToBind(address), address.port,
-            [context = context_](detail::TcpSocket socket) {
-                return std::make_unique<detail::TlsStream>(
-                    std::make_unique<detail::TlsStream::Wire>(std::move(socket)), context,
-                    std::nullopt);
-            });
+                                     const RpcEnvConfig& config) const {
+        return transport_->listen(executor, address, config);
     }
 
     std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
-        return std::make_unique<detail::TlsStream>(network_.dial(executor, address), context_,
-                                                   address.host);
+        return transport_->dial(executor, address);
     }
 
 private:
-    std::shared_ptr<detail::TlsContext> context_;
-    detail::TcpNetwork network_;
+    std::shared_ptr<detail::AbstractTransport> transport_;
 };
 
 static_assert(Transport<TlsTransport>);

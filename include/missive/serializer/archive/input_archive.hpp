@@ -355,7 +355,7 @@ private:
     }
 
     LoadedObjects<typename Format::Reader>& loadedObjects() {
-        return shared_ ? *shared_ : shared_.emplace(reader_, budget_, nesting_);
+        return shared_.get(reader_, budget_, nesting_);
     }
 
     // The object is owned before it is read, so that its function can call shared_from_this().
@@ -422,7 +422,7 @@ private:
     StructScope outside_;
     StructScope* scope_ = &outside_;
     bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
-    std::optional<LoadedObjects<typename Format::Reader>> shared_;
+    OnDemand<LoadedObjects<typename Format::Reader>> shared_;
 };
 
 } // namespace missive::detail::archive

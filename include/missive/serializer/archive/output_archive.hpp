@@ -243,7 +243,7 @@ private:
     }
 
     void writeShared(const auto& pointer) {
-        auto& entry = (shared_ ? *shared_ : shared_.emplace()).find(pointer);
+        auto& entry = shared_.get().find(pointer);
         if (entry.isFinished) {
             writeGroup(Group::BackReference, std::uint64_t{entry.offset});
         } else {
@@ -255,7 +255,7 @@ private:
     typename Format::Writer writer_;
     StackGauge stack_;
     bool isBetweenFields_ = false; // in a struct, with every field so far written to its end
-    std::optional<WrittenObjects> shared_;
+    OnDemand<WrittenObjects> shared_;
 };
 
 } // namespace missive::detail::archive

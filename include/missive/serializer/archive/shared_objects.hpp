@@ -18,6 +18,22 @@
 
 namespace missive::detail::archive {
 
+// A T that is made at its first use. Unlike std::optional it compiles nothing of T until then, and
+// most messages have no shared pointers.
+template <class T>
+class OnDemand {
+public:
+    T& get(auto&... arguments) {
+        if (!object_) {
+            object_ = {new T(arguments...), [](T* object) { delete object; }};
+        }
+        return *object_;
+    }
+
+private:
+    std::unique_ptr<T, void (*)(T*)> object_{nullptr, nullptr};
+};
+
 class WrittenObjects {
 public:
     struct Entry {

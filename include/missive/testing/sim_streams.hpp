@@ -1,4 +1,4 @@
-// SimTransport: the transport policy over the simulated network, for one process.
+// Streams and listeners on the simulated network.
 #pragma once
 
 #include <cstddef>
@@ -81,22 +81,6 @@ private:
     std::shared_ptr<Port> port_; // until it is closed
     std::uint16_t number_;
     Accepted onAccepted_;
-};
-
-// Being the env's source of a platform too, it puts the whole env inside the simulation.
-struct SimTransport {
-    Fabric* fabric;
-    std::shared_ptr<Process> process;
-
-    Platform makePlatform(const RpcEnvConfig& /*config*/) const { return process->platform(); }
-
-    std::unique_ptr<Listener> listen(const IoExecutor& /*executor*/, const RpcAddress& address,
-                                     const RpcEnvConfig& /*config*/) const {
-        return std::make_unique<SimListener>(*fabric, process, address.port);
-    }
-    std::unique_ptr<Stream> dial(const IoExecutor& /*executor*/, const RpcAddress& address) const {
-        return std::make_unique<SimStream>(fabric->dial(process, address));
-    }
 };
 
 } // namespace missive::detail::sim

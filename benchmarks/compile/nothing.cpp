@@ -1,0 +1,2 @@
+// Timed as it compiles: a file that includes the library and uses none of it.
+#include <missive/missive.hpp>

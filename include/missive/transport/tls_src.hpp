@@ -1,0 +1,10 @@
+// The part of src.hpp that needs OpenSSL.
+#pragma once
+
+#include <missive/transport/tls_network.hpp>
+
+namespace missive::detail {
+
+template std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions&);
+
+} // namespace missive::detail

@@ -1,0 +1,1 @@
+#include <missive/src.hpp>
