@@ -8975,7 +8975,7 @@ private:
               limits_.maxDecodeExpansion, ") allows"});
     }
 
-    DecodeLimits limits_;
+    const DecodeLimits& limits_;
     std::size_t receivedBytes_;
     std::size_t left_;
 };
@@ -9878,8 +9878,9 @@ void copyRun(T& elements, Bytes run) {
             std::memcpy(elements.data() + (done / sizeof(Element)), run.data() + done, piece);
         }
     } else if constexpr (InstanceOf<T, std::basic_string>) {
-        elements.clear(); // assign() would first test whether the run lies inside the string
-        elements.append(reinterpret_cast<const Element*>(run.data()), run.size());
+        // Quicker than assign(), which allows for a run that lies inside the string.
+        elements =
+            T(reinterpret_cast<const Element*>(run.data()), run.size(), elements.get_allocator());
     } else {
         const auto* const first = reinterpret_cast<const Element*>(run.data());
         elements.assign(first, first + run.size());
@@ -10358,16 +10359,18 @@ public:
     // Outside any struct.
     StructScope() = default;
 
-    // `bases` may be null if T can have no virtual base.
+    // `outer` is null for the message itself. `bases` may be null if T can have no virtual base.
     template <class T>
-    StructScope(const T* object, const StructScope& outer, VirtualBases* bases) noexcept
+    StructScope(const T* object, const StructScope* outer, VirtualBases* bases) noexcept
         : costs_(&structCosts<T>), object_(object),
-          uninitialised_(LacksInitialisers<T> ? outer.uninitialised_ : Region()), bases_(bases) {}
+          uninitialised_(LacksInitialisers<T> && outer != nullptr ? outer->uninitialised_
+                                                                  : Region()),
+          bases_(bases) {}
 
     // The function of a base class may name members of the whole object.
     template <class Base>
     StructScope ofBase(const Base* base) const noexcept {
-        StructScope inner(base, *this, bases_);
+        StructScope inner(base, this, bases_);
         if (object_.contains(base)) {
             inner.object_ = object_;
             inner.uninitialised_ = uninitialised_;
@@ -10506,8 +10509,16 @@ public:
     InputArchive& operator=(const InputArchive&) = delete;
     ~InputArchive() override = default;
 
-    void readMessage(auto& message) {
-        read(message);
+    // Inline, so that the compiler knows the state that the constructor has just set.
+    template <class T>
+    [[gnu::always_inline]] void readMessage(T& message) {
+        if constexpr (TravelsAsStruct<T, InputArchive>) {
+            read(message);
+        } else {
+            StructScope outside;
+            const Scoped innermost(scope_, &outside);
+            read(message);
+        }
         if (!reader_.atEnd()) {
             fail({reader_.bytesLeft(), " bytes follow the end of the message"});
         }
@@ -10684,10 +10695,10 @@ private:
     template <class T>
     void readWholeObject(const T* object, const auto& load) {
         if constexpr (std::is_standard_layout_v<T>) { // it can have no virtual base
-            readStruct({object, *scope_, nullptr}, load);
+            readStruct({object, scope_, nullptr}, load);
         } else {
             VirtualBases bases;
-            readStruct({object, *scope_, &bases}, load);
+            readStruct({object, scope_, &bases}, load);
         }
     }
 
@@ -10879,8 +10890,7 @@ private:
     typename Format::Reader reader_;
     Budget budget_;
     Nesting nesting_;
-    StructScope outside_;
-    StructScope* scope_ = &outside_;
+    StructScope* scope_ = nullptr;
     bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
     OnDemand<LoadedObjects<typename Format::Reader>> shared_;
 };
@@ -16856,6 +16866,10 @@ class Outbox : public Counted {
 public:
     // A frame for a channel, and who waits for its answer.
     struct Mail {
+        // Not an aggregate: g++ would clear all of it with `rep stos`, which costs a send 5%.
+        Mail() noexcept {} // NOLINT(modernize-use-equals-default)
+        explicit Mail(ByteBuffer whole) noexcept : frame(std::move(whole)) {}
+
         ByteBuffer frame;
         std::size_t payloadSize = 0;
         const MessageType* type = nullptr;
@@ -17309,8 +17323,10 @@ struct PayloadLimit {
 };
 
 // Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
-inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode, const void* value,
-                                          const char* what, PayloadLimit limit) noexcept {
+[[gnu::always_inline]] inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode,
+                                                                 const void* value,
+                                                                 const char* what,
+                                                                 PayloadLimit limit) noexcept {
     const std::size_t headerSize = mail.frame.size();
     const LimitedGrowth growth(mail.frame, limit.bytes);
     try {
@@ -17358,7 +17374,10 @@ public:
     void transmit(const MessageType& type, std::size_t hint, const void* message,
                   Ptr<Promise> ask) override {
         const EncoderRow& row = *findRow(encoders_, type, hint);
-        Outbox::Mail mail{{}, 0, &type, {std::move(ask), row.decodeReply}};
+        Outbox::Mail mail;
+        mail.type = &type;
+        mail.ask.promise = std::move(ask);
+        mail.ask.decodeReply = row.decodeReply;
         if (mail.ask.promise) {
             beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
         } else {

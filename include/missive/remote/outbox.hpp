@@ -39,6 +39,10 @@ class Outbox : public Counted {
 public:
     // A frame for a channel, and who waits for its answer.
     struct Mail {
+        // Not an aggregate: g++ would clear all of it with `rep stos`, which costs a send 5%.
+        Mail() noexcept {} // NOLINT(modernize-use-equals-default)
+        explicit Mail(ByteBuffer whole) noexcept : frame(std::move(whole)) {}
+
         ByteBuffer frame;
         std::size_t payloadSize = 0;
         const MessageType* type = nullptr;

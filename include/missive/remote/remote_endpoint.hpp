@@ -40,8 +40,10 @@ struct PayloadLimit {
 };
 
 // Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
-inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode, const void* value,
-                                          const char* what, PayloadLimit limit) noexcept {
+[[gnu::always_inline]] inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode,
+                                                                 const void* value,
+                                                                 const char* what,
+                                                                 PayloadLimit limit) noexcept {
     const std::size_t headerSize = mail.frame.size();
     const LimitedGrowth growth(mail.frame, limit.bytes);
     try {
@@ -89,7 +91,10 @@ public:
     void transmit(const MessageType& type, std::size_t hint, const void* message,
                   Ptr<Promise> ask) override {
         const EncoderRow& row = *findRow(encoders_, type, hint);
-        Outbox::Mail mail{{}, 0, &type, {std::move(ask), row.decodeReply}};
+        Outbox::Mail mail;
+        mail.type = &type;
+        mail.ask.promise = std::move(ask);
+        mail.ask.decodeReply = row.decodeReply;
         if (mail.ask.promise) {
             beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
         } else {

@@ -44,7 +44,7 @@ private:
               limits_.maxDecodeExpansion, ") allows"});
     }
 
-    DecodeLimits limits_;
+    const DecodeLimits& limits_;
     std::size_t receivedBytes_;
     std::size_t left_;
 };

@@ -129,8 +129,9 @@ void copyRun(T& elements, Bytes run) {
             std::memcpy(elements.data() + (done / sizeof(Element)), run.data() + done, piece);
         }
     } else if constexpr (InstanceOf<T, std::basic_string>) {
-        elements.clear(); // assign() would first test whether the run lies inside the string
-        elements.append(reinterpret_cast<const Element*>(run.data()), run.size());
+        // Quicker than assign(), which allows for a run that lies inside the string.
+        elements =
+            T(reinterpret_cast<const Element*>(run.data()), run.size(), elements.get_allocator());
     } else {
         const auto* const first = reinterpret_cast<const Element*>(run.data());
         elements.assign(first, first + run.size());

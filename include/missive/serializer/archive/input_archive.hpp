@@ -46,8 +46,16 @@ public:
     InputArchive& operator=(const InputArchive&) = delete;
     ~InputArchive() override = default;
 
-    void readMessage(auto& message) {
-        read(message);
+    // Inline, so that the compiler knows the state that the constructor has just set.
+    template <class T>
+    [[gnu::always_inline]] void readMessage(T& message) {
+        if constexpr (TravelsAsStruct<T, InputArchive>) {
+            read(message);
+        } else {
+            StructScope outside;
+            const Scoped innermost(scope_, &outside);
+            read(message);
+        }
         if (!reader_.atEnd()) {
             fail({reader_.bytesLeft(), " bytes follow the end of the message"});
         }
@@ -224,10 +232,10 @@ private:
     template <class T>
     void readWholeObject(const T* object, const auto& load) {
         if constexpr (std::is_standard_layout_v<T>) { // it can have no virtual base
-            readStruct({object, *scope_, nullptr}, load);
+            readStruct({object, scope_, nullptr}, load);
         } else {
             VirtualBases bases;
-            readStruct({object, *scope_, &bases}, load);
+            readStruct({object, scope_, &bases}, load);
         }
     }
 
@@ -419,8 +427,7 @@ private:
     typename Format::Reader reader_;
     Budget budget_;
     Nesting nesting_;
-    StructScope outside_;
-    StructScope* scope_ = &outside_;
+    StructScope* scope_ = nullptr;
     bool isBetweenFields_ = false; // in a struct, with every field so far read to its end
     OnDemand<LoadedObjects<typename Format::Reader>> shared_;
 };

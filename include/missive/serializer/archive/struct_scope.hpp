@@ -64,16 +64,18 @@ public:
     // Outside any struct.
     StructScope() = default;
 
-    // `bases` may be null if T can have no virtual base.
+    // `outer` is null for the message itself. `bases` may be null if T can have no virtual base.
     template <class T>
-    StructScope(const T* object, const StructScope& outer, VirtualBases* bases) noexcept
+    StructScope(const T* object, const StructScope* outer, VirtualBases* bases) noexcept
         : costs_(&structCosts<T>), object_(object),
-          uninitialised_(LacksInitialisers<T> ? outer.uninitialised_ : Region()), bases_(bases) {}
+          uninitialised_(LacksInitialisers<T> && outer != nullptr ? outer->uninitialised_
+                                                                  : Region()),
+          bases_(bases) {}
 
     // The function of a base class may name members of the whole object.
     template <class Base>
     StructScope ofBase(const Base* base) const noexcept {
-        StructScope inner(base, *this, bases_);
+        StructScope inner(base, this, bases_);
         if (object_.contains(base)) {
             inner.object_ = object_;
             inner.uninitialised_ = uninitialised_;
