@@ -9176,6 +9176,64 @@ concept HasOwnHook =
 
 } // namespace missive::detail::archive
 
+// ---- missive/serializer/archive/member_hooks.hpp
+// MemberHookOf: the type of a pointer to a class's cereal member function, which tells the class
+// that declares it. That function may be private, so it must be named by its friend cereal::access.
+//
+// cereal::access has nothing for that, but a specialisation of one of its functions has its rights,
+// and so has a lambda in there. The lambda's type is passed out through the friend of a template.
+
+#include <type_traits>
+
+#include <cereal/cereal.hpp>
+
+namespace missive::detail::archive {
+
+template <class T, class Archive, cereal::specialization kind>
+struct MemberHook {};
+
+struct AccessKey {
+    friend auto memberHookFinder(AccessKey);
+};
+
+template <class Finder>
+struct ExportFinder {
+    friend auto memberHookFinder(AccessKey /*key*/) { return Finder(); }
+};
+
+template <class... Lambdas>
+struct Overloaded : Lambdas... {
+    using Lambdas::operator()...;
+};
+
+} // namespace missive::detail::archive
+
+// Never called.
+template <>
+inline missive::detail::archive::AccessKey*
+cereal::access::construct<missive::detail::archive::AccessKey>() {
+    namespace ours = missive::detail::archive;
+    auto serialize = []<class T, class A>(ours::MemberHook<T, A, specialization::member_serialize>)
+        -> decltype(&T::template CEREAL_SERIALIZE_FUNCTION_NAME<A>) { return {}; };
+    auto save = []<class T, class A>(ours::MemberHook<T, A, specialization::member_load_save>)
+        -> decltype(&T::template CEREAL_SAVE_FUNCTION_NAME<A>) { return {}; };
+    auto saveMinimal =
+        []<class T, class A>(ours::MemberHook<T, A, specialization::member_load_save_minimal>)
+        -> decltype(&T::template CEREAL_SAVE_MINIMAL_FUNCTION_NAME<A>) { return {}; };
+    using Finder = ours::Overloaded<decltype(serialize), decltype(save), decltype(saveMinimal)>;
+    static_cast<void>(ours::ExportFinder<Finder>());
+    return nullptr;
+}
+
+namespace missive::detail::archive {
+
+// Invalid if that kind of function is no member, or is one of several overloads.
+template <class T, class Archive, cereal::specialization kind>
+using MemberHookOf =
+    std::invoke_result_t<decltype(memberHookFinder(AccessKey())), MemberHook<T, Archive, kind>>;
+
+} // namespace missive::detail::archive
+
 // ---- missive/serializer/archive/inherited.hpp
 // Finding a class that adds fields to its base, yet inherits the base's cereal function. The added
 // fields would arrive in a local message, and be lost in a remote one.
@@ -9235,15 +9293,9 @@ inline constexpr bool isOfPartialBase = false;
 template <class T, class Function, class Owner>
 inline constexpr bool isOfPartialBase<T, Function Owner::*> = !seesAllOf<T, Owner>;
 
-template <class T, class A>
-concept InheritsPartialSerialize =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SERIALIZE_FUNCTION_NAME<A>)>;
-template <class T, class A>
-concept InheritsPartialSave =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_FUNCTION_NAME<A>)>;
-template <class T, class A>
-concept InheritsPartialSaveMinimal =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_MINIMAL_FUNCTION_NAME<A>)>;
+template <class T, class Archive>
+concept InheritsPartialMember =
+    isOfPartialBase<T, MemberHookOf<T, Archive, hookOf<T, Archive>.kind>>;
 
 namespace base_probe {
 
@@ -9307,13 +9359,9 @@ template <class T, class Archive>
 consteval bool inheritsPartialHook() {
     using enum cereal::specialization;
     constexpr auto kind = hookOf<T, Archive>.kind;
-    // The class of a private member cannot be named from here, so such a function passes.
-    if constexpr (kind == member_serialize) {
-        return InheritsPartialSerialize<T, Archive>;
-    } else if constexpr (kind == member_load_save) {
-        return InheritsPartialSave<T, Archive>;
-    } else if constexpr (kind == member_load_save_minimal) {
-        return InheritsPartialSaveMinimal<T, Archive>;
+    if constexpr (kind == member_serialize || kind == member_load_save ||
+                  kind == member_load_save_minimal) {
+        return InheritsPartialMember<T, Archive>;
     } else if constexpr (base_probe::takesABase<T, Archive>()) {
         return hookOf<ToBase<T, true>, Archive>.candidates == 0 &&
                (hookOf<ToBase<T, false>, Archive>.candidates > 0 || ExtendsItsBase<T>);

@@ -130,7 +130,7 @@ TEST_CASE("what containers allocate when they are empty counts against maxDecode
     checkExpansion<std::vector<Opaque>>(emptyStructs);
     checkExpansion<std::vector<QueueFromVersionOne>>(emptyStructs);
 
-    CHECK(Binary::survives(std::vector(count / 10, std::deque{1, 2, 3})));
+    CHECK(Binary::survives(std::vector(200, std::deque{1, 2, 3})));
 }
 
 struct Unlabelled {

@@ -32,6 +32,11 @@ struct FreeSplit {
     friend void save(auto& ar, const FreeSplit& split, std::uint32_t) { ar(split.x); }
     friend void load(auto& ar, FreeSplit& split, std::uint32_t) { ar(split.x); }
 };
+class Private {
+    friend class cereal::access;
+    void serialize(auto& ar) { ar(x_); }
+    int x_ = 0;
+};
 struct Hollow {
     void serialize(auto&) {}
 };
@@ -63,7 +68,7 @@ template <class T>
 constexpr bool travels = missive::SerializerFor<missive::CerealSerializer, T>;
 
 TEST_CASE_TEMPLATE("a class that adds a field cannot inherit its base's function", Base, Member,
-                   Split, Minimal, Free, FreeSplit, Hollow) {
+                   Split, Minimal, Free, FreeSplit, Private, Hollow) {
     CHECK_FALSE(travels<Adds<Base>>);
     CHECK_FALSE(travels<AddsNothing<Adds<Base>>>);
     CHECK_FALSE(travels<AddsLast<Base>>);
@@ -93,9 +98,18 @@ void serialize(auto& ar, OwnFree& free) {
     ar(free.x, free.own);
 }
 
+struct OwnPrivate : Private {
+    int own = 0;
+
+private:
+    friend class cereal::access;
+    void serialize(auto& ar) { ar(cereal::base_class<Private>(this), own); }
+};
+
 TEST_CASE("a function that sees the added fields is used") {
     CHECK(Binary::convert<Curious>(Curious{{1}, 2}).own == 2);
     CHECK_FALSE(travels<Adds<Curious>>);
+    CHECK(Binary::convert<OwnPrivate>(OwnPrivate{{}, 2}).own == 2);
     CHECK(Binary::convert<OwnFree>(OwnFree{{1}, 2}).own == 2);
     CHECK(Binary::convert<AddsNothing<OwnFree>>(AddsNothing<OwnFree>{{{1}, 2}}).own == 2);
     CHECK(Binary::convert<AddsAndArchives<Member>>(AddsAndArchives<Member>{{}, 'a'}).added == 'a');

@@ -10,6 +10,7 @@
 #include <cereal/cereal.hpp>
 
 #include <missive/serializer/archive/hooks.hpp>
+#include <missive/serializer/archive/member_hooks.hpp>
 
 namespace missive::detail::archive {
 
@@ -59,15 +60,9 @@ inline constexpr bool isOfPartialBase = false;
 template <class T, class Function, class Owner>
 inline constexpr bool isOfPartialBase<T, Function Owner::*> = !seesAllOf<T, Owner>;
 
-template <class T, class A>
-concept InheritsPartialSerialize =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SERIALIZE_FUNCTION_NAME<A>)>;
-template <class T, class A>
-concept InheritsPartialSave =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_FUNCTION_NAME<A>)>;
-template <class T, class A>
-concept InheritsPartialSaveMinimal =
-    isOfPartialBase<T, decltype(&T::template CEREAL_SAVE_MINIMAL_FUNCTION_NAME<A>)>;
+template <class T, class Archive>
+concept InheritsPartialMember =
+    isOfPartialBase<T, MemberHookOf<T, Archive, hookOf<T, Archive>.kind>>;
 
 namespace base_probe {
 
@@ -131,13 +126,9 @@ template <class T, class Archive>
 consteval bool inheritsPartialHook() {
     using enum cereal::specialization;
     constexpr auto kind = hookOf<T, Archive>.kind;
-    // The class of a private member cannot be named from here, so such a function passes.
-    if constexpr (kind == member_serialize) {
-        return InheritsPartialSerialize<T, Archive>;
-    } else if constexpr (kind == member_load_save) {
-        return InheritsPartialSave<T, Archive>;
-    } else if constexpr (kind == member_load_save_minimal) {
-        return InheritsPartialSaveMinimal<T, Archive>;
+    if constexpr (kind == member_serialize || kind == member_load_save ||
+                  kind == member_load_save_minimal) {
+        return InheritsPartialMember<T, Archive>;
     } else if constexpr (base_probe::takesABase<T, Archive>()) {
         return hookOf<ToBase<T, true>, Archive>.candidates == 0 &&
                (hookOf<ToBase<T, false>, Archive>.candidates > 0 || ExtendsItsBase<T>);
