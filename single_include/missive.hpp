@@ -9,7 +9,7 @@
 // Generated from include/ by `./dev single-header`. Do not edit.
 #pragma once
 
-// ---- missive/core/processor.hpp
+// ---- missive/detail/base/processor.hpp
 // Hints to the processor.
 
 namespace missive::detail {
@@ -34,8 +34,8 @@ inline void relaxCore() noexcept {
 
 } // namespace missive::detail
 
-// ---- missive/core/backoff.hpp
-// Backoff: the pauses between tries at something that another thread will let go of in a moment.
+// ---- missive/detail/base/spin_wait.hpp
+// SpinWait: the pauses between tries at something that another thread will let go of in a moment.
 //
 // It spins, then yields, then sleeps. Only sleeping lets a thread of lower priority have the core,
 // so without it a real-time thread would keep out the very thread that it waits for.
@@ -45,7 +45,7 @@ inline void relaxCore() noexcept {
 
 namespace missive::detail {
 
-class Backoff {
+class SpinWait {
 public:
     void pause() noexcept {
         if (round_ == yieldRounds) {
@@ -71,7 +71,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/spin_lock.hpp
+// ---- missive/detail/base/spin_lock.hpp
 // A lock for a few instructions: one atomic operation to take and none to give back, where
 // std::mutex needs two. Call no user code while holding it.
 
@@ -93,9 +93,9 @@ private:
     // Backing off leaves the cache line with the holder, so that two busy threads take turns in
     // long runs.
     [[gnu::noinline]] void contend() noexcept {
-        Backoff backoff;
+        SpinWait wait;
         do {
-            backoff.pause();
+            wait.pause();
         } while (held_.exchange(true, std::memory_order_acquire));
     }
 
@@ -153,7 +153,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/fork.hpp
+// ---- missive/detail/base/fork.hpp
 // What fork() does to the library.
 //
 // The child has a copy of every env, but none of the threads that ran it. Those may have held any
@@ -207,7 +207,7 @@ struct AtFork {
 
 } // namespace missive::detail
 
-// ---- missive/core/large_blocks.hpp
+// ---- missive/detail/base/large_blocks.hpp
 // LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
 // system, and faulting their pages in again costs more than filling them.
 
@@ -314,7 +314,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/allocation.hpp
+// ---- missive/detail/base/allocation.hpp
 // What the library does when an allocation fails. There are two answers.
 //
 // A large buffer, or a user's value, fails the message or the connection that needed it:
@@ -404,7 +404,3049 @@ using Action = Retrying<std::function<void()>>;
 
 } // namespace missive::detail
 
-// ---- missive/core/fields.hpp
+// ---- missive/detail/base/text.hpp
+// Putting names, durations and foreign text into error messages and log lines.
+//
+// Failures are reported with these, so join() and printable() wait for memory: see allocation.hpp.
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
+    constexpr std::string_view alphabet = "0123456789abcdef";
+    text.append(digits, '0');
+    for (auto digit = text.rbegin(); digits-- > 0; ++digit, value >>= 4U) {
+        *digit = alphabet[value & 0xfU];
+    }
+}
+
+inline std::string escapeControls(std::string_view text) {
+    std::string safe;
+    std::size_t escaping = 0;
+    for (; !text.empty(); text.remove_prefix(1)) {
+        const auto byte = static_cast<unsigned char>(text[0]);
+        if (byte < 0x20 || byte == 0x7f) {
+            escaping = 1;
+        } else if (byte == 0xc2 && text.size() > 1 && (text[1] & 0xe0) == 0x80) {
+            escaping = 2;
+        } else if (text.starts_with("\xe2\x80\xa8") || text.starts_with("\xe2\x80\xa9")) {
+            escaping = 3;
+        }
+        if (escaping > 0) {
+            --escaping;
+            appendHex(safe += "\\x", byte, 2);
+        } else {
+            safe += text[0];
+        }
+    }
+    return safe;
+}
+
+// Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
+// peer can neither forge a line nor drive a terminal.
+inline std::string printable(std::string_view text) {
+    return retrying([text] { return escapeControls(text); });
+}
+
+// One piece of a sentence: text, a number or a duration.
+class Phrase {
+public:
+    Phrase(const char* text) : text_(text) {}
+    Phrase(std::string_view text) : text_(text) {}
+    Phrase(const std::string& text) : text_(text) {}
+    template <std::integral Number>
+    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), isNumber_(true) {}
+    Phrase(std::chrono::nanoseconds time) : text_(" ns"), number_(time.count()), isNumber_(true) {
+        for (const char* unit : {" us", " ms", " s"}) {
+            if (number_ % 1000 != 0) {
+                break;
+            }
+            number_ /= 1000;
+            text_ = unit;
+        }
+    }
+
+    void appendTo(std::string& sentence) const {
+        if (isNumber_) {
+            sentence += std::to_string(number_);
+        }
+        sentence += text_;
+    }
+
+private:
+    std::string_view text_;
+    std::int64_t number_ = 0;
+    bool isNumber_ = false;
+};
+
+// Out of line, because chains of `+` would otherwise be most of the library's object code.
+[[gnu::noinline, gnu::cold]] inline std::string join(std::initializer_list<Phrase> phrases) {
+    return retrying([phrases] {
+        std::string sentence;
+        for (const Phrase& phrase : phrases) {
+            phrase.appendTo(sentence);
+        }
+        return sentence;
+    });
+}
+
+} // namespace missive::detail
+
+// ---- missive/api/error.hpp
+// RpcError: the one exception type, and the codes that callers branch on.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <iosfwd>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+// The numbers travel on the wire: append, never reorder.
+enum class Errc : std::uint8_t {
+    Timeout,
+    Aborted,
+    EndpointNotFound,
+    EndpointStopped,
+    EnvStopped,
+    NameTaken,
+    HandlerFailed,
+    NoReply,
+    Unreachable,
+    ConnectionLost,
+    UnknownMessage,
+    BadMessage,
+    TooLarge,
+    Overloaded,
+    WouldDeadlock,
+    InvalidAddress,
+    InvalidConfig,
+    BindFailed,
+    AuthFailed,
+    FileNotFound,
+};
+
+namespace detail {
+inline constexpr auto errcNames = std::to_array<std::string_view>({
+    "Timeout",        "Aborted",       "EndpointNotFound", "EndpointStopped", "EnvStopped",
+    "NameTaken",      "HandlerFailed", "NoReply",          "Unreachable",     "ConnectionLost",
+    "UnknownMessage", "BadMessage",    "TooLarge",         "Overloaded",      "WouldDeadlock",
+    "InvalidAddress", "InvalidConfig", "BindFailed",       "AuthFailed",      "FileNotFound",
+});
+} // namespace detail
+
+constexpr std::string_view errcName(Errc code) {
+    return detail::errcNames.at(static_cast<std::size_t>(code));
+}
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, Errc code) {
+    return out << errcName(code);
+}
+
+class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
+public:
+    RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
+        : std::runtime_error(baseWith(text)), code_(code), mayHaveRun_(mayHaveRun) {}
+
+    // The text is "<subject>: <cause>".
+    RpcError(Errc code, const std::string& subject, std::string_view cause, bool mayHaveRun)
+        : RpcError(code, detail::join({subject, ": ", cause}), mayHaveRun) {
+        causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
+    }
+
+    // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
+    RpcError(const RpcError& other)
+        : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
+        causeStart_ = other.causeStart_;
+    }
+    RpcError(RpcError&&) noexcept = default;
+    RpcError& operator=(const RpcError& other) { return *this = RpcError(other); }
+    RpcError& operator=(RpcError&&) noexcept = default;
+    ~RpcError() override = default;
+
+    // The text, without what was being done and to whom.
+    const char* cause() const noexcept { return what() + causeStart_; }
+
+    Errc code() const noexcept { return code_; }
+
+    // False only when the handler certainly never saw the message, so that retrying is safe.
+    bool mayHaveRun() const noexcept { return mayHaveRun_; }
+
+private:
+    static std::runtime_error baseWith(const std::string& text) {
+        return detail::retrying([&] { return std::runtime_error(text); });
+    }
+
+    Errc code_;
+    bool mayHaveRun_;
+    std::uint32_t causeStart_ = 0;
+};
+
+namespace detail {
+
+// The cause of a failure for lack of memory.
+inline RpcError outOfMemory(Errc code) {
+    return {code, join({"this process ran out of memory"})};
+}
+
+inline std::string textOf(const std::exception_ptr& error) {
+    try {
+        if (error) {
+            std::rethrow_exception(error);
+        }
+        return join({"no cause was given"});
+    } catch (const std::exception& thrown) {
+        return join({thrown.what()});
+    } catch (...) {
+        return join({"an exception that is no std::exception"});
+    }
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/api/result.hpp
+// Result<R>: a value or an RpcError, shaped like std::expected<R, RpcError>.
+
+#include <concepts>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+// Reading the value of a failed result throws its error, through `*` and `->` too.
+template <class R>
+class Result;
+
+template <>
+class Result<void> {
+public:
+    using value_type = void;
+    using error_type = RpcError;
+
+    Result() = default;
+    Result(RpcError error) : error_(std::move(error)) {}
+
+    bool has_value() const noexcept { return !error_.has_value(); }
+    explicit operator bool() const noexcept { return has_value(); }
+    const RpcError& error() const { return error_.value(); }
+    void operator*() const { value(); }
+    void value() const {
+        if (error_) {
+            throw RpcError(*error_);
+        }
+    }
+
+private:
+    std::optional<RpcError> error_;
+};
+
+template <class R>
+class Result {
+public:
+    using value_type = R;
+    using error_type = RpcError;
+
+    Result(const R& value) : value_(value) {}
+    Result(R&& value) : value_(std::move(value)) {}
+    Result(RpcError error) : status_(std::move(error)) {}
+
+    bool has_value() const noexcept { return value_.has_value(); }
+    explicit operator bool() const noexcept { return has_value(); }
+    const RpcError& error() const { return status_.error(); }
+
+    const R& value() const& {
+        status_.value();
+        return *value_;
+    }
+    R& value() & {
+        status_.value();
+        return *value_;
+    }
+    R&& value() && { return std::move(value()); }
+
+    const R& operator*() const& { return value(); }
+    R& operator*() & { return value(); }
+    R&& operator*() && { return std::move(value()); }
+    const R* operator->() const { return &value(); }
+    R* operator->() { return &value(); }
+
+    template <std::convertible_to<R> U>
+    R value_or(U&& fallback) const& {
+        return value_.value_or(std::forward<U>(fallback));
+    }
+    template <std::convertible_to<R> U>
+    R value_or(U&& fallback) && {
+        return std::move(value_).value_or(std::forward<U>(fallback));
+    }
+
+private:
+    std::optional<R> value_;
+    Result<void> status_;
+};
+
+} // namespace missive
+
+// ---- missive/detail/base/pooled.hpp
+// Pooled: a base for small, short-lived objects that one thread makes and another frees.
+//
+// Each thread keeps a stack of free blocks per size, and trades them with a shared depot in
+// batches. Blocks come from operator new one by one, so what a burst leaves over is given back.
+// If there is no memory for one, the pool waits for some: see allocation.hpp.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <vector>
+
+namespace missive::detail {
+
+class BlockPool {
+public:
+    static constexpr std::size_t step = 16;
+    static constexpr std::size_t largest = reusesBlocks ? 512 : 0;
+
+    [[gnu::always_inline]] static void* allocate(std::size_t size) {
+        if (size > largest) {
+            return newBlock(size);
+        }
+        Stack& stack = stacks()[classOf(size)];
+        if (stack.count == 0) [[unlikely]] {
+            return refill(classOf(size));
+        }
+        // The next few were last touched by another core.
+        prefetchToWrite(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0]);
+        return stack.blocks[--stack.count];
+    }
+
+    [[gnu::always_inline]] static void deallocate(void* block, std::size_t size) noexcept {
+        if (size > largest) {
+            ::operator delete(block);
+            return;
+        }
+        Stack& stack = stacks()[classOf(size)];
+        if (stack.count == stack.capacity) [[unlikely]] {
+            spill(block, classOf(size));
+            return;
+        }
+        stack.blocks[stack.count++] = block;
+    }
+
+private:
+    static constexpr std::size_t classes = largest / step + 1;
+    static constexpr unsigned batch = 256;
+    static constexpr unsigned lookAhead = 12;
+    static constexpr std::size_t depotBytes = std::size_t{16} << 20U; // per size
+
+    struct Stack {
+        void** blocks;
+        unsigned count;
+        unsigned capacity;
+    };
+    struct Depot {
+        SpinLock lock;
+        Relaxed<bool> isStocked;
+        std::vector<void*> blocks;
+    };
+
+    using Depots = std::array<Depot, classes>;
+
+    // Never destroyed: threads may end after static destructors have run. A child process makes
+    // its own, since another thread may have been changing these.
+    static inline constinit std::atomic<Depots*> depots_{nullptr};
+    static inline const AtFork atFork_{[] { depots_ = nullptr; }};
+
+    // The stacks have no destructor, which would cost a check at every use; this stands in.
+    struct Janitor {
+        Janitor() = default;
+        Janitor(const Janitor&) = delete;
+        Janitor& operator=(const Janitor&) = delete;
+        ~Janitor() {
+            threadHasEnded() = true;
+            for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
+                Stack& stack = stacks()[sizeClass];
+                giveBack(sizeClass, stack.count);
+                delete[] stack.blocks;
+                stack = {};
+            }
+        }
+    };
+
+    static constexpr std::size_t classOf(std::size_t size) noexcept { return (size - 1) / step; }
+    static constexpr std::size_t sizeOf(std::size_t sizeClass) { return (sizeClass + 1) * step; }
+
+    static std::array<Stack, classes>& stacks() noexcept {
+        static constinit thread_local std::array<Stack, classes> perSize{};
+        return perSize;
+    }
+    static bool& threadHasEnded() noexcept {
+        static constinit thread_local bool ended = false;
+        return ended;
+    }
+    static Depot& depot(std::size_t sizeClass) {
+        Depots* depots = depots_;
+        if (depots == nullptr) {
+            std::unique_ptr<Depots> made(retrying([] { return new Depots; }));
+            if (depots_.compare_exchange_strong(depots, made.get())) {
+                depots = made.release();
+            }
+        }
+        return (*depots)[sizeClass];
+    }
+
+    [[gnu::noinline]] static void* newBlock(std::size_t size) {
+        return retrying([size] { return ::operator new(size); });
+    }
+
+    static bool prepare(Stack& stack) {
+        if (stack.blocks == nullptr && !threadHasEnded()) {
+            static thread_local const Janitor janitor;
+            stack.blocks = new (std::nothrow) void*[std::size_t{2} * batch];
+            stack.capacity = stack.blocks != nullptr ? 2 * batch : 0;
+        }
+        return stack.blocks != nullptr;
+    }
+
+    [[gnu::noinline]] static void* refill(std::size_t sizeClass) {
+        Stack& stack = stacks()[sizeClass];
+        if (prepare(stack) && depot(sizeClass).isStocked) {
+            Depot& shared = depot(sizeClass);
+            const Locked guard(shared.lock);
+            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
+            std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
+            shared.blocks.resize(shared.blocks.size() - stack.count);
+            shared.isStocked = !shared.blocks.empty();
+        }
+        return stack.count > 0 ? stack.blocks[--stack.count] : newBlock(sizeOf(sizeClass));
+    }
+
+    [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
+        Stack& stack = stacks()[sizeClass];
+        if (!prepare(stack)) {
+            ::operator delete(block);
+            return;
+        }
+        giveBack(sizeClass, std::min(stack.count, batch));
+        stack.blocks[stack.count++] = block;
+    }
+
+    static void giveBack(std::size_t sizeClass, unsigned count) noexcept {
+        Stack& stack = stacks()[sizeClass];
+        stack.count -= count;
+        void** const first = stack.blocks + stack.count;
+        Depot& shared = depot(sizeClass);
+        Locked guard(shared.lock);
+        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes && !ranOutOfMemory([&] {
+                shared.blocks.insert(shared.blocks.end(), first, first + count);
+            })) {
+            shared.isStocked = !shared.blocks.empty();
+            return;
+        }
+        guard.unlock();
+        std::for_each_n(first, count, [](void* block) { ::operator delete(block); });
+    }
+};
+
+struct Pooled {
+    [[gnu::always_inline]] static void* operator new(std::size_t size) {
+        return BlockPool::allocate(size);
+    }
+    [[gnu::always_inline]] static void operator delete(void* block, std::size_t size) noexcept {
+        BlockPool::deallocate(block, size);
+    }
+    static void* operator new(std::size_t size, std::align_val_t alignment) {
+        return retrying([=] { return ::operator new(size, alignment); });
+    }
+    static void operator delete(void* block, std::align_val_t alignment) noexcept {
+        ::operator delete(block, alignment);
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/parse_number.hpp
+// parseNumber: text as a number, whatever the locale.
+
+#include <cerrno>
+#include <charconv>
+#include <clocale>
+#include <cmath>
+#include <concepts>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+// None unless the whole text is a number that fits. A base may be given for integers.
+template <class Number, std::same_as<int>... Base>
+std::optional<Number> parseNumber(std::string_view text, Base... base) noexcept {
+    Number number{};
+    const char* const end = std::to_address(text.end());
+    const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number, base...);
+    return error == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
+}
+
+#if defined(_LIBCPP_VERSION) && _LIBCPP_VERSION < 200000
+// That library has no from_chars for these types.
+template <std::floating_point Number>
+std::optional<Number> parseNumber(std::string_view text) {
+    static const locale_t classic = newlocale(LC_ALL_MASK, "C", nullptr);
+    const std::string terminated(text);
+    char* stop = nullptr;
+    errno = 0;
+    const Number number = std::same_as<Number, float>
+                              ? strtof_l(terminated.c_str(), &stop, classic)
+                              : strtod_l(terminated.c_str(), &stop, classic);
+    const bool fits = errno == 0 || std::fpclassify(number) == FP_SUBNORMAL;
+    return fits && !text.empty() && stop == std::to_address(terminated.end())
+               ? std::optional(number)
+               : std::nullopt;
+}
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/host_names.hpp
+// Host names and IP literals as text: checking, normalising and classifying them.
+//
+// Nothing here resolves a name.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+[[noreturn]] inline void throwInvalidAddress(std::string_view input, std::string_view cause) {
+    constexpr std::size_t longestQuote = 200;
+    throw RpcError(Errc::InvalidAddress,
+                   join({"invalid address \"", printable(input.substr(0, longestQuote)),
+                         input.size() > longestQuote ? "...\": " : "\": ", cause}));
+}
+
+constexpr std::string_view trimmed(std::string_view text) noexcept {
+    constexpr std::string_view blanks = " \t\r\n";
+    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+    return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+// Unlike std::tolower, this does not depend on the locale.
+constexpr char lowerCase(char c) noexcept {
+    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+}
+
+constexpr bool equalIgnoringCase(std::string_view text, std::string_view lower) noexcept {
+    return std::equal(text.begin(), text.end(), lower.begin(), lower.end(),
+                      [](char a, char b) { return lowerCase(a) == b; });
+}
+
+constexpr bool isNameCharacter(char c) noexcept {
+    c = lowerCase(c);
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '.' || c == '_';
+}
+
+// Four decimal parts. A leading zero is refused, because resolvers read it as octal.
+inline std::optional<std::uint32_t> parseIpv4(std::string_view text) noexcept {
+    std::uint32_t address = 0;
+    for (int partsLeft = 3; partsLeft >= 0; --partsLeft) {
+        const std::size_t dot = text.find('.');
+        const std::string_view part = text.substr(0, dot);
+        const auto byte = parseNumber<std::uint8_t>(part);
+        if (!byte || (part.size() > 1 && part[0] == '0') ||
+            (dot == std::string_view::npos) != (partsLeft == 0)) {
+            return std::nullopt;
+        }
+        address = (address << 8U) | *byte;
+        text.remove_prefix(dot + 1);
+    }
+    return address;
+}
+
+using Ipv6Groups = std::array<std::uint16_t, 8>;
+
+// Reads groups separated by single colons, the last two perhaps written as IPv4, and counts them.
+inline std::optional<std::size_t> parseGroups(std::string_view text, Ipv6Groups& groups) noexcept {
+    std::size_t count = 0;
+    for (bool more = !text.empty(); more;) {
+        if (const auto ipv4 = parseIpv4(text); ipv4 && count + 2 <= groups.size()) {
+            groups[count++] = static_cast<std::uint16_t>(*ipv4 >> 16U);
+            groups[count++] = static_cast<std::uint16_t>(*ipv4);
+            break;
+        }
+        const std::string_view digits = text.substr(0, text.find(':'));
+        const auto group = parseNumber<std::uint16_t>(digits, 16);
+        if (!group || digits.size() > 4 || count == groups.size()) {
+            return std::nullopt;
+        }
+        groups[count++] = *group;
+        more = digits.size() < text.size();
+        text.remove_prefix(digits.size() + (more ? 1 : 0));
+    }
+    return count;
+}
+
+// Takes no brackets, and ignores a zone.
+inline std::optional<Ipv6Groups> parseIpv6(std::string_view text) noexcept {
+    text = text.substr(0, text.find('%'));
+    Ipv6Groups groups{};
+    const std::size_t gap = text.find("::");
+    const auto before = parseGroups(text.substr(0, gap), groups);
+    if (gap == std::string_view::npos) {
+        return before == groups.size() ? std::optional(groups) : std::nullopt;
+    }
+    Ipv6Groups tail{};
+    const auto after = parseGroups(text.substr(gap + 2), tail);
+    if (!before || !after || *before + *after >= groups.size() || text.find('.') < gap) {
+        return std::nullopt;
+    }
+    std::copy_n(tail.begin(), *after, groups.end() - *after);
+    return groups;
+}
+
+constexpr std::string_view withoutBrackets(std::string_view host) noexcept {
+    return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
+// The IPv4 address that a literal stands for, plain or mapped into IPv6.
+inline std::optional<std::uint32_t> ipv4Of(std::string_view host) noexcept {
+    const auto groups = parseIpv6(host);
+    if (groups && *groups == Ipv6Groups{0, 0, 0, 0, 0, 0xffff, (*groups)[6], (*groups)[7]}) {
+        return (std::uint32_t{(*groups)[6]} << 16U) | (*groups)[7];
+    }
+    return parseIpv4(host);
+}
+
+inline bool isLoopbackHost(std::string_view host) noexcept {
+    host = withoutBrackets(host);
+    return equalIgnoringCase(host, "localhost") || equalIgnoringCase(host, "localhost.") ||
+           ipv4Of(host).value_or(0) >> 24U == 127 ||
+           parseIpv6(host) == Ipv6Groups{0, 0, 0, 0, 0, 0, 0, 1};
+}
+
+inline bool isWildcardHost(std::string_view host) noexcept {
+    host = withoutBrackets(host);
+    // Resolvers also take "0" and "0.0" for 0.0.0.0.
+    return (host.starts_with('0') && host.find_first_not_of("0.") == std::string_view::npos) ||
+           ipv4Of(host) == 0U || parseIpv6(host) == Ipv6Groups{};
+}
+
+// Lower case, except for an IPv6 zone, with neither blanks nor brackets around it.
+// Errors quote `source`, the text that the host came from.
+inline std::string normalizeHost(std::string_view text, std::string_view source) {
+    constexpr std::size_t longestHost = 255;
+    const auto isName = [](std::string_view name) {
+        return !name.empty() && std::all_of(name.begin(), name.end(), isNameCharacter);
+    };
+    text = trimmed(text);
+    std::string host(withoutBrackets(text));
+    const std::size_t zone = std::min(host.find('%'), host.size());
+    if (host.empty()) {
+        throwInvalidAddress(source, "the host is missing");
+    }
+    if (host.size() > longestHost) {
+        throwInvalidAddress(source, "the host is longer than 255 characters");
+    }
+    if (host.size() != text.size() || host.find(':') != std::string::npos) {
+        if (!parseIpv6(host) || (zone < host.size() && !isName(host.substr(zone + 1)))) {
+            throwInvalidAddress(source, "a host with brackets or colons must be an IPv6 address");
+        }
+    } else if (!isName(host)) {
+        throwInvalidAddress(source, "a host may hold only letters, digits, '-', '.' and '_'");
+    }
+    std::transform(host.data(), host.data() + zone, host.data(), lowerCase);
+    return host;
+}
+
+inline std::string normalizeHost(std::string_view text) {
+    return normalizeHost(text, text);
+}
+
+} // namespace missive::detail
+
+// ---- missive/api/address.hpp
+// RpcAddress and RpcEndpointAddress: where an env listens, where an endpoint lives, and their URLs.
+//
+// fromUrl and toUrl are each other's inverse. Hosts compare as text and are never resolved.
+// Malformed text throws RpcError with InvalidAddress, quoting the text and naming the cause.
+
+#include <algorithm>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+struct RpcAddress {
+    std::string host; // an IPv6 address has no brackets here
+    std::uint16_t port = 0;
+
+    // Takes missive://host:port, spark://host:port or host:port.
+    static RpcAddress fromUrl(std::string_view url);
+
+    std::string hostPort() const {
+        const bool needsBrackets = host.find(':') != std::string::npos && !host.starts_with('[');
+        return detail::join({needsBrackets ? "[" : "", host, needsBrackets ? "]:" : ":", port});
+    }
+    std::string toUrl() const;
+
+    void serialize(auto& ar) { ar(host, port); }
+    auto operator<=>(const RpcAddress&) const = default;
+};
+
+struct RpcEndpointAddress {
+    std::optional<RpcAddress> address; // none when the owner is in client mode
+    std::string name;
+
+    // Takes missive://name@host:port or missive-client://name, and the same with spark.
+    static RpcEndpointAddress fromUrl(std::string_view url);
+    std::string toUrl() const;
+
+    void serialize(auto& ar) { ar(address, name); }
+    auto operator<=>(const RpcEndpointAddress&) const = default;
+};
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                             const RpcAddress& address) {
+    return out << address.hostPort();
+}
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                             const RpcEndpointAddress& address) {
+    return out << address.toUrl();
+}
+
+namespace detail {
+
+// Escapes every byte but letters, digits, "-._~" and those in `alsoKept`.
+inline std::string percentEncode(std::string_view text, std::string_view alsoKept = {}) {
+    std::string encoded;
+    for (const char c : text) {
+        if (isNameCharacter(c) || c == '~' || alsoKept.find(c) != std::string_view::npos) {
+            encoded += c;
+        } else {
+            appendHex(encoded += '%', static_cast<unsigned char>(c), 2);
+        }
+    }
+    return encoded;
+}
+
+// Errors quote `source`, the text that this came from.
+inline std::string percentDecode(std::string_view text, std::string_view source) {
+    std::string decoded;
+    for (; !text.empty(); text.remove_prefix(1)) {
+        if (text[0] != '%') {
+            decoded += text[0];
+            continue;
+        }
+        const auto byte = parseNumber<std::uint8_t>(text.substr(1, 2), 16);
+        if (!byte || text.size() < 3) {
+            throwInvalidAddress(source, "'%' must be followed by two hexadecimal digits");
+        }
+        decoded += static_cast<char>(*byte);
+        text.remove_prefix(2);
+    }
+    return decoded;
+}
+
+inline std::string percentDecode(std::string_view text) {
+    return percentDecode(text, text);
+}
+
+// In a URL, the '%' before an IPv6 zone is itself escaped (RFC 6874). These two convert the
+// zone of the first host in brackets, and leave any other text as it is.
+inline constexpr std::string_view escapedZoneMark = "%25";
+
+inline std::string withZoneEscaped(std::string text) {
+    const std::size_t mark = text.find('%', text.find('['));
+    return mark == text.npos ? text : text.replace(mark, 1, escapedZoneMark);
+}
+
+// A bare '%', as in hostPort(), is left alone. So is the zone whose number is 25.
+inline std::string withZoneUnescaped(std::string text) {
+    const std::size_t mark = text.find('%', text.find('['));
+    const std::string_view zone = std::string_view(text).substr(std::min(mark, text.size()));
+    const bool isEscaped = zone.starts_with(escapedZoneMark) && !zone.starts_with("%25]");
+    return isEscaped ? text.replace(mark, escapedZoneMark.size(), "%") : text;
+}
+
+// A URL of the form [scheme://]authority[/], taken apart.
+class UrlParts {
+public:
+    explicit UrlParts(std::string_view url) : url_(url), rest_(trimmed(url)) {
+        if (const std::size_t end = rest_.find("://"); end != std::string_view::npos) {
+            scheme_ = rest_.substr(0, end);
+            rest_.remove_prefix(end + 3);
+        }
+        if (rest_.ends_with('/')) {
+            rest_.remove_suffix(1);
+        }
+        require(rest_.find_first_of("/?#") == std::string_view::npos,
+                "it may have no path, query or fragment");
+        require(std::none_of(rest_.begin(), rest_.end(),
+                             [](unsigned char c) { return c <= ' ' || c == 0x7f; }),
+                "it may hold no blank or control character");
+    }
+
+    bool hasScheme() const noexcept { return scheme_.has_value(); }
+    bool isServer() const noexcept { return schemeIs("missive") || schemeIs("spark"); }
+    bool isClient() const noexcept {
+        return schemeIs("missive-client") || schemeIs("spark-client");
+    }
+    bool hasAtSign() const noexcept { return rest_.find('@') != std::string_view::npos; }
+
+    std::string name() const {
+        const std::string_view name = rest_.substr(0, rest_.find('@'));
+        require(!name.empty(), "the endpoint's name is missing");
+        return percentDecode(name, url_);
+    }
+
+    RpcAddress address() const {
+        const std::string_view hostPort = rest_.substr(rest_.find('@') + 1);
+        const std::size_t colon = hostPort.rfind(':');
+        require(colon != std::string_view::npos && !hostPort.ends_with(']'), "the port is missing");
+        const std::string_view host = hostPort.substr(0, colon);
+        require(host.starts_with('[') || host.find(':') == std::string_view::npos,
+                "it needs one host and one port, with an IPv6 address in brackets");
+        const auto port = parseNumber<std::uint16_t>(hostPort.substr(colon + 1));
+        if (!port) {
+            throwInvalidAddress(url_, "the port must be a number from 0 to 65535");
+        }
+        return {.host = normalizeHost(withZoneUnescaped(std::string(host)), url_), .port = *port};
+    }
+
+    void require(bool condition, std::string_view cause) const {
+        if (!condition) {
+            throwInvalidAddress(url_, cause);
+        }
+    }
+
+private:
+    bool schemeIs(std::string_view scheme) const noexcept {
+        return equalIgnoringCase(scheme_.value_or(""), scheme);
+    }
+
+    std::string_view url_;
+    std::string_view rest_;
+    std::optional<std::string_view> scheme_;
+};
+
+} // namespace detail
+
+inline RpcAddress RpcAddress::fromUrl(std::string_view url) {
+    const detail::UrlParts parts(url);
+    parts.require(parts.isServer() || !parts.hasScheme(), "expected missive://host:port");
+    parts.require(!parts.hasAtSign(), "the address of an env names no endpoint");
+    return parts.address();
+}
+
+inline std::string RpcAddress::toUrl() const {
+    return "missive://" + detail::withZoneEscaped(hostPort());
+}
+
+inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
+    const detail::UrlParts parts(url);
+    if (parts.isClient()) {
+        parts.require(!parts.hasAtSign(), "expected missive-client://name");
+        return {.address = std::nullopt, .name = parts.name()};
+    }
+    parts.require(parts.isServer() && parts.hasAtSign(), "expected missive://name@host:port");
+    return {.address = parts.address(), .name = parts.name()};
+}
+
+inline std::string RpcEndpointAddress::toUrl() const {
+    const std::string encoded = detail::percentEncode(name);
+    return address ? detail::join(
+                         {"missive://", encoded, "@", detail::withZoneEscaped(address->hostPort())})
+                   : "missive-client://" + encoded;
+}
+
+} // namespace missive
+
+template <>
+struct std::hash<missive::RpcAddress> {
+    std::size_t operator()(const missive::RpcAddress& address) const noexcept {
+        return (std::hash<std::string>{}(address.host) * 31) + address.port;
+    }
+};
+
+template <>
+struct std::hash<missive::RpcEndpointAddress> {
+    std::size_t operator()(const missive::RpcEndpointAddress& endpoint) const noexcept {
+        return (std::hash<std::optional<missive::RpcAddress>>{}(endpoint.address) * 31) +
+               std::hash<std::string>{}(endpoint.name);
+    }
+};
+
+// ---- missive/api/peer.hpp
+// Peer: one life of one env.
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <string>
+
+namespace missive {
+
+// A peer is its id: two with the same id are equal, however their addresses are spelled.
+struct Peer {
+    std::uint64_t id = 0;                // random, new at each start; 0 while unknown
+    std::optional<RpcAddress> address{}; // where it says it listens; none in client mode
+
+    std::string toString() const {
+        return detail::retrying([this] {
+            std::string text;
+            detail::appendHex(text, id, 16);
+            return address ? detail::join({text, " at ", address->hostPort()}) : text;
+        });
+    }
+
+    bool operator==(const Peer& other) const noexcept { return id == other.id; }
+    std::strong_ordering operator<=>(const Peer& other) const noexcept { return id <=> other.id; }
+
+    template <class Traits>
+    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                                        const Peer& peer) {
+        return out << peer.toString();
+    }
+};
+
+} // namespace missive
+
+template <>
+struct std::hash<missive::Peer> {
+    std::size_t operator()(const missive::Peer& peer) const noexcept {
+        return std::hash<std::uint64_t>{}(peer.id);
+    }
+};
+
+// ---- missive/detail/base/sip_hash.hpp
+// SipHash-2-4 with 128 bits of output: a keyed hash that nobody can compute without the key,
+// however many of its other results they have seen.
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace missive::detail {
+
+using SipKey = std::array<std::uint64_t, 2>;
+
+// The hash of one number. Key, number and result stand for their bytes in little-endian order.
+constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key, std::uint64_t number) noexcept {
+    std::uint64_t v0 = key[0] ^ 0x736f6d6570736575U;
+    std::uint64_t v1 = key[1] ^ 0x646f72616e646f6dU ^ 0xeeU;
+    std::uint64_t v2 = key[0] ^ 0x6c7967656e657261U;
+    std::uint64_t v3 = key[1] ^ 0x7465646279746573U;
+    const auto mix = [&](int rounds) {
+        for (; rounds > 0; --rounds) {
+            v0 += v1;
+            v2 += v3;
+            v1 = std::rotl(v1, 13) ^ v0;
+            v3 = std::rotl(v3, 16) ^ v2;
+            v0 = std::rotl(v0, 32) + v3;
+            v2 += v1;
+            v1 = std::rotl(v1, 17) ^ v2;
+            v3 = std::rotl(v3, 21) ^ v0;
+            v2 = std::rotl(v2, 32);
+        }
+    };
+    constexpr std::uint64_t lengthBlock = std::uint64_t{sizeof number} << 56U;
+    for (const std::uint64_t block : {number, lengthBlock}) {
+        v3 ^= block;
+        mix(2);
+        v0 ^= block;
+    }
+    v2 ^= 0xeeU;
+    mix(4);
+    const std::uint64_t first = v0 ^ v1 ^ v2 ^ v3;
+    v1 ^= 0xddU;
+    mix(4);
+    return {first, v0 ^ v1 ^ v2 ^ v3};
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/generated_name.hpp
+// The name that an unnamed endpoint goes by: a prefix, its serial number and a secret.
+//
+// Whoever knows the name can reach the endpoint, so the secret is a keyed hash of the serial
+// number. It is computed when needed, and costs an endpoint neither time to spawn nor memory.
+// Each life of an env has its own key, so no name has a successor.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+inline constexpr std::string_view unnamedPrefix = "~unnamed-";
+
+inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
+    constexpr std::size_t longest = unnamedPrefix.size() + 20 + 1 + 32;
+    std::string name;
+    name.reserve(longest);
+    name.append(unnamedPrefix).append(std::to_string(serial)).push_back('-');
+    for (const std::uint64_t half : sipHash(key, serial)) {
+        appendHex(name, half, 16);
+    }
+    return name;
+}
+
+// For the text of an error that goes to a peer, which may quote the URI of any endpoint.
+inline std::string withoutNameSecrets(std::string_view original) {
+    std::string text = join({original});
+    for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
+         at = text.find(unnamedPrefix, at)) {
+        at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());
+        text.erase(at, text.find_first_not_of("-0123456789abcdef", at) - at);
+    }
+    return text;
+}
+
+} // namespace missive::detail
+
+// ---- missive/api/message.hpp
+// What makes a type a message: an optional Reply, and a wire name if it leaves the process.
+//
+// Use these concepts only where the message is complete: on a type that is merely declared they
+// are false, and stay so.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <typeinfo>
+
+namespace missive {
+
+// Specialise this with `wireName` and `Reply` for a type that you cannot edit.
+template <class M>
+struct MessageTraits {
+    using Unspecialised = void;
+};
+
+namespace detail {
+template <class M>
+using TraitsOf =
+    std::conditional_t<requires { typename MessageTraits<M>::Unspecialised; }, M, MessageTraits<M>>;
+} // namespace detail
+
+// A message that is asked rather than sent.
+template <class M>
+concept Request = requires { typename detail::TraitsOf<M>::Reply; };
+
+template <Request M>
+using ReplyOf = typename detail::TraitsOf<M>::Reply;
+
+// A message that may leave the process.
+template <class M>
+concept WireMessage = requires {
+    { detail::TraitsOf<M>::wireName } -> std::convertible_to<std::string_view>;
+};
+
+namespace detail {
+
+// 64-bit FNV-1a.
+constexpr std::uint64_t wireIdOf(std::string_view wireName) noexcept {
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char letter : wireName) {
+        hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+    }
+    return hash;
+}
+
+// The compiler's spelling serves for error texts alone: compilers disagree on it.
+template <class M>
+constexpr auto nameOf() noexcept {
+    if constexpr (WireMessage<M>) {
+        return std::string_view(TraitsOf<M>::wireName);
+    } else {
+        const std::string_view signature = __PRETTY_FUNCTION__;
+        const std::size_t start = signature.find("M = ") + 4;
+        return signature.substr(start, signature.size() - 1 - start);
+    }
+}
+
+struct MessageType {
+    std::string_view name;
+    std::uint64_t wireId;
+    const std::type_info* info;
+};
+
+template <class M>
+inline constexpr MessageType messageType{nameOf<M>(), wireIdOf(nameOf<M>()), &typeid(M)};
+
+// libc++ takes the hidden copies of one type in two libraries for different types. Their names
+// say otherwise, except in unnamed namespaces, which are all spelled alike.
+inline bool isSameType(const std::type_info& left, const std::type_info& right) noexcept {
+    const std::string_view name = left.name();
+    return left == right || (name == right.name() && name.find("_GLOBAL__N") == name.npos);
+}
+
+// Finds a message in a table with a `type` column. `hint` is its place in the sender's protocol,
+// which is usually the table's too. Each shared library may have its own copy of a MessageType.
+template <class Row>
+const Row* findRow(std::span<const Row> table, const MessageType& type, std::size_t hint) noexcept {
+    if (hint < table.size() && table[hint].type == &type) [[likely]] {
+        return &table[hint];
+    }
+    for (const Row& row : table) {
+        if (row.type->wireId == type.wireId && isSameType(*row.type->info, *type.info)) {
+            return &row;
+        }
+    }
+    return nullptr;
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/api/time.hpp
+// The library's units of time.
+
+#include <chrono>
+
+namespace missive {
+
+using Duration = std::chrono::nanoseconds;
+using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
+
+// A length of time as users give it: any std::chrono::duration. It rounds up, and what is too long
+// for a Duration, such as seconds::max(), stays as long as can be.
+struct Timespan : Duration {
+    constexpr Timespan() noexcept : Duration(0) {}
+
+    template <class Rep, class Period>
+    constexpr Timespan(std::chrono::duration<Rep, Period> length) noexcept
+        : Duration(fit(length)) {}
+
+private:
+    template <class Given>
+    static constexpr Duration fit(Given length) noexcept {
+        constexpr double longest = 9.2e9;
+        const double seconds = std::chrono::duration<double>(length).count();
+        if (seconds > -longest && seconds < longest) {
+            return std::chrono::ceil<Duration>(length);
+        }
+        return seconds < 0 ? -Duration::max() : Duration::max();
+    }
+};
+
+namespace detail {
+
+// Times near the end of the clock stand for "never", and must not wrap.
+constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
+    return delay > TimePoint::max() - time ? TimePoint::max() : time + delay;
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/detail/base/counted.hpp
+// Intrusive reference counts: one word per handle, and no atomic operation for the last one.
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+// Born with one reference, which `make` or `Ptr::adopt` takes over. One that a child process has
+// inherited is never destroyed there.
+class Counted {
+public:
+    Counted() = default;
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    virtual ~Counted() = default;
+
+    [[gnu::always_inline]] bool isInherited() const noexcept { return origin_.isInherited(); }
+
+    // Relaxed: the caller already holds a reference, so there is nothing new to see.
+    void retain(std::uint32_t references = 1) noexcept {
+        count_.fetch_add(references, std::memory_order_relaxed);
+    }
+
+    // For an object that no other thread has seen yet.
+    void retainUnshared() noexcept {
+        count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
+
+    // Out of line: it is everywhere, and g++ would warn of a use after free.
+    [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
+        // Each release publishes its holder's writes, and whoever finds itself last acquires them.
+        if ((count_.load(std::memory_order_acquire) == references ||
+             count_.fetch_sub(references, std::memory_order_acq_rel) == references) &&
+            !isInherited()) {
+            delete this;
+        }
+    }
+
+private:
+    std::atomic<std::uint32_t> count_{1};
+    ProcessStamp origin_;
+};
+
+template <class T>
+class Ptr {
+public:
+    Ptr() = default;
+    Ptr(std::nullptr_t) noexcept {}
+    explicit Ptr(T* object) noexcept : object_(object) {
+        if (object_ != nullptr) {
+            object_->retain();
+        }
+    }
+    Ptr(const Ptr& other) noexcept : Ptr(other.object_) {}
+    Ptr(Ptr&& other) noexcept : object_(other.leak()) {}
+    template <std::derived_from<T> U>
+    Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
+    Ptr& operator=(Ptr other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
+    }
+    [[gnu::always_inline]] ~Ptr() {
+        if (object_ != nullptr) {
+            object_->release();
+        }
+    }
+
+    static Ptr adopt(T* object) noexcept {
+        Ptr handle;
+        handle.object_ = object;
+        return handle;
+    }
+    T* leak() noexcept { return std::exchange(object_, nullptr); }
+
+    T* get() const noexcept { return object_; }
+    T& operator*() const noexcept { return *object_; }
+    T* operator->() const noexcept { return object_; }
+    explicit operator bool() const noexcept { return object_ != nullptr; }
+    bool operator==(const Ptr&) const = default;
+
+private:
+    T* object_ = nullptr;
+};
+
+template <std::derived_from<Counted> T, class... Args>
+Ptr<T> make(Args&&... args) {
+    return Ptr<T>::adopt(new T(std::forward<Args>(args)...));
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/suspension.hpp
+// Suspension: a coroutine that is about to wait, and the handler that it is part of.
+
+#include <coroutine>
+
+namespace missive::detail {
+
+class Actor;
+
+// A handler, hook or callback of an endpoint that is a coroutine.
+struct CoroutineHandler {
+    std::coroutine_handle<> root; // its outermost frame, which owns the others
+    Actor* actor = nullptr;
+    bool holdsMailbox = false;
+};
+
+struct Suspension {
+    std::coroutine_handle<> coroutine;
+    const CoroutineHandler* handler = nullptr; // null if another library owns the coroutine
+
+    bool holdsMailbox() const noexcept { return handler != nullptr && handler->holdsMailbox; }
+
+    // Ends the handler without resuming it. Only destructors run.
+    void destroyHandler() const noexcept {
+        if (handler != nullptr) {
+            const std::coroutine_handle<> root = handler->root;
+            root.destroy();
+        }
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/dispatcher.hpp
+// Dispatcher: all that endpoints, refs and futures ask of their env.
+//
+// It is abstract so that a file which only defines endpoints compiles none of the machinery.
+// env_dispatcher.hpp implements it.
+//
+// Threads: any.
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+class Actor;
+class Job;
+class Promise;
+class Target;
+
+// Why something was not delivered or answered, without saying what or to whom.
+struct Cause {
+    Errc code;
+    Retrying<std::string> text;
+    bool mayHaveRun = false;
+
+    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
+    static Cause inherited() {
+        return {Errc::EnvStopped, "the env belongs to the process that forked this one"};
+    }
+    static Cause waiterStopped() {
+        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
+    }
+};
+
+struct Timeout {
+    Duration length;
+    const char* setting; // where it came from
+};
+
+enum class Stage : std::uint8_t {
+    Running,
+    Stopping, // only the env's own handlers may still start work
+    Overdue,  // shutdownTimeout has passed: what is queued becomes dead letters
+};
+
+class Dispatcher : public Counted {
+public:
+    // In a child process an inherited env counts as stopped; see fork.hpp.
+    bool isStopping() const noexcept { return stage != Stage::Running || isInherited(); }
+    virtual void shutdown() = 0;
+    virtual TimePoint now() const noexcept = 0;
+
+    // An endpoint that is yet to be launched.
+    virtual Ptr<Actor> makeActor() = 0;
+
+    // Sending. The first returns false if the send has become a dead letter.
+    bool admitSend(Target& target, const MessageType& type) {
+        return !isStopping() || admitLateSend(target, type);
+    }
+    virtual void deadLetter(Target& target, const MessageType& type, const Cause& cause) = 0;
+
+    // For a sender that is no handler. Throws Overloaded after sendTimeout without progress.
+    virtual void waitForRoom(Target& target, const MessageType& type) = 0;
+
+    // Starts the timeout, askTimeout if there is none. Returns false if the ask has failed already.
+    virtual bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) = 0;
+
+    // Waiting. `suspend` returns false if the promise was given up instead.
+    virtual void block(Promise& promise) = 0;
+    virtual bool suspend(Promise& promise, const Suspension& suspension) = 0;
+    virtual Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) = 0;
+
+    // For callbacks outside any endpoint.
+    virtual void runOnWorker(Job& job) noexcept = 0;
+    virtual void reportUncaught(const std::exception_ptr& error) noexcept = 0;
+
+    // A promise's dealings with its env.
+    virtual void bookOutcome(Promise& promise) noexcept = 0; // under its lock
+    virtual void expire(Promise& promise, bool isCancelled) noexcept = 0;
+    virtual void fail(Promise& promise, const Cause& cause) noexcept = 0;
+
+    std::atomic<Stage> stage{Stage::Running};
+
+    // Set before a shutdown in which, of the user's code, only destructors may run.
+    std::atomic<bool> isKilled{false};
+
+protected:
+    virtual bool admitLateSend(Target& target, const MessageType& type) = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/target.hpp
+// Target: what a ref points to, be it a mailbox here or an endpoint elsewhere.
+//
+// Threads: any.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+class Runtime;
+
+// Where an endpoint lives, as a ref carries it.
+struct Identity {
+    Peer owner;
+    std::string name;
+    bool isDialable = true; // false once a loopback address has left its host
+
+    bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
+    std::string uri() const {
+        return retrying([this] { return RpcEndpointAddress{owner.address, name}.toUrl(); });
+    }
+};
+
+// Passed from each waiting endpoint to the one that it waits for. If it comes back to the paused
+// endpoint that sent it, they all wait in a circle, and that one must carry on.
+struct Probe {
+    static constexpr std::uint32_t longestCircle = 1U << 16U;
+
+    std::uint64_t env;
+    std::uint64_t endpoint;
+    std::uint32_t hopsLeft = longestCircle;
+};
+
+class Target : public Counted {
+public:
+    bool isLocal() const noexcept { return isLocal_; }
+    Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
+    inline Runtime& runtime() const noexcept; // the same, for those that include runtime.hpp
+
+    virtual Identity identity() const = 0;
+    virtual Peer peer() const = 0;
+
+    // `seemsFull` is what the last delivery found, and spares most senders the real question.
+    bool isFull() { return seemsFull_ && !dispatcher_->isInherited() && !hasRoom(); }
+    bool seemsFull() const noexcept { return seemsFull_; }
+    virtual bool hasRoom() = 0;
+
+    // Grows as long as the endpoint gets through its messages.
+    virtual std::uint64_t progress() = 0;
+
+    virtual void awaitRoom(Promise& promise) = 0;
+
+    // Fails the promise when the endpoint is gone, after its last message to `watcher`.
+    virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;
+
+    // Lets go of a promise that is being given up, and discards its message if that is unsent and
+    // `recall` is set. Returns whether the message may be, or have been, handled.
+    virtual bool withdraw(Promise& promise, bool recall) noexcept = 0;
+
+    // Returns the next target to show the probe to, if that is for the caller to do.
+    virtual Ptr<Target> inspect(Probe& probe) = 0;
+
+    void chase(Probe probe) {
+        for (Ptr<Target> next(this); next && probe.hopsLeft > 0;) {
+            --probe.hopsLeft;
+            next = next->inspect(probe);
+        }
+    }
+
+protected:
+    Target(Dispatcher& dispatcher, bool isLocal) noexcept
+        : isLocal_(isLocal), seemsFull_(!isLocal), dispatcher_(&dispatcher) {}
+
+    void noteFull(bool full) noexcept {
+        // Writing only a change keeps the cache line shared between senders.
+        if (full != seemsFull_) [[unlikely]] {
+            seemsFull_ = full;
+        }
+    }
+
+private:
+    bool isLocal_;
+    Relaxed<bool> seemsFull_;
+    Ptr<Dispatcher> dispatcher_;
+};
+
+class RemoteTarget : public Target {
+public:
+    // Encodes the message and queues it. Throws for a send that is refused outright; an ask fails.
+    virtual void transmit(const MessageType& type, std::size_t hint, const void* message,
+                          Ptr<Promise> ask) = 0;
+
+protected:
+    explicit RemoteTarget(Dispatcher& dispatcher) noexcept : Target(dispatcher, false) {}
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/envelope.hpp
+// Envelope: one entry of a mailbox. A message, a callback that is due, or an event.
+
+#include <cstdint>
+#include <string_view>
+
+namespace missive::detail {
+
+// An amount of mail.
+struct Load {
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+
+    bool reaches(const Load& limit) const noexcept {
+        return messages >= limit.messages || bytes >= limit.bytes;
+    }
+    Load operator+(const Load& other) const noexcept {
+        return {messages + other.messages, bytes + other.bytes};
+    }
+    Load operator-(const Load& other) const noexcept {
+        return {messages - other.messages, bytes - other.bytes};
+    }
+    void operator+=(const Load& other) noexcept { *this = *this + other; }
+    void operator-=(const Load& other) noexcept { *this = *this - other; }
+};
+
+// A peer's line to one endpoint. Its messages are bounded by credit, not by the mailbox.
+class Source : public Counted {
+public:
+    // These messages are done with; `sends` of them were no asks.
+    virtual void settle(Load load, std::uint64_t sends) noexcept = 0;
+
+    // True while the peer is not reading its replies.
+    bool isStalled() const noexcept { return stalled_; }
+
+    // Calls `resume` once that has passed. Returns false instead if it already has.
+    virtual bool whenFlowing(Action resume) = 0;
+
+protected:
+    explicit Source(const Relaxed<bool>& stalled) noexcept : stalled_(stalled) {}
+
+private:
+    const Relaxed<bool>& stalled_;
+};
+
+// Opening or refusing an envelope also disposes of it, even if opening throws.
+class Envelope : public Pooled {
+public:
+    Envelope() = default;
+    Envelope(const Envelope&) = delete;
+    Envelope& operator=(const Envelope&) = delete;
+    virtual ~Envelope() = default;
+
+    virtual void open(Actor& actor) = 0;
+    virtual void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept { delete this; }
+
+    virtual std::string_view name() const noexcept { return {}; }
+
+    bool isMessage() const noexcept { return bytes != 0; }
+
+    Envelope* next = nullptr;
+    Source* source = nullptr; // carries one reference, which a Receipt gives back
+    std::uint32_t bytes = 0;
+    std::uint16_t hint = 0; // see findRow()
+    bool isSend = false;
+    bool isBundle = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/behaviour.hpp
+// Behaviour: a user's endpoint as the dispatcher sees it, and the ways in which it can be run.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace missive {
+
+// An option of setupEndpoint and spawn: when a handler throws, build the endpoint anew from the
+// same arguments. It keeps its name, its refs and its queued messages.
+struct Restart {
+    std::size_t maxRestarts = 10; // in a row; the next failure stops the endpoint
+    Timespan minBackoff = std::chrono::milliseconds(10);
+    Timespan maxBackoff = std::chrono::seconds(5);
+    Timespan resetAfter = std::chrono::minutes(1); // a run this long ends the row
+};
+
+namespace detail {
+
+struct NetworkEvent {
+    enum class Kind : std::uint8_t { Connected, Disconnected, Failed };
+    Kind kind;
+    Retrying<Peer> peer;
+    std::optional<RpcError> error{};
+};
+
+// Everything here runs user code, and may throw.
+class Behaviour {
+public:
+    Behaviour() = default;
+    Behaviour(const Behaviour&) = delete;
+    Behaviour& operator=(const Behaviour&) = delete;
+    virtual ~Behaviour() = default;
+
+    virtual void start() = 0;
+    virtual void receive(Actor& actor, const MessageType& type, Envelope& letter) = 0;
+    virtual void hear(const NetworkEvent& event) = 0;
+    virtual void stop() = 0;
+
+    // Returns false if the endpoint has no onError.
+    virtual bool tellError(const std::exception_ptr& error) = 0;
+};
+
+struct DecoderTable; // the remote layer's; an actor only keeps them
+
+class Runner;
+
+using Rebuild = std::function<std::unique_ptr<Behaviour>(Actor&)>;
+
+// How an endpoint is set up.
+struct Setup {
+    std::optional<std::string> name{};
+    std::shared_ptr<Runner> runner{}; // the env's driver if there is none
+    std::optional<Restart> restart{};
+    Rebuild rebuild{};
+    const DecoderTable* decoders = nullptr;
+    bool isIsolated = false;
+    bool isConcurrent = false;
+    bool hasOnStart = false;
+    bool hearsNetwork = false;
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/detail/dispatch/actor.hpp
+// Actor: an endpoint of this process, as refs and its own code see it. Cell implements it.
+
+#include <exception>
+#include <memory>
+
+namespace missive::detail {
+
+class Callback;
+
+class Actor : public Target {
+public:
+    // Any thread may call these.
+
+    // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
+    virtual void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) = 0;
+
+    // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
+    // `isStream` says that the sender is in a loop, so more is about to follow.
+    virtual void post(Envelope& letter, bool isStream) = 0;
+
+    // The callback's promise has been settled.
+    virtual void callBack(Callback& callback) noexcept = 0;
+
+    virtual void stop() noexcept = 0;
+    virtual void stopBearer() noexcept = 0; // whichever endpoint a ref to this one now reaches
+    virtual bool isOpen() const noexcept = 0;
+
+    // These are for the endpoint's own turn.
+
+    Behaviour& behaviour() const noexcept { return *behaviour_; }
+    virtual bool holdsMailboxToAwait() const noexcept = 0;
+
+    // An endpoint that is ending waits no more: this then gives the promise up, and returns false.
+    virtual bool admitWait(Promise& promise) noexcept = 0;
+
+    // A handler waits until another library's awaitable settles `release`.
+    virtual void awaitForeign(Promise& release, const Suspension& suspension) noexcept = 0;
+
+    // A handler has thrown.
+    virtual void fault(const std::exception_ptr& error) noexcept = 0;
+
+    // A handler has sent to a full target: pause afterwards.
+    virtual void noteOverdraft(Target& target) = 0;
+
+    // A callback is pending from the one to the other. `expect` takes it over.
+    virtual void expect(Callback& callback) noexcept = 0;
+    virtual void forget(Callback& callback) noexcept = 0;
+
+protected:
+    explicit Actor(Dispatcher& dispatcher) noexcept : Target(dispatcher, true) {}
+
+    std::unique_ptr<Behaviour> behaviour_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/scoped.hpp
+// Scoped: gives a variable another value until the end of the scope.
+
+#include <utility>
+
+namespace missive::detail {
+
+template <class T>
+class Scoped {
+public:
+    Scoped(T& variable, T value) noexcept
+        : variable_(variable), outer_(std::exchange(variable, value)) {}
+    Scoped(const Scoped&) = delete;
+    Scoped& operator=(const Scoped&) = delete;
+    ~Scoped() { variable_ = outer_; }
+
+private:
+    T& variable_;
+    T outer_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/context.hpp
+// What the current thread is in the middle of.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class Actor;
+class Target;
+
+struct Context {
+    Actor* actor = nullptr; // the endpoint whose handler is running
+    bool mayBlock = true;   // false inside the hooks, which run on threads that everyone needs
+    bool servesForeignAwait = false; // another library's awaitable may depend on the running code
+    std::uint8_t lateCallbacks = 0;  // in the chain that led here, since the shutdown began
+    std::uint32_t sends = 0;
+    const Target* overdrawn = nullptr; // the last that was noted
+};
+
+// Visible, so that shared libraries built with hidden visibility all see the same one.
+[[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/retrying_containers.hpp
+// Containers for bookkeeping, which wait for memory when there is none. See allocation.hpp.
+
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+template <class T>
+struct RetryingAllocator {
+    using value_type = T;
+
+    RetryingAllocator() = default;
+    template <class Other>
+    RetryingAllocator(const RetryingAllocator<Other>& /*other*/) noexcept {}
+
+    static T* allocate(std::size_t count) {
+        return retrying([count] { return std::allocator<T>().allocate(count); });
+    }
+    static void deallocate(T* block, std::size_t count) noexcept {
+        std::allocator<T>().deallocate(block, count);
+    }
+
+    bool operator==(const RetryingAllocator&) const = default;
+};
+
+template <class T>
+using RetryingVector = std::vector<T, RetryingAllocator<T>>;
+
+template <class T>
+using RetryingList = std::list<T, RetryingAllocator<T>>;
+
+template <class Key, class Value>
+using RetryingMap =
+    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
+
+template <class Key, class Value>
+using RetryingMultimap =
+    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/alarm.hpp
+// Alarm: something that Alarms can ring.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class Alarm : public Counted {
+public:
+    // `cancelled` means that the env has ended before the time came.
+    virtual void ring(bool cancelled) noexcept = 0;
+    virtual bool isAsk() const noexcept = 0;
+
+    Duration delay() const noexcept { return delay_; }
+
+private:
+    friend class Alarms;
+    enum class State : std::uint8_t { Off, Undated, Dated };
+
+    State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
+    std::uint8_t shard_ = 0;
+    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
+    Duration delay_{};
+    std::uint32_t slot_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/promise.hpp
+// Promise: anything that is waited for. An ask, a timer, a watch and a wait for room all end the
+// same way: exactly once, whichever of the answer, the timeout and a cancellation comes first.
+//
+// Threads: any. Whoever settles a promise holds a reference to it, and no lock.
+
+#include <atomic>
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+class PromiseListener {
+public:
+    // Called once, on the thread that settles the promise.
+    virtual void onSettled(Promise& promise) noexcept = 0;
+
+protected:
+    ~PromiseListener() = default;
+};
+
+enum class Purpose : std::uint8_t {
+    Reply,
+    Room,
+    Stop,
+    Delay,
+    Operation, // several asks in a row, such as a lookup
+};
+
+class Promise : public Alarm, public Pooled {
+public:
+    Promise(Target& target, Purpose purpose) noexcept : purpose_(purpose), target_(&target) {}
+
+    Target& target() const noexcept { return *target_; }
+    Purpose purpose() const noexcept { return purpose_; }
+    bool isAsk() const noexcept final { return purpose_ == Purpose::Reply; }
+
+    // Acquire pairs with the release in settle(): whoever reads true may read the outcome.
+    bool isSettled() const noexcept { return settled_.load(std::memory_order_acquire); }
+    const std::optional<RpcError>& error() const noexcept { return error_; }
+
+    // Call this before the promise is armed, and so before it is shared. An ask is kept alive by
+    // whoever owes its answer; anything else keeps itself until it is settled.
+    void prepareToArm(const char* setting) noexcept {
+        setting_ = setting;
+        isArmed_ = true;
+        if (!isAsk()) {
+            retainUnshared();
+        }
+    }
+    const char* setting() const noexcept { return setting_; }
+
+    void succeed() noexcept {
+        settle([] {});
+    }
+    void failWith(RpcError error) noexcept {
+        settle([&] { error_ = std::move(error); });
+    }
+    void fail(const Cause& cause) noexcept { target_->dispatcher().fail(*this, cause); }
+
+    // Ends the wait from this side.
+    [[gnu::cold]] void giveUp(Cause cause) noexcept {
+        if (!failIfInherited() && !isSettled()) {
+            const bool recall = cause.code == Errc::Timeout || cause.code == Errc::Aborted;
+            cause.mayHaveRun = withdraw(recall);
+            fail(cause);
+        }
+    }
+
+    // In a child process nothing would settle a promise of an inherited env, and its lock may be
+    // held for good. Returns whether it is such a one, and so has now ended.
+    [[gnu::always_inline]] bool failIfInherited() noexcept {
+        if (target_->dispatcher().isInherited()) [[unlikely]] {
+            failAsInherited();
+            return true;
+        }
+        return false;
+    }
+
+    // How it ends then. Its listener is the parent's business, and error_ may be half written.
+    [[gnu::cold]] void failInChild(RpcError error) noexcept {
+        const Locked guard(forkLock);
+        if (!isSettled()) {
+            std::construct_at(&error_, std::move(error));
+            settled_.store(true, std::memory_order_release);
+        }
+    }
+
+    // A thread is about to block on it, and may be given the work to do. If this listens, it
+    // returns only once the promise is settled.
+    virtual void assist() {}
+
+    // There is room for one listener. If the promise is settled, it is called at once.
+    void listen(PromiseListener& listener) noexcept {
+        if (failIfInherited()) {
+            listener.onSettled(*this);
+            return;
+        }
+        Locked guard(lock_);
+        if (isSettled()) {
+            guard.unlock();
+            listener.onSettled(*this);
+        } else {
+            listener_ = &listener;
+        }
+    }
+
+    // For the library's own brief reactions. User code belongs in a mailbox or a job.
+    template <std::invocable<Promise&> F>
+    void whenSettled(F reaction) {
+        struct Reaction final : PromiseListener, Pooled {
+            explicit Reaction(F&& f) : body(std::move(f)) {}
+            void onSettled(Promise& promise) noexcept override {
+                body(promise);
+                delete this;
+            }
+            F body;
+        };
+        listen(*new Reaction(std::move(reaction)));
+    }
+
+    Relaxed<bool> isClaimed;              // a future's outcome is taken once
+    Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
+    std::uint64_t ticket = 0;             // its place in the target's books, under their lock
+    const MessageType* message = nullptr; // what was asked
+
+protected:
+    // It is being given up. See Target::withdraw().
+    virtual bool withdraw(bool recall) noexcept { return target_->withdraw(*this, recall); }
+
+    template <class Store>
+    void settle(const Store& store) noexcept {
+        if (failIfInherited()) {
+            return;
+        }
+        Locked guard(lock_);
+        if (isSettled()) {
+            return;
+        }
+        store();
+        // Disarmed and counted first, so that whoever sees the outcome no longer counts it as
+        // pending.
+        if (isArmed_ || error_) {
+            target_->dispatcher().bookOutcome(*this);
+        }
+        settled_.store(true, std::memory_order_release);
+        PromiseListener* const listener = listener_;
+        guard.unlock();
+        if (listener != nullptr) {
+            listener->onSettled(*this);
+        }
+        if (isArmed_ && !isAsk()) {
+            release();
+        }
+    }
+
+private:
+    [[gnu::cold, gnu::noinline]] void failAsInherited() noexcept { fail(Cause::inherited()); }
+
+    void ring(bool cancelled) noexcept override { target_->dispatcher().expire(*this, cancelled); }
+
+    SpinLock lock_; // guards listener_, and the outcome until it is settled
+    std::atomic<bool> settled_{false};
+    bool isArmed_ = false;
+    Purpose purpose_;
+    PromiseListener* listener_ = nullptr;
+    Ptr<Target> target_;
+    const char* setting_ = "";
+    std::optional<RpcError> error_;
+};
+
+// A promise with a value.
+template <class R>
+class PromiseOf : public Promise {
+public:
+    using Promise::Promise;
+
+    // The value is moved in before the race to settle, so that no user code runs under the lock.
+    // That is safe because only one party ever holds the answer.
+    void fulfil(R&& value) {
+        value_.emplace(std::move(value));
+        succeed();
+    }
+    R& value() { return *value_; }
+
+private:
+    std::optional<R> value_;
+};
+
+template <class R>
+using PromiseFor = std::conditional_t<std::is_void_v<R>, Promise, PromiseOf<R>>;
+
+template <class R>
+Result<R> takeResult(Promise& promise) {
+    if (const auto& error = promise.error()) {
+        return *error;
+    }
+    if constexpr (std::is_void_v<R>) {
+        return {};
+    } else {
+        return std::move(static_cast<PromiseOf<R>&>(promise).value());
+    }
+}
+
+inline Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) {
+    return owner.dispatcher().delayUntil(owner, deadline);
+}
+
+inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
+    return delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/typed/task_frame.hpp
+// TaskFrame: a Task's place in a chain of tasks that await each other.
+//
+// A chain may be deeper than the stack, and compilers make tail calls only when they optimise. So
+// no task resumes or destroys another by a nested call: a loop does both.
+//
+// Threads: one at a time, except for the end of the outermost task.
+
+#include <atomic>
+#include <concepts>
+#include <coroutine>
+#include <utility>
+
+namespace missive::detail {
+
+class TaskFrame {
+public:
+    Suspension suspension() const noexcept { return {self_, handler_}; }
+    bool hasStarted() const noexcept { return hasStarted_; }
+
+    // Runs the first task of a chain. Returns whether `caller` must wait for it.
+    bool startOutermost(const Suspension& caller) noexcept {
+        hasStarted_ = true;
+        caller_ = caller.coroutine;
+        handler_ = caller.handler;
+        runLoop(*this);
+        return !arrive();
+    }
+
+    // `owner` is the Task's pointer to this frame.
+    void startWithin(TaskFrame& parent, TaskFrame*& owner) noexcept {
+        hasStarted_ = true;
+        handler_ = parent.handler_;
+        owner_ = &owner;
+        parent_ = &parent;
+        parent.child_ = this;
+        parent.transferTo(*this);
+    }
+
+    // Returns the coroutine to go on with.
+    std::coroutine_handle<> finish() noexcept {
+        if (parent_ == nullptr) {
+            return arrive() ? caller_ : std::noop_coroutine();
+        }
+        parent_->child_ = nullptr;
+        transferTo(*std::exchange(parent_, nullptr));
+        return std::noop_coroutine();
+    }
+
+    // Hands this suspended frame to something outside the chain, which may resume it on any thread.
+    // `suspend` returns false, or throws, if it has not taken the frame after all.
+    template <std::predicate Suspend>
+    bool leaveLoop(const Suspend& suspend) {
+        TaskFrame** const loop = std::exchange(loop_, nullptr);
+        try {
+            if (suspend()) {
+                return true;
+            }
+        } catch (...) {
+            loop_ = loop;
+            throw;
+        }
+        loop_ = loop;
+        return false;
+    }
+
+    // This frame is suspended, and `next` is to run. Either may be gone when this returns.
+    void transferTo(TaskFrame& next) noexcept {
+        if (TaskFrame** const loop = std::exchange(loop_, nullptr)) {
+            *loop = &next;
+        } else {
+            runLoop(next);
+        }
+    }
+
+    // A frame may also own tasks that it is not awaiting, such as its parameters. Those are
+    // destroyed by nested calls up to a depth, and beyond it one after the other.
+    void destroy() noexcept {
+        constexpr unsigned deepestNesting = 32;
+        static constinit thread_local unsigned nesting = 0;
+        static constinit thread_local TaskFrame* putOff = nullptr; // linked through parent_
+        if (parent_ != nullptr) {
+            parent_->child_ = nullptr;
+        }
+        if (nesting == deepestNesting) {
+            parent_ = std::exchange(putOff, this);
+            return;
+        }
+        ++nesting;
+        destroyChain();
+        while (putOff != nullptr) {
+            std::exchange(putOff, putOff->parent_)->destroyChain();
+        }
+        --nesting;
+    }
+
+protected:
+    void attach(std::coroutine_handle<> self) noexcept { self_ = self; }
+
+private:
+    static void runLoop(TaskFrame& first) noexcept {
+        for (TaskFrame* next = &first; next != nullptr;) {
+            TaskFrame& frame = *std::exchange(next, nullptr);
+            frame.loop_ = &next;
+            frame.self_.resume();
+        }
+    }
+
+    // The task's end and its caller's suspension meet here, and the second goes on with the
+    // caller. So a task that ends at once returns like a function. Acquire and release hand over
+    // the result.
+    bool arrive() noexcept { return oneHasArrived_.exchange(true, std::memory_order_acq_rel); }
+
+    // Innermost first, as a stack unwinds.
+    void destroyChain() noexcept {
+        TaskFrame* frame = this;
+        while (frame->child_ != nullptr) {
+            frame = frame->child_;
+        }
+        for (bool isLast = false; !isLast;) {
+            isLast = frame == this;
+            if (!isLast) {
+                *frame->owner_ = nullptr;
+            }
+            const std::coroutine_handle<> doomed = std::exchange(frame, frame->parent_)->self_;
+            doomed.destroy();
+        }
+    }
+
+    std::coroutine_handle<> self_;
+    std::coroutine_handle<> caller_; // of the outermost task
+    const CoroutineHandler* handler_ = nullptr;
+    TaskFrame* parent_ = nullptr; // while it awaits this one
+    TaskFrame* child_ = nullptr;
+    TaskFrame** owner_ = nullptr;
+    TaskFrame** loop_ = nullptr; // where the loop that resumed this frame looks for the next
+    std::atomic<bool> oneHasArrived_{false};
+    bool hasStarted_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/typed/foreign_awaiter.hpp
+// ForeignAwaiter: how a Task awaits an awaitable of another library.
+//
+// That library resumes a coroutine wherever it likes. So inside an endpoint it is not given the
+// handler but a stand-in, which only settles a promise; the handler then goes on in its turn.
+
+#include <concepts>
+#include <coroutine>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+// What `co_await awaitable` calls await_ready() on.
+template <class Awaitable>
+decltype(auto) awaiterOf(Awaitable&& awaitable) {
+    if constexpr (requires { std::declval<Awaitable>().operator co_await(); }) {
+        return std::forward<Awaitable>(awaitable).operator co_await();
+    } else if constexpr (requires { operator co_await(std::declval<Awaitable>()); }) {
+        return operator co_await(std::forward<Awaitable>(awaitable));
+    } else {
+        static_assert(
+            requires { awaitable.await_ready(); },
+            "missive: a Task cannot await this. If it has an operator co_await outside its own "
+            "namespace, call that by name: co_await operator co_await(value).");
+        return std::forward<Awaitable>(awaitable);
+    }
+}
+
+// A coroutine that settles `release` when it is resumed, or destroyed unresumed.
+struct StandIn {
+    struct promise_type {
+        ~promise_type() {
+            if (release && wasResumed) {
+                release->succeed();
+            } else if (release) {
+                release->fail({Errc::Aborted, "the awaitable destroyed the waiting coroutine"});
+            }
+        }
+        StandIn get_return_object() noexcept {
+            return {std::coroutine_handle<promise_type>::from_promise(*this)};
+        }
+        std::suspend_always initial_suspend() const noexcept { return {}; }
+        std::suspend_never final_suspend() const noexcept { return {}; }
+        void return_void() noexcept { wasResumed = true; }
+        void unhandled_exception() const noexcept {}
+
+        Ptr<Promise> release;
+        bool wasResumed = false;
+    };
+
+    static StandIn create() { co_return; }
+
+    // Destroys it without settling `release`, for when the awaitable has not taken it.
+    void withdraw() const noexcept {
+        handle.promise().release = nullptr;
+        handle.destroy();
+    }
+
+    std::coroutine_handle<promise_type> handle;
+};
+
+// `Awaiter` is a reference if the operand of co_await is its own awaiter.
+template <class Awaiter>
+class ForeignAwaiter {
+public:
+    template <class Awaitable>
+    ForeignAwaiter(std::in_place_t /*tag*/, Awaitable&& awaitable)
+        : awaiter_(awaiterOf(std::forward<Awaitable>(awaitable))) {}
+
+    bool await_ready() { return static_cast<bool>(awaiter_.await_ready()); }
+
+    template <std::derived_from<TaskFrame> Frame>
+    std::coroutine_handle<> await_suspend(std::coroutine_handle<Frame> self) {
+        TaskFrame& frame = self.promise();
+        std::coroutine_handle<> next = std::noop_coroutine();
+        const bool isSuspended = frame.leaveLoop([&] {
+            const Suspension suspension = frame.suspension();
+            return suspension.handler != nullptr ? suspendHandler(suspension) : offer(self, next);
+        });
+        if (!isSuspended) {
+            frame.transferTo(frame);
+        }
+        return next;
+    }
+
+    decltype(auto) await_resume() {
+        if (release_) {
+            takeResult<void>(*release_).value();
+        }
+        return awaiter_.await_resume();
+    }
+
+private:
+    // Calls any of the three forms of await_suspend. Returns whether it has taken `waiting`, and
+    // sets `next` if it names another coroutine to run now.
+    template <class Handle>
+    bool offer(Handle waiting, std::coroutine_handle<>& next) {
+        using Answer = decltype(awaiter_.await_suspend(waiting));
+        if constexpr (std::is_void_v<Answer>) {
+            awaiter_.await_suspend(waiting);
+            return true;
+        } else if constexpr (std::is_same_v<Answer, bool>) {
+            return awaiter_.await_suspend(waiting);
+        } else {
+            const std::coroutine_handle<> named = awaiter_.await_suspend(waiting);
+            const bool isTaken = named.address() != waiting.address();
+            next = isTaken ? named : next;
+            return isTaken;
+        }
+    }
+
+    bool suspendHandler(const Suspension& suspension) {
+        Actor& actor = *suspension.handler->actor;
+        release_ = make<Promise>(actor, Purpose::Operation);
+        if (release_->failIfInherited() || !actor.admitWait(*release_)) {
+            return false;
+        }
+        if (!offerStandIn() || release_->isSettled()) {
+            return false;
+        }
+        actor.awaitForeign(*release_, suspension);
+        return true;
+    }
+
+    bool offerStandIn() {
+        const StandIn standIn = StandIn::create();
+        standIn.handle.promise().release = release_;
+        const Scoped serving(currentContext.servesForeignAwait, true);
+        std::coroutine_handle<> next = std::noop_coroutine();
+        try {
+            if (offer(standIn.handle, next)) {
+                next.resume();
+                return true;
+            }
+        } catch (...) {
+            if (!release_->isSettled()) {
+                standIn.withdraw();
+            }
+            throw;
+        }
+        standIn.withdraw();
+        return false;
+    }
+
+    Awaiter awaiter_;
+    Ptr<Promise> release_; // settled when the awaitable lets go of the stand-in
+};
+
+} // namespace missive::detail
+
+// ---- missive/api/task.hpp
+// Task<R>: what a coroutine handler, or a coroutine that it awaits, returns.
+//
+// A task starts when it is awaited. While a handler's task is suspended its endpoint runs nothing
+// else, so its members, and its message, are as it left them.
+
+#include <concepts>
+#include <coroutine>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+template <class R>
+class Task;
+
+namespace detail {
+
+// Two faults of g++ 12 would corrupt a coroutine in silence; see also UnsafeToAwait.
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 13
+inline constexpr bool hasCoroutineFaults = true;
+#else
+inline constexpr bool hasCoroutineFaults = false;
+#endif
+
+class PooledFrame {
+public:
+    static void* operator new(std::size_t size) { return newest() = BlockPool::allocate(size); }
+    static void operator delete(void* frame, std::size_t size) noexcept {
+        BlockPool::deallocate(frame, size);
+    }
+
+protected:
+    static void*& newest() noexcept {
+        static constinit thread_local void* frame = nullptr;
+        return frame;
+    }
+};
+
+// The outermost coroutine of a handler. It starts at once, and frees itself.
+struct Root {
+    struct promise_type : PooledFrame {
+        Root get_return_object() noexcept {
+            Actor* const actor = currentContext.actor;
+            handler = {std::coroutine_handle<promise_type>::from_promise(*this), actor,
+                       actor->holdsMailboxToAwait() && !currentContext.servesForeignAwait};
+            return {};
+        }
+        std::suspend_never initial_suspend() const noexcept { return {}; }
+        std::suspend_never final_suspend() const noexcept { return {}; }
+        void return_void() const noexcept {}
+        void unhandled_exception() const noexcept {
+            handler.actor->fault(std::current_exception());
+        }
+
+        CoroutineHandler handler;
+    };
+};
+
+template <class T>
+inline constexpr bool isTask = false;
+template <class R>
+inline constexpr bool isTask<Task<R>> = true;
+
+// The base of awaiters that bring a handler back to its turn by themselves.
+struct NativeAwaiter {};
+
+// How a Task awaits another.
+template <class R>
+class NestedTaskAwaiter {
+public:
+    explicit NestedTaskAwaiter(Task<R>& task) noexcept : task_(task) {}
+
+    bool await_ready() const { return task_.await_ready(); }
+    template <std::derived_from<TaskFrame> Frame>
+    void await_suspend(std::coroutine_handle<Frame> parent) const noexcept {
+        task_.frame_->startWithin(parent.promise(), task_.frame_);
+    }
+    R await_resume() const { return task_.await_resume(); }
+
+private:
+    Task<R>& task_;
+};
+
+class TaskPromise : public TaskFrame, public PooledFrame {
+public:
+    std::suspend_always initial_suspend() const noexcept { return {}; }
+    void unhandled_exception() noexcept { thrown = std::current_exception(); }
+
+    auto final_suspend() noexcept {
+        struct Return : std::suspend_always {
+            TaskFrame& frame;
+            std::coroutine_handle<> await_suspend(std::coroutine_handle<> /*self*/) noexcept {
+                return frame.finish();
+            }
+        };
+        return Return{{}, *this};
+    }
+
+    template <class Awaitable>
+    auto await_transform(Awaitable&& awaitable) const {
+        using Awaiter = decltype(awaiterOf(std::declval<Awaitable>()));
+        if constexpr (isTask<std::remove_reference_t<Awaitable>>) {
+            return NestedTaskAwaiter(awaitable);
+        } else if constexpr (std::derived_from<std::remove_cvref_t<Awaiter>, NativeAwaiter>) {
+            return awaiterOf(std::forward<Awaitable>(awaitable));
+        } else {
+            return ForeignAwaiter<Awaiter>(std::in_place, std::forward<Awaitable>(awaitable));
+        }
+    }
+
+    std::exception_ptr thrown;
+};
+
+template <class R>
+struct TaskValue : TaskPromise {
+    template <std::convertible_to<R> U = R>
+    void return_value(U&& result) {
+        value.emplace(std::forward<U>(result));
+    }
+    std::optional<R> value;
+};
+
+template <>
+struct TaskValue<void> : TaskPromise {
+    void return_void() const noexcept {}
+};
+
+} // namespace detail
+
+template <class R = void>
+class [[nodiscard("a Task does nothing until it is awaited")]] Task {
+public:
+    using value_type = R;
+
+    struct promise_type : detail::TaskValue<R> {
+        Task get_return_object() {
+            const auto self = std::coroutine_handle<promise_type>::from_promise(*this);
+            if (detail::hasCoroutineFaults && isMisplaced(self.address())) {
+                throw std::logic_error(
+                    "g++ 12 miscompiles this coroutine: it has co_await in the condition of an if, "
+                    "while, for or switch. Store the result in a variable first.");
+            }
+            this->attach(self);
+            return Task(*this);
+        }
+
+    private:
+        // The faulty frame has the condition's value ahead of its header.
+        static bool isMisplaced(const void* header) noexcept {
+            const auto offset = reinterpret_cast<std::uintptr_t>(header) -
+                                reinterpret_cast<std::uintptr_t>(promise_type::newest());
+            return offset > 0 && offset < 4 * sizeof(void*);
+        }
+    };
+
+    Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
+    Task& operator=(Task other) noexcept {
+        std::swap(frame_, other.frame_);
+        return *this;
+    }
+    ~Task() {
+        if (frame_ != nullptr) {
+            frame_->destroy();
+        }
+    }
+
+    bool await_ready() const {
+        if (frame_ == nullptr || frame_->hasStarted()) {
+            throw std::logic_error("a Task can be awaited only once");
+        }
+        return false;
+    }
+
+    // For a caller that is no Task.
+    template <class Promise>
+    bool await_suspend(std::coroutine_handle<Promise> caller) noexcept {
+        if constexpr (std::is_same_v<Promise, detail::Root::promise_type>) {
+            return frame_->startOutermost({caller, &caller.promise().handler});
+        } else {
+            return frame_->startOutermost({caller});
+        }
+    }
+
+    R await_resume() {
+        auto& frame = static_cast<promise_type&>(*frame_);
+        if (frame.thrown) {
+            std::rethrow_exception(frame.thrown);
+        }
+        if constexpr (!std::is_void_v<R>) {
+            return std::move(*frame.value);
+        }
+    }
+
+private:
+    friend detail::NestedTaskAwaiter<R>;
+
+    explicit Task(detail::TaskFrame& frame) noexcept : frame_(&frame) {}
+
+    detail::TaskFrame* frame_;
+};
+
+namespace detail {
+
+// g++ minds that the frame, a type with linkage, holds the user's, which may have none.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsubobject-linkage"
+#endif
+template <class F, class... Args>
+Root runTask(F function, Args... args) {
+    Task<> task = function(std::move(args)...);
+    co_await task;
+}
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
+
+// Calls a hook or a callback of the current endpoint. If it is a coroutine, it and its arguments
+// are kept until it ends.
+template <class F, class... Args>
+void invokeHandler(F&& function, Args&&... args) {
+    if constexpr (isTask<std::invoke_result_t<F&, Args...>>) {
+        static_assert(std::is_same_v<std::invoke_result_t<F&, Args...>, Task<>>,
+                      "missive: nobody would get this coroutine's result; return Task<void>.");
+        if (currentContext.actor == nullptr) {
+            throw std::logic_error("a callback can be a Task only inside an endpoint");
+        }
+        runTask(std::forward<F>(function), std::forward<Args>(args)...);
+    } else {
+        function(std::forward<Args>(args)...);
+    }
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/detail/dispatch/job.hpp
+// Job: what a runner runs.
+
+namespace missive::detail {
+
+// Raised by a runner to ask a job to return after the message in hand.
+using YieldFlag = Relaxed<bool>;
+
+// Something to run once per schedule(). It keeps itself alive until then.
+class Job {
+public:
+    Job() = default;
+    Job(const Job&) = delete;
+    Job& operator=(const Job&) = delete;
+
+    virtual void run(const YieldFlag& shouldYield) noexcept = 0;
+
+    // A chore is brief and runs no handler, so even a watchdog may do it.
+    virtual bool isChore() const noexcept { return false; }
+
+    // It has more mail than it should, and had better run before those who send it more.
+    virtual bool isBehind() const noexcept { return false; }
+
+    Job* nextJob = nullptr;
+
+protected:
+    ~Job() = default;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/callback.hpp
+// Callback: an endpoint's reaction to a promise, such as a `then`, a timer or a watch.
+//
+// It is on its endpoint's list until it runs, and travels through the mailbox once the promise is
+// settled. An endpoint that ends cannot wait for that: it runs or drops what is on its list, and
+// leaves a husk. Whichever comes second, that or the end of the journey, frees the callback.
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace missive::detail {
+
+// What becomes of a callback that is still pending when its endpoint ends.
+enum class IfCutShort : std::uint8_t {
+    Run,    // a then()
+    Resume, // a coroutine that does not hold the mailbox
+    Drop,   // a timer or a watch, which would report something that has not happened
+};
+
+class Callback : public Envelope, public PromiseListener {
+public:
+    Promise& promise() const noexcept { return *promise_; }
+    bool resumesCoroutine() const noexcept { return fate_ == IfCutShort::Resume; }
+    bool isTimerOrWatch() const noexcept { return fate_ == IfCutShort::Drop; }
+
+    // Takes the callback out of the endpoint's life.
+    void cutShort(bool mayRun) {
+        const struct Husk {
+            Callback& self;
+            ~Husk() {
+                self.dropFunction();
+                self.letGo();
+            }
+        } husk{*this};
+        keptOwner_ = Ptr(&owner_);
+        promise_->giveUp(fate_ == IfCutShort::Resume && owner_.dispatcher().isStopping()
+                             ? Cause::envStopped()
+                             : Cause::waiterStopped());
+        if (mayRun && fate_ != IfCutShort::Drop) {
+            call();
+        }
+    }
+
+    // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
+    void turnDown() noexcept {
+        if (fate_ == IfCutShort::Drop) {
+            promise_->giveUp(Cause::waiterStopped());
+        }
+        delete this;
+    }
+
+    void onSettled(Promise& /*promise*/) noexcept override { owner_.callBack(*this); }
+
+    void open(Actor& /*actor*/) override {
+        if (keptOwner_) {
+            letGo();
+            return;
+        }
+        owner_.forget(*this);
+        const std::unique_ptr<Callback> self(this);
+        call();
+    }
+
+    void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
+
+    bool bypassesMailbox = false; // it is queued in ForeignWaits instead
+
+protected:
+    Callback(Actor& owner, Ptr<Promise> promise, IfCutShort fate) noexcept
+        : fate_(fate), promise_(std::move(promise)), owner_(owner) {}
+
+    virtual void call() = 0;
+    virtual void dropFunction() noexcept = 0;
+
+    void letGo() noexcept {
+        // Acquire and release: the second party frees what the first has finished with.
+        if (halfDone_.exchange(true, std::memory_order_acq_rel)) {
+            delete this;
+        }
+    }
+
+private:
+    friend class CallbackList;
+
+    IfCutShort fate_;
+    std::atomic<bool> halfDone_{false};
+    Callback* earlier_ = this;
+    Callback* later_ = this;
+    Ptr<Promise> promise_;
+    Actor& owner_;
+    Ptr<Actor> keptOwner_; // a husk still has to be handed to its mailbox
+};
+
+// Runs `function(promise)` in the endpoint's turn once the promise is settled.
+template <class F>
+void callBack(Actor& actor, Ptr<Promise> promise, IfCutShort fate, F function) {
+    class Bound final : public Callback {
+    public:
+        Bound(Actor& owner, Ptr<Promise>&& awaited, IfCutShort ifCutShort, F&& body)
+            : Callback(owner, std::move(awaited), ifCutShort), body_(std::move(body)) {}
+
+    private:
+        void call() override { (*body_)(promise()); }
+        void dropFunction() noexcept override { body_.reset(); }
+
+        std::optional<F> body_;
+    };
+    actor.expect(*new Bound(actor, std::move(promise), fate, std::move(function)));
+}
+
+// The same outside an endpoint: on a worker.
+template <class F>
+void callBackOnWorker(Ptr<Promise> promise, F function) {
+    class Unbound final : public Job, public PromiseListener, public Pooled {
+    public:
+        Unbound(Ptr<Promise>&& awaited, F&& body, std::uint8_t late)
+            : promise(std::move(awaited)), body_(std::move(body)), late_(late) {}
+
+        void onSettled(Promise& settled) noexcept override {
+            settled.target().dispatcher().runOnWorker(*this);
+        }
+
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            const std::unique_ptr<Unbound> self(this);
+            if (wasAlive_ && promise->target().dispatcher().isKilled) {
+                return;
+            }
+            const Scoped outside(currentContext, Context{.lateCallbacks = late_});
+            try {
+                body_(*promise);
+            } catch (...) {
+                promise->target().dispatcher().reportUncaught(std::current_exception());
+            }
+        }
+
+        Ptr<Promise> promise;
+
+    private:
+        F body_;
+        std::uint8_t late_;
+        bool wasAlive_ = !promise->target().dispatcher().isKilled; // refs outlive their env
+    };
+
+    // After a shutdown every ask fails at once, so a callback that retries would never end.
+    constexpr std::uint8_t longestLateChain = 16;
+    const int late =
+        promise->target().dispatcher().isStopping() ? currentContext.lateCallbacks + 1 : 0;
+    if (late > longestLateChain && promise->isSettled()) {
+        return;
+    }
+    // The callback may run, and drop its reference, before schedule() has returned.
+    const Ptr<Promise> alive = promise;
+    alive->listen(
+        *new Unbound(std::move(promise), std::move(function), static_cast<std::uint8_t>(late)));
+}
+
+} // namespace missive::detail
+
+// ---- missive/api/future.hpp
+// Future<R>: the outcome of an ask, a lookup or a delay, still to come.
+//
+// Take the outcome once, by get(), result(), then() or co_await. Copies are handles on the same
+// outcome, and any of them may abort() it from any thread. Dropping a future aborts nothing.
+
+#include <concepts>
+#include <coroutine>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace missive {
+
+namespace detail {
+
+// The library's way to the insides of the public handles.
+struct Access {
+    template <class Handle, class... Args>
+    static Handle make(Args&&... args) {
+        return Handle(std::forward<Args>(args)...);
+    }
+    template <class Handle>
+    static auto& inside(Handle& handle) noexcept {
+        return handle.inside_;
+    }
+    template <class Handle>
+    static Ptr<Promise> claim(Handle future) {
+        future.claim();
+        return std::move(future.inside_);
+    }
+};
+
+template <class R, bool Throws>
+class FutureAwaiter : public NativeAwaiter {
+public:
+    explicit FutureAwaiter(Ptr<Promise> promise) noexcept : promise_(std::move(promise)) {}
+    FutureAwaiter(const FutureAwaiter&) = default;
+    FutureAwaiter(FutureAwaiter&&) noexcept = default;
+    FutureAwaiter& operator=(const FutureAwaiter&) = default;
+    FutureAwaiter& operator=(FutureAwaiter&&) noexcept = default;
+    ~FutureAwaiter() {
+        if (isWaiting_) {
+            promise_->hasLostAwaiter = true;
+        }
+    }
+
+    bool await_ready() const noexcept {
+        return promise_->isSettled() || promise_->failIfInherited();
+    }
+
+    template <class Frame>
+    bool await_suspend(std::coroutine_handle<Frame> coroutine) {
+        isWaiting_ = true;
+        Dispatcher& dispatcher = promise_->target().dispatcher();
+        if constexpr (std::is_base_of_v<TaskFrame, Frame>) {
+            TaskFrame& frame = coroutine.promise();
+            return frame.leaveLoop(
+                [&] { return dispatcher.suspend(*promise_, frame.suspension()); });
+        } else {
+            return dispatcher.suspend(*promise_, {coroutine});
+        }
+    }
+
+    std::conditional_t<Throws, R, Result<R>> await_resume() {
+        isWaiting_ = false;
+        if constexpr (Throws) {
+            return takeResult<R>(*promise_).value();
+        } else {
+            return takeResult<R>(*promise_);
+        }
+    }
+
+private:
+    Ptr<Promise> promise_;
+    bool isWaiting_ = false;
+};
+
+} // namespace detail
+
+template <class R>
+class Future {
+public:
+    using value_type = R;
+
+    Future() = default;
+
+    bool isReady() const noexcept {
+        return inside_ && (inside_->isSettled() || inside_->failIfInherited());
+    }
+
+    // Block until the outcome is there. get() throws the error.
+    R get() const { return result().value(); }
+    Result<R> result() const {
+        claim();
+        inside_->target().dispatcher().block(*inside_);
+        return detail::takeResult<R>(*inside_);
+    }
+
+    // Inside an endpoint the callback takes its turn like a handler; outside it runs on a worker.
+    template <std::invocable<Result<R>> F>
+    void then(F callback) const& {
+        Future(*this).then(std::move(callback));
+    }
+    template <std::invocable<Result<R>> F>
+    void then(F callback) && {
+        claim();
+        auto deliver = [callback = std::move(callback)](detail::Promise& promise) mutable {
+            detail::invokeHandler(std::move(callback), detail::takeResult<R>(promise));
+        };
+        if (detail::Actor* const actor = detail::currentContext.actor) {
+            detail::callBack(*actor, std::move(inside_), detail::IfCutShort::Run,
+                             std::move(deliver));
+        } else {
+            detail::callBackOnWorker(std::move(inside_), std::move(deliver));
+        }
+    }
+
+    // Ends the wait with Aborted, unless it has ended. A message already sent is not recalled.
+    void abort() const noexcept {
+        if (inside_) {
+            inside_->giveUp({Errc::Aborted, "it was aborted"});
+        }
+    }
+
+    // `co_await future` throws the error; `co_await future.asResult()` gives a Result.
+    detail::FutureAwaiter<R, true> operator co_await() const& {
+        return Future(*this).operator co_await();
+    }
+    detail::FutureAwaiter<R, true> operator co_await() && {
+        claim();
+        return detail::FutureAwaiter<R, true>(std::move(inside_));
+    }
+    detail::FutureAwaiter<R, false> asResult() const {
+        claim();
+        return detail::FutureAwaiter<R, false>(inside_);
+    }
+
+protected:
+    explicit Future(detail::Ptr<detail::Promise> promise) noexcept : inside_(std::move(promise)) {}
+
+private:
+    friend detail::Access;
+
+    void claim() const {
+        if (!inside_ || inside_->isClaimed) {
+            throw std::logic_error("this Future is empty, or its outcome has been taken already");
+        }
+        inside_->isClaimed = true;
+    }
+
+    detail::Ptr<detail::Promise> inside_;
+};
+
+// Waits for every future, and gives their outcomes in order. One failure does not hide the rest.
+template <class R>
+Task<std::vector<Result<R>>> whenAll(std::vector<Future<R>> futures) {
+    std::vector<Result<R>> results;
+    results.reserve(futures.size());
+    for (const Future<R>& future : futures) {
+        Result<R> result = co_await future.asResult();
+        results.push_back(std::move(result));
+    }
+    co_return results;
+}
+
+namespace detail {
+
+// g++ 12 destroys the members of an aggregate twice if it is a temporary in a co_await. So there,
+// asking such a message gives this future, which can be awaited only once it has a name.
+template <class R>
+class UnsafeToAwait : public Future<R> {
+public:
+    using Future<R>::Future;
+
+    auto operator co_await() const& { return Future<R>::operator co_await(); }
+    auto operator co_await() && { return refuse().operator co_await(); }
+    auto asResult() const& { return Future<R>::asResult(); }
+    auto asResult() && { return refuse().asResult(); }
+
+private:
+    Future<R> refuse() {
+        static_assert(sizeof(R*) == 0,
+                      "missive: g++ 12 would free this message twice; write co_await "
+                      "ref.ask<Message>(fields...), or give the future a name first.");
+        return *this;
+    }
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/api/protocol.hpp
+// Protocol: the list of messages that an endpoint accepts.
+//
+// Nothing here looks inside a message, so they may be merely declared.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace missive {
+
+template <class... Messages>
+struct Protocol {
+    static constexpr std::size_t size = sizeof...(Messages);
+
+    template <class M>
+    static constexpr bool contains = (std::is_same_v<M, Messages> || ...);
+
+    template <class Wider>
+    static constexpr bool isPartOf = (Wider::template contains<Messages> && ...);
+
+    template <class M>
+    static constexpr std::uint16_t indexOf = [] {
+        const std::array<bool, size + 1> matches{std::is_same_v<M, Messages>..., true};
+        std::uint16_t index = 0;
+        while (!matches[index]) {
+            ++index;
+        }
+        return index;
+    }();
+};
+
+namespace detail {
+template <class P>
+inline constexpr bool isProtocol = false;
+template <class... Messages>
+inline constexpr bool isProtocol<Protocol<Messages...>> = true;
+} // namespace detail
+
+template <class P>
+concept AnyProtocol = detail::isProtocol<P>;
+
+} // namespace missive
+
+// ---- missive/api/serializer_of.hpp
+// SerializerOf: the serializer that an archive belongs to.
+//
+// A ref that travels inside a message uses it to pick its codecs. Give an archive of your own a
+// member alias `Serializer`; specialise this trait for one that you cannot edit.
+
+namespace missive {
+
+template <class Archive>
+struct SerializerOf {
+    using type = typename Archive::Serializer;
+};
+
+} // namespace missive
+
+// ---- missive/api/may_be_missing.hpp
+// mayBeMissing: marks a field that older senders lack, and that does not lie inside the object
+// being loaded, such as a local variable or a member of a pimpl.
+
+#include <utility>
+
+namespace missive {
+
+template <class T>
+struct MayBeMissing {
+    T value; // a reference, unless a temporary was given
+
+    // For cereal's own archives. missive's look through this wrapper.
+    void serialize(auto& ar) { ar(value); }
+};
+
+// In a cereal function: `ar(mayBeMissing(x))`. If the sender's struct ends before x, then x keeps
+// the value that it has, so give it one first.
+template <class T>
+MayBeMissing<T> mayBeMissing(T&& value) {
+    return {std::forward<T>(value)};
+}
+
+} // namespace missive
+
+// ---- missive/detail/base/fields.hpp
 // The fields of a plain aggregate, found without its help.
 //
 // A structured binding of the wrong size is a hard error, so PlainAggregate holds only where the
@@ -539,7 +3581,7 @@ concept WritableAggregate = PlainAggregate<T> && !std::is_void_v<FieldTypesOf<T>
 
 } // namespace missive::detail
 
-// ---- missive/core/instance_of.hpp
+// ---- missive/detail/base/instance_of.hpp
 // InstanceOf<T, std::optional>: whether T is that class template, with any arguments.
 
 namespace missive::detail {
@@ -555,32 +3597,7 @@ concept InstanceOf = isInstanceOf<T, Template>;
 
 } // namespace missive::detail
 
-// ---- missive/core/may_be_missing.hpp
-// mayBeMissing: marks a field that older senders lack, and that does not lie inside the object
-// being loaded, such as a local variable or a member of a pimpl.
-
-#include <utility>
-
-namespace missive {
-
-template <class T>
-struct MayBeMissing {
-    T value; // a reference, unless a temporary was given
-
-    // For cereal's own archives. missive's look through this wrapper.
-    void serialize(auto& ar) { ar(value); }
-};
-
-// In a cereal function: `ar(mayBeMissing(x))`. If the sender's struct ends before x, then x keeps
-// the value that it has, so give it one first.
-template <class T>
-MayBeMissing<T> mayBeMissing(T&& value) {
-    return {std::forward<T>(value)};
-}
-
-} // namespace missive
-
-// ---- missive/core/footprint.hpp
+// ---- missive/detail/base/footprint.hpp
 // heapBytesOf: an estimate of the heap memory that a message owns, to bound mailboxes in bytes.
 //
 // Promises: the work is bounded whatever the message holds, and an unknown type counts as 0.
@@ -826,3024 +3843,7 @@ std::size_t heapBytesOf([[maybe_unused]] const T& message) noexcept {
 
 } // namespace missive::detail
 
-// ---- missive/core/protocol.hpp
-// Protocol: the list of messages that an endpoint accepts.
-//
-// Nothing here looks inside a message, so they may be merely declared.
-
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <type_traits>
-
-namespace missive {
-
-template <class... Messages>
-struct Protocol {
-    static constexpr std::size_t size = sizeof...(Messages);
-
-    template <class M>
-    static constexpr bool contains = (std::is_same_v<M, Messages> || ...);
-
-    template <class Wider>
-    static constexpr bool isPartOf = (Wider::template contains<Messages> && ...);
-
-    template <class M>
-    static constexpr std::uint16_t indexOf = [] {
-        const std::array<bool, size + 1> matches{std::is_same_v<M, Messages>..., true};
-        std::uint16_t index = 0;
-        while (!matches[index]) {
-            ++index;
-        }
-        return index;
-    }();
-};
-
-namespace detail {
-template <class P>
-inline constexpr bool isProtocol = false;
-template <class... Messages>
-inline constexpr bool isProtocol<Protocol<Messages...>> = true;
-} // namespace detail
-
-template <class P>
-concept AnyProtocol = detail::isProtocol<P>;
-
-} // namespace missive
-
-// ---- missive/core/serializer_of.hpp
-// SerializerOf: the serializer that an archive belongs to.
-//
-// A ref that travels inside a message uses it to pick its codecs. Give an archive of your own a
-// member alias `Serializer`; specialise this trait for one that you cannot edit.
-
-namespace missive {
-
-template <class Archive>
-struct SerializerOf {
-    using type = typename Archive::Serializer;
-};
-
-} // namespace missive
-
-// ---- missive/core/text.hpp
-// Putting names, durations and foreign text into error messages and log lines.
-//
-// Failures are reported with these, so join() and printable() wait for memory: see allocation.hpp.
-
-#include <chrono>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <initializer_list>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
-    constexpr std::string_view alphabet = "0123456789abcdef";
-    text.append(digits, '0');
-    for (auto digit = text.rbegin(); digits-- > 0; ++digit, value >>= 4U) {
-        *digit = alphabet[value & 0xfU];
-    }
-}
-
-inline std::string escapeControls(std::string_view text) {
-    std::string safe;
-    std::size_t escaping = 0;
-    for (; !text.empty(); text.remove_prefix(1)) {
-        const auto byte = static_cast<unsigned char>(text[0]);
-        if (byte < 0x20 || byte == 0x7f) {
-            escaping = 1;
-        } else if (byte == 0xc2 && text.size() > 1 && (text[1] & 0xe0) == 0x80) {
-            escaping = 2;
-        } else if (text.starts_with("\xe2\x80\xa8") || text.starts_with("\xe2\x80\xa9")) {
-            escaping = 3;
-        }
-        if (escaping > 0) {
-            --escaping;
-            appendHex(safe += "\\x", byte, 2);
-        } else {
-            safe += text[0];
-        }
-    }
-    return safe;
-}
-
-// Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
-// peer can neither forge a line nor drive a terminal.
-inline std::string printable(std::string_view text) {
-    return retrying([text] { return escapeControls(text); });
-}
-
-// One piece of a sentence: text, a number or a duration.
-class Phrase {
-public:
-    Phrase(const char* text) : text_(text) {}
-    Phrase(std::string_view text) : text_(text) {}
-    Phrase(const std::string& text) : text_(text) {}
-    template <std::integral Number>
-    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), isNumber_(true) {}
-    Phrase(std::chrono::nanoseconds time) : text_(" ns"), number_(time.count()), isNumber_(true) {
-        for (const char* unit : {" us", " ms", " s"}) {
-            if (number_ % 1000 != 0) {
-                break;
-            }
-            number_ /= 1000;
-            text_ = unit;
-        }
-    }
-
-    void appendTo(std::string& sentence) const {
-        if (isNumber_) {
-            sentence += std::to_string(number_);
-        }
-        sentence += text_;
-    }
-
-private:
-    std::string_view text_;
-    std::int64_t number_ = 0;
-    bool isNumber_ = false;
-};
-
-// Out of line, because chains of `+` would otherwise be most of the library's object code.
-[[gnu::noinline, gnu::cold]] inline std::string join(std::initializer_list<Phrase> phrases) {
-    return retrying([phrases] {
-        std::string sentence;
-        for (const Phrase& phrase : phrases) {
-            phrase.appendTo(sentence);
-        }
-        return sentence;
-    });
-}
-
-} // namespace missive::detail
-
-// ---- missive/core/error.hpp
-// RpcError: the one exception type, and the codes that callers branch on.
-
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <exception>
-#include <iosfwd>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-
-namespace missive {
-
-// The numbers travel on the wire: append, never reorder.
-enum class Errc : std::uint8_t {
-    Timeout,
-    Aborted,
-    EndpointNotFound,
-    EndpointStopped,
-    EnvStopped,
-    NameTaken,
-    HandlerFailed,
-    NoReply,
-    Unreachable,
-    ConnectionLost,
-    UnknownMessage,
-    BadMessage,
-    TooLarge,
-    Overloaded,
-    WouldDeadlock,
-    InvalidAddress,
-    InvalidConfig,
-    BindFailed,
-    AuthFailed,
-    FileNotFound,
-};
-
-namespace detail {
-inline constexpr auto errcNames = std::to_array<std::string_view>({
-    "Timeout",        "Aborted",       "EndpointNotFound", "EndpointStopped", "EnvStopped",
-    "NameTaken",      "HandlerFailed", "NoReply",          "Unreachable",     "ConnectionLost",
-    "UnknownMessage", "BadMessage",    "TooLarge",         "Overloaded",      "WouldDeadlock",
-    "InvalidAddress", "InvalidConfig", "BindFailed",       "AuthFailed",      "FileNotFound",
-});
-} // namespace detail
-
-constexpr std::string_view errcName(Errc code) {
-    return detail::errcNames.at(static_cast<std::size_t>(code));
-}
-
-template <class Traits>
-std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, Errc code) {
-    return out << errcName(code);
-}
-
-class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
-public:
-    RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
-        : std::runtime_error(baseWith(text)), code_(code), mayHaveRun_(mayHaveRun) {}
-
-    // The text is "<subject>: <cause>".
-    RpcError(Errc code, const std::string& subject, std::string_view cause, bool mayHaveRun)
-        : RpcError(code, detail::join({subject, ": ", cause}), mayHaveRun) {
-        causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
-    }
-
-    // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
-    RpcError(const RpcError& other)
-        : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
-        causeStart_ = other.causeStart_;
-    }
-    RpcError(RpcError&&) noexcept = default;
-    RpcError& operator=(const RpcError& other) { return *this = RpcError(other); }
-    RpcError& operator=(RpcError&&) noexcept = default;
-    ~RpcError() override = default;
-
-    // The text, without what was being done and to whom.
-    const char* cause() const noexcept { return what() + causeStart_; }
-
-    Errc code() const noexcept { return code_; }
-
-    // False only when the handler certainly never saw the message, so that retrying is safe.
-    bool mayHaveRun() const noexcept { return mayHaveRun_; }
-
-private:
-    static std::runtime_error baseWith(const std::string& text) {
-        return detail::retrying([&] { return std::runtime_error(text); });
-    }
-
-    Errc code_;
-    bool mayHaveRun_;
-    std::uint32_t causeStart_ = 0;
-};
-
-namespace detail {
-
-// The cause of a failure for lack of memory.
-inline RpcError outOfMemory(Errc code) {
-    return {code, join({"this process ran out of memory"})};
-}
-
-inline std::string textOf(const std::exception_ptr& error) {
-    try {
-        if (error) {
-            std::rethrow_exception(error);
-        }
-        return join({"no cause was given"});
-    } catch (const std::exception& thrown) {
-        return join({thrown.what()});
-    } catch (...) {
-        return join({"an exception that is no std::exception"});
-    }
-}
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/core/result.hpp
-// Result<R>: a value or an RpcError, shaped like std::expected<R, RpcError>.
-
-#include <concepts>
-#include <optional>
-#include <type_traits>
-#include <utility>
-
-namespace missive {
-
-// Reading the value of a failed result throws its error, through `*` and `->` too.
-template <class R>
-class Result;
-
-template <>
-class Result<void> {
-public:
-    using value_type = void;
-    using error_type = RpcError;
-
-    Result() = default;
-    Result(RpcError error) : error_(std::move(error)) {}
-
-    bool has_value() const noexcept { return !error_.has_value(); }
-    explicit operator bool() const noexcept { return has_value(); }
-    const RpcError& error() const { return error_.value(); }
-    void operator*() const { value(); }
-    void value() const {
-        if (error_) {
-            throw RpcError(*error_);
-        }
-    }
-
-private:
-    std::optional<RpcError> error_;
-};
-
-template <class R>
-class Result {
-public:
-    using value_type = R;
-    using error_type = RpcError;
-
-    Result(const R& value) : value_(value) {}
-    Result(R&& value) : value_(std::move(value)) {}
-    Result(RpcError error) : status_(std::move(error)) {}
-
-    bool has_value() const noexcept { return value_.has_value(); }
-    explicit operator bool() const noexcept { return has_value(); }
-    const RpcError& error() const { return status_.error(); }
-
-    const R& value() const& {
-        status_.value();
-        return *value_;
-    }
-    R& value() & {
-        status_.value();
-        return *value_;
-    }
-    R&& value() && { return std::move(value()); }
-
-    const R& operator*() const& { return value(); }
-    R& operator*() & { return value(); }
-    R&& operator*() && { return std::move(value()); }
-    const R* operator->() const { return &value(); }
-    R* operator->() { return &value(); }
-
-    template <std::convertible_to<R> U>
-    R value_or(U&& fallback) const& {
-        return value_.value_or(std::forward<U>(fallback));
-    }
-    template <std::convertible_to<R> U>
-    R value_or(U&& fallback) && {
-        return std::move(value_).value_or(std::forward<U>(fallback));
-    }
-
-private:
-    std::optional<R> value_;
-    Result<void> status_;
-};
-
-} // namespace missive
-
-// ---- missive/core/parse_number.hpp
-// parseNumber: text as a number, whatever the locale.
-
-#include <cerrno>
-#include <charconv>
-#include <clocale>
-#include <cmath>
-#include <concepts>
-#include <cstdlib>
-#include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-// None unless the whole text is a number that fits. A base may be given for integers.
-template <class Number, std::same_as<int>... Base>
-std::optional<Number> parseNumber(std::string_view text, Base... base) noexcept {
-    Number number{};
-    const char* const end = std::to_address(text.end());
-    const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, number, base...);
-    return error == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
-}
-
-#if defined(_LIBCPP_VERSION) && _LIBCPP_VERSION < 200000
-// That library has no from_chars for these types.
-template <std::floating_point Number>
-std::optional<Number> parseNumber(std::string_view text) {
-    static const locale_t classic = newlocale(LC_ALL_MASK, "C", nullptr);
-    const std::string terminated(text);
-    char* stop = nullptr;
-    errno = 0;
-    const Number number = std::same_as<Number, float>
-                              ? strtof_l(terminated.c_str(), &stop, classic)
-                              : strtod_l(terminated.c_str(), &stop, classic);
-    const bool fits = errno == 0 || std::fpclassify(number) == FP_SUBNORMAL;
-    return fits && !text.empty() && stop == std::to_address(terminated.end())
-               ? std::optional(number)
-               : std::nullopt;
-}
-#endif
-
-} // namespace missive::detail
-
-// ---- missive/core/host.hpp
-// Host names and IP literals as text: checking, normalising and classifying them.
-//
-// Nothing here resolves a name.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-[[noreturn]] inline void throwInvalidAddress(std::string_view input, std::string_view cause) {
-    constexpr std::size_t longestQuote = 200;
-    throw RpcError(Errc::InvalidAddress,
-                   join({"invalid address \"", printable(input.substr(0, longestQuote)),
-                         input.size() > longestQuote ? "...\": " : "\": ", cause}));
-}
-
-constexpr std::string_view trimmed(std::string_view text) noexcept {
-    constexpr std::string_view blanks = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-    return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-// Unlike std::tolower, this does not depend on the locale.
-constexpr char lowerCase(char c) noexcept {
-    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-}
-
-constexpr bool equalIgnoringCase(std::string_view text, std::string_view lower) noexcept {
-    return std::equal(text.begin(), text.end(), lower.begin(), lower.end(),
-                      [](char a, char b) { return lowerCase(a) == b; });
-}
-
-constexpr bool isNameCharacter(char c) noexcept {
-    c = lowerCase(c);
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '.' || c == '_';
-}
-
-// Four decimal parts. A leading zero is refused, because resolvers read it as octal.
-inline std::optional<std::uint32_t> parseIpv4(std::string_view text) noexcept {
-    std::uint32_t address = 0;
-    for (int partsLeft = 3; partsLeft >= 0; --partsLeft) {
-        const std::size_t dot = text.find('.');
-        const std::string_view part = text.substr(0, dot);
-        const auto byte = parseNumber<std::uint8_t>(part);
-        if (!byte || (part.size() > 1 && part[0] == '0') ||
-            (dot == std::string_view::npos) != (partsLeft == 0)) {
-            return std::nullopt;
-        }
-        address = (address << 8U) | *byte;
-        text.remove_prefix(dot + 1);
-    }
-    return address;
-}
-
-using Ipv6Groups = std::array<std::uint16_t, 8>;
-
-// Reads groups separated by single colons, the last two perhaps written as IPv4, and counts them.
-inline std::optional<std::size_t> parseGroups(std::string_view text, Ipv6Groups& groups) noexcept {
-    std::size_t count = 0;
-    for (bool more = !text.empty(); more;) {
-        if (const auto ipv4 = parseIpv4(text); ipv4 && count + 2 <= groups.size()) {
-            groups[count++] = static_cast<std::uint16_t>(*ipv4 >> 16U);
-            groups[count++] = static_cast<std::uint16_t>(*ipv4);
-            break;
-        }
-        const std::string_view digits = text.substr(0, text.find(':'));
-        const auto group = parseNumber<std::uint16_t>(digits, 16);
-        if (!group || digits.size() > 4 || count == groups.size()) {
-            return std::nullopt;
-        }
-        groups[count++] = *group;
-        more = digits.size() < text.size();
-        text.remove_prefix(digits.size() + (more ? 1 : 0));
-    }
-    return count;
-}
-
-// Takes no brackets, and ignores a zone.
-inline std::optional<Ipv6Groups> parseIpv6(std::string_view text) noexcept {
-    text = text.substr(0, text.find('%'));
-    Ipv6Groups groups{};
-    const std::size_t gap = text.find("::");
-    const auto before = parseGroups(text.substr(0, gap), groups);
-    if (gap == std::string_view::npos) {
-        return before == groups.size() ? std::optional(groups) : std::nullopt;
-    }
-    Ipv6Groups tail{};
-    const auto after = parseGroups(text.substr(gap + 2), tail);
-    if (!before || !after || *before + *after >= groups.size() || text.find('.') < gap) {
-        return std::nullopt;
-    }
-    std::copy_n(tail.begin(), *after, groups.end() - *after);
-    return groups;
-}
-
-constexpr std::string_view withoutBrackets(std::string_view host) noexcept {
-    return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
-}
-
-// The IPv4 address that a literal stands for, plain or mapped into IPv6.
-inline std::optional<std::uint32_t> ipv4Of(std::string_view host) noexcept {
-    const auto groups = parseIpv6(host);
-    if (groups && *groups == Ipv6Groups{0, 0, 0, 0, 0, 0xffff, (*groups)[6], (*groups)[7]}) {
-        return (std::uint32_t{(*groups)[6]} << 16U) | (*groups)[7];
-    }
-    return parseIpv4(host);
-}
-
-inline bool isLoopbackHost(std::string_view host) noexcept {
-    host = withoutBrackets(host);
-    return equalIgnoringCase(host, "localhost") || equalIgnoringCase(host, "localhost.") ||
-           ipv4Of(host).value_or(0) >> 24U == 127 ||
-           parseIpv6(host) == Ipv6Groups{0, 0, 0, 0, 0, 0, 0, 1};
-}
-
-inline bool isWildcardHost(std::string_view host) noexcept {
-    host = withoutBrackets(host);
-    // Resolvers also take "0" and "0.0" for 0.0.0.0.
-    return (host.starts_with('0') && host.find_first_not_of("0.") == std::string_view::npos) ||
-           ipv4Of(host) == 0U || parseIpv6(host) == Ipv6Groups{};
-}
-
-// Lower case, except for an IPv6 zone, with neither blanks nor brackets around it.
-// Errors quote `source`, the text that the host came from.
-inline std::string normalizeHost(std::string_view text, std::string_view source) {
-    constexpr std::size_t longestHost = 255;
-    const auto isName = [](std::string_view name) {
-        return !name.empty() && std::all_of(name.begin(), name.end(), isNameCharacter);
-    };
-    text = trimmed(text);
-    std::string host(withoutBrackets(text));
-    const std::size_t zone = std::min(host.find('%'), host.size());
-    if (host.empty()) {
-        throwInvalidAddress(source, "the host is missing");
-    }
-    if (host.size() > longestHost) {
-        throwInvalidAddress(source, "the host is longer than 255 characters");
-    }
-    if (host.size() != text.size() || host.find(':') != std::string::npos) {
-        if (!parseIpv6(host) || (zone < host.size() && !isName(host.substr(zone + 1)))) {
-            throwInvalidAddress(source, "a host with brackets or colons must be an IPv6 address");
-        }
-    } else if (!isName(host)) {
-        throwInvalidAddress(source, "a host may hold only letters, digits, '-', '.' and '_'");
-    }
-    std::transform(host.data(), host.data() + zone, host.data(), lowerCase);
-    return host;
-}
-
-inline std::string normalizeHost(std::string_view text) {
-    return normalizeHost(text, text);
-}
-
-} // namespace missive::detail
-
-// ---- missive/core/address.hpp
-// RpcAddress and RpcEndpointAddress: where an env listens, where an endpoint lives, and their URLs.
-//
-// fromUrl and toUrl are each other's inverse. Hosts compare as text and are never resolved.
-// Malformed text throws RpcError with InvalidAddress, quoting the text and naming the cause.
-
-#include <algorithm>
-#include <compare>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <iosfwd>
-#include <optional>
-#include <string>
-#include <string_view>
-
-namespace missive {
-
-struct RpcAddress {
-    std::string host; // an IPv6 address has no brackets here
-    std::uint16_t port = 0;
-
-    // Takes missive://host:port, spark://host:port or host:port.
-    static RpcAddress fromUrl(std::string_view url);
-
-    std::string hostPort() const {
-        const bool needsBrackets = host.find(':') != std::string::npos && !host.starts_with('[');
-        return detail::join({needsBrackets ? "[" : "", host, needsBrackets ? "]:" : ":", port});
-    }
-    std::string toUrl() const;
-
-    void serialize(auto& ar) { ar(host, port); }
-    auto operator<=>(const RpcAddress&) const = default;
-};
-
-struct RpcEndpointAddress {
-    std::optional<RpcAddress> address; // none when the owner is in client mode
-    std::string name;
-
-    // Takes missive://name@host:port or missive-client://name, and the same with spark.
-    static RpcEndpointAddress fromUrl(std::string_view url);
-    std::string toUrl() const;
-
-    void serialize(auto& ar) { ar(address, name); }
-    auto operator<=>(const RpcEndpointAddress&) const = default;
-};
-
-template <class Traits>
-std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
-                                             const RpcAddress& address) {
-    return out << address.hostPort();
-}
-
-template <class Traits>
-std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
-                                             const RpcEndpointAddress& address) {
-    return out << address.toUrl();
-}
-
-namespace detail {
-
-// Escapes every byte but letters, digits, "-._~" and those in `alsoKept`.
-inline std::string percentEncode(std::string_view text, std::string_view alsoKept = {}) {
-    std::string encoded;
-    for (const char c : text) {
-        if (isNameCharacter(c) || c == '~' || alsoKept.find(c) != std::string_view::npos) {
-            encoded += c;
-        } else {
-            appendHex(encoded += '%', static_cast<unsigned char>(c), 2);
-        }
-    }
-    return encoded;
-}
-
-// Errors quote `source`, the text that this came from.
-inline std::string percentDecode(std::string_view text, std::string_view source) {
-    std::string decoded;
-    for (; !text.empty(); text.remove_prefix(1)) {
-        if (text[0] != '%') {
-            decoded += text[0];
-            continue;
-        }
-        const auto byte = parseNumber<std::uint8_t>(text.substr(1, 2), 16);
-        if (!byte || text.size() < 3) {
-            throwInvalidAddress(source, "'%' must be followed by two hexadecimal digits");
-        }
-        decoded += static_cast<char>(*byte);
-        text.remove_prefix(2);
-    }
-    return decoded;
-}
-
-inline std::string percentDecode(std::string_view text) {
-    return percentDecode(text, text);
-}
-
-// In a URL, the '%' before an IPv6 zone is itself escaped (RFC 6874). These two convert the
-// zone of the first host in brackets, and leave any other text as it is.
-inline constexpr std::string_view escapedZoneMark = "%25";
-
-inline std::string withZoneEscaped(std::string text) {
-    const std::size_t mark = text.find('%', text.find('['));
-    return mark == text.npos ? text : text.replace(mark, 1, escapedZoneMark);
-}
-
-// A bare '%', as in hostPort(), is left alone. So is the zone whose number is 25.
-inline std::string withZoneUnescaped(std::string text) {
-    const std::size_t mark = text.find('%', text.find('['));
-    const std::string_view zone = std::string_view(text).substr(std::min(mark, text.size()));
-    const bool isEscaped = zone.starts_with(escapedZoneMark) && !zone.starts_with("%25]");
-    return isEscaped ? text.replace(mark, escapedZoneMark.size(), "%") : text;
-}
-
-// A URL of the form [scheme://]authority[/], taken apart.
-class UrlParts {
-public:
-    explicit UrlParts(std::string_view url) : url_(url), rest_(trimmed(url)) {
-        if (const std::size_t end = rest_.find("://"); end != std::string_view::npos) {
-            scheme_ = rest_.substr(0, end);
-            rest_.remove_prefix(end + 3);
-        }
-        if (rest_.ends_with('/')) {
-            rest_.remove_suffix(1);
-        }
-        require(rest_.find_first_of("/?#") == std::string_view::npos,
-                "it may have no path, query or fragment");
-        require(std::none_of(rest_.begin(), rest_.end(),
-                             [](unsigned char c) { return c <= ' ' || c == 0x7f; }),
-                "it may hold no blank or control character");
-    }
-
-    bool hasScheme() const noexcept { return scheme_.has_value(); }
-    bool isServer() const noexcept { return schemeIs("missive") || schemeIs("spark"); }
-    bool isClient() const noexcept {
-        return schemeIs("missive-client") || schemeIs("spark-client");
-    }
-    bool hasAtSign() const noexcept { return rest_.find('@') != std::string_view::npos; }
-
-    std::string name() const {
-        const std::string_view name = rest_.substr(0, rest_.find('@'));
-        require(!name.empty(), "the endpoint's name is missing");
-        return percentDecode(name, url_);
-    }
-
-    RpcAddress address() const {
-        const std::string_view hostPort = rest_.substr(rest_.find('@') + 1);
-        const std::size_t colon = hostPort.rfind(':');
-        require(colon != std::string_view::npos && !hostPort.ends_with(']'), "the port is missing");
-        const std::string_view host = hostPort.substr(0, colon);
-        require(host.starts_with('[') || host.find(':') == std::string_view::npos,
-                "it needs one host and one port, with an IPv6 address in brackets");
-        const auto port = parseNumber<std::uint16_t>(hostPort.substr(colon + 1));
-        if (!port) {
-            throwInvalidAddress(url_, "the port must be a number from 0 to 65535");
-        }
-        return {.host = normalizeHost(withZoneUnescaped(std::string(host)), url_), .port = *port};
-    }
-
-    void require(bool condition, std::string_view cause) const {
-        if (!condition) {
-            throwInvalidAddress(url_, cause);
-        }
-    }
-
-private:
-    bool schemeIs(std::string_view scheme) const noexcept {
-        return equalIgnoringCase(scheme_.value_or(""), scheme);
-    }
-
-    std::string_view url_;
-    std::string_view rest_;
-    std::optional<std::string_view> scheme_;
-};
-
-} // namespace detail
-
-inline RpcAddress RpcAddress::fromUrl(std::string_view url) {
-    const detail::UrlParts parts(url);
-    parts.require(parts.isServer() || !parts.hasScheme(), "expected missive://host:port");
-    parts.require(!parts.hasAtSign(), "the address of an env names no endpoint");
-    return parts.address();
-}
-
-inline std::string RpcAddress::toUrl() const {
-    return "missive://" + detail::withZoneEscaped(hostPort());
-}
-
-inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
-    const detail::UrlParts parts(url);
-    if (parts.isClient()) {
-        parts.require(!parts.hasAtSign(), "expected missive-client://name");
-        return {.address = std::nullopt, .name = parts.name()};
-    }
-    parts.require(parts.isServer() && parts.hasAtSign(), "expected missive://name@host:port");
-    return {.address = parts.address(), .name = parts.name()};
-}
-
-inline std::string RpcEndpointAddress::toUrl() const {
-    const std::string encoded = detail::percentEncode(name);
-    return address ? detail::join(
-                         {"missive://", encoded, "@", detail::withZoneEscaped(address->hostPort())})
-                   : "missive-client://" + encoded;
-}
-
-} // namespace missive
-
-template <>
-struct std::hash<missive::RpcAddress> {
-    std::size_t operator()(const missive::RpcAddress& address) const noexcept {
-        return (std::hash<std::string>{}(address.host) * 31) + address.port;
-    }
-};
-
-template <>
-struct std::hash<missive::RpcEndpointAddress> {
-    std::size_t operator()(const missive::RpcEndpointAddress& endpoint) const noexcept {
-        return (std::hash<std::optional<missive::RpcAddress>>{}(endpoint.address) * 31) +
-               std::hash<std::string>{}(endpoint.name);
-    }
-};
-
-// ---- missive/core/peer.hpp
-// Peer: one life of one env.
-
-#include <compare>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <iosfwd>
-#include <optional>
-#include <string>
-
-namespace missive {
-
-// A peer is its id: two with the same id are equal, however their addresses are spelled.
-struct Peer {
-    std::uint64_t id = 0;                // random, new at each start; 0 while unknown
-    std::optional<RpcAddress> address{}; // where it says it listens; none in client mode
-
-    std::string toString() const {
-        return detail::retrying([this] {
-            std::string text;
-            detail::appendHex(text, id, 16);
-            return address ? detail::join({text, " at ", address->hostPort()}) : text;
-        });
-    }
-
-    bool operator==(const Peer& other) const noexcept { return id == other.id; }
-    std::strong_ordering operator<=>(const Peer& other) const noexcept { return id <=> other.id; }
-
-    template <class Traits>
-    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
-                                                        const Peer& peer) {
-        return out << peer.toString();
-    }
-};
-
-} // namespace missive
-
-template <>
-struct std::hash<missive::Peer> {
-    std::size_t operator()(const missive::Peer& peer) const noexcept {
-        return std::hash<std::uint64_t>{}(peer.id);
-    }
-};
-
-// ---- missive/core/pooled.hpp
-// Pooled: a base for small, short-lived objects that one thread makes and another frees.
-//
-// Each thread keeps a stack of free blocks per size, and trades them with a shared depot in
-// batches. Blocks come from operator new one by one, so what a burst leaves over is given back.
-// If there is no memory for one, the pool waits for some: see allocation.hpp.
-
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <cstddef>
-#include <memory>
-#include <new>
-#include <vector>
-
-namespace missive::detail {
-
-class BlockPool {
-public:
-    static constexpr std::size_t step = 16;
-    static constexpr std::size_t largest = reusesBlocks ? 512 : 0;
-
-    [[gnu::always_inline]] static void* allocate(std::size_t size) {
-        if (size > largest) {
-            return newBlock(size);
-        }
-        Stack& stack = stacks()[classOf(size)];
-        if (stack.count == 0) [[unlikely]] {
-            return refill(classOf(size));
-        }
-        // The next few were last touched by another core.
-        prefetchToWrite(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0]);
-        return stack.blocks[--stack.count];
-    }
-
-    [[gnu::always_inline]] static void deallocate(void* block, std::size_t size) noexcept {
-        if (size > largest) {
-            ::operator delete(block);
-            return;
-        }
-        Stack& stack = stacks()[classOf(size)];
-        if (stack.count == stack.capacity) [[unlikely]] {
-            spill(block, classOf(size));
-            return;
-        }
-        stack.blocks[stack.count++] = block;
-    }
-
-private:
-    static constexpr std::size_t classes = largest / step + 1;
-    static constexpr unsigned batch = 256;
-    static constexpr unsigned lookAhead = 12;
-    static constexpr std::size_t depotBytes = std::size_t{16} << 20U; // per size
-
-    struct Stack {
-        void** blocks;
-        unsigned count;
-        unsigned capacity;
-    };
-    struct Depot {
-        SpinLock lock;
-        Relaxed<bool> isStocked;
-        std::vector<void*> blocks;
-    };
-
-    using Depots = std::array<Depot, classes>;
-
-    // Never destroyed: threads may end after static destructors have run. A child process makes
-    // its own, since another thread may have been changing these.
-    static inline constinit std::atomic<Depots*> depots_{nullptr};
-    static inline const AtFork atFork_{[] { depots_ = nullptr; }};
-
-    // The stacks have no destructor, which would cost a check at every use; this stands in.
-    struct Janitor {
-        Janitor() = default;
-        Janitor(const Janitor&) = delete;
-        Janitor& operator=(const Janitor&) = delete;
-        ~Janitor() {
-            threadHasEnded() = true;
-            for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
-                Stack& stack = stacks()[sizeClass];
-                giveBack(sizeClass, stack.count);
-                delete[] stack.blocks;
-                stack = {};
-            }
-        }
-    };
-
-    static constexpr std::size_t classOf(std::size_t size) noexcept { return (size - 1) / step; }
-    static constexpr std::size_t sizeOf(std::size_t sizeClass) { return (sizeClass + 1) * step; }
-
-    static std::array<Stack, classes>& stacks() noexcept {
-        static constinit thread_local std::array<Stack, classes> perSize{};
-        return perSize;
-    }
-    static bool& threadHasEnded() noexcept {
-        static constinit thread_local bool ended = false;
-        return ended;
-    }
-    static Depot& depot(std::size_t sizeClass) {
-        Depots* depots = depots_;
-        if (depots == nullptr) {
-            std::unique_ptr<Depots> made(retrying([] { return new Depots; }));
-            if (depots_.compare_exchange_strong(depots, made.get())) {
-                depots = made.release();
-            }
-        }
-        return (*depots)[sizeClass];
-    }
-
-    [[gnu::noinline]] static void* newBlock(std::size_t size) {
-        return retrying([size] { return ::operator new(size); });
-    }
-
-    static bool prepare(Stack& stack) {
-        if (stack.blocks == nullptr && !threadHasEnded()) {
-            static thread_local const Janitor janitor;
-            stack.blocks = new (std::nothrow) void*[std::size_t{2} * batch];
-            stack.capacity = stack.blocks != nullptr ? 2 * batch : 0;
-        }
-        return stack.blocks != nullptr;
-    }
-
-    [[gnu::noinline]] static void* refill(std::size_t sizeClass) {
-        Stack& stack = stacks()[sizeClass];
-        if (prepare(stack) && depot(sizeClass).isStocked) {
-            Depot& shared = depot(sizeClass);
-            const Locked guard(shared.lock);
-            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
-            std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
-            shared.blocks.resize(shared.blocks.size() - stack.count);
-            shared.isStocked = !shared.blocks.empty();
-        }
-        return stack.count > 0 ? stack.blocks[--stack.count] : newBlock(sizeOf(sizeClass));
-    }
-
-    [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
-        Stack& stack = stacks()[sizeClass];
-        if (!prepare(stack)) {
-            ::operator delete(block);
-            return;
-        }
-        giveBack(sizeClass, std::min(stack.count, batch));
-        stack.blocks[stack.count++] = block;
-    }
-
-    static void giveBack(std::size_t sizeClass, unsigned count) noexcept {
-        Stack& stack = stacks()[sizeClass];
-        stack.count -= count;
-        void** const first = stack.blocks + stack.count;
-        Depot& shared = depot(sizeClass);
-        Locked guard(shared.lock);
-        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes && !ranOutOfMemory([&] {
-                shared.blocks.insert(shared.blocks.end(), first, first + count);
-            })) {
-            shared.isStocked = !shared.blocks.empty();
-            return;
-        }
-        guard.unlock();
-        std::for_each_n(first, count, [](void* block) { ::operator delete(block); });
-    }
-};
-
-struct Pooled {
-    [[gnu::always_inline]] static void* operator new(std::size_t size) {
-        return BlockPool::allocate(size);
-    }
-    [[gnu::always_inline]] static void operator delete(void* block, std::size_t size) noexcept {
-        BlockPool::deallocate(block, size);
-    }
-    static void* operator new(std::size_t size, std::align_val_t alignment) {
-        return retrying([=] { return ::operator new(size, alignment); });
-    }
-    static void operator delete(void* block, std::align_val_t alignment) noexcept {
-        ::operator delete(block, alignment);
-    }
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/sip_hash.hpp
-// SipHash-2-4 with 128 bits of output: a keyed hash that nobody can compute without the key,
-// however many of its other results they have seen.
-
-#include <array>
-#include <bit>
-#include <cstdint>
-
-namespace missive::detail {
-
-using SipKey = std::array<std::uint64_t, 2>;
-
-// The hash of one number. Key, number and result stand for their bytes in little-endian order.
-constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key, std::uint64_t number) noexcept {
-    std::uint64_t v0 = key[0] ^ 0x736f6d6570736575U;
-    std::uint64_t v1 = key[1] ^ 0x646f72616e646f6dU ^ 0xeeU;
-    std::uint64_t v2 = key[0] ^ 0x6c7967656e657261U;
-    std::uint64_t v3 = key[1] ^ 0x7465646279746573U;
-    const auto mix = [&](int rounds) {
-        for (; rounds > 0; --rounds) {
-            v0 += v1;
-            v2 += v3;
-            v1 = std::rotl(v1, 13) ^ v0;
-            v3 = std::rotl(v3, 16) ^ v2;
-            v0 = std::rotl(v0, 32) + v3;
-            v2 += v1;
-            v1 = std::rotl(v1, 17) ^ v2;
-            v3 = std::rotl(v3, 21) ^ v0;
-            v2 = std::rotl(v2, 32);
-        }
-    };
-    constexpr std::uint64_t lengthBlock = std::uint64_t{sizeof number} << 56U;
-    for (const std::uint64_t block : {number, lengthBlock}) {
-        v3 ^= block;
-        mix(2);
-        v0 ^= block;
-    }
-    v2 ^= 0xeeU;
-    mix(4);
-    const std::uint64_t first = v0 ^ v1 ^ v2 ^ v3;
-    v1 ^= 0xddU;
-    mix(4);
-    return {first, v0 ^ v1 ^ v2 ^ v3};
-}
-
-} // namespace missive::detail
-
-// ---- missive/core/generated_name.hpp
-// The name that an unnamed endpoint goes by: a prefix, its serial number and a secret.
-//
-// Whoever knows the name can reach the endpoint, so the secret is a keyed hash of the serial
-// number. It is computed when needed, and costs an endpoint neither time to spawn nor memory.
-// Each life of an env has its own key, so no name has a successor.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-inline constexpr std::string_view unnamedPrefix = "~unnamed-";
-
-inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
-    constexpr std::size_t longest = unnamedPrefix.size() + 20 + 1 + 32;
-    std::string name;
-    name.reserve(longest);
-    name.append(unnamedPrefix).append(std::to_string(serial)).push_back('-');
-    for (const std::uint64_t half : sipHash(key, serial)) {
-        appendHex(name, half, 16);
-    }
-    return name;
-}
-
-// For the text of an error that goes to a peer, which may quote the URI of any endpoint.
-inline std::string withoutNameSecrets(std::string_view original) {
-    std::string text = join({original});
-    for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
-         at = text.find(unnamedPrefix, at)) {
-        at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());
-        text.erase(at, text.find_first_not_of("-0123456789abcdef", at) - at);
-    }
-    return text;
-}
-
-} // namespace missive::detail
-
-// ---- missive/core/counted.hpp
-// Intrusive reference counts: one word per handle, and no atomic operation for the last one.
-
-#include <atomic>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-
-namespace missive::detail {
-
-// Born with one reference, which `make` or `Ptr::adopt` takes over. One that a child process has
-// inherited is never destroyed there.
-class Counted {
-public:
-    Counted() = default;
-    Counted(const Counted&) = delete;
-    Counted& operator=(const Counted&) = delete;
-    virtual ~Counted() = default;
-
-    [[gnu::always_inline]] bool isInherited() const noexcept { return origin_.isInherited(); }
-
-    // Relaxed: the caller already holds a reference, so there is nothing new to see.
-    void retain(std::uint32_t references = 1) noexcept {
-        count_.fetch_add(references, std::memory_order_relaxed);
-    }
-
-    // For an object that no other thread has seen yet.
-    void retainUnshared() noexcept {
-        count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    }
-
-    // Out of line: it is everywhere, and g++ would warn of a use after free.
-    [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
-        // Each release publishes its holder's writes, and whoever finds itself last acquires them.
-        if ((count_.load(std::memory_order_acquire) == references ||
-             count_.fetch_sub(references, std::memory_order_acq_rel) == references) &&
-            !isInherited()) {
-            delete this;
-        }
-    }
-
-private:
-    std::atomic<std::uint32_t> count_{1};
-    ProcessStamp origin_;
-};
-
-template <class T>
-class Ptr {
-public:
-    Ptr() = default;
-    Ptr(std::nullptr_t) noexcept {}
-    explicit Ptr(T* object) noexcept : object_(object) {
-        if (object_ != nullptr) {
-            object_->retain();
-        }
-    }
-    Ptr(const Ptr& other) noexcept : Ptr(other.object_) {}
-    Ptr(Ptr&& other) noexcept : object_(other.leak()) {}
-    template <std::derived_from<T> U>
-    Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
-    Ptr& operator=(Ptr other) noexcept {
-        std::swap(object_, other.object_);
-        return *this;
-    }
-    [[gnu::always_inline]] ~Ptr() {
-        if (object_ != nullptr) {
-            object_->release();
-        }
-    }
-
-    static Ptr adopt(T* object) noexcept {
-        Ptr handle;
-        handle.object_ = object;
-        return handle;
-    }
-    T* leak() noexcept { return std::exchange(object_, nullptr); }
-
-    T* get() const noexcept { return object_; }
-    T& operator*() const noexcept { return *object_; }
-    T* operator->() const noexcept { return object_; }
-    explicit operator bool() const noexcept { return object_ != nullptr; }
-    bool operator==(const Ptr&) const = default;
-
-private:
-    T* object_ = nullptr;
-};
-
-template <std::derived_from<Counted> T, class... Args>
-Ptr<T> make(Args&&... args) {
-    return Ptr<T>::adopt(new T(std::forward<Args>(args)...));
-}
-
-} // namespace missive::detail
-
-// ---- missive/core/message.hpp
-// What makes a type a message: an optional Reply, and a wire name if it leaves the process.
-//
-// Use these concepts only where the message is complete: on a type that is merely declared they
-// are false, and stay so.
-
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <string_view>
-#include <type_traits>
-#include <typeinfo>
-
-namespace missive {
-
-// Specialise this with `wireName` and `Reply` for a type that you cannot edit.
-template <class M>
-struct MessageTraits {
-    using Unspecialised = void;
-};
-
-namespace detail {
-template <class M>
-using TraitsOf =
-    std::conditional_t<requires { typename MessageTraits<M>::Unspecialised; }, M, MessageTraits<M>>;
-} // namespace detail
-
-// A message that is asked rather than sent.
-template <class M>
-concept Request = requires { typename detail::TraitsOf<M>::Reply; };
-
-template <Request M>
-using ReplyOf = typename detail::TraitsOf<M>::Reply;
-
-// A message that may leave the process.
-template <class M>
-concept WireMessage = requires {
-    { detail::TraitsOf<M>::wireName } -> std::convertible_to<std::string_view>;
-};
-
-namespace detail {
-
-// 64-bit FNV-1a.
-constexpr std::uint64_t wireIdOf(std::string_view wireName) noexcept {
-    std::uint64_t hash = 0xcbf29ce484222325;
-    for (const char letter : wireName) {
-        hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
-    }
-    return hash;
-}
-
-// The compiler's spelling serves for error texts alone: compilers disagree on it.
-template <class M>
-constexpr auto nameOf() noexcept {
-    if constexpr (WireMessage<M>) {
-        return std::string_view(TraitsOf<M>::wireName);
-    } else {
-        const std::string_view signature = __PRETTY_FUNCTION__;
-        const std::size_t start = signature.find("M = ") + 4;
-        return signature.substr(start, signature.size() - 1 - start);
-    }
-}
-
-struct MessageType {
-    std::string_view name;
-    std::uint64_t wireId;
-    const std::type_info* info;
-};
-
-template <class M>
-inline constexpr MessageType messageType{nameOf<M>(), wireIdOf(nameOf<M>()), &typeid(M)};
-
-// libc++ takes the hidden copies of one type in two libraries for different types. Their names
-// say otherwise, except in unnamed namespaces, which are all spelled alike.
-inline bool isSameType(const std::type_info& left, const std::type_info& right) noexcept {
-    const std::string_view name = left.name();
-    return left == right || (name == right.name() && name.find("_GLOBAL__N") == name.npos);
-}
-
-// Finds a message in a table with a `type` column. `hint` is its place in the sender's protocol,
-// which is usually the table's too. Each shared library may have its own copy of a MessageType.
-template <class Row>
-const Row* findRow(std::span<const Row> table, const MessageType& type, std::size_t hint) noexcept {
-    if (hint < table.size() && table[hint].type == &type) [[likely]] {
-        return &table[hint];
-    }
-    for (const Row& row : table) {
-        if (row.type->wireId == type.wireId && isSameType(*row.type->info, *type.info)) {
-            return &row;
-        }
-    }
-    return nullptr;
-}
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/core/time.hpp
-// The library's units of time.
-
-#include <chrono>
-
-namespace missive {
-
-using Duration = std::chrono::nanoseconds;
-using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
-
-// A length of time as users give it: any std::chrono::duration. It rounds up, and what is too long
-// for a Duration, such as seconds::max(), stays as long as can be.
-struct Timespan : Duration {
-    constexpr Timespan() noexcept : Duration(0) {}
-
-    template <class Rep, class Period>
-    constexpr Timespan(std::chrono::duration<Rep, Period> length) noexcept
-        : Duration(fit(length)) {}
-
-private:
-    template <class Given>
-    static constexpr Duration fit(Given length) noexcept {
-        constexpr double longest = 9.2e9;
-        const double seconds = std::chrono::duration<double>(length).count();
-        if (seconds > -longest && seconds < longest) {
-            return std::chrono::ceil<Duration>(length);
-        }
-        return seconds < 0 ? -Duration::max() : Duration::max();
-    }
-};
-
-namespace detail {
-
-// Times near the end of the clock stand for "never", and must not wrap.
-constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
-    return delay > TimePoint::max() - time ? TimePoint::max() : time + delay;
-}
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/dispatch/suspension.hpp
-// Suspension: a coroutine that is about to wait, and the handler that it is part of.
-
-#include <coroutine>
-
-namespace missive::detail {
-
-class Actor;
-
-// A handler, hook or callback of an endpoint that is a coroutine.
-struct CoroutineHandler {
-    std::coroutine_handle<> root; // its outermost frame, which owns the others
-    Actor* actor = nullptr;
-    bool holdsMailbox = false;
-};
-
-struct Suspension {
-    std::coroutine_handle<> coroutine;
-    const CoroutineHandler* handler = nullptr; // null if another library owns the coroutine
-
-    bool holdsMailbox() const noexcept { return handler != nullptr && handler->holdsMailbox; }
-
-    // Ends the handler without resuming it. Only destructors run.
-    void destroyHandler() const noexcept {
-        if (handler != nullptr) {
-            const std::coroutine_handle<> root = handler->root;
-            root.destroy();
-        }
-    }
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/dispatcher.hpp
-// Dispatcher: all that endpoints, refs and futures ask of their env.
-//
-// It is abstract so that a file which only defines endpoints compiles none of the machinery.
-// env_dispatcher.hpp implements it.
-//
-// Threads: any.
-
-#include <atomic>
-#include <cstdint>
-#include <exception>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-class Actor;
-class Job;
-class Promise;
-class Target;
-
-// Why something was not delivered or answered, without saying what or to whom.
-struct Cause {
-    Errc code;
-    Retrying<std::string> text;
-    bool mayHaveRun = false;
-
-    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
-    static Cause inherited() {
-        return {Errc::EnvStopped, "the env belongs to the process that forked this one"};
-    }
-    static Cause waiterStopped() {
-        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
-    }
-};
-
-struct Timeout {
-    Duration length;
-    const char* setting; // where it came from
-};
-
-enum class Stage : std::uint8_t {
-    Running,
-    Stopping, // only the env's own handlers may still start work
-    Overdue,  // shutdownTimeout has passed: what is queued becomes dead letters
-};
-
-class Dispatcher : public Counted {
-public:
-    // In a child process an inherited env counts as stopped; see fork.hpp.
-    bool isStopping() const noexcept { return stage != Stage::Running || isInherited(); }
-    virtual void shutdown() = 0;
-    virtual TimePoint now() const noexcept = 0;
-
-    // An endpoint that is yet to be launched.
-    virtual Ptr<Actor> makeActor() = 0;
-
-    // Sending. The first returns false if the send has become a dead letter.
-    bool admitSend(Target& target, const MessageType& type) {
-        return !isStopping() || admitLateSend(target, type);
-    }
-    virtual void deadLetter(Target& target, const MessageType& type, const Cause& cause) = 0;
-
-    // For a sender that is no handler. Throws Overloaded after sendTimeout without progress.
-    virtual void waitForRoom(Target& target, const MessageType& type) = 0;
-
-    // Starts the timeout, askTimeout if there is none. Returns false if the ask has failed already.
-    virtual bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) = 0;
-
-    // Waiting. `suspend` returns false if the promise was given up instead.
-    virtual void block(Promise& promise) = 0;
-    virtual bool suspend(Promise& promise, const Suspension& suspension) = 0;
-    virtual Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) = 0;
-
-    // For callbacks outside any endpoint.
-    virtual void runOnWorker(Job& job) noexcept = 0;
-    virtual void reportUncaught(const std::exception_ptr& error) noexcept = 0;
-
-    // A promise's dealings with its env.
-    virtual void bookOutcome(Promise& promise) noexcept = 0; // under its lock
-    virtual void expire(Promise& promise, bool isCancelled) noexcept = 0;
-    virtual void fail(Promise& promise, const Cause& cause) noexcept = 0;
-
-    std::atomic<Stage> stage{Stage::Running};
-
-    // Set before a shutdown in which, of the user's code, only destructors may run.
-    std::atomic<bool> isKilled{false};
-
-protected:
-    virtual bool admitLateSend(Target& target, const MessageType& type) = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/target.hpp
-// Target: what a ref points to, be it a mailbox here or an endpoint elsewhere.
-//
-// Threads: any.
-
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-class Runtime;
-
-// Where an endpoint lives, as a ref carries it.
-struct Identity {
-    Peer owner;
-    std::string name;
-    bool isDialable = true; // false once a loopback address has left its host
-
-    bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
-    std::string uri() const {
-        return retrying([this] { return RpcEndpointAddress{owner.address, name}.toUrl(); });
-    }
-};
-
-// Passed from each waiting endpoint to the one that it waits for. If it comes back to the paused
-// endpoint that sent it, they all wait in a circle, and that one must carry on.
-struct Probe {
-    static constexpr std::uint32_t longestCircle = 1U << 16U;
-
-    std::uint64_t env;
-    std::uint64_t endpoint;
-    std::uint32_t hopsLeft = longestCircle;
-};
-
-class Target : public Counted {
-public:
-    bool isLocal() const noexcept { return isLocal_; }
-    Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
-    inline Runtime& runtime() const noexcept; // the same, for those that include runtime.hpp
-
-    virtual Identity identity() const = 0;
-    virtual Peer peer() const = 0;
-
-    // `seemsFull` is what the last delivery found, and spares most senders the real question.
-    bool isFull() { return seemsFull_ && !dispatcher_->isInherited() && !hasRoom(); }
-    bool seemsFull() const noexcept { return seemsFull_; }
-    virtual bool hasRoom() = 0;
-
-    // Grows as long as the endpoint gets through its messages.
-    virtual std::uint64_t progress() = 0;
-
-    virtual void awaitRoom(Promise& promise) = 0;
-
-    // Fails the promise when the endpoint is gone, after its last message to `watcher`.
-    virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;
-
-    // Lets go of a promise that is being given up, and discards its message if that is unsent and
-    // `recall` is set. Returns whether the message may be, or have been, handled.
-    virtual bool withdraw(Promise& promise, bool recall) noexcept = 0;
-
-    // Returns the next target to show the probe to, if that is for the caller to do.
-    virtual Ptr<Target> inspect(Probe& probe) = 0;
-
-    void chase(Probe probe) {
-        for (Ptr<Target> next(this); next && probe.hopsLeft > 0;) {
-            --probe.hopsLeft;
-            next = next->inspect(probe);
-        }
-    }
-
-protected:
-    Target(Dispatcher& dispatcher, bool isLocal) noexcept
-        : isLocal_(isLocal), seemsFull_(!isLocal), dispatcher_(&dispatcher) {}
-
-    void noteFull(bool full) noexcept {
-        // Writing only a change keeps the cache line shared between senders.
-        if (full != seemsFull_) [[unlikely]] {
-            seemsFull_ = full;
-        }
-    }
-
-private:
-    bool isLocal_;
-    Relaxed<bool> seemsFull_;
-    Ptr<Dispatcher> dispatcher_;
-};
-
-class RemoteTarget : public Target {
-public:
-    // Encodes the message and queues it. Throws for a send that is refused outright; an ask fails.
-    virtual void transmit(const MessageType& type, std::size_t hint, const void* message,
-                          Ptr<Promise> ask) = 0;
-
-protected:
-    explicit RemoteTarget(Dispatcher& dispatcher) noexcept : Target(dispatcher, false) {}
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/envelope.hpp
-// Envelope: one entry of a mailbox. A message, a callback that is due, or an event.
-
-#include <cstdint>
-#include <string_view>
-
-namespace missive::detail {
-
-// An amount of mail.
-struct Load {
-    std::uint64_t messages = 0;
-    std::uint64_t bytes = 0;
-
-    bool reaches(const Load& limit) const noexcept {
-        return messages >= limit.messages || bytes >= limit.bytes;
-    }
-    Load operator+(const Load& other) const noexcept {
-        return {messages + other.messages, bytes + other.bytes};
-    }
-    Load operator-(const Load& other) const noexcept {
-        return {messages - other.messages, bytes - other.bytes};
-    }
-    void operator+=(const Load& other) noexcept { *this = *this + other; }
-    void operator-=(const Load& other) noexcept { *this = *this - other; }
-};
-
-// A peer's line to one endpoint. Its messages are bounded by credit, not by the mailbox.
-class Source : public Counted {
-public:
-    // These messages are done with; `sends` of them were no asks.
-    virtual void settle(Load load, std::uint64_t sends) noexcept = 0;
-
-    // True while the peer is not reading its replies.
-    bool isStalled() const noexcept { return stalled_; }
-
-    // Calls `resume` once that has passed. Returns false instead if it already has.
-    virtual bool whenFlowing(Action resume) = 0;
-
-protected:
-    explicit Source(const Relaxed<bool>& stalled) noexcept : stalled_(stalled) {}
-
-private:
-    const Relaxed<bool>& stalled_;
-};
-
-// Opening or refusing an envelope also disposes of it, even if opening throws.
-class Envelope : public Pooled {
-public:
-    Envelope() = default;
-    Envelope(const Envelope&) = delete;
-    Envelope& operator=(const Envelope&) = delete;
-    virtual ~Envelope() = default;
-
-    virtual void open(Actor& actor) = 0;
-    virtual void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept { delete this; }
-
-    virtual std::string_view name() const noexcept { return {}; }
-
-    bool isMessage() const noexcept { return bytes != 0; }
-
-    Envelope* next = nullptr;
-    Source* source = nullptr; // carries one reference, which a Receipt gives back
-    std::uint32_t bytes = 0;
-    std::uint16_t hint = 0; // see findRow()
-    bool isSend = false;
-    bool isBundle = false;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/behaviour.hpp
-// Behaviour: a user's endpoint as the dispatcher sees it, and the ways in which it can be run.
-
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <exception>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <string>
-
-namespace missive {
-
-// An option of setupEndpoint and spawn: when a handler throws, build the endpoint anew from the
-// same arguments. It keeps its name, its refs and its queued messages.
-struct Restart {
-    std::size_t maxRestarts = 10; // in a row; the next failure stops the endpoint
-    Timespan minBackoff = std::chrono::milliseconds(10);
-    Timespan maxBackoff = std::chrono::seconds(5);
-    Timespan resetAfter = std::chrono::minutes(1); // a run this long ends the row
-};
-
-namespace detail {
-
-struct NetworkEvent {
-    enum class Kind : std::uint8_t { Connected, Disconnected, Failed };
-    Kind kind;
-    Retrying<Peer> peer;
-    std::optional<RpcError> error{};
-};
-
-// Everything here runs user code, and may throw.
-class Behaviour {
-public:
-    Behaviour() = default;
-    Behaviour(const Behaviour&) = delete;
-    Behaviour& operator=(const Behaviour&) = delete;
-    virtual ~Behaviour() = default;
-
-    virtual void start() = 0;
-    virtual void receive(Actor& actor, const MessageType& type, Envelope& letter) = 0;
-    virtual void hear(const NetworkEvent& event) = 0;
-    virtual void stop() = 0;
-
-    // Returns false if the endpoint has no onError.
-    virtual bool tellError(const std::exception_ptr& error) = 0;
-};
-
-struct DecoderTable; // the remote layer's; an actor only keeps them
-
-class Runner;
-
-using Rebuild = std::function<std::unique_ptr<Behaviour>(Actor&)>;
-
-// How an endpoint is set up.
-struct Setup {
-    std::optional<std::string> name{};
-    std::shared_ptr<Runner> runner{}; // the env's driver if there is none
-    std::optional<Restart> restart{};
-    Rebuild rebuild{};
-    const DecoderTable* decoders = nullptr;
-    bool isIsolated = false;
-    bool isConcurrent = false;
-    bool hasOnStart = false;
-    bool hearsNetwork = false;
-};
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/dispatch/actor.hpp
-// Actor: an endpoint of this process, as refs and its own code see it. Cell implements it.
-
-#include <exception>
-#include <memory>
-
-namespace missive::detail {
-
-class Callback;
-
-class Actor : public Target {
-public:
-    // Any thread may call these.
-
-    // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
-    virtual void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) = 0;
-
-    // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
-    // `isStream` says that the sender is in a loop, so more is about to follow.
-    virtual void post(Envelope& letter, bool isStream) = 0;
-
-    // The callback's promise has been settled.
-    virtual void callBack(Callback& callback) noexcept = 0;
-
-    virtual void stop() noexcept = 0;
-    virtual void stopBearer() noexcept = 0; // whichever endpoint a ref to this one now reaches
-    virtual bool isOpen() const noexcept = 0;
-
-    // These are for the endpoint's own turn.
-
-    Behaviour& behaviour() const noexcept { return *behaviour_; }
-    virtual bool holdsMailboxToAwait() const noexcept = 0;
-
-    // An endpoint that is ending waits no more: this then gives the promise up, and returns false.
-    virtual bool admitWait(Promise& promise) noexcept = 0;
-
-    // A handler waits until another library's awaitable settles `release`.
-    virtual void awaitForeign(Promise& release, const Suspension& suspension) noexcept = 0;
-
-    // A handler has thrown.
-    virtual void fault(const std::exception_ptr& error) noexcept = 0;
-
-    // A handler has sent to a full target: pause afterwards.
-    virtual void noteOverdraft(Target& target) = 0;
-
-    // A callback is pending from the one to the other. `expect` takes it over.
-    virtual void expect(Callback& callback) noexcept = 0;
-    virtual void forget(Callback& callback) noexcept = 0;
-
-protected:
-    explicit Actor(Dispatcher& dispatcher) noexcept : Target(dispatcher, true) {}
-
-    std::unique_ptr<Behaviour> behaviour_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/scoped.hpp
-// Scoped: gives a variable another value until the end of the scope.
-
-#include <utility>
-
-namespace missive::detail {
-
-template <class T>
-class Scoped {
-public:
-    Scoped(T& variable, T value) noexcept
-        : variable_(variable), outer_(std::exchange(variable, value)) {}
-    Scoped(const Scoped&) = delete;
-    Scoped& operator=(const Scoped&) = delete;
-    ~Scoped() { variable_ = outer_; }
-
-private:
-    T& variable_;
-    T outer_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/context.hpp
-// What the current thread is in the middle of.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class Actor;
-class Target;
-
-struct Context {
-    Actor* actor = nullptr; // the endpoint whose handler is running
-    bool mayBlock = true;   // false inside the hooks, which run on threads that everyone needs
-    bool servesForeignAwait = false; // another library's awaitable may depend on the running code
-    std::uint8_t lateCallbacks = 0;  // in the chain that led here, since the shutdown began
-    std::uint32_t sends = 0;
-    const Target* overdrawn = nullptr; // the last that was noted
-};
-
-// Visible, so that shared libraries built with hidden visibility all see the same one.
-[[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/job.hpp
-// Job: what a runner runs.
-
-namespace missive::detail {
-
-// Raised by a runner to ask a job to return after the message in hand.
-using YieldFlag = Relaxed<bool>;
-
-// Something to run once per schedule(). It keeps itself alive until then.
-class Job {
-public:
-    Job() = default;
-    Job(const Job&) = delete;
-    Job& operator=(const Job&) = delete;
-
-    virtual void run(const YieldFlag& shouldYield) noexcept = 0;
-
-    // A chore is brief and runs no handler, so even a watchdog may do it.
-    virtual bool isChore() const noexcept { return false; }
-
-    // It has more mail than it should, and had better run before those who send it more.
-    virtual bool isBehind() const noexcept { return false; }
-
-    Job* nextJob = nullptr;
-
-protected:
-    ~Job() = default;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/retrying_containers.hpp
-// Containers for bookkeeping, which wait for memory when there is none. See allocation.hpp.
-
-#include <cstddef>
-#include <functional>
-#include <list>
-#include <map>
-#include <memory>
-#include <utility>
-#include <vector>
-
-namespace missive::detail {
-
-template <class T>
-struct RetryingAllocator {
-    using value_type = T;
-
-    RetryingAllocator() = default;
-    template <class Other>
-    RetryingAllocator(const RetryingAllocator<Other>& /*other*/) noexcept {}
-
-    static T* allocate(std::size_t count) {
-        return retrying([count] { return std::allocator<T>().allocate(count); });
-    }
-    static void deallocate(T* block, std::size_t count) noexcept {
-        std::allocator<T>().deallocate(block, count);
-    }
-
-    bool operator==(const RetryingAllocator&) const = default;
-};
-
-template <class T>
-using RetryingVector = std::vector<T, RetryingAllocator<T>>;
-
-template <class T>
-using RetryingList = std::list<T, RetryingAllocator<T>>;
-
-template <class Key, class Value>
-using RetryingMap =
-    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
-
-template <class Key, class Value>
-using RetryingMultimap =
-    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/alarm.hpp
-// Alarm: something that Alarms can ring.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class Alarm : public Counted {
-public:
-    // `cancelled` means that the env has ended before the time came.
-    virtual void ring(bool cancelled) noexcept = 0;
-    virtual bool isAsk() const noexcept = 0;
-
-    Duration delay() const noexcept { return delay_; }
-
-private:
-    friend class Alarms;
-    enum class State : std::uint8_t { Off, Undated, Dated };
-
-    State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
-    std::uint8_t shard_ = 0;
-    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
-    Duration delay_{};
-    std::uint32_t slot_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/promise.hpp
-// Promise: anything that is waited for. An ask, a timer, a watch and a wait for room all end the
-// same way: exactly once, whichever of the answer, the timeout and a cancellation comes first.
-//
-// Threads: any. Whoever settles a promise holds a reference to it, and no lock.
-
-#include <atomic>
-#include <concepts>
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail {
-
-class PromiseListener {
-public:
-    // Called once, on the thread that settles the promise.
-    virtual void onSettled(Promise& promise) noexcept = 0;
-
-protected:
-    ~PromiseListener() = default;
-};
-
-enum class Purpose : std::uint8_t {
-    Reply,
-    Room,
-    Stop,
-    Delay,
-    Operation, // several asks in a row, such as a lookup
-};
-
-class Promise : public Alarm, public Pooled {
-public:
-    Promise(Target& target, Purpose purpose) noexcept : purpose_(purpose), target_(&target) {}
-
-    Target& target() const noexcept { return *target_; }
-    Purpose purpose() const noexcept { return purpose_; }
-    bool isAsk() const noexcept final { return purpose_ == Purpose::Reply; }
-
-    // Acquire pairs with the release in settle(): whoever reads true may read the outcome.
-    bool isSettled() const noexcept { return settled_.load(std::memory_order_acquire); }
-    const std::optional<RpcError>& error() const noexcept { return error_; }
-
-    // Call this before the promise is armed, and so before it is shared. An ask is kept alive by
-    // whoever owes its answer; anything else keeps itself until it is settled.
-    void prepareToArm(const char* setting) noexcept {
-        setting_ = setting;
-        isArmed_ = true;
-        if (!isAsk()) {
-            retainUnshared();
-        }
-    }
-    const char* setting() const noexcept { return setting_; }
-
-    void succeed() noexcept {
-        settle([] {});
-    }
-    void failWith(RpcError error) noexcept {
-        settle([&] { error_ = std::move(error); });
-    }
-    void fail(const Cause& cause) noexcept { target_->dispatcher().fail(*this, cause); }
-
-    // Ends the wait from this side.
-    [[gnu::cold]] void giveUp(Cause cause) noexcept {
-        if (!failIfInherited() && !isSettled()) {
-            const bool recall = cause.code == Errc::Timeout || cause.code == Errc::Aborted;
-            cause.mayHaveRun = withdraw(recall);
-            fail(cause);
-        }
-    }
-
-    // In a child process nothing would settle a promise of an inherited env, and its lock may be
-    // held for good. Returns whether it is such a one, and so has now ended.
-    [[gnu::always_inline]] bool failIfInherited() noexcept {
-        if (target_->dispatcher().isInherited()) [[unlikely]] {
-            failAsInherited();
-            return true;
-        }
-        return false;
-    }
-
-    // How it ends then. Its listener is the parent's business, and error_ may be half written.
-    [[gnu::cold]] void failInChild(RpcError error) noexcept {
-        const Locked guard(forkLock);
-        if (!isSettled()) {
-            std::construct_at(&error_, std::move(error));
-            settled_.store(true, std::memory_order_release);
-        }
-    }
-
-    // A thread is about to block on it, and may be given the work to do. If this listens, it
-    // returns only once the promise is settled.
-    virtual void assist() {}
-
-    // There is room for one listener. If the promise is settled, it is called at once.
-    void listen(PromiseListener& listener) noexcept {
-        if (failIfInherited()) {
-            listener.onSettled(*this);
-            return;
-        }
-        Locked guard(lock_);
-        if (isSettled()) {
-            guard.unlock();
-            listener.onSettled(*this);
-        } else {
-            listener_ = &listener;
-        }
-    }
-
-    // For the library's own brief reactions. User code belongs in a mailbox or a job.
-    template <std::invocable<Promise&> F>
-    void whenSettled(F reaction) {
-        struct Reaction final : PromiseListener, Pooled {
-            explicit Reaction(F&& f) : body(std::move(f)) {}
-            void onSettled(Promise& promise) noexcept override {
-                body(promise);
-                delete this;
-            }
-            F body;
-        };
-        listen(*new Reaction(std::move(reaction)));
-    }
-
-    Relaxed<bool> isClaimed;              // a future's outcome is taken once
-    Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
-    std::uint64_t ticket = 0;             // its place in the target's books, under their lock
-    const MessageType* message = nullptr; // what was asked
-
-protected:
-    // It is being given up. See Target::withdraw().
-    virtual bool withdraw(bool recall) noexcept { return target_->withdraw(*this, recall); }
-
-    template <class Store>
-    void settle(const Store& store) noexcept {
-        if (failIfInherited()) {
-            return;
-        }
-        Locked guard(lock_);
-        if (isSettled()) {
-            return;
-        }
-        store();
-        // Disarmed and counted first, so that whoever sees the outcome no longer counts it as
-        // pending.
-        if (isArmed_ || error_) {
-            target_->dispatcher().bookOutcome(*this);
-        }
-        settled_.store(true, std::memory_order_release);
-        PromiseListener* const listener = listener_;
-        guard.unlock();
-        if (listener != nullptr) {
-            listener->onSettled(*this);
-        }
-        if (isArmed_ && !isAsk()) {
-            release();
-        }
-    }
-
-private:
-    [[gnu::cold, gnu::noinline]] void failAsInherited() noexcept { fail(Cause::inherited()); }
-
-    void ring(bool cancelled) noexcept override { target_->dispatcher().expire(*this, cancelled); }
-
-    SpinLock lock_; // guards listener_, and the outcome until it is settled
-    std::atomic<bool> settled_{false};
-    bool isArmed_ = false;
-    Purpose purpose_;
-    PromiseListener* listener_ = nullptr;
-    Ptr<Target> target_;
-    const char* setting_ = "";
-    std::optional<RpcError> error_;
-};
-
-// A promise with a value.
-template <class R>
-class PromiseOf : public Promise {
-public:
-    using Promise::Promise;
-
-    // The value is moved in before the race to settle, so that no user code runs under the lock.
-    // That is safe because only one party ever holds the answer.
-    void fulfil(R&& value) {
-        value_.emplace(std::move(value));
-        succeed();
-    }
-    R& value() { return *value_; }
-
-private:
-    std::optional<R> value_;
-};
-
-template <class R>
-using PromiseFor = std::conditional_t<std::is_void_v<R>, Promise, PromiseOf<R>>;
-
-template <class R>
-Result<R> takeResult(Promise& promise) {
-    if (const auto& error = promise.error()) {
-        return *error;
-    }
-    if constexpr (std::is_void_v<R>) {
-        return {};
-    } else {
-        return std::move(static_cast<PromiseOf<R>&>(promise).value());
-    }
-}
-
-inline Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) {
-    return owner.dispatcher().delayUntil(owner, deadline);
-}
-
-inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
-    return delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
-}
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/callback.hpp
-// Callback: an endpoint's reaction to a promise, such as a `then`, a timer or a watch.
-//
-// It is on its endpoint's list until it runs, and travels through the mailbox once the promise is
-// settled. An endpoint that ends cannot wait for that: it runs or drops what is on its list, and
-// leaves a husk. Whichever comes second, that or the end of the journey, frees the callback.
-
-#include <atomic>
-#include <cstdint>
-#include <exception>
-#include <memory>
-#include <optional>
-#include <utility>
-
-namespace missive::detail {
-
-// What becomes of a callback that is still pending when its endpoint ends.
-enum class IfCutShort : std::uint8_t {
-    Run,    // a then()
-    Resume, // a coroutine that does not hold the mailbox
-    Drop,   // a timer or a watch, which would report something that has not happened
-};
-
-class Callback : public Envelope, public PromiseListener {
-public:
-    Promise& promise() const noexcept { return *promise_; }
-    bool resumesCoroutine() const noexcept { return fate_ == IfCutShort::Resume; }
-    bool isTimerOrWatch() const noexcept { return fate_ == IfCutShort::Drop; }
-
-    // Takes the callback out of the endpoint's life.
-    void cutShort(bool mayRun) {
-        const struct Husk {
-            Callback& self;
-            ~Husk() {
-                self.dropFunction();
-                self.letGo();
-            }
-        } husk{*this};
-        keptOwner_ = Ptr(&owner_);
-        promise_->giveUp(fate_ == IfCutShort::Resume && owner_.dispatcher().isStopping()
-                             ? Cause::envStopped()
-                             : Cause::waiterStopped());
-        if (mayRun && fate_ != IfCutShort::Drop) {
-            call();
-        }
-    }
-
-    // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
-    void turnDown() noexcept {
-        if (fate_ == IfCutShort::Drop) {
-            promise_->giveUp(Cause::waiterStopped());
-        }
-        delete this;
-    }
-
-    void onSettled(Promise& /*promise*/) noexcept override { owner_.callBack(*this); }
-
-    void open(Actor& /*actor*/) override {
-        if (keptOwner_) {
-            letGo();
-            return;
-        }
-        owner_.forget(*this);
-        const std::unique_ptr<Callback> self(this);
-        call();
-    }
-
-    void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
-
-    bool bypassesMailbox = false; // it is queued in ForeignWaits instead
-
-protected:
-    Callback(Actor& owner, Ptr<Promise> promise, IfCutShort fate) noexcept
-        : fate_(fate), promise_(std::move(promise)), owner_(owner) {}
-
-    virtual void call() = 0;
-    virtual void dropFunction() noexcept = 0;
-
-    void letGo() noexcept {
-        // Acquire and release: the second party frees what the first has finished with.
-        if (halfDone_.exchange(true, std::memory_order_acq_rel)) {
-            delete this;
-        }
-    }
-
-private:
-    friend class CallbackList;
-
-    IfCutShort fate_;
-    std::atomic<bool> halfDone_{false};
-    Callback* earlier_ = this;
-    Callback* later_ = this;
-    Ptr<Promise> promise_;
-    Actor& owner_;
-    Ptr<Actor> keptOwner_; // a husk still has to be handed to its mailbox
-};
-
-// Runs `function(promise)` in the endpoint's turn once the promise is settled.
-template <class F>
-void callBack(Actor& actor, Ptr<Promise> promise, IfCutShort fate, F function) {
-    class Bound final : public Callback {
-    public:
-        Bound(Actor& owner, Ptr<Promise>&& awaited, IfCutShort ifCutShort, F&& body)
-            : Callback(owner, std::move(awaited), ifCutShort), body_(std::move(body)) {}
-
-    private:
-        void call() override { (*body_)(promise()); }
-        void dropFunction() noexcept override { body_.reset(); }
-
-        std::optional<F> body_;
-    };
-    actor.expect(*new Bound(actor, std::move(promise), fate, std::move(function)));
-}
-
-// The same outside an endpoint: on a worker.
-template <class F>
-void callBackOnWorker(Ptr<Promise> promise, F function) {
-    class Unbound final : public Job, public PromiseListener, public Pooled {
-    public:
-        Unbound(Ptr<Promise>&& awaited, F&& body, std::uint8_t late)
-            : promise(std::move(awaited)), body_(std::move(body)), late_(late) {}
-
-        void onSettled(Promise& settled) noexcept override {
-            settled.target().dispatcher().runOnWorker(*this);
-        }
-
-        void run(const YieldFlag& /*shouldYield*/) noexcept override {
-            const std::unique_ptr<Unbound> self(this);
-            if (wasAlive_ && promise->target().dispatcher().isKilled) {
-                return;
-            }
-            const Scoped outside(currentContext, Context{.lateCallbacks = late_});
-            try {
-                body_(*promise);
-            } catch (...) {
-                promise->target().dispatcher().reportUncaught(std::current_exception());
-            }
-        }
-
-        Ptr<Promise> promise;
-
-    private:
-        F body_;
-        std::uint8_t late_;
-        bool wasAlive_ = !promise->target().dispatcher().isKilled; // refs outlive their env
-    };
-
-    // After a shutdown every ask fails at once, so a callback that retries would never end.
-    constexpr std::uint8_t longestLateChain = 16;
-    const int late =
-        promise->target().dispatcher().isStopping() ? currentContext.lateCallbacks + 1 : 0;
-    if (late > longestLateChain && promise->isSettled()) {
-        return;
-    }
-    // The callback may run, and drop its reference, before schedule() has returned.
-    const Ptr<Promise> alive = promise;
-    alive->listen(
-        *new Unbound(std::move(promise), std::move(function), static_cast<std::uint8_t>(late)));
-}
-
-} // namespace missive::detail
-
-// ---- missive/endpoint/task_frame.hpp
-// TaskFrame: a Task's place in a chain of tasks that await each other.
-//
-// A chain may be deeper than the stack, and compilers make tail calls only when they optimise. So
-// no task resumes or destroys another by a nested call: a loop does both.
-//
-// Threads: one at a time, except for the end of the outermost task.
-
-#include <atomic>
-#include <concepts>
-#include <coroutine>
-#include <utility>
-
-namespace missive::detail {
-
-class TaskFrame {
-public:
-    Suspension suspension() const noexcept { return {self_, handler_}; }
-    bool hasStarted() const noexcept { return hasStarted_; }
-
-    // Runs the first task of a chain. Returns whether `caller` must wait for it.
-    bool startOutermost(const Suspension& caller) noexcept {
-        hasStarted_ = true;
-        caller_ = caller.coroutine;
-        handler_ = caller.handler;
-        runLoop(*this);
-        return !arrive();
-    }
-
-    // `owner` is the Task's pointer to this frame.
-    void startWithin(TaskFrame& parent, TaskFrame*& owner) noexcept {
-        hasStarted_ = true;
-        handler_ = parent.handler_;
-        owner_ = &owner;
-        parent_ = &parent;
-        parent.child_ = this;
-        parent.transferTo(*this);
-    }
-
-    // Returns the coroutine to go on with.
-    std::coroutine_handle<> finish() noexcept {
-        if (parent_ == nullptr) {
-            return arrive() ? caller_ : std::noop_coroutine();
-        }
-        parent_->child_ = nullptr;
-        transferTo(*std::exchange(parent_, nullptr));
-        return std::noop_coroutine();
-    }
-
-    // Hands this suspended frame to something outside the chain, which may resume it on any thread.
-    // `suspend` returns false, or throws, if it has not taken the frame after all.
-    template <std::predicate Suspend>
-    bool leaveLoop(const Suspend& suspend) {
-        TaskFrame** const loop = std::exchange(loop_, nullptr);
-        try {
-            if (suspend()) {
-                return true;
-            }
-        } catch (...) {
-            loop_ = loop;
-            throw;
-        }
-        loop_ = loop;
-        return false;
-    }
-
-    // This frame is suspended, and `next` is to run. Either may be gone when this returns.
-    void transferTo(TaskFrame& next) noexcept {
-        if (TaskFrame** const loop = std::exchange(loop_, nullptr)) {
-            *loop = &next;
-        } else {
-            runLoop(next);
-        }
-    }
-
-    // A frame may also own tasks that it is not awaiting, such as its parameters. Those are
-    // destroyed by nested calls up to a depth, and beyond it one after the other.
-    void destroy() noexcept {
-        constexpr unsigned deepestNesting = 32;
-        static constinit thread_local unsigned nesting = 0;
-        static constinit thread_local TaskFrame* putOff = nullptr; // linked through parent_
-        if (parent_ != nullptr) {
-            parent_->child_ = nullptr;
-        }
-        if (nesting == deepestNesting) {
-            parent_ = std::exchange(putOff, this);
-            return;
-        }
-        ++nesting;
-        destroyChain();
-        while (putOff != nullptr) {
-            std::exchange(putOff, putOff->parent_)->destroyChain();
-        }
-        --nesting;
-    }
-
-protected:
-    void attach(std::coroutine_handle<> self) noexcept { self_ = self; }
-
-private:
-    static void runLoop(TaskFrame& first) noexcept {
-        for (TaskFrame* next = &first; next != nullptr;) {
-            TaskFrame& frame = *std::exchange(next, nullptr);
-            frame.loop_ = &next;
-            frame.self_.resume();
-        }
-    }
-
-    // The task's end and its caller's suspension meet here, and the second goes on with the
-    // caller. So a task that ends at once returns like a function. Acquire and release hand over
-    // the result.
-    bool arrive() noexcept { return oneHasArrived_.exchange(true, std::memory_order_acq_rel); }
-
-    // Innermost first, as a stack unwinds.
-    void destroyChain() noexcept {
-        TaskFrame* frame = this;
-        while (frame->child_ != nullptr) {
-            frame = frame->child_;
-        }
-        for (bool isLast = false; !isLast;) {
-            isLast = frame == this;
-            if (!isLast) {
-                *frame->owner_ = nullptr;
-            }
-            const std::coroutine_handle<> doomed = std::exchange(frame, frame->parent_)->self_;
-            doomed.destroy();
-        }
-    }
-
-    std::coroutine_handle<> self_;
-    std::coroutine_handle<> caller_; // of the outermost task
-    const CoroutineHandler* handler_ = nullptr;
-    TaskFrame* parent_ = nullptr; // while it awaits this one
-    TaskFrame* child_ = nullptr;
-    TaskFrame** owner_ = nullptr;
-    TaskFrame** loop_ = nullptr; // where the loop that resumed this frame looks for the next
-    std::atomic<bool> oneHasArrived_{false};
-    bool hasStarted_ = false;
-};
-
-} // namespace missive::detail
-
-// ---- missive/endpoint/foreign_awaiter.hpp
-// ForeignAwaiter: how a Task awaits an awaitable of another library.
-//
-// That library resumes a coroutine wherever it likes. So inside an endpoint it is not given the
-// handler but a stand-in, which only settles a promise; the handler then goes on in its turn.
-
-#include <concepts>
-#include <coroutine>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail {
-
-// What `co_await awaitable` calls await_ready() on.
-template <class Awaitable>
-decltype(auto) awaiterOf(Awaitable&& awaitable) {
-    if constexpr (requires { std::declval<Awaitable>().operator co_await(); }) {
-        return std::forward<Awaitable>(awaitable).operator co_await();
-    } else if constexpr (requires { operator co_await(std::declval<Awaitable>()); }) {
-        return operator co_await(std::forward<Awaitable>(awaitable));
-    } else {
-        static_assert(
-            requires { awaitable.await_ready(); },
-            "missive: a Task cannot await this. If it has an operator co_await outside its own "
-            "namespace, call that by name: co_await operator co_await(value).");
-        return std::forward<Awaitable>(awaitable);
-    }
-}
-
-// A coroutine that settles `release` when it is resumed, or destroyed unresumed.
-struct StandIn {
-    struct promise_type {
-        ~promise_type() {
-            if (release && wasResumed) {
-                release->succeed();
-            } else if (release) {
-                release->fail({Errc::Aborted, "the awaitable destroyed the waiting coroutine"});
-            }
-        }
-        StandIn get_return_object() noexcept {
-            return {std::coroutine_handle<promise_type>::from_promise(*this)};
-        }
-        std::suspend_always initial_suspend() const noexcept { return {}; }
-        std::suspend_never final_suspend() const noexcept { return {}; }
-        void return_void() noexcept { wasResumed = true; }
-        void unhandled_exception() const noexcept {}
-
-        Ptr<Promise> release;
-        bool wasResumed = false;
-    };
-
-    static StandIn create() { co_return; }
-
-    // Destroys it without settling `release`, for when the awaitable has not taken it.
-    void withdraw() const noexcept {
-        handle.promise().release = nullptr;
-        handle.destroy();
-    }
-
-    std::coroutine_handle<promise_type> handle;
-};
-
-// `Awaiter` is a reference if the operand of co_await is its own awaiter.
-template <class Awaiter>
-class ForeignAwaiter {
-public:
-    template <class Awaitable>
-    ForeignAwaiter(std::in_place_t /*tag*/, Awaitable&& awaitable)
-        : awaiter_(awaiterOf(std::forward<Awaitable>(awaitable))) {}
-
-    bool await_ready() { return static_cast<bool>(awaiter_.await_ready()); }
-
-    template <std::derived_from<TaskFrame> Frame>
-    std::coroutine_handle<> await_suspend(std::coroutine_handle<Frame> self) {
-        TaskFrame& frame = self.promise();
-        std::coroutine_handle<> next = std::noop_coroutine();
-        const bool isSuspended = frame.leaveLoop([&] {
-            const Suspension suspension = frame.suspension();
-            return suspension.handler != nullptr ? suspendHandler(suspension) : offer(self, next);
-        });
-        if (!isSuspended) {
-            frame.transferTo(frame);
-        }
-        return next;
-    }
-
-    decltype(auto) await_resume() {
-        if (release_) {
-            takeResult<void>(*release_).value();
-        }
-        return awaiter_.await_resume();
-    }
-
-private:
-    // Calls any of the three forms of await_suspend. Returns whether it has taken `waiting`, and
-    // sets `next` if it names another coroutine to run now.
-    template <class Handle>
-    bool offer(Handle waiting, std::coroutine_handle<>& next) {
-        using Answer = decltype(awaiter_.await_suspend(waiting));
-        if constexpr (std::is_void_v<Answer>) {
-            awaiter_.await_suspend(waiting);
-            return true;
-        } else if constexpr (std::is_same_v<Answer, bool>) {
-            return awaiter_.await_suspend(waiting);
-        } else {
-            const std::coroutine_handle<> named = awaiter_.await_suspend(waiting);
-            const bool isTaken = named.address() != waiting.address();
-            next = isTaken ? named : next;
-            return isTaken;
-        }
-    }
-
-    bool suspendHandler(const Suspension& suspension) {
-        Actor& actor = *suspension.handler->actor;
-        release_ = make<Promise>(actor, Purpose::Operation);
-        if (release_->failIfInherited() || !actor.admitWait(*release_)) {
-            return false;
-        }
-        if (!offerStandIn() || release_->isSettled()) {
-            return false;
-        }
-        actor.awaitForeign(*release_, suspension);
-        return true;
-    }
-
-    bool offerStandIn() {
-        const StandIn standIn = StandIn::create();
-        standIn.handle.promise().release = release_;
-        const Scoped serving(currentContext.servesForeignAwait, true);
-        std::coroutine_handle<> next = std::noop_coroutine();
-        try {
-            if (offer(standIn.handle, next)) {
-                next.resume();
-                return true;
-            }
-        } catch (...) {
-            if (!release_->isSettled()) {
-                standIn.withdraw();
-            }
-            throw;
-        }
-        standIn.withdraw();
-        return false;
-    }
-
-    Awaiter awaiter_;
-    Ptr<Promise> release_; // settled when the awaitable lets go of the stand-in
-};
-
-} // namespace missive::detail
-
-// ---- missive/endpoint/task.hpp
-// Task<R>: what a coroutine handler, or a coroutine that it awaits, returns.
-//
-// A task starts when it is awaited. While a handler's task is suspended its endpoint runs nothing
-// else, so its members, and its message, are as it left them.
-
-#include <concepts>
-#include <coroutine>
-#include <cstddef>
-#include <cstdint>
-#include <exception>
-#include <optional>
-#include <stdexcept>
-#include <type_traits>
-#include <utility>
-
-namespace missive {
-
-template <class R>
-class Task;
-
-namespace detail {
-
-// Two faults of g++ 12 would corrupt a coroutine in silence; see also UnsafeToAwait.
-#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 13
-inline constexpr bool hasCoroutineFaults = true;
-#else
-inline constexpr bool hasCoroutineFaults = false;
-#endif
-
-class PooledFrame {
-public:
-    static void* operator new(std::size_t size) { return newest() = BlockPool::allocate(size); }
-    static void operator delete(void* frame, std::size_t size) noexcept {
-        BlockPool::deallocate(frame, size);
-    }
-
-protected:
-    static void*& newest() noexcept {
-        static constinit thread_local void* frame = nullptr;
-        return frame;
-    }
-};
-
-// The outermost coroutine of a handler. It starts at once, and frees itself.
-struct Root {
-    struct promise_type : PooledFrame {
-        Root get_return_object() noexcept {
-            Actor* const actor = currentContext.actor;
-            handler = {std::coroutine_handle<promise_type>::from_promise(*this), actor,
-                       actor->holdsMailboxToAwait() && !currentContext.servesForeignAwait};
-            return {};
-        }
-        std::suspend_never initial_suspend() const noexcept { return {}; }
-        std::suspend_never final_suspend() const noexcept { return {}; }
-        void return_void() const noexcept {}
-        void unhandled_exception() const noexcept {
-            handler.actor->fault(std::current_exception());
-        }
-
-        CoroutineHandler handler;
-    };
-};
-
-template <class T>
-inline constexpr bool isTask = false;
-template <class R>
-inline constexpr bool isTask<Task<R>> = true;
-
-// The base of awaiters that bring a handler back to its turn by themselves.
-struct NativeAwaiter {};
-
-// How a Task awaits another.
-template <class R>
-class NestedTaskAwaiter {
-public:
-    explicit NestedTaskAwaiter(Task<R>& task) noexcept : task_(task) {}
-
-    bool await_ready() const { return task_.await_ready(); }
-    template <std::derived_from<TaskFrame> Frame>
-    void await_suspend(std::coroutine_handle<Frame> parent) const noexcept {
-        task_.frame_->startWithin(parent.promise(), task_.frame_);
-    }
-    R await_resume() const { return task_.await_resume(); }
-
-private:
-    Task<R>& task_;
-};
-
-class TaskPromise : public TaskFrame, public PooledFrame {
-public:
-    std::suspend_always initial_suspend() const noexcept { return {}; }
-    void unhandled_exception() noexcept { thrown = std::current_exception(); }
-
-    auto final_suspend() noexcept {
-        struct Return : std::suspend_always {
-            TaskFrame& frame;
-            std::coroutine_handle<> await_suspend(std::coroutine_handle<> /*self*/) noexcept {
-                return frame.finish();
-            }
-        };
-        return Return{{}, *this};
-    }
-
-    template <class Awaitable>
-    auto await_transform(Awaitable&& awaitable) const {
-        using Awaiter = decltype(awaiterOf(std::declval<Awaitable>()));
-        if constexpr (isTask<std::remove_reference_t<Awaitable>>) {
-            return NestedTaskAwaiter(awaitable);
-        } else if constexpr (std::derived_from<std::remove_cvref_t<Awaiter>, NativeAwaiter>) {
-            return awaiterOf(std::forward<Awaitable>(awaitable));
-        } else {
-            return ForeignAwaiter<Awaiter>(std::in_place, std::forward<Awaitable>(awaitable));
-        }
-    }
-
-    std::exception_ptr thrown;
-};
-
-template <class R>
-struct TaskValue : TaskPromise {
-    template <std::convertible_to<R> U = R>
-    void return_value(U&& result) {
-        value.emplace(std::forward<U>(result));
-    }
-    std::optional<R> value;
-};
-
-template <>
-struct TaskValue<void> : TaskPromise {
-    void return_void() const noexcept {}
-};
-
-} // namespace detail
-
-template <class R = void>
-class [[nodiscard("a Task does nothing until it is awaited")]] Task {
-public:
-    using value_type = R;
-
-    struct promise_type : detail::TaskValue<R> {
-        Task get_return_object() {
-            const auto self = std::coroutine_handle<promise_type>::from_promise(*this);
-            if (detail::hasCoroutineFaults && isMisplaced(self.address())) {
-                throw std::logic_error(
-                    "g++ 12 miscompiles this coroutine: it has co_await in the condition of an if, "
-                    "while, for or switch. Store the result in a variable first.");
-            }
-            this->attach(self);
-            return Task(*this);
-        }
-
-    private:
-        // The faulty frame has the condition's value ahead of its header.
-        static bool isMisplaced(const void* header) noexcept {
-            const auto offset = reinterpret_cast<std::uintptr_t>(header) -
-                                reinterpret_cast<std::uintptr_t>(promise_type::newest());
-            return offset > 0 && offset < 4 * sizeof(void*);
-        }
-    };
-
-    Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
-    Task& operator=(Task other) noexcept {
-        std::swap(frame_, other.frame_);
-        return *this;
-    }
-    ~Task() {
-        if (frame_ != nullptr) {
-            frame_->destroy();
-        }
-    }
-
-    bool await_ready() const {
-        if (frame_ == nullptr || frame_->hasStarted()) {
-            throw std::logic_error("a Task can be awaited only once");
-        }
-        return false;
-    }
-
-    // For a caller that is no Task.
-    template <class Promise>
-    bool await_suspend(std::coroutine_handle<Promise> caller) noexcept {
-        if constexpr (std::is_same_v<Promise, detail::Root::promise_type>) {
-            return frame_->startOutermost({caller, &caller.promise().handler});
-        } else {
-            return frame_->startOutermost({caller});
-        }
-    }
-
-    R await_resume() {
-        auto& frame = static_cast<promise_type&>(*frame_);
-        if (frame.thrown) {
-            std::rethrow_exception(frame.thrown);
-        }
-        if constexpr (!std::is_void_v<R>) {
-            return std::move(*frame.value);
-        }
-    }
-
-private:
-    friend detail::NestedTaskAwaiter<R>;
-
-    explicit Task(detail::TaskFrame& frame) noexcept : frame_(&frame) {}
-
-    detail::TaskFrame* frame_;
-};
-
-namespace detail {
-
-// g++ minds that the frame, a type with linkage, holds the user's, which may have none.
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wsubobject-linkage"
-#endif
-template <class F, class... Args>
-Root runTask(F function, Args... args) {
-    Task<> task = function(std::move(args)...);
-    co_await task;
-}
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic pop
-#endif
-
-// Calls a hook or a callback of the current endpoint. If it is a coroutine, it and its arguments
-// are kept until it ends.
-template <class F, class... Args>
-void invokeHandler(F&& function, Args&&... args) {
-    if constexpr (isTask<std::invoke_result_t<F&, Args...>>) {
-        static_assert(std::is_same_v<std::invoke_result_t<F&, Args...>, Task<>>,
-                      "missive: nobody would get this coroutine's result; return Task<void>.");
-        if (currentContext.actor == nullptr) {
-            throw std::logic_error("a callback can be a Task only inside an endpoint");
-        }
-        runTask(std::forward<F>(function), std::forward<Args>(args)...);
-    } else {
-        function(std::forward<Args>(args)...);
-    }
-}
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/endpoint/future.hpp
-// Future<R>: the outcome of an ask, a lookup or a delay, still to come.
-//
-// Take the outcome once, by get(), result(), then() or co_await. Copies are handles on the same
-// outcome, and any of them may abort() it from any thread. Dropping a future aborts nothing.
-
-#include <concepts>
-#include <coroutine>
-#include <stdexcept>
-#include <type_traits>
-#include <utility>
-#include <vector>
-
-namespace missive {
-
-namespace detail {
-
-// The library's way to the insides of the public handles.
-struct Access {
-    template <class Handle, class... Args>
-    static Handle make(Args&&... args) {
-        return Handle(std::forward<Args>(args)...);
-    }
-    template <class Handle>
-    static auto& inside(Handle& handle) noexcept {
-        return handle.inside_;
-    }
-    template <class Handle>
-    static Ptr<Promise> claim(Handle future) {
-        future.claim();
-        return std::move(future.inside_);
-    }
-};
-
-template <class R, bool Throws>
-class FutureAwaiter : public NativeAwaiter {
-public:
-    explicit FutureAwaiter(Ptr<Promise> promise) noexcept : promise_(std::move(promise)) {}
-    FutureAwaiter(const FutureAwaiter&) = default;
-    FutureAwaiter(FutureAwaiter&&) noexcept = default;
-    FutureAwaiter& operator=(const FutureAwaiter&) = default;
-    FutureAwaiter& operator=(FutureAwaiter&&) noexcept = default;
-    ~FutureAwaiter() {
-        if (isWaiting_) {
-            promise_->hasLostAwaiter = true;
-        }
-    }
-
-    bool await_ready() const noexcept {
-        return promise_->isSettled() || promise_->failIfInherited();
-    }
-
-    template <class Frame>
-    bool await_suspend(std::coroutine_handle<Frame> coroutine) {
-        isWaiting_ = true;
-        Dispatcher& dispatcher = promise_->target().dispatcher();
-        if constexpr (std::is_base_of_v<TaskFrame, Frame>) {
-            TaskFrame& frame = coroutine.promise();
-            return frame.leaveLoop(
-                [&] { return dispatcher.suspend(*promise_, frame.suspension()); });
-        } else {
-            return dispatcher.suspend(*promise_, {coroutine});
-        }
-    }
-
-    std::conditional_t<Throws, R, Result<R>> await_resume() {
-        isWaiting_ = false;
-        if constexpr (Throws) {
-            return takeResult<R>(*promise_).value();
-        } else {
-            return takeResult<R>(*promise_);
-        }
-    }
-
-private:
-    Ptr<Promise> promise_;
-    bool isWaiting_ = false;
-};
-
-} // namespace detail
-
-template <class R>
-class Future {
-public:
-    using value_type = R;
-
-    Future() = default;
-
-    bool isReady() const noexcept {
-        return inside_ && (inside_->isSettled() || inside_->failIfInherited());
-    }
-
-    // Block until the outcome is there. get() throws the error.
-    R get() const { return result().value(); }
-    Result<R> result() const {
-        claim();
-        inside_->target().dispatcher().block(*inside_);
-        return detail::takeResult<R>(*inside_);
-    }
-
-    // Inside an endpoint the callback takes its turn like a handler; outside it runs on a worker.
-    template <std::invocable<Result<R>> F>
-    void then(F callback) const& {
-        Future(*this).then(std::move(callback));
-    }
-    template <std::invocable<Result<R>> F>
-    void then(F callback) && {
-        claim();
-        auto deliver = [callback = std::move(callback)](detail::Promise& promise) mutable {
-            detail::invokeHandler(std::move(callback), detail::takeResult<R>(promise));
-        };
-        if (detail::Actor* const actor = detail::currentContext.actor) {
-            detail::callBack(*actor, std::move(inside_), detail::IfCutShort::Run,
-                             std::move(deliver));
-        } else {
-            detail::callBackOnWorker(std::move(inside_), std::move(deliver));
-        }
-    }
-
-    // Ends the wait with Aborted, unless it has ended. A message already sent is not recalled.
-    void abort() const noexcept {
-        if (inside_) {
-            inside_->giveUp({Errc::Aborted, "it was aborted"});
-        }
-    }
-
-    // `co_await future` throws the error; `co_await future.asResult()` gives a Result.
-    detail::FutureAwaiter<R, true> operator co_await() const& {
-        return Future(*this).operator co_await();
-    }
-    detail::FutureAwaiter<R, true> operator co_await() && {
-        claim();
-        return detail::FutureAwaiter<R, true>(std::move(inside_));
-    }
-    detail::FutureAwaiter<R, false> asResult() const {
-        claim();
-        return detail::FutureAwaiter<R, false>(inside_);
-    }
-
-protected:
-    explicit Future(detail::Ptr<detail::Promise> promise) noexcept : inside_(std::move(promise)) {}
-
-private:
-    friend detail::Access;
-
-    void claim() const {
-        if (!inside_ || inside_->isClaimed) {
-            throw std::logic_error("this Future is empty, or its outcome has been taken already");
-        }
-        inside_->isClaimed = true;
-    }
-
-    detail::Ptr<detail::Promise> inside_;
-};
-
-// Waits for every future, and gives their outcomes in order. One failure does not hide the rest.
-template <class R>
-Task<std::vector<Result<R>>> whenAll(std::vector<Future<R>> futures) {
-    std::vector<Result<R>> results;
-    results.reserve(futures.size());
-    for (const Future<R>& future : futures) {
-        Result<R> result = co_await future.asResult();
-        results.push_back(std::move(result));
-    }
-    co_return results;
-}
-
-namespace detail {
-
-// g++ 12 destroys the members of an aggregate twice if it is a temporary in a co_await. So there,
-// asking such a message gives this future, which can be awaited only once it has a name.
-template <class R>
-class UnsafeToAwait : public Future<R> {
-public:
-    using Future<R>::Future;
-
-    auto operator co_await() const& { return Future<R>::operator co_await(); }
-    auto operator co_await() && { return refuse().operator co_await(); }
-    auto asResult() const& { return Future<R>::asResult(); }
-    auto asResult() && { return refuse().asResult(); }
-
-private:
-    Future<R> refuse() {
-        static_assert(sizeof(R*) == 0,
-                      "missive: g++ 12 would free this message twice; write co_await "
-                      "ref.ask<Message>(fields...), or give the future a name first.");
-        return *this;
-    }
-};
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/endpoint/call_context.hpp
+// ---- missive/api/call_context.hpp
 // RpcCallContext<R>: the right, and the duty, to answer one ask.
 //
 // Threads: move-only, usable from any. It may outlive its endpoint and its env.
@@ -4010,7 +4010,7 @@ private:
 
 } // namespace missive
 
-// ---- missive/endpoint/letter.hpp
+// ---- missive/detail/typed/message_envelope.hpp
 // Letter<M>: the envelope of a user's message.
 
 #include <algorithm>
@@ -4074,7 +4074,7 @@ public:
 
 } // namespace missive::detail
 
-// ---- missive/endpoint/ref.hpp
+// ---- missive/api/ref.hpp
 // RpcEndpointRef<P>: the way to an endpoint that accepts the messages of P, here or elsewhere.
 //
 // Messages from one sender through one ref, or its copies, arrive in order and at most once.
@@ -4369,7 +4369,7 @@ struct std::hash<missive::RpcEndpointRef<P>> {
     std::size_t operator()(const missive::RpcEndpointRef<P>& ref) const { return ref.hash(); }
 };
 
-// ---- missive/env/context_shutdown.hpp
+// ---- missive/detail/env/context_shutdown.hpp
 // OnContextShutdown: calls a function when an Asio execution context is about to be destroyed.
 //
 // Whatever keeps a handler or an executor of the application's must let go of it then, as Asio's
@@ -4479,7 +4479,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/env/asio_operation.hpp
+// ---- missive/detail/env/asio_operation.hpp
 // AsioOperation: a completion handler that waits for a promise, kept as Asio requires.
 //
 // Promises: the handler's executor has work until the handler has been submitted to it. The handler
@@ -4600,7 +4600,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/env/async_ask.hpp
+// ---- missive/api/async_ask.hpp
 // Asks and futures as Asio operations, for any completion token.
 //
 // The signature is void(std::exception_ptr, R), or void(std::exception_ptr) for a void reply; the
@@ -4763,7 +4763,7 @@ auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, Token&& token) {
 
 } // namespace missive
 
-// ---- missive/dispatch/cancellation.hpp
+// ---- missive/detail/dispatch/cancellation.hpp
 // Cancellation: ends a series of waits, such as a timer's ticks or a lookup's asks.
 //
 // Threads: any.
@@ -4804,7 +4804,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/endpoint/timer.hpp
+// ---- missive/api/timer.hpp
 // Timer: the handle of an endpoint's after() or every(). Dropping it cancels nothing.
 //
 // Threads: cancel() may be called from any. From the endpoint's own handlers it also stops a tick
@@ -4862,7 +4862,7 @@ private:
 
 } // namespace missive
 
-// ---- missive/endpoint/rpc_endpoint.hpp
+// ---- missive/api/rpc_endpoint.hpp
 // RpcEndpoint<P>: the base of every endpoint.
 //
 // Give the derived class a public handler for each message of P, and any of the hooks:
@@ -5037,7 +5037,7 @@ private:
 
 } // namespace missive
 
-// ---- missive/endpoint/checks.hpp
+// ---- missive/detail/typed/checks.hpp
 // The compile-time checks of an endpoint. Each failure is one sentence that says what to do, and
 // each check returns its verdict, so that nothing more is compiled on top of a mistake.
 
@@ -5159,7 +5159,7 @@ constexpr bool checkEndpoint() {
 
 } // namespace missive::detail
 
-// ---- missive/endpoint/host.hpp
+// ---- missive/detail/typed/host.hpp
 // Host<E>: holds a user's endpoint, and turns envelopes into calls of its handlers.
 
 #include <array>
@@ -5335,7 +5335,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/endpoint/launch.hpp
+// ---- missive/api/options.hpp
 // Setting up an endpoint, and the options that may come before its constructor's arguments.
 
 #include <concepts>
@@ -5423,175 +5423,7 @@ RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&
 } // namespace detail
 } // namespace missive
 
-// ---- missive/dispatch/bell.hpp
-// Bell: lets a thread sleep until a promise is settled.
-
-#include <condition_variable>
-#include <memory>
-#include <mutex>
-
-namespace missive::detail {
-
-class Bell {
-public:
-    explicit Bell(Promise& promise) : promise_(promise) {
-        promise.whenSettled([shared = shared_](Promise& /*settled*/) {
-            // After this the sleeper is either waiting, or yet to look at the promise.
-            std::unique_lock(shared->mutex).unlock();
-            shared->rung.notify_one();
-        });
-    }
-
-    void wait() const {
-        std::unique_lock guard(shared_->mutex);
-        shared_->rung.wait(guard, [&] { return promise_.isSettled(); });
-    }
-
-    bool waitFor(Duration time) const {
-        std::unique_lock guard(shared_->mutex);
-        return shared_->rung.wait_for(guard, time, [&] { return promise_.isSettled(); });
-    }
-
-private:
-    struct Shared {
-        std::mutex mutex;
-        std::condition_variable rung;
-    };
-
-    Promise& promise_;
-    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/config.hpp
-// RpcEnvConfig: every setting of an env, and what its hooks are given.
-
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <optional>
-#include <string>
-#include <string_view>
-
-namespace missive {
-
-namespace detail {
-// A seam; see src.hpp.
-template <class = void>
-std::size_t usableCores();
-} // namespace detail
-
-// Sends that were not delivered, or whose delivery cannot be confirmed.
-struct DeadLetter {
-    std::string target;  // the endpoint's URI
-    std::string message; // its wire name or C++ name; empty when it stands for several kinds
-    RpcError reason;
-    std::size_t count = 1;
-};
-
-enum class LogLevel : std::uint8_t { Info, Warning };
-
-struct RpcEnvConfig {
-    std::string name = "missive";
-    std::string bindAddress = "127.0.0.1";
-    std::string advertiseAddress{}; // what peers dial; required with a wildcard bind
-    std::optional<int> port{};      // 0 lets the system choose; none is client mode
-    int portMaxRetries = 0;
-
-    std::size_t threads = detail::usableCores();
-    std::size_t maxThreads = 256; // with the spares that stand in for blocked handlers
-
-    Timespan askTimeout = std::chrono::seconds(120);
-    Timespan lookupTimeout = std::chrono::seconds(120);
-    Timespan sendTimeout = std::chrono::seconds(120);
-    Timespan heartbeatInterval = std::chrono::seconds(5);
-    Timespan heartbeatTimeout = std::chrono::seconds(30);
-    Timespan shutdownTimeout = std::chrono::seconds(10);
-
-    std::size_t mailboxCapacity = 16'384; // messages, from this env and from each peer
-    std::size_t maxMessageBytes = std::size_t{128} << 20U;
-    bool allowInsecure = false;
-
-    // The hooks are called on any thread, several at once, and must not block.
-    std::function<void(const DeadLetter&)> onDeadLetter{};        // default: a warning
-    std::function<void(LogLevel, std::string_view line)> onLog{}; // default: warnings to stderr
-
-    bool deferAccept = false;                           // keep peers waiting until startAccepting()
-    Timespan connectTimeout = std::chrono::seconds(20); // dialling and handshake together
-    Timespan maxReconnectDelay = std::chrono::seconds(1);
-
-    std::size_t mailboxBytes = std::size_t{16} << 20U;
-    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing
-    std::size_t maxBacklogBytes = std::size_t{2} << 30U;
-    std::size_t maxNesting = 1024;
-    std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received
-    std::size_t maxConnections = 65'536;
-    std::size_t maxHandshakes = 1024;
-    std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
-};
-
-} // namespace missive
-
-// ---- missive/core/intrusive_queue.hpp
-// IntrusiveQueue: first in, first out, linked through the `Next` member of what it holds.
-
-#include <utility>
-
-namespace missive::detail {
-
-template <class T, T* T::* Next>
-class IntrusiveQueue {
-public:
-    bool empty() const noexcept { return head_ == nullptr; }
-
-    void push(T& item) noexcept {
-        item.*Next = nullptr;
-        (empty() ? head_ : tail_->*Next) = &item;
-        tail_ = &item;
-    }
-    void pushFront(T& item) noexcept {
-        tail_ = empty() ? &item : tail_;
-        item.*Next = std::exchange(head_, &item);
-    }
-
-    T* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->*Next); }
-
-    // The first that matches. There must be one.
-    template <class Matches>
-    T* popFirst(const Matches& matches) noexcept {
-        if (matches(*head_)) {
-            return pop();
-        }
-        T* before = head_;
-        while (!matches(*(before->*Next))) {
-            before = before->*Next;
-        }
-        T* const found = std::exchange(before->*Next, before->*Next->*Next);
-        tail_ = tail_ == found ? before : tail_;
-        return found;
-    }
-
-    // Empties the queue into a chain, with `rest` behind it.
-    T* take(T* rest = nullptr) noexcept {
-        if (empty()) {
-            return rest;
-        }
-        if (rest != nullptr) {
-            tail_->*Next = rest;
-        }
-        return std::exchange(head_, nullptr);
-    }
-
-private:
-    T* head_ = nullptr;
-    T* tail_ = nullptr;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/system.hpp
+// ---- missive/detail/base/system.hpp
 // What the library asks of the operating system beyond Asio and the standard library.
 
 #include <array>
@@ -5658,7 +5490,7 @@ inline std::uint64_t randomNumber() {
 
 } // namespace missive::detail
 
-// ---- missive/core/cores.hpp
+// ---- missive/detail/base/cores.hpp
 // How many cores this process may keep busy.
 
 #include <algorithm>
@@ -5802,7 +5634,7 @@ std::size_t usableCores() {
 
 } // namespace missive::detail
 
-// ---- missive/core/thread_state.hpp
+// ---- missive/detail/base/thread_state.hpp
 // ThreadState: what a new thread inherits from the one that starts it, kept for threads that some
 // other thread will start. That is the floating-point environment, the signal mask, and on Linux
 // the affinity, the scheduling policy and the nice value.
@@ -5925,7 +5757,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/thread_group.hpp
+// ---- missive/detail/base/thread_group.hpp
 // ThreadGroup: the threads of one env, which come and go, and are all waited for at its end.
 //
 // A thread outlasts its function by the destructors of its thread_local objects, and those may use
@@ -6019,7 +5851,64 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/runner.hpp
+// ---- missive/detail/base/intrusive_queue.hpp
+// IntrusiveQueue: first in, first out, linked through the `Next` member of what it holds.
+
+#include <utility>
+
+namespace missive::detail {
+
+template <class T, T* T::* Next>
+class IntrusiveQueue {
+public:
+    bool empty() const noexcept { return head_ == nullptr; }
+
+    void push(T& item) noexcept {
+        item.*Next = nullptr;
+        (empty() ? head_ : tail_->*Next) = &item;
+        tail_ = &item;
+    }
+    void pushFront(T& item) noexcept {
+        tail_ = empty() ? &item : tail_;
+        item.*Next = std::exchange(head_, &item);
+    }
+
+    T* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->*Next); }
+
+    // The first that matches. There must be one.
+    template <class Matches>
+    T* popFirst(const Matches& matches) noexcept {
+        if (matches(*head_)) {
+            return pop();
+        }
+        T* before = head_;
+        while (!matches(*(before->*Next))) {
+            before = before->*Next;
+        }
+        T* const found = std::exchange(before->*Next, before->*Next->*Next);
+        tail_ = tail_ == found ? before : tail_;
+        return found;
+    }
+
+    // Empties the queue into a chain, with `rest` behind it.
+    T* take(T* rest = nullptr) noexcept {
+        if (empty()) {
+            return rest;
+        }
+        if (rest != nullptr) {
+            tail_->*Next = rest;
+        }
+        return std::exchange(head_, nullptr);
+    }
+
+private:
+    T* head_ = nullptr;
+    T* tail_ = nullptr;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/runner.hpp
 // The seam for who runs a mailbox: a pool, a thread of its own, the user's executor, a simulator.
 
 #include <cstdint>
@@ -6028,8 +5917,6 @@ private:
 #include <utility>
 
 namespace missive::detail {
-
-class Promise;
 
 using JobQueue = IntrusiveQueue<Job, &Job::nextJob>;
 
@@ -6064,7 +5951,35 @@ public:
     const ProcessStamp origin{};
 };
 
-// The runner of a whole env, which also keeps its time.
+template <class F>
+void runLater(Runner& runner, F function) {
+    class Once final : public Job, public Pooled {
+    public:
+        explicit Once(F&& body) : body_(std::move(body)) {}
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            body_();
+            delete this;
+        }
+
+    private:
+        F body_;
+    };
+    runner.schedule(*new Once(std::move(function)), When::Later);
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/driver.hpp
+// Driver: the runner of a whole env, which also keeps its time.
+
+#include <chrono>
+#include <functional>
+#include <string>
+
+namespace missive::detail {
+
+class Promise;
+
 class Driver : public Runner {
 public:
     virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
@@ -6114,186 +6029,212 @@ private:
     ThreadState creator_;
 };
 
-template <class F>
-void runLater(Runner& runner, F function) {
-    class Once final : public Job, public Pooled {
-    public:
-        explicit Once(F&& body) : body_(std::move(body)) {}
-        void run(const YieldFlag& /*shouldYield*/) noexcept override {
-            body_();
-            delete this;
-        }
-
-    private:
-        F body_;
-    };
-    runner.schedule(*new Once(std::move(function)), When::Later);
-}
-
 } // namespace missive::detail
 
-// ---- missive/dispatch/alarms.hpp
-// Alarms: all timeouts and timers of an env, on the driver's one timer.
-//
-// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
-// is armed. It waits in a plain list, and the few still there at the next tick are dated from
-// then: never early, at most `datingDelay` late, and with no clock read on the way.
-//
-// Threads: any. Each thread arms in its own shard.
+// ---- missive/detail/env/fork_service.hpp
+// For a child process that goes on running the application's io_context after fork(). The envs
+// that it has inherited must neither run there, nor keep run() from returning.
 
 #include <algorithm>
-#include <array>
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <asio/dispatch.hpp>
+#include <asio/execution.hpp>
+#include <asio/execution_context.hpp>
+#include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
+#include <asio/post.hpp>
+#include <asio/query.hpp>
 
 namespace missive::detail {
 
-class Alarms {
+// A loop, as the process that made this may use it.
+struct OwnLoop : ProcessStamp {
+    asio::io_context::executor_type executor;
+};
+
+// Runs functions on a loop, and drops them in a child process. It is a single pointer, so that a
+// strand of it still fits into an any_io_executor without an allocation.
+template <bool MayRunInline = true>
+class ParentOnlyExecutor {
 public:
-    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
+    explicit ParentOnlyExecutor(const OwnLoop& loop) noexcept : loop_(&loop) {}
+    bool operator==(const ParentOnlyExecutor&) const = default;
 
-    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
-    // is disarmed or has rung.
-    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
-    void armTimeout(Alarm& alarm, Duration delay) {
-        alarm.delay_ = delay;
-        if (delay >= shortestUndated && isRealTime_) {
-            arm(alarm, nullptr);
+    asio::io_context& query(asio::execution::context_t /*property*/) const noexcept {
+        return asio::query(loop_->executor, asio::execution::context);
+    }
+    static constexpr asio::execution::blocking_t
+    query(asio::execution::blocking_t /*property*/) noexcept {
+        if constexpr (MayRunInline) {
+            return asio::execution::blocking_t::possibly_t();
         } else {
-            armAt(alarm, saturatingAdd(driver_.now(), delay));
+            return asio::execution::blocking_t::never_t();
         }
     }
-
-    void disarm(Alarm& alarm) noexcept {
-        Shard& shard = shards_[alarm.shard_];
-        const Locked guard(shard.lock);
-        if (alarm.state_ == Alarm::State::Undated) {
-            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
-            shard.undated.pop_back();
-        } else if (alarm.state_ == Alarm::State::Dated) {
-            shard.dated.erase(alarm.place_);
-        }
-        alarm.state_ = Alarm::State::Off;
+    ParentOnlyExecutor<false> require(asio::execution::blocking_t::never_t /*property*/) const {
+        return ParentOnlyExecutor<false>(*loop_);
+    }
+    ParentOnlyExecutor<true> require(asio::execution::blocking_t::possibly_t /*property*/) const {
+        return ParentOnlyExecutor<true>(*loop_);
     }
 
-    void tick() noexcept { ringAll(false); }
-
-    // Rings every alarm as cancelled, and from now on each one as it is armed.
-    void close() noexcept { ringAll(true); }
-
-    std::size_t countAsks() {
-        std::size_t count = 0;
-        for (Shard& shard : shards_) {
-            const Locked guard(shard.lock);
-            for (const Alarm* alarm : shard.undated) {
-                count += alarm->isAsk() ? 1 : 0;
+    template <class F>
+    void execute(F function) const {
+        auto unlessForked = [loop = loop_, function = std::move(function)]() mutable {
+            if (!loop->isInherited()) {
+                function();
             }
-            for (const auto& [deadline, alarm] : shard.dated) {
-                count += alarm->isAsk() ? 1 : 0;
-            }
+        };
+        if constexpr (MayRunInline) {
+            asio::dispatch(loop_->executor, std::move(unlessForked));
+        } else {
+            asio::post(loop_->executor, std::move(unlessForked));
         }
-        return count;
     }
 
 private:
-    static constexpr Duration datingDelay = std::chrono::milliseconds(10);
-    static constexpr Duration shortestUndated = 100 * datingDelay;
-    static constexpr std::size_t shardCount = 16;
+    const OwnLoop* loop_;
+};
 
-    struct alignas(64) Shard {
-        SpinLock lock;
-        bool closed = false;
-        bool datingIsDue = false;
-        TimePoint nextTick = TimePoint::max();
-        RetryingVector<Alarm*> undated;
-        RetryingMultimap<TimePoint, Alarm*> dated;
+// Gives up the work once its loop runs. A loop that loses its last work stops, so giving it up at
+// once would make the child's first run() return without doing anything.
+template <class Executor>
+void releaseOnLoop(std::optional<asio::executor_work_guard<Executor>>& work) {
+    if (work) {
+        const Executor executor = work->get_executor();
+        asio::post(executor, [released = std::move(*work)] {});
+        work.reset();
+    }
+}
 
-        void date(Alarm& alarm, TimePoint deadline) {
-            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
-            alarm.state_ = Alarm::State::Dated;
-        }
-    };
+// Threads: any.
+class ForkService final : public asio::execution_context::service {
+public:
+    using key_type = ForkService;
+    static inline asio::execution_context::id id;
 
-    static std::uint8_t ownShard() noexcept {
-        static constinit std::atomic<unsigned> threads{0};
-        static constinit thread_local unsigned number = 0;
-        if (number == 0) [[unlikely]] {
-            number = ++threads;
-        }
-        return static_cast<std::uint8_t>(number % shardCount);
+    explicit ForkService(asio::execution_context& context) : service(context) {}
+
+    static ForkService& of(asio::execution_context& context) {
+        return asio::use_service<ForkService>(context);
     }
 
-    void arm(Alarm& alarm, const TimePoint* deadline) {
-        alarm.shard_ = isRealTime_ ? ownShard() : 0;
-        Shard& shard = shards_[alarm.shard_];
-        Locked guard(shard.lock);
-        if (shard.closed) [[unlikely]] {
-            guard.unlock();
-            alarm.ring(true);
-            return;
-        }
-
-        if (deadline != nullptr) {
-            shard.date(alarm, *deadline);
-        } else {
-            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
-            shard.undated.push_back(&alarm);
-            alarm.state_ = Alarm::State::Undated;
-            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
-                return;
-            }
-        }
-        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + datingDelay;
-        if (tick < shard.nextTick) {
-            shard.nextTick = tick;
-            guard.unlock();
-            driver_.tickAt(tick);
-        }
+    static ParentOnlyExecutor<> parentOnly(const asio::io_context::executor_type& executor) {
+        std::list<OwnLoop>& loops = of(asio::query(executor, asio::execution::context)).loops_;
+        const Locked guard(forkLock);
+        const auto found = std::ranges::find_if(loops, [&](const OwnLoop& loop) {
+            return !loop.isInherited() && loop.executor == executor;
+        });
+        return ParentOnlyExecutor<>(
+            found != loops.end() ? *found : loops.emplace_back(OwnLoop{{}, executor}));
     }
 
-    void ringAll(bool closing) noexcept {
-        for (Shard& shard : shards_) {
-            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
-                alarm->ring(closing);
+    // The runner is abandoned when the child calls notify_fork().
+    void add(std::weak_ptr<Runner> runner) {
+        const Locked guard(forkLock);
+        if (runners_.size() == runners_.capacity()) {
+            std::erase_if(runners_, [](const auto& each) { return each.expired(); });
+            runners_.reserve(2 * runners_.size());
+        }
+        runners_.push_back(std::move(runner));
+    }
+
+private:
+    void shutdown() override {}
+
+    void notify_fork(asio::execution_context::fork_event event) override {
+        if (event == asio::execution_context::fork_child) {
+            for (const std::weak_ptr<Runner>& each : runners_) {
+                if (const std::shared_ptr<Runner> runner = each.lock()) {
+                    runner->abandonIfInherited();
+                }
             }
         }
     }
 
-    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
-        Locked guard(shard.lock);
-        shard.closed |= closing;
-        shard.datingIsDue = false;
-        shard.nextTick = TimePoint::max();
-        if (shard.undated.empty() && shard.dated.empty()) {
-            return nullptr;
-        }
-        // Read under the lock, so that it is later than every arming seen here.
-        const TimePoint now = driver_.now();
-        for (Alarm* alarm : shard.undated) {
-            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
-        }
-        shard.undated.clear();
-        const auto [deadline, alarm] = *shard.dated.begin();
-        if (deadline > now && !closing) {
-            shard.nextTick = deadline;
-            guard.unlock();
-            driver_.tickAt(deadline);
-            return nullptr;
-        }
-        shard.dated.erase(shard.dated.begin());
-        alarm->state_ = Alarm::State::Off;
-        return Ptr(alarm);
-    }
-
-    Driver& driver_;
-    bool isRealTime_; // a simulation needs exact times, and one order
-    std::array<Shard, shardCount> shards_;
+    // Both under forkLock.
+    std::list<OwnLoop> loops_;
+    std::vector<std::weak_ptr<Runner>> runners_;
 };
 
 } // namespace missive::detail
 
-// ---- missive/core/lingering_map.hpp
+// ---- missive/api/config.hpp
+// RpcEnvConfig: every setting of an env, and what its hooks are given.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+namespace detail {
+// A seam; see src.hpp.
+template <class = void>
+std::size_t usableCores();
+} // namespace detail
+
+// Sends that were not delivered, or whose delivery cannot be confirmed.
+struct DeadLetter {
+    std::string target;  // the endpoint's URI
+    std::string message; // its wire name or C++ name; empty when it stands for several kinds
+    RpcError reason;
+    std::size_t count = 1;
+};
+
+enum class LogLevel : std::uint8_t { Info, Warning };
+
+struct RpcEnvConfig {
+    std::string name = "missive";
+    std::string bindAddress = "127.0.0.1";
+    std::string advertiseAddress{}; // what peers dial; required with a wildcard bind
+    std::optional<int> port{};      // 0 lets the system choose; none is client mode
+    int portMaxRetries = 0;
+
+    std::size_t threads = detail::usableCores();
+    std::size_t maxThreads = 256; // with the spares that stand in for blocked handlers
+
+    Timespan askTimeout = std::chrono::seconds(120);
+    Timespan lookupTimeout = std::chrono::seconds(120);
+    Timespan sendTimeout = std::chrono::seconds(120);
+    Timespan heartbeatInterval = std::chrono::seconds(5);
+    Timespan heartbeatTimeout = std::chrono::seconds(30);
+    Timespan shutdownTimeout = std::chrono::seconds(10);
+
+    std::size_t mailboxCapacity = 16'384; // messages, from this env and from each peer
+    std::size_t maxMessageBytes = std::size_t{128} << 20U;
+    bool allowInsecure = false;
+
+    // The hooks are called on any thread, several at once, and must not block.
+    std::function<void(const DeadLetter&)> onDeadLetter{};        // default: a warning
+    std::function<void(LogLevel, std::string_view line)> onLog{}; // default: warnings to stderr
+
+    bool deferAccept = false;                           // keep peers waiting until startAccepting()
+    Timespan connectTimeout = std::chrono::seconds(20); // dialling and handshake together
+    Timespan maxReconnectDelay = std::chrono::seconds(1);
+
+    std::size_t mailboxBytes = std::size_t{16} << 20U;
+    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing
+    std::size_t maxBacklogBytes = std::size_t{2} << 30U;
+    std::size_t maxNesting = 1024;
+    std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received
+    std::size_t maxConnections = 65'536;
+    std::size_t maxHandshakes = 1024;
+    std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
+};
+
+} // namespace missive
+
+// ---- missive/detail/base/lingering_map.hpp
 // LingeringMap: a map whose entries are counted by their users, and outlast the last one for a
 // while. A key that comes back finds its old value, and keys that never do cost bounded memory.
 //
@@ -6384,7 +6325,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/registry.hpp
+// ---- missive/detail/dispatch/registry.hpp
 // Registry: the living endpoints of an env, by age and by name.
 //
 // Threads: any; one mutex guards everything. Sending never comes here while its target lives.
@@ -6555,7 +6496,168 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/reporter.hpp
+// ---- missive/detail/env/alarms.hpp
+// Alarms: all timeouts and timers of an env, on the driver's one timer.
+//
+// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
+// is armed. It waits in a plain list, and the few still there at the next tick are dated from
+// then: never early, at most `datingDelay` late, and with no clock read on the way.
+//
+// Threads: any. Each thread arms in its own shard.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+class Alarms {
+public:
+    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
+
+    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
+    // is disarmed or has rung.
+    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
+    void armTimeout(Alarm& alarm, Duration delay) {
+        alarm.delay_ = delay;
+        if (delay >= shortestUndated && isRealTime_) {
+            arm(alarm, nullptr);
+        } else {
+            armAt(alarm, saturatingAdd(driver_.now(), delay));
+        }
+    }
+
+    void disarm(Alarm& alarm) noexcept {
+        Shard& shard = shards_[alarm.shard_];
+        const Locked guard(shard.lock);
+        if (alarm.state_ == Alarm::State::Undated) {
+            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
+            shard.undated.pop_back();
+        } else if (alarm.state_ == Alarm::State::Dated) {
+            shard.dated.erase(alarm.place_);
+        }
+        alarm.state_ = Alarm::State::Off;
+    }
+
+    void tick() noexcept { ringAll(false); }
+
+    // Rings every alarm as cancelled, and from now on each one as it is armed.
+    void close() noexcept { ringAll(true); }
+
+    std::size_t countAsks() {
+        std::size_t count = 0;
+        for (Shard& shard : shards_) {
+            const Locked guard(shard.lock);
+            for (const Alarm* alarm : shard.undated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+            for (const auto& [deadline, alarm] : shard.dated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+        }
+        return count;
+    }
+
+private:
+    static constexpr Duration datingDelay = std::chrono::milliseconds(10);
+    static constexpr Duration shortestUndated = 100 * datingDelay;
+    static constexpr std::size_t shardCount = 16;
+
+    struct alignas(64) Shard {
+        SpinLock lock;
+        bool closed = false;
+        bool datingIsDue = false;
+        TimePoint nextTick = TimePoint::max();
+        RetryingVector<Alarm*> undated;
+        RetryingMultimap<TimePoint, Alarm*> dated;
+
+        void date(Alarm& alarm, TimePoint deadline) {
+            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
+            alarm.state_ = Alarm::State::Dated;
+        }
+    };
+
+    static std::uint8_t ownShard() noexcept {
+        static constinit std::atomic<unsigned> threads{0};
+        static constinit thread_local unsigned number = 0;
+        if (number == 0) [[unlikely]] {
+            number = ++threads;
+        }
+        return static_cast<std::uint8_t>(number % shardCount);
+    }
+
+    void arm(Alarm& alarm, const TimePoint* deadline) {
+        alarm.shard_ = isRealTime_ ? ownShard() : 0;
+        Shard& shard = shards_[alarm.shard_];
+        Locked guard(shard.lock);
+        if (shard.closed) [[unlikely]] {
+            guard.unlock();
+            alarm.ring(true);
+            return;
+        }
+
+        if (deadline != nullptr) {
+            shard.date(alarm, *deadline);
+        } else {
+            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
+            shard.undated.push_back(&alarm);
+            alarm.state_ = Alarm::State::Undated;
+            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
+                return;
+            }
+        }
+        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + datingDelay;
+        if (tick < shard.nextTick) {
+            shard.nextTick = tick;
+            guard.unlock();
+            driver_.tickAt(tick);
+        }
+    }
+
+    void ringAll(bool closing) noexcept {
+        for (Shard& shard : shards_) {
+            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
+                alarm->ring(closing);
+            }
+        }
+    }
+
+    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
+        Locked guard(shard.lock);
+        shard.closed |= closing;
+        shard.datingIsDue = false;
+        shard.nextTick = TimePoint::max();
+        if (shard.undated.empty() && shard.dated.empty()) {
+            return nullptr;
+        }
+        // Read under the lock, so that it is later than every arming seen here.
+        const TimePoint now = driver_.now();
+        for (Alarm* alarm : shard.undated) {
+            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
+        }
+        shard.undated.clear();
+        const auto [deadline, alarm] = *shard.dated.begin();
+        if (deadline > now && !closing) {
+            shard.nextTick = deadline;
+            guard.unlock();
+            driver_.tickAt(deadline);
+            return nullptr;
+        }
+        shard.dated.erase(shard.dated.begin());
+        alarm->state_ = Alarm::State::Off;
+        return Ptr(alarm);
+    }
+
+    Driver& driver_;
+    bool isRealTime_; // a simulation needs exact times, and one order
+    std::array<Shard, shardCount> shards_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/env/reporter.hpp
 // Reporter: the way to the user's log and dead-letter hooks.
 //
 // Threads: any, with no lock held.
@@ -6638,8 +6740,8 @@ public:
         // Sequentially consistent with call(): it sees the flag, or this sees its count.
         dropped_ = true;
         const bool isInHook = isInsideHook();
-        for (Backoff backoff; callers_ != (isInHook ? 1 : 0);) {
-            backoff.pause();
+        for (SpinWait wait; callers_ != (isInHook ? 1 : 0);) {
+            wait.pause();
         }
         if (!isInHook) {
             config_.onLog = nullptr;
@@ -6719,7 +6821,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/runtime.hpp
+// ---- missive/detail/env/runtime.hpp
 // Runtime: what the endpoints of one env share. It lives as long as any ref or future does, which
 // is what makes them safe to use after the env is gone.
 
@@ -6825,140 +6927,48 @@ inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::str
 
 } // namespace missive::detail
 
-// ---- missive/env/fork_service.hpp
-// For a child process that goes on running the application's io_context after fork(). The envs
-// that it has inherited must neither run there, nor keep run() from returning.
+// ---- missive/detail/pool/bell.hpp
+// Bell: lets a thread sleep until a promise is settled.
 
-#include <algorithm>
-#include <list>
+#include <condition_variable>
 #include <memory>
-#include <optional>
-#include <utility>
-#include <vector>
-
-#include <asio/dispatch.hpp>
-#include <asio/execution.hpp>
-#include <asio/execution_context.hpp>
-#include <asio/executor_work_guard.hpp>
-#include <asio/io_context.hpp>
-#include <asio/post.hpp>
-#include <asio/query.hpp>
+#include <mutex>
 
 namespace missive::detail {
 
-// A loop, as the process that made this may use it.
-struct OwnLoop : ProcessStamp {
-    asio::io_context::executor_type executor;
-};
-
-// Runs functions on a loop, and drops them in a child process. It is a single pointer, so that a
-// strand of it still fits into an any_io_executor without an allocation.
-template <bool MayRunInline = true>
-class ParentOnlyExecutor {
+class Bell {
 public:
-    explicit ParentOnlyExecutor(const OwnLoop& loop) noexcept : loop_(&loop) {}
-    bool operator==(const ParentOnlyExecutor&) const = default;
-
-    asio::io_context& query(asio::execution::context_t /*property*/) const noexcept {
-        return asio::query(loop_->executor, asio::execution::context);
-    }
-    static constexpr asio::execution::blocking_t
-    query(asio::execution::blocking_t /*property*/) noexcept {
-        if constexpr (MayRunInline) {
-            return asio::execution::blocking_t::possibly_t();
-        } else {
-            return asio::execution::blocking_t::never_t();
-        }
-    }
-    ParentOnlyExecutor<false> require(asio::execution::blocking_t::never_t /*property*/) const {
-        return ParentOnlyExecutor<false>(*loop_);
-    }
-    ParentOnlyExecutor<true> require(asio::execution::blocking_t::possibly_t /*property*/) const {
-        return ParentOnlyExecutor<true>(*loop_);
-    }
-
-    template <class F>
-    void execute(F function) const {
-        auto unlessForked = [loop = loop_, function = std::move(function)]() mutable {
-            if (!loop->isInherited()) {
-                function();
-            }
-        };
-        if constexpr (MayRunInline) {
-            asio::dispatch(loop_->executor, std::move(unlessForked));
-        } else {
-            asio::post(loop_->executor, std::move(unlessForked));
-        }
-    }
-
-private:
-    const OwnLoop* loop_;
-};
-
-// Gives up the work once its loop runs. A loop that loses its last work stops, so giving it up at
-// once would make the child's first run() return without doing anything.
-template <class Executor>
-void releaseOnLoop(std::optional<asio::executor_work_guard<Executor>>& work) {
-    if (work) {
-        const Executor executor = work->get_executor();
-        asio::post(executor, [released = std::move(*work)] {});
-        work.reset();
-    }
-}
-
-// Threads: any.
-class ForkService final : public asio::execution_context::service {
-public:
-    using key_type = ForkService;
-    static inline asio::execution_context::id id;
-
-    explicit ForkService(asio::execution_context& context) : service(context) {}
-
-    static ForkService& of(asio::execution_context& context) {
-        return asio::use_service<ForkService>(context);
-    }
-
-    static ParentOnlyExecutor<> parentOnly(const asio::io_context::executor_type& executor) {
-        std::list<OwnLoop>& loops = of(asio::query(executor, asio::execution::context)).loops_;
-        const Locked guard(forkLock);
-        const auto found = std::ranges::find_if(loops, [&](const OwnLoop& loop) {
-            return !loop.isInherited() && loop.executor == executor;
+    explicit Bell(Promise& promise) : promise_(promise) {
+        promise.whenSettled([shared = shared_](Promise& /*settled*/) {
+            // After this the sleeper is either waiting, or yet to look at the promise.
+            std::unique_lock(shared->mutex).unlock();
+            shared->rung.notify_one();
         });
-        return ParentOnlyExecutor<>(
-            found != loops.end() ? *found : loops.emplace_back(OwnLoop{{}, executor}));
     }
 
-    // The runner is abandoned when the child calls notify_fork().
-    void add(std::weak_ptr<Runner> runner) {
-        const Locked guard(forkLock);
-        if (runners_.size() == runners_.capacity()) {
-            std::erase_if(runners_, [](const auto& each) { return each.expired(); });
-            runners_.reserve(2 * runners_.size());
-        }
-        runners_.push_back(std::move(runner));
+    void wait() const {
+        std::unique_lock guard(shared_->mutex);
+        shared_->rung.wait(guard, [&] { return promise_.isSettled(); });
+    }
+
+    bool waitFor(Duration time) const {
+        std::unique_lock guard(shared_->mutex);
+        return shared_->rung.wait_for(guard, time, [&] { return promise_.isSettled(); });
     }
 
 private:
-    void shutdown() override {}
+    struct Shared {
+        std::mutex mutex;
+        std::condition_variable rung;
+    };
 
-    void notify_fork(asio::execution_context::fork_event event) override {
-        if (event == asio::execution_context::fork_child) {
-            for (const std::weak_ptr<Runner>& each : runners_) {
-                if (const std::shared_ptr<Runner> runner = each.lock()) {
-                    runner->abandonIfInherited();
-                }
-            }
-        }
-    }
-
-    // Both under forkLock.
-    std::list<OwnLoop> loops_;
-    std::vector<std::weak_ptr<Runner>> runners_;
+    Promise& promise_;
+    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
 };
 
 } // namespace missive::detail
 
-// ---- missive/env/event_loop.hpp
+// ---- missive/detail/env/event_loop.hpp
 // EventLoop: the driver of an env that runs on the user's io_context, with no threads of its own.
 //
 // It keeps run() from returning until the env has shut down, and touches the io_context no more
@@ -7135,7 +7145,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/size_limit.hpp
+// ---- missive/detail/base/size_limit.hpp
 // SizeLimit: stops a serializer that writes too much, by an exception from its buffer.
 
 #include <cstddef>
@@ -7181,7 +7191,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/bytes.hpp
+// ---- missive/api/bytes.hpp
 // ByteBuffer, which serializers append to, and little-endian access to raw bytes.
 
 #include <algorithm>
@@ -7437,7 +7447,7 @@ concept Transport =
 
 } // namespace missive
 
-// ---- missive/env/platform.hpp
+// ---- missive/detail/env/platform.hpp
 // Platform: what an env runs on. The default is a pool of its own around an io_context.
 
 #include <cstdint>
@@ -7472,7 +7482,7 @@ struct OwnPool {
 
 } // namespace missive::detail
 
-// ---- missive/env/run_on.hpp
+// ---- missive/api/run_on.hpp
 // runOn(executor): runs an env, or one endpoint, on the application's executor.
 //
 //     RpcEnv env(runOn(io.get_executor()), {.port = 7077});  // starts no threads
@@ -7591,115 +7601,6 @@ RunOn<Executor> runOn(Executor executor) {
 
 } // namespace missive
 
-// ---- missive/endpoint.hpp
-// All that it takes to define endpoints and to send to them. Includes neither Asio nor cereal.
-
-// ---- missive/env/metrics.hpp
-// Metrics: a snapshot of an env's counters, and its form as Prometheus text.
-
-#include <cstdint>
-#include <string>
-#include <string_view>
-#include <vector>
-
-namespace missive {
-
-struct EndpointMetrics {
-    std::string name; // empty for the sum of all unnamed endpoints
-    std::uint64_t mailboxDepth = 0;
-    std::uint64_t messagesHandled = 0; // by those that have stopped too
-};
-
-// The bytes include those of earlier connections.
-struct PeerMetrics {
-    Peer peer;
-    std::uint64_t connections = 0;
-    std::uint64_t bytesSent = 0;
-    std::uint64_t bytesReceived = 0;
-};
-
-struct Metrics {
-    std::string env;
-    std::uint64_t liveEndpoints = 0;
-    std::uint64_t messagesHandled = 0; // by stopped endpoints too
-    std::uint64_t asksPending = 0;
-    std::uint64_t asksFailed = 0; // those that timed out included
-    std::uint64_t asksTimedOut = 0;
-    std::uint64_t deadLetters = 0;
-    std::uint64_t connections = 0; // those still in their handshake included
-    std::vector<EndpointMetrics> endpoints;
-    std::vector<PeerMetrics> peers;
-
-    // The text exposition format, version 0.0.4.
-    std::string toPrometheus() const;
-};
-
-namespace detail {
-
-// Percent-encoding keeps a label on its line, valid as UTF-8, and distinct from every other.
-inline std::string label(std::string_view key, std::string_view value) {
-    return join({key, "=\"", percentEncode(value, " !#$&'()*+,/:;<=>?@[]^{|}"), "\""});
-}
-
-class Exposition {
-public:
-    explicit Exposition(std::string_view env) : env_(label("env", env)) {}
-
-    Exposition& family(std::string_view name, std::string_view help) {
-        name_ = name;
-        text += join({"# HELP missive_", name, " ", help, "\n# TYPE missive_", name,
-                      name.ends_with("_total") ? " counter\n" : " gauge\n"});
-        return *this;
-    }
-    void sample(std::uint64_t value, std::string_view labels = {}) {
-        text += join(
-            {"missive_", name_, "{", env_, labels.empty() ? "" : ",", labels, "} ", value, "\n"});
-    }
-
-    void samples(const std::vector<EndpointMetrics>& rows, std::uint64_t EndpointMetrics::* value) {
-        for (const EndpointMetrics& row : rows) {
-            sample(row.*value, label("endpoint", row.name));
-        }
-    }
-    void samples(const std::vector<PeerMetrics>& rows, std::uint64_t PeerMetrics::* value) {
-        for (const PeerMetrics& row : rows) {
-            sample(row.*value, label("peer", row.peer.toString()));
-        }
-    }
-
-    std::string text;
-
-private:
-    std::string env_;
-    std::string_view name_;
-};
-
-} // namespace detail
-
-inline std::string Metrics::toPrometheus() const {
-    detail::Exposition out(env);
-    out.family("endpoints", "Living endpoints.").sample(liveEndpoints);
-    out.family("messages_handled_total", "Messages handled.").sample(messagesHandled);
-    out.family("asks_pending", "Asks that await their reply.").sample(asksPending);
-    out.family("asks_failed_total", "Asks that ended in an error.").sample(asksFailed);
-    out.family("asks_timed_out_total", "Asks that timed out.").sample(asksTimedOut);
-    out.family("dead_letters_total", "Sends that were lost or not confirmed.").sample(deadLetters);
-    out.family("connections", "Open connections.").sample(connections);
-    out.family("endpoint_mailbox_depth", "Messages accepted and not yet handled.")
-        .samples(endpoints, &EndpointMetrics::mailboxDepth);
-    out.family("endpoint_messages_handled_total", "Messages handled by an endpoint.")
-        .samples(endpoints, &EndpointMetrics::messagesHandled);
-    out.family("peer_connections", "Connections with a peer.")
-        .samples(peers, &PeerMetrics::connections);
-    out.family("peer_sent_bytes_total", "Bytes written to a peer.")
-        .samples(peers, &PeerMetrics::bytesSent);
-    out.family("peer_received_bytes_total", "Bytes read from a peer.")
-        .samples(peers, &PeerMetrics::bytesReceived);
-    return out.text;
-}
-
-} // namespace missive
-
 // ---- missive/serializer/serializer.hpp
 // The serializer policy: how a message becomes bytes, and bytes a message.
 //
@@ -7743,7 +7644,7 @@ concept SerializerFor = Serializer<S> && requires(const T& value, T& target, Byt
 
 } // namespace missive
 
-// ---- missive/remote/codecs.hpp
+// ---- missive/detail/typed/codecs.hpp
 // The tables that join a protocol to a serializer: encoders for a ref, decoders for an endpoint.
 
 #include <array>
@@ -7859,7 +7760,48 @@ const DecoderTable& decodersFor(Protocol<Ms...> /*protocol*/) {
 
 } // namespace missive::detail
 
-// ---- missive/remote/file_channel.hpp
+// ---- missive/api/ref_codec.hpp
+// Refs inside messages, as a serializer meets them. ref_text.hpp has their form.
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+namespace detail {
+
+// Seams; see src.hpp.
+template <class = void>
+std::string writeRef(Target* target, const DecoderTable& decoders);
+template <class = void>
+Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders);
+
+template <class S, class P>
+struct RefCodec {
+    static std::string write(Target* target) {
+        encodersFor<S>(P()); // only to refuse a protocol that cannot travel
+        return writeRef(target, decodersFor<S>(P()));
+    }
+    static Ptr<Target> read(std::string_view text) { return readRef(text, encodersFor<S>(P())); }
+};
+
+} // namespace detail
+
+// For a serializer of your own: a ref as text and back, inside its encode() and decode().
+template <Serializer S, AnyProtocol P>
+std::string encodeRef(const RpcEndpointRef<P>& ref) {
+    return detail::RefCodec<S, P>::write(detail::Access::inside(ref).get());
+}
+
+template <Serializer S, AnyProtocol P>
+RpcEndpointRef<P> decodeRef(std::string_view text) {
+    return detail::Access::make<RpcEndpointRef<P>>(detail::RefCodec<S, P>::read(text));
+}
+
+} // namespace missive
+
+// ---- missive/addons/files/file_channel.hpp
 // FileChannel: reads a served file from start to end.
 //
 // Promises: the bytes are all from one version of the file, and the last of them is given only
@@ -7912,7 +7854,7 @@ private:
 
 } // namespace missive
 
-// ---- missive/core/system_files.hpp
+// ---- missive/detail/base/system_files.hpp
 // What the file server and downloads ask of the operating system. Paths are UTF-8 on Windows.
 //
 // A failure throws std::runtime_error with the bare cause. It holds no path, so a peer may see it.
@@ -8290,7 +8232,7 @@ inline std::string realPath(std::string path) {
 
 } // namespace missive::detail
 
-// ---- missive/remote/file_names.hpp
+// ---- missive/addons/files/file_names.hpp
 // How files are named: by a path on this machine, and by a URI on a server.
 
 #include <concepts>
@@ -8346,7 +8288,7 @@ struct FileUri {
 } // namespace detail
 } // namespace missive
 
-// ---- missive/remote/file_server.hpp
+// ---- missive/addons/files/file_server.hpp
 // FileServer: the files and directories that an env offers to its peers.
 //
 // Promises: only regular files are served, and none from outside what was added, by `..` or by a
@@ -8493,7 +8435,7 @@ private:
 
 } // namespace missive
 
-// ---- missive/remote/lookup_result.hpp
+// ---- missive/api/lookup.hpp
 // The options and the outcome of looking an endpoint up. verifier.hpp does the asking.
 
 #include <optional>
@@ -8541,6 +8483,112 @@ private:
 } // namespace detail
 } // namespace missive
 
+// ---- missive/api/metrics.hpp
+// Metrics: a snapshot of an env's counters, and its form as Prometheus text.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace missive {
+
+struct EndpointMetrics {
+    std::string name; // empty for the sum of all unnamed endpoints
+    std::uint64_t mailboxDepth = 0;
+    std::uint64_t messagesHandled = 0; // by those that have stopped too
+};
+
+// The bytes include those of earlier connections.
+struct PeerMetrics {
+    Peer peer;
+    std::uint64_t connections = 0;
+    std::uint64_t bytesSent = 0;
+    std::uint64_t bytesReceived = 0;
+};
+
+struct Metrics {
+    std::string env;
+    std::uint64_t liveEndpoints = 0;
+    std::uint64_t messagesHandled = 0; // by stopped endpoints too
+    std::uint64_t asksPending = 0;
+    std::uint64_t asksFailed = 0; // those that timed out included
+    std::uint64_t asksTimedOut = 0;
+    std::uint64_t deadLetters = 0;
+    std::uint64_t connections = 0; // those still in their handshake included
+    std::vector<EndpointMetrics> endpoints;
+    std::vector<PeerMetrics> peers;
+
+    // The text exposition format, version 0.0.4.
+    std::string toPrometheus() const;
+};
+
+namespace detail {
+
+// Percent-encoding keeps a label on its line, valid as UTF-8, and distinct from every other.
+inline std::string label(std::string_view key, std::string_view value) {
+    return join({key, "=\"", percentEncode(value, " !#$&'()*+,/:;<=>?@[]^{|}"), "\""});
+}
+
+class Exposition {
+public:
+    explicit Exposition(std::string_view env) : env_(label("env", env)) {}
+
+    Exposition& family(std::string_view name, std::string_view help) {
+        name_ = name;
+        text += join({"# HELP missive_", name, " ", help, "\n# TYPE missive_", name,
+                      name.ends_with("_total") ? " counter\n" : " gauge\n"});
+        return *this;
+    }
+    void sample(std::uint64_t value, std::string_view labels = {}) {
+        text += join(
+            {"missive_", name_, "{", env_, labels.empty() ? "" : ",", labels, "} ", value, "\n"});
+    }
+
+    void samples(const std::vector<EndpointMetrics>& rows, std::uint64_t EndpointMetrics::* value) {
+        for (const EndpointMetrics& row : rows) {
+            sample(row.*value, label("endpoint", row.name));
+        }
+    }
+    void samples(const std::vector<PeerMetrics>& rows, std::uint64_t PeerMetrics::* value) {
+        for (const PeerMetrics& row : rows) {
+            sample(row.*value, label("peer", row.peer.toString()));
+        }
+    }
+
+    std::string text;
+
+private:
+    std::string env_;
+    std::string_view name_;
+};
+
+} // namespace detail
+
+inline std::string Metrics::toPrometheus() const {
+    detail::Exposition out(env);
+    out.family("endpoints", "Living endpoints.").sample(liveEndpoints);
+    out.family("messages_handled_total", "Messages handled.").sample(messagesHandled);
+    out.family("asks_pending", "Asks that await their reply.").sample(asksPending);
+    out.family("asks_failed_total", "Asks that ended in an error.").sample(asksFailed);
+    out.family("asks_timed_out_total", "Asks that timed out.").sample(asksTimedOut);
+    out.family("dead_letters_total", "Sends that were lost or not confirmed.").sample(deadLetters);
+    out.family("connections", "Open connections.").sample(connections);
+    out.family("endpoint_mailbox_depth", "Messages accepted and not yet handled.")
+        .samples(endpoints, &EndpointMetrics::mailboxDepth);
+    out.family("endpoint_messages_handled_total", "Messages handled by an endpoint.")
+        .samples(endpoints, &EndpointMetrics::messagesHandled);
+    out.family("peer_connections", "Connections with a peer.")
+        .samples(peers, &PeerMetrics::connections);
+    out.family("peer_sent_bytes_total", "Bytes written to a peer.")
+        .samples(peers, &PeerMetrics::bytesSent);
+    out.family("peer_received_bytes_total", "Bytes read from a peer.")
+        .samples(peers, &PeerMetrics::bytesReceived);
+    return out.text;
+}
+
+} // namespace missive
+
 // ---- missive/transport/abstract_transport.hpp
 // AbstractTransport: the Transport concept as an interface, for code that is no template.
 
@@ -8580,7 +8628,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/env/engine.hpp
+// ---- missive/detail/env/engine.hpp
 // Engine: all of an env that does not depend on its policies, as BasicRpcEnv sees it.
 //
 // It is abstract, and made by a seam, so that it can be compiled apart; see src.hpp.
@@ -8648,48 +8696,7 @@ Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& pa
 
 } // namespace missive::detail
 
-// ---- missive/remote/ref_codec.hpp
-// Refs inside messages, as a serializer meets them. ref_text.hpp has their form.
-
-#include <span>
-#include <string>
-#include <string_view>
-
-namespace missive {
-
-namespace detail {
-
-// Seams; see src.hpp.
-template <class = void>
-std::string writeRef(Target* target, const DecoderTable& decoders);
-template <class = void>
-Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders);
-
-template <class S, class P>
-struct RefCodec {
-    static std::string write(Target* target) {
-        encodersFor<S>(P()); // only to refuse a protocol that cannot travel
-        return writeRef(target, decodersFor<S>(P()));
-    }
-    static Ptr<Target> read(std::string_view text) { return readRef(text, encodersFor<S>(P())); }
-};
-
-} // namespace detail
-
-// For a serializer of your own: a ref as text and back, inside its encode() and decode().
-template <Serializer S, AnyProtocol P>
-std::string encodeRef(const RpcEndpointRef<P>& ref) {
-    return detail::RefCodec<S, P>::write(detail::Access::inside(ref).get());
-}
-
-template <Serializer S, AnyProtocol P>
-RpcEndpointRef<P> decodeRef(std::string_view text) {
-    return detail::Access::make<RpcEndpointRef<P>>(detail::RefCodec<S, P>::read(text));
-}
-
-} // namespace missive
-
-// ---- missive/env/rpc_env.hpp
+// ---- missive/api/rpc_env.hpp
 // BasicRpcEnv: hosts endpoints, and connects them to those of other envs.
 //
 // Threads: every member may be called from any. The destructor shuts down and waits.
@@ -8831,6 +8838,9 @@ private:
 };
 
 } // namespace missive
+
+// ---- missive/endpoint.hpp
+// All that it takes to define endpoints and to send to them. Includes neither Asio nor cereal.
 
 // ---- missive/serializer/archive/format.hpp
 // What the archives ask of a format. They take C++ types apart; a format only spells the parts.
@@ -10018,7 +10028,7 @@ private:
     construct<T> construct_;
 };
 
-// ---- missive/core/thread_stack.hpp
+// ---- missive/detail/base/thread_stack.hpp
 // What the system says about the stacks of threads. They are assumed to grow downwards.
 
 #include <cstddef>
@@ -11586,7 +11596,7 @@ using RpcEnv = BasicRpcEnv<CerealSerializer, TcpTransport>;
 // ---- missive/asio.hpp
 // For applications built on Asio: runOn(executor), asyncAsk() and asyncWait().
 
-// ---- missive/env/settings.hpp
+// ---- missive/detail/env/settings.hpp
 // Checks an env's settings, and binds its port.
 
 #include <cstddef>
@@ -14055,30 +14065,197 @@ static_assert(Transport<TlsTransport>);
 
 #if (!defined(MISSIVE_SEPARATE_COMPILATION) || defined(MISSIVE_IMPLEMENTATION))
 
-// ---- missive/core/barrier.hpp
-// Barrier: calls a function when the last copy of it is gone.
+// ---- missive/addons/files/file_access.hpp
+// Passing on who may use a file to the file that replaces it.
+//
+// Promises: nobody gains access but the user of this process. Whatever cannot be passed on narrows
+// the access instead. The set-id and sticky bits are never passed on.
 
-#include <memory>
-#include <utility>
+#include <cerrno>
+#include <cstddef>
+#include <string>
+
+#if !defined(_WIN32)
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+#if defined(__linux__)
+#include <sys/xattr.h>
+#endif
 
 namespace missive::detail {
 
-class Barrier {
+#if defined(__linux__)
+
+// Gives `file` the access control list of `path`, or none, in place of any from its directory.
+// Returns whether the two now agree. A list means something else under another group.
+inline bool copyAccessList(const std::string& path, const File& file, bool hasSameGroup) {
+    constexpr const char* attribute = "system.posix_acl_access";
+    const auto isAbsent = [] { return errno == ENODATA || errno == ENOTSUP; };
+    std::string list(std::size_t{64} << 10U, '\0'); // the limit for any attribute
+    const ssize_t size = ::getxattr(path.c_str(), attribute, list.data(), list.size());
+    if (size < 0) {
+        return isAbsent() && (::fremovexattr(file.descriptor(), attribute) == 0 || isAbsent());
+    }
+    return hasSameGroup && ::fsetxattr(file.descriptor(), attribute, list.data(),
+                                       static_cast<std::size_t>(size), 0) == 0;
+}
+
+#elif !defined(_WIN32)
+
+inline bool copyAccessList(const std::string& /*path*/, const File& /*file*/,
+                           bool /*hasSameGroup*/) {
+    return true;
+}
+
+#endif
+
+#if !defined(_WIN32)
+
+// In a directory such as /tmp, anyone can put a file or a link where a download will land.
+inline bool mayBePlanted(const std::string& path, uid_t self) {
+    struct stat directory{};
+    struct stat entry{};
+    systemCall([&] { return ::stat((directoryOf(path) + '.').c_str(), &directory); });
+    systemCall([&] { return ::lstat(path.c_str(), &entry); });
+    return (directory.st_mode & S_ISVTX) != 0 && entry.st_uid != self &&
+           entry.st_uid != directory.st_uid;
+}
+
+// `file` is new, and nobody else can have opened it yet.
+inline void copyAccess(const std::string& path, const File& file) {
+    constexpr auto sameUser = static_cast<uid_t>(-1);
+    constexpr auto sameGroup = static_cast<gid_t>(-1);
+    const int descriptor = file.descriptor();
+    struct stat old{};
+    struct stat own{};
+    systemCall([&] { return ::stat(path.c_str(), &old); });
+    systemCall([&] { return ::fstat(descriptor, &own); });
+
+    const bool isTrusted = !mayBePlanted(path, own.st_uid);
+    const bool hasSameGroup =
+        isTrusted && (old.st_gid == own.st_gid || ::fchown(descriptor, sameUser, old.st_gid) == 0);
+    mode_t mode = old.st_mode & S_IRWXU;
+    if (isTrusted && copyAccessList(path, file, hasSameGroup)) {
+        // Under another group, users move between "group" and "others" in both directions.
+        const mode_t common = old.st_mode & (old.st_mode >> 3U) & S_IRWXO;
+        mode |= hasSameGroup ? old.st_mode & (S_IRWXG | S_IRWXO) : (common << 3U) | common;
+    }
+    // This fails where a file system, such as FAT, gives all its files the same mode.
+    if (::fchmod(descriptor, mode) != 0) {
+        demand((own.st_mode & ~old.st_mode & (S_IRWXG | S_IRWXO)) == 0,
+               "its permissions cannot be kept");
+    }
+    // A process that may give a file away, but not manage it afterwards, could not link it.
+    if (isTrusted && old.st_uid != own.st_uid && ::fchown(descriptor, old.st_uid, sameGroup) == 0 &&
+        ::fchmod(descriptor, mode) != 0) {
+        systemCall([&] { return ::fchown(descriptor, own.st_uid, sameGroup); });
+    }
+}
+
+#else
+
+// File::create() has done it, since Windows takes a file's access list when it is created.
+inline void copyAccess(const std::string& /*path*/, const File& /*file*/) {}
+
+#endif
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/xx_hash.hpp
+// XXH64: a fast checksum of bytes. It detects accidents, and is no defence against forgery.
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace missive::detail {
+
+inline std::uint64_t xxHash(Bytes bytes, std::uint64_t seed) noexcept {
+    constexpr std::uint64_t prime1 = 0x9e3779b185ebca87U;
+    constexpr std::uint64_t prime2 = 0xc2b2ae3d27d4eb4fU;
+    constexpr std::uint64_t prime3 = 0x165667b19e3779f9U;
+    constexpr std::uint64_t prime4 = 0x85ebca77c2b2ae63U;
+    constexpr std::uint64_t prime5 = 0x27d4eb2f165667c5U;
+    const auto mix = [](std::uint64_t lane, std::uint64_t word) {
+        return std::rotl(lane + word * prime2, 31) * prime1;
+    };
+    const std::byte* at = bytes.data();
+    const std::byte* const end = at + bytes.size();
+
+    std::uint64_t hash = seed + prime5;
+    if (end - at >= 32) {
+        std::array lanes{seed + prime1 + prime2, seed + prime2, seed, seed - prime1};
+        for (; end - at >= 32; at += 32) {
+            lanes[0] = mix(lanes[0], load<std::uint64_t>(at));
+            lanes[1] = mix(lanes[1], load<std::uint64_t>(at + 8));
+            lanes[2] = mix(lanes[2], load<std::uint64_t>(at + 16));
+            lanes[3] = mix(lanes[3], load<std::uint64_t>(at + 24));
+        }
+        hash = std::rotl(lanes[0], 1) + std::rotl(lanes[1], 7) + std::rotl(lanes[2], 12) +
+               std::rotl(lanes[3], 18);
+        for (const std::uint64_t lane : lanes) {
+            hash = (hash ^ mix(0, lane)) * prime1 + prime4;
+        }
+    }
+    hash += bytes.size();
+    for (; end - at >= 8; at += 8) {
+        hash = std::rotl(hash ^ mix(0, load<std::uint64_t>(at)), 27) * prime1 + prime4;
+    }
+    for (; end - at >= 4; at += 4) {
+        hash = std::rotl(hash ^ (load<std::uint32_t>(at) * prime1), 23) * prime2 + prime3;
+    }
+    for (; at < end; ++at) {
+        hash = std::rotl(hash ^ (load<std::uint8_t>(at) * prime5), 11) * prime1;
+    }
+    hash = (hash ^ (hash >> 33U)) * prime2;
+    hash = (hash ^ (hash >> 29U)) * prime3;
+    return hash ^ (hash >> 32U);
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/promise_set.hpp
+// PromiseSet: promises that wait for one thing, oldest first. Its owner guards it.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class PromiseSet {
 public:
-    void then(Action next) const { shared_->next = std::move(next); }
+    bool empty() const noexcept { return promises_.empty(); }
+
+    void add(Promise& promise) {
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
+    }
+    // The caller holds a reference, so none is destroyed under the owner's lock.
+    void remove(const Promise& promise) noexcept {
+        if (const auto found = promises_.find(promise.ticket);
+            found != promises_.end() && found->second.get() == &promise) {
+            promises_.erase(found);
+        }
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->succeed();
+        }
+    }
+    void failAll(const Cause& cause) const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->fail(cause);
+        }
+    }
 
 private:
-    struct Shared {
-        Action next;
-        ~Shared() { next(); }
-    };
-
-    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
+    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
 };
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/callback_list.hpp
+// ---- missive/detail/dispatch/callback_list.hpp
 // CallbackList: the pending callbacks of an endpoint. A ring, oldest first.
 
 #include <utility>
@@ -14129,7 +14306,322 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/foreign_waits.hpp
+// ---- missive/detail/dispatch/envelope_chain.hpp
+// Envelopes in a row: a list to add to, and a chain to take from.
+
+#include <cstdint>
+#include <exception>
+
+namespace missive::detail {
+
+// Several messages from one source that are still encoded. Taking them out one by one in the
+// endpoint's turn lets each reuse the memory of the last, and they share one push.
+class Bundle : public Envelope {
+public:
+    Bundle() noexcept { isBundle = true; }
+
+    // Returns the first, with the rest of the chain behind it. The last takes the bundle with it.
+    virtual Envelope& unpack() noexcept = 0;
+
+    std::uint32_t count = 0;
+
+private:
+    void open(Actor& /*actor*/) final { std::terminate(); }
+};
+
+// The first envelope of a chain, which is moved on.
+inline Envelope& takeFirst(Envelope*& chain) noexcept {
+    Envelope& first = chain->isBundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
+    chain = first.next;
+    return first;
+}
+
+using EnvelopeList = IntrusiveQueue<Envelope, &Envelope::next>;
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/receipt.hpp
+// The books of a mailbox: its limits, and what a turn has consumed.
+
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+// What a sender waits at, and what nobody may overdraw.
+inline Load capacityOf(const RpcEnvConfig& config) noexcept {
+    return {config.mailboxCapacity, config.mailboxBytes};
+}
+inline Load hardLimitOf(const RpcEnvConfig& config) noexcept {
+    return {config.maxBacklogMessages, config.maxBacklogBytes};
+}
+
+inline Cause overdrawn(const RpcEnvConfig& config) {
+    return {Errc::Overloaded,
+            join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
+                  ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
+}
+
+// Adds up what a turn has consumed, so that senders are repaid once per run of messages.
+class Receipt {
+public:
+    Receipt() = default;
+    Receipt(const Receipt&) = delete;
+    Receipt& operator=(const Receipt&) = delete;
+    ~Receipt() = default;
+
+    // Call this before the envelope is disposed of. Its source stays alive until the next call.
+    void add(const Envelope& envelope) noexcept {
+        if (!envelope.isMessage()) {
+            return;
+        }
+        ++messages;
+        if (envelope.source == nullptr) {
+            local += {1, envelope.bytes};
+            return;
+        }
+        if (envelope.source != source_) {
+            repaySource();
+            source_ = envelope.source;
+        }
+        remote_ += {1, envelope.bytes};
+        sends_ += envelope.isSend ? 1 : 0;
+    }
+
+    // Call this last.
+    [[gnu::always_inline]] void repaySource() noexcept {
+        if (source_ != nullptr) {
+            repay(*std::exchange(source_, nullptr));
+        }
+    }
+
+    std::uint64_t messages = 0;
+    Load local;
+
+private:
+    [[gnu::noinline]] void repay(Source& source) noexcept {
+        source.settle(remote_, std::exchange(sends_, 0));
+        source.release(static_cast<std::uint32_t>(std::exchange(remote_, {}).messages));
+    }
+
+    Source* source_ = nullptr;
+    Load remote_;
+    std::uint64_t sends_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/mailbox.hpp
+// Mailbox: the envelopes waiting for one endpoint, and the right to open them.
+//
+// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts
+// until settle() finds nothing left. So handlers never overlap, and because every hand-over goes
+// through the lock, each sees what the last one wrote.
+//
+// Threads: anyone may push; only the claimant may settle.
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Mailbox {
+public:
+    enum class Outcome : std::uint8_t {
+        Queued,
+        Claimed, // the envelope was not queued: the caller hands it to the endpoint
+        Closed,
+        Overdrawn,
+    };
+    struct Pushed {
+        Outcome outcome;
+        bool isFull = false;
+    };
+
+    [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
+                                       bool isStream) noexcept {
+        // Read before the lock, whose atomic operation would otherwise hold these loads up.
+        const Load added{1, envelope.bytes};
+        const Load capacity = capacityOf(config);
+        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
+        const Locked guard(lock_);
+        if (closed_) [[unlikely]] {
+            return {Outcome::Closed};
+        }
+        const bool isFull = isLocalMessage && (load_ + added).reaches(capacity);
+        if (isFull && load_.reaches(hardLimitOf(config))) [[unlikely]] {
+            return {Outcome::Overdrawn, true};
+        }
+        if (isLocalMessage) [[likely]] {
+            load_ += added;
+            ++accepted_;
+        } else if (envelope.isMessage()) {
+            accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
+        }
+        if (!std::exchange(claimed_, true)) {
+            return {Outcome::Claimed, isFull};
+        }
+        queue_.push(envelope);
+        streaming_ = isStream;
+        return {Outcome::Queued, isFull};
+    }
+
+    enum class Next : std::uint8_t { Idle, Continue, Gather, CatchUp, Finish };
+
+    // Books what a turn has consumed, and refills `batch` if that is empty. Unless `keepClaim` is
+    // set, an empty mailbox goes idle, after which the caller must not touch its endpoint.
+    Next settle(Receipt& receipt, Envelope*& batch, bool keepClaim,
+                const RpcEnvConfig& config) noexcept {
+        std::unique_ptr<PromiseSet> woken;
+        Locked guard(lock_);
+        load_ -= std::exchange(receipt.local, {});
+        handled_ += std::exchange(receipt.messages, 0);
+        // Waking senders at half lets them work in long runs.
+        if (waiters_ && !(load_ + load_).reaches(capacityOf(config))) [[unlikely]] {
+            woken = std::move(waiters_);
+        }
+        Next next = Next::Continue;
+        if (batch == nullptr) {
+            batch = queue_.take();
+            if (std::exchange(streaming_, false)) {
+                next = Next::Gather;
+            } else if (batch == nullptr && !keepClaim) {
+                next = closed_ ? Next::Finish : Next::Idle;
+                claimed_ = closed_;
+            }
+        }
+        if (batch != nullptr &&
+            Load{load_.messages / 2, load_.bytes / 2}.reaches(capacityOf(config))) [[unlikely]] {
+            next = Next::CatchUp;
+        }
+        guard.unlock();
+        if (woken) [[unlikely]] {
+            woken->succeedAll();
+        }
+        return next;
+    }
+
+    // Refuses whatever comes from now on. Returns whether the caller has claimed the mailbox.
+    [[nodiscard]] bool close() noexcept {
+        Locked guard(lock_);
+        closed_ = true;
+        const bool claimed = !std::exchange(claimed_, true);
+        guard.unlock();
+        releaseWaiters();
+        return claimed;
+    }
+
+    void releaseWaiters() noexcept {
+        Locked guard(lock_);
+        const std::unique_ptr<PromiseSet> woken = std::move(waiters_);
+        guard.unlock();
+        if (woken) {
+            woken->succeedAll();
+        }
+    }
+
+    // Returns false, and keeps nothing, if there is no need to wait.
+    bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
+        const Locked guard(lock_);
+        if (closed_ || !load_.reaches(capacityOf(config))) {
+            return false;
+        }
+        if (!waiters_) {
+            waiters_ = retrying([] { return std::make_unique<PromiseSet>(); });
+        }
+        waiters_->add(promise);
+        return true;
+    }
+    void removeWaiter(const Promise& promise) noexcept {
+        const Locked guard(lock_);
+        if (waiters_) {
+            waiters_->remove(promise);
+        }
+    }
+
+    struct Status {
+        bool isClaimed;
+        bool isClosed;
+        Load load;
+        std::uint64_t accepted;
+        std::uint64_t handled;
+    };
+    Status status() const noexcept {
+        const Locked guard(lock_);
+        return {claimed_, closed_, load_, accepted_, handled_};
+    }
+
+private:
+    mutable SpinLock lock_; // guards everything
+    bool claimed_ = true;   // by whoever sets the endpoint up
+    bool closed_ = false;
+    bool streaming_ = false;
+    EnvelopeList queue_;
+    Load load_; // of messages from this process
+    std::uint64_t accepted_ = 0;
+    std::uint64_t handled_ = 0;
+    std::unique_ptr<PromiseSet> waiters_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/turn_limit.hpp
+// TurnLimit: when an endpoint's turn is over. After so many messages, about a millisecond, or
+// a quarter of its mailbox: senders get their room back at the end of a turn.
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <cstddef>
+
+namespace missive::detail {
+
+class TurnLimit {
+public:
+    // Without a watchdog to raise the flag, the turn reads the clock itself, ever more rarely.
+    TurnLimit(const RpcEnvConfig& config, bool isStreamedTo, bool isWatched,
+              const YieldFlag& shouldYield) noexcept
+        : shouldYield_(shouldYield),
+          budget_(std::min(isStreamedTo ? streamedPerTurn : messagesPerTurn,
+                           config.mailboxCapacity / 4 + 1)),
+          byteBudget_(config.mailboxBytes / 4), isWatched_(isWatched) {
+        if (!isWatched_) [[unlikely]] {
+            deadline_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+        }
+    }
+
+    void count(std::size_t bytes) noexcept {
+        ++opened_;
+        bytes_ += bytes;
+        if (!isWatched_) [[unlikely]] {
+            if (std::has_single_bit(opened_) && std::chrono::steady_clock::now() > deadline_) {
+                budget_ = opened_;
+            }
+        }
+    }
+
+    bool isSpent() const noexcept { return opened_ == budget_ || bytes_ > byteBudget_; }
+    bool isReached() const noexcept { return isSpent() || shouldYield_; }
+
+private:
+    // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
+    static constexpr std::size_t messagesPerTurn = 128;
+    // The end of a turn takes the mailbox's cache line from a sender that is streaming.
+    static constexpr std::size_t streamedPerTurn = 1024;
+
+    const YieldFlag& shouldYield_;
+    std::size_t opened_ = 0;
+    std::size_t bytes_ = 0;
+    std::size_t budget_;
+    std::size_t byteBudget_;
+    bool isWatched_;
+    TimePoint deadline_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/foreign_waits.hpp
 // ForeignWaits: the handlers of one endpoint that wait for awaitables of other libraries.
 //
 // Such a handler holds the mailbox like any other. But its awaitable may be a coroutine that awaits
@@ -14323,310 +14815,37 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/envelope_chain.hpp
-// Envelopes in a row: a list to add to, and a chain to take from.
-
-#include <cstdint>
-#include <exception>
-
-namespace missive::detail {
-
-// Several messages from one source that are still encoded. Taking them out one by one in the
-// endpoint's turn lets each reuse the memory of the last, and they share one push.
-class Bundle : public Envelope {
-public:
-    Bundle() noexcept { isBundle = true; }
-
-    // Returns the first, with the rest of the chain behind it. The last takes the bundle with it.
-    virtual Envelope& unpack() noexcept = 0;
-
-    std::uint32_t count = 0;
-
-private:
-    void open(Actor& /*actor*/) final { std::terminate(); }
-};
-
-// The first envelope of a chain, which is moved on.
-inline Envelope& takeFirst(Envelope*& chain) noexcept {
-    Envelope& first = chain->isBundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
-    chain = first.next;
-    return first;
-}
-
-using EnvelopeList = IntrusiveQueue<Envelope, &Envelope::next>;
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/promise_set.hpp
-// PromiseSet: promises that wait for one thing, oldest first. Its owner guards it.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class PromiseSet {
-public:
-    bool empty() const noexcept { return promises_.empty(); }
-
-    void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
-        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
-    }
-    // The caller holds a reference, so none is destroyed under the owner's lock.
-    void remove(const Promise& promise) noexcept {
-        if (const auto found = promises_.find(promise.ticket);
-            found != promises_.end() && found->second.get() == &promise) {
-            promises_.erase(found);
-        }
-    }
-
-    void succeedAll() const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->succeed();
-        }
-    }
-    void failAll(const Cause& cause) const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->fail(cause);
-        }
-    }
-
-private:
-    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/receipt.hpp
-// The books of a mailbox: its limits, and what a turn has consumed.
-
-#include <cstdint>
-#include <utility>
-
-namespace missive::detail {
-
-// What a sender waits at, and what nobody may overdraw.
-inline Load capacityOf(const RpcEnvConfig& config) noexcept {
-    return {config.mailboxCapacity, config.mailboxBytes};
-}
-inline Load hardLimitOf(const RpcEnvConfig& config) noexcept {
-    return {config.maxBacklogMessages, config.maxBacklogBytes};
-}
-
-inline Cause overdrawn(const RpcEnvConfig& config) {
-    return {Errc::Overloaded,
-            join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
-                  ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
-}
-
-// Adds up what a turn has consumed, so that senders are repaid once per run of messages.
-class Receipt {
-public:
-    Receipt() = default;
-    Receipt(const Receipt&) = delete;
-    Receipt& operator=(const Receipt&) = delete;
-    ~Receipt() = default;
-
-    // Call this before the envelope is disposed of. Its source stays alive until the next call.
-    void add(const Envelope& envelope) noexcept {
-        if (!envelope.isMessage()) {
-            return;
-        }
-        ++messages;
-        if (envelope.source == nullptr) {
-            local += {1, envelope.bytes};
-            return;
-        }
-        if (envelope.source != source_) {
-            repaySource();
-            source_ = envelope.source;
-        }
-        remote_ += {1, envelope.bytes};
-        sends_ += envelope.isSend ? 1 : 0;
-    }
-
-    // Call this last.
-    [[gnu::always_inline]] void repaySource() noexcept {
-        if (source_ != nullptr) {
-            repay(*std::exchange(source_, nullptr));
-        }
-    }
-
-    std::uint64_t messages = 0;
-    Load local;
-
-private:
-    [[gnu::noinline]] void repay(Source& source) noexcept {
-        source.settle(remote_, std::exchange(sends_, 0));
-        source.release(static_cast<std::uint32_t>(std::exchange(remote_, {}).messages));
-    }
-
-    Source* source_ = nullptr;
-    Load remote_;
-    std::uint64_t sends_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/mailbox.hpp
-// Mailbox: the envelopes waiting for one endpoint, and the right to open them.
-//
-// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts
-// until settle() finds nothing left. So handlers never overlap, and because every hand-over goes
-// through the lock, each sees what the last one wrote.
-//
-// Threads: anyone may push; only the claimant may settle.
-
-#include <cstdint>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class Mailbox {
-public:
-    enum class Outcome : std::uint8_t {
-        Queued,
-        Claimed, // the envelope was not queued: the caller hands it to the endpoint
-        Closed,
-        Overdrawn,
-    };
-    struct Pushed {
-        Outcome outcome;
-        bool isFull = false;
-    };
-
-    [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
-                                       bool isStream) noexcept {
-        // Read before the lock, whose atomic operation would otherwise hold these loads up.
-        const Load added{1, envelope.bytes};
-        const Load capacity = capacityOf(config);
-        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
-        const Locked guard(lock_);
-        if (closed_) [[unlikely]] {
-            return {Outcome::Closed};
-        }
-        const bool isFull = isLocalMessage && (load_ + added).reaches(capacity);
-        if (isFull && load_.reaches(hardLimitOf(config))) [[unlikely]] {
-            return {Outcome::Overdrawn, true};
-        }
-        if (isLocalMessage) [[likely]] {
-            load_ += added;
-            ++accepted_;
-        } else if (envelope.isMessage()) {
-            accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
-        }
-        if (!std::exchange(claimed_, true)) {
-            return {Outcome::Claimed, isFull};
-        }
-        queue_.push(envelope);
-        streaming_ = isStream;
-        return {Outcome::Queued, isFull};
-    }
-
-    enum class Next : std::uint8_t { Idle, Continue, Gather, CatchUp, Finish };
-
-    // Books what a turn has consumed, and refills `batch` if that is empty. Unless `keepClaim` is
-    // set, an empty mailbox goes idle, after which the caller must not touch its endpoint.
-    Next settle(Receipt& receipt, Envelope*& batch, bool keepClaim,
-                const RpcEnvConfig& config) noexcept {
-        std::unique_ptr<PromiseSet> woken;
-        Locked guard(lock_);
-        load_ -= std::exchange(receipt.local, {});
-        handled_ += std::exchange(receipt.messages, 0);
-        // Waking senders at half lets them work in long runs.
-        if (waiters_ && !(load_ + load_).reaches(capacityOf(config))) [[unlikely]] {
-            woken = std::move(waiters_);
-        }
-        Next next = Next::Continue;
-        if (batch == nullptr) {
-            batch = queue_.take();
-            if (std::exchange(streaming_, false)) {
-                next = Next::Gather;
-            } else if (batch == nullptr && !keepClaim) {
-                next = closed_ ? Next::Finish : Next::Idle;
-                claimed_ = closed_;
-            }
-        }
-        if (batch != nullptr &&
-            Load{load_.messages / 2, load_.bytes / 2}.reaches(capacityOf(config))) [[unlikely]] {
-            next = Next::CatchUp;
-        }
-        guard.unlock();
-        if (woken) [[unlikely]] {
-            woken->succeedAll();
-        }
-        return next;
-    }
-
-    // Refuses whatever comes from now on. Returns whether the caller has claimed the mailbox.
-    [[nodiscard]] bool close() noexcept {
-        Locked guard(lock_);
-        closed_ = true;
-        const bool claimed = !std::exchange(claimed_, true);
-        guard.unlock();
-        releaseWaiters();
-        return claimed;
-    }
-
-    void releaseWaiters() noexcept {
-        Locked guard(lock_);
-        const std::unique_ptr<PromiseSet> woken = std::move(waiters_);
-        guard.unlock();
-        if (woken) {
-            woken->succeedAll();
-        }
-    }
-
-    // Returns false, and keeps nothing, if there is no need to wait.
-    bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
-        const Locked guard(lock_);
-        if (closed_ || !load_.reaches(capacityOf(config))) {
-            return false;
-        }
-        if (!waiters_) {
-            waiters_ = retrying([] { return std::make_unique<PromiseSet>(); });
-        }
-        waiters_->add(promise);
-        return true;
-    }
-    void removeWaiter(const Promise& promise) noexcept {
-        const Locked guard(lock_);
-        if (waiters_) {
-            waiters_->remove(promise);
-        }
-    }
-
-    struct Status {
-        bool isClaimed;
-        bool isClosed;
-        Load load;
-        std::uint64_t accepted;
-        std::uint64_t handled;
-    };
-    Status status() const noexcept {
-        const Locked guard(lock_);
-        return {claimed_, closed_, load_, accepted_, handled_};
-    }
-
-private:
-    mutable SpinLock lock_; // guards everything
-    bool claimed_ = true;   // by whoever sets the endpoint up
-    bool closed_ = false;
-    bool streaming_ = false;
-    EnvelopeList queue_;
-    Load load_; // of messages from this process
-    std::uint64_t accepted_ = 0;
-    std::uint64_t handled_ = 0;
-    std::unique_ptr<PromiseSet> waiters_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/restarter.hpp
-// Restarter: when an endpoint that has failed is built anew.
+// ---- missive/detail/base/backoff.hpp
+// Backoff: the pauses between attempts at something that keeps failing. Each is twice the last.
 
 #include <algorithm>
+
+namespace missive::detail {
+
+class Backoff {
+public:
+    Backoff(Duration shortest, Duration longest) noexcept
+        : shortest_(shortest), longest_(longest) {}
+
+    Duration next() noexcept {
+        const Duration doubled = 2 * std::min(last_, Duration::max() / 2);
+        return last_ = std::min(std::max(doubled, shortest_), longest_);
+    }
+
+    // The next pause is the shortest again.
+    void reset() noexcept { last_ = {}; }
+
+private:
+    Duration shortest_;
+    Duration longest_;
+    Duration last_{};
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/restarter.hpp
+// Restarter: when an endpoint that has failed is built anew.
+
 #include <cstddef>
 #include <optional>
 #include <utility>
@@ -14636,22 +14855,21 @@ namespace missive::detail {
 class Restarter {
 public:
     Restarter(const Restart& policy, Rebuild rebuild)
-        : build(std::move(rebuild)), policy_(policy) {}
+        : build(std::move(rebuild)), policy_(policy),
+          backoff_(policy.minBackoff, policy.maxBackoff) {}
 
     // How long to rest after a failure at `now`; nothing if the cap is reached.
     std::optional<Duration> nextBackoff(TimePoint now) {
         if (restarts_ == 0 || now - resumed_ >= policy_.resetAfter) {
             restarts_ = 0;
-            backoff_ = policy_.minBackoff;
-        } else {
-            backoff_ = 2 * std::min(backoff_, Duration::max() / 2);
+            backoff_.reset();
         }
         if (restarts_++ == policy_.maxRestarts) {
             return std::nullopt;
         }
-        backoff_ = std::min<Duration>(backoff_, policy_.maxBackoff);
-        resumed_ = saturatingAdd(now, backoff_);
-        return backoff_;
+        const Duration pause = backoff_.next();
+        resumed_ = saturatingAdd(now, pause);
+        return pause;
     }
 
     bool hasRestarted() const noexcept { return restarts_ > 0; }
@@ -14662,68 +14880,13 @@ public:
 private:
     Restart policy_;
     std::size_t restarts_ = 0;
-    Duration backoff_{};
+    Backoff backoff_;
     TimePoint resumed_;
 };
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/turn_limit.hpp
-// TurnLimit: when an endpoint's turn is over. After so many messages, about a millisecond, or
-// a quarter of its mailbox: senders get their room back at the end of a turn.
-
-#include <algorithm>
-#include <bit>
-#include <chrono>
-#include <cstddef>
-
-namespace missive::detail {
-
-class TurnLimit {
-public:
-    // Without a watchdog to raise the flag, the turn reads the clock itself, ever more rarely.
-    TurnLimit(const RpcEnvConfig& config, bool isStreamedTo, bool isWatched,
-              const YieldFlag& shouldYield) noexcept
-        : shouldYield_(shouldYield),
-          budget_(std::min(isStreamedTo ? streamedPerTurn : messagesPerTurn,
-                           config.mailboxCapacity / 4 + 1)),
-          byteBudget_(config.mailboxBytes / 4), isWatched_(isWatched) {
-        if (!isWatched_) [[unlikely]] {
-            deadline_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
-        }
-    }
-
-    void count(std::size_t bytes) noexcept {
-        ++opened_;
-        bytes_ += bytes;
-        if (!isWatched_) [[unlikely]] {
-            if (std::has_single_bit(opened_) && std::chrono::steady_clock::now() > deadline_) {
-                budget_ = opened_;
-            }
-        }
-    }
-
-    bool isSpent() const noexcept { return opened_ == budget_ || bytes_ > byteBudget_; }
-    bool isReached() const noexcept { return isSpent() || shouldYield_; }
-
-private:
-    // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
-    static constexpr std::size_t messagesPerTurn = 128;
-    // The end of a turn takes the mailbox's cache line from a sender that is streaming.
-    static constexpr std::size_t streamedPerTurn = 1024;
-
-    const YieldFlag& shouldYield_;
-    std::size_t opened_ = 0;
-    std::size_t bytes_ = 0;
-    std::size_t budget_;
-    std::size_t byteBudget_;
-    bool isWatched_;
-    TimePoint deadline_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/cell.hpp
+// ---- missive/detail/dispatch/cell.hpp
 // Cell: one endpoint with its mailbox.
 //
 // A cell runs in turns. Between two messages it may have something else to attend to: starting,
@@ -15080,7 +15243,7 @@ Envelope& errand(F function) {
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/own_thread.hpp
+// ---- missive/detail/pool/own_thread.hpp
 // OwnThread: the runner of an isolated endpoint.
 
 #include <condition_variable>
@@ -15142,7 +15305,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/cell_lifecycle.hpp
+// ---- missive/detail/dispatch/cell_lifecycle.hpp
 // A cell's life: its name, start, failure, restart and end.
 
 #include <algorithm>
@@ -15490,7 +15653,7 @@ inline void Cell::finish() noexcept {
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/cell_waiting.hpp
+// ---- missive/detail/dispatch/cell_waiting.hpp
 // How a cell waits: for a coroutine, for another library's awaitable, for room where it has
 // overdrawn, for a peer that does not read its replies, and for its own concurrent handlers.
 
@@ -15852,7 +16015,7 @@ inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/resumption.hpp
+// ---- missive/detail/dispatch/resumption.hpp
 // Resumption: the callback of a coroutine that waits for a promise without holding the mailbox.
 
 #include <utility>
@@ -15878,7 +16041,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/env_dispatcher.hpp
+// ---- missive/detail/env/env_dispatcher.hpp
 // EnvDispatcher: the dispatcher of an env. It admits sends and asks, and lets their callers wait.
 
 #include <cstdint>
@@ -16076,182 +16239,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/shutdown.hpp
-// Shutdown: the steps by which an env ends. No thread waits for any of them.
-//
-// 1. Refuse new endpoints, and messages that do not come from the env's own handlers. A send that
-//    races with this is either accepted, and then handled, or becomes a dead letter.
-// 2. Drain: let every mailbox run dry, in a few rounds, since handlers send to each other.
-// 3. Stop the endpoints, newest first. Each handles what it has accepted, and runs onStop.
-// 4. Let the network write what was sent, and say goodbye.
-// 5. Fail what is still pending, and stop the driver.
-//
-// At shutdownTimeout the network is cut, pending asks fail and queued messages become dead
-// letters. The steps then go on, and wait only for handlers that are still running.
-
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class Shutdown : public std::enable_shared_from_this<Shutdown> {
-public:
-    struct Steps {
-        Retrying<std::function<void(Action done)>> flushNetwork;
-        Action cutNetwork;
-        Action releaseSenders;
-        Action finished;
-    };
-
-    Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
-
-    static void begin(Runtime& runtime, const Steps& steps) {
-        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
-        shutdown->armDeadline();
-        shutdown->steps_.releaseSenders();
-        shutdown->later (&Shutdown::drain)();
-    }
-
-private:
-    // Endpoints that keep each other busy for ever must not use up the whole timeout.
-    static constexpr unsigned drainRounds = 16;
-
-    Action later(void (Shutdown::*step)()) {
-        return [self = shared_from_this(), step] {
-            runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
-        };
-    }
-
-    void armDeadline() {
-        const auto timer = delayFor(*Cell::named(*runtime_, {}), runtime_->config.shutdownTimeout);
-        timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
-            if (!deadline.error()) {
-                self->giveUp();
-            }
-        });
-    }
-
-    void drain() {
-        const Barrier barrier; // the last marker to be opened, or refused, takes the next step
-        bool isQuiet = true;
-        std::uint64_t accepted = 0;
-        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
-            cell->interruptWait();
-            cell->releaseSenders();
-            const Mailbox::Status status = cell->status();
-            accepted += status.accepted;
-            if (status.isClaimed) {
-                isQuiet = false;
-                cell->notify(errand([barrier](Cell& /*cell*/) {}));
-            }
-        }
-        // One that was idle when we looked may have had mail since from one that is idle now.
-        isQuiet &= std::exchange(accepted_, accepted) == accepted;
-        const bool isDone = isQuiet || ++rounds_ == drainRounds;
-        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
-    }
-
-    void stopNewest() {
-        if (const Ptr<Cell> cell = runtime_->registry.awaitNewest(later(&Shutdown::stopNewest))) {
-            cell->stop();
-        } else {
-            steps_.flushNetwork(later(&Shutdown::finish));
-        }
-    }
-
-    void finish() {
-        runtime_->alarms.close();
-        runtime_->driver->stop();
-        steps_.finished();
-    }
-
-    void giveUp() {
-        runtime_->stage = Stage::Overdue;
-        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
-            if (cell->status().isClaimed) {
-                runtime_->reporter.log(LogLevel::Warning,
-                                       {cell->identity().uri(), " is still running after ",
-                                        runtime_->config.shutdownTimeout,
-                                        " (shutdownTimeout); waiting for it"});
-            }
-            cell->interruptWait();
-        }
-        runtime_->reclaimRunners();
-        steps_.cutNetwork();
-        runtime_->alarms.close();
-    }
-
-    Ptr<Runtime> runtime_;
-    Steps steps_;
-    unsigned rounds_ = 0;
-    std::uint64_t accepted_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/dispatch/termination.hpp
-// Termination: the end of an env, which any number of threads may wait for.
-
-#include <atomic>
-#include <memory>
-#include <mutex>
-#include <thread>
-#include <utility>
-
-namespace missive::detail {
-
-class Termination : public std::enable_shared_from_this<Termination> {
-public:
-    explicit Termination(Runtime& runtime) : anchor_(Cell::named(runtime, {})) {}
-
-    bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
-
-    void announce() {
-        std::unique_lock guard(mutex_);
-        isOver_ = true;
-        const PromiseSet waiters = std::exchange(waiters_, {});
-        guard.unlock();
-        waiters.succeedAll();
-    }
-
-    // Returns once the env's threads are gone too.
-    void await() {
-        Runtime& runtime = anchor_->runtime();
-        if (runtime.isInherited()) {
-            return;
-        }
-        const auto end = make<Promise>(*anchor_, Purpose::Operation);
-        if (std::unique_lock guard(mutex_); !isOver_) {
-            waiters_.add(*end);
-            guard.unlock();
-            const Scoped outside(currentContext, Context{});
-            runtime.driver->blockForEnd(*end);
-        }
-        const std::lock_guard guard(joinMutex_);
-        runtime.driver->join();
-    }
-
-    // For an env that is destroyed on one of its own threads, which cannot join itself.
-    void finishElsewhere() {
-        if (anchor_->runtime().hasOwnThreads()) {
-            retrying(
-                [this] { std::thread([self = shared_from_this()] { self->await(); }).detach(); });
-        }
-    }
-
-private:
-    Ptr<Cell> anchor_;
-    std::atomic<bool> isOver_{false};
-    std::mutex mutex_; // guards waiters_
-    PromiseSet waiters_;
-    std::mutex joinMutex_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/remote/frames.hpp
+// ---- missive/detail/wire/frames.hpp
 // The frames of the wire format, which docs/wire-format.md describes.
 //
 // A frame is its whole size (u32), its kind (u8), fixed fields, and a tail that runs to its end.
@@ -16416,192 +16404,7 @@ inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view 
 
 } // namespace missive::detail
 
-// ---- missive/remote/frame_reader.hpp
-// FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
-//
-// It allocates in proportion to what has arrived, never to what a header claims, and reads the
-// bulk of a chunk straight into its place. Malformed input throws RpcError.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <map>
-#include <span>
-#include <utility>
-
-namespace missive::detail {
-
-class FrameReader {
-public:
-    explicit FrameReader(std::size_t maxMessageBytes)
-        : largestKept_(maxMessageBytes + longestHeader) {}
-
-    // Until this is called, only the small frames of the handshake are accepted.
-    void trustPeer() noexcept { isTrusted_ = true; }
-
-    // Lets go of the memory that a burst needed, at the next read.
-    void relax() noexcept {
-        readSize_ = smallestRead;
-        spare_ = {};
-    }
-
-    // Where the next bytes go. Follow it with consume().
-    std::span<std::byte> space() {
-        const bool followsChunk = std::exchange(isDirect_, false);
-        if (chunkLeft_ >= smallestDirectRead && assembly_->isKept) {
-            isDirect_ = true;
-            return {assembly_->frame.extend(chunkLeft_), offered_ = chunkLeft_};
-        }
-        if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
-            buffer_ = {};
-        }
-        // Another chunk is likely, and whatever is read of it here must be copied.
-        offered_ = followsChunk ? smallestRead : readSize_;
-        buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
-        return {buffer_.extend(offered_), offered_};
-    }
-
-    // Calls `onFrame(Fields)` for each frame that is now whole, until that returns false.
-    template <class OnFrame>
-    void consume(std::size_t count, const OnFrame& onFrame) {
-        ByteBuffer& target = isDirect_ ? assembly_->frame : buffer_;
-        target.truncate(target.size() - (offered_ - count));
-        if (isDirect_) {
-            advanceChunk(count, onFrame);
-            return;
-        }
-        if (count == readSize_) {
-            readSize_ = std::min(4 * readSize_, largestRead);
-        }
-        Bytes rest = buffer_.bytes();
-        while (step(rest, onFrame)) {
-        }
-        std::memmove(buffer_.data(), rest.data(), rest.size());
-        buffer_.truncate(rest.size());
-    }
-
-private:
-    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
-    static constexpr std::size_t largestRead = std::size_t{128} << 10U;
-    static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
-    static constexpr std::size_t largestGreeting = 4096;
-    static constexpr std::size_t chunkHeaderSize = frameHeaderSize + 2 * sizeof(std::uint32_t);
-
-    struct Assembly {
-        ByteBuffer frame;
-        ChannelId channel = 0;
-        std::size_t size = 0;
-        std::size_t received = 0;
-        bool isKept = true; // otherwise only its header is, to say who must be told
-    };
-
-    // Returns whether to go on.
-    template <class OnFrame>
-    bool step(Bytes& rest, const OnFrame& onFrame) {
-        if (magicSeen_ < wireMagic.size()) [[unlikely]] {
-            checkMagic(rest);
-        }
-        if (chunkLeft_ > 0) {
-            const std::size_t count = std::min(chunkLeft_, rest.size());
-            const std::size_t room =
-                assembly_->isKept ? count : longestHeader - assembly_->frame.size();
-            assembly_->frame.append(
-                std::exchange(rest, rest.subspan(count)).first(std::min(count, room)));
-            return count > 0 && advanceChunk(count, onFrame);
-        }
-        if (rest.size() < frameHeaderSize) {
-            return false;
-        }
-        const std::size_t size = load<std::uint32_t>(rest.data());
-        if (kindOf(rest) == FrameKind::Chunk && isTrusted_) {
-            return beginChunk(rest, size);
-        }
-        if (size < frameHeaderSize || size > (isTrusted_ ? largestFrame : largestGreeting)) {
-            violate("a frame has an impossible size");
-        }
-        return rest.size() >= size &&
-               onFrame(Fields(std::exchange(rest, rest.subspan(size)).first(size), size));
-    }
-
-    void checkMagic(Bytes& rest) {
-        for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
-            const auto byte = static_cast<char>(rest[0]);
-            constexpr char tlsAlert = 0x15;
-            constexpr char tlsHandshake = 0x16;
-            if (magicSeen_ == 0 && (byte == tlsAlert || byte == tlsHandshake)) {
-                throw RpcError(Errc::AuthFailed,
-                               "the peer speaks TLS, but this env does not; give "
-                               "both a TlsTransport with a secret or certificates");
-            }
-            if (byte != wireMagic[magicSeen_++]) {
-                throw RpcError(Errc::Unreachable,
-                               "the peer is no missive env: it sent something else");
-            }
-        }
-    }
-
-    bool beginChunk(Bytes& rest, std::size_t size) {
-        if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
-            violate("a chunk has an impossible size");
-        }
-        if (rest.size() < chunkHeaderSize) {
-            return false;
-        }
-        Fields fields(std::exchange(rest, rest.subspan(chunkHeaderSize)), size);
-        const auto channel = fields.get<ChannelId>();
-        const std::size_t whole = fields.get<std::uint32_t>();
-        chunkLeft_ = size - chunkHeaderSize;
-        assembly_ = &assemblies_[channel];
-        if (assembly_->size == 0) {
-            *assembly_ = {std::move(spare_), channel, whole, 0, whole <= largestKept_};
-        }
-        const std::size_t received = assembly_->received + chunkLeft_;
-        if (whole != assembly_->size || whole <= largestFrame || received > whole) {
-            violate("a chunk does not fit its frame");
-        }
-        if (assemblies_.size() > mostTransfers) {
-            violate("it has too many frames in chunks at a time");
-        }
-        // Growing eightfold keeps both the copying and the trust small.
-        if (assembly_->isKept && received > assembly_->frame.capacity()) {
-            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole));
-        }
-        return true;
-    }
-
-    template <class OnFrame>
-    bool advanceChunk(std::size_t count, const OnFrame& onFrame) {
-        chunkLeft_ -= count;
-        assembly_->received += count;
-        if (assembly_->received < assembly_->size) {
-            return true;
-        }
-        Assembly done = std::move(*assembly_);
-        assemblies_.erase(done.channel);
-        const bool goesOn = onFrame(Fields(done.frame.bytes(), done.size));
-        done.frame.clear();
-        spare_ = std::move(done.frame);
-        return goesOn;
-    }
-
-    std::size_t largestKept_;
-    std::size_t magicSeen_ = 0;
-    bool isTrusted_ = false;
-    bool isDirect_ = false; // space() was in the assembly
-    std::size_t offered_ = 0;
-    std::size_t readSize_ = smallestRead;
-    ByteBuffer buffer_;
-
-    std::size_t chunkLeft_ = 0;
-    Assembly* assembly_ = nullptr;
-    std::map<ChannelId, Assembly> assemblies_;
-    ByteBuffer spare_; // fresh pages would cost more than the copy
-};
-
-} // namespace missive::detail
-
-// ---- missive/remote/channel.hpp
+// ---- missive/detail/wire/channel.hpp
 // Channel: the messages on their way to one endpoint of a peer, and the credit that they need.
 //
 // What cannot be written at once waits here, in order: before the handshake, without credit,
@@ -16681,7 +16484,7 @@ struct Channel {
 
 } // namespace missive::detail
 
-// ---- missive/remote/ask_table.hpp
+// ---- missive/detail/net/ask_table.hpp
 // AskTable: the asks and watches that await an answer on one connection. Its outbox guards it.
 //
 // An id is a slot and that slot's generation, so a late answer cannot reach a later ask.
@@ -16755,7 +16558,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/channel_index.hpp
+// ---- missive/detail/wire/channel_index.hpp
 // ChannelIndex: a map from channel ids, which every frame is looked up in.
 //
 // Honest peers number their channels in a row, and those are found in one step. Ids chosen to
@@ -16812,7 +16615,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/hello.hpp
+// ---- missive/detail/wire/hello.hpp
 // Hello: what each side says first. Who it is, what it speaks, and how much it will take.
 
 #include <cstdint>
@@ -16880,7 +16683,7 @@ struct Hello {
 
 } // namespace missive::detail
 
-// ---- missive/remote/outbox.hpp
+// ---- missive/detail/net/outbox.hpp
 // Outbox: everything on its way to one peer, from before the handshake until the connection ends.
 // It knows no socket and no clock: frames come in, and batches of bytes go out.
 //
@@ -17333,7 +17136,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/remote_endpoint.hpp
+// ---- missive/detail/net/remote_endpoint.hpp
 // RemoteEndpoint: what a ref to another env's endpoint points to.
 //
 // It keeps to one outbox until that closes, and asks the router for another at its next message.
@@ -17605,7 +17408,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/ref_text.hpp
+// ---- missive/detail/net/ref_text.hpp
 // Refs inside messages. A ref travels as text: its owner's id, a mark, and its URI.
 // The wire format has a bare '%' before an IPv6 zone, where a URL has "%25".
 
@@ -17693,7 +17496,1211 @@ Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders)
 
 } // namespace missive::detail
 
-// ---- missive/remote/inlet.hpp
+// ---- missive/detail/net/verifier.hpp
+// Looking an endpoint up: every listening env has an `endpoint-verifier`, which says whether a
+// name exists.
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+// The library's own messages write their own bytes, so they work beside any serializer.
+struct OwnBytes {
+    static constexpr std::string_view name = "own-bytes";
+
+    template <class T>
+    static void encode(const T& value, ByteBuffer& out) {
+        value.write(out);
+    }
+    template <class T>
+    static void decode(Bytes in, T& value, const DecodeLimits& /*limits*/) {
+        value.read(in);
+    }
+};
+
+inline constexpr std::string_view verifierName = "endpoint-verifier";
+
+struct Existence {
+    bool exists = false;
+
+    void write(ByteBuffer& out) const { store(out.extend(1), exists); }
+    void read(Bytes in) {
+        if (in.size() != 1) {
+            throw std::invalid_argument("it is not one byte long");
+        }
+        exists = in[0] != std::byte{0};
+    }
+};
+
+struct CheckExistence {
+    static constexpr auto wireName = "missive.CheckExistence";
+    using Reply = Existence;
+    std::string name;
+
+    void write(ByteBuffer& out) const { out.append(name); }
+    void read(Bytes in) { name = asText(in); }
+};
+
+using VerifierApi = Protocol<CheckExistence>;
+
+class Verifier : public RpcEndpoint<VerifierApi> {
+public:
+    explicit Verifier(Runtime& runtime) : runtime_(runtime) {}
+
+    Existence receive(const CheckExistence& check) const {
+        return {static_cast<bool>(runtime_.registry.find(check.name))};
+    }
+
+    static void setUp(Runtime& runtime) {
+        launch<Verifier>(
+            runtime,
+            {.name = std::string(verifierName), .decoders = &decodersFor<OwnBytes>(VerifierApi())},
+            runtime);
+    }
+
+private:
+    Runtime& runtime_;
+};
+
+// One lookup, from its first ask to its last.
+class Lookup : public std::enable_shared_from_this<Lookup> {
+public:
+    Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
+           PendingLookup pending)
+        : router_(&router), encoders_(encoders), result_(std::move(pending.result)),
+          cancellation_(std::move(pending.cancellation)), found_(pending.found),
+          wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
+          timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
+          deadline_(saturatingAdd(now(), timeout_)) {}
+
+    void attempt() {
+        if (result_->target().isLocal()) {
+            const Runtime& runtime = router_->runtime();
+            runtime.isStopping()
+                ? retryOrFail(Errc::EnvStopped, Cause::envStopped().text)
+                : conclude(static_cast<bool>(runtime.registry.find(wanted_.name)), runtime.self);
+            return;
+        }
+        const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
+                                               encodersFor<OwnBytes>(VerifierApi()));
+        const Timeout timeLeft{deadline_ - now(), "lookupTimeout"};
+        follow(startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft), &Lookup::onAnswer);
+    }
+
+private:
+    void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
+        cancellation_->track(step);
+        step->whenSettled([self = shared_from_this(), next](Promise& settled) {
+            if (!self->cancellation_->isCancelled() &&
+                ranOutOfMemory([&] { (*self.*next)(settled); })) {
+                self->fail(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
+            }
+        });
+    }
+
+    TimePoint now() const noexcept { return router_->runtime().driver->now(); }
+
+    void onAnswer(Promise& ask) {
+        const Result<Existence> answer = takeResult<Existence>(ask);
+        if (answer) {
+            conclude(answer->exists, ask.target().peer());
+        } else if (answer.error().code() == Errc::Timeout) {
+            timeOut();
+        } else {
+            retryOrFail(answer.error().code(), answer.error().cause());
+        }
+    }
+
+    void conclude(bool exists, const Peer& owner) {
+        if (exists) {
+            wanted_.owner.id = owner.id;
+            found_(*result_, targetFor(*router_, wanted_, encoders_));
+        } else {
+            retryOrFail(Errc::EndpointNotFound, "no endpoint has that name");
+        }
+    }
+
+    void retryOrFail(Errc code, std::string cause) {
+        const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
+                             code == Errc::ConnectionLost ||
+                             (code == Errc::EnvStopped && !router_->runtime().isStopping());
+        if (!keepTrying_ || !mayPass) {
+            fail(code, cause);
+            return;
+        }
+        lastCause_ = std::move(cause);
+        pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
+        follow(delayUntil(result_->target(), std::min(deadline_, now() + pause_)),
+               &Lookup::onPauseEnded);
+    }
+
+    void onPauseEnded(Promise& pause) {
+        if (pause.error()) {
+            fail(Errc::EnvStopped, Cause::envStopped().text);
+        } else {
+            now() < deadline_ ? attempt() : timeOut();
+        }
+    }
+
+    void timeOut() {
+        fail(Errc::Timeout, join({"no success within ", timeout_, " (lookupTimeout)",
+                                  lastCause_.empty() ? "" : "; last time, ", lastCause_}));
+    }
+
+    void fail(Errc code, std::string_view cause) {
+        result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
+    }
+
+    Ptr<Router> router_;
+    std::span<const EncoderRow> encoders_;
+    Ptr<Promise> result_;
+    Ptr<Cancellation> cancellation_;
+    PendingLookup::Found found_;
+    Identity wanted_;
+    bool keepTrying_;
+    Duration timeout_;
+    TimePoint deadline_;
+    Duration pause_ = std::chrono::milliseconds(2);
+    std::string lastCause_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_protocol.hpp
+// What a file server and its readers share: the asks for ranges of a file.
+//
+// The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
+// says which version of the file it is from, and the reader checks that they all agree. Where
+// the file's times may miss a change, the reader also has the server read it all again.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+inline constexpr std::string_view fileEndpointName = "missive.files";
+inline constexpr const char* fileHasChanged = "the file changed while it was being read";
+
+inline constexpr std::size_t rangesInFlight = 4;
+
+// On the wire: a Kind, a Version and the bytes; or Refusal and the reason why.
+struct FileRange {
+    // A first range that is Unsettled calls for a second reading. Release 0.1.0 takes it as
+    // Settled.
+    enum class Kind : std::uint8_t { Refusal, Settled, Unsettled };
+
+    struct Version {
+        std::uint64_t size = 0;
+        std::uint64_t stamp = 0;
+
+        bool operator==(const Version&) const = default;
+    };
+    static constexpr std::size_t headerSize = 1 + sizeof(Version);
+
+    // The server's side is this promise of bytes, so that the disk is read straight into the frame.
+    std::function<void(ByteBuffer&)> produce{};
+    ByteBuffer encoded{};
+
+    void write(ByteBuffer& out) const { produce(out); }
+    void read(Bytes in) { encoded.append(in); }
+};
+
+struct ReadRange {
+    static constexpr auto wireName = "missive.ReadRange";
+    using Reply = FileRange;
+
+    struct Span {
+        std::uint64_t offset = 0;
+        std::uint64_t length = 0;
+    } span;
+    std::string path;
+
+    void write(ByteBuffer& out) const {
+        store(out.extend(sizeof span), span);
+        out.append(path);
+    }
+    void read(Bytes in) {
+        demand(in.size() >= sizeof span, "it is too short");
+        span = load<Span>(in.data());
+        path = asText(in.subspan(sizeof span));
+    }
+};
+
+// Asks for the sum of the hashes of several ranges: that of `span`, and those of the same length
+// that follow it. The sum stands in the reply in place of the bytes.
+struct HashRanges : ReadRange {
+    static constexpr auto wireName = "missive.HashRanges";
+    static constexpr std::uint64_t count = 16; // about a millisecond of the server's time
+
+    static std::uint64_t hashOf(Bytes range, std::uint64_t offset) noexcept {
+        return xxHash(range, offset);
+    }
+};
+
+using FileApi = Protocol<ReadRange, HashRanges>;
+
+// Large enough to spread the cost of an ask; small enough to stay in the cache, and for other
+// replies not to wait behind it.
+inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
+    constexpr std::size_t preferred = std::size_t{256} << 10U;
+    return std::clamp(config.maxMessageBytes, FileRange::headerSize + 1,
+                      FileRange::headerSize + preferred) -
+           FileRange::headerSize;
+}
+
+// Sets up an endpoint that uses the disk. A pool stands in for a worker that blocks; the
+// application's own loop cannot, so there the endpoint gets a thread.
+template <Endpoint E, class... Args>
+auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
+    setup.isIsolated = !runtime.driver->hasThreads();
+    return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
+}
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_destination.hpp
+// Destination: a download's outcome, and the names of its file. They are one object so that an
+// abort removes the temporary file before the waiter hears of it.
+//
+// Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
+// file is gone and the destination is as it was. A file that it replaces goes only once the new one
+// is on the disk.
+// Threads: any.
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class Destination final : public Promise {
+public:
+    Destination(Target& server, const FilePath& path)
+        : Promise(server, Purpose::Operation), path_(path.text()),
+          temporary_(directoryOf(path_) + ".missive-") {
+        appendHex(temporary_, randomNumber(), 16);
+    }
+
+    const std::string& path() const noexcept { return path_; }
+
+    File create() {
+        hasFileToReplace(); // refuses a directory or a device before anything is fetched
+        const auto guard = lockUnlessDiscarded();
+        std::optional<File> unnamed = File::createUnnamed(path_);
+        File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
+        state_ = unnamed ? State::Unnamed : State::Temporary;
+        return file;
+    }
+
+    // Takes the file from create(), once it is whole.
+    void commit(File file) {
+        if (!linkInPlace(file)) {
+            renameInPlace(file);
+        }
+        file = {}; // the waiter may run it at once, which fails while it is open for writing
+        succeed();
+    }
+
+    // Returns whether this call has ended the download, so that the caller gets to say why.
+    bool discard() noexcept {
+        const std::lock_guard guard(mutex_);
+        if (state_ == State::InPlace || state_ == State::Discarded) {
+            return false;
+        }
+        if (state_ == State::Temporary) {
+            removeFile(temporary_);
+        }
+        state_ = State::Discarded;
+        return true;
+    }
+
+    void assist() override {
+        if (onWait) {
+            onWait();
+        }
+    }
+
+    // Set these before the future is handed out.
+    Ptr<Cell> writer; // is stopped if the download is given up
+    Action onWait;
+
+private:
+    enum class State : std::uint8_t { Unborn, Unnamed, Temporary, InPlace, Discarded };
+
+    std::unique_lock<std::mutex> lockUnlessDiscarded() {
+        std::unique_lock guard(mutex_);
+        demand(state_ != State::Discarded, "it was given up");
+        return guard;
+    }
+
+    bool hasFileToReplace() const {
+        const FileKind old = kindAt(path_);
+        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
+        return old == FileKind::Regular;
+    }
+
+    // The short way, for an unnamed file whose name is free.
+    bool linkInPlace(const File& file) {
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed && file.link(path_)) {
+            state_ = State::InPlace;
+        }
+        return state_ == State::InPlace;
+    }
+
+    void renameInPlace(File& file) {
+        if (hasFileToReplace()) {
+            copyAccess(path_, file);
+            file.sync(); // slow, so an abort must not have to wait for it
+        }
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed) {
+            demand(file.link(temporary_), "its temporary name is taken");
+            state_ = State::Temporary;
+        }
+        file.close();
+        renameOver(temporary_, path_);
+        state_ = State::InPlace;
+    }
+
+    bool withdraw(bool /*recall*/) noexcept override {
+        discard();
+        // The state does not change after that.
+        if (state_ == State::InPlace) {
+            succeed();
+        } else {
+            writer->stop();
+        }
+        return false;
+    }
+
+    std::string path_;
+    std::string temporary_;
+
+    std::mutex mutex_; // guards state_
+    State state_ = State::Unborn;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_recheck.hpp
+// Recheck: compares the ranges that a reader has received with a second reading by the server.
+//
+// The second reading begins after the first has ended. If every byte is the same in both, the
+// reader has the file as it was in between.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class Recheck {
+public:
+    explicit Recheck(std::uint64_t rangeSize) noexcept : rangeSize_(rangeSize) {}
+
+    // The first reading, a range at a time.
+    void addRange(Bytes range) noexcept {
+        firstSum_ += HashRanges::hashOf(range, received_);
+        received_ += range.size();
+    }
+
+    // The second: what to ask for next, and the answer to that.
+    ReadRange::Span nextSpan() const noexcept { return {rechecked_, rangeSize_}; }
+    void addAnswer(std::uint64_t sum) noexcept {
+        secondSum_ += sum;
+        rechecked_ += HashRanges::count * rangeSize_;
+    }
+
+    bool isComplete() const noexcept { return rechecked_ >= received_; }
+    bool agrees() const noexcept { return firstSum_ == secondSum_; }
+
+private:
+    std::uint64_t rangeSize_;
+    std::uint64_t received_ = 0;
+    std::uint64_t rechecked_ = 0;
+    std::uint64_t firstSum_ = 0;
+    std::uint64_t secondSum_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/range_reader.hpp
+// Reading a served file from start to end, with a few ranges on their way at a time.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+// Which ranges to ask for, and whether what comes back fits. It waits for nothing itself.
+// A template, like all that holds one, so that a program without files does not compile it.
+template <class Api = FileApi>
+class RangeReader {
+public:
+    RangeReader(Router& router, FileUri uri)
+        : uri_(std::move(uri)), rangeSize_(longestRange(router.runtime().config)),
+          server_(targetFor(router, {{0, uri_.address}, std::string(fileEndpointName)},
+                            encodersFor<OwnBytes>(Api()))) {}
+
+    Target& server() const noexcept { return *server_; }
+    bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
+    bool isAtEnd() const noexcept { return hasAllRanges() && !recheck_; }
+    std::uint64_t received() const noexcept { return received_; }
+    std::uint64_t size() const noexcept { return version_->size; }
+
+    // Before the end: the next reply, whose outcome is for accept().
+    Future<FileRange> next() {
+        if (hasAllRanges()) {
+            return asks_[0] = serverRef().template ask<HashRanges>(
+                       ReadRange{recheck_->nextSpan(), uri_.path});
+        }
+        if (!version_) {
+            askFor(0);
+        }
+        return slotOf(received_);
+    }
+
+    // Returns the file's next bytes, which last until the next call. There are none while the
+    // server reads the file again.
+    Bytes accept(Result<FileRange> range) {
+        if (!range) {
+            throw explain(range.error());
+        }
+        if (range->produce) { // from this env, so it has not been encoded
+            latest_.clear();
+            range->produce(latest_);
+        } else {
+            std::swap(latest_, range->encoded);
+        }
+        const Bytes payload = checkHeader(latest_.bytes());
+        return recheck_ && hasAllRanges() ? acceptHashes(payload) : acceptRange(payload);
+    }
+
+    // Gives up the ranges that are on their way.
+    void abandon() const noexcept {
+        for (const Future<FileRange>& ask : asks_) {
+            ask.abort();
+        }
+    }
+
+    RpcError failure(Errc code, std::string_view cause) const {
+        return {code, join({"fetching ", retrying([this] { return uri_.toUrl(); }),
+                            " failed: ", printable(cause)})};
+    }
+
+private:
+    bool hasAllRanges() const noexcept { return version_ && received_ == version_->size; }
+    RpcEndpointRef<Api> serverRef() const { return Access::make<RpcEndpointRef<Api>>(server_); }
+
+    Future<FileRange>& slotOf(std::uint64_t offset) {
+        return asks_[offset / rangeSize_ % rangesInFlight];
+    }
+
+    void askFor(std::uint64_t offset) {
+        slotOf(offset) =
+            serverRef().template ask<ReadRange>(ReadRange::Span{offset, rangeSize_}, uri_.path);
+    }
+
+    Bytes checkHeader(Bytes encoded) {
+        if (!encoded.empty() && load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Refusal) {
+            throw failure(Errc::FileNotFound, asText(encoded.subspan(1)));
+        }
+        if (encoded.size() < FileRange::headerSize) {
+            throw failure(Errc::BadMessage, "the server's reply is too short");
+        }
+        const auto version = load<FileRange::Version>(encoded.data() + 1);
+        const Bytes bytes = encoded.subspan(FileRange::headerSize);
+        if (!version_) {
+            // The server may send less at a time than was asked for.
+            version_ = version;
+            asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
+            if (load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Unsettled && size() > 0) {
+                recheck_.emplace(rangeSize_);
+            }
+        }
+        if (version != version_) {
+            throw failure(Errc::FileNotFound, fileHasChanged);
+        }
+        return bytes;
+    }
+
+    void checkLength(Bytes payload, std::uint64_t expected) const {
+        if (payload.size() != expected) {
+            throw failure(Errc::BadMessage, "the server sent a range of the wrong length");
+        }
+    }
+
+    Bytes acceptRange(Bytes bytes) {
+        checkLength(bytes, std::min(rangeSize_, size() - received_));
+        received_ += bytes.size();
+        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
+             asked_ += rangeSize_) {
+            askFor(asked_);
+        }
+        if (recheck_) {
+            recheck_->addRange(bytes);
+            if (hasAllRanges()) {
+                std::swap(withheld_, latest_);
+                return {};
+            }
+        }
+        return bytes;
+    }
+
+    Bytes acceptHashes(Bytes sum) {
+        checkLength(sum, sizeof(std::uint64_t));
+        recheck_->addAnswer(load<std::uint64_t>(sum.data()));
+        if (!recheck_->isComplete()) {
+            return {};
+        }
+        if (!recheck_->agrees()) {
+            throw failure(Errc::FileNotFound, fileHasChanged);
+        }
+        recheck_.reset();
+        return withheld_.bytes().subspan(FileRange::headerSize);
+    }
+
+    RpcError explain(const RpcError& error) const {
+        if (server_->runtime().isStopping()) {
+            return failure(Errc::EnvStopped, Cause::envStopped().text);
+        }
+        if (error.code() == Errc::EndpointNotFound) {
+            return failure(Errc::FileNotFound, "that env serves no files");
+        }
+        return failure(error.code(), error.cause());
+    }
+
+    FileUri uri_;
+    std::uint64_t rangeSize_;
+    Ptr<Target> server_;
+    std::optional<FileRange::Version> version_;
+    std::uint64_t asked_ = 0;
+    std::uint64_t received_ = 0;
+    std::array<Future<FileRange>, rangesInFlight> asks_;
+    ByteBuffer latest_;
+    std::optional<Recheck> recheck_; // of an unsettled file, until it has passed
+    ByteBuffer withheld_;            // the last range, meanwhile
+};
+
+// What a FileChannel reads from: it waits for each range.
+template <class Reader = RangeReader<>>
+class BlockingReader final : public FileSource {
+public:
+    BlockingReader(Router& router, FileUri uri) : reader_(router, std::move(uri)) {}
+
+    std::size_t read(std::span<std::byte> into) override {
+        fill();
+        const std::size_t count = std::min(into.size(), unread_.size());
+        std::copy_n(unread_.begin(), count, into.begin());
+        unread_ = unread_.subspan(count);
+        return count;
+    }
+
+    std::uint64_t size() override {
+        if (!reader_.hasBegun()) {
+            fill();
+        }
+        return reader_.size();
+    }
+
+private:
+    void fill() {
+        health_.value();
+        while (unread_.empty() && !reader_.isAtEnd()) {
+            try {
+                unread_ = reader_.accept(reader_.next().result());
+            } catch (const RpcError& error) {
+                health_ = error;
+                throw;
+            } catch (const std::bad_alloc&) {
+                // The range may have been counted, so reading on would skip it.
+                health_ = reader_.failure(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
+                health_.value();
+            }
+        }
+    }
+
+    Reader reader_;
+    Bytes unread_;
+    Result<void> health_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/waiter_first.hpp
+// WaiterFirst: the runner of an endpoint that has one outcome and runs none of the user's code.
+// While a thread waits for that outcome, it takes the turns itself, which saves a hop to a worker
+// and one back. Otherwise the driver takes them.
+
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class WaiterFirst final : public Runner, public std::enable_shared_from_this<WaiterFirst> {
+public:
+    explicit WaiterFirst(Driver& driver) noexcept : driver_(driver) {}
+
+    void schedule(Job& job, When when) noexcept override {
+        Locked guard(lock_);
+        if (hasWaiter_) {
+            due_ = &job;
+            unlockAndWake(guard);
+        } else {
+            guard.unlock();
+            driver_.schedule(job, when);
+        }
+    }
+
+    // Returns once `outcome` is settled. Any turn that `begin` causes is the caller's too.
+    template <class Begin>
+    void workUntil(Promise& outcome, const Begin& begin) {
+        outcome.whenSettled([self = shared_from_this()](Promise& /*settled*/) {
+            Locked guard(self->lock_);
+            self->unlockAndWake(guard);
+        });
+        Locked guard(lock_);
+        hasWaiter_ = true;
+        guard.unlock();
+        begin();
+        for (guard.lock(); due_ != nullptr || !outcome.isSettled(); guard.lock()) {
+            if (Job* const job = std::exchange(due_, nullptr)) {
+                guard.unlock();
+                driver_.runBetweenWaits(*job);
+            } else {
+                const auto news = news_ = make<Promise>(outcome.target(), Purpose::Operation);
+                guard.unlock();
+                driver_.block(*news);
+            }
+        }
+        hasWaiter_ = false;
+    }
+
+private:
+    void unlockAndWake(Locked& guard) noexcept {
+        const Ptr<Promise> news = std::move(news_);
+        guard.unlock();
+        if (news) {
+            news->succeed();
+        }
+    }
+
+    Driver& driver_;
+    SpinLock lock_; // guards the rest
+    bool hasWaiter_ = false;
+    Job* due_ = nullptr; // one endpoint has at most one
+    Ptr<Promise> news_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_download.hpp
+// Download: an endpoint that writes ranges to a temporary file, and puts it in place when it is
+// whole.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+template <class Reader = RangeReader<>>
+class Download : public RpcEndpoint<Protocol<>> {
+public:
+    static Future<void> start(Router& router, FileUri uri, const FilePath& path,
+                              OnProgress onProgress) {
+        Reader reader(router, std::move(uri));
+        const Future<FileRange> first = reader.next();
+        const auto destination = make<Destination>(reader.server(), path);
+
+        // A thread that waits must not run the user's callback, and a worker has no hop to save.
+        Driver& driver = *router.runtime().driver;
+        const bool waiterMayWork = !onProgress && driver.hasThreads() && !driver.isRunningHere() &&
+                                   !reader.server().isLocal();
+        const auto runner = waiterMayWork ? std::make_shared<WaiterFirst>(driver) : nullptr;
+        const RpcError tooLate = stopped(reader);
+        try {
+            const auto ref =
+                launchForDisk<Download>(router.runtime(), {.runner = runner}, std::move(reader),
+                                        destination, std::move(onProgress));
+            destination->writer = Ptr(&static_cast<Cell&>(*Access::inside(ref)));
+        } catch (const RpcError&) {
+            destination->failWith(tooLate);
+            return Access::make<Future<void>>(destination);
+        }
+
+        // The file is created while the first range is on its way, but wakes no thread for that.
+        const auto begin = [&writer = *destination->writer] {
+            takeStep(writer, [](Download& self) { self.file(); });
+        };
+        if (runner) {
+            destination->onWait = [runner, begin, &outcome = *destination] {
+                runner->workUntil(outcome, begin);
+            };
+        } else {
+            begin();
+        }
+        await(*destination->writer, first);
+        return Access::make<Future<void>>(destination);
+    }
+
+    Download(Reader reader, Ptr<Destination> destination, OnProgress onProgress)
+        : reader_(std::move(reader)), destination_(std::move(destination)),
+          onProgress_(std::move(onProgress)) {}
+
+    void onStop() {
+        if (!destination_->isSettled()) {
+            fail(stopped(reader_));
+        }
+        reader_.abandon();
+    }
+
+private:
+    static RpcError stopped(const Reader& reader) {
+        return reader.failure(Errc::EnvStopped, Cause::envStopped().text);
+    }
+
+    // From any thread. Until the download stops, a step or the ask before it is always under way.
+    template <class Step>
+    static void takeStep(Cell& writer, Step step) {
+        // An overdue shutdown refuses the step, and may itself be held up by whoever waits.
+        writer.notify(errand<IfRefused::StopCell>([step = std::move(step)](Cell& cell) {
+            static_cast<Host<Download>&>(cell.behaviour()).endpoint().attempt(step);
+        }));
+    }
+
+    static void await(Cell& writer, const Future<FileRange>& range) {
+        Access::inside(range)->whenSettled([writer = Ptr(&writer)](Promise& ask) {
+            takeStep(*writer, [ask = Ptr(&ask)](Download& self) {
+                self.write(takeResult<FileRange>(*ask));
+            });
+        });
+    }
+
+    // A worker would write them only after its turn. They should travel while the disk is used.
+    static void sendAsks() noexcept { currentCell()->runtime().driver->doOwnChores(); }
+
+    File& file() {
+        if (!file_) {
+            sendAsks();
+            file_ = destination_->create();
+        }
+        return *file_;
+    }
+
+    void write(Result<FileRange> range) {
+        // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
+        constexpr std::size_t longestWrite = std::size_t{64} << 10U;
+        File& out = file();
+        Bytes bytes = reader_.accept(std::move(range));
+        sendAsks();
+        const bool hasProgressed = !bytes.empty() || reader_.isAtEnd();
+        while (!bytes.empty()) {
+            bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
+        }
+        if (hasProgressed) {
+            report();
+            if (destination_->isInherited()) {
+                return; // onProgress has forked, and the file is the parent's
+            }
+        }
+        if (reader_.isAtEnd()) {
+            destination_->commit(std::move(out));
+            stop();
+        } else {
+            await(*currentCell(), reader_.next());
+        }
+    }
+
+    void report() {
+        try {
+            if (onProgress_ && !destination_->isSettled()) {
+                onProgress_(reader_.received(), reader_.size());
+            }
+        } catch (...) {
+            throw reader_.failure(Errc::Aborted,
+                                  "onProgress threw: " + textOf(std::current_exception()));
+        }
+    }
+
+    template <class Step>
+    void attempt(const Step& step) {
+        try {
+            step(*this);
+        } catch (const RpcError& error) {
+            fail(error);
+        } catch (const std::exception& error) {
+            fail(reader_.failure(Errc::FileNotFound, join({"cannot write \"", destination_->path(),
+                                                           "\": ", error.what()})));
+        }
+    }
+
+    void fail(const RpcError& error) {
+        if (!destination_->isInherited() && destination_->discard()) {
+            destination_->failWith(error);
+        }
+        stop();
+    }
+
+    Reader reader_;
+    Ptr<Destination> destination_;
+    OnProgress onProgress_;
+    std::optional<File> file_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_changes.hpp
+// Whether a file's times can be relied on to show a change of its contents.
+//
+// They miss a write through a mapping whose page is dirty already, the rest of a write() that has
+// begun, and a write in the same tick of the file system's clock as the one before.
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstdint>
+
+#if defined(__linux__)
+#include <csignal>
+
+#include <fcntl.h>
+#include <sys/vfs.h>
+#endif
+
+namespace missive::detail {
+
+enum class Writers : std::uint8_t { None, Some, Unknown };
+
+#if defined(__linux__)
+
+// An overlay does not count the mappings of its files, nor a network file system those elsewhere.
+inline bool knowsItsWriters(const File& file) noexcept {
+    constexpr auto ext4XfsBtrfsF2fsZfsTmpfs = std::to_array<std::uint32_t>(
+        {0xef53, 0x58465342, 0x9123683e, 0xf2f52010, 0x2fc12fc1, 0x01021994});
+    struct statfs system{};
+    return ::fstatfs(file.descriptor(), &system) == 0 &&
+           std::ranges::count(ext4XfsBtrfsF2fsZfsTmpfs, static_cast<std::uint32_t>(system.f_type)) >
+               0;
+}
+
+// Linux grants a file's owner a read lease only if nobody has it open or mapped for writing.
+inline Writers writersOf(const File& file) noexcept {
+    // A writer that comes in the moment of the lease causes a signal. SIGIO, the default, would
+    // end the process; SIGURG is ignored.
+    if (!knowsItsWriters(file) || ::fcntl(file.descriptor(), F_SETSIG, SIGURG) != 0) {
+        return Writers::Unknown;
+    }
+    if (::fcntl(file.descriptor(), F_SETLEASE, F_RDLCK) != 0) {
+        return errno == EAGAIN ? Writers::Some : Writers::Unknown;
+    }
+    ::fcntl(file.descriptor(), F_SETLEASE, F_UNLCK);
+    return Writers::None;
+}
+
+#else
+
+inline Writers writersOf(const File& /*file*/) noexcept {
+    return Writers::Unknown;
+}
+
+#endif
+
+// Call this after taking `status`, and before reading.
+inline bool mayChangeUnseen(const File& file, const FileStatus& status) noexcept {
+    using namespace std::chrono_literals;
+    const auto age = std::chrono::system_clock::now().time_since_epoch() - status.changedAt;
+    // A kernel's clock ticks every 10 ms at the slowest. FAT keeps its times in steps of 2 s.
+    const std::chrono::milliseconds tick = status.changedAt % 1s == 0s ? 3s : 20ms;
+    if (age < tick) {
+        return true;
+    }
+    // Linux writes a dirty page out within 35 s, and the next write to it changes the times again.
+    const Writers writers = writersOf(file);
+    return writers == Writers::Some || (writers == Writers::Unknown && age < 1min);
+}
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_endpoint.hpp
+// FileEndpoint: answers the asks for ranges of the files in a FileServer's catalog.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+// Appends the part of `span` that lies within the file, and returns it.
+inline Bytes appendBytes(const File& file, const FileStatus& status, ReadRange::Span span,
+                         ByteBuffer& out) {
+    const std::uint64_t offset = std::min(span.offset, status.size);
+    const std::uint64_t left = status.size - offset;
+    // One byte past the end exposes a file that is longer than it claims, as those in /proc are.
+    const std::size_t room = std::min(span.length, left + 1);
+    const std::size_t start = out.size();
+    std::byte* const bytes = out.extend(room);
+
+    std::size_t filled = 0;
+    for (std::size_t count = 1; count > 0 && filled < room; filled += count) {
+        count = file.readSome(offset + filled, {bytes + filled, room - filled});
+    }
+    demand(filled == std::min(span.length, left) && file.status() == status, fileHasChanged);
+    out.truncate(start + filled);
+    return {bytes, filled};
+}
+
+inline void appendHeader(FileRange::Kind kind, const FileStatus& status, ByteBuffer& out) {
+    std::byte* const header = out.extend(FileRange::headerSize);
+    store(header, kind);
+    store(header + 1, FileRange::Version{status.size,
+                                         wireIdOf(asText(std::as_bytes(std::span(status.marks))))});
+}
+
+inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
+    using Kind = FileRange::Kind;
+    const FileStatus status = file.status();
+    const bool isUnsettled = span.offset == 0 && mayChangeUnseen(file, status);
+    const bool isWhole = status.size <= span.length;
+    appendHeader(isUnsettled && !isWhole ? Kind::Unsettled : Kind::Settled, status, out);
+    const Bytes bytes = appendBytes(file, status, span, out);
+    // A file of one range is read again here, which saves its reader a round trip.
+    if (isUnsettled && isWhole) {
+        ByteBuffer again;
+        demand(asText(appendBytes(file, status, span, again)) == asText(bytes), fileHasChanged);
+    }
+}
+
+inline void appendHashes(const File& file, ReadRange::Span span, ByteBuffer& out) {
+    const FileStatus status = file.status();
+    ByteBuffer range;
+    std::uint64_t sum = 0;
+    for (std::uint64_t done = 0; done < HashRanges::count && span.offset < status.size; ++done) {
+        range.clear();
+        sum += HashRanges::hashOf(appendBytes(file, status, span, range), span.offset);
+        span.offset += span.length;
+    }
+    appendHeader(FileRange::Kind::Settled, status, out);
+    store(out.extend(sizeof sum), sum);
+}
+
+class FileEndpoint : public RpcEndpoint<FileApi> {
+public:
+    FileEndpoint(std::shared_ptr<FileCatalog> catalog, const RpcEnvConfig& config)
+        : catalog_(std::move(catalog)), longestRange_(longestRange(config)) {}
+
+    FileRange receive(const ReadRange& ask) const { return answer(ask, appendRange); }
+    FileRange receive(const HashRanges& ask) const { return answer(ask, appendHashes); }
+
+private:
+    using Append = void (*)(const File& file, ReadRange::Span span, ByteBuffer& out);
+
+    FileRange answer(const ReadRange& ask, Append append) const {
+        const ReadRange::Span span{ask.span.offset, std::min(ask.span.length, longestRange_)};
+        const std::size_t skipped = ask.path.starts_with(singleFiles) ? singleFiles.size() : 0;
+        const std::size_t keyEnd = std::min(ask.path.find('/', skipped), ask.path.size());
+        return {[root = rootOf(ask.path.substr(0, keyEnd)), relative = ask.path.substr(keyEnd),
+                 span, append](ByteBuffer& out) {
+            const std::size_t start = out.size();
+            try {
+                append(openServed(root, relative), span, out);
+            } catch (const std::runtime_error& error) {
+                out.truncate(start);
+                store(out.extend(1), FileRange::Kind::Refusal);
+                out.append(error.what());
+            }
+        }};
+    }
+
+    std::string rootOf(const std::string& key) const {
+        const std::lock_guard guard(catalog_->mutex);
+        const auto found = catalog_->roots.find(key);
+        return found != catalog_->roots.end() ? found->second : std::string();
+    }
+
+    std::shared_ptr<FileCatalog> catalog_;
+    std::uint64_t longestRange_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/on_last_release.hpp
+// OnLastRelease: calls a function when the last copy of it is gone.
+
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class OnLastRelease {
+public:
+    void then(Action next) const { shared_->next = std::move(next); }
+
+private:
+    struct Shared {
+        Action next;
+        ~Shared() { next(); }
+    };
+
+    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/env/shutdown.hpp
+// Shutdown: the steps by which an env ends. No thread waits for any of them.
+//
+// 1. Refuse new endpoints, and messages that do not come from the env's own handlers. A send that
+//    races with this is either accepted, and then handled, or becomes a dead letter.
+// 2. Drain: let every mailbox run dry, in a few rounds, since handlers send to each other.
+// 3. Stop the endpoints, newest first. Each handles what it has accepted, and runs onStop.
+// 4. Let the network write what was sent, and say goodbye.
+// 5. Fail what is still pending, and stop the driver.
+//
+// At shutdownTimeout the network is cut, pending asks fail and queued messages become dead
+// letters. The steps then go on, and wait only for handlers that are still running.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Shutdown : public std::enable_shared_from_this<Shutdown> {
+public:
+    struct Steps {
+        Retrying<std::function<void(Action done)>> flushNetwork;
+        Action cutNetwork;
+        Action releaseSenders;
+        Action finished;
+    };
+
+    Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
+
+    static void begin(Runtime& runtime, const Steps& steps) {
+        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
+        shutdown->armDeadline();
+        shutdown->steps_.releaseSenders();
+        shutdown->later (&Shutdown::drain)();
+    }
+
+private:
+    // Endpoints that keep each other busy for ever must not use up the whole timeout.
+    static constexpr unsigned drainRounds = 16;
+
+    Action later(void (Shutdown::*step)()) {
+        return [self = shared_from_this(), step] {
+            runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
+        };
+    }
+
+    void armDeadline() {
+        const auto timer = delayFor(*Cell::named(*runtime_, {}), runtime_->config.shutdownTimeout);
+        timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
+            if (!deadline.error()) {
+                self->giveUp();
+            }
+        });
+    }
+
+    void drain() {
+        const OnLastRelease
+            barrier; // the last marker to be opened, or refused, takes the next step
+        bool isQuiet = true;
+        std::uint64_t accepted = 0;
+        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
+            cell->interruptWait();
+            cell->releaseSenders();
+            const Mailbox::Status status = cell->status();
+            accepted += status.accepted;
+            if (status.isClaimed) {
+                isQuiet = false;
+                cell->notify(errand([barrier](Cell& /*cell*/) {}));
+            }
+        }
+        // One that was idle when we looked may have had mail since from one that is idle now.
+        isQuiet &= std::exchange(accepted_, accepted) == accepted;
+        const bool isDone = isQuiet || ++rounds_ == drainRounds;
+        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
+    }
+
+    void stopNewest() {
+        if (const Ptr<Cell> cell = runtime_->registry.awaitNewest(later(&Shutdown::stopNewest))) {
+            cell->stop();
+        } else {
+            steps_.flushNetwork(later(&Shutdown::finish));
+        }
+    }
+
+    void finish() {
+        runtime_->alarms.close();
+        runtime_->driver->stop();
+        steps_.finished();
+    }
+
+    void giveUp() {
+        runtime_->stage = Stage::Overdue;
+        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
+            if (cell->status().isClaimed) {
+                runtime_->reporter.log(LogLevel::Warning,
+                                       {cell->identity().uri(), " is still running after ",
+                                        runtime_->config.shutdownTimeout,
+                                        " (shutdownTimeout); waiting for it"});
+            }
+            cell->interruptWait();
+        }
+        runtime_->reclaimRunners();
+        steps_.cutNetwork();
+        runtime_->alarms.close();
+    }
+
+    Ptr<Runtime> runtime_;
+    Steps steps_;
+    unsigned rounds_ = 0;
+    std::uint64_t accepted_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/inlet.hpp
 // Inlet: the receiving end of a peer's channel. It finds the endpoint, turns frames into letters,
 // and carries answers and credit back.
 //
@@ -17984,7 +18991,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/outbox_end.hpp
+// ---- missive/detail/net/outbox_end.hpp
 // What becomes of an outbox and its messages: opened, confirmed, rejected, merged, closed.
 //
 // Threads: all of this is called by the connection's reader.
@@ -18155,7 +19162,7 @@ inline bool Outbox::close(const Cause& cause, bool saysGoodbye) {
 
 } // namespace missive::detail
 
-// ---- missive/remote/watches.hpp
+// ---- missive/detail/net/watches.hpp
 // Watches: what one peer watches in this env.
 //
 // The notice goes through the channel of the watcher, so it follows every message to that endpoint.
@@ -18236,7 +19243,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/inbox.hpp
+// ---- missive/detail/net/inbox.hpp
 // Inbox: acts on the frames of an established connection. It knows no socket and no clock.
 //
 // A bad message fails alone. A frame that breaks the protocol throws RpcError.
@@ -18480,7 +19487,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/outbox_writer.hpp
+// ---- missive/detail/net/outbox_writer.hpp
 // How an outbox hands its contents to the writer. Channels with a backlog take turns, a batch or a
 // chunk at a time, so that a large message delays the others by little.
 
@@ -18677,7 +19684,192 @@ inline bool Outbox::hasBacklog() const noexcept {
 
 } // namespace missive::detail
 
-// ---- missive/remote/connection.hpp
+// ---- missive/detail/wire/frame_reader.hpp
+// FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
+//
+// It allocates in proportion to what has arrived, never to what a header claims, and reads the
+// bulk of a chunk straight into its place. Malformed input throws RpcError.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <span>
+#include <utility>
+
+namespace missive::detail {
+
+class FrameReader {
+public:
+    explicit FrameReader(std::size_t maxMessageBytes)
+        : largestKept_(maxMessageBytes + longestHeader) {}
+
+    // Until this is called, only the small frames of the handshake are accepted.
+    void trustPeer() noexcept { isTrusted_ = true; }
+
+    // Lets go of the memory that a burst needed, at the next read.
+    void relax() noexcept {
+        readSize_ = smallestRead;
+        spare_ = {};
+    }
+
+    // Where the next bytes go. Follow it with consume().
+    std::span<std::byte> space() {
+        const bool followsChunk = std::exchange(isDirect_, false);
+        if (chunkLeft_ >= smallestDirectRead && assembly_->isKept) {
+            isDirect_ = true;
+            return {assembly_->frame.extend(chunkLeft_), offered_ = chunkLeft_};
+        }
+        if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
+            buffer_ = {};
+        }
+        // Another chunk is likely, and whatever is read of it here must be copied.
+        offered_ = followsChunk ? smallestRead : readSize_;
+        buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
+        return {buffer_.extend(offered_), offered_};
+    }
+
+    // Calls `onFrame(Fields)` for each frame that is now whole, until that returns false.
+    template <class OnFrame>
+    void consume(std::size_t count, const OnFrame& onFrame) {
+        ByteBuffer& target = isDirect_ ? assembly_->frame : buffer_;
+        target.truncate(target.size() - (offered_ - count));
+        if (isDirect_) {
+            advanceChunk(count, onFrame);
+            return;
+        }
+        if (count == readSize_) {
+            readSize_ = std::min(4 * readSize_, largestRead);
+        }
+        Bytes rest = buffer_.bytes();
+        while (step(rest, onFrame)) {
+        }
+        std::memmove(buffer_.data(), rest.data(), rest.size());
+        buffer_.truncate(rest.size());
+    }
+
+private:
+    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
+    static constexpr std::size_t largestRead = std::size_t{128} << 10U;
+    static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
+    static constexpr std::size_t largestGreeting = 4096;
+    static constexpr std::size_t chunkHeaderSize = frameHeaderSize + 2 * sizeof(std::uint32_t);
+
+    struct Assembly {
+        ByteBuffer frame;
+        ChannelId channel = 0;
+        std::size_t size = 0;
+        std::size_t received = 0;
+        bool isKept = true; // otherwise only its header is, to say who must be told
+    };
+
+    // Returns whether to go on.
+    template <class OnFrame>
+    bool step(Bytes& rest, const OnFrame& onFrame) {
+        if (magicSeen_ < wireMagic.size()) [[unlikely]] {
+            checkMagic(rest);
+        }
+        if (chunkLeft_ > 0) {
+            const std::size_t count = std::min(chunkLeft_, rest.size());
+            const std::size_t room =
+                assembly_->isKept ? count : longestHeader - assembly_->frame.size();
+            assembly_->frame.append(
+                std::exchange(rest, rest.subspan(count)).first(std::min(count, room)));
+            return count > 0 && advanceChunk(count, onFrame);
+        }
+        if (rest.size() < frameHeaderSize) {
+            return false;
+        }
+        const std::size_t size = load<std::uint32_t>(rest.data());
+        if (kindOf(rest) == FrameKind::Chunk && isTrusted_) {
+            return beginChunk(rest, size);
+        }
+        if (size < frameHeaderSize || size > (isTrusted_ ? largestFrame : largestGreeting)) {
+            violate("a frame has an impossible size");
+        }
+        return rest.size() >= size &&
+               onFrame(Fields(std::exchange(rest, rest.subspan(size)).first(size), size));
+    }
+
+    void checkMagic(Bytes& rest) {
+        for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
+            const auto byte = static_cast<char>(rest[0]);
+            constexpr char tlsAlert = 0x15;
+            constexpr char tlsHandshake = 0x16;
+            if (magicSeen_ == 0 && (byte == tlsAlert || byte == tlsHandshake)) {
+                throw RpcError(Errc::AuthFailed,
+                               "the peer speaks TLS, but this env does not; give "
+                               "both a TlsTransport with a secret or certificates");
+            }
+            if (byte != wireMagic[magicSeen_++]) {
+                throw RpcError(Errc::Unreachable,
+                               "the peer is no missive env: it sent something else");
+            }
+        }
+    }
+
+    bool beginChunk(Bytes& rest, std::size_t size) {
+        if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
+            violate("a chunk has an impossible size");
+        }
+        if (rest.size() < chunkHeaderSize) {
+            return false;
+        }
+        Fields fields(std::exchange(rest, rest.subspan(chunkHeaderSize)), size);
+        const auto channel = fields.get<ChannelId>();
+        const std::size_t whole = fields.get<std::uint32_t>();
+        chunkLeft_ = size - chunkHeaderSize;
+        assembly_ = &assemblies_[channel];
+        if (assembly_->size == 0) {
+            *assembly_ = {std::move(spare_), channel, whole, 0, whole <= largestKept_};
+        }
+        const std::size_t received = assembly_->received + chunkLeft_;
+        if (whole != assembly_->size || whole <= largestFrame || received > whole) {
+            violate("a chunk does not fit its frame");
+        }
+        if (assemblies_.size() > mostTransfers) {
+            violate("it has too many frames in chunks at a time");
+        }
+        // Growing eightfold keeps both the copying and the trust small.
+        if (assembly_->isKept && received > assembly_->frame.capacity()) {
+            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole));
+        }
+        return true;
+    }
+
+    template <class OnFrame>
+    bool advanceChunk(std::size_t count, const OnFrame& onFrame) {
+        chunkLeft_ -= count;
+        assembly_->received += count;
+        if (assembly_->received < assembly_->size) {
+            return true;
+        }
+        Assembly done = std::move(*assembly_);
+        assemblies_.erase(done.channel);
+        const bool goesOn = onFrame(Fields(done.frame.bytes(), done.size));
+        done.frame.clear();
+        spare_ = std::move(done.frame);
+        return goesOn;
+    }
+
+    std::size_t largestKept_;
+    std::size_t magicSeen_ = 0;
+    bool isTrusted_ = false;
+    bool isDirect_ = false; // space() was in the assembly
+    std::size_t offered_ = 0;
+    std::size_t readSize_ = smallestRead;
+    ByteBuffer buffer_;
+
+    std::size_t chunkLeft_ = 0;
+    Assembly* assembly_ = nullptr;
+    std::map<ChannelId, Assembly> assemblies_;
+    ByteBuffer spare_; // fresh pages would cost more than the copy
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/connection.hpp
 // Connection: drives one stream. It greets the peer, feeds what it reads to the inbox, and writes
 // what the outbox has. Which connection a peer gets to keep is for its owner to decide.
 //
@@ -19026,7 +20218,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/peer_table.hpp
+// ---- missive/detail/net/peer_table.hpp
 // PeerTable: which connection leads to which peer, and to which address. The network guards it.
 //
 // An address gets here only by being dialled. One that a peer merely claims attracts nothing.
@@ -19129,7 +20321,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/traffic_meter.hpp
+// ---- missive/detail/net/traffic_meter.hpp
 // TrafficMeter: the bytes exchanged with each peer, over all the connections that it has had.
 //
 // Threads: one at a time. The network guards it.
@@ -19188,7 +20380,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/remote/network.hpp
+// ---- missive/detail/net/network.hpp
 // Network: the connections of an env, and the rule that there is one per peer.
 //
 // This file routes and dials. The network_*.hpp files accept, settle claims, and end it all.
@@ -19284,7 +20476,7 @@ public:
     }
 
     void afterDials(std::string_view name, Action next) override {
-        const Barrier barrier;
+        const OnLastRelease barrier;
         barrier.then(std::move(next));
         const std::lock_guard guard(mutex_);
         for (auto& [serial, dial] : dials_) {
@@ -19440,7 +20632,7 @@ private:
     TrafficMeter traffic_;
     struct Dial {
         Connection* connection = nullptr;
-        RetryingList<Barrier> waiting;
+        RetryingList<OnLastRelease> waiting;
     };
     RetryingMap<std::uint64_t, Dial> dials_; // those that do not know their peer yet
 
@@ -19457,7 +20649,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/env/survey.hpp
+// ---- missive/detail/env/survey.hpp
 // Gathers Metrics from the counters that mailboxes and connections keep anyway.
 
 #include <map>
@@ -19507,7 +20699,67 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
 
 } // namespace missive::detail
 
-// ---- missive/remote/connection_writer.hpp
+// ---- missive/detail/env/termination.hpp
+// Termination: the end of an env, which any number of threads may wait for.
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+class Termination : public std::enable_shared_from_this<Termination> {
+public:
+    explicit Termination(Runtime& runtime) : anchor_(Cell::named(runtime, {})) {}
+
+    bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
+
+    void announce() {
+        std::unique_lock guard(mutex_);
+        isOver_ = true;
+        const PromiseSet waiters = std::exchange(waiters_, {});
+        guard.unlock();
+        waiters.succeedAll();
+    }
+
+    // Returns once the env's threads are gone too.
+    void await() {
+        Runtime& runtime = anchor_->runtime();
+        if (runtime.isInherited()) {
+            return;
+        }
+        const auto end = make<Promise>(*anchor_, Purpose::Operation);
+        if (std::unique_lock guard(mutex_); !isOver_) {
+            waiters_.add(*end);
+            guard.unlock();
+            const Scoped outside(currentContext, Context{});
+            runtime.driver->blockForEnd(*end);
+        }
+        const std::lock_guard guard(joinMutex_);
+        runtime.driver->join();
+    }
+
+    // For an env that is destroyed on one of its own threads, which cannot join itself.
+    void finishElsewhere() {
+        if (anchor_->runtime().hasOwnThreads()) {
+            retrying(
+                [this] { std::thread([self = shared_from_this()] { self->await(); }).detach(); });
+        }
+    }
+
+private:
+    Ptr<Cell> anchor_;
+    std::atomic<bool> isOver_{false};
+    std::mutex mutex_; // guards waiters_
+    PromiseSet waiters_;
+    std::mutex joinMutex_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/connection_writer.hpp
 // How a connection writes: on which thread, and when.
 //
 // Threads: whoever holds the writer's role. What the socket does not take at once is finished on
@@ -19625,1222 +20877,7 @@ inline void Connection::endWriting() {
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/waiter_first.hpp
-// WaiterFirst: the runner of an endpoint that has one outcome and runs none of the user's code.
-// While a thread waits for that outcome, it takes the turns itself, which saves a hop to a worker
-// and one back. Otherwise the driver takes them.
-
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class WaiterFirst final : public Runner, public std::enable_shared_from_this<WaiterFirst> {
-public:
-    explicit WaiterFirst(Driver& driver) noexcept : driver_(driver) {}
-
-    void schedule(Job& job, When when) noexcept override {
-        Locked guard(lock_);
-        if (hasWaiter_) {
-            due_ = &job;
-            unlockAndWake(guard);
-        } else {
-            guard.unlock();
-            driver_.schedule(job, when);
-        }
-    }
-
-    // Returns once `outcome` is settled. Any turn that `begin` causes is the caller's too.
-    template <class Begin>
-    void workUntil(Promise& outcome, const Begin& begin) {
-        outcome.whenSettled([self = shared_from_this()](Promise& /*settled*/) {
-            Locked guard(self->lock_);
-            self->unlockAndWake(guard);
-        });
-        Locked guard(lock_);
-        hasWaiter_ = true;
-        guard.unlock();
-        begin();
-        for (guard.lock(); due_ != nullptr || !outcome.isSettled(); guard.lock()) {
-            if (Job* const job = std::exchange(due_, nullptr)) {
-                guard.unlock();
-                driver_.runBetweenWaits(*job);
-            } else {
-                const auto news = news_ = make<Promise>(outcome.target(), Purpose::Operation);
-                guard.unlock();
-                driver_.block(*news);
-            }
-        }
-        hasWaiter_ = false;
-    }
-
-private:
-    void unlockAndWake(Locked& guard) noexcept {
-        const Ptr<Promise> news = std::move(news_);
-        guard.unlock();
-        if (news) {
-            news->succeed();
-        }
-    }
-
-    Driver& driver_;
-    SpinLock lock_; // guards the rest
-    bool hasWaiter_ = false;
-    Job* due_ = nullptr; // one endpoint has at most one
-    Ptr<Promise> news_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/file_access.hpp
-// Passing on who may use a file to the file that replaces it.
-//
-// Promises: nobody gains access but the user of this process. Whatever cannot be passed on narrows
-// the access instead. The set-id and sticky bits are never passed on.
-
-#include <cerrno>
-#include <cstddef>
-#include <string>
-
-#if !defined(_WIN32)
-#include <sys/stat.h>
-#include <unistd.h>
-#endif
-#if defined(__linux__)
-#include <sys/xattr.h>
-#endif
-
-namespace missive::detail {
-
-#if defined(__linux__)
-
-// Gives `file` the access control list of `path`, or none, in place of any from its directory.
-// Returns whether the two now agree. A list means something else under another group.
-inline bool copyAccessList(const std::string& path, const File& file, bool hasSameGroup) {
-    constexpr const char* attribute = "system.posix_acl_access";
-    const auto isAbsent = [] { return errno == ENODATA || errno == ENOTSUP; };
-    std::string list(std::size_t{64} << 10U, '\0'); // the limit for any attribute
-    const ssize_t size = ::getxattr(path.c_str(), attribute, list.data(), list.size());
-    if (size < 0) {
-        return isAbsent() && (::fremovexattr(file.descriptor(), attribute) == 0 || isAbsent());
-    }
-    return hasSameGroup && ::fsetxattr(file.descriptor(), attribute, list.data(),
-                                       static_cast<std::size_t>(size), 0) == 0;
-}
-
-#elif !defined(_WIN32)
-
-inline bool copyAccessList(const std::string& /*path*/, const File& /*file*/,
-                           bool /*hasSameGroup*/) {
-    return true;
-}
-
-#endif
-
-#if !defined(_WIN32)
-
-// In a directory such as /tmp, anyone can put a file or a link where a download will land.
-inline bool mayBePlanted(const std::string& path, uid_t self) {
-    struct stat directory{};
-    struct stat entry{};
-    systemCall([&] { return ::stat((directoryOf(path) + '.').c_str(), &directory); });
-    systemCall([&] { return ::lstat(path.c_str(), &entry); });
-    return (directory.st_mode & S_ISVTX) != 0 && entry.st_uid != self &&
-           entry.st_uid != directory.st_uid;
-}
-
-// `file` is new, and nobody else can have opened it yet.
-inline void copyAccess(const std::string& path, const File& file) {
-    constexpr auto sameUser = static_cast<uid_t>(-1);
-    constexpr auto sameGroup = static_cast<gid_t>(-1);
-    const int descriptor = file.descriptor();
-    struct stat old{};
-    struct stat own{};
-    systemCall([&] { return ::stat(path.c_str(), &old); });
-    systemCall([&] { return ::fstat(descriptor, &own); });
-
-    const bool isTrusted = !mayBePlanted(path, own.st_uid);
-    const bool hasSameGroup =
-        isTrusted && (old.st_gid == own.st_gid || ::fchown(descriptor, sameUser, old.st_gid) == 0);
-    mode_t mode = old.st_mode & S_IRWXU;
-    if (isTrusted && copyAccessList(path, file, hasSameGroup)) {
-        // Under another group, users move between "group" and "others" in both directions.
-        const mode_t common = old.st_mode & (old.st_mode >> 3U) & S_IRWXO;
-        mode |= hasSameGroup ? old.st_mode & (S_IRWXG | S_IRWXO) : (common << 3U) | common;
-    }
-    // This fails where a file system, such as FAT, gives all its files the same mode.
-    if (::fchmod(descriptor, mode) != 0) {
-        demand((own.st_mode & ~old.st_mode & (S_IRWXG | S_IRWXO)) == 0,
-               "its permissions cannot be kept");
-    }
-    // A process that may give a file away, but not manage it afterwards, could not link it.
-    if (isTrusted && old.st_uid != own.st_uid && ::fchown(descriptor, old.st_uid, sameGroup) == 0 &&
-        ::fchmod(descriptor, mode) != 0) {
-        systemCall([&] { return ::fchown(descriptor, own.st_uid, sameGroup); });
-    }
-}
-
-#else
-
-// File::create() has done it, since Windows takes a file's access list when it is created.
-inline void copyAccess(const std::string& /*path*/, const File& /*file*/) {}
-
-#endif
-
-} // namespace missive::detail
-
-// ---- missive/core/xx_hash.hpp
-// XXH64: a fast checksum of bytes. It detects accidents, and is no defence against forgery.
-
-#include <array>
-#include <bit>
-#include <cstdint>
-
-namespace missive::detail {
-
-inline std::uint64_t xxHash(Bytes bytes, std::uint64_t seed) noexcept {
-    constexpr std::uint64_t prime1 = 0x9e3779b185ebca87U;
-    constexpr std::uint64_t prime2 = 0xc2b2ae3d27d4eb4fU;
-    constexpr std::uint64_t prime3 = 0x165667b19e3779f9U;
-    constexpr std::uint64_t prime4 = 0x85ebca77c2b2ae63U;
-    constexpr std::uint64_t prime5 = 0x27d4eb2f165667c5U;
-    const auto mix = [](std::uint64_t lane, std::uint64_t word) {
-        return std::rotl(lane + word * prime2, 31) * prime1;
-    };
-    const std::byte* at = bytes.data();
-    const std::byte* const end = at + bytes.size();
-
-    std::uint64_t hash = seed + prime5;
-    if (end - at >= 32) {
-        std::array lanes{seed + prime1 + prime2, seed + prime2, seed, seed - prime1};
-        for (; end - at >= 32; at += 32) {
-            lanes[0] = mix(lanes[0], load<std::uint64_t>(at));
-            lanes[1] = mix(lanes[1], load<std::uint64_t>(at + 8));
-            lanes[2] = mix(lanes[2], load<std::uint64_t>(at + 16));
-            lanes[3] = mix(lanes[3], load<std::uint64_t>(at + 24));
-        }
-        hash = std::rotl(lanes[0], 1) + std::rotl(lanes[1], 7) + std::rotl(lanes[2], 12) +
-               std::rotl(lanes[3], 18);
-        for (const std::uint64_t lane : lanes) {
-            hash = (hash ^ mix(0, lane)) * prime1 + prime4;
-        }
-    }
-    hash += bytes.size();
-    for (; end - at >= 8; at += 8) {
-        hash = std::rotl(hash ^ mix(0, load<std::uint64_t>(at)), 27) * prime1 + prime4;
-    }
-    for (; end - at >= 4; at += 4) {
-        hash = std::rotl(hash ^ (load<std::uint32_t>(at) * prime1), 23) * prime2 + prime3;
-    }
-    for (; at < end; ++at) {
-        hash = std::rotl(hash ^ (load<std::uint8_t>(at) * prime5), 11) * prime1;
-    }
-    hash = (hash ^ (hash >> 33U)) * prime2;
-    hash = (hash ^ (hash >> 29U)) * prime3;
-    return hash ^ (hash >> 32U);
-}
-
-} // namespace missive::detail
-
-// ---- missive/remote/verifier.hpp
-// Looking an endpoint up: every listening env has an `endpoint-verifier`, which says whether a
-// name exists.
-
-#include <algorithm>
-#include <chrono>
-#include <memory>
-#include <optional>
-#include <span>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace missive::detail {
-
-// The library's own messages write their own bytes, so they work beside any serializer.
-struct OwnBytes {
-    static constexpr std::string_view name = "own-bytes";
-
-    template <class T>
-    static void encode(const T& value, ByteBuffer& out) {
-        value.write(out);
-    }
-    template <class T>
-    static void decode(Bytes in, T& value, const DecodeLimits& /*limits*/) {
-        value.read(in);
-    }
-};
-
-inline constexpr std::string_view verifierName = "endpoint-verifier";
-
-struct Existence {
-    bool exists = false;
-
-    void write(ByteBuffer& out) const { store(out.extend(1), exists); }
-    void read(Bytes in) {
-        if (in.size() != 1) {
-            throw std::invalid_argument("it is not one byte long");
-        }
-        exists = in[0] != std::byte{0};
-    }
-};
-
-struct CheckExistence {
-    static constexpr auto wireName = "missive.CheckExistence";
-    using Reply = Existence;
-    std::string name;
-
-    void write(ByteBuffer& out) const { out.append(name); }
-    void read(Bytes in) { name = asText(in); }
-};
-
-using VerifierApi = Protocol<CheckExistence>;
-
-class Verifier : public RpcEndpoint<VerifierApi> {
-public:
-    explicit Verifier(Runtime& runtime) : runtime_(runtime) {}
-
-    Existence receive(const CheckExistence& check) const {
-        return {static_cast<bool>(runtime_.registry.find(check.name))};
-    }
-
-    static void setUp(Runtime& runtime) {
-        launch<Verifier>(
-            runtime,
-            {.name = std::string(verifierName), .decoders = &decodersFor<OwnBytes>(VerifierApi())},
-            runtime);
-    }
-
-private:
-    Runtime& runtime_;
-};
-
-// One lookup, from its first ask to its last.
-class Lookup : public std::enable_shared_from_this<Lookup> {
-public:
-    Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
-           PendingLookup pending)
-        : router_(&router), encoders_(encoders), result_(std::move(pending.result)),
-          cancellation_(std::move(pending.cancellation)), found_(pending.found),
-          wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
-          timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
-          deadline_(saturatingAdd(now(), timeout_)) {}
-
-    void attempt() {
-        if (result_->target().isLocal()) {
-            const Runtime& runtime = router_->runtime();
-            runtime.isStopping()
-                ? retryOrFail(Errc::EnvStopped, Cause::envStopped().text)
-                : conclude(static_cast<bool>(runtime.registry.find(wanted_.name)), runtime.self);
-            return;
-        }
-        const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
-                                               encodersFor<OwnBytes>(VerifierApi()));
-        const Timeout timeLeft{deadline_ - now(), "lookupTimeout"};
-        follow(startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft), &Lookup::onAnswer);
-    }
-
-private:
-    void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
-        cancellation_->track(step);
-        step->whenSettled([self = shared_from_this(), next](Promise& settled) {
-            if (!self->cancellation_->isCancelled() &&
-                ranOutOfMemory([&] { (*self.*next)(settled); })) {
-                self->fail(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
-            }
-        });
-    }
-
-    TimePoint now() const noexcept { return router_->runtime().driver->now(); }
-
-    void onAnswer(Promise& ask) {
-        const Result<Existence> answer = takeResult<Existence>(ask);
-        if (answer) {
-            conclude(answer->exists, ask.target().peer());
-        } else if (answer.error().code() == Errc::Timeout) {
-            timeOut();
-        } else {
-            retryOrFail(answer.error().code(), answer.error().cause());
-        }
-    }
-
-    void conclude(bool exists, const Peer& owner) {
-        if (exists) {
-            wanted_.owner.id = owner.id;
-            found_(*result_, targetFor(*router_, wanted_, encoders_));
-        } else {
-            retryOrFail(Errc::EndpointNotFound, "no endpoint has that name");
-        }
-    }
-
-    void retryOrFail(Errc code, std::string cause) {
-        const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
-                             code == Errc::ConnectionLost ||
-                             (code == Errc::EnvStopped && !router_->runtime().isStopping());
-        if (!keepTrying_ || !mayPass) {
-            fail(code, cause);
-            return;
-        }
-        lastCause_ = std::move(cause);
-        pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
-        follow(delayUntil(result_->target(), std::min(deadline_, now() + pause_)),
-               &Lookup::onPauseEnded);
-    }
-
-    void onPauseEnded(Promise& pause) {
-        if (pause.error()) {
-            fail(Errc::EnvStopped, Cause::envStopped().text);
-        } else {
-            now() < deadline_ ? attempt() : timeOut();
-        }
-    }
-
-    void timeOut() {
-        fail(Errc::Timeout, join({"no success within ", timeout_, " (lookupTimeout)",
-                                  lastCause_.empty() ? "" : "; last time, ", lastCause_}));
-    }
-
-    void fail(Errc code, std::string_view cause) {
-        result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
-    }
-
-    Ptr<Router> router_;
-    std::span<const EncoderRow> encoders_;
-    Ptr<Promise> result_;
-    Ptr<Cancellation> cancellation_;
-    PendingLookup::Found found_;
-    Identity wanted_;
-    bool keepTrying_;
-    Duration timeout_;
-    TimePoint deadline_;
-    Duration pause_ = std::chrono::milliseconds(2);
-    std::string lastCause_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/remote/file_protocol.hpp
-// What a file server and its readers share: the asks for ranges of a file.
-//
-// The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
-// says which version of the file it is from, and the reader checks that they all agree. Where
-// the file's times may miss a change, the reader also has the server read it all again.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace missive::detail {
-
-inline constexpr std::string_view fileEndpointName = "missive.files";
-inline constexpr const char* fileHasChanged = "the file changed while it was being read";
-
-inline constexpr std::size_t rangesInFlight = 4;
-
-// On the wire: a Kind, a Version and the bytes; or Refusal and the reason why.
-struct FileRange {
-    // A first range that is Unsettled calls for a second reading. Release 0.1.0 takes it as
-    // Settled.
-    enum class Kind : std::uint8_t { Refusal, Settled, Unsettled };
-
-    struct Version {
-        std::uint64_t size = 0;
-        std::uint64_t stamp = 0;
-
-        bool operator==(const Version&) const = default;
-    };
-    static constexpr std::size_t headerSize = 1 + sizeof(Version);
-
-    // The server's side is this promise of bytes, so that the disk is read straight into the frame.
-    std::function<void(ByteBuffer&)> produce{};
-    ByteBuffer encoded{};
-
-    void write(ByteBuffer& out) const { produce(out); }
-    void read(Bytes in) { encoded.append(in); }
-};
-
-struct ReadRange {
-    static constexpr auto wireName = "missive.ReadRange";
-    using Reply = FileRange;
-
-    struct Span {
-        std::uint64_t offset = 0;
-        std::uint64_t length = 0;
-    } span;
-    std::string path;
-
-    void write(ByteBuffer& out) const {
-        store(out.extend(sizeof span), span);
-        out.append(path);
-    }
-    void read(Bytes in) {
-        demand(in.size() >= sizeof span, "it is too short");
-        span = load<Span>(in.data());
-        path = asText(in.subspan(sizeof span));
-    }
-};
-
-// Asks for the sum of the hashes of several ranges: that of `span`, and those of the same length
-// that follow it. The sum stands in the reply in place of the bytes.
-struct HashRanges : ReadRange {
-    static constexpr auto wireName = "missive.HashRanges";
-    static constexpr std::uint64_t count = 16; // about a millisecond of the server's time
-
-    static std::uint64_t hashOf(Bytes range, std::uint64_t offset) noexcept {
-        return xxHash(range, offset);
-    }
-};
-
-using FileApi = Protocol<ReadRange, HashRanges>;
-
-// Large enough to spread the cost of an ask; small enough to stay in the cache, and for other
-// replies not to wait behind it.
-inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
-    constexpr std::size_t preferred = std::size_t{256} << 10U;
-    return std::clamp(config.maxMessageBytes, FileRange::headerSize + 1,
-                      FileRange::headerSize + preferred) -
-           FileRange::headerSize;
-}
-
-// Sets up an endpoint that uses the disk. A pool stands in for a worker that blocks; the
-// application's own loop cannot, so there the endpoint gets a thread.
-template <Endpoint E, class... Args>
-auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
-    setup.isIsolated = !runtime.driver->hasThreads();
-    return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
-}
-
-} // namespace missive::detail
-
-// ---- missive/remote/file_destination.hpp
-// Destination: a download's outcome, and the names of its file. They are one object so that an
-// abort removes the temporary file before the waiter hears of it.
-//
-// Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
-// file is gone and the destination is as it was. A file that it replaces goes only once the new one
-// is on the disk.
-// Threads: any.
-
-#include <cstdint>
-#include <mutex>
-#include <optional>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-class Destination final : public Promise {
-public:
-    Destination(Target& server, const FilePath& path)
-        : Promise(server, Purpose::Operation), path_(path.text()),
-          temporary_(directoryOf(path_) + ".missive-") {
-        appendHex(temporary_, randomNumber(), 16);
-    }
-
-    const std::string& path() const noexcept { return path_; }
-
-    File create() {
-        hasFileToReplace(); // refuses a directory or a device before anything is fetched
-        const auto guard = lockUnlessDiscarded();
-        std::optional<File> unnamed = File::createUnnamed(path_);
-        File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
-        state_ = unnamed ? State::Unnamed : State::Temporary;
-        return file;
-    }
-
-    // Takes the file from create(), once it is whole.
-    void commit(File file) {
-        if (!linkInPlace(file)) {
-            renameInPlace(file);
-        }
-        file = {}; // the waiter may run it at once, which fails while it is open for writing
-        succeed();
-    }
-
-    // Returns whether this call has ended the download, so that the caller gets to say why.
-    bool discard() noexcept {
-        const std::lock_guard guard(mutex_);
-        if (state_ == State::InPlace || state_ == State::Discarded) {
-            return false;
-        }
-        if (state_ == State::Temporary) {
-            removeFile(temporary_);
-        }
-        state_ = State::Discarded;
-        return true;
-    }
-
-    void assist() override {
-        if (onWait) {
-            onWait();
-        }
-    }
-
-    // Set these before the future is handed out.
-    Ptr<Cell> writer; // is stopped if the download is given up
-    Action onWait;
-
-private:
-    enum class State : std::uint8_t { Unborn, Unnamed, Temporary, InPlace, Discarded };
-
-    std::unique_lock<std::mutex> lockUnlessDiscarded() {
-        std::unique_lock guard(mutex_);
-        demand(state_ != State::Discarded, "it was given up");
-        return guard;
-    }
-
-    bool hasFileToReplace() const {
-        const FileKind old = kindAt(path_);
-        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
-        return old == FileKind::Regular;
-    }
-
-    // The short way, for an unnamed file whose name is free.
-    bool linkInPlace(const File& file) {
-        const auto guard = lockUnlessDiscarded();
-        if (state_ == State::Unnamed && file.link(path_)) {
-            state_ = State::InPlace;
-        }
-        return state_ == State::InPlace;
-    }
-
-    void renameInPlace(File& file) {
-        if (hasFileToReplace()) {
-            copyAccess(path_, file);
-            file.sync(); // slow, so an abort must not have to wait for it
-        }
-        const auto guard = lockUnlessDiscarded();
-        if (state_ == State::Unnamed) {
-            demand(file.link(temporary_), "its temporary name is taken");
-            state_ = State::Temporary;
-        }
-        file.close();
-        renameOver(temporary_, path_);
-        state_ = State::InPlace;
-    }
-
-    bool withdraw(bool /*recall*/) noexcept override {
-        discard();
-        // The state does not change after that.
-        if (state_ == State::InPlace) {
-            succeed();
-        } else {
-            writer->stop();
-        }
-        return false;
-    }
-
-    std::string path_;
-    std::string temporary_;
-
-    std::mutex mutex_; // guards state_
-    State state_ = State::Unborn;
-};
-
-} // namespace missive::detail
-
-// ---- missive/remote/file_recheck.hpp
-// Recheck: compares the ranges that a reader has received with a second reading by the server.
-//
-// The second reading begins after the first has ended. If every byte is the same in both, the
-// reader has the file as it was in between.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class Recheck {
-public:
-    explicit Recheck(std::uint64_t rangeSize) noexcept : rangeSize_(rangeSize) {}
-
-    // The first reading, a range at a time.
-    void addRange(Bytes range) noexcept {
-        firstSum_ += HashRanges::hashOf(range, received_);
-        received_ += range.size();
-    }
-
-    // The second: what to ask for next, and the answer to that.
-    ReadRange::Span nextSpan() const noexcept { return {rechecked_, rangeSize_}; }
-    void addAnswer(std::uint64_t sum) noexcept {
-        secondSum_ += sum;
-        rechecked_ += HashRanges::count * rangeSize_;
-    }
-
-    bool isComplete() const noexcept { return rechecked_ >= received_; }
-    bool agrees() const noexcept { return firstSum_ == secondSum_; }
-
-private:
-    std::uint64_t rangeSize_;
-    std::uint64_t received_ = 0;
-    std::uint64_t rechecked_ = 0;
-    std::uint64_t firstSum_ = 0;
-    std::uint64_t secondSum_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/remote/range_reader.hpp
-// Reading a served file from start to end, with a few ranges on their way at a time.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <new>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace missive::detail {
-
-// Which ranges to ask for, and whether what comes back fits. It waits for nothing itself.
-// A template, like all that holds one, so that a program without files does not compile it.
-template <class Api = FileApi>
-class RangeReader {
-public:
-    RangeReader(Router& router, FileUri uri)
-        : uri_(std::move(uri)), rangeSize_(longestRange(router.runtime().config)),
-          server_(targetFor(router, {{0, uri_.address}, std::string(fileEndpointName)},
-                            encodersFor<OwnBytes>(Api()))) {}
-
-    Target& server() const noexcept { return *server_; }
-    bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
-    bool isAtEnd() const noexcept { return hasAllRanges() && !recheck_; }
-    std::uint64_t received() const noexcept { return received_; }
-    std::uint64_t size() const noexcept { return version_->size; }
-
-    // Before the end: the next reply, whose outcome is for accept().
-    Future<FileRange> next() {
-        if (hasAllRanges()) {
-            return asks_[0] = serverRef().template ask<HashRanges>(
-                       ReadRange{recheck_->nextSpan(), uri_.path});
-        }
-        if (!version_) {
-            askFor(0);
-        }
-        return slotOf(received_);
-    }
-
-    // Returns the file's next bytes, which last until the next call. There are none while the
-    // server reads the file again.
-    Bytes accept(Result<FileRange> range) {
-        if (!range) {
-            throw explain(range.error());
-        }
-        if (range->produce) { // from this env, so it has not been encoded
-            latest_.clear();
-            range->produce(latest_);
-        } else {
-            std::swap(latest_, range->encoded);
-        }
-        const Bytes payload = checkHeader(latest_.bytes());
-        return recheck_ && hasAllRanges() ? acceptHashes(payload) : acceptRange(payload);
-    }
-
-    // Gives up the ranges that are on their way.
-    void abandon() const noexcept {
-        for (const Future<FileRange>& ask : asks_) {
-            ask.abort();
-        }
-    }
-
-    RpcError failure(Errc code, std::string_view cause) const {
-        return {code, join({"fetching ", retrying([this] { return uri_.toUrl(); }),
-                            " failed: ", printable(cause)})};
-    }
-
-private:
-    bool hasAllRanges() const noexcept { return version_ && received_ == version_->size; }
-    RpcEndpointRef<Api> serverRef() const { return Access::make<RpcEndpointRef<Api>>(server_); }
-
-    Future<FileRange>& slotOf(std::uint64_t offset) {
-        return asks_[offset / rangeSize_ % rangesInFlight];
-    }
-
-    void askFor(std::uint64_t offset) {
-        slotOf(offset) =
-            serverRef().template ask<ReadRange>(ReadRange::Span{offset, rangeSize_}, uri_.path);
-    }
-
-    Bytes checkHeader(Bytes encoded) {
-        if (!encoded.empty() && load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Refusal) {
-            throw failure(Errc::FileNotFound, asText(encoded.subspan(1)));
-        }
-        if (encoded.size() < FileRange::headerSize) {
-            throw failure(Errc::BadMessage, "the server's reply is too short");
-        }
-        const auto version = load<FileRange::Version>(encoded.data() + 1);
-        const Bytes bytes = encoded.subspan(FileRange::headerSize);
-        if (!version_) {
-            // The server may send less at a time than was asked for.
-            version_ = version;
-            asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
-            if (load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Unsettled && size() > 0) {
-                recheck_.emplace(rangeSize_);
-            }
-        }
-        if (version != version_) {
-            throw failure(Errc::FileNotFound, fileHasChanged);
-        }
-        return bytes;
-    }
-
-    void checkLength(Bytes payload, std::uint64_t expected) const {
-        if (payload.size() != expected) {
-            throw failure(Errc::BadMessage, "the server sent a range of the wrong length");
-        }
-    }
-
-    Bytes acceptRange(Bytes bytes) {
-        checkLength(bytes, std::min(rangeSize_, size() - received_));
-        received_ += bytes.size();
-        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
-             asked_ += rangeSize_) {
-            askFor(asked_);
-        }
-        if (recheck_) {
-            recheck_->addRange(bytes);
-            if (hasAllRanges()) {
-                std::swap(withheld_, latest_);
-                return {};
-            }
-        }
-        return bytes;
-    }
-
-    Bytes acceptHashes(Bytes sum) {
-        checkLength(sum, sizeof(std::uint64_t));
-        recheck_->addAnswer(load<std::uint64_t>(sum.data()));
-        if (!recheck_->isComplete()) {
-            return {};
-        }
-        if (!recheck_->agrees()) {
-            throw failure(Errc::FileNotFound, fileHasChanged);
-        }
-        recheck_.reset();
-        return withheld_.bytes().subspan(FileRange::headerSize);
-    }
-
-    RpcError explain(const RpcError& error) const {
-        if (server_->runtime().isStopping()) {
-            return failure(Errc::EnvStopped, Cause::envStopped().text);
-        }
-        if (error.code() == Errc::EndpointNotFound) {
-            return failure(Errc::FileNotFound, "that env serves no files");
-        }
-        return failure(error.code(), error.cause());
-    }
-
-    FileUri uri_;
-    std::uint64_t rangeSize_;
-    Ptr<Target> server_;
-    std::optional<FileRange::Version> version_;
-    std::uint64_t asked_ = 0;
-    std::uint64_t received_ = 0;
-    std::array<Future<FileRange>, rangesInFlight> asks_;
-    ByteBuffer latest_;
-    std::optional<Recheck> recheck_; // of an unsettled file, until it has passed
-    ByteBuffer withheld_;            // the last range, meanwhile
-};
-
-// What a FileChannel reads from: it waits for each range.
-template <class Reader = RangeReader<>>
-class BlockingReader final : public FileSource {
-public:
-    BlockingReader(Router& router, FileUri uri) : reader_(router, std::move(uri)) {}
-
-    std::size_t read(std::span<std::byte> into) override {
-        fill();
-        const std::size_t count = std::min(into.size(), unread_.size());
-        std::copy_n(unread_.begin(), count, into.begin());
-        unread_ = unread_.subspan(count);
-        return count;
-    }
-
-    std::uint64_t size() override {
-        if (!reader_.hasBegun()) {
-            fill();
-        }
-        return reader_.size();
-    }
-
-private:
-    void fill() {
-        health_.value();
-        while (unread_.empty() && !reader_.isAtEnd()) {
-            try {
-                unread_ = reader_.accept(reader_.next().result());
-            } catch (const RpcError& error) {
-                health_ = error;
-                throw;
-            } catch (const std::bad_alloc&) {
-                // The range may have been counted, so reading on would skip it.
-                health_ = reader_.failure(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
-                health_.value();
-            }
-        }
-    }
-
-    Reader reader_;
-    Bytes unread_;
-    Result<void> health_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/remote/file_download.hpp
-// Download: an endpoint that writes ranges to a temporary file, and puts it in place when it is
-// whole.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <exception>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <stdexcept>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-template <class Reader = RangeReader<>>
-class Download : public RpcEndpoint<Protocol<>> {
-public:
-    static Future<void> start(Router& router, FileUri uri, const FilePath& path,
-                              OnProgress onProgress) {
-        Reader reader(router, std::move(uri));
-        const Future<FileRange> first = reader.next();
-        const auto destination = make<Destination>(reader.server(), path);
-
-        // A thread that waits must not run the user's callback, and a worker has no hop to save.
-        Driver& driver = *router.runtime().driver;
-        const bool waiterMayWork = !onProgress && driver.hasThreads() && !driver.isRunningHere() &&
-                                   !reader.server().isLocal();
-        const auto runner = waiterMayWork ? std::make_shared<WaiterFirst>(driver) : nullptr;
-        const RpcError tooLate = stopped(reader);
-        try {
-            const auto ref =
-                launchForDisk<Download>(router.runtime(), {.runner = runner}, std::move(reader),
-                                        destination, std::move(onProgress));
-            destination->writer = Ptr(&static_cast<Cell&>(*Access::inside(ref)));
-        } catch (const RpcError&) {
-            destination->failWith(tooLate);
-            return Access::make<Future<void>>(destination);
-        }
-
-        // The file is created while the first range is on its way, but wakes no thread for that.
-        const auto begin = [&writer = *destination->writer] {
-            takeStep(writer, [](Download& self) { self.file(); });
-        };
-        if (runner) {
-            destination->onWait = [runner, begin, &outcome = *destination] {
-                runner->workUntil(outcome, begin);
-            };
-        } else {
-            begin();
-        }
-        await(*destination->writer, first);
-        return Access::make<Future<void>>(destination);
-    }
-
-    Download(Reader reader, Ptr<Destination> destination, OnProgress onProgress)
-        : reader_(std::move(reader)), destination_(std::move(destination)),
-          onProgress_(std::move(onProgress)) {}
-
-    void onStop() {
-        if (!destination_->isSettled()) {
-            fail(stopped(reader_));
-        }
-        reader_.abandon();
-    }
-
-private:
-    static RpcError stopped(const Reader& reader) {
-        return reader.failure(Errc::EnvStopped, Cause::envStopped().text);
-    }
-
-    // From any thread. Until the download stops, a step or the ask before it is always under way.
-    template <class Step>
-    static void takeStep(Cell& writer, Step step) {
-        // An overdue shutdown refuses the step, and may itself be held up by whoever waits.
-        writer.notify(errand<IfRefused::StopCell>([step = std::move(step)](Cell& cell) {
-            static_cast<Host<Download>&>(cell.behaviour()).endpoint().attempt(step);
-        }));
-    }
-
-    static void await(Cell& writer, const Future<FileRange>& range) {
-        Access::inside(range)->whenSettled([writer = Ptr(&writer)](Promise& ask) {
-            takeStep(*writer, [ask = Ptr(&ask)](Download& self) {
-                self.write(takeResult<FileRange>(*ask));
-            });
-        });
-    }
-
-    // A worker would write them only after its turn. They should travel while the disk is used.
-    static void sendAsks() noexcept { currentCell()->runtime().driver->doOwnChores(); }
-
-    File& file() {
-        if (!file_) {
-            sendAsks();
-            file_ = destination_->create();
-        }
-        return *file_;
-    }
-
-    void write(Result<FileRange> range) {
-        // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
-        constexpr std::size_t longestWrite = std::size_t{64} << 10U;
-        File& out = file();
-        Bytes bytes = reader_.accept(std::move(range));
-        sendAsks();
-        const bool hasProgressed = !bytes.empty() || reader_.isAtEnd();
-        while (!bytes.empty()) {
-            bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
-        }
-        if (hasProgressed) {
-            report();
-            if (destination_->isInherited()) {
-                return; // onProgress has forked, and the file is the parent's
-            }
-        }
-        if (reader_.isAtEnd()) {
-            destination_->commit(std::move(out));
-            stop();
-        } else {
-            await(*currentCell(), reader_.next());
-        }
-    }
-
-    void report() {
-        try {
-            if (onProgress_ && !destination_->isSettled()) {
-                onProgress_(reader_.received(), reader_.size());
-            }
-        } catch (...) {
-            throw reader_.failure(Errc::Aborted,
-                                  "onProgress threw: " + textOf(std::current_exception()));
-        }
-    }
-
-    template <class Step>
-    void attempt(const Step& step) {
-        try {
-            step(*this);
-        } catch (const RpcError& error) {
-            fail(error);
-        } catch (const std::exception& error) {
-            fail(reader_.failure(Errc::FileNotFound, join({"cannot write \"", destination_->path(),
-                                                           "\": ", error.what()})));
-        }
-    }
-
-    void fail(const RpcError& error) {
-        if (!destination_->isInherited() && destination_->discard()) {
-            destination_->failWith(error);
-        }
-        stop();
-    }
-
-    Reader reader_;
-    Ptr<Destination> destination_;
-    OnProgress onProgress_;
-    std::optional<File> file_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/core/file_changes.hpp
-// Whether a file's times can be relied on to show a change of its contents.
-//
-// They miss a write through a mapping whose page is dirty already, the rest of a write() that has
-// begun, and a write in the same tick of the file system's clock as the one before.
-
-#include <algorithm>
-#include <array>
-#include <cerrno>
-#include <chrono>
-#include <cstdint>
-
-#if defined(__linux__)
-#include <csignal>
-
-#include <fcntl.h>
-#include <sys/vfs.h>
-#endif
-
-namespace missive::detail {
-
-enum class Writers : std::uint8_t { None, Some, Unknown };
-
-#if defined(__linux__)
-
-// An overlay does not count the mappings of its files, nor a network file system those elsewhere.
-inline bool knowsItsWriters(const File& file) noexcept {
-    constexpr auto ext4XfsBtrfsF2fsZfsTmpfs = std::to_array<std::uint32_t>(
-        {0xef53, 0x58465342, 0x9123683e, 0xf2f52010, 0x2fc12fc1, 0x01021994});
-    struct statfs system{};
-    return ::fstatfs(file.descriptor(), &system) == 0 &&
-           std::ranges::count(ext4XfsBtrfsF2fsZfsTmpfs, static_cast<std::uint32_t>(system.f_type)) >
-               0;
-}
-
-// Linux grants a file's owner a read lease only if nobody has it open or mapped for writing.
-inline Writers writersOf(const File& file) noexcept {
-    // A writer that comes in the moment of the lease causes a signal. SIGIO, the default, would
-    // end the process; SIGURG is ignored.
-    if (!knowsItsWriters(file) || ::fcntl(file.descriptor(), F_SETSIG, SIGURG) != 0) {
-        return Writers::Unknown;
-    }
-    if (::fcntl(file.descriptor(), F_SETLEASE, F_RDLCK) != 0) {
-        return errno == EAGAIN ? Writers::Some : Writers::Unknown;
-    }
-    ::fcntl(file.descriptor(), F_SETLEASE, F_UNLCK);
-    return Writers::None;
-}
-
-#else
-
-inline Writers writersOf(const File& /*file*/) noexcept {
-    return Writers::Unknown;
-}
-
-#endif
-
-// Call this after taking `status`, and before reading.
-inline bool mayChangeUnseen(const File& file, const FileStatus& status) noexcept {
-    using namespace std::chrono_literals;
-    const auto age = std::chrono::system_clock::now().time_since_epoch() - status.changedAt;
-    // A kernel's clock ticks every 10 ms at the slowest. FAT keeps its times in steps of 2 s.
-    const std::chrono::milliseconds tick = status.changedAt % 1s == 0s ? 3s : 20ms;
-    if (age < tick) {
-        return true;
-    }
-    // Linux writes a dirty page out within 35 s, and the next write to it changes the times again.
-    const Writers writers = writersOf(file);
-    return writers == Writers::Some || (writers == Writers::Unknown && age < 1min);
-}
-
-} // namespace missive::detail
-
-// ---- missive/remote/file_endpoint.hpp
-// FileEndpoint: answers the asks for ranges of the files in a FileServer's catalog.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <mutex>
-#include <span>
-#include <stdexcept>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-// Appends the part of `span` that lies within the file, and returns it.
-inline Bytes appendBytes(const File& file, const FileStatus& status, ReadRange::Span span,
-                         ByteBuffer& out) {
-    const std::uint64_t offset = std::min(span.offset, status.size);
-    const std::uint64_t left = status.size - offset;
-    // One byte past the end exposes a file that is longer than it claims, as those in /proc are.
-    const std::size_t room = std::min(span.length, left + 1);
-    const std::size_t start = out.size();
-    std::byte* const bytes = out.extend(room);
-
-    std::size_t filled = 0;
-    for (std::size_t count = 1; count > 0 && filled < room; filled += count) {
-        count = file.readSome(offset + filled, {bytes + filled, room - filled});
-    }
-    demand(filled == std::min(span.length, left) && file.status() == status, fileHasChanged);
-    out.truncate(start + filled);
-    return {bytes, filled};
-}
-
-inline void appendHeader(FileRange::Kind kind, const FileStatus& status, ByteBuffer& out) {
-    std::byte* const header = out.extend(FileRange::headerSize);
-    store(header, kind);
-    store(header + 1, FileRange::Version{status.size,
-                                         wireIdOf(asText(std::as_bytes(std::span(status.marks))))});
-}
-
-inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
-    using Kind = FileRange::Kind;
-    const FileStatus status = file.status();
-    const bool isUnsettled = span.offset == 0 && mayChangeUnseen(file, status);
-    const bool isWhole = status.size <= span.length;
-    appendHeader(isUnsettled && !isWhole ? Kind::Unsettled : Kind::Settled, status, out);
-    const Bytes bytes = appendBytes(file, status, span, out);
-    // A file of one range is read again here, which saves its reader a round trip.
-    if (isUnsettled && isWhole) {
-        ByteBuffer again;
-        demand(asText(appendBytes(file, status, span, again)) == asText(bytes), fileHasChanged);
-    }
-}
-
-inline void appendHashes(const File& file, ReadRange::Span span, ByteBuffer& out) {
-    const FileStatus status = file.status();
-    ByteBuffer range;
-    std::uint64_t sum = 0;
-    for (std::uint64_t done = 0; done < HashRanges::count && span.offset < status.size; ++done) {
-        range.clear();
-        sum += HashRanges::hashOf(appendBytes(file, status, span, range), span.offset);
-        span.offset += span.length;
-    }
-    appendHeader(FileRange::Kind::Settled, status, out);
-    store(out.extend(sizeof sum), sum);
-}
-
-class FileEndpoint : public RpcEndpoint<FileApi> {
-public:
-    FileEndpoint(std::shared_ptr<FileCatalog> catalog, const RpcEnvConfig& config)
-        : catalog_(std::move(catalog)), longestRange_(longestRange(config)) {}
-
-    FileRange receive(const ReadRange& ask) const { return answer(ask, appendRange); }
-    FileRange receive(const HashRanges& ask) const { return answer(ask, appendHashes); }
-
-private:
-    using Append = void (*)(const File& file, ReadRange::Span span, ByteBuffer& out);
-
-    FileRange answer(const ReadRange& ask, Append append) const {
-        const ReadRange::Span span{ask.span.offset, std::min(ask.span.length, longestRange_)};
-        const std::size_t skipped = ask.path.starts_with(singleFiles) ? singleFiles.size() : 0;
-        const std::size_t keyEnd = std::min(ask.path.find('/', skipped), ask.path.size());
-        return {[root = rootOf(ask.path.substr(0, keyEnd)), relative = ask.path.substr(keyEnd),
-                 span, append](ByteBuffer& out) {
-            const std::size_t start = out.size();
-            try {
-                append(openServed(root, relative), span, out);
-            } catch (const std::runtime_error& error) {
-                out.truncate(start);
-                store(out.extend(1), FileRange::Kind::Refusal);
-                out.append(error.what());
-            }
-        }};
-    }
-
-    std::string rootOf(const std::string& key) const {
-        const std::lock_guard guard(catalog_->mutex);
-        const auto found = catalog_->roots.find(key);
-        return found != catalog_->roots.end() ? found->second : std::string();
-    }
-
-    std::shared_ptr<FileCatalog> catalog_;
-    std::uint64_t longestRange_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/remote/network_accept.hpp
+// ---- missive/detail/net/network_accept.hpp
 // How a network accepts connections, and limits those that have yet to say who they are.
 
 #include <chrono>
@@ -20920,7 +20957,7 @@ inline void Network::stopAccepting() {
 
 } // namespace missive::detail
 
-// ---- missive/remote/network_claims.hpp
+// ---- missive/detail/net/network_claims.hpp
 // How two envs agree on one connection.
 //
 // After the hellos the dialler knows whom it has reached. If it has that peer already, it moves
@@ -21027,7 +21064,7 @@ inline void Network::reconsiderClaims(const Peer& peer) {
 
 } // namespace missive::detail
 
-// ---- missive/remote/network_end.hpp
+// ---- missive/detail/net/network_end.hpp
 // How a network ends with its env: in good order, or cut short at the deadline.
 
 #include <mutex>
@@ -21114,7 +21151,7 @@ inline void Network::end(const Action& done) {
 
 } // namespace missive::detail
 
-// ---- missive/env/env_engine.hpp
+// ---- missive/detail/env/env_engine.hpp
 // EnvEngine: wires the layers of an env together.
 
 #include <memory>
@@ -21296,7 +21333,7 @@ Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& pa
 
 } // namespace missive::detail
 
-// ---- missive/core/alarm_clock.hpp
+// ---- missive/detail/base/alarm_clock.hpp
 // AlarmClock: one thread sleeps until a time that others may move. On Linux moving it does not
 // wake the sleeper, which is what makes a watchdog cheap under light traffic.
 
@@ -21373,7 +21410,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/core/call_queue.hpp
+// ---- missive/detail/base/call_queue.hpp
 // CallQueue: lets any thread have a function called on one serving thread, and wait for it.
 
 #include <condition_variable>
@@ -21445,7 +21482,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/poller.hpp
+// ---- missive/detail/pool/poller.hpp
 // Poller: the I/O that idle workers wait in. The pool lets one thread at a time poll or wait.
 
 namespace missive::detail {
@@ -21469,7 +21506,7 @@ public:
 
 } // namespace missive::detail
 
-// ---- missive/core/thread_probe.hpp
+// ---- missive/detail/base/thread_probe.hpp
 // ThreadProbe: tells whether another thread is blocked, or is computing or waiting for a core.
 //
 // Threads: attach() is for the thread to be probed, and isBlocked() for one other.
@@ -21566,7 +21603,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/run_queue.hpp
+// ---- missive/detail/pool/run_queue.hpp
 // RunQueue: jobs waiting for a worker. Each worker has one, and the pool one for outsiders.
 //
 // Threads: any, except that only a queue's own worker may call putNext().
@@ -21640,7 +21677,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/spinner.hpp
+// ---- missive/detail/pool/spinner.hpp
 // Spinner: waits a moment without sleeping, but only while that has been paying.
 //
 // Waking a sleeping core costs about 18 us, several times a round trip over loopback. Spinning
@@ -21734,7 +21771,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/worker.hpp
+// ---- missive/detail/pool/worker.hpp
 // Worker: one thread of a pool.
 //
 // Others look at the first group of members. The second is the worker's own, or its pool's.
@@ -21783,7 +21820,7 @@ inline const AtFork leavePoolAtFork([] { currentWorker = nullptr; });
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/thread_pool.hpp
+// ---- missive/detail/pool/thread_pool.hpp
 // ThreadPool: the default driver. Its workers run the endpoints and, when idle, the I/O.
 //
 // A woken endpoint runs next on the worker that woke it, since a hop to another thread costs more
@@ -22073,7 +22110,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/pool_blocking.hpp
+// ---- missive/detail/pool/pool_blocking.hpp
 // How a thread waits in get() or askSync(). It never runs the pool's jobs meanwhile.
 //
 // A thread that makes one remote call after another borrows the poller and reads its own replies,
@@ -22170,7 +22207,7 @@ inline void ThreadPool::endRemoteWait(bool borrowed, bool isWorker) {
 }
 
 inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
-    for (Backoff backoff; !takePoller(); backoff.pause()) {
+    for (SpinWait wait; !takePoller(); wait.pause()) {
         if (promise.isSettled()) {
             return;
         }
@@ -22204,7 +22241,7 @@ inline void ThreadPool::sleepUntilSettled(Promise& promise, Spinner& spinner) co
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/pool_search.hpp
+// ---- missive/detail/pool/pool_search.hpp
 // How a worker with an empty queue finds a job: in the shared queue, on the network, or in another
 // worker's queue.
 
@@ -22331,7 +22368,7 @@ inline bool ThreadPool::pollSome(unsigned atMost) noexcept {
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/pool_sleep.hpp
+// ---- missive/detail/pool/pool_sleep.hpp
 // How workers start, sleep, wake and retire. One sleeps in the poller, the others on their own
 // condition variables.
 
@@ -22480,7 +22517,7 @@ inline bool ThreadPool::startWorker() noexcept {
 
 } // namespace missive::detail
 
-// ---- missive/dispatch/pool_watchdog.hpp
+// ---- missive/detail/pool/pool_watchdog.hpp
 // The pool's watchdog: one thread that rings the alarms, and patrols while any worker is busy.
 //
 // A worker that stays in one handler from one patrol to the next has its queue handed on. If it
@@ -22666,7 +22703,7 @@ inline void ThreadPool::setClock() noexcept {
 
 } // namespace missive::detail
 
-// ---- missive/env/pool_platform.hpp
+// ---- missive/detail/env/pool_platform.hpp
 // The default platform: a thread pool whose idle workers poll an io_context.
 
 #include <memory>

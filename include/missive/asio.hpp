@@ -1,6 +1,6 @@
 // For applications built on Asio: runOn(executor), asyncAsk() and asyncWait().
 #pragma once
 
-#include <missive/env/async_ask.hpp>
-#include <missive/env/run_on.hpp>
+#include <missive/api/async_ask.hpp>
+#include <missive/api/run_on.hpp>
 #include <missive/missive.hpp>

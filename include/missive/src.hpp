@@ -5,9 +5,9 @@
 // with that macro they see only its declaration, and link with what is instantiated here.
 #pragma once
 
-#include <missive/core/cores.hpp>
-#include <missive/env/env_engine.hpp>
-#include <missive/env/pool_platform.hpp>
+#include <missive/detail/base/cores.hpp>
+#include <missive/detail/env/env_engine.hpp>
+#include <missive/detail/env/pool_platform.hpp>
 #include <missive/testing/sim_world.hpp>
 #include <missive/transport/tcp_network.hpp>
 

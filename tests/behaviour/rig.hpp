@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include <missive/remote/verifier.hpp>
+#include <missive/detail/net/verifier.hpp>
 #include <missive/transport/transport.hpp>
 
 #include "behaviour/versions.hpp"

@@ -11,15 +11,16 @@ HEADERS = sorted(path.relative_to(INCLUDE).as_posix() for path in INCLUDE.rglob(
 # Compiling every one takes minutes, so that is left to `./dev portability headers`.
 ALONE = HEADERS if os.environ.get("MISSIVE_EVERY_HEADER") else entry_headers()
 
-# A folder may include itself and those of a lower number. The entry headers, "", include anything.
-LAYERS = {"core": 0, "dispatch": 1, "endpoint": 2, "serializer": 3, "transport": 3,
-          "remote": 4, "env": 5, "testing": 6, "": 7}
+# A header may include those of its own layer and of the layers before it. The first match counts.
+VALUES = "address|bytes|config|error|may_be_missing|message|peer|protocol|result|serializer_of|time"
+LAYERS = [rf"detail/base/|api/({VALUES})\.hpp", "detail/|api/|serializer/|transport/|addons/",
+          "testing/", r"\w+\.hpp"]
 
 
 def layer(header):
-    folder = header.split("/")[1] if header.count("/") > 1 else ""
-    expect(folder in LAYERS, f"{header} is in no known layer")
-    return folder
+    found = [place for place, pattern in enumerate(LAYERS) if re.match(f"missive/({pattern})", header)]
+    expect(found, f"{header} is in no known layer")
+    return found[0]
 
 
 def reaching(entry, pattern):
@@ -35,8 +36,7 @@ def expect_none(offenders):
 def includes_follow_the_layers():
     expect_none([f"{header} includes {included}"
                  for header in HEADERS for included in OUR_INCLUDE.findall(read(header))
-                 if layer(included) != layer(header)
-                 and LAYERS[layer(included)] >= LAYERS[layer(header)]])
+                 if layer(included) > layer(header)])
 
 
 def includes_are_spelled_with_angle_brackets():
@@ -56,7 +56,7 @@ def the_default_header_needs_neither_openssl_nor_json():
 
 
 def separate_compilation_leaves_the_engine_out():
-    engine = "dispatch/cell|dispatch/thread_pool|remote/outbox|transport/asio_stream"
+    engine = "dispatch/cell|detail/(policies|pool|wire|net)/|transport/asio_stream"
     entries = [f"missive/{name}.hpp" for name in ("missive", "json", "tls", "testing")]
     expect_none([header for header in closure(entries, unconditional) if re.search(engine, header)])
 

@@ -8,7 +8,7 @@
 
 #include <doctest/doctest.h>
 
-#include <missive/core/address.hpp>
+#include <missive/api/address.hpp>
 
 namespace address_test {
 

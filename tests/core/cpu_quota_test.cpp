@@ -1,5 +1,5 @@
 // Finding the CPU quota, in control groups that the test lays out.
-#include <missive/core/cores.hpp>
+#include <missive/detail/base/cores.hpp>
 
 #include <cstddef>
 #include <filesystem>

@@ -19,7 +19,7 @@
 #include <cereal/cereal.hpp>
 #include <doctest/doctest.h>
 
-#include <missive/core/footprint.hpp>
+#include <missive/detail/base/footprint.hpp>
 
 namespace footprint_test {
 namespace {

@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include <missive/core/sip_hash.hpp>
+#include <missive/detail/base/sip_hash.hpp>
 
 namespace sip_hash_test {
 

@@ -5,7 +5,7 @@
 
 #include <doctest/doctest.h>
 
-#include <missive/core/xx_hash.hpp>
+#include <missive/addons/files/xx_hash.hpp>
 
 namespace xx_hash_test {
 

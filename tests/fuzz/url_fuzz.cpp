@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include <missive/core/address.hpp>
+#include <missive/api/address.hpp>
 
 namespace {
 

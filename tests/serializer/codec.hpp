@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include <missive/core/bytes.hpp>
-#include <missive/core/config.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/api/config.hpp>
 #include <missive/serializer/cereal_serializer.hpp>
 #include <missive/serializer/json_serializer.hpp>
 

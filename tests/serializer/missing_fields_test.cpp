@@ -1,7 +1,7 @@
 // Which fields an older sender may leave out: those that have a value all the same.
 #include <doctest/doctest.h>
 
-#include <missive/core/footprint.hpp>
+#include <missive/detail/base/footprint.hpp>
 
 #include "codec.hpp"
 

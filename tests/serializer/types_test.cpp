@@ -12,8 +12,8 @@
 #include <cereal/types/vector.hpp>
 #include <doctest/doctest.h>
 
-#include <missive/core/address.hpp>
-#include <missive/core/serializer_of.hpp>
+#include <missive/api/address.hpp>
+#include <missive/api/serializer_of.hpp>
 
 namespace serializer_test::types {
 

@@ -11,8 +11,8 @@
 #include <string>
 #include <utility>
 
+#include <missive/api/metrics.hpp>
 #include <missive/endpoint.hpp>
-#include <missive/env/metrics.hpp>
 
 #include "support/failures.hpp"
 #include "support/waiting.hpp"

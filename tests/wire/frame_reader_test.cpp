@@ -8,7 +8,7 @@
 
 #include <doctest/doctest.h>
 
-#include <missive/remote/frame_reader.hpp>
+#include <missive/detail/wire/frame_reader.hpp>
 
 #include "frames.hpp"
 

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include <missive/core/bytes.hpp>
+#include <missive/api/bytes.hpp>
 
 namespace missive {
 

@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
-#include <missive/remote/codecs.hpp>
-#include <missive/remote/frame_reader.hpp>
+#include <missive/detail/typed/codecs.hpp>
+#include <missive/detail/wire/frame_reader.hpp>
 #include <missive/testing/process.hpp>
 
 namespace missive::detail::sim {

@@ -13,7 +13,7 @@
 #include <asio/execution.hpp>
 #include <asio/execution_context.hpp>
 
-#include <missive/env/platform.hpp>
+#include <missive/detail/env/platform.hpp>
 #include <missive/testing/scheduler.hpp>
 
 namespace missive::detail::sim {

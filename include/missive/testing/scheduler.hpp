@@ -16,8 +16,8 @@
 #include <utility>
 #include <vector>
 
-#include <missive/dispatch/context.hpp>
-#include <missive/dispatch/promise.hpp>
+#include <missive/detail/dispatch/context.hpp>
+#include <missive/detail/dispatch/promise.hpp>
 #include <missive/testing/baton.hpp>
 #include <missive/testing/seeds.hpp>
 

@@ -8,9 +8,9 @@
 #include <optional>
 #include <vector>
 
-#include <missive/core/error.hpp>
-#include <missive/core/parse_number.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/error.hpp>
+#include <missive/detail/base/parse_number.hpp>
+#include <missive/detail/base/text.hpp>
 
 namespace missive {
 

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <utility>
 
-#include <missive/env/rpc_env.hpp>
+#include <missive/api/rpc_env.hpp>
 #include <missive/serializer/cereal_serializer.hpp>
 #include <missive/testing/simulator.hpp>
 

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include <missive/env/env_engine.hpp>
+#include <missive/detail/env/env_engine.hpp>
 #include <missive/testing/sim_streams.hpp>
 #include <missive/testing/world.hpp>
 

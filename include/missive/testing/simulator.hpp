@@ -18,7 +18,7 @@
 #include <string_view>
 #include <utility>
 
-#include <missive/env/settings.hpp>
+#include <missive/detail/env/settings.hpp>
 #include <missive/testing/world.hpp>
 
 #if !defined(MISSIVE_SEPARATE_COMPILATION)

@@ -12,7 +12,7 @@
 #include <string>
 #include <string_view>
 
-#include <missive/env/engine.hpp>
+#include <missive/detail/env/engine.hpp>
 #include <missive/testing/link.hpp>
 #include <missive/testing/scheduler.hpp>
 

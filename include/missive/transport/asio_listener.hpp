@@ -12,7 +12,7 @@
 #include <asio/basic_socket_acceptor.hpp>
 #include <asio/ip/v6_only.hpp>
 
-#include <missive/core/allocation.hpp>
+#include <missive/detail/base/allocation.hpp>
 #include <missive/transport/asio_stream.hpp>
 #include <missive/transport/private_sockets.hpp>
 #include <missive/transport/socket_calls.hpp>

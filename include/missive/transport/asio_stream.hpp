@@ -17,9 +17,9 @@
 #include <asio/basic_stream_socket.hpp>
 #include <asio/buffer.hpp>
 
-#include <missive/core/address.hpp>
-#include <missive/core/allocation.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/address.hpp>
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/text.hpp>
 #include <missive/transport/private_sockets.hpp>
 #include <missive/transport/run_later.hpp>
 #include <missive/transport/socket_calls.hpp>

@@ -21,13 +21,13 @@
 
 #include <asio/ip/tcp.hpp>
 
-#include <missive/core/allocation.hpp>
-#include <missive/core/fork.hpp>
-#include <missive/core/host.hpp>
-#include <missive/core/result.hpp>
-#include <missive/core/system.hpp>
-#include <missive/core/text.hpp>
-#include <missive/core/thread_state.hpp>
+#include <missive/api/result.hpp>
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/fork.hpp>
+#include <missive/detail/base/host_names.hpp>
+#include <missive/detail/base/system.hpp>
+#include <missive/detail/base/text.hpp>
+#include <missive/detail/base/thread_state.hpp>
 #include <missive/transport/tcp_options.hpp>
 
 namespace missive::detail {

@@ -20,7 +20,7 @@
 #include <unistd.h>
 #endif
 
-#include <missive/core/fork.hpp>
+#include <missive/detail/base/fork.hpp>
 
 namespace missive::detail {
 

@@ -3,7 +3,7 @@
 
 #include <asio/post.hpp>
 
-#include <missive/core/allocation.hpp>
+#include <missive/detail/base/allocation.hpp>
 #include <missive/transport/transport.hpp>
 
 namespace missive::detail {

@@ -14,8 +14,8 @@
 #include <asio/error.hpp>
 #include <asio/socket_base.hpp>
 
-#include <missive/core/allocation.hpp>
-#include <missive/core/bytes.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/detail/base/allocation.hpp>
 #include <missive/transport/private_sockets.hpp>
 
 #if !defined(_WIN32)

@@ -16,8 +16,8 @@
 
 #include <asio/local/datagram_protocol.hpp>
 
-#include <missive/core/error.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/error.hpp>
+#include <missive/detail/base/text.hpp>
 #include <missive/transport/socket_calls.hpp>
 #include <missive/transport/transport.hpp>
 

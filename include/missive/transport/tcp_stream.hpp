@@ -13,7 +13,7 @@
 #include <asio/ip/tcp.hpp>
 #include <asio/steady_timer.hpp>
 
-#include <missive/core/allocation.hpp>
+#include <missive/detail/base/allocation.hpp>
 #include <missive/transport/asio_stream.hpp>
 #include <missive/transport/host_lookups.hpp>
 

@@ -16,9 +16,9 @@
 #include <asio/ssl/context.hpp>
 #include <asio/ssl/error.hpp>
 
-#include <missive/core/error.hpp>
-#include <missive/core/host.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/error.hpp>
+#include <missive/detail/base/host_names.hpp>
+#include <missive/detail/base/text.hpp>
 #include <missive/transport/openssl_lifetime.hpp>
 #include <missive/transport/tls_options.hpp>
 

@@ -18,8 +18,8 @@
 #include <asio/ip/address.hpp>
 #include <asio/ssl/stream.hpp>
 
-#include <missive/core/bytes.hpp>
-#include <missive/core/result.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/api/result.hpp>
 #include <missive/transport/tls_context.hpp>
 #include <missive/transport/transport.hpp>
 

@@ -19,8 +19,8 @@
 #include <string>
 #include <utility>
 
-#include <missive/core/allocation.hpp>
-#include <missive/core/bytes.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/detail/base/allocation.hpp>
 #include <missive/transport/asio_stream.hpp>
 #include <missive/transport/tcp_stream.hpp>
 #include <missive/transport/tls_session.hpp>

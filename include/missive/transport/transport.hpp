@@ -16,10 +16,10 @@
 
 #include <asio/any_io_executor.hpp>
 
-#include <missive/core/address.hpp>
-#include <missive/core/bytes.hpp>
-#include <missive/core/config.hpp>
-#include <missive/core/result.hpp>
+#include <missive/api/address.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/api/config.hpp>
+#include <missive/api/result.hpp>
 
 namespace missive {
 

@@ -15,7 +15,7 @@
 
 #include <asio/local/stream_protocol.hpp>
 
-#include <missive/core/address.hpp>
+#include <missive/api/address.hpp>
 #include <missive/transport/asio_listener.hpp>
 #include <missive/transport/asio_stream.hpp>
 #include <missive/transport/socket_file.hpp>

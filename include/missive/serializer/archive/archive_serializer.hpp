@@ -1,7 +1,7 @@
 // ArchiveSerializer: encode and decode for a format, through a fresh archive per message.
 #pragma once
 
-#include <missive/core/bytes.hpp>
+#include <missive/api/bytes.hpp>
 #include <missive/serializer/archive/input_archive.hpp>
 #include <missive/serializer/archive/output_archive.hpp>
 #include <missive/serializer/archive/shapes.hpp>

@@ -12,8 +12,8 @@
 #include <type_traits>
 #include <utility>
 
-#include <missive/core/bytes.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/detail/base/text.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/serializer.hpp>
 

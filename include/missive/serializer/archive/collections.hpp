@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <missive/core/bytes.hpp>
+#include <missive/api/bytes.hpp>
 #include <missive/serializer/archive/budget.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/heap_costs.hpp>

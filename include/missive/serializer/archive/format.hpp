@@ -14,8 +14,8 @@
 
 #include <cereal/details/helpers.hpp>
 
-#include <missive/core/bytes.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/detail/base/text.hpp>
 
 namespace missive::detail::archive {
 

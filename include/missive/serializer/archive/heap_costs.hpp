@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <variant>
 
-#include <missive/core/fields.hpp>
+#include <missive/detail/base/fields.hpp>
 #include <missive/serializer/archive/shapes.hpp>
 
 namespace missive::detail::archive {

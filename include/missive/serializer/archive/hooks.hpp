@@ -8,7 +8,7 @@
 
 #include <cereal/cereal.hpp>
 
-#include <missive/core/fields.hpp>
+#include <missive/detail/base/fields.hpp>
 
 namespace missive::detail::archive {
 

@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
-#include <missive/core/bytes.hpp>
-#include <missive/core/parse_number.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/detail/base/parse_number.hpp>
+#include <missive/detail/base/text.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/json_scanner.hpp>
 #include <missive/serializer/archive/json_string.hpp>

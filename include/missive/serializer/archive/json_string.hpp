@@ -9,9 +9,9 @@
 #include <string>
 #include <string_view>
 
-#include <missive/core/bytes.hpp>
-#include <missive/core/parse_number.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/detail/base/parse_number.hpp>
+#include <missive/detail/base/text.hpp>
 
 namespace missive::detail::archive {
 

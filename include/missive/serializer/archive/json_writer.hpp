@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include <missive/core/bytes.hpp>
-#include <missive/core/text.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/detail/base/text.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/json_string.hpp>
 

@@ -9,8 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <missive/core/scoped.hpp>
-#include <missive/core/thread_stack.hpp>
+#include <missive/detail/base/scoped.hpp>
+#include <missive/detail/base/thread_stack.hpp>
 #include <missive/serializer/archive/format.hpp>
 
 namespace missive::detail::archive {

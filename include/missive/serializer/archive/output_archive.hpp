@@ -15,9 +15,9 @@
 #include <utility>
 #include <variant>
 
-#include <missive/core/bytes.hpp>
-#include <missive/core/may_be_missing.hpp>
-#include <missive/core/scoped.hpp>
+#include <missive/api/bytes.hpp>
+#include <missive/api/may_be_missing.hpp>
+#include <missive/detail/base/scoped.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/hooks.hpp>
 #include <missive/serializer/archive/nesting.hpp>

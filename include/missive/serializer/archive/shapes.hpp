@@ -34,8 +34,8 @@
 
 #include <cereal/cereal.hpp>
 
-#include <missive/core/fields.hpp>
-#include <missive/core/instance_of.hpp>
+#include <missive/detail/base/fields.hpp>
+#include <missive/detail/base/instance_of.hpp>
 #include <missive/serializer/archive/hooks.hpp>
 #include <missive/serializer/archive/inherited.hpp>
 

@@ -11,7 +11,7 @@
 #include <typeinfo>
 #include <utility>
 
-#include <missive/core/message.hpp>
+#include <missive/api/message.hpp>
 #include <missive/serializer/archive/budget.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/nesting.hpp>

@@ -16,8 +16,8 @@
 
 #include <cereal/cereal.hpp>
 
-#include <missive/core/instance_of.hpp>
-#include <missive/core/scoped.hpp>
+#include <missive/detail/base/instance_of.hpp>
+#include <missive/detail/base/scoped.hpp>
 #include <missive/serializer/archive/budget.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/heap_costs.hpp>

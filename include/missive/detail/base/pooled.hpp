@@ -1,0 +1,183 @@
+// Pooled: a base for small, short-lived objects that one thread makes and another frees.
+//
+// Each thread keeps a stack of free blocks per size, and trades them with a shared depot in
+// batches. Blocks come from operator new one by one, so what a burst leaves over is given back.
+// If there is no memory for one, the pool waits for some: see allocation.hpp.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <vector>
+
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/fork.hpp>
+#include <missive/detail/base/spin_lock.hpp>
+
+namespace missive::detail {
+
+class BlockPool {
+public:
+    static constexpr std::size_t step = 16;
+    static constexpr std::size_t largest = reusesBlocks ? 512 : 0;
+
+    [[gnu::always_inline]] static void* allocate(std::size_t size) {
+        if (size > largest) {
+            return newBlock(size);
+        }
+        Stack& stack = stacks()[classOf(size)];
+        if (stack.count == 0) [[unlikely]] {
+            return refill(classOf(size));
+        }
+        // The next few were last touched by another core.
+        prefetchToWrite(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0]);
+        return stack.blocks[--stack.count];
+    }
+
+    [[gnu::always_inline]] static void deallocate(void* block, std::size_t size) noexcept {
+        if (size > largest) {
+            ::operator delete(block);
+            return;
+        }
+        Stack& stack = stacks()[classOf(size)];
+        if (stack.count == stack.capacity) [[unlikely]] {
+            spill(block, classOf(size));
+            return;
+        }
+        stack.blocks[stack.count++] = block;
+    }
+
+private:
+    static constexpr std::size_t classes = largest / step + 1;
+    static constexpr unsigned batch = 256;
+    static constexpr unsigned lookAhead = 12;
+    static constexpr std::size_t depotBytes = std::size_t{16} << 20U; // per size
+
+    struct Stack {
+        void** blocks;
+        unsigned count;
+        unsigned capacity;
+    };
+    struct Depot {
+        SpinLock lock;
+        Relaxed<bool> isStocked;
+        std::vector<void*> blocks;
+    };
+
+    using Depots = std::array<Depot, classes>;
+
+    // Never destroyed: threads may end after static destructors have run. A child process makes
+    // its own, since another thread may have been changing these.
+    static inline constinit std::atomic<Depots*> depots_{nullptr};
+    static inline const AtFork atFork_{[] { depots_ = nullptr; }};
+
+    // The stacks have no destructor, which would cost a check at every use; this stands in.
+    struct Janitor {
+        Janitor() = default;
+        Janitor(const Janitor&) = delete;
+        Janitor& operator=(const Janitor&) = delete;
+        ~Janitor() {
+            threadHasEnded() = true;
+            for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
+                Stack& stack = stacks()[sizeClass];
+                giveBack(sizeClass, stack.count);
+                delete[] stack.blocks;
+                stack = {};
+            }
+        }
+    };
+
+    static constexpr std::size_t classOf(std::size_t size) noexcept { return (size - 1) / step; }
+    static constexpr std::size_t sizeOf(std::size_t sizeClass) { return (sizeClass + 1) * step; }
+
+    static std::array<Stack, classes>& stacks() noexcept {
+        static constinit thread_local std::array<Stack, classes> perSize{};
+        return perSize;
+    }
+    static bool& threadHasEnded() noexcept {
+        static constinit thread_local bool ended = false;
+        return ended;
+    }
+    static Depot& depot(std::size_t sizeClass) {
+        Depots* depots = depots_;
+        if (depots == nullptr) {
+            std::unique_ptr<Depots> made(retrying([] { return new Depots; }));
+            if (depots_.compare_exchange_strong(depots, made.get())) {
+                depots = made.release();
+            }
+        }
+        return (*depots)[sizeClass];
+    }
+
+    [[gnu::noinline]] static void* newBlock(std::size_t size) {
+        return retrying([size] { return ::operator new(size); });
+    }
+
+    static bool prepare(Stack& stack) {
+        if (stack.blocks == nullptr && !threadHasEnded()) {
+            static thread_local const Janitor janitor;
+            stack.blocks = new (std::nothrow) void*[std::size_t{2} * batch];
+            stack.capacity = stack.blocks != nullptr ? 2 * batch : 0;
+        }
+        return stack.blocks != nullptr;
+    }
+
+    [[gnu::noinline]] static void* refill(std::size_t sizeClass) {
+        Stack& stack = stacks()[sizeClass];
+        if (prepare(stack) && depot(sizeClass).isStocked) {
+            Depot& shared = depot(sizeClass);
+            const Locked guard(shared.lock);
+            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
+            std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
+            shared.blocks.resize(shared.blocks.size() - stack.count);
+            shared.isStocked = !shared.blocks.empty();
+        }
+        return stack.count > 0 ? stack.blocks[--stack.count] : newBlock(sizeOf(sizeClass));
+    }
+
+    [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
+        Stack& stack = stacks()[sizeClass];
+        if (!prepare(stack)) {
+            ::operator delete(block);
+            return;
+        }
+        giveBack(sizeClass, std::min(stack.count, batch));
+        stack.blocks[stack.count++] = block;
+    }
+
+    static void giveBack(std::size_t sizeClass, unsigned count) noexcept {
+        Stack& stack = stacks()[sizeClass];
+        stack.count -= count;
+        void** const first = stack.blocks + stack.count;
+        Depot& shared = depot(sizeClass);
+        Locked guard(shared.lock);
+        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes && !ranOutOfMemory([&] {
+                shared.blocks.insert(shared.blocks.end(), first, first + count);
+            })) {
+            shared.isStocked = !shared.blocks.empty();
+            return;
+        }
+        guard.unlock();
+        std::for_each_n(first, count, [](void* block) { ::operator delete(block); });
+    }
+};
+
+struct Pooled {
+    [[gnu::always_inline]] static void* operator new(std::size_t size) {
+        return BlockPool::allocate(size);
+    }
+    [[gnu::always_inline]] static void operator delete(void* block, std::size_t size) noexcept {
+        BlockPool::deallocate(block, size);
+    }
+    static void* operator new(std::size_t size, std::align_val_t alignment) {
+        return retrying([=] { return ::operator new(size, alignment); });
+    }
+    static void operator delete(void* block, std::align_val_t alignment) noexcept {
+        ::operator delete(block, alignment);
+    }
+};
+
+} // namespace missive::detail

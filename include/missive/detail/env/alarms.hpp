@@ -1,0 +1,167 @@
+// Alarms: all timeouts and timers of an env, on the driver's one timer.
+//
+// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
+// is armed. It waits in a plain list, and the few still there at the next tick are dated from
+// then: never early, at most `datingDelay` late, and with no clock read on the way.
+//
+// Threads: any. Each thread arms in its own shard.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/counted.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
+#include <missive/detail/base/spin_lock.hpp>
+#include <missive/detail/dispatch/alarm.hpp>
+#include <missive/detail/pool/driver.hpp>
+
+namespace missive::detail {
+
+class Alarms {
+public:
+    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
+
+    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
+    // is disarmed or has rung.
+    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
+    void armTimeout(Alarm& alarm, Duration delay) {
+        alarm.delay_ = delay;
+        if (delay >= shortestUndated && isRealTime_) {
+            arm(alarm, nullptr);
+        } else {
+            armAt(alarm, saturatingAdd(driver_.now(), delay));
+        }
+    }
+
+    void disarm(Alarm& alarm) noexcept {
+        Shard& shard = shards_[alarm.shard_];
+        const Locked guard(shard.lock);
+        if (alarm.state_ == Alarm::State::Undated) {
+            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
+            shard.undated.pop_back();
+        } else if (alarm.state_ == Alarm::State::Dated) {
+            shard.dated.erase(alarm.place_);
+        }
+        alarm.state_ = Alarm::State::Off;
+    }
+
+    void tick() noexcept { ringAll(false); }
+
+    // Rings every alarm as cancelled, and from now on each one as it is armed.
+    void close() noexcept { ringAll(true); }
+
+    std::size_t countAsks() {
+        std::size_t count = 0;
+        for (Shard& shard : shards_) {
+            const Locked guard(shard.lock);
+            for (const Alarm* alarm : shard.undated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+            for (const auto& [deadline, alarm] : shard.dated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+        }
+        return count;
+    }
+
+private:
+    static constexpr Duration datingDelay = std::chrono::milliseconds(10);
+    static constexpr Duration shortestUndated = 100 * datingDelay;
+    static constexpr std::size_t shardCount = 16;
+
+    struct alignas(64) Shard {
+        SpinLock lock;
+        bool closed = false;
+        bool datingIsDue = false;
+        TimePoint nextTick = TimePoint::max();
+        RetryingVector<Alarm*> undated;
+        RetryingMultimap<TimePoint, Alarm*> dated;
+
+        void date(Alarm& alarm, TimePoint deadline) {
+            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
+            alarm.state_ = Alarm::State::Dated;
+        }
+    };
+
+    static std::uint8_t ownShard() noexcept {
+        static constinit std::atomic<unsigned> threads{0};
+        static constinit thread_local unsigned number = 0;
+        if (number == 0) [[unlikely]] {
+            number = ++threads;
+        }
+        return static_cast<std::uint8_t>(number % shardCount);
+    }
+
+    void arm(Alarm& alarm, const TimePoint* deadline) {
+        alarm.shard_ = isRealTime_ ? ownShard() : 0;
+        Shard& shard = shards_[alarm.shard_];
+        Locked guard(shard.lock);
+        if (shard.closed) [[unlikely]] {
+            guard.unlock();
+            alarm.ring(true);
+            return;
+        }
+
+        if (deadline != nullptr) {
+            shard.date(alarm, *deadline);
+        } else {
+            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
+            shard.undated.push_back(&alarm);
+            alarm.state_ = Alarm::State::Undated;
+            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
+                return;
+            }
+        }
+        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + datingDelay;
+        if (tick < shard.nextTick) {
+            shard.nextTick = tick;
+            guard.unlock();
+            driver_.tickAt(tick);
+        }
+    }
+
+    void ringAll(bool closing) noexcept {
+        for (Shard& shard : shards_) {
+            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
+                alarm->ring(closing);
+            }
+        }
+    }
+
+    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
+        Locked guard(shard.lock);
+        shard.closed |= closing;
+        shard.datingIsDue = false;
+        shard.nextTick = TimePoint::max();
+        if (shard.undated.empty() && shard.dated.empty()) {
+            return nullptr;
+        }
+        // Read under the lock, so that it is later than every arming seen here.
+        const TimePoint now = driver_.now();
+        for (Alarm* alarm : shard.undated) {
+            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
+        }
+        shard.undated.clear();
+        const auto [deadline, alarm] = *shard.dated.begin();
+        if (deadline > now && !closing) {
+            shard.nextTick = deadline;
+            guard.unlock();
+            driver_.tickAt(deadline);
+            return nullptr;
+        }
+        shard.dated.erase(shard.dated.begin());
+        alarm->state_ = Alarm::State::Off;
+        return Ptr(alarm);
+    }
+
+    Driver& driver_;
+    bool isRealTime_; // a simulation needs exact times, and one order
+    std::array<Shard, shardCount> shards_;
+};
+
+} // namespace missive::detail

@@ -1,0 +1,75 @@
+// Engine: all of an env that does not depend on its policies, as BasicRpcEnv sees it.
+//
+// It is abstract, and made by a seam, so that it can be compiled apart; see src.hpp.
+// Threads: any.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include <missive/addons/files/file_channel.hpp>
+#include <missive/addons/files/file_server.hpp>
+#include <missive/api/lookup.hpp>
+#include <missive/api/metrics.hpp>
+#include <missive/detail/env/platform.hpp>
+#include <missive/detail/typed/codecs.hpp>
+#include <missive/transport/abstract_transport.hpp>
+
+namespace missive::detail {
+
+class Engine {
+public:
+    Engine() = default;
+    Engine(const Engine&) = delete;
+    Engine& operator=(const Engine&) = delete;
+    virtual ~Engine() = default;
+
+    virtual Dispatcher& dispatcher() const noexcept = 0;
+    virtual RpcAddress address() const = 0;
+    virtual Peer peer() const = 0;
+    virtual void startAccepting() = 0;
+
+    // Throws for a name that the user may not give to an endpoint.
+    virtual void checkName(std::string_view name) const = 0;
+
+    virtual Ptr<Target> targetAt(RpcEndpointAddress where,
+                                 std::span<const EncoderRow> encoders) const = 0;
+    virtual void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
+                        const LookupOptions& options) = 0;
+
+    virtual bool isTerminated() const noexcept = 0;
+    virtual void awaitTermination() const = 0;
+
+    // Shuts down, and waits unless the shutdown needs this thread. Call it before the destructor,
+    // since handlers may use the env until then.
+    virtual void close() noexcept = 0;
+};
+
+// An env's policies, without their types.
+struct Policies {
+    std::string_view serializer;
+    std::shared_ptr<AbstractTransport> transport;
+};
+
+using MakePlatform = std::function<Platform(const RpcEnvConfig&)>;
+
+// Seams. The last four are no members, so that a program which does not call them does not compile
+// what they need.
+
+// Throws InvalidConfig or BindFailed.
+template <class = void>
+std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& makePlatform,
+                                    const Policies& policies);
+template <class = void>
+Metrics metricsOf(Engine& engine);
+template <class = void>
+FileServer& fileServerOf(Engine& engine);
+template <class = void>
+FileChannel openChannelOn(Engine& engine, std::string_view uri);
+template <class = void>
+Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& path,
+                        OnProgress onProgress);
+
+} // namespace missive::detail

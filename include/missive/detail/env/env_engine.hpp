@@ -1,0 +1,195 @@
+// EnvEngine: wires the layers of an env together.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <missive/addons/files/file_download.hpp>
+#include <missive/addons/files/file_endpoint.hpp>
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/env/engine.hpp>
+#include <missive/detail/env/settings.hpp>
+#include <missive/detail/env/shutdown.hpp>
+#include <missive/detail/env/survey.hpp>
+#include <missive/detail/env/termination.hpp>
+#include <missive/detail/net/connection_writer.hpp>
+#include <missive/detail/net/network_accept.hpp>
+#include <missive/detail/net/network_claims.hpp>
+#include <missive/detail/net/network_end.hpp>
+#include <missive/detail/net/verifier.hpp>
+
+namespace missive::detail {
+
+// A template only so that its code is compiled where an env is made, and nowhere else.
+template <class Unused = void>
+class EnvEngine final : public Engine {
+public:
+    EnvEngine(RpcEnvConfig config, const Platform& platform, const Policies& policies)
+        : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
+        runtime_->nameKey = platform.nameKey;
+        const auto dial = [transport = policies.transport](const IoExecutor& executor,
+                                                           const RpcAddress& address) {
+            return transport->dial(executor, address);
+        };
+        Network::Io io{platform.executor, dial, platform.activate, nullptr};
+        if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
+            io.listener = bindPort(settings, [&](const RpcAddress& address) {
+                return policies.transport->listen(platform.executor, address, settings);
+            });
+            runtime_->self.address = {settings.advertiseAddress, io.listener->port()};
+        }
+        network_ = make<Network>(*runtime_, policies.serializer, std::move(io));
+        termination_ = std::make_shared<Termination>(*runtime_);
+        runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
+        // From here on nothing may throw: the env runs, and only close() would end it.
+        runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
+            Shutdown::begin(*runtime, {[network](auto done) { network->flush(std::move(done)); },
+                                       [network] { network->cut(); },
+                                       [network] { network->releaseSenders(); },
+                                       [termination] { termination->announce(); }});
+        });
+        if (runtime_->self.address) {
+            retrying([this] { Verifier::setUp(*runtime_); });
+        }
+        if (!runtime_->config.deferAccept) {
+            EnvEngine::startAccepting();
+        }
+    }
+
+    static EnvEngine& of(Engine& engine) noexcept { return static_cast<EnvEngine&>(engine); }
+
+    Runtime& runtime() const noexcept { return *runtime_; }
+    Network& network() const noexcept { return *network_; }
+    Dispatcher& dispatcher() const noexcept override { return *runtime_; }
+
+    RpcAddress address() const override {
+        if (!runtime_->self.address) {
+            throw RpcError(Errc::InvalidAddress,
+                           join({"\"", printable(runtime_->config.name),
+                                 "\" is in client mode and has no address; give it a port"}));
+        }
+        return *runtime_->self.address;
+    }
+
+    Peer peer() const override { return runtime_->self; }
+
+    void startAccepting() override {
+        if (runtime_->self.address && !runtime_->isInherited()) {
+            network_->startAccepting();
+        }
+    }
+
+    void checkName(std::string_view name) const override {
+        checkEndpointName(name);
+        if (name.starts_with(unnamedPrefix)) {
+            throw RpcError(Errc::NameTaken,
+                           join({"names that begin with ", unnamedPrefix, " are reserved"}));
+        }
+    }
+
+    Ptr<Target> targetAt(RpcEndpointAddress where,
+                         std::span<const EncoderRow> encoders) const override {
+        if (!where.address) {
+            throw RpcError(Errc::InvalidAddress,
+                           join({where.toUrl(), " cannot be looked up: its env is in client mode, "
+                                                "and is reached only through refs that it sends"}));
+        }
+        where.address->host = normalizeHost(where.address->host);
+        return targetFor(*network_, {{0, std::move(where.address)}, std::move(where.name)},
+                         encoders);
+    }
+
+    void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
+                const LookupOptions& options) override {
+        std::make_shared<Lookup>(*network_, encoders, options, std::move(pending))->attempt();
+    }
+
+    bool isTerminated() const noexcept override { return termination_->isOver(); }
+
+    void awaitTermination() const override {
+        if (!isTerminated() && isNeededHere()) {
+            throw RpcError(Errc::WouldDeadlock,
+                           "a handler, callback or hook cannot wait for the end of its own env");
+        }
+        termination_->await();
+    }
+
+    void close() noexcept override {
+        runtime_->shutdown();
+        if (!runtime_->isInherited() && isNeededHere()) {
+            termination_->finishElsewhere();
+        } else {
+            termination_->await();
+        }
+        runtime_->reporter.dropHooks();
+    }
+
+    // It starts at its first use.
+    template <Endpoint E = FileEndpoint>
+    FileServer& fileServer() {
+        runtime_->throwIfInherited();
+        const std::lock_guard guard(fileServerMutex_);
+        if (!fileServer_) {
+            const auto catalog = std::make_shared<FileCatalog>();
+            auto server = Access::make<FileServer>(address(), catalog);
+            launchForDisk<E>(*runtime_,
+                             {.name = std::string(fileEndpointName),
+                              .decoders = &decodersFor<OwnBytes>(ProtocolOf<E>())},
+                             catalog, runtime_->config);
+            fileServer_ = std::move(server);
+        }
+        return *fileServer_;
+    }
+
+private:
+    bool isNeededHere() const noexcept {
+        const Cell* const cell = currentCell();
+        return runtime_->driver->needsThisThread() || !currentContext.mayBlock ||
+               (cell != nullptr && &cell->runtime() == runtime_.get());
+    }
+
+    Ptr<Runtime> runtime_;
+    Ptr<Network> network_;
+    std::shared_ptr<Termination> termination_;
+
+    std::mutex fileServerMutex_;
+    std::optional<FileServer> fileServer_;
+};
+
+template <class Unused>
+std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& makePlatform,
+                                    const Policies& policies) {
+    config = checked(std::move(config));
+    const Platform platform = makePlatform(config);
+    return std::make_unique<EnvEngine<Unused>>(std::move(config), platform, policies);
+}
+
+template <class Unused>
+Metrics metricsOf(Engine& engine) {
+    return survey(EnvEngine<Unused>::of(engine).runtime(), EnvEngine<Unused>::of(engine).network());
+}
+
+template <class Unused>
+FileServer& fileServerOf(Engine& engine) {
+    return EnvEngine<Unused>::of(engine).fileServer();
+}
+
+template <class Unused>
+FileChannel openChannelOn(Engine& engine, std::string_view uri) {
+    return Access::make<FileChannel>(std::make_unique<BlockingReader<>>(
+        EnvEngine<Unused>::of(engine).network(), FileUri::parse(uri)));
+}
+
+template <class Unused>
+Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& path,
+                        OnProgress onProgress) {
+    return Download<>::start(EnvEngine<Unused>::of(engine).network(), FileUri::parse(uri), path,
+                             std::move(onProgress));
+}
+
+} // namespace missive::detail

@@ -1,0 +1,38 @@
+// Platform: what an env runs on. The default is a pool of its own around an io_context.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include <missive/detail/base/sip_hash.hpp>
+#include <missive/detail/base/system.hpp>
+#include <missive/transport/transport.hpp>
+
+namespace missive::detail {
+
+class Driver;
+
+struct Platform {
+    std::shared_ptr<Driver> driver;
+    IoExecutor executor;              // runs one function at a time
+    std::function<void()> activate{}; // called before the executor is first used
+    std::uint64_t envId = randomNumber() | 1U;
+    SipKey nameKey{randomNumber(), randomNumber()};
+};
+
+// Something to give an env's constructor in place of the pool.
+template <class T>
+concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
+    { source.makePlatform(config) } -> std::same_as<Platform>;
+};
+
+// A seam; see src.hpp.
+template <class = void>
+Platform makePoolPlatform(const RpcEnvConfig& config);
+
+struct OwnPool {
+    static Platform makePlatform(const RpcEnvConfig& config) { return makePoolPlatform(config); }
+};
+
+} // namespace missive::detail

@@ -1,0 +1,48 @@
+// The default platform: a thread pool whose idle workers poll an io_context.
+#pragma once
+
+#include <memory>
+
+#include <asio/executor_work_guard.hpp>
+#include <asio/io_context.hpp>
+
+#include <missive/detail/base/fork.hpp>
+#include <missive/detail/env/platform.hpp>
+#include <missive/detail/pool/pool_blocking.hpp>
+#include <missive/detail/pool/pool_search.hpp>
+#include <missive/detail/pool/pool_sleep.hpp>
+#include <missive/detail/pool/pool_watchdog.hpp>
+#include <missive/transport/run_later.hpp>
+
+namespace missive::detail {
+
+class AsioPoller final : public Poller {
+public:
+    IoExecutor executor() noexcept { return io_.get_executor(); }
+
+    // A hook may fork in the middle of polling. The child must leave the parent's events alone.
+    bool poll() noexcept override { return !origin_.isInherited() && io_.poll_one() > 0; }
+    void wait() noexcept override {
+        if (!origin_.isInherited()) {
+            io_.run_one();
+        }
+    }
+    void interrupt() noexcept override {
+        runLater(executor(), [] {});
+    }
+
+private:
+    ProcessStamp origin_;
+    asio::io_context io_{1};
+    asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
+};
+
+template <class>
+Platform makePoolPlatform(const RpcEnvConfig& config) {
+    const auto pool = std::make_shared<ThreadPool>(config);
+    const auto poller = std::make_shared<AsioPoller>();
+    // An env that never touches the network never polls it.
+    return {pool, poller->executor(), [pool, poller] { pool->attach(poller); }};
+}
+
+} // namespace missive::detail

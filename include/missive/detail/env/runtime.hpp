@@ -1,0 +1,119 @@
+// Runtime: what the endpoints of one env share. It lives as long as any ref or future does, which
+// is what makes them safe to use after the env is gone.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include <missive/api/config.hpp>
+#include <missive/api/peer.hpp>
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/counted.hpp>
+#include <missive/detail/base/fork.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
+#include <missive/detail/base/sip_hash.hpp>
+#include <missive/detail/dispatch/context.hpp>
+#include <missive/detail/dispatch/promise.hpp>
+#include <missive/detail/dispatch/registry.hpp>
+#include <missive/detail/env/alarms.hpp>
+#include <missive/detail/env/reporter.hpp>
+#include <missive/detail/pool/driver.hpp>
+
+namespace missive::detail {
+
+class Cell;
+
+// A handler that forks is, in the child, a plain thread.
+inline const AtFork leaveContextAtFork([] { currentContext = {}; });
+
+class Runtime : public Dispatcher {
+public:
+    Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
+        : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
+          reporter(config, *driver) {}
+
+    TimePoint now() const noexcept final { return driver->now(); }
+
+    void expireAfter(Promise& promise, const Timeout& timeout) {
+        promise.prepareToArm(timeout.setting);
+        alarms.armTimeout(promise, timeout.length);
+    }
+
+    // For what cannot fail through a future or a dead letter.
+    void throwIfInherited() const {
+        if (isInherited()) {
+            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
+        }
+    }
+
+    // These are set before the first endpoint is, and then only read.
+    RpcEnvConfig config;
+    std::shared_ptr<Driver> driver;
+    Peer self;
+    SipKey nameKey{}; // for the names of unnamed endpoints; it never leaves the process
+
+    Alarms alarms;
+    Reporter reporter;
+    Registry<Cell> registry;
+    std::atomic<std::uint64_t> failedAsks{0};
+    std::atomic<std::uint64_t> timedOutAsks{0};
+
+    // The env says how to shut down. Only the first call does it, and lets go of what it needed.
+    void onShutdown(Action begin) { beginShutdown_ = std::move(begin); }
+    void shutdown() final {
+        if (Stage running = Stage::Running;
+            !isInherited() && stage.compare_exchange_strong(running, Stage::Stopping)) {
+            registry.close();
+            std::exchange(beginShutdown_, {})();
+        }
+    }
+
+    bool hasOwnThreads() {
+        const std::lock_guard guard(runnersMutex_);
+        return driver->hasThreads() || !runners_.empty() || !driver->threads.isEmpty();
+    }
+
+    // The runners of single endpoints, until those have stopped.
+    void adopt(std::shared_ptr<Runner> runner) {
+        const std::lock_guard guard(runnersMutex_);
+        runners_[runner.get()].swap(runner);
+    }
+    void retire(Runner& runner) {
+        runner.stop();
+        const std::lock_guard guard(runnersMutex_);
+        runners_.erase(&runner); // its endpoint still has it
+    }
+    void reclaimRunners() {
+        const std::lock_guard guard(runnersMutex_);
+        for (const auto& [runner, owner] : runners_) {
+            runner->handOverTo(*driver);
+        }
+    }
+
+private:
+    Action beginShutdown_;
+    std::mutex runnersMutex_;
+    RetryingMap<Runner*, std::shared_ptr<Runner>> runners_;
+};
+
+inline Runtime& Target::runtime() const noexcept {
+    return static_cast<Runtime&>(dispatcher());
+}
+
+inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
+    return {cause.code,
+            join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
+            printable(cause.text), cause.mayHaveRun};
+}
+
+inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
+                              const Cause& cause, std::size_t count = 1) {
+    runtime.reporter.deadLetter(retrying([&] {
+        return DeadLetter{uri, std::string(message), sendError(uri, message, cause), count};
+    }));
+}
+
+} // namespace missive::detail

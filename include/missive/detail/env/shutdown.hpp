@@ -1,0 +1,119 @@
+// Shutdown: the steps by which an env ends. No thread waits for any of them.
+//
+// 1. Refuse new endpoints, and messages that do not come from the env's own handlers. A send that
+//    races with this is either accepted, and then handled, or becomes a dead letter.
+// 2. Drain: let every mailbox run dry, in a few rounds, since handlers send to each other.
+// 3. Stop the endpoints, newest first. Each handles what it has accepted, and runs onStop.
+// 4. Let the network write what was sent, and say goodbye.
+// 5. Fail what is still pending, and stop the driver.
+//
+// At shutdownTimeout the network is cut, pending asks fail and queued messages become dead
+// letters. The steps then go on, and wait only for handlers that are still running.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/on_last_release.hpp>
+#include <missive/detail/env/env_dispatcher.hpp>
+
+namespace missive::detail {
+
+class Shutdown : public std::enable_shared_from_this<Shutdown> {
+public:
+    struct Steps {
+        Retrying<std::function<void(Action done)>> flushNetwork;
+        Action cutNetwork;
+        Action releaseSenders;
+        Action finished;
+    };
+
+    Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
+
+    static void begin(Runtime& runtime, const Steps& steps) {
+        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
+        shutdown->armDeadline();
+        shutdown->steps_.releaseSenders();
+        shutdown->later (&Shutdown::drain)();
+    }
+
+private:
+    // Endpoints that keep each other busy for ever must not use up the whole timeout.
+    static constexpr unsigned drainRounds = 16;
+
+    Action later(void (Shutdown::*step)()) {
+        return [self = shared_from_this(), step] {
+            runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
+        };
+    }
+
+    void armDeadline() {
+        const auto timer = delayFor(*Cell::named(*runtime_, {}), runtime_->config.shutdownTimeout);
+        timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
+            if (!deadline.error()) {
+                self->giveUp();
+            }
+        });
+    }
+
+    void drain() {
+        const OnLastRelease
+            barrier; // the last marker to be opened, or refused, takes the next step
+        bool isQuiet = true;
+        std::uint64_t accepted = 0;
+        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
+            cell->interruptWait();
+            cell->releaseSenders();
+            const Mailbox::Status status = cell->status();
+            accepted += status.accepted;
+            if (status.isClaimed) {
+                isQuiet = false;
+                cell->notify(errand([barrier](Cell& /*cell*/) {}));
+            }
+        }
+        // One that was idle when we looked may have had mail since from one that is idle now.
+        isQuiet &= std::exchange(accepted_, accepted) == accepted;
+        const bool isDone = isQuiet || ++rounds_ == drainRounds;
+        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
+    }
+
+    void stopNewest() {
+        if (const Ptr<Cell> cell = runtime_->registry.awaitNewest(later(&Shutdown::stopNewest))) {
+            cell->stop();
+        } else {
+            steps_.flushNetwork(later(&Shutdown::finish));
+        }
+    }
+
+    void finish() {
+        runtime_->alarms.close();
+        runtime_->driver->stop();
+        steps_.finished();
+    }
+
+    void giveUp() {
+        runtime_->stage = Stage::Overdue;
+        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
+            if (cell->status().isClaimed) {
+                runtime_->reporter.log(LogLevel::Warning,
+                                       {cell->identity().uri(), " is still running after ",
+                                        runtime_->config.shutdownTimeout,
+                                        " (shutdownTimeout); waiting for it"});
+            }
+            cell->interruptWait();
+        }
+        runtime_->reclaimRunners();
+        steps_.cutNetwork();
+        runtime_->alarms.close();
+    }
+
+    Ptr<Runtime> runtime_;
+    Steps steps_;
+    unsigned rounds_ = 0;
+    std::uint64_t accepted_ = 0;
+};
+
+} // namespace missive::detail

@@ -1,0 +1,62 @@
+// Termination: the end of an env, which any number of threads may wait for.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/env/env_dispatcher.hpp>
+
+namespace missive::detail {
+
+class Termination : public std::enable_shared_from_this<Termination> {
+public:
+    explicit Termination(Runtime& runtime) : anchor_(Cell::named(runtime, {})) {}
+
+    bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
+
+    void announce() {
+        std::unique_lock guard(mutex_);
+        isOver_ = true;
+        const PromiseSet waiters = std::exchange(waiters_, {});
+        guard.unlock();
+        waiters.succeedAll();
+    }
+
+    // Returns once the env's threads are gone too.
+    void await() {
+        Runtime& runtime = anchor_->runtime();
+        if (runtime.isInherited()) {
+            return;
+        }
+        const auto end = make<Promise>(*anchor_, Purpose::Operation);
+        if (std::unique_lock guard(mutex_); !isOver_) {
+            waiters_.add(*end);
+            guard.unlock();
+            const Scoped outside(currentContext, Context{});
+            runtime.driver->blockForEnd(*end);
+        }
+        const std::lock_guard guard(joinMutex_);
+        runtime.driver->join();
+    }
+
+    // For an env that is destroyed on one of its own threads, which cannot join itself.
+    void finishElsewhere() {
+        if (anchor_->runtime().hasOwnThreads()) {
+            retrying(
+                [this] { std::thread([self = shared_from_this()] { self->await(); }).detach(); });
+        }
+    }
+
+private:
+    Ptr<Cell> anchor_;
+    std::atomic<bool> isOver_{false};
+    std::mutex mutex_; // guards waiters_
+    PromiseSet waiters_;
+    std::mutex joinMutex_;
+};
+
+} // namespace missive::detail

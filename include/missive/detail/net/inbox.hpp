@@ -1,0 +1,247 @@
+// Inbox: acts on the frames of an established connection. It knows no socket and no clock.
+//
+// A bad message fails alone. A frame that breaks the protocol throws RpcError.
+//
+// Threads: the connection's reader.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <missive/detail/net/inlet.hpp>
+#include <missive/detail/net/outbox_end.hpp>
+#include <missive/detail/net/watches.hpp>
+
+namespace missive::detail {
+
+class Inbox {
+public:
+    Inbox(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
+        : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
+    Inbox(const Inbox&) = delete;
+    Inbox& operator=(const Inbox&) = delete;
+    ~Inbox() {
+        flush();
+        if (watches_) {
+            watches_->cancelAll();
+        }
+    }
+
+    void receive(Fields& frame) {
+        if (frame.kind() != FrameKind::Send && frame.kind() != FrameKind::Ask) {
+            flush();
+        }
+        switch (frame.kind()) {
+        case FrameKind::Send:
+        case FrameKind::Ask:
+        case FrameKind::Watch:
+        case FrameKind::Notice:
+            onChannelFrame(frame);
+            break;
+        case FrameKind::Reply:
+            onReply(frame);
+            break;
+        case FrameKind::Credit:
+            onCredit(frame);
+            break;
+        case FrameKind::Failure:
+            onFailure(frame);
+            break;
+        case FrameKind::Reject:
+            onReject(frame);
+            break;
+        case FrameKind::Open:
+            onOpen(frame);
+            break;
+        case FrameKind::Close:
+            onClose(frame);
+            break;
+        case FrameKind::Unwatch:
+            watches().cancel(frame.get<std::uint64_t>());
+            break;
+        case FrameKind::Probe:
+            onProbe(frame);
+            break;
+        default:
+            violate("it sent a frame of an unexpected kind");
+        }
+    }
+
+    // Call this at the end of each read.
+    void flush() noexcept {
+        if (latest_ != nullptr) {
+            latest_->flush();
+        }
+    }
+
+    // The peer is leaving, and may take all that has arrived for delivered.
+    void confirmAll() {
+        flush();
+        for (const auto& [id, inlet] : inlets_.all()) {
+            inlet->confirmAll();
+        }
+    }
+
+private:
+    Inlet& inlet(ChannelId id) {
+        Inlet* const found = inlets_.find(id);
+        if (found == nullptr) [[unlikely]] {
+            violate("it used a channel that is not open");
+        }
+        if (found != latest_) {
+            flush();
+            latest_ = found;
+        }
+        return *found;
+    }
+
+    Watches& watches() {
+        if (!watches_) {
+            watches_ = make<Watches>(*arrival_.router, outbox_);
+        }
+        return *watches_;
+    }
+
+    // These need no credit, so something else must bound them.
+    void checkChannels(std::size_t count) const {
+        const std::size_t limit = outbox_.runtime().config.maxChannels;
+        if (count >= limit) {
+            throw RpcError(Errc::ConnectionLost,
+                           join({"the peer has more endpoints or watches in use than maxChannels (",
+                                 limit, ")"}));
+        }
+    }
+
+    // One channel per endpoint, or a peer could multiply its window.
+    void onOpen(Fields& frame) {
+        checkChannels(inlets_.all().size());
+        const auto id = frame.get<ChannelId>();
+        const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_, arrival_);
+        if (!inlets_.add(id, opened) || !names_.insert(opened->name()).second) {
+            violate("it opened a channel twice");
+        }
+    }
+
+    void onClose(Fields& frame) {
+        const auto id = frame.get<ChannelId>();
+        if (!inlet(id).isSettled()) {
+            violate("it closed a channel that is in use");
+        }
+
+        names_.erase(std::exchange(latest_, nullptr)->name());
+        inlets_.remove(id);
+    }
+
+    void onChannelFrame(Fields& frame) {
+        Inlet& line = inlet(frame.get<ChannelId>());
+        const auto type = frame.get<std::uint64_t>();
+        const auto askId = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
+        line.admit(frame);
+        if (frame.kind() == FrameKind::Watch) [[unlikely]] {
+            onWatch(line, frame, askId);
+        } else if (frame.kind() == FrameKind::Notice) [[unlikely]] {
+            onNotice(line, frame, askId, {Fields::toErrc(type), frame.text()});
+        } else {
+            line.deliver(frame, type, askId);
+        }
+    }
+
+    void onWatch(Inlet& line, const Fields& frame, std::uint64_t id) {
+        checkChannels(std::max(watches().size(), outbox_.heldFor(frame.name())));
+        line.endpoint(); // so that it can tell, later, one that has stopped from one that never was
+        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(line.name())) {
+            watches().add(id, *watched, frame.name());
+        } else {
+            watches().notify(id, frame.name(), line.whyNoEndpoint());
+        }
+        line.settleAtOnce(frame);
+    }
+
+    // It queues like a message, since the watcher may have set earlier ones aside.
+    void onNotice(Inlet& line, const Fields& frame, std::uint64_t id, Cause cause) {
+        struct Notice final : Envelope {
+            Ptr<Promise> watch;
+            Cause cause{};
+            void open(Actor& /*actor*/) override { delete this; }
+            ~Notice() override {
+                if (watch) {
+                    watch->fail(cause);
+                }
+            }
+        };
+        auto notice = std::make_unique<Notice>();
+        notice->watch = outbox_.takeAsk(id).promise;
+        notice->cause = std::move(cause);
+        if (Cell* const watcher = line.endpoint()) {
+            line.post(*watcher, *notice.release(), frame);
+        } else {
+            line.settleAtOnce(frame);
+        }
+    }
+
+    void onReply(Fields& frame) {
+        const PendingAsk ask = outbox_.takeAsk(frame.get<std::uint64_t>());
+        if (!ask.promise) {
+            return; // it timed out, or was aborted
+        }
+        const RpcEnvConfig& config = outbox_.runtime().config;
+        if (ask.decodeReply == nullptr || frame.tailSize() > config.maxMessageBytes) [[unlikely]] {
+            ask.promise->fail({Errc::ConnectionLost, "the peer broke the protocol", true});
+            violate("it sent a reply that is too large, or to a watch");
+        }
+        const Scoped<const Arrival*> arrival(currentArrival, &arrival_);
+        try {
+            ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
+        } catch (...) {
+            ask.promise->fail(
+                {Errc::BadMessage,
+                 join({"the reply cannot be decoded: ", textOf(std::current_exception())}), true});
+        }
+    }
+
+    void onFailure(Fields& frame) {
+        const auto id = frame.get<std::uint64_t>();
+        const Errc code = Fields::toErrc(frame.get<std::uint8_t>());
+        const bool mayHaveRun = frame.get<std::uint8_t>() != 0;
+        if (const PendingAsk ask = outbox_.takeAsk(id); ask.promise) {
+            ask.promise->fail({code, frame.text(), mayHaveRun});
+        }
+    }
+
+    void onCredit(Fields& frame) {
+        const auto id = frame.get<ChannelId>();
+        outbox_.onCredit(id, {{frame.get<std::uint64_t>(), frame.get<std::uint64_t>()},
+                              frame.get<std::uint64_t>()});
+    }
+
+    void onReject(Fields& frame) {
+        const auto id = frame.get<ChannelId>();
+        const auto wireId = frame.get<std::uint64_t>();
+        const Errc code = Fields::toErrc(frame.get<std::uint8_t>());
+        outbox_.onReject(id, wireId, {code, frame.text()});
+    }
+
+    void onProbe(Fields& frame) {
+        const Probe probe{frame.get<std::uint64_t>(), frame.get<std::uint64_t>(),
+                          std::min(frame.get<std::uint32_t>(), Probe::longestCircle)};
+        if (const Ptr<Cell> cell = outbox_.runtime().registry.find(frame.name())) {
+            cell->chase(probe);
+        }
+    }
+
+    Arrival arrival_;
+    Outbox& outbox_;
+    std::size_t peersLimit_;
+    ChannelIndex<Inlet, Ptr<Inlet>> inlets_;
+    std::set<std::string_view> names_;
+    Inlet* latest_ = nullptr;
+
+    Ptr<Watches> watches_;
+};
+
+} // namespace missive::detail

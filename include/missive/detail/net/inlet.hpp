@@ -1,0 +1,294 @@
+// Inlet: the receiving end of a peer's channel. It finds the endpoint, turns frames into letters,
+// and carries answers and credit back.
+//
+// Threads: the members of Caller are for any; the rest for the connection's reader.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/net/ref_text.hpp>
+#include <missive/detail/typed/host.hpp>
+
+namespace missive::detail {
+
+inline DecodeLimits decodeLimits(const RpcEnvConfig& config) noexcept {
+    return {config.maxNesting, config.maxDecodeExpansion};
+}
+
+class Inlet final : public Caller {
+public:
+    Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
+          Arrival arrival)
+        : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
+          replyLimit_(lowerLimit(outbox.runtime().config.maxMessageBytes, peersLimit)),
+          arrival_(arrival) {
+        account_->channel = channel;
+    }
+
+    const std::string& name() const noexcept { return name_; }
+
+    void settle(Load load, std::uint64_t sends) noexcept override {
+        outbox_->settle(*account_, {load, sends});
+    }
+    bool whenFlowing(Action resume) override { return outbox_->whenFlowing(std::move(resume)); }
+    Peer peer() const override { return outbox_->peer(); }
+
+    void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
+        Outbox::Mail mail;
+        beginFrame(mail.frame, FrameKind::Reply, askId);
+        if (auto cause = encodePayload(mail, encode, value, "the reply", replyLimit_))
+            [[unlikely]] {
+            cause->mayHaveRun = true;
+            fail(askId, *cause);
+        } else {
+            outbox_->answer(std::move(mail.frame), Outbox::WriteBy::Anyone);
+        }
+    }
+
+    void fail(std::uint64_t askId, const Cause& cause) noexcept override {
+        outbox_->answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
+                                  cause.code, cause.mayHaveRun));
+    }
+
+    void reject(const MessageType& type, const Cause& cause) noexcept override {
+        // A sender that has left took this message for delivered, so only this side can tell.
+        if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(*account_)) {
+            Runtime& runtime = outbox_->runtime();
+            reportDeadLetters(runtime,
+                              retrying([&] { return Identity{runtime.self, name_}.uri(); }),
+                              type.name, cause);
+        }
+    }
+
+    // Counts a frame against the window, which must have had room for it.
+    void admit(const Fields& frame) {
+        const Load window = capacityOf(outbox_->runtime().config);
+        if ((account_->received.load - knownGranted_).reaches(window)) [[unlikely]] {
+            knownGranted_ = outbox_->granted(*account_);
+            if ((account_->received.load - knownGranted_).reaches(window)) {
+                violate("it sent without credit");
+            }
+        }
+        account_->received += Tally::of(frame.kind(), frame.frameSize());
+    }
+
+    // The frame needs no mailbox.
+    void settleAtOnce(const Fields& frame) {
+        outbox_->settle(*account_, Tally::of(frame.kind(), frame.frameSize()));
+    }
+
+    bool isSettled() const noexcept {
+        return outbox_->granted(*account_).messages == account_->received.load.messages;
+    }
+    void confirmAll() { outbox_->closeAccount(*account_); }
+
+    // The endpoint that bears the name now, or null.
+    Cell* endpoint() {
+        if (!cell_ || !cell_->isOpen()) [[unlikely]] {
+            flush();
+            Ptr<Cell> found = outbox_->runtime().registry.find(name_);
+            if (!found) {
+                return nullptr;
+            }
+            cell_ = std::move(found);
+            decoders_.clear();
+        }
+        return cell_.get();
+    }
+
+    Cause whyNoEndpoint() const {
+        Runtime& runtime = outbox_->runtime();
+        if (runtime.isStopping()) {
+            return {Errc::EnvStopped, "its env is shutting down"};
+        }
+        return (cell_ ? cell_ : Cell::named(runtime, name_))->whyGone();
+    }
+
+    // Hands over an envelope that stands for the frame, whose credit it will return.
+    void post(Cell& cell, Envelope& envelope, const Fields& frame) {
+        retain();
+        envelope.source = this;
+        envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
+        cell.post(envelope, false);
+    }
+
+    // Small messages gather until this is called. Call it before acting on any other frame.
+    void flush() noexcept {
+        // It is empty if there was no memory for its first message.
+        if (gathered_ && gathered_->count > 0) {
+            retain(gathered_->count);
+            cell_->post(*gathered_.release(), false);
+        }
+    }
+
+    // A Send or an Ask, read up to its payload.
+    void deliver(const Fields& frame, std::uint64_t wireId, std::uint64_t askId) {
+        const std::optional<Cause> cause = tryDeliver(frame, wireId, askId);
+        if (!cause) [[likely]] {
+            return;
+        }
+        if (frame.kind() == FrameKind::Ask) {
+            fail(askId, *cause);
+        } else {
+            rejectSend(wireId, *cause);
+        }
+        settleAtOnce(frame);
+    }
+
+private:
+    // Copying a larger one would cost more than it saves.
+    static constexpr std::size_t largestGathered = 1024;
+    static constexpr std::size_t largestBundle = std::size_t{15} << 10U;
+
+    static PayloadLimit lowerLimit(std::size_t own, std::size_t peers) noexcept {
+        return peers < own ? PayloadLimit{peers, "asker's"} : PayloadLimit{own, "sender's"};
+    }
+
+    struct Encoded {
+        const DecoderRow* row;
+        std::uint64_t askId;
+        std::uint32_t frameSize;
+        std::uint32_t payloadSize;
+    };
+
+    class Gathered final : public Bundle {
+    public:
+        explicit Gathered(Inlet& inlet) noexcept {
+            source = &inlet;
+            bytes = 1;
+        }
+
+        // Returns the size so far. It writes field by field, since reading back a struct that was
+        // just written in pieces stalls.
+        std::size_t add(const DecoderRow* row, std::uint64_t askId, std::uint32_t frameSize,
+                        Bytes payload) {
+            std::byte* const place = contents_.extend(sizeof(Encoded) + payload.size());
+            store(place + offsetof(Encoded, row), reinterpret_cast<std::uintptr_t>(row));
+            store(place + offsetof(Encoded, askId), askId);
+            store(place + offsetof(Encoded, frameSize), frameSize);
+            store(place + offsetof(Encoded, payloadSize),
+                  static_cast<std::uint32_t>(payload.size()));
+            std::copy_n(payload.data(), payload.size(), place + sizeof(Encoded));
+            ++count;
+            return contents_.size();
+        }
+
+        Envelope& unpack() noexcept override {
+            const auto message = load<Encoded>(contents_.data() + taken_);
+            const Bytes payload =
+                contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
+            taken_ += sizeof message + payload.size();
+            Envelope& letter = static_cast<Inlet*>(source)->decode(message, payload);
+            letter.source = source;
+            letter.bytes = message.frameSize;
+            letter.next = --count > 0 ? this : next;
+            if (count == 0) {
+                delete this;
+            }
+            return letter;
+        }
+
+    private:
+        ByteBuffer contents_;
+        std::size_t taken_ = 0;
+    };
+
+    // Has failed already, and keeps the message's place so that its credit is returned.
+    struct Undecodable final : Envelope {
+        Undecodable(Inlet& inlet, const Encoded& message, const std::string& why) {
+            const MessageType& type = *message.row->type;
+            inlet.outbox_->runtime().reporter.warn(
+                Topic::Peers, {"peer ", inlet.peer().toString(), " sent \"", inlet.name_, "\" a ",
+                               type.name, " that cannot be decoded: ", why});
+            const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
+            isSend = !message.row->isRequest;
+            isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
+        }
+        void open(Actor& /*actor*/) override { delete this; }
+    };
+
+    std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,
+                                    std::uint64_t askId) {
+        Runtime& runtime = outbox_->runtime();
+        Cell* const cell = runtime.isStopping() ? nullptr : endpoint();
+        if (cell == nullptr) [[unlikely]] {
+            return whyNoEndpoint();
+        }
+        const DecoderRow* const row = decoderFor(wireId);
+        if (row == nullptr) [[unlikely]] {
+            return unknownMessage();
+        }
+        if (row->isRequest != (frame.kind() == FrameKind::Ask)) [[unlikely]] {
+            return Cause{Errc::BadMessage, "the two builds disagree on whether it has a Reply"};
+        }
+        if (frame.tailSize() > runtime.config.maxMessageBytes) [[unlikely]] {
+            return tooLarge("the message", frame.tailSize(), "receiver's",
+                            runtime.config.maxMessageBytes);
+        }
+        const auto frameSize = static_cast<std::uint32_t>(frame.frameSize());
+        if (frame.frameSize() > largestGathered) {
+            flush();
+            post(*cell, decode({row, askId, frameSize, 0}, frame.tail()), frame);
+        } else {
+            if (!gathered_) {
+                gathered_ = std::make_unique<Gathered>(*this);
+            }
+            if (gathered_->add(row, askId, frameSize, frame.tail()) >= largestBundle) {
+                flush();
+            }
+        }
+        return std::nullopt;
+    }
+
+    Envelope& decode(const Encoded& message, Bytes payload) noexcept {
+        const Scoped arrival(currentArrival, &arrival_);
+        try {
+            return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
+                                        message.askId);
+        } catch (...) {
+            return *new Undecodable(*this, message, textOf(std::current_exception()));
+        }
+    }
+
+    const DecoderRow* decoderFor(std::uint64_t wireId) {
+        for (const auto& [id, row] : decoders_) {
+            if (id == wireId) {
+                return row;
+            }
+        }
+        for (const DecoderTable* table : cell_->decoders()) {
+            for (const DecoderRow& row : table->rows) {
+                if (row.decode != nullptr && row.type->wireId == wireId) {
+                    return decoders_.emplace_back(wireId, &row).second;
+                }
+            }
+        }
+        return nullptr;
+    }
+
+    bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
+        return outbox_->answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
+                                         account_->channel, wireId, cause.code),
+                               Outbox::WriteBy::Worker, account_.get());
+    }
+
+    Ptr<Outbox> outbox_;
+    const std::string name_;
+    const PayloadLimit replyLimit_;
+    const Arrival arrival_;
+    Ptr<Account> account_ = make<Account>();
+    Load knownGranted_;
+    std::unique_ptr<Gathered> gathered_;
+    Ptr<Cell> cell_;
+    std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
+};
+
+} // namespace missive::detail

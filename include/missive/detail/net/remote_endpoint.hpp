@@ -1,0 +1,275 @@
+// RemoteEndpoint: what a ref to another env's endpoint points to.
+//
+// It keeps to one outbox until that closes, and asks the router for another at its next message.
+// That is how refs heal.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/net/outbox.hpp>
+#include <missive/detail/typed/codecs.hpp>
+
+namespace missive::detail {
+
+class Router : public Counted {
+public:
+    virtual Runtime& runtime() const noexcept = 0;
+
+    virtual bool isConnectedTo(const Peer& peer) const = 0;
+
+    // The outbox for an endpoint's owner, dialling if need be. The error has the bare cause.
+    virtual Result<Ptr<Outbox>> route(const Identity& endpoint) = 0;
+
+    // A dial may turn out to lead to a peer that is connected already, and its sends then join that
+    // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
+    // undecided.
+    virtual void afterDials(std::string_view name, Action next) = 0;
+};
+
+// The maxMessageBytes that counts, and which side has set it.
+struct PayloadLimit {
+    std::size_t bytes;
+    const char* whose;
+};
+
+// Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
+[[gnu::always_inline]] inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode,
+                                                                 const void* value,
+                                                                 const char* what,
+                                                                 PayloadLimit limit) noexcept {
+    const std::size_t headerSize = mail.frame.size();
+    const LimitedGrowth growth(mail.frame, limit.bytes);
+    try {
+        encode(value, mail.frame);
+    } catch (...) {
+        if (growth.refusedSize() == 0) {
+            return Cause{Errc::BadMessage,
+                         join({what, " cannot be encoded: ", textOf(std::current_exception())})};
+        }
+    }
+    mail.payloadSize = std::max(mail.frame.size(), growth.refusedSize()) - headerSize;
+    if (mail.payloadSize > limit.bytes) [[unlikely]] {
+        return tooLarge(what, mail.payloadSize, limit.whose, limit.bytes,
+                        growth.refusedSize() == 0);
+    }
+    sealFrame(mail.frame);
+    return std::nullopt;
+}
+
+class RemoteEndpoint final : public RemoteTarget {
+public:
+    RemoteEndpoint(Router& router, Identity identity, std::span<const EncoderRow> encoders)
+        : RemoteTarget(router.runtime()), router_(&router), identity_(std::move(identity)),
+          encoders_(encoders) {}
+    ~RemoteEndpoint() override {
+        if (outbox_) {
+            outbox_->detach(channel_);
+        }
+    }
+
+    Identity identity() const override {
+        Identity current = Retrying<Identity>(identity_);
+        current.owner.id = peer().id;
+        return current;
+    }
+
+    Peer peer() const override {
+        if (runtime().isInherited()) {
+            return identity_.owner;
+        }
+        const Locked guard(lock_);
+        return latestPeer();
+    }
+
+    void transmit(const MessageType& type, std::size_t hint, const void* message,
+                  Ptr<Promise> ask) override {
+        const EncoderRow& row = *findRow(encoders_, type, hint);
+        Outbox::Mail mail;
+        mail.type = &type;
+        mail.ask.promise = std::move(ask);
+        mail.ask.decodeReply = row.decodeReply;
+        if (mail.ask.promise) {
+            beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
+        } else {
+            mail.mayLinger = currentContext.actor == nullptr;
+            beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
+        }
+        if (const auto cause = encodePayload(mail, row.encode, message, "the message",
+                                             {runtime().config.maxMessageBytes, "sender's"}))
+            [[unlikely]] {
+            refuse(mail, *cause);
+        } else {
+            submit(mail);
+        }
+    }
+
+    void awaitStop(Promise& promise, const std::string& watcher) override {
+        Outbox::Mail mail{
+            makeFrame(FrameKind::Watch, watcher, replyChannel, std::uint64_t{0}, std::uint64_t{0})};
+        mail.ask.promise = Ptr(&promise);
+        submit(mail);
+    }
+
+    bool hasRoom() override {
+        bool isFull = false;
+        withChannel(
+            [&](const Channel& channel, const Load& window) { isFull = channel.isFull(window); });
+        return !isFull;
+    }
+
+    std::uint64_t progress() override {
+        std::uint64_t confirmed = 0;
+        withChannel(
+            [&](const Channel& channel, const Load& /*window*/) { confirmed = channel.confirmed; });
+        return confirmed;
+    }
+
+    void awaitRoom(Promise& promise) override {
+        bool isWaiting = false;
+        withChannel([&](Channel& channel, const Load& window) {
+            isWaiting = channel.isFull(window);
+            if (isWaiting) {
+                channel.waiters.add(promise);
+            }
+        });
+        if (!isWaiting) {
+            promise.succeed();
+        }
+    }
+
+    bool withdraw(Promise& promise, bool recall) noexcept override {
+        if (promise.purpose() == Purpose::Room) {
+            withChannel(
+                [&](Channel& channel, const Load& /*window*/) { channel.waiters.remove(promise); });
+            return false;
+        }
+        Locked guard(lock_);
+        for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
+            if (const auto withdrawn = outbox->withdraw(promise, recall)) {
+                guard.unlock();
+                if (withdrawn->needsWriter) {
+                    outbox->startWriter(Outbox::WriteBy::Worker);
+                }
+                withdrawn->woken.succeedAll();
+                return withdrawn->mayHaveRun;
+            }
+        }
+        // Either its end is on the way, or it has yet to be submitted and now never will be.
+        promise.ticket = promise.ticket == 0 ? neverSubmit : promise.ticket;
+        return promise.ticket != neverSubmit;
+    }
+
+    Ptr<Target> inspect(Probe& probe) override {
+        constexpr std::uint32_t costOfAHop = 1024;
+        Locked guard(lock_);
+        Ptr<Outbox> outbox = outbox_;
+        guard.unlock();
+        while (Ptr<Outbox> next = outbox ? outbox->successor() : nullptr) {
+            outbox = std::move(next);
+        }
+        if (outbox && probe.hopsLeft > costOfAHop && outbox->peer().id != 0 &&
+            !outbox->isStalled()) {
+            outbox->answer(makeFrame(FrameKind::Probe, identity_.name, probe.env, probe.endpoint,
+                                     probe.hopsLeft - costOfAHop));
+        }
+        return nullptr;
+    }
+
+private:
+    static constexpr std::uint64_t neverSubmit = std::numeric_limits<std::uint64_t>::max();
+
+    void submit(Outbox::Mail& mail) {
+        const Promise* const ask = mail.ask.promise.get();
+        for (Locked guard(lock_);; guard.lock()) {
+            if (ask != nullptr && ask->ticket == neverSubmit) [[unlikely]] {
+                return;
+            }
+            Outbox* const outbox = outbox_.get();
+            const auto accepted = outbox != nullptr ? outbox->submit(channel_, mail)
+                                                    : Outbox::Accepted{Outbox::Accepted::Closed};
+            noteFull(accepted.isFull);
+            if (accepted.outcome == Outbox::Accepted::Yes) [[likely]] {
+                guard.unlock();
+                if (accepted.needsWriter) {
+                    outbox->startWriter(mail.mayLinger ? Outbox::WriteBy::Sender
+                                                       : Outbox::WriteBy::Anyone);
+                }
+                return;
+            }
+            const std::optional<Cause> cause = accepted.outcome == Outbox::Accepted::Closed
+                                                   ? reroute(guard, true)
+                                                   : outbox->refusal(accepted, mail);
+            guard.unlock();
+            if (cause) {
+                refuse(mail, *cause);
+                return;
+            }
+        }
+    }
+
+    [[gnu::cold]] void refuse(const Outbox::Mail& mail, const Cause& cause) {
+        if (mail.ask.promise) {
+            mail.ask.promise->fail(cause);
+        } else if (cause.code == Errc::Overloaded || cause.code == Errc::BadMessage) {
+            throw sendError(identity_.uri(), mail.type->name, cause);
+        } else {
+            reportDeadLetters(runtime(), identity_.uri(), mail.type->name, cause);
+        }
+    }
+
+    // Does nothing if the owner cannot be reached. Only a ref that was never used dials here.
+    template <class Use>
+    void withChannel(const Use& use) {
+        Locked guard(lock_);
+        while (!(outbox_ && outbox_->inspect(channel_, use)) && !reroute(guard, !outbox_)) {
+        }
+    }
+
+    // The outbox has closed: moves on to another, or says why there is none. Unlocks meanwhile.
+    [[gnu::cold]] std::optional<Cause> reroute(Locked& guard, bool mayDial) {
+        lastPeer_ = latestPeer();
+        const Ptr<Outbox> closed = outbox_;
+        Identity wanted = Retrying<Identity>(identity_);
+        wanted.owner.id = lastPeer_.id;
+        wanted.isDialable &= mayDial;
+        guard.unlock();
+        const Ptr<Outbox> successor = closed ? closed->successor() : nullptr;
+        const Result<Ptr<Outbox>> next = successor ? successor : router_->route(wanted);
+        guard.lock();
+        if (!next) {
+            return Cause{next.error().code(), next.error().what()};
+        }
+        if (outbox_ == closed) {
+            outbox_ = *next;
+            channel_ = outbox_->attach(identity_.name);
+        }
+        return std::nullopt;
+    }
+
+    Peer latestPeer() const {
+        for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
+            if (Peer peer = outbox->peer(); peer.id != 0) {
+                return peer;
+            }
+        }
+        return Retrying<Peer>(lastPeer_);
+    }
+
+    Ptr<Router> router_;
+    const Identity identity_;
+    std::span<const EncoderRow> encoders_;
+
+    mutable SpinLock lock_; // guards the rest; taken before an outbox's
+    Ptr<Outbox> outbox_;
+    Channel* channel_ = nullptr;
+    Peer lastPeer_ = identity_.owner;
+};
+
+} // namespace missive::detail

@@ -1,0 +1,62 @@
+// TrafficMeter: the bytes exchanged with each peer, over all the connections that it has had.
+//
+// Threads: one at a time. The network guards it.
+#pragma once
+
+#include <cstdint>
+#include <set>
+
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/lingering_map.hpp>
+#include <missive/detail/net/connection.hpp>
+
+namespace missive::detail {
+
+struct Traffic {
+    std::uint64_t connections = 0; // open now
+    std::uint64_t bytesSent = 0;
+    std::uint64_t bytesReceived = 0;
+
+    bool operator==(const Traffic&) const = default;
+};
+
+class TrafficMeter {
+public:
+    // Call once the connection is up. It must stay alive until remove().
+    void add(const Connection& connection) {
+        retrying([&] { closed_.acquire(connection.claimedPeer().id); });
+        retrying([&] { open_.insert(&connection); });
+    }
+
+    // Call once it has stopped reading and writing, whether it was added or not.
+    void remove(const Connection& connection) noexcept {
+        if (open_.erase(&connection) > 0) {
+            closed_.release(connection.claimedPeer().id,
+                            [&](Traffic& total) { addBytes(total, connection); });
+        }
+    }
+
+    // The peers that have a connection now.
+    std::map<Peer, Traffic> read() const {
+        std::map<Peer, Traffic> peers;
+        for (const Connection* const connection : open_) {
+            const Peer& peer = connection->claimedPeer();
+            const Traffic* const earlier = closed_.find(peer.id);
+            Traffic& total = peers.try_emplace(peer, *earlier).first->second;
+            ++total.connections;
+            addBytes(total, *connection);
+        }
+        return peers;
+    }
+
+private:
+    static void addBytes(Traffic& total, const Connection& connection) noexcept {
+        total.bytesSent += connection.bytesWritten();
+        total.bytesReceived += connection.bytesRead();
+    }
+
+    std::set<const Connection*> open_;
+    LingeringMap<std::uint64_t, Traffic> closed_; // by the peer's id
+};
+
+} // namespace missive::detail

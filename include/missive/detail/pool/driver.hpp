@@ -1,0 +1,65 @@
+// Driver: the runner of a whole env, which also keeps its time.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+
+#include <missive/api/time.hpp>
+#include <missive/detail/base/thread_group.hpp>
+#include <missive/detail/dispatch/runner.hpp>
+
+namespace missive::detail {
+
+class Promise;
+
+class Driver : public Runner {
+public:
+    virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
+    virtual bool isSimulated() const noexcept { return false; }
+
+    // `tick` is called at or after the earliest time given to tickAt() since it was last called.
+    virtual void start(std::function<void()> tick) = 0;
+    virtual void tickAt(TimePoint time) noexcept = 0;
+
+    // Whether the caller is on a thread that runs this driver's jobs.
+    virtual bool isRunningHere() const noexcept = 0;
+
+    // False where waiting would stop the very loop that must end the wait.
+    virtual bool mayBlock() const noexcept { return true; }
+
+    // Returns once the promise is settled.
+    virtual void block(Promise& promise) = 0;
+
+    // Writes now what the calling thread would write when its turn ends.
+    virtual void doOwnChores() noexcept {}
+
+    // The caller waits on a peer in several steps, and does part of the work between them.
+    virtual void runBetweenWaits(Job& job) noexcept { job.run(YieldFlag()); }
+
+    // Like block(), for the end of the env, which a loop that has stopped must still be brought to.
+    virtual void blockForEnd(Promise& promise) { block(promise); }
+
+    // Whether that end cannot come while the calling thread waits for it.
+    virtual bool needsThisThread() const noexcept {
+        return isRunningHere() || threads.hasThisThread();
+    }
+
+    virtual bool hasThreads() const noexcept { return false; }
+
+    // Adds a thread to `threads`. Whoever calls this, the thread gets the priority, affinity and so
+    // on of the one that made the env. Throws std::system_error.
+    virtual void startThread(const std::string& name, const std::function<void()>& body) {
+        threads.start(name, body, &creator_);
+    }
+
+    // After stop(): waits for the env's threads. Never called on one of them.
+    virtual void join() { threads.join(); }
+
+    ThreadGroup threads;
+
+private:
+    ThreadState creator_;
+};
+
+} // namespace missive::detail

@@ -1,0 +1,186 @@
+// FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
+//
+// It allocates in proportion to what has arrived, never to what a header claims, and reads the
+// bulk of a chunk straight into its place. Malformed input throws RpcError.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <span>
+#include <utility>
+
+#include <missive/detail/wire/frames.hpp>
+
+namespace missive::detail {
+
+class FrameReader {
+public:
+    explicit FrameReader(std::size_t maxMessageBytes)
+        : largestKept_(maxMessageBytes + longestHeader) {}
+
+    // Until this is called, only the small frames of the handshake are accepted.
+    void trustPeer() noexcept { isTrusted_ = true; }
+
+    // Lets go of the memory that a burst needed, at the next read.
+    void relax() noexcept {
+        readSize_ = smallestRead;
+        spare_ = {};
+    }
+
+    // Where the next bytes go. Follow it with consume().
+    std::span<std::byte> space() {
+        const bool followsChunk = std::exchange(isDirect_, false);
+        if (chunkLeft_ >= smallestDirectRead && assembly_->isKept) {
+            isDirect_ = true;
+            return {assembly_->frame.extend(chunkLeft_), offered_ = chunkLeft_};
+        }
+        if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
+            buffer_ = {};
+        }
+        // Another chunk is likely, and whatever is read of it here must be copied.
+        offered_ = followsChunk ? smallestRead : readSize_;
+        buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
+        return {buffer_.extend(offered_), offered_};
+    }
+
+    // Calls `onFrame(Fields)` for each frame that is now whole, until that returns false.
+    template <class OnFrame>
+    void consume(std::size_t count, const OnFrame& onFrame) {
+        ByteBuffer& target = isDirect_ ? assembly_->frame : buffer_;
+        target.truncate(target.size() - (offered_ - count));
+        if (isDirect_) {
+            advanceChunk(count, onFrame);
+            return;
+        }
+        if (count == readSize_) {
+            readSize_ = std::min(4 * readSize_, largestRead);
+        }
+        Bytes rest = buffer_.bytes();
+        while (step(rest, onFrame)) {
+        }
+        std::memmove(buffer_.data(), rest.data(), rest.size());
+        buffer_.truncate(rest.size());
+    }
+
+private:
+    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
+    static constexpr std::size_t largestRead = std::size_t{128} << 10U;
+    static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
+    static constexpr std::size_t largestGreeting = 4096;
+    static constexpr std::size_t chunkHeaderSize = frameHeaderSize + 2 * sizeof(std::uint32_t);
+
+    struct Assembly {
+        ByteBuffer frame;
+        ChannelId channel = 0;
+        std::size_t size = 0;
+        std::size_t received = 0;
+        bool isKept = true; // otherwise only its header is, to say who must be told
+    };
+
+    // Returns whether to go on.
+    template <class OnFrame>
+    bool step(Bytes& rest, const OnFrame& onFrame) {
+        if (magicSeen_ < wireMagic.size()) [[unlikely]] {
+            checkMagic(rest);
+        }
+        if (chunkLeft_ > 0) {
+            const std::size_t count = std::min(chunkLeft_, rest.size());
+            const std::size_t room =
+                assembly_->isKept ? count : longestHeader - assembly_->frame.size();
+            assembly_->frame.append(
+                std::exchange(rest, rest.subspan(count)).first(std::min(count, room)));
+            return count > 0 && advanceChunk(count, onFrame);
+        }
+        if (rest.size() < frameHeaderSize) {
+            return false;
+        }
+        const std::size_t size = load<std::uint32_t>(rest.data());
+        if (kindOf(rest) == FrameKind::Chunk && isTrusted_) {
+            return beginChunk(rest, size);
+        }
+        if (size < frameHeaderSize || size > (isTrusted_ ? largestFrame : largestGreeting)) {
+            violate("a frame has an impossible size");
+        }
+        return rest.size() >= size &&
+               onFrame(Fields(std::exchange(rest, rest.subspan(size)).first(size), size));
+    }
+
+    void checkMagic(Bytes& rest) {
+        for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
+            const auto byte = static_cast<char>(rest[0]);
+            constexpr char tlsAlert = 0x15;
+            constexpr char tlsHandshake = 0x16;
+            if (magicSeen_ == 0 && (byte == tlsAlert || byte == tlsHandshake)) {
+                throw RpcError(Errc::AuthFailed,
+                               "the peer speaks TLS, but this env does not; give "
+                               "both a TlsTransport with a secret or certificates");
+            }
+            if (byte != wireMagic[magicSeen_++]) {
+                throw RpcError(Errc::Unreachable,
+                               "the peer is no missive env: it sent something else");
+            }
+        }
+    }
+
+    bool beginChunk(Bytes& rest, std::size_t size) {
+        if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
+            violate("a chunk has an impossible size");
+        }
+        if (rest.size() < chunkHeaderSize) {
+            return false;
+        }
+        Fields fields(std::exchange(rest, rest.subspan(chunkHeaderSize)), size);
+        const auto channel = fields.get<ChannelId>();
+        const std::size_t whole = fields.get<std::uint32_t>();
+        chunkLeft_ = size - chunkHeaderSize;
+        assembly_ = &assemblies_[channel];
+        if (assembly_->size == 0) {
+            *assembly_ = {std::move(spare_), channel, whole, 0, whole <= largestKept_};
+        }
+        const std::size_t received = assembly_->received + chunkLeft_;
+        if (whole != assembly_->size || whole <= largestFrame || received > whole) {
+            violate("a chunk does not fit its frame");
+        }
+        if (assemblies_.size() > mostTransfers) {
+            violate("it has too many frames in chunks at a time");
+        }
+        // Growing eightfold keeps both the copying and the trust small.
+        if (assembly_->isKept && received > assembly_->frame.capacity()) {
+            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole));
+        }
+        return true;
+    }
+
+    template <class OnFrame>
+    bool advanceChunk(std::size_t count, const OnFrame& onFrame) {
+        chunkLeft_ -= count;
+        assembly_->received += count;
+        if (assembly_->received < assembly_->size) {
+            return true;
+        }
+        Assembly done = std::move(*assembly_);
+        assemblies_.erase(done.channel);
+        const bool goesOn = onFrame(Fields(done.frame.bytes(), done.size));
+        done.frame.clear();
+        spare_ = std::move(done.frame);
+        return goesOn;
+    }
+
+    std::size_t largestKept_;
+    std::size_t magicSeen_ = 0;
+    bool isTrusted_ = false;
+    bool isDirect_ = false; // space() was in the assembly
+    std::size_t offered_ = 0;
+    std::size_t readSize_ = smallestRead;
+    ByteBuffer buffer_;
+
+    std::size_t chunkLeft_ = 0;
+    Assembly* assembly_ = nullptr;
+    std::map<ChannelId, Assembly> assemblies_;
+    ByteBuffer spare_; // fresh pages would cost more than the copy
+};
+
+} // namespace missive::detail
