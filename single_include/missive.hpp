@@ -1352,6 +1352,39 @@ struct std::hash<missive::Peer> {
     }
 };
 
+// ---- missive/detail/base/load.hpp
+// Load: an amount of messages, by count and by size. A plain value.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+struct Load {
+    std::uint64_t messages = 0;
+    std::uint64_t bytes = 0;
+
+    bool reaches(const Load& limit) const noexcept {
+        return messages >= limit.messages || bytes >= limit.bytes;
+    }
+    // The greater of the two ratios: 1 is full. Neither part of `capacity` may be zero.
+    double fractionOf(const Load& capacity) const noexcept {
+        const double byCount =
+            static_cast<double>(messages) / static_cast<double>(capacity.messages);
+        const double bySize = static_cast<double>(bytes) / static_cast<double>(capacity.bytes);
+        return byCount > bySize ? byCount : bySize;
+    }
+    Load operator+(const Load& other) const noexcept {
+        return {messages + other.messages, bytes + other.bytes};
+    }
+    Load operator-(const Load& other) const noexcept {
+        return {messages - other.messages, bytes - other.bytes};
+    }
+    void operator+=(const Load& other) noexcept { *this = *this + other; }
+    void operator-=(const Load& other) noexcept { *this = *this - other; }
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/sip_hash.hpp
 // SipHash-2-4 with 128 bits of output: a keyed hash that nobody can compute without the key,
 // however many of its other results they have seen.
@@ -1909,24 +1942,6 @@ protected:
 #include <string_view>
 
 namespace missive::detail {
-
-// An amount of mail.
-struct Load {
-    std::uint64_t messages = 0;
-    std::uint64_t bytes = 0;
-
-    bool reaches(const Load& limit) const noexcept {
-        return messages >= limit.messages || bytes >= limit.bytes;
-    }
-    Load operator+(const Load& other) const noexcept {
-        return {messages + other.messages, bytes + other.bytes};
-    }
-    Load operator-(const Load& other) const noexcept {
-        return {messages - other.messages, bytes - other.bytes};
-    }
-    void operator+=(const Load& other) noexcept { *this = *this + other; }
-    void operator-=(const Load& other) noexcept { *this = *this - other; }
-};
 
 // A peer's line to one endpoint. Its messages are bounded by credit, not by the mailbox.
 class Source : public Counted {

@@ -5,28 +5,11 @@
 #include <string_view>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/load.hpp>
 #include <missive/detail/base/pooled.hpp>
 #include <missive/detail/dispatch/target.hpp>
 
 namespace missive::detail {
-
-// An amount of mail.
-struct Load {
-    std::uint64_t messages = 0;
-    std::uint64_t bytes = 0;
-
-    bool reaches(const Load& limit) const noexcept {
-        return messages >= limit.messages || bytes >= limit.bytes;
-    }
-    Load operator+(const Load& other) const noexcept {
-        return {messages + other.messages, bytes + other.bytes};
-    }
-    Load operator-(const Load& other) const noexcept {
-        return {messages - other.messages, bytes - other.bytes};
-    }
-    void operator+=(const Load& other) noexcept { *this = *this + other; }
-    void operator-=(const Load& other) noexcept { *this = *this - other; }
-};
 
 // A peer's line to one endpoint. Its messages are bounded by credit, not by the mailbox.
 class Source : public Counted {
