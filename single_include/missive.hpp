@@ -5984,11 +5984,78 @@ void runLater(Runner& runner, F function) {
 
 } // namespace missive::detail
 
+// ---- missive/detail/pool/own_thread.hpp
+// OwnThread: the runner of an isolated endpoint. One thread runs its jobs in order.
+//
+// Threads: any may schedule. Whoever makes the runner starts a thread on threadBody().
+// Ownership: the thread shares the queue, so it may outlast the runner.
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+namespace missive::detail {
+
+class OwnThread final : public Runner {
+public:
+    ~OwnThread() override { stop(); }
+
+    // It returns once the runner has stopped and its queue is empty.
+    std::function<void()> threadBody() const {
+        return [queue = queue_] { work(*queue); };
+    }
+
+    void schedule(Job& job, When /*when*/) noexcept override {
+        Queue& queue = *queue_;
+        const std::lock_guard guard(queue.mutex);
+        queue.jobs.push(job);
+        queue.changed.notify_one();
+    }
+
+    void stop() noexcept override {
+        const std::lock_guard guard(queue_->mutex);
+        queue_->isStopping = true;
+        queue_->changed.notify_one();
+    }
+
+private:
+    struct Queue {
+        std::mutex mutex; // guards the rest
+        std::condition_variable changed;
+        JobQueue jobs;
+        bool isStopping = false;
+    };
+
+    static void work(Queue& queue) {
+        const YieldFlag never;
+        const ProcessStamp process;
+        std::unique_lock guard(queue.mutex);
+        while (!queue.isStopping || !queue.jobs.empty()) {
+            if (Job* const job = queue.jobs.pop()) {
+                guard.unlock();
+                job->run(never);
+                if (process.isInherited()) {
+                    return;
+                }
+                guard.lock();
+            } else {
+                queue.changed.wait(guard);
+            }
+        }
+    }
+
+    std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/pool/driver.hpp
 // Driver: the runner of a whole env, which also keeps its time.
 
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <string>
 
 namespace missive::detail {
@@ -6003,6 +6070,20 @@ public:
     // `tick` is called at or after the earliest time given to tickAt() since it was last called.
     virtual void start(std::function<void()> tick) = 0;
     virtual void tickAt(TimePoint time) noexcept = 0;
+
+    // How late a long timeout may ring. With zero, every alarm rings at its exact time.
+    virtual Duration timerSlack() const noexcept { return std::chrono::milliseconds(10); }
+
+    // Whether a long job is asked to yield. If not, the job must watch the clock itself.
+    virtual bool raisesYieldFlag() const noexcept { return false; }
+
+    // The runner of an isolated endpoint, or null if this driver runs those too. Throws
+    // std::system_error.
+    virtual std::shared_ptr<Runner> makeOwnRunner(const std::string& name) {
+        auto runner = std::make_shared<OwnThread>();
+        startThread(name, runner->threadBody());
+        return runner;
+    }
 
     // Whether the caller is on a thread that runs this driver's jobs.
     virtual bool isRunningHere() const noexcept = 0;
@@ -15258,68 +15339,6 @@ Envelope& errand(F function) {
 
 } // namespace missive::detail
 
-// ---- missive/detail/pool/own_thread.hpp
-// OwnThread: the runner of an isolated endpoint.
-
-#include <condition_variable>
-#include <memory>
-#include <mutex>
-#include <string>
-
-namespace missive::detail {
-
-class OwnThread final : public Runner {
-public:
-    OwnThread(Driver& driver, const std::string& name) {
-        driver.startThread(name, [queue = queue_] { work(*queue); });
-    }
-    ~OwnThread() override { stop(); }
-
-    void schedule(Job& job, When /*when*/) noexcept override {
-        Queue& queue = *queue_;
-        const std::lock_guard guard(queue.mutex);
-        queue.jobs.push(job);
-        queue.changed.notify_one();
-    }
-
-    void stop() noexcept override {
-        const std::lock_guard guard(queue_->mutex);
-        queue_->isStopping = true;
-        queue_->changed.notify_one();
-    }
-
-private:
-    // Shared with the thread, which may outlast the runner.
-    struct Queue {
-        std::mutex mutex; // guards the rest
-        std::condition_variable changed;
-        JobQueue jobs;
-        bool isStopping = false;
-    };
-
-    static void work(Queue& queue) {
-        const YieldFlag never;
-        const ProcessStamp process;
-        std::unique_lock guard(queue.mutex);
-        while (!queue.isStopping || !queue.jobs.empty()) {
-            if (Job* const job = queue.jobs.pop()) {
-                guard.unlock();
-                job->run(never);
-                if (process.isInherited()) {
-                    return;
-                }
-                guard.lock();
-            } else {
-                queue.changed.wait(guard);
-            }
-        }
-    }
-
-    std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
-};
-
-} // namespace missive::detail
-
 // ---- missive/detail/dispatch/cell_lifecycle.hpp
 // A cell's life: its name, start, failure, restart and end.
 
@@ -15336,9 +15355,8 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
     if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
         throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
     }
-    if (setup.isIsolated && !runtime().driver->isSimulated()) {
-        setup.runner =
-            std::make_shared<OwnThread>(*runtime().driver, setup.name.value_or("isolated"));
+    if (setup.isIsolated) {
+        setup.runner = runtime().driver->makeOwnRunner(setup.name.value_or("isolated"));
     }
     isConcurrent_ = setup.isConcurrent;
     if (setup.name || setup.runner || setup.restart || isConcurrent_) {
@@ -21885,6 +21903,7 @@ public:
     }
 
     bool hasThreads() const noexcept override { return true; }
+    bool raisesYieldFlag() const noexcept override { return true; }
 
     void doOwnChores() noexcept override {
         if (isRunningHere()) {
@@ -23280,6 +23299,9 @@ public:
 
     TimePoint now() const noexcept override { return scheduler_->now(); }
     bool isSimulated() const noexcept override { return true; }
+    Duration timerSlack() const noexcept override { return {}; }
+    bool raisesYieldFlag() const noexcept override { return true; }
+    std::shared_ptr<Runner> makeOwnRunner(const std::string& /*name*/) override { return nullptr; }
     bool isRunningHere() const noexcept override { return scheduler_->currentLane() == &lane_; }
 
     void start(std::function<void()> tick) override { tick_ = std::move(tick); }

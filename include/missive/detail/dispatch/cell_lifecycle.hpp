@@ -9,7 +9,6 @@
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/dispatch/cell.hpp>
-#include <missive/detail/pool/own_thread.hpp>
 
 namespace missive::detail {
 
@@ -18,9 +17,8 @@ inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
     if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
         throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
     }
-    if (setup.isIsolated && !runtime().driver->isSimulated()) {
-        setup.runner =
-            std::make_shared<OwnThread>(*runtime().driver, setup.name.value_or("isolated"));
+    if (setup.isIsolated) {
+        setup.runner = runtime().driver->makeOwnRunner(setup.name.value_or("isolated"));
     }
     isConcurrent_ = setup.isConcurrent;
     if (setup.name || setup.runner || setup.restart || isConcurrent_) {

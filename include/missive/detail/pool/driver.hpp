@@ -3,11 +3,13 @@
 
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include <missive/api/time.hpp>
 #include <missive/detail/base/thread_group.hpp>
 #include <missive/detail/dispatch/runner.hpp>
+#include <missive/detail/pool/own_thread.hpp>
 
 namespace missive::detail {
 
@@ -21,6 +23,20 @@ public:
     // `tick` is called at or after the earliest time given to tickAt() since it was last called.
     virtual void start(std::function<void()> tick) = 0;
     virtual void tickAt(TimePoint time) noexcept = 0;
+
+    // How late a long timeout may ring. With zero, every alarm rings at its exact time.
+    virtual Duration timerSlack() const noexcept { return std::chrono::milliseconds(10); }
+
+    // Whether a long job is asked to yield. If not, the job must watch the clock itself.
+    virtual bool raisesYieldFlag() const noexcept { return false; }
+
+    // The runner of an isolated endpoint, or null if this driver runs those too. Throws
+    // std::system_error.
+    virtual std::shared_ptr<Runner> makeOwnRunner(const std::string& name) {
+        auto runner = std::make_shared<OwnThread>();
+        startThread(name, runner->threadBody());
+        return runner;
+    }
 
     // Whether the caller is on a thread that runs this driver's jobs.
     virtual bool isRunningHere() const noexcept = 0;

@@ -1,21 +1,26 @@
-// OwnThread: the runner of an isolated endpoint.
+// OwnThread: the runner of an isolated endpoint. One thread runs its jobs in order.
+//
+// Threads: any may schedule. Whoever makes the runner starts a thread on threadBody().
+// Ownership: the thread shares the queue, so it may outlast the runner.
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
-#include <string>
 
-#include <missive/detail/pool/driver.hpp>
+#include <missive/detail/dispatch/runner.hpp>
 
 namespace missive::detail {
 
 class OwnThread final : public Runner {
 public:
-    OwnThread(Driver& driver, const std::string& name) {
-        driver.startThread(name, [queue = queue_] { work(*queue); });
-    }
     ~OwnThread() override { stop(); }
+
+    // It returns once the runner has stopped and its queue is empty.
+    std::function<void()> threadBody() const {
+        return [queue = queue_] { work(*queue); };
+    }
 
     void schedule(Job& job, When /*when*/) noexcept override {
         Queue& queue = *queue_;
@@ -31,7 +36,6 @@ public:
     }
 
 private:
-    // Shared with the thread, which may outlast the runner.
     struct Queue {
         std::mutex mutex; // guards the rest
         std::condition_variable changed;

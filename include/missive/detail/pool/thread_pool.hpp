@@ -58,6 +58,7 @@ public:
     }
 
     bool hasThreads() const noexcept override { return true; }
+    bool raisesYieldFlag() const noexcept override { return true; }
 
     void doOwnChores() noexcept override {
         if (isRunningHere()) {
