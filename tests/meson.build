@@ -9,31 +9,35 @@ header_only_dep = declare_dependency(
 test_dep = [header_only_dep, missive_compiled_dep]
 
 # Suite "unit": every doctest file, in one program.
-plain_sources = []
-tls_sources = []
+unit_sources = []
+includes_by_folder = {}
 foreach source : run_command(glob, '**/*_test.cpp', check: true).stdout().split()
-  if not fs.name(source).contains('tls')
-    plain_sources += source
-  elif openssl_dep.found()
-    tls_sources += source
+  if openssl_dep.found() or not fs.name(source).contains('tls')
+    unit_sources += source
+    folder = fs.parent(source).underscorify()
+    includes_by_folder += {folder: includes_by_folder.get(folder, []) + f'#include "@source@"'}
   endif
 endforeach
-# The TLS files stand together, so that few chunks pay for OpenSSL's headers.
-unit_sources = plain_sources + tls_sources
+
+# The library's templates cost more to compile than a file of tests does, so each folder is one
+# chunk. Meson's unity files would shift with each new test, and their absolute paths defeat ccache.
+chunks = []
+foreach folder, includes : includes_by_folder
+  chunks += configure_file(input: 'chunk.cpp.in', output: folder + '-chunk.cpp',
+    configuration: {'INCLUDES': '\n'.join(includes)})
+endforeach
 
 runner = static_library('runner', 'main.cpp', dependencies: header_only_dep)
 # Apart from the chunks, so that no test sees the class version in it.
-account = static_library('account', 'serializer/account.cpp', dependencies: header_only_dep)
-plugin = is_windows ? [] : shared_library('plugin', 'packaging/plugin.cpp',
+account = static_library('account', 'unit/serializer/account.cpp', dependencies: header_only_dep)
+plugin = is_windows ? [] : shared_library('plugin', 'system/plugin.cpp',
   dependencies: header_only_dep, gnu_symbol_visibility: 'inlineshidden')
 
-# The headers cost more to compile than a file of tests does, so files are compiled in chunks.
-unit_tests = executable('missive-tests', unit_sources,
+unit_tests = executable('missive-tests', chunks,
   dependencies: [test_dep, openssl_dep],
   link_whole: [runner, account],
   link_with: plugin,
   gnu_symbol_visibility: 'inlineshidden',
-  override_options: ['unity=on', 'unity_size=8'],
 )
 
 filters = {'cases in headers': '--source-file-exclude=*_test.cpp'}
@@ -56,7 +60,7 @@ if not is_windows
     tsan_folder = fs.parent(tsan_file.stdout().strip())
   endif
   allocation_tests = executable('missive-allocation-tests',
-    ['allocation/failures.cpp', 'allocation/failing_heap.cpp'],
+    ['system/allocation/failures.cpp', 'system/allocation/failing_heap.cpp'],
     dependencies: [header_only_dep, openssl_dep], # it builds the engine without its pools
     cpp_args: openssl_dep.found() ? ['-DHAS_TLS'] : [],
     link_args: tsan_args,
@@ -81,17 +85,17 @@ endforeach
 
 # Suite "processes": several real ones at a time, all of one program.
 if host_machine.system() == 'linux' and not meson.is_cross_build()
-  node = executable('missive-node', 'node/node.cpp', dependencies: [test_dep, openssl_dep],
+  node = executable('missive-node', 'system/node/node.cpp', dependencies: [test_dep, openssl_dep],
     cpp_args: openssl_dep.found() ? ['-DNODE_HAS_TLS'] : [])
   scripts = {
     'descriptors': [files('checks/descriptors.py'), node],
     'releases': [files('checks/releases.py'), node],
-    'soak': [files('soak/soak.py'), node, '0'],
+    'soak': [files('system/soak/soak.py'), node, '0'],
     'versions': [files('checks/versions.py'), node],
   }
   if openssl_dep.found()
     scripts += {'hosts': [files('checks/hosts.py'), node]}
-    test('tls_at_exit', executable('tls_at_exit', 'node/tls_at_exit.cpp',
+    test('tls_at_exit', executable('tls_at_exit', 'system/node/tls_at_exit.cpp',
       dependencies: [test_dep, openssl_dep]), suite: 'processes', timeout: 120)
   endif
   foreach name, arguments : scripts
@@ -100,7 +104,7 @@ if host_machine.system() == 'linux' and not meson.is_cross_build()
 endif
 
 # For `./dev portability` and `./dev fuzz`.
-executable('calculator', 'packaging/calculator.cpp', dependencies: header_only_dep,
+executable('calculator', 'system/packaging/calculator.cpp', dependencies: header_only_dep,
   build_by_default: false)
 if cxx.get_id() == 'clang'
   foreach source : run_command(glob, 'fuzz/*_fuzz.cpp', check: true).stdout().split()

@@ -47,7 +47,7 @@ def jobs():
     """The arguments of each run of clang-tidy. The longest come first."""
     commands = {(BUILD / entry["file"]).resolve(): entry["command"]
                 for entry in json.loads((BUILD / "compile_commands.json").read_text())}
-    yield from ([source] for source in sorted(commands) if "-unity" in source.name)
+    yield from ([source] for source in sorted(commands) if "-chunk" in source.name)
     rest = sorted(source for source in commands if not source.is_relative_to(BUILD))
     for folder in BUNDLED:
         sources = [source for source in rest if source.parent == ROOT / folder]

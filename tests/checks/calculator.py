@@ -1,4 +1,4 @@
-"""Makes builds of tests/packaging/calculator.cpp talk to each other, as two processes.
+"""Makes builds of tests/system/packaging/calculator.cpp talk to each other, as two processes.
 
 Usage: calculator.py PROGRAM OTHER_COMMAND...    Each is the server once.
 """
@@ -8,7 +8,7 @@ import sys
 
 from harness import ROOT, check, expect, run
 
-SOURCE = ROOT / "tests/packaging/calculator.cpp"
+SOURCE = ROOT / "tests/system/packaging/calculator.cpp"
 
 
 def talk(server_command, client_command):

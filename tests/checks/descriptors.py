@@ -1,6 +1,6 @@
 """A server that has run out of descriptors waits between its tries to accept, and recovers.
 
-Usage: descriptors.py NODE    The program of tests/node.
+Usage: descriptors.py NODE    The program of tests/system/node.
 This is no unit test, because UBSan needs descriptors itself and reports false errors without them.
 """
 

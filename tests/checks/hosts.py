@@ -1,6 +1,6 @@
 """A client and a server talk over TLS between two network namespaces, joined by a veth pair.
 
-Usage: hosts.py NODE    The program of tests/node.
+Usage: hosts.py NODE    The program of tests/system/node.
 The namespaces have no names and touch no other network, so they end with their processes.
 """
 

@@ -1,8 +1,8 @@
 """Today's build talks to a build of release 0.1.0, as its server and as its caller.
 
-Usage: releases.py NODE    The program of tests/node.
+Usage: releases.py NODE    The program of tests/system/node.
 
-The release's headers come from git. Both sides are tests/node/release.hpp.
+The release's headers come from git. Both sides are tests/system/node/release.hpp.
 """
 
 import os
@@ -65,7 +65,7 @@ def build_release(folder):
     run("git", "-C", ROOT, "archive", "-o", folder / "release.tar", RELEASE, "include")
     run("tar", "-xf", "release.tar", cwd=folder)
     run(*CXX, "-pthread", f"-I{folder / 'include'}", "-DNODE_IS_OLD",
-        *(["-DNODE_HAS_TLS"] if OPENSSL else []), ROOT / "tests/node/old_node.cpp",
+        *(["-DNODE_HAS_TLS"] if OPENSSL else []), ROOT / "tests/system/node/old_node.cpp",
         "-o", folder / "old", *OPENSSL)
     return folder / "old"
 

@@ -1,6 +1,6 @@
 """Two versions of a protocol talk both ways, between g++ and clang where both are installed.
 
-Usage: versions.py NODE    The program of tests/node.
+Usage: versions.py NODE    The program of tests/system/node.
 """
 
 import os
@@ -28,7 +28,7 @@ def pair(caller, server):
 
 
 def pair_with_build_by(compiler):
-    source = ROOT / "tests/node/node.cpp"
+    source = ROOT / "tests/system/node/node.cpp"
     run(compiler, "-std=c++20", "-pthread", WITH_LIBRARY, source, "-o", "other")
     pair(NODE, "./other")
     pair("./other", NODE)

@@ -15,8 +15,8 @@
 
 #include <missive/asio.hpp>
 
-#include "../wire/calc.hpp"
 #include "memory_transport.hpp"
+#include "support/wire/calc.hpp"
 
 namespace wire_test {
 namespace {

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "../serializer/codec.hpp"
-#include "../serializer/sampler.hpp"
+#include "unit/serializer/codec.hpp"
+#include "unit/serializer/sampler.hpp"
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t capacity);
 
