@@ -9,32 +9,47 @@ header_only_dep = declare_dependency(
 test_dep = [header_only_dep, missive_compiled_dep]
 
 # Suite "unit": every doctest file, in one program.
+# The library's templates cost more to compile than a file of tests does, so each folder is compiled
+# as one file, and folders that need the same templates share one. Meson's own unity files would
+# shift with each new test, and their absolute paths defeat ccache.
+shared_chunks = {
+  'promises_endpoints': 'threads',
+  'promises_env': 'threads',
+  'promises_files': 'threads',
+  'system': 'threads',
+  'promises_messaging': 'peers',
+  'promises_network': 'peers',
+  'promises_wire': 'peers',
+}
 unit_sources = []
-includes_by_folder = {}
+includes_by_chunk = {}
 foreach source : run_command(glob, '**/*_test.cpp', check: true).stdout().split()
   if openssl_dep.found() or not fs.name(source).contains('tls')
     unit_sources += source
     folder = fs.parent(source).underscorify()
-    includes_by_folder += {folder: includes_by_folder.get(folder, []) + f'#include "@source@"'}
+    chunk = shared_chunks.get(folder, folder)
+    includes_by_chunk += {chunk: includes_by_chunk.get(chunk, []) + f'#include "@source@"'}
   endif
 endforeach
-
-# The library's templates cost more to compile than a file of tests does, so each folder is one
-# chunk. Meson's unity files would shift with each new test, and their absolute paths defeat ccache.
 chunks = []
-foreach folder, includes : includes_by_folder
-  chunks += configure_file(input: 'chunk.cpp.in', output: folder + '-chunk.cpp',
+foreach chunk, includes : includes_by_chunk
+  chunks += configure_file(input: 'chunk.cpp.in', output: chunk + '-chunk.cpp',
     configuration: {'INCLUDES': '\n'.join(includes)})
 endforeach
 
 runner = static_library('runner', 'main.cpp', dependencies: header_only_dep)
 # Apart from the chunks, so that no test sees the class version in it.
 account = static_library('account', 'unit/serializer/account.cpp', dependencies: header_only_dep)
+# It needs a hidden engine of its own, which is a copy of the compiled one if the linker can hide that.
+hide_engine = cxx.get_supported_link_arguments('-Wl,--exclude-libs,ALL')
+plugin_dep = hide_engine == [] ? header_only_dep : test_dep
 plugin = is_windows ? [] : shared_library('plugin', 'system/plugin.cpp',
-  dependencies: header_only_dep, gnu_symbol_visibility: 'inlineshidden')
+  dependencies: plugin_dep, link_args: hide_engine,
+  gnu_symbol_visibility: 'inlineshidden')
 
 unit_tests = executable('missive-tests', chunks,
   dependencies: [test_dep, openssl_dep],
+  cpp_args: '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS',
   link_whole: [runner, account],
   link_with: plugin,
   gnu_symbol_visibility: 'inlineshidden',

@@ -29,7 +29,7 @@ def pair(caller, server):
 
 def pair_with_build_by(compiler):
     source = ROOT / "tests/system/node/node.cpp"
-    run(compiler, "-std=c++20", "-pthread", WITH_LIBRARY, source, "-o", "other")
+    run(compiler, "-std=c++20", "-pthread", WITH_LIBRARY, f"-I{ROOT / 'tests'}", source, "-o", "other")
     pair(NODE, "./other")
     pair("./other", NODE)
 

@@ -1,71 +1,24 @@
-// Actor: one endpoint type for most tests, since each new one costs compile time. What it does is
-// set by its Script, or by the function inside a message.
+// Actor: the endpoint of most tests, on threads and in the simulator, since each new type costs
+// compile time. What it does is set by its Script, or by the function inside a message.
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <exception>
 #include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
-#include <missive/api/metrics.hpp>
 #include <missive/endpoint.hpp>
 
 #include "support/failures.hpp"
+#include "support/reports.hpp"
+#include "support/service.hpp"
 #include "support/waiting.hpp"
 
 namespace support {
-
-// The messages that travel.
-
-struct Note;
-struct Echo;
-struct Query;
-struct Swap;
-struct Ack;
-using ServiceApi = missive::Protocol<Note, Echo, Query, Swap, Ack>;
-using ServiceRef = missive::RpcEndpointRef<ServiceApi>;
-
-// Written into the diary.
-struct Note {
-    static constexpr auto wireName = "test.Note";
-    std::string text;
-    void serialize(auto& ar) { ar(text); }
-};
-
-// Answered with its text.
-struct Echo {
-    static constexpr auto wireName = "test.Echo";
-    using Reply = std::string;
-    std::string text;
-};
-
-// Answered by the script, or else put aside for the test to answer.
-struct Query {
-    static constexpr auto wireName = "test.Query";
-    using Reply = std::string;
-    std::string text{};
-    void serialize(auto& ar) { ar(text); }
-};
-
-// The actor keeps this ref, and answers with the one that it kept before.
-struct Swap {
-    static constexpr auto wireName = "test.Swap";
-    using Reply = ServiceRef;
-    ServiceRef ref{};
-    void serialize(auto& ar) { ar(ref); }
-};
-
-// Written into the diary, and acknowledged.
-struct Ack {
-    static constexpr auto wireName = "test.Ack";
-    using Reply = void;
-    std::string text = "ack";
-    void serialize(auto& ar) { ar(text); }
-};
 
 // The messages that stay in the process, and run as the actor's handlers.
 
@@ -88,7 +41,7 @@ struct Await {
     Coroutine coroutine;
 };
 
-using ActorApi = missive::Protocol<Note, Echo, Query, Swap, Ack, Do, Call, Await>;
+using ActorApi = missive::Protocol<Note, Echo, Query, Swap, Meet, Ack, Do, Call, Await>;
 using ActorRef = missive::RpcEndpointRef<ActorApi>;
 using Context = missive::RpcCallContext<std::string>;
 
@@ -97,13 +50,33 @@ struct Script {
     Journal<std::shared_ptr<Context>> unanswered{};
     Action onStart{};
     Action onStop{};
-    std::function<void(Actor&, const std::string&)> onNote{}; // in place of the diary
+    std::function<void(Actor&, const Note&)> onNote{}; // in place of the diary
+    std::function<void(Actor&, const Echo&)> onEcho{};
+    std::function<void(Actor&, const ServiceRef&)> onMeet{};
     std::function<void(const std::string&, Context)> onQuery{};
     std::function<void(const std::string& event, const missive::Peer&)> onNetwork{};
 };
 
+// A script that stays with the test, which may change it and read what has happened. Nothing locks
+// it, so it is for the simulator, where the test and the handlers take turns.
+struct SharedScript : Script {
+    missive::Duration timePerNote{}; // for which a SuspendingActor waits
+
+    std::vector<int> numbers; // of the notes and echoes handled
+    std::vector<ServiceRef> met;
+    std::string events;               // '+' for a connect, '-' for a disconnect, '!' for an error
+    std::vector<missive::Peer> peers; // one for each event
+};
+
 struct Actor : missive::RpcEndpoint<ActorApi> {
-    explicit Actor(Script given = {}) : script(std::move(given)) {}
+private:
+    Script own_;
+
+public:
+    explicit Actor(Script given = {}) : own_(std::move(given)), script(own_) {}
+    explicit Actor(SharedScript* given) : script(*given), shared(given) {}
+    Actor(const Actor&) = delete;
+    Actor& operator=(const Actor&) = delete;
 
     void onStart() { perform(script.onStart); }
     void onStop() { perform(script.onStop); }
@@ -116,16 +89,27 @@ struct Actor : missive::RpcEndpoint<ActorApi> {
             write("error");
         }
     }
-    void onConnected(const missive::Peer& peer) const { tell("connected", peer); }
-    void onDisconnected(const missive::Peer& peer) const { tell("disconnected", peer); }
+    void onConnected(const missive::Peer& peer) const { tell("connected", '+', peer); }
+    void onDisconnected(const missive::Peer& peer) const { tell("disconnected", '-', peer); }
     void onNetworkError(const missive::RpcError& /*error*/, const missive::Peer& peer) const {
-        tell("failed", peer);
+        tell("failed", '!', peer);
     }
 
     void receive(const Note& note) {
-        script.onNote ? script.onNote(*this, note.text) : write(note.text);
+        record(note.number);
+        script.onNote ? script.onNote(*this, note) : write(note.text);
     }
-    static std::string receive(Echo echo) { return std::move(echo.text); }
+    std::string receive(Echo echo) {
+        record(echo.number);
+        perform(script.onEcho, echo);
+        return std::move(echo.text.append(echo.padding, '.'));
+    }
+    void receive(const Meet& meet) {
+        if (shared != nullptr) {
+            shared->met.push_back(meet.ref);
+        }
+        perform(script.onMeet, meet.ref);
+    }
     ServiceRef receive(Swap swap) { return std::exchange(kept, std::move(swap.ref)); }
     void receive(const Ack& ack) const { write(ack.text); }
     void receiveAndReply(const Query& query, Context context) const {
@@ -141,19 +125,45 @@ struct Actor : missive::RpcEndpoint<ActorApi> {
 
     void write(std::string entry) const { script.diary.add(std::move(entry)); }
 
-    Script script;
+    Script& script;
+    SharedScript* shared = nullptr;
     ServiceRef kept;
     int counter = 0;
 
 private:
-    void perform(const Action& action) {
+    template <class... Args>
+    void perform(const std::function<void(Actor&, const Args&...)>& action, const Args&... args) {
         if (action) {
-            action(*this);
+            action(*this, args...);
         }
     }
-    void tell(const std::string& event, const missive::Peer& peer) const {
+    void record(int number) const {
+        if (shared != nullptr) {
+            shared->numbers.push_back(number);
+        }
+    }
+    void tell(const std::string& event, char sign, const missive::Peer& peer) const {
+        if (shared != nullptr) {
+            shared->events += sign;
+            shared->peers.push_back(peer);
+        }
         if (script.onNetwork) {
             script.onNetwork(event, peer);
+        }
+    }
+};
+
+// An Actor that handles notes in a coroutine, so that they can take time, and has no onError.
+struct SuspendingActor : Actor {
+    explicit SuspendingActor(SharedScript* given) : Actor(given) {}
+
+    using Actor::receive;
+    using RpcEndpoint::onError;
+
+    missive::Task<> receive(const Note& note) {
+        Actor::receive(note);
+        if (shared->timePerNote > missive::Duration()) {
+            co_await delay(shared->timePerNote);
         }
     }
 };
@@ -202,45 +212,5 @@ public:
 private:
     Signal released_;
 };
-
-// What an env tells its hooks.
-struct Reports {
-    missive::RpcEnvConfig hookedInto(missive::RpcEnvConfig config) const {
-        config.onDeadLetter = [letters = deadLetters](const missive::DeadLetter& letter) {
-            letters.add(letter);
-        };
-        config.onLog = [lines = log](missive::LogLevel /*level*/, std::string_view line) {
-            lines.add(std::string(line));
-        };
-        return config;
-    }
-
-    std::size_t lostSends() const {
-        std::size_t count = 0;
-        for (const missive::DeadLetter& letter : deadLetters.entries()) {
-            count += letter.count;
-        }
-        return count;
-    }
-
-    void awaitLine(const std::string& phrase) const {
-        for (std::size_t lines = 0; !mentions(log.text(lines), phrase);) {
-            ++lines;
-        }
-    }
-
-    Journal<missive::DeadLetter> deadLetters;
-    Diary log;
-};
-
-// How many messages the endpoint has been given, handled or not.
-inline std::size_t acceptedBy(const std::string& name, const missive::Metrics& metrics) {
-    for (const missive::EndpointMetrics& row : metrics.endpoints) {
-        if (row.name == name) {
-            return row.mailboxDepth + row.messagesHandled;
-        }
-    }
-    return 0;
-}
 
 } // namespace support

@@ -47,6 +47,7 @@ public:
     std::vector<T> entries() const { return await(0); }
     T first() const { return await(1).front(); }
     std::size_t size() const { return entries().size(); }
+    bool empty() const { return size() == 0; }
 
     // The same as one line, which reads well in a failed check.
     std::string text(std::size_t count = 0) const {

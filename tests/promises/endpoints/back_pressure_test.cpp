@@ -10,8 +10,7 @@ using namespace support;
 using namespace std::chrono_literals;
 
 Script forwarder() {
-    return {
-        .onNote = [](const Actor& self, const std::string& text) { self.kept.send(Note{text}); }};
+    return {.onNote = [](const Actor& self, const Note& note) { self.kept.send(note); }};
 }
 
 Action sends(int count, const ServiceRef& to) {
@@ -96,8 +95,8 @@ TEST_CASE("a ring of full endpoints drains, even a ring of one") {
     for (const int length : {1, 2, 5}) {
         const ObservedEnv env({.mailboxCapacity = 4});
         const Signal ended;
-        const auto passOn = [=](const Actor& self, const std::string& trail) {
-            trail.size() == 20 ? ended.raise() : self.kept.send(Note{trail + '.'});
+        const auto passOn = [=](const Actor& self, const Note& note) {
+            note.text.size() == 20 ? ended.raise() : self.kept.send(Note{note.text + '.'});
         };
         std::vector<ActorRef> ring(length);
         std::ranges::generate(ring, [&] { return env.actor({.onNote = passOn}); });

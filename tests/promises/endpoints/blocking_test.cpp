@@ -1,22 +1,31 @@
 // Blocking hurts only the blocker; and the options that change where an endpoint runs.
 #include "support/observed_env.hpp"
 
+#include <algorithm>
 #include <array>
 #include <list>
 #include <optional>
 
 #include "support/process.hpp"
 
-namespace threads_test {
+namespace blocking_test {
 
 using namespace missive;
 using namespace support;
 using namespace std::chrono_literals;
 
 TEST_CASE("with one thread, a blocked handler does not hold up others") {
-    const ObservedEnv env({.threads = 1});
-    const Hold hold(env.actor());
-    catchUp(env.actor());
+    // The median, since a busy machine may delay any one round.
+    std::array<std::chrono::steady_clock::duration, 9> delays{};
+    for (auto& delay : delays) {
+        const ObservedEnv env({.threads = 1});
+        const Hold hold(env.actor());
+        const auto start = std::chrono::steady_clock::now();
+        catchUp(env.actor());
+        delay = std::chrono::steady_clock::now() - start;
+    }
+    std::ranges::sort(delays);
+    CHECK(delays[delays.size() / 2] < 50ms);
 }
 
 TEST_CASE("with one thread, a chain of handlers may each wait for the next") {
@@ -34,9 +43,7 @@ TEST_CASE("with one thread, a chain of handlers may each wait for the next") {
 
 TEST_CASE("an endpoint that keeps itself busy starves nobody") {
     const ObservedEnv env({.threads = 1});
-    const auto again = [](const Actor& self, const std::string& text) {
-        self.kept.send(Note{text});
-    };
+    const auto again = [](const Actor& self, const Note& note) { self.kept.send(note); };
     const ActorRef ping = env.actor({.onNote = again});
     const ActorRef pong = env.actor({.onNote = again});
     ping.askSync(Swap{pong});
@@ -196,11 +203,11 @@ TEST_CASE("a concurrent endpoint slows its senders too") {
 
 TEST_CASE("endpoints whose every turn is long starve nobody") {
     const ObservedEnv env({.threads = 1});
-    const auto computeAgain = [](const Actor& self, const std::string& text) {
+    const auto computeAgain = [](const Actor& self, const Note& note) {
         const auto end = std::chrono::steady_clock::now() + 3ms;
         while (std::chrono::steady_clock::now() < end) {
         }
-        self.self().send(Note{text});
+        self.self().send(note);
     };
     const std::array busy{env.actor({.onNote = computeAgain}), env.actor({.onNote = computeAgain})};
     for (const ActorRef& actor : busy) {
@@ -248,4 +255,4 @@ TEST_CASE("a callback that asks again whatever happens does not outlast its env"
     CHECK(poll.polled.count() > before + 1);
 }
 
-} // namespace threads_test
+} // namespace blocking_test

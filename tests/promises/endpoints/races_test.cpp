@@ -22,8 +22,19 @@ TEST_CASE("handlers, timers and callbacks never overlap, and see each other's wr
     const ActorRef other = env.actor();
     const ActorRef actor = env.actor();
     const Signal finished;
-    const Action count = [=](Actor& self) {
-        if (++self.counter == 4 * 3 * each) {
+    // Relaxed, so that the flag orders nothing and ThreadSanitizer still judges the counter.
+    std::atomic<bool> isRunning = false;
+    std::atomic<int> overlaps = 0;
+    const Action count = [&](Actor& self) {
+        if (isRunning.exchange(true, std::memory_order_relaxed)) {
+            overlaps.fetch_add(1, std::memory_order_relaxed);
+        }
+        const int counted = ++self.counter;
+        if (counted % 64 == 0) {
+            std::this_thread::yield();
+        }
+        isRunning.store(false, std::memory_order_relaxed);
+        if (counted == 4 * 3 * each) {
             finished.raise();
         }
     };
@@ -39,6 +50,7 @@ TEST_CASE("handlers, timers and callbacks never overlap, and see each other's wr
     });
     finished.await();
     env.finish();
+    CHECK(overlaps == 0);
 }
 
 TEST_CASE("an ask ends exactly once when its reply, its timeout and an abort race") {

@@ -89,8 +89,8 @@ TEST_CASE("on a loop that two threads run, handlers stay serial and in order") {
     const RpcEnv server(runOn(io.get_executor()), config);
     const RpcEnv client(runOn(io.get_executor()), config);
     std::array<int, 2> next{};
-    const auto count = [&](Actor& self, const std::string& text) {
-        CHECK(std::stoi(text.substr(1)) == next.at(text[0] - '0')++);
+    const auto count = [&](Actor& self, const Note& note) {
+        CHECK(std::stoi(note.text.substr(1)) == next.at(note.text[0] - '0')++);
         ++self.counter;
     };
     const ActorRef actor = server.setupEndpoint<Actor>("service", Script{.onNote = count});

@@ -125,9 +125,7 @@ TEST_CASE("asks and callbacks that are still pending fail, without waiting for t
 
 TEST_CASE("endpoints and timers that keep each other busy do not use up the deadline") {
     const ObservedEnv env({.shutdownTimeout = 1h});
-    const auto again = [](const Actor& self, const std::string& text) {
-        self.self().send(Note{text});
-    };
+    const auto again = [](const Actor& self, const Note& note) { self.self().send(note); };
     const Script script{.onStart = [](const Actor& self) { self.every(1us, [] {}); },
                         .onNote = again};
     env.actor(script).send(Note{"for ever"});

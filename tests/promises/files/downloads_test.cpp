@@ -9,12 +9,12 @@
 #include <thread>
 #include <vector>
 
-#include "promises/files/rig.hpp"
+#include "promises/files/file_transfer.hpp"
 #include "support/observed_env.hpp"
 
 namespace downloads_test {
 
-using namespace files_rig;
+using namespace file_transfer;
 
 // On Windows a deleted file may keep its name until the download has closed it.
 #if defined(_WIN32)
@@ -23,7 +23,7 @@ constexpr bool namesLinger = true;
 constexpr bool namesLinger = false;
 #endif
 
-struct Rig : files_rig::Rig {
+struct FileTransfer : file_transfer::FileTransfer {
     bool isWriting() const {
 #if defined(__linux__)
         return !descriptorsBelow(copies).empty(); // the file has no name yet
@@ -52,7 +52,7 @@ struct Rig : files_rig::Rig {
     }
 };
 
-TEST_CASE_FIXTURE(Rig, "progress rises to the file's size before the download ends") {
+TEST_CASE_FIXTURE(FileTransfer, "progress rises to the file's size before the download ends") {
     std::uint64_t latest = 0;
     const auto note = [&](std::uint64_t received, std::uint64_t size) {
         CHECK(std::exchange(latest, received) < received);
@@ -63,7 +63,7 @@ TEST_CASE_FIXTURE(Rig, "progress rises to the file's size before the download en
     CHECK(latest == pastTheWindow + 1);
 }
 
-TEST_CASE_FIXTURE(Rig, "a download fetches only a few ranges ahead, and lets asks pass") {
+TEST_CASE_FIXTURE(FileTransfer, "a download fetches only a few ranges ahead, and lets asks pass") {
     const std::string uri = serve("large", "");
     fs::resize_file(served / "large", std::uintmax_t{2} << 30U);
     std::uint64_t fetched = 0;
@@ -78,13 +78,14 @@ TEST_CASE_FIXTURE(Rig, "a download fetches only a few ranges ahead, and lets ask
     CHECK(fetched < 6 * rangeSize);
 }
 
-TEST_CASE_FIXTURE(Rig, "a progress callback that throws aborts the download") {
+TEST_CASE_FIXTURE(FileTransfer, "a progress callback that throws aborts the download") {
     const auto refuse = [](std::uint64_t, std::uint64_t) { throw std::runtime_error("too big"); };
     checkFails(client.download(serve("data", "x"), copy, refuse), Errc::Aborted, {"too big"});
     CHECK(fs::is_empty(copies.path()));
 }
 
-TEST_CASE_FIXTURE(Rig, "a download that fails midway leaves nothing, and spares the old file") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "a download that fails midway leaves nothing, and spares the old file") {
     copies.write("copy", "old");
     const std::string large = served / "large";
     const auto checkChangeIsSeen = [&](const std::function<void()>& change) {
@@ -141,7 +142,8 @@ TEST_CASE_FIXTURE(Rig, "a download that fails midway leaves nothing, and spares 
     CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
 }
 
-TEST_CASE_FIXTURE(Rig, "an abort that races with the end agrees with what is on the disk") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "an abort that races with the end agrees with what is on the disk") {
     const std::string uri = serve("data", "x");
     for (int round = 0; round < 200; ++round) {
         const auto written = std::make_shared<std::promise<void>>();
@@ -159,13 +161,13 @@ TEST_CASE_FIXTURE(Rig, "an abort that races with the end agrees with what is on 
     CHECK(fs::is_empty(copies.path()));
 }
 
-TEST_CASE_FIXTURE(Rig, "a download says so if its destination cannot be written") {
+TEST_CASE_FIXTURE(FileTransfer, "a download says so if its destination cannot be written") {
     const std::string uri = serve("data", "x");
     checkFails(client.download(uri, copies / "absent/copy"), Errc::FileNotFound, {"cannot write"});
     checkFails(client.download(uri, copies.path()), Errc::FileNotFound, {"cannot write"});
 }
 
-TEST_CASE_FIXTURE(Rig, "a download ends whether or not anyone waits for it") {
+TEST_CASE_FIXTURE(FileTransfer, "a download ends whether or not anyone waits for it") {
     const std::string contents = pattern(pastTheWindow);
     const std::string uri = serve("data", contents);
     const auto unheeded = client.download(uri, copy);
@@ -179,7 +181,7 @@ TEST_CASE_FIXTURE(Rig, "a download ends whether or not anyone waits for it") {
     CHECK(outcomes.first() == "FileNotFound");
 }
 
-TEST_CASE_FIXTURE(Rig, "a thread that waits for a download does not run its callback") {
+TEST_CASE_FIXTURE(FileTransfer, "a thread that waits for a download does not run its callback") {
     const support::Journal<std::thread::id> callers;
     const std::string uri = serve("data", pattern(pastTheWindow));
     client.download(uri, copy, [callers](auto, auto) { callers.add(std::this_thread::get_id()); })
@@ -188,7 +190,7 @@ TEST_CASE_FIXTURE(Rig, "a thread that waits for a download does not run its call
     CHECK(std::ranges::count(callers.entries(), std::this_thread::get_id()) == 0);
 }
 
-TEST_CASE_FIXTURE(Rig, "downloads may be waited for in any order, on any thread") {
+TEST_CASE_FIXTURE(FileTransfer, "downloads may be waited for in any order, on any thread") {
     constexpr int count = 8;
     const std::string contents = pattern(3 * rangeSize);
     const std::string uri = serve("data", contents);
@@ -213,7 +215,8 @@ TEST_CASE_FIXTURE(Rig, "downloads may be waited for in any order, on any thread"
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "an env answers its peers during and after a long row of downloads") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "an env answers its peers during and after a long row of downloads") {
     const RpcEnv busy({.port = 0});
     busy.setupEndpoint<support::Actor>("echo");
     const auto echo = client.setupEndpointRef<support::ServiceApi>(busy.address(), "echo");
@@ -233,7 +236,8 @@ TEST_CASE_FIXTURE(Rig, "an env answers its peers during and after a long row of 
     CHECK(echo.askSync(support::Echo{"after"}) == "after");
 }
 
-TEST_CASE_FIXTURE(Rig, "a download from a silent server can be ended, and leaves nothing") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "a download from a silent server can be ended, and leaves nothing") {
     const RpcEnv silent({.port = 0, .deferAccept = true});
     const std::string uri = silent.fileServer().addFile(served.write("data", "x"));
     for (const bool isAwaited : {false, true}) {
@@ -254,7 +258,7 @@ TEST_CASE_FIXTURE(Rig, "a download from a silent server can be ended, and leaves
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "a handler that waits for a download lets go at shutdownTimeout") {
+TEST_CASE_FIXTURE(FileTransfer, "a handler that waits for a download lets go at shutdownTimeout") {
     const RpcEnv silent({.port = 0, .deferAccept = true});
     const std::string uri = silent.fileServer().addFile(served.write("data", "x"));
     const support::ObservedEnv fetcher({.shutdownTimeout = std::chrono::milliseconds(20)});
@@ -276,7 +280,8 @@ TEST_CASE_FIXTURE(Rig, "a handler that waits for a download lets go at shutdownT
     CHECK(fs::is_empty(copies.path()));
 }
 
-TEST_CASE_FIXTURE(Rig, "an abort or a shutdown that races with a waiter agrees with the disk") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "an abort or a shutdown that races with a waiter agrees with the disk") {
     const std::string uri = serve("data", pattern(rangeSize + 1));
     for (int round = 0; round < 100; ++round) {
         const RpcEnv fetcher;
@@ -297,14 +302,14 @@ TEST_CASE_FIXTURE(Rig, "an abort or a shutdown that races with a waiter agrees w
 
 #if defined(__linux__)
 
-TEST_CASE_FIXTURE(Rig, "a download keeps a private file private") {
+TEST_CASE_FIXTURE(FileTransfer, "a download keeps a private file private") {
     constexpr auto ownerOnly = fs::perms::owner_read | fs::perms::owner_write;
     fs::permissions(copies.write("copy", "old"), ownerOnly);
     CHECK(fetch(serve("data", "new")) == "new");
     CHECK(fs::status(copy).permissions() == ownerOnly);
 }
 
-TEST_CASE_FIXTURE(Rig, "a child process does not inherit a download's file") {
+TEST_CASE_FIXTURE(FileTransfer, "a child process does not inherit a download's file") {
     CHECK(downloadWhile([&](const auto& /*download*/) {
               const std::vector<int> open = descriptorsBelow(copies);
               CHECK((open.size() == 1 && ::fcntl(open[0], F_GETFD) == FD_CLOEXEC));

@@ -1,6 +1,6 @@
 // A download that replaces a file: who may read it, and what a crash would leave.
+#include "promises/files/file_transfer.hpp"
 #include "promises/files/restricted.hpp"
-#include "promises/files/rig.hpp"
 
 #if defined(__linux__)
 
@@ -15,7 +15,7 @@
 
 namespace replacing_test {
 
-using namespace files_rig;
+using namespace file_transfer;
 
 constexpr uid_t otherUser = 61'003;
 constexpr gid_t otherGroup = 61'004;
@@ -60,8 +60,8 @@ bool giveAway(const std::string& path, uid_t user, gid_t group) {
     return isGiven;
 }
 
-struct Rig : files_rig::Rig {
-    Rig() {
+struct FileTransfer : file_transfer::FileTransfer {
+    FileTransfer() {
         copies.write("copy", "old");
         fs::permissions(copy, fs::perms(0640));
         readAll(client.openChannel(uri)); // the server's threads start from this unrestricted one
@@ -79,7 +79,8 @@ struct Rig : files_rig::Rig {
     std::string uri = serve("data", "new");
 };
 
-TEST_CASE_FIXTURE(Rig, "a replaced file keeps its owner and its group, but no set-id bit") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "a replaced file keeps its owner and its group, but no set-id bit") {
     if (giveAway(copy, otherUser, otherGroup)) {
         fs::permissions(copy, fs::perms(06770));
         replace();
@@ -90,7 +91,8 @@ TEST_CASE_FIXTURE(Rig, "a replaced file keeps its owner and its group, but no se
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "where the group cannot be kept, neither group nor others gain access") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "where the group cannot be kept, neither group nor others gain access") {
     for (const auto& [before, after] : {std::pair(0640U, 0600U), {0604U, 0600U}, {0664U, 0644U}}) {
         if (!giveAway(copies.path(), plainUser, plainGroup) ||
             !giveAway(copy, plainUser, otherGroup)) {
@@ -103,7 +105,7 @@ TEST_CASE_FIXTURE(Rig, "where the group cannot be kept, neither group nor others
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "a replaced file keeps its access control list") {
+TEST_CASE_FIXTURE(FileTransfer, "a replaced file keeps its access control list") {
     if (shareWithOtherUser(copy)) {
         const std::string before = accessListOf(copy);
         replace();
@@ -111,7 +113,7 @@ TEST_CASE_FIXTURE(Rig, "a replaced file keeps its access control list") {
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "a replaced file gains no access control list from its directory") {
+TEST_CASE_FIXTURE(FileTransfer, "a replaced file gains no access control list from its directory") {
     if (shareWithOtherUser(copies.path(), "system.posix_acl_default")) {
         replace();
         CHECK(accessListOf(copy).empty());
@@ -121,12 +123,12 @@ TEST_CASE_FIXTURE(Rig, "a replaced file gains no access control list from its di
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "a file that is made private during its download stays private") {
+TEST_CASE_FIXTURE(FileTransfer, "a file that is made private during its download stays private") {
     replace([&] { fs::permissions(copy, fs::perms(0600)); });
     CHECK(modeOf(copy) == 0600);
 }
 
-TEST_CASE_FIXTURE(Rig,
+TEST_CASE_FIXTURE(FileTransfer,
                   "a file that another user has put into a sticky directory passes on nothing") {
     fs::permissions(copies.path(), fs::perms(01777));
     fs::permissions(copy, fs::perms(0666));
@@ -137,7 +139,8 @@ TEST_CASE_FIXTURE(Rig,
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "a download under way has no name that a killed process would leave") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "a download under way has no name that a killed process would leave") {
     const int unnamed = ::open(copies.path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
     WARN_MESSAGE(unnamed >= 0, "skipped: this file system has no unnamed files");
     if (unnamed >= 0) {
@@ -148,7 +151,8 @@ TEST_CASE_FIXTURE(Rig, "a download under way has no name that a killed process w
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "without unnamed files, the temporary one is private and does not stay") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "without unnamed files, the temporary one is private and does not stay") {
     const auto checkPrivate = [&] {
         for (const auto& entry : fs::directory_iterator(copies.path())) {
             CHECK(modeOf(entry.path()) == (entry.path() == copy ? 0640 : 0600));
@@ -164,7 +168,7 @@ TEST_CASE_FIXTURE(Rig, "without unnamed files, the temporary one is private and 
     });
 }
 
-TEST_CASE_FIXTURE(Rig,
+TEST_CASE_FIXTURE(FileTransfer,
                   "a file is replaced only by one that is on the disk; a new one is not synced") {
     restricted(failing(SYS_fsync, EIO), [&] {
         checkFails([&] { replace(); }, Errc::FileNotFound, {"cannot write"});

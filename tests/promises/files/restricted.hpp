@@ -19,7 +19,7 @@
 
 #include <doctest/doctest.h>
 
-namespace files_rig {
+namespace file_transfer {
 
 // Returns whether it could be imposed.
 using Restriction = std::function<bool()>;
@@ -64,6 +64,6 @@ inline void restricted(const Restriction& restriction, const std::function<void(
     ::prctl(PR_SET_DUMPABLE, 1); // a change of user clears this for the whole process
 }
 
-} // namespace files_rig
+} // namespace file_transfer
 
 #endif

@@ -6,13 +6,13 @@
 
 #include <missive/asio.hpp>
 
-#include "promises/files/rig.hpp"
+#include "promises/files/file_transfer.hpp"
 
 namespace serving_test {
 
-using namespace files_rig;
+using namespace file_transfer;
 
-TEST_CASE_FIXTURE(Rig, "a client-mode env downloads and streams files of every size") {
+TEST_CASE_FIXTURE(FileTransfer, "a client-mode env downloads and streams files of every size") {
     for (const std::size_t size : {std::size_t{0}, std::size_t{1}, rangeSize - 1, rangeSize,
                                    rangeSize + 1, pastTheWindow, pastTheWindow + 7}) {
         CAPTURE(size);
@@ -25,7 +25,7 @@ TEST_CASE_FIXTURE(Rig, "a client-mode env downloads and streams files of every s
     CHECK(std::distance(fs::directory_iterator(copies.path()), {}) == 1);
 }
 
-TEST_CASE_FIXTURE(Rig, "an env fetches from itself") {
+TEST_CASE_FIXTURE(FileTransfer, "an env fetches from itself") {
     const std::string contents = pattern(pastTheWindow);
     const std::string uri = serve("data", contents);
     server.download(uri, fs::path(copy)).get();
@@ -34,7 +34,7 @@ TEST_CASE_FIXTURE(Rig, "an env fetches from itself") {
     checkFails(server.download(uri + "x", copy), Errc::FileNotFound);
 }
 
-TEST_CASE_FIXTURE(Rig, "an env on the application's loop serves and downloads") {
+TEST_CASE_FIXTURE(FileTransfer, "an env on the application's loop serves and downloads") {
     const std::string contents = pattern(pastTheWindow);
     asio::io_context io;
     const RpcEnv guest(missive::runOn(io.get_executor()), {.port = 0});
@@ -49,14 +49,14 @@ TEST_CASE_FIXTURE(Rig, "an env on the application's loop serves and downloads") 
     CHECK((contentsOf(copies / "back") == contents));
 }
 
-TEST_CASE_FIXTURE(Rig, "ranges keep under the maxMessageBytes of either side") {
+TEST_CASE_FIXTURE(FileTransfer, "ranges keep under the maxMessageBytes of either side") {
     const std::string contents = pattern(30'000);
     const RpcEnv modest({.port = 0, .maxMessageBytes = 1000});
     CHECK((readAll(modest.openChannel(serve("data", contents))) == contents));
     CHECK((fetch(modest.fileServer().addFile(served / "data")) == contents));
 }
 
-TEST_CASE_FIXTURE(Rig, "a file's URI is its percent-encoded name under /files") {
+TEST_CASE_FIXTURE(FileTransfer, "a file's URI is its percent-encoded name under /files") {
     CHECK(serve("a b%#@.txt", "odd") == server.address().toUrl() + "/files/a%20b%25%23%40.txt");
     for (const std::string& name : {std::string("a b%#@.txt"), std::string("..x"),
                                     std::string("\xc3\xa9t\xc3\xa9"), std::string(200, 'n')}) {
@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(Rig, "a file's URI is its percent-encoded name under /files") 
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "a file may be added again, but its name not for another") {
+TEST_CASE_FIXTURE(FileTransfer, "a file may be added again, but its name not for another") {
     const std::string uri = serve("data", "first");
     CHECK(files.addFile(served.path() / "." / "data") == uri);
     checkFails([&] { files.addFile(copies.write("data", "second")); }, Errc::NameTaken);
@@ -72,7 +72,7 @@ TEST_CASE_FIXTURE(Rig, "a file may be added again, but its name not for another"
     CHECK(fetch(uri) == "first");
 }
 
-TEST_CASE_FIXTURE(Rig, "a removed entry is no longer served, and frees its name") {
+TEST_CASE_FIXTURE(FileTransfer, "a removed entry is no longer served, and frees its name") {
     for (const std::string& uri : {serve("data", ""), files.addDirectory("all", served.path())}) {
         CHECK(files.remove(uri));
         CHECK_FALSE(files.remove(uri));
@@ -82,7 +82,8 @@ TEST_CASE_FIXTURE(Rig, "a removed entry is no longer served, and frees its name"
     CHECK(fetch(files.addFile(copies.write("data", "another"))) == "another");
 }
 
-TEST_CASE_FIXTURE(Rig, "a directory is served under one normalised prefix, which is taken once") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "a directory is served under one normalised prefix, which is taken once") {
     fs::create_directories(served.path() / "a" / "b");
     served.write("a/b/deep", "down");
     const std::string uri = files.addDirectory("/tree/", served.path());
@@ -100,7 +101,7 @@ TEST_CASE_FIXTURE(Rig, "a directory is served under one normalised prefix, which
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "adding what cannot be served fails at once") {
+TEST_CASE_FIXTURE(FileTransfer, "adding what cannot be served fails at once") {
     checkFails([&] { files.addFile(served / "absent"); }, Errc::FileNotFound, {"absent"});
     checkFails([&] { files.addFile(served.path()); }, Errc::FileNotFound, {"regular"});
     checkFails([&] { files.addDirectory("d", served.write("file", "")); }, Errc::FileNotFound,
@@ -108,7 +109,7 @@ TEST_CASE_FIXTURE(Rig, "adding what cannot be served fails at once") {
     checkFails([&] { client.fileServer(); }, Errc::InvalidAddress, {"client mode"});
 }
 
-TEST_CASE_FIXTURE(Rig, "a file is read when it is fetched, not when it is added") {
+TEST_CASE_FIXTURE(FileTransfer, "a file is read when it is fetched, not when it is added") {
     const std::string original = served.write("data", "early");
     const std::string uri = server.fileServer().addFile(original);
     client.download(uri, copy).get();
@@ -121,7 +122,7 @@ TEST_CASE_FIXTURE(Rig, "a file is read when it is fetched, not when it is added"
     checkRefused(uri, "no such file");
 }
 
-TEST_CASE_FIXTURE(Rig, "a missing file fails at every read, not on opening") {
+TEST_CASE_FIXTURE(FileTransfer, "a missing file fails at every read, not on opening") {
     missive::FileChannel channel = client.openChannel(server.address().toUrl() + "/files/absent");
     std::array<std::byte, 1> buffer{};
     checkFails([&] { channel.read(buffer); }, Errc::FileNotFound, {"/files/absent"});
@@ -131,7 +132,7 @@ TEST_CASE_FIXTURE(Rig, "a missing file fails at every read, not on opening") {
     checkRefused(withoutFiles.address().toUrl() + "/files/absent", "serves no files");
 }
 
-TEST_CASE_FIXTURE(Rig, "a file's URI needs a host, a port and a path") {
+TEST_CASE_FIXTURE(FileTransfer, "a file's URI needs a host, a port and a path") {
     for (const char* uri : {"", "/files/a", "missive://localhost:1", "missive://localhost:1/",
                             "missive://localhost/a", "missive://:1/a", "http://localhost:1/a",
                             "missive://localhost:1/%zz"}) {
@@ -140,7 +141,7 @@ TEST_CASE_FIXTURE(Rig, "a file's URI needs a host, a port and a path") {
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "no path leads out of a served directory") {
+TEST_CASE_FIXTURE(FileTransfer, "no path leads out of a served directory") {
     fs::create_directory(served / "root");
     served.write("secret", "x");
     const std::string file = serve("root/inside", "x");
@@ -153,7 +154,8 @@ TEST_CASE_FIXTURE(Rig, "no path leads out of a served directory") {
     checkRefused(root, "not a regular file");
 }
 
-TEST_CASE_FIXTURE(Rig, "channels and downloads fail with EnvStopped once their env has ended") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "channels and downloads fail with EnvStopped once their env has ended") {
     const std::string uri = serve("data", "x");
     missive::FileChannel channel = RpcEnv().openChannel(uri);
     checkFails([&] { channel.size(); }, Errc::EnvStopped);
@@ -163,12 +165,12 @@ TEST_CASE_FIXTURE(Rig, "channels and downloads fail with EnvStopped once their e
 
 #if defined(__linux__)
 
-TEST_CASE_FIXTURE(Rig, "a name may hold any byte") {
+TEST_CASE_FIXTURE(FileTransfer, "a name may hold any byte") {
     const std::string name = "a\n?\\:*\xff";
     CHECK(fetch(serve(name, "odd")) == "odd");
 }
 
-TEST_CASE_FIXTURE(Rig, "links are followed only while they stay inside the root") {
+TEST_CASE_FIXTURE(FileTransfer, "links are followed only while they stay inside the root") {
     fs::create_directories(served.path() / "root" / "sub");
     fs::create_directory(served / "root2");
     served.write("root/inside", "public");
@@ -189,7 +191,7 @@ TEST_CASE_FIXTURE(Rig, "links are followed only while they stay inside the root"
     CHECK(fetch(root + "/sub/up") == "public");
 }
 
-TEST_CASE_FIXTURE(Rig, "a directory that keeps turning into a link never leads outside") {
+TEST_CASE_FIXTURE(FileTransfer, "a directory that keeps turning into a link never leads outside") {
     fs::create_directory(served / "sub");
     served.write("sub/data", "public");
     copies.write("data", "secret");
@@ -213,7 +215,7 @@ TEST_CASE_FIXTURE(Rig, "a directory that keeps turning into a link never leads o
     swapper.join();
 }
 
-TEST_CASE_FIXTURE(Rig, "FIFOs and devices are neither served nor replaced") {
+TEST_CASE_FIXTURE(FileTransfer, "FIFOs and devices are neither served nor replaced") {
     const std::string fifo = served / "fifo";
     REQUIRE(::mkfifo(fifo.c_str(), 0600) == 0);
     checkFails([&] { files.addFile(fifo); }, Errc::FileNotFound, {"not a regular file"});
@@ -223,11 +225,12 @@ TEST_CASE_FIXTURE(Rig, "FIFOs and devices are neither served nor replaced") {
     CHECK(fs::is_fifo(fifo));
 }
 
-TEST_CASE_FIXTURE(Rig, "a file that is longer than it claims is not cut short in silence") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "a file that is longer than it claims is not cut short in silence") {
     checkRefused(files.addFile("/proc/self/status"), "changed");
 }
 
-TEST_CASE_FIXTURE(Rig, "a reader that vanishes leaves no file open") {
+TEST_CASE_FIXTURE(FileTransfer, "a reader that vanishes leaves no file open") {
     const std::string uri = serve("large", pattern(pastTheWindow));
     RpcEnv().openChannel(uri).size();
     // The server takes asks in turn, so this one comes after all of that reader's.

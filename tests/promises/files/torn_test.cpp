@@ -1,6 +1,6 @@
 // A served file that is rewritten through a mapping, which changes none of its times.
+#include "promises/files/file_transfer.hpp"
 #include "promises/files/restricted.hpp"
-#include "promises/files/rig.hpp"
 
 #if defined(__linux__)
 
@@ -17,13 +17,13 @@
 
 namespace torn_test {
 
-using namespace files_rig;
+using namespace file_transfer;
 
 // More than one ask for hashes covers, and no whole number of ranges.
 constexpr std::size_t fileSize = 20 * rangeSize + 5;
 
-struct Rig : files_rig::Rig {
-    Rig() {
+struct FileTransfer : file_transfer::FileTransfer {
+    FileTransfer() {
         fs::permissions(path, fs::perms(0644));
         const int descriptor = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
         void* const start =
@@ -38,7 +38,7 @@ struct Rig : files_rig::Rig {
                    std::chrono::milliseconds(50);
         });
     }
-    ~Rig() { ::munmap(mapped.data(), mapped.size()); }
+    ~FileTransfer() { ::munmap(mapped.data(), mapped.size()); }
 
     // One byte that has been fetched, and one that has not.
     void rewrite() const { mapped.front() = mapped.back() = '!'; }
@@ -55,7 +55,7 @@ struct Rig : files_rig::Rig {
     std::span<char> mapped;
 };
 
-TEST_CASE_FIXTURE(Rig, "a download of a file that is rewritten through a mapping fails") {
+TEST_CASE_FIXTURE(FileTransfer, "a download of a file that is rewritten through a mapping fails") {
     SUBCASE("from a peer") {
         checkTornDownloadFails(client, uri);
     }
@@ -72,7 +72,8 @@ TEST_CASE_FIXTURE(Rig, "a download of a file that is rewritten through a mapping
     }
 }
 
-TEST_CASE_FIXTURE(Rig, "a channel fails before the last byte of a file that is rewritten") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "a channel fails before the last byte of a file that is rewritten") {
     missive::FileChannel channel = client.openChannel(uri);
     std::string buffer(channel.size(), '\0');
     rewrite();
@@ -84,14 +85,16 @@ TEST_CASE_FIXTURE(Rig, "a channel fails before the last byte of a file that is r
     checkFails(readExactly, Errc::FileNotFound, {"changed while it was being read"});
 }
 
-TEST_CASE_FIXTURE(Rig, "a mapped file that stays as it is arrives whole, and travels once") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "a mapped file that stays as it is arrives whole, and travels once") {
     CHECK((fetch(uri) == contents));
     CHECK(client.metrics().peers.at(0).bytesReceived < fileSize + rangeSize);
     CHECK((readAll(server.openChannel(uri)) == contents));
     CHECK((readAll(RpcEnv({.maxMessageBytes = 10'000}).openChannel(uri)) == contents));
 }
 
-TEST_CASE_FIXTURE(Rig, "opening a file for writing disturbs neither its fetch nor its server") {
+TEST_CASE_FIXTURE(FileTransfer,
+                  "opening a file for writing disturbs neither its fetch nor its server") {
     const std::string small = served.write("small", "same");
     const std::string smallUri = files.addFile(small);
     std::atomic<bool> isOver{false};

@@ -1,7 +1,7 @@
 // Every ask ends exactly once: with its reply, or with an error as soon as the cause is known.
-#include "promises/messaging/rig.hpp"
+#include "support/rig.hpp"
 
-namespace behaviour::asks {
+namespace support::wired::asks {
 
 TEST_CASE("an ask gets its reply, by askSync, get and then") {
     const Rig rig(eachWiring());
@@ -245,4 +245,4 @@ TEST_CASE("the end of a long stream arrives with nothing to push it along") {
     CHECK(rig.script.diary.await(count).back() == std::to_string(count));
 }
 
-} // namespace behaviour::asks
+} // namespace support::wired::asks

@@ -1,7 +1,7 @@
 // What the other side sees when an endpoint stops, or an env shuts down.
-#include "promises/messaging/rig.hpp"
+#include "support/rig.hpp"
 
-namespace behaviour::endings {
+namespace support::wired::endings {
 
 // The watcher writes the reason's code into its diary.
 void startWatching(const ActorRef& watcher, const ServiceRef& watched) {
@@ -28,9 +28,9 @@ TEST_CASE("asks accepted before a stop get their replies, and a later one fails 
 
 TEST_CASE("each send that races with a stop is either handled or a dead letter") {
     constexpr std::size_t sends = 300;
-    const auto stopMidway = [](Actor& self, const std::string& text) {
-        self.write(text);
-        if (text == "50") {
+    const auto stopMidway = [](Actor& self, const Note& note) {
+        self.write(note.text);
+        if (note.text == "50") {
             self.stop();
         }
     };
@@ -187,4 +187,4 @@ TEST_CASE("a watch that begins while its endpoint is stopping still follows the 
     CHECK(diary.text(2) == "bye, gone");
 }
 
-} // namespace behaviour::endings
+} // namespace support::wired::endings

@@ -1,9 +1,9 @@
 // Messages arrive in order and at most once; what does not arrive is reported; senders are slowed.
-#include "promises/messaging/rig.hpp"
+#include "support/rig.hpp"
 
 #include <future>
 
-namespace behaviour::delivery {
+namespace support::wired::delivery {
 
 TEST_CASE("sends and asks arrive in order whatever their sizes, also while connecting") {
     const Rig rig(eachWiring());
@@ -25,8 +25,8 @@ TEST_CASE("sends and asks arrive in order whatever their sizes, also while conne
 TEST_CASE("fast senders are slowed, never dropped, and each keeps its order") {
     constexpr int each = 300;
     std::array<int, 3> next{};
-    const auto count = [&](Actor&, const std::string& text) {
-        CHECK(std::stoi(text.substr(1)) == next.at(text[0] - '0')++);
+    const auto count = [&](Actor&, const Note& note) {
+        CHECK(std::stoi(note.text.substr(1)) == next.at(note.text[0] - '0')++);
     };
     const Rig rig(eachWiring(), {.script = {.onNote = count}, .server = {.mailboxCapacity = 16}});
     const auto flood = [&](int sender) {
@@ -127,8 +127,8 @@ TEST_CASE("stopping a full endpoint releases its waiting sender") {
 TEST_CASE("two endpoints that flood each other both drain") {
     constexpr int each = 200;
     const Signal drained;
-    const auto answerEach = [=](Actor& self, const std::string& text) {
-        if (text == "ping") {
+    const auto answerEach = [=](Actor& self, const Note& note) {
+        if (note.text == "ping") {
             self.kept.send(Note{"pong"});
         } else if (++self.counter == each) {
             drained.raise();
@@ -213,4 +213,4 @@ TEST_CASE("sends that are unconfirmed when the connection breaks are counted as 
     CHECK(letter.reason.mayHaveRun());
 }
 
-} // namespace behaviour::delivery
+} // namespace support::wired::delivery

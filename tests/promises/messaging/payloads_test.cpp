@@ -1,9 +1,9 @@
 // A message that is broken, too large or from another build fails alone.
-#include "promises/messaging/rig.hpp"
+#include "support/rig.hpp"
 
 #include <numeric>
 
-namespace behaviour::payloads {
+namespace support::wired::payloads {
 
 struct MixedBuilds : Rig {
     MixedBuilds() : Rig(eachRemoteWiring()), old(client->newBuildRef(server->address(), "old")) {
@@ -15,7 +15,7 @@ struct MixedBuilds : Rig {
         CHECK(!mentions(client->log.text(), "disconnected"));
     }
 
-    RpcEndpointRef<NewApi> old;
+    RpcEndpointRef<v2::Api> old;
 };
 
 TEST_CASE("a request or reply that cannot be encoded or decoded gives BadMessage") {
@@ -24,7 +24,7 @@ TEST_CASE("a request or reply that cannot be encoded or decoded gives BadMessage
     for (const auto step : {EncodeAsk, DecodeAsk, EncodeReply, DecodeReply}) {
         CAPTURE(step);
         const RpcError error = checkFails(rig.old.ask(Brittle{step}), Errc::BadMessage,
-                                          {"test.Brittle", "it cracked"});
+                                          {"jobs.Brittle", "it cracked"});
         CHECK(error.mayHaveRun() == (step >= EncodeReply));
     }
     rig.checkUnharmed();
@@ -32,24 +32,23 @@ TEST_CASE("a request or reply that cannot be encoded or decoded gives BadMessage
 
 TEST_CASE("an appended field is skipped by an old reader, and keeps its default in a new one") {
     const MixedBuilds rig;
-    const auto back = rig.old.askSync(Launch<NewResources>{{.cores = 4, .gpus = 7}, 42});
+    const auto back = rig.old.askSync(v2::StartJob{{.cores = 4, .gpus = 7}, 42});
     CHECK(back.job == 42);
     CHECK(back.resources.cores == 4);
-    CHECK(back.resources.gpus == NewResources().gpus);
+    CHECK(back.resources.gpus == v2::Resources().gpus);
 }
 
 TEST_CASE("a number too wide for the other build gives BadMessage, never a wrong value") {
     const MixedBuilds rig;
-    checkFails(rig.old.ask(Resize<std::int64_t>{1LL << 40U}), Errc::BadMessage, {"test.Resize"});
+    checkFails(rig.old.ask(Resize<std::int64_t>{1LL << 40U}), Errc::BadMessage, {"jobs.Resize"});
     rig.checkUnharmed();
 }
 
 TEST_CASE("a message that the other build lacks gives a dead letter or UnknownMessage") {
     const MixedBuilds rig;
-    rig.old.send(NovelSend{});
-    CHECK(
-        !checkFails(rig.old.ask(NovelAsk{}), Errc::UnknownMessage, {"test.NovelAsk"}).mayHaveRun());
-    checkError(rig.client->deadLetters.first().reason, Errc::UnknownMessage, {"test.NovelSend"});
+    rig.old.send(v2::Pause{});
+    CHECK(!checkFails(rig.old.ask(v2::Drain{}), Errc::UnknownMessage, {"jobs.Drain"}).mayHaveRun());
+    checkError(rig.client->deadLetters.first().reason, Errc::UnknownMessage, {"jobs.Pause"});
     rig.checkUnharmed();
     CHECK(rig.client->lostSends() == 1);
 }
@@ -110,4 +109,4 @@ TEST_CASE("envs with different serializers refuse each other by name") {
     CHECK(events.size() == 0);
 }
 
-} // namespace behaviour::payloads
+} // namespace support::wired::payloads

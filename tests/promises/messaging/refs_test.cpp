@@ -1,11 +1,11 @@
 // Refs travel, compare, heal, and reach only their owner.
-#include "promises/messaging/rig.hpp"
+#include "support/rig.hpp"
 
 #include <set>
 #include <sstream>
 #include <unordered_set>
 
-namespace behaviour::refs {
+namespace support::wired::refs {
 
 // Stops the actor and waits for its end.
 void retire(Env& env, const ActorRef& actor) {
@@ -151,4 +151,4 @@ TEST_CASE("an env refuses to stop a remote ref, and leaves its own namesake alon
     catchUp(rig.ref);
 }
 
-} // namespace behaviour::refs
+} // namespace support::wired::refs

@@ -1,12 +1,12 @@
-// The one file of the behaviour suite that compiles the envs and the serializers.
-#include "promises/messaging/rig.hpp"
+// The one file of the rig that compiles the envs and the serializers.
+#include "support/rig.hpp"
 
 #include <missive/json.hpp>
 #include <missive/unix.hpp>
 
 #include "support/temp_dir.hpp"
 
-namespace behaviour {
+namespace support::wired {
 namespace {
 
 template <Serializer S>
@@ -20,7 +20,7 @@ public:
     }
     ActorRef spawn(Script script) override { return env_.template spawn<Actor>(std::move(script)); }
     void setUpOldBuild(const std::string& name) override {
-        env_.template setupEndpoint<OldBuild>(name);
+        env_.template setupEndpoint<v1::Worker>(name);
     }
 
     Future<ServiceRef> lookUp(const RpcAddress& address, const std::string& name) override {
@@ -29,9 +29,9 @@ public:
     ServiceRef lazyRef(const RpcAddress& address, const std::string& name) override {
         return env_.template lazyEndpointRef<ServiceApi>(address, name);
     }
-    RpcEndpointRef<NewApi> newBuildRef(const RpcAddress& address,
-                                       const std::string& name) override {
-        return env_.template lazyEndpointRef<NewApi>(address, name);
+    RpcEndpointRef<v2::Api> newBuildRef(const RpcAddress& address,
+                                        const std::string& name) override {
+        return env_.template lazyEndpointRef<v2::Api>(address, name);
     }
 
     Peer peer() const override { return env_.peer(); }
@@ -54,12 +54,13 @@ RpcEnvConfig listening(RpcEnvConfig config) {
 
 std::map<std::string, std::function<AnyTransport()>>& transports() {
     static std::map<std::string, std::function<AnyTransport()>> all{
-        {"TCP", [] { return erased(TcpTransport()); }},
+        {"TCP", [] { return AnyTransport(TcpTransport()); }},
 #ifndef _WIN32
         {"Unix",
          [] {
              const auto directory = std::make_shared<TempDir>();
-             return erased(UnixTransport({.directory = directory->path().string()}), directory);
+             return AnyTransport(UnixTransport({.directory = directory->path().string()}),
+                                 directory);
          }},
 #endif
     };
@@ -118,4 +119,4 @@ TEST_CASE("a ref to the env's own address uses no connection, and any other ref 
     CHECK(rig.client->metrics().connections == (rig.wiring.isLocal ? 0 : 1));
 }
 
-} // namespace behaviour
+} // namespace support::wired

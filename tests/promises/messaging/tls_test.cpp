@@ -1,17 +1,17 @@
-// Adds TLS to the behaviour suite, and checks that a peer who fails it stays unseen.
-#include "promises/messaging/rig.hpp"
+// Adds TLS to the rig, and checks that a peer who fails it stays unseen.
+#include "support/rig.hpp"
 
 #include <missive/transport/tls_transport.hpp>
 
 #include "support/certificates.hpp"
 
-namespace behaviour::tls {
+namespace support::wired::tls {
 
 constexpr auto secret = "correct-0123456789abcdef0123456789abcdef";
 constexpr auto otherSecret = "mistaken-fedcba9876543210fedcba987654321";
 
 AnyTransport secured(const TlsOptions& options) {
-    return erased(TlsTransport(options));
+    return AnyTransport(TlsTransport(options));
 }
 
 const bool isInTheSuite =
@@ -80,4 +80,4 @@ TEST_CASE("a failed authentication gives AuthFailed, no message, no event and no
     CHECK(!mentions(said, otherSecret));
 }
 
-} // namespace behaviour::tls
+} // namespace support::wired::tls

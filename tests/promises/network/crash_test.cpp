@@ -1,5 +1,5 @@
 // What a crash keeps from running, and how a test hears of exceptions that nobody caught.
-#include "promises/network/rig.hpp"
+#include "support/machine.hpp"
 
 #include <memory>
 #include <stdexcept>
@@ -8,7 +8,8 @@
 
 namespace crash_test {
 
-using namespace simulator_rig;
+using namespace support;
+using namespace support::simulated;
 
 struct Store;
 struct Job {
@@ -120,7 +121,7 @@ TEST_CASE("onUncaught hears of every exception that no onError has taken") {
             lines.push_back(line);
         }});
         Machine node(sim, "node");
-        node.atNote = [&](Actor& actor, const Note& /*note*/) { actor.after(1s, fail); };
+        node.onNote = [&](Actor& actor, const Note& /*note*/) { actor.after(1s, fail); };
         sendNotes(node.own, 20);
         sim.advance(2s);
         REQUIRE(lines.size() == 20);
@@ -132,7 +133,7 @@ TEST_CASE("onUncaught hears of every exception that no onError has taken") {
         }});
         sim.runUntilQuiet();
         CHECK(lines.size() == 21);
-        node.atStop = fail;
+        node.onStop = fail;
     }
     CHECK(lines.size() == 22);
 }

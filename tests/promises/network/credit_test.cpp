@@ -1,23 +1,24 @@
 // Back-pressure across the network: credit, peers that do not read, and large messages.
 #include <list>
 
-#include "rig.hpp"
+#include "support/machine.hpp"
 
 namespace simulated_credit_test {
-using namespace simulator_rig;
+using namespace support;
+using namespace support::simulated;
 
 TEST_CASE("a peer that stops reading holds a window of messages, and slows nobody else") {
     Simulator sim;
     const Machine sender(sim, "sender", {.sendTimeout = 2s});
     Machine deaf(sim, "deaf", {.port = port, .mailboxBytes = mib});
     const Machine healthy(sim, "healthy");
-    const Ref ref = sender.refTo(deaf);
-    ref.askSync(Echo{0});
+    const ServiceRef ref = sender.refTo(deaf);
+    ref.askSync(Echo{.number = 0});
     deaf.stopReading();
 
     int sent = 1;
     for (int offered = 0; offered < 200; ++offered) {
-        sent += ref.trySend(Note{sent, std::string(64 * kib, 'x')}) ? 1 : 0;
+        sent += ref.trySend(Note{.text = std::string(64 * kib, 'x'), .number = sent}) ? 1 : 0;
         REQUIRE(answers(sender.refTo(healthy)));
     }
     CHECK(sent <= 18);
@@ -25,7 +26,7 @@ TEST_CASE("a peer that stops reading holds a window of messages, and slows nobod
     CHECK_THROWS_WITH_AS(ref.send(Note{}), doctest::Contains("sendTimeout"), RpcError);
 
     sim.after(1s, [&] { deaf.resumeReading(); });
-    ref.send(Note{sent++});
+    ref.send(Note{.number = sent++});
     sim.runUntilQuiet();
     CHECK(deaf.numbers == upTo(sent));
     CHECK(sender.deadLetters.empty());
@@ -38,13 +39,13 @@ TEST_CASE("a peer that does not read its replies has its requests paused, in ord
         Machine server(sim, "server", {.port = port, .mailboxBytes = mib});
         Machine greedy(sim, "greedy");
         const Machine modest(sim, "modest");
-        const Ref ref = greedy.refTo(server);
-        ref.askSync(Echo{0});
+        const ServiceRef ref = greedy.refTo(server);
+        ref.askSync(Echo{.number = 0});
         greedy.stopReading();
         std::vector<Future<std::string>> asks;
         for (int number = 1; number < 100; ++number) {
-            number % 3 == 0 ? ref.send(Note{number})
-                            : asks.push_back(ref.ask(Echo{number, {}, 200 * kib}));
+            number % 3 == 0 ? ref.send(Note{.number = number})
+                            : asks.push_back(ref.ask(Echo{.number = number, .padding = 200 * kib}));
         }
         sim.advance(1s);
         CHECK(server.numbers.size() < 20);
@@ -68,7 +69,8 @@ TEST_CASE("two envs that ask each other for large replies both finish") {
     std::vector<Future<std::string>> asks;
     asks.reserve(20);
     for (int number = 0; number < 20; ++number) {
-        asks.push_back((number % 2 == 0 ? a.refTo(b) : b.refTo(a)).ask(Echo{number, {}, mib}));
+        asks.push_back((number % 2 == 0 ? a.refTo(b) : b.refTo(a))
+                           .ask(Echo{.number = number, .padding = mib}));
     }
     for (const auto& ask : asks) {
         CHECK(ask.get().size() == mib);
@@ -78,9 +80,9 @@ TEST_CASE("two envs that ask each other for large replies both finish") {
 TEST_CASE("a large message on a slow link holds up neither small asks nor heartbeats") {
     Simulator sim;
     const Machine sender(sim, "sender", {.heartbeatTimeout = 3s});
-    Script store;
+    SharedScript store;
     const Machine receiver(sim, "receiver", {.port = port, .heartbeatTimeout = 3s});
-    receiver->setupEndpoint<Actor>("store", store);
+    receiver.setUp("store", store);
     sim.setBandwidth(sender, receiver, 2 * mib);
 
     std::string cargo;
@@ -88,9 +90,9 @@ TEST_CASE("a large message on a slow link holds up neither small asks nor heartb
         cargo += std::to_string(block) + std::string(1000, 'x');
     }
     bool isIntact = false;
-    store.atNote = [&](Actor& /*actor*/, const Note& note) { isIntact = note.text == cargo; };
-    sender.refTo(receiver, "store").send(Note{0, cargo});
-    const Ref other = sender.refTo(receiver);
+    store.onNote = [&](Actor& /*actor*/, const Note& note) { isIntact = note.text == cargo; };
+    sender.refTo(receiver, "store").send(Note{.text = cargo, .number = 0});
+    const ServiceRef other = sender.refTo(receiver);
     while (store.numbers.empty()) {
         other.askSync(Echo{}, 500ms);
         sim.advance(100ms);
@@ -102,13 +104,13 @@ TEST_CASE("a large message on a slow link holds up neither small asks nor heartb
 
 TEST_CASE("a slow endpoint holds up no other endpoint on its connection") {
     Simulator sim;
-    Script slow;
+    SharedScript slow;
     slow.timePerNote = 1h;
     const Machine server(sim, "server", {.port = port, .mailboxCapacity = 4});
     const Machine client(sim, "client");
-    server->setupEndpoint<Actor>("slow", slow);
+    server.setUp("slow", slow);
     REQUIRE(answers(client.refTo(server)));
-    const Ref ref = client.refTo(server, "slow");
+    const ServiceRef ref = client.refTo(server, "slow");
     while (ref.trySend(Note{})) {
         sim.advance(100ms);
     }
@@ -128,13 +130,13 @@ TEST_CASE("a pipeline of relays across envs holds a few windows, however slow it
         Machine first(sim, "first", config);
         const Machine source(sim, "source", config);
         sink.timePerNote = 50ms;
-        second.atNote = [to = second.refTo(sink)](Actor&, const Note& note) { to.send(note); };
-        first.atNote = [to = first.refTo(second)](Actor&, const Note& note) { to.send(note); };
+        second.onNote = [to = second.refTo(sink)](Actor&, const Note& note) { to.send(note); };
+        first.onNote = [to = first.refTo(second)](Actor&, const Note& note) { to.send(note); };
 
-        const Ref ref = source.refTo(first);
+        const ServiceRef ref = source.refTo(first);
         std::size_t mostUnderWay = 0;
         for (int number = 0; number < 200; ++number) {
-            ref.send(Note{number});
+            ref.send(Note{.number = number});
             mostUnderWay =
                 std::max(mostUnderWay, static_cast<std::size_t>(number) - sink.numbers.size());
         }
@@ -158,14 +160,14 @@ TEST_CASE("endpoints that flood each other in a circle of envs drain") {
         int handled = 0;
         const Machine* next = &ring.front();
         for (auto each = ring.rbegin(); each != ring.rend(); next = &*each++) {
-            each->atNote = [&handled, to = each->refTo(*next)](Actor&, const Note& note) {
+            each->onNote = [&handled, to = each->refTo(*next)](Actor&, const Note& note) {
                 ++handled;
                 for (int copy = 0; copy < 2 && note.number < depth; ++copy) {
-                    to.send(Note{note.number + 1});
+                    to.send(Note{.number = note.number + 1});
                 }
             };
         }
-        ring.front().own.send(Note{0});
+        ring.front().own.send(Note{.number = 0});
         CHECK(sim.runUntil([&] { return handled == (2 << depth) - 1; }, 10s));
     }
 }
@@ -175,8 +177,8 @@ TEST_CASE("an endpoint that floods one which is blocked asking it lets that ask 
     const RpcEnvConfig config{.port = port, .mailboxCapacity = 2};
     Machine producer(sim, "producer", config);
     Machine consumer(sim, "consumer", config);
-    producer.atNote = [to = producer.refTo(consumer)](Actor&, const Note&) { sendNotes(to, 10); };
-    consumer.atNote = [to = consumer.refTo(producer)](Actor&, const Note&) { to.askSync(Echo{}); };
+    producer.onNote = [to = producer.refTo(consumer)](Actor&, const Note&) { sendNotes(to, 10); };
+    consumer.onNote = [to = consumer.refTo(producer)](Actor&, const Note&) { to.askSync(Echo{}); };
     producer.own.send(Note{});
     sim.advance(5s);
     CHECK(sim.now() < 6s);
@@ -187,29 +189,29 @@ TEST_CASE("a sender that waits for credit is released when the connection is los
     Simulator sim;
     const Machine sender(sim, "sender");
     Machine receiver(sim, "receiver", {.port = port, .mailboxCapacity = 2});
-    const Ref ref = sender.refTo(receiver);
+    const ServiceRef ref = sender.refTo(receiver);
     REQUIRE(answers(ref));
     receiver.pause();
     sim.after(1s, [&] { receiver.crash(); });
     sendNotes(ref, 5);
     sim.advance(1s);
     CHECK(sim.now() < 3s);
-    CHECK(sender.countDeadLetters() == 5);
+    CHECK(sender.lostSends() == 5);
 }
 
 TEST_CASE("the channels of many short-lived endpoints are reclaimed") {
     Simulator sim;
     Machine server(sim, "server");
-    Script visitor;
+    SharedScript visitor;
     const Machine client(sim, "client", {});
-    server.atMeet = [&](Actor& /*actor*/, const Ref& ref) {
+    server.onMeet = [&](Actor& /*actor*/, const ServiceRef& ref) {
         ref.send(Note{});
         server.met.clear();
     };
-    const Ref toServer = client.refTo(server);
+    const ServiceRef toServer = client.refTo(server);
 
     // A channel that is kept would carry a second note without being opened, by name, again.
-    const auto bytesToGreet = [&](const Ref& ref) {
+    const auto bytesToGreet = [&](const ServiceRef& ref) {
         const std::uint64_t before = server->metrics().peers.at(0).bytesSent;
         toServer.send(Meet{ref});
         sim.advance(30ms);
@@ -217,9 +219,9 @@ TEST_CASE("the channels of many short-lived endpoints are reclaimed") {
     };
     REQUIRE(answers(toServer));
     sim.advance(30ms);
-    std::vector<Ref> visitors;
+    std::vector<ServiceRef> visitors;
     while (visitors.size() < 100) {
-        bytesToGreet(visitors.emplace_back(client->spawn<Actor>(visitor)));
+        bytesToGreet(visitors.emplace_back(client.spawn(visitor)));
     }
     const std::uint64_t overAKeptChannel = bytesToGreet(visitors.front());
     CHECK(bytesToGreet(visitors.back()) > overAKeptChannel + detail::unnamedPrefix.size());

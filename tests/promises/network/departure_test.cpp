@@ -1,8 +1,9 @@
 // Last words: what arrives, and what is reported, when an endpoint or an env goes.
-#include "rig.hpp"
+#include "support/machine.hpp"
 
 namespace simulated_departure_test {
-using namespace simulator_rig;
+using namespace support;
+using namespace support::simulated;
 
 TEST_CASE("what onStop sends arrives before the disconnect, through a small window too") {
     for (const std::uint64_t seed : simSeeds(6)) {
@@ -11,8 +12,8 @@ TEST_CASE("what onStop sends arrives before the disconnect, through a small wind
         Machine master(sim, "master",
                        {.port = port, .mailboxCapacity = seed % 2 == 0 ? 16U : 999U});
         Machine worker(sim, "worker", {});
-        master.atNote = [&](Actor&, const Note&) { CHECK(master.events == "+"); };
-        worker.atStop = [to = worker.refTo(master)](Actor& /*actor*/) { sendNotes(to, 300); };
+        master.onNote = [&](Actor&, const Note&) { CHECK(master.events == "+"); };
+        worker.onStop = [to = worker.refTo(master)](Actor& /*actor*/) { sendNotes(to, 300); };
         worker->shutdown();
         worker->awaitTermination();
         sim.runUntilQuiet();
@@ -27,15 +28,15 @@ TEST_CASE("a shutdown that a deaf peer holds up ends at its deadline, and report
     Simulator sim;
     Machine master(sim, "master");
     Machine worker(sim, "worker", {.shutdownTimeout = 3s});
-    const Ref ref = worker.refTo(master);
+    const ServiceRef ref = worker.refTo(master);
     REQUIRE(answers(ref));
     master.stopReading();
-    worker.atStop = [&](Actor& /*actor*/) { sendNotes(ref, 1000, kib); };
+    worker.onStop = [&](Actor& /*actor*/) { sendNotes(ref, 1000, kib); };
     worker->shutdown();
     worker->awaitTermination();
     CHECK((sim.now() >= 3s && sim.now() < 3100ms));
-    REQUIRE(worker.countDeadLetters() == 1000);
-    CHECK(mentions(worker.deadLetters[0].reason.what(), "shutdownTimeout"));
+    REQUIRE(worker.lostSends() == 1000);
+    CHECK(mentions(worker.deadLetters.first().reason.what(), "shutdownTimeout"));
 }
 
 TEST_CASE("envs that shut down together finish at once, and account for every send") {
@@ -44,8 +45,8 @@ TEST_CASE("envs that shut down together finish at once, and account for every se
         INFO(sim);
         Machine a(sim, "a", {.port = port, .mailboxCapacity = 4});
         Machine b(sim, "b", {.port = port, .mailboxCapacity = 4});
-        a.atStop = [to = a.refTo(b)](Actor& /*actor*/) { sendNotes(to, 10); };
-        b.atStop = [to = b.refTo(a)](Actor& /*actor*/) { sendNotes(to, 10); };
+        a.onStop = [to = a.refTo(b)](Actor& /*actor*/) { sendNotes(to, 10); };
+        b.onStop = [to = b.refTo(a)](Actor& /*actor*/) { sendNotes(to, 10); };
         if (seed % 2 == 0) {
             a.refTo(b).send(Meet{});
             sim.runUntilQuiet();
@@ -54,8 +55,7 @@ TEST_CASE("envs that shut down together finish at once, and account for every se
         sim.advance(std::chrono::microseconds(sim.random(100)));
         b->shutdown();
         CHECK(sim.runUntil([&] { return !a.isRunning() && !b.isRunning(); }, 1s));
-        CHECK(a.numbers.size() + b.numbers.size() + a.countDeadLetters() + b.countDeadLetters() >=
-              20);
+        CHECK(a.numbers.size() + b.numbers.size() + a.lostSends() + b.lostSends() >= 20);
     }
 }
 
@@ -67,14 +67,14 @@ TEST_CASE("a watch fires after the last message of a remote endpoint that stops"
         Machine worker(sim, "worker");
         std::vector<std::size_t> handledAtEachEnd;
         master.timePerNote = seed % 2 == 0 ? 1ms : 0ms;
-        master.atStart = [&](Actor& actor) {
-            const Ref ref = master.refTo(worker);
+        master.onStart = [&](Actor& actor) {
+            const ServiceRef ref = master.refTo(worker);
             actor.watch(ref, [&](const RpcError& /*reason*/) {
                 handledAtEachEnd.push_back(master.numbers.size());
             });
             ref.send(Meet{actor.self()});
         };
-        worker.atMeet = [&](Actor& actor, const Ref& boss) {
+        worker.onMeet = [&](Actor& actor, const ServiceRef& boss) {
             sendNotes(boss, 8, seed % 5 == 0 ? 100 * kib : 0);
             seed % 3 == 0 ? actor.env().shutdown() : actor.stop();
         };
@@ -86,11 +86,11 @@ TEST_CASE("a watch fires after the last message of a remote endpoint that stops"
 TEST_CASE("a watch gives its reason: not found, stopped, or connection lost") {
     Simulator sim;
     Machine watcher(sim, "watcher");
-    Script bystander;
+    SharedScript bystander;
     Machine watched(sim, "watched");
-    watched->setupEndpoint<Actor>("bystander", bystander);
+    watched.setUp("bystander", bystander);
     std::vector<Errc> reasons;
-    watcher.atStart = [&](Actor& actor) {
+    watcher.onStart = [&](Actor& actor) {
         for (const char* name : {"nobody", "actor", "bystander"}) {
             actor.watch(watcher.refTo(watched, name),
                         [&](const RpcError& reason) { reasons.push_back(reason.code()); });

@@ -1,10 +1,11 @@
 // A peer is its id, and a ref reaches only its owner.
-#include "rig.hpp"
+#include "support/machine.hpp"
 
 namespace simulated_identity_test {
-using namespace simulator_rig;
+using namespace support;
+using namespace support::simulated;
 
-std::vector<int> within(std::vector<int> numbers, int first, int count) {
+std::vector<int> between(std::vector<int> numbers, int first, int count) {
     std::erase_if(numbers, [&](int number) { return number < first || number >= first + count; });
     for (int& number : numbers) {
         number -= first;
@@ -22,19 +23,19 @@ TEST_CASE("envs that dial each other at once, by several names, keep order and c
         sim.alias("a.example", a);
         sim.alias("b.example", b);
         sim.alias("10.0.0.2", b);
-        std::vector<Ref> refs{a.refAt("b"), b.refAt("a")};
+        std::vector<ServiceRef> refs{a.refAt("b"), b.refAt("a")};
         if (seed % 3 != 0) {
             refs.insert(refs.end(),
                         {a.refAt("B.Example"), b.refAt("a.example"), a.refAt("10.0.0.2")});
         }
-        const auto lookup = b->asyncSetupEndpointRef<Api>(a->address(), "actor");
+        const auto lookup = b->asyncSetupEndpointRef<ServiceApi>(a->address(), "actor");
         std::vector<int> sent(refs.size());
         std::vector<Future<std::string>> asks;
         while (std::ranges::min(sent) < count) {
             if (const std::size_t which = sim.random(refs.size()); sent[which] < count) {
                 const int number = static_cast<int>(which) * count + sent[which]++;
-                sim.random(3) == 0 ? asks.push_back(refs[which].ask(Echo{number}))
-                                   : refs[which].send(Note{number});
+                sim.random(3) == 0 ? asks.push_back(refs[which].ask(Echo{.number = number}))
+                                   : refs[which].send(Note{.number = number});
                 sim.advance(std::chrono::microseconds(sim.random(2) * sim.random(40)));
             }
         }
@@ -43,7 +44,7 @@ TEST_CASE("envs that dial each other at once, by several names, keep order and c
         CHECK(static_cast<bool>(lookup.result()));
         CHECK(std::ranges::all_of(asks, [](auto& ask) { return static_cast<bool>(ask.result()); }));
         for (int which = 0; which < std::ssize(refs); ++which) {
-            CHECK(within((which % 2 == 0 ? b : a).numbers, which * count, count) == upTo(count));
+            CHECK(between((which % 2 == 0 ? b : a).numbers, which * count, count) == upTo(count));
         }
         for (const Machine* machine : {&a, &b}) {
             CHECK(machine->events == "+");
@@ -72,8 +73,8 @@ TEST_CASE("an env that dials itself by another name is no peer of its own") {
 }
 
 // The owner sends `ref` to the broker, which passes it to the third.
-Ref passOn(Simulator& sim, const Ref& ref, const Machine& owner, const Machine& broker,
-           const Machine& third) {
+ServiceRef passOn(Simulator& sim, const ServiceRef& ref, const Machine& owner,
+                  const Machine& broker, const Machine& third) {
     owner.refTo(broker).send(Meet{ref});
     sim.runUntilQuiet();
     broker.refTo(third).send(Meet{broker.met.at(0)});
@@ -86,10 +87,10 @@ TEST_CASE("a ref handed to a third party reaches its owner without the broker") 
     Machine owner(sim, "owner");
     Machine broker(sim, "broker");
     const Machine third(sim, "third");
-    const Ref unnamed = owner->spawn<Actor>(static_cast<Script&>(owner));
-    const Ref ref = passOn(sim, unnamed, owner, broker, third);
+    const ServiceRef unnamed = owner.spawn(owner);
+    const ServiceRef ref = passOn(sim, unnamed, owner, broker, third);
     broker.crash();
-    ref.askSync(Echo{7});
+    ref.askSync(Echo{.number = 7});
     CHECK(owner.numbers == std::vector{7});
     CHECK(ref.peer() == owner->peer());
 }
@@ -103,7 +104,7 @@ TEST_CASE("an owner that cannot be dialled is reached only over connections that
                              .port = listensOnLoopback ? std::optional(port) : std::nullopt});
         const Machine broker(sim, "broker");
         const Machine third(sim, "third");
-        const Ref ref = passOn(sim, owner.own, owner, broker, third);
+        const ServiceRef ref = passOn(sim, owner.own, owner, broker, third);
         CHECK(answers(broker.met.at(0)));
 
         const Duration start = sim.now();
@@ -130,7 +131,7 @@ TEST_CASE("a loopback address is still dialled on its own host") {
     const bool ownerIsFirst = broker.met.at(0).peer() == owner->peer();
     broker.met.at(ownerIsFirst ? 1 : 0).send(Meet{broker.met.at(ownerIsFirst ? 0 : 1)});
     sim.runUntilQuiet();
-    third.met.at(0).askSync(Echo{7});
+    third.met.at(0).askSync(Echo{.number = 7});
     CHECK(owner.numbers == std::vector{7});
 }
 
@@ -141,9 +142,9 @@ TEST_CASE("an address that a peer merely claims attracts none of its owner's tra
     const Machine twin(sim, "twin", {.advertiseAddress = "owner", .port = port});
     twin.refTo(hub).send(Meet{twin.own});
     sim.runUntilQuiet();
-    hub.met.at(0).askSync(Echo{1});
-    hub.refTo(owner).askSync(Echo{2});
-    hub.met.at(0).askSync(Echo{3});
+    hub.met.at(0).askSync(Echo{.number = 1});
+    hub.refTo(owner).askSync(Echo{.number = 2});
+    hub.met.at(0).askSync(Echo{.number = 3});
     CHECK(twin.numbers == std::vector{1, 3});
     CHECK(owner.numbers == std::vector{2});
 }
@@ -155,7 +156,7 @@ TEST_CASE("a ref from a peer that claims the receiver's own address still leads 
     sim.alias("front", hub);
     twin.refAt("front").send(Meet{twin.own});
     sim.runUntilQuiet();
-    hub.met.at(0).askSync(Echo{1});
+    hub.met.at(0).askSync(Echo{.number = 1});
     CHECK(twin.numbers == std::vector{1});
     CHECK(hub.numbers.empty());
 }
@@ -165,7 +166,7 @@ TEST_CASE("a named ref reaches a restarted peer, and an unnamed one never does")
     Machine owner(sim, "owner");
     const Machine holder(sim, "holder");
     const auto introduce = [&] {
-        owner.refTo(holder).send(Meet{owner->spawn<Actor>(static_cast<Script&>(owner))});
+        owner.refTo(holder).send(Meet{owner.spawn(owner)});
         sim.runUntilQuiet();
         owner.refTo(holder).send(Meet{owner.own});
         sim.runUntilQuiet();
@@ -177,7 +178,7 @@ TEST_CASE("a named ref reaches a restarted peer, and an unnamed one never does")
     holder.met.at(0).send(Note{});
     sim.runUntilQuiet();
     CHECK(owner.numbers.empty());
-    CHECK(holder.countDeadLetters() == 1);
+    CHECK(holder.lostSends() == 1);
     CHECK(answers(holder.met.at(1)));
     CHECK(answers(holder.met.at(2)));
 }
@@ -186,11 +187,11 @@ TEST_CASE("a remote ref reaches the next endpoint to bear its name") {
     Simulator sim;
     Machine owner(sim, "owner");
     const Machine holder(sim, "holder");
-    const Ref ref = holder.refTo(owner);
+    const ServiceRef ref = holder.refTo(owner);
     REQUIRE(answers(ref));
     owner->stop(owner.own);
     CHECK_FALSE(errorOf(ref.ask(Echo{})).mayHaveRun());
-    owner->setupEndpoint<Actor>("actor", static_cast<Script&>(owner));
+    owner.setUp("actor", owner);
     CHECK(answers(ref));
 }
 

@@ -6,10 +6,11 @@
 #include <list>
 #include <map>
 
-#include "rig.hpp"
+#include "support/machine.hpp"
 
 namespace simulated_property_test {
-using namespace simulator_rig;
+using namespace support;
+using namespace support::simulated;
 using std::chrono::microseconds;
 
 constexpr std::size_t hostCount = 3;
@@ -46,11 +47,11 @@ struct Life {
     std::size_t host = 0;
     bool hasCrashed = false;
     bool hasLeft = false;
-    std::array<Ref, targetCount> refs{};
+    std::array<ServiceRef, targetCount> refs{};
     std::array<int, targetCount> lastHandled{};
     std::array<std::size_t, targetCount> reported{};        // dead letters
     std::array<std::size_t, targetCount> reportedCertain{}; // those that say they never ran
-    Script observer{};
+    SharedScript observer{};
 };
 
 struct Message {
@@ -138,31 +139,32 @@ private:
 
     void boot(SimEnv& env, std::size_t host) {
         Life& life = *(current_[host] = &lives_.emplace_back(Life{host}));
-        life.observer.atMeet = [this, &life](Actor& actor, const Ref& ref) {
+        life.observer.onMeet = [this, &life](Actor& actor, const ServiceRef& ref) {
             Watch& watch = watches_.emplace_back(Watch{&life});
             actor.watch(ref, [&watch](const RpcError& /*reason*/) { ++watch.timesFired; });
         };
-        observers_[host] = env.spawn<Actor>(life.observer);
+        observers_[host] = env.spawn<SuspendingActor>(&life.observer);
         for (std::size_t target = 0; target < targetCount; ++target) {
             if (hostOf(target) == host) {
-                own_[target] = env.setupEndpoint<Actor>(targetName(target), scripts_[target]);
+                own_[target] =
+                    env.setupEndpoint<SuspendingActor>(targetName(target), &scripts_[target]);
             }
             const bool usesAlias = hostOf(target) != host && sim_.random(3) == 0;
-            life.refs[target] = env.lazyEndpointRef<Api>(
+            life.refs[target] = env.lazyEndpointRef<ServiceApi>(
                 {(usesAlias ? "alias-" : "") + hostName(hostOf(target)), port}, targetName(target));
         }
     }
 
-    void prepare(Script& script, std::size_t target) {
+    void prepare(SharedScript& script, std::size_t target) {
         script.timePerNote = pick<Duration>({0ms, 0ms, 1ms, 30ms});
-        script.atNote = [this, target](Actor& /*actor*/, const Note& note) {
+        script.onNote = [this, target](Actor& /*actor*/, const Note& note) {
             onHandled(target, note.number, note.text);
             // Sends from handlers overdraw, and so make endpoints pause and wait in circles.
             while (isStormy_ && sim_.random(3) == 0) {
                 send(*current_[hostOf(target)], true);
             }
         };
-        script.atEcho = [this, target](Actor& /*actor*/, const Echo& echo) {
+        script.onEcho = [this, target](Actor& /*actor*/, const Echo& echo) {
             onHandled(target, echo.number, echo.text);
         };
     }
@@ -184,8 +186,8 @@ private:
 
     void send(Life& sender, bool mayOverdraw) {
         const int number = newMessage(sender, false);
-        const Ref& ref = sender.refs[message(number).target];
-        Note note{number, payload(number, message(number).size)};
+        const ServiceRef& ref = sender.refs[message(number).target];
+        Note note{.text = payload(number, message(number).size), .number = number};
         if (mayOverdraw) {
             ref.send(std::move(note));
         } else if (!ref.trySend(std::move(note))) {
@@ -198,8 +200,9 @@ private:
         Message& asked = message(number);
         const std::size_t padding = someSize();
         const auto timeout = pick<Duration>({50us, 5ms, 5s, 5s});
-        lastAsk_ = sender.refs[asked.target].ask(Echo{number, payload(number, asked.size), padding},
-                                                 timeout);
+        lastAsk_ = sender.refs[asked.target].ask(
+            Echo{.text = payload(number, asked.size), .number = number, .padding = padding},
+            timeout);
         lastAsk_.then([=, this, &asked, due = sim_.now() + timeout](Result<std::string> reply) {
             const auto subject = static_cast<std::size_t>(number);
             ++asked.timesEnded;
@@ -271,7 +274,8 @@ private:
         node->stop(own_[target]);
         letTimePass();
         if (!current_[hostOf(target)]->hasLeft) {
-            own_[target] = node->setupEndpoint<Actor>(targetName(target), scripts_[target]);
+            own_[target] =
+                node->setupEndpoint<SuspendingActor>(targetName(target), &scripts_[target]);
         }
     }
 
@@ -415,9 +419,9 @@ private:
     std::list<Watch> watches_;
     Future<std::string> lastAsk_;
     std::array<Life*, hostCount> current_{};
-    std::array<Ref, hostCount> observers_;
-    std::array<Script, targetCount> scripts_;
-    std::array<Ref, targetCount> own_;
+    std::array<ServiceRef, hostCount> observers_;
+    std::array<SharedScript, targetCount> scripts_;
+    std::array<ServiceRef, targetCount> own_;
     std::array<bool, targetCount> wasReplaced_{};
     std::deque<SimNode> nodes_;
 };

@@ -2,10 +2,11 @@
 #include <list>
 #include <set>
 
-#include "rig.hpp"
+#include "support/machine.hpp"
 
 namespace simulated_reconnection_test {
-using namespace simulator_rig;
+using namespace support;
+using namespace support::simulated;
 
 TEST_CASE("a new connection replaces a half-open one, and the peer is never marked down") {
     for (const std::uint64_t seed : simSeeds(10)) {
@@ -13,7 +14,7 @@ TEST_CASE("a new connection replaces a half-open one, and the peer is never mark
         INFO(sim);
         const Machine master(sim, "master");
         const Machine worker(sim, "worker", {});
-        const Ref ref = worker.refTo(master);
+        const ServiceRef ref = worker.refTo(master);
         ref.send(Meet{worker.own});
         sim.advance(1s);
         sim.breakOneSide(worker, master);
@@ -30,21 +31,21 @@ TEST_CASE("a new connection replaces a half-open one, and the peer is never mark
 TEST_CASE("one ref works before its peer starts and after it restarts, and replays nothing") {
     Simulator sim;
     const Machine worker(sim, "worker", {});
-    const Ref ref = worker.refAt("master");
-    const RpcError early = errorOf(ref.ask(Echo{1}));
+    const ServiceRef ref = worker.refAt("master");
+    const RpcError early = errorOf(ref.ask(Echo{.number = 1}));
     CHECK(early.code() == Errc::Unreachable);
     CHECK_FALSE(early.mayHaveRun());
 
     Machine master(sim, "master");
-    ref.askSync(Echo{2});
+    ref.askSync(Echo{.number = 2});
     const Peer first = ref.peer();
     master.pause();
-    const auto pending = ref.ask(Echo{3});
+    const auto pending = ref.ask(Echo{.number = 3});
     sim.runUntilQuiet();
     master.restart();
     CHECK(errorOf(pending).code() == Errc::ConnectionLost);
 
-    ref.askSync(Echo{4});
+    ref.askSync(Echo{.number = 4});
     CHECK(master.numbers == std::vector{2, 4});
     CHECK(ref.peer() != first);
     CHECK(worker.peers == std::vector{first, first, master->peer()});
@@ -54,7 +55,7 @@ TEST_CASE("a silent peer is disconnected once after heartbeatTimeout, and asks m
     Simulator sim;
     const Machine a(sim, "a");
     const Machine b(sim, "b");
-    const Ref ref = a.refTo(b);
+    const ServiceRef ref = a.refTo(b);
     REQUIRE(answers(ref));
     sim.partition(a, b);
     ref.send(Note{});
@@ -66,20 +67,20 @@ TEST_CASE("a silent peer is disconnected once after heartbeatTimeout, and asks m
     sim.advance(5min);
     CHECK(a.events == "+!-");
     CHECK(b.events == "+!-");
-    REQUIRE(a.countDeadLetters() == 1);
-    CHECK(a.deadLetters[0].reason.mayHaveRun());
+    REQUIRE(a.lostSends() == 1);
+    CHECK(a.deadLetters.first().reason.mayHaveRun());
 }
 
 TEST_CASE("a partition shorter than heartbeatTimeout loses nothing") {
     Simulator sim;
     const Machine a(sim, "a");
     const Machine b(sim, "b");
-    const Ref ref = a.refTo(b);
-    ref.askSync(Echo{0});
+    const ServiceRef ref = a.refTo(b);
+    ref.askSync(Echo{.number = 0});
     sim.partition(a, b);
     sim.after(20s, [&] { sim.heal(a, b); });
-    ref.send(Note{1});
-    ref.askSync(Echo{2});
+    ref.send(Note{.number = 1});
+    ref.askSync(Echo{.number = 2});
     sim.advance(2min);
     CHECK(b.numbers == upTo(3));
     CHECK(a.events == "+");
@@ -102,38 +103,38 @@ TEST_CASE("a connect that never completes holds up nobody else, and ends at conn
     CHECK_FALSE(error.mayHaveRun());
     CHECK(mentions(error.what(), "connectTimeout"));
     CHECK((sim.now() >= 7s && sim.now() < 8s));
-    REQUIRE(client.countDeadLetters() == 1);
-    CHECK_FALSE(client.deadLetters[0].reason.mayHaveRun());
+    REQUIRE(client.lostSends() == 1);
+    CHECK_FALSE(client.deadLetters.first().reason.mayHaveRun());
 }
 
 TEST_CASE("an ask that expires or is aborted unsent is discarded, and one that was sent may run") {
     Simulator sim;
     const Machine a(sim, "a");
     const Machine b(sim, "b");
-    const Ref ref = a.refTo(b);
+    const ServiceRef ref = a.refTo(b);
     sim.partition(a, b);
-    ref.send(Note{0});
-    const auto aborted = ref.ask(Echo{8});
-    const RpcError unsent = errorOf(ref.ask(Echo{9}, 1s));
+    ref.send(Note{.number = 0});
+    const auto aborted = ref.ask(Echo{.number = 8});
+    const RpcError unsent = errorOf(ref.ask(Echo{.number = 9}, 1s));
     CHECK(unsent.code() == Errc::Timeout);
     CHECK_FALSE(unsent.mayHaveRun());
     CHECK(sim.now() >= 1s);
     aborted.abort();
     CHECK_FALSE(errorOf(aborted).mayHaveRun());
     sim.heal(a, b);
-    ref.askSync(Echo{1});
+    ref.askSync(Echo{.number = 1});
 
     sim.partition(a, b);
-    CHECK(errorOf(ref.ask(Echo{2}, 1s)).mayHaveRun());
+    CHECK(errorOf(ref.ask(Echo{.number = 2}, 1s)).mayHaveRun());
     sim.heal(a, b);
-    ref.askSync(Echo{3});
+    ref.askSync(Echo{.number = 3});
     CHECK(b.numbers == upTo(4));
 }
 
 std::vector<Duration> pausesBetweenDials(std::uint64_t seed) {
     Simulator sim({.seed = seed, .latency = 0s});
     const Machine client(sim, "client", {.maxReconnectDelay = 2s});
-    const Ref ref = client.refAt("nowhere");
+    const ServiceRef ref = client.refAt("nowhere");
     std::vector<Duration> pauses;
     while (pauses.size() < 30) {
         const Duration start = sim.now();
@@ -160,7 +161,7 @@ TEST_CASE("a redial follows a host name to its new host") {
     Machine old(sim, "old");
     const Machine fresh(sim, "fresh");
     sim.alias("service", old);
-    const Ref ref = client.refAt("service");
+    const ServiceRef ref = client.refAt("service");
     REQUIRE(answers(ref));
     old.crash();
     sim.alias("service", fresh);
@@ -182,7 +183,7 @@ TEST_CASE("stuck handshakes stay within maxHandshakes, and cannot keep an honest
     const Machine honest(sim, "honest");
     CHECK(answers(honest.refTo(server)));
     CHECK(sim.now() < 5s);
-    CHECK(mentions(server.warnings, "maxHandshakes"));
+    CHECK(mentions(server.warnings.text(), "maxHandshakes"));
     sim.advance(30s);
     CHECK(server->metrics().connections == 1);
     CHECK(server.events == "+");
@@ -228,8 +229,8 @@ TEST_CASE("a process that was paused does not blame its peers, and recovers") {
     Machine sleeper(sim, "sleeper");
     const Machine strict(sim, "strict");
     const Machine patient(sim, "patient", {.port = port, .heartbeatTimeout = 1h});
-    const Ref toStrict = sleeper.refTo(strict);
-    const Ref toPatient = sleeper.refTo(patient);
+    const ServiceRef toStrict = sleeper.refTo(strict);
+    const ServiceRef toPatient = sleeper.refTo(patient);
     REQUIRE((answers(toStrict) && answers(toPatient)));
     sleeper.pause();
     sim.advance(10min);
@@ -258,7 +259,7 @@ TEST_CASE("idle endpoints and a connection cause no work but heartbeats") {
         Machine server(sim, "server");
         const Machine client(sim, "client");
         for (int count = 0; count < endpoints; ++count) {
-            server->spawn<Actor>(static_cast<Script&>(server));
+            server.spawn(server);
         }
         REQUIRE((!isConnected || answers(client.refTo(server))));
         sim.advance(3min);

@@ -2,10 +2,11 @@
 #include <set>
 #include <stdexcept>
 
-#include "rig.hpp"
+#include "support/machine.hpp"
 
 namespace simulator_test {
-using namespace simulator_rig;
+using namespace support;
+using namespace support::simulated;
 
 // Two senders race to one receiver.
 std::pair<std::vector<int>, std::string> race(std::uint64_t seed) {
@@ -13,12 +14,12 @@ std::pair<std::vector<int>, std::string> race(std::uint64_t seed) {
     const Machine hub(sim, "hub");
     const Machine left(sim, "left");
     const Machine right(sim, "right");
-    const Ref fromLeft = left.refTo(hub);
-    const Ref fromRight = right.refTo(hub);
+    const ServiceRef fromLeft = left.refTo(hub);
+    const ServiceRef fromRight = right.refTo(hub);
     REQUIRE((answers(fromLeft) && answers(fromRight)));
     for (int number = 0; number < 20; number += 2) {
-        fromLeft.send(Note{number});
-        fromRight.send(Note{number + 1});
+        fromLeft.send(Note{.number = number});
+        fromRight.send(Note{.number = number + 1});
         sim.advance(1ms);
     }
     sim.runUntilQuiet();
@@ -38,15 +39,15 @@ TEST_CASE("the same seed gives the same run, and other seeds give other orders")
 TEST_CASE("a run in which handlers block is repeatable too") {
     const auto run = [] {
         Simulator sim({.latency = 0s});
-        Script script;
+        SharedScript script;
         const Machine node(sim, "node");
         std::vector<int> woken;
-        script.atNote = [&](Actor& actor, const Note& note) {
+        script.onNote = [&](Actor& actor, const Note& note) {
             actor.delay(1s - sim.now()).get();
             woken.push_back(note.number);
         };
         for (int number = 0; number < 5; ++number) {
-            node->spawn<Actor>(script).send(Note{number});
+            node.spawn(script).send(Note{.number = number});
         }
         sim.advance(2s);
         return woken;
@@ -61,12 +62,12 @@ TEST_CASE("a run in which handlers block is repeatable too") {
 TEST_CASE("warnings are rationed by the simulated clock") {
     Simulator sim;
     Machine node(sim, "node");
-    node.atNote = [](Actor& /*actor*/, const Note& /*note*/) { throw std::runtime_error("no"); };
+    node.onNote = [](Actor& /*actor*/, const Note& /*note*/) { throw std::runtime_error("no"); };
     for (int minute = 0; minute < 30; ++minute) {
         node.own.send(Note{});
         sim.advance(1min);
     }
-    CHECK(std::ranges::count(node.warnings, '\n') == 30);
+    CHECK(node.warnings.size() == 30);
 }
 
 TEST_CASE("a simulator says how to replay its run") {
@@ -77,7 +78,7 @@ TEST_CASE("simulated time passes only when it is told to, and running until quie
     Simulator sim;
     Machine node(sim, "node");
     int ticks = 0;
-    node.atStart = [&](Actor& actor) { actor.every(1min, [&] { ++ticks; }); };
+    node.onStart = [&](Actor& actor) { actor.every(1min, [&] { ++ticks; }); };
     sim.runUntilQuiet();
     CHECK(sim.now() < 1ms);
     sim.advance(24h + 1s);
@@ -89,18 +90,18 @@ TEST_CASE("simulated time passes only when it is told to, and running until quie
 TEST_CASE("endpoints that keep each other busy do not stop the simulated clock") {
     Simulator sim;
     Machine node(sim, "node");
-    node.atNote = [](Actor& actor, const Note& note) { actor.self().send(note); };
+    node.onNote = [](Actor& actor, const Note& note) { actor.self().send(note); };
     node.own.send(Note{});
     sim.advance(100us);
     CHECK(sim.now() < 1ms);
-    node.atNote = nullptr;
+    node.onNote = nullptr;
 }
 
 TEST_CASE("simulated latency and bandwidth set how long an ask takes") {
     Simulator sim;
     const Machine a(sim, "a");
     const Machine b(sim, "b");
-    const Ref ref = a.refTo(b);
+    const ServiceRef ref = a.refTo(b);
     REQUIRE(answers(ref));
     sim.setLatency(a, b, 100ms);
     REQUIRE(answers(ref));
@@ -122,10 +123,10 @@ TEST_CASE("simulated handlers may block on each other, whichever began to wait f
         const Machine back(sim, "back");
         sim.setLatency(middle, back, 1s);
         std::string story;
-        middle.atNote = [&](Actor& /*actor*/, const Note& /*note*/) {
+        middle.onNote = [&](Actor& /*actor*/, const Note& /*note*/) {
             story += middle.refTo(back).askSync(Echo{.text = "first "});
         };
-        front.atNote = [&](Actor& /*actor*/, const Note& /*note*/) {
+        front.onNote = [&](Actor& /*actor*/, const Note& /*note*/) {
             story += front.refTo(middle).askSync(Echo{.text = "second"});
         };
         middle.own.send(Note{});
@@ -152,7 +153,7 @@ TEST_CASE("a wait that nothing in the simulation will end is reported") {
 TEST_CASE("a handler cannot run the simulation that it is part of") {
     Simulator sim;
     Machine node(sim, "node");
-    node.atEcho = [&](Actor& /*actor*/, const Echo& /*echo*/) { sim.step(); };
+    node.onEcho = [&](Actor& /*actor*/, const Echo& /*echo*/) { sim.step(); };
     CHECK(mentions(errorOf(node.own.ask(Echo{})).what(), "only the test"));
 }
 
@@ -160,11 +161,11 @@ TEST_CASE("a crashed node handles nothing more, and nobody hears from its onStop
     Simulator sim;
     const Machine master(sim, "master");
     Machine worker(sim, "worker");
-    const Ref toMaster = worker.refTo(master);
+    const ServiceRef toMaster = worker.refTo(master);
     REQUIRE(answers(toMaster));
-    worker.atStop = [&](Actor& /*actor*/) { toMaster.send(Note{1}); };
+    worker.onStop = [&](Actor& /*actor*/) { toMaster.send(Note{.number = 1}); };
     worker.timePerNote = 1h;
-    const Ref toWorker = master.refTo(worker);
+    const ServiceRef toWorker = master.refTo(worker);
     sendNotes(toWorker, 3);
     sim.runUntilQuiet();
 
@@ -174,7 +175,7 @@ TEST_CASE("a crashed node handles nothing more, and nobody hears from its onStop
     CHECK(worker.deadLetters.empty());
     CHECK(master.numbers == std::vector{-1});
     CHECK(master.events == "+-");
-    CHECK(master.countDeadLetters() >= 2);
+    CHECK(master.lostSends() >= 2);
     CHECK_FALSE(worker.isRunning());
     CHECK_THROWS_AS(worker->peer(), RpcError);
     CHECK(errorOf(toMaster.ask(Echo{})).code() == Errc::EnvStopped);
@@ -183,7 +184,7 @@ TEST_CASE("a crashed node handles nothing more, and nobody hears from its onStop
 TEST_CASE("a node can crash while one of its handlers is blocked") {
     Simulator sim;
     Machine node(sim, "node");
-    node.atNote = [](Actor& actor, const Note& /*note*/) { actor.delay(30min).get(); };
+    node.onNote = [](Actor& actor, const Note& /*note*/) { actor.delay(30min).get(); };
     node.own.send(Note{});
     sim.after(1s, [&] { node.restart(); });
     sim.advance(2s);
@@ -192,7 +193,7 @@ TEST_CASE("a node can crash while one of its handlers is blocked") {
 }
 
 TEST_CASE("refs outlive their simulator") {
-    Ref ref;
+    ServiceRef ref;
     {
         Simulator sim;
         const Machine a(sim, "a");
@@ -217,7 +218,7 @@ TEST_CASE("a diagram shows messages by name, and keeps the names of users as tex
     Simulator sim({.keepsDiagram = true});
     const Machine a(sim, "a", {.name = "a;\n%%{init}"});
     Machine b(sim, "b");
-    b->setupEndpoint<Actor>("<b>#1:", static_cast<Script&>(b));
+    b.setUp("<b>#1:", b);
     a.refTo(b, "<b>#1:").askSync(Echo{.text = std::string(300 * kib, 'x')});
     a.refTo(b).send(Note{});
     CHECK_FALSE(answers(a.refTo(b, "nobody")));
@@ -226,9 +227,9 @@ TEST_CASE("a diagram shows messages by name, and keeps the names of users as tex
                            "    participant n1 as a%3b%0a%25%25%7binit%7d\n"
                            "    participant n2 as b\n"
                            "    n1--)n2: connect\n"
-                           "    n1->>n2: sim.Echo to %3cb%3e%231%3a\n"
-                           "    n2-->>n1: reply to sim.Echo\n"
-                           "    n1-)n2: sim.Note to actor\n"
+                           "    n1->>n2: test.Echo to %3cb%3e%231%3a\n"
+                           "    n2-->>n1: reply to test.Echo\n"
+                           "    n1-)n2: test.Note to actor\n"
                            "    n1->>n2: an unknown message to nobody\n"
                            "    n2--xn1: an unknown message failed with EndpointNotFound\n"
                            "    Note over n1,n2: partition\n");

@@ -47,7 +47,8 @@ struct AbstractTransport {
 static_assert(missive::Transport<AbstractTransport>);
 
 TEST_CASE("a transport made of AsioStream and AsioListener keeps the stream contract") {
-    rig::checkStreamContract(AbstractTransport{"missive-test-" + std::to_string(::getpid()) + "-"});
+    streams::checkStreamContract(
+        AbstractTransport{"missive-test-" + std::to_string(::getpid()) + "-"});
 }
 
 } // namespace own_transport_test

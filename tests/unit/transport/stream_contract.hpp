@@ -12,13 +12,13 @@
 
 #include <doctest/doctest.h>
 
-#include "unit/transport/rig.hpp"
+#include "unit/transport/stream_driver.hpp"
 
 #if defined(__linux__)
 #include <fcntl.h>
 #endif
 
-namespace rig {
+namespace streams {
 
 inline std::string patternOf(std::size_t size) {
     std::string pattern = "Each piece has an odd length.";
@@ -62,21 +62,21 @@ inline int inheritableSockets() {
     return count;
 }
 
-inline void checkTransfers(Rig& rig, Stream& client, Stream& server) {
+inline void checkTransfers(StreamDriver& driver, Stream& client, Stream& server) {
     constexpr std::size_t moreThanSocketsHold = std::size_t{24} << 20U;
 
     SUBCASE("bytes pass both ways, and a small read leaves the rest") {
-        CHECK(*rig.write(client, "ping") == 4);
-        CHECK(*rig.read(server, 3) == "pin");
-        CHECK(*rig.read(server) == "g");
-        CHECK(*rig.write(server, "pong") == 4);
-        CHECK(*rig.read(client) == "pong");
+        CHECK(*driver.write(client, "ping") == 4);
+        CHECK(*driver.read(server, 3) == "pin");
+        CHECK(*driver.read(server) == "g");
+        CHECK(*driver.write(server, "pong") == 4);
+        CHECK(*driver.read(client) == "pong");
     }
     SUBCASE("pieces are joined in order, however many are empty") {
         std::vector<Bytes> pieces(100);
         pieces.insert(pieces.end(), {bytesOf("one"), {}, bytesOf("two")});
-        CHECK(*rig.write(client, pieces) == 6);
-        CHECK(rig.readExactly(server, 6) == "onetwo");
+        CHECK(*driver.write(client, pieces) == 6);
+        CHECK(driver.readExactly(server, 6) == "onetwo");
     }
     SUBCASE("a large transfer arrives whole, in both directions at once") {
         const std::string pattern = patternOf(moreThanSocketsHold / 4);
@@ -84,26 +84,26 @@ inline void checkTransfers(Rig& rig, Stream& client, Stream& server) {
         Bytes down = up;
         writeAll(client, up);
         writeAll(server, down);
-        CHECK((rig.readExactly(server, pattern.size()) == pattern));
-        CHECK((rig.readExactly(client, pattern.size()) == pattern));
-        rig.context.run();
+        CHECK((driver.readExactly(server, pattern.size()) == pattern));
+        CHECK((driver.readExactly(client, pattern.size()) == pattern));
+        driver.context.run();
     }
 #if !defined(_WIN32)
     SUBCASE("one write can take more than 64 KiB") {
-        CHECK(*rig.write(client, patternOf(100'000)) > 65'536);
+        CHECK(*driver.write(client, patternOf(100'000)) > 65'536);
     }
     SUBCASE("tryWrite sends without the executor") {
         const std::array pieces{bytesOf("at "), bytesOf("once")};
         CHECK(client.tryWrite(pieces) == 7);
-        CHECK(rig.readExactly(server, 7) == "at once");
+        CHECK(driver.readExactly(server, 7) == "at once");
     }
     SUBCASE("write carries on where tryWrite found no room") {
         const std::string pattern = patternOf(moreThanSocketsHold);
         Bytes rest = fillSocket(client, bytesOf(pattern));
         REQUIRE_FALSE(rest.empty());
         writeAll(client, rest);
-        CHECK((rig.readExactly(server, pattern.size()) == pattern));
-        rig.context.run();
+        CHECK((driver.readExactly(server, pattern.size()) == pattern));
+        driver.context.run();
     }
     SUBCASE("tryWrite on another thread may race with reads and with close") {
         std::atomic<bool> closed = false;
@@ -115,9 +115,9 @@ inline void checkTransfers(Rig& rig, Stream& client, Stream& server) {
             }
         });
         for (int round = 0; round < 20; ++round) {
-            CHECK(*rig.read(server, 1) == "x");
-            rig.write(server, "y");
-            CHECK(*rig.read(client) == "y");
+            CHECK(*driver.read(server, 1) == "x");
+            driver.write(server, "y");
+            CHECK(*driver.read(client) == "y");
         }
         client.close();
         closed = true;
@@ -129,17 +129,17 @@ inline void checkTransfers(Rig& rig, Stream& client, Stream& server) {
         Pending<std::size_t> written;
         client.write({&rest, 1}, written.callback());
         client.close();
-        rig.await(written);
+        driver.await(written);
     }
 #endif
 }
 
-inline void checkEndings(Rig& rig, Stream& client, Stream& server) {
+inline void checkEndings(StreamDriver& driver, Stream& client, Stream& server) {
     SUBCASE("what was written before a close arrives, then the end") {
-        rig.write(client, "goodbye");
+        driver.write(client, "goodbye");
         client.close();
-        CHECK(rig.readExactly(server, 7) == "goodbye");
-        CHECK(rig.read(server)->empty());
+        CHECK(driver.readExactly(server, 7) == "goodbye");
+        CHECK(driver.read(server)->empty());
     }
     SUBCASE("close ends a pending read, and everything after it fails") {
         std::array<std::byte, 8> room{};
@@ -148,9 +148,9 @@ inline void checkEndings(Rig& rig, Stream& client, Stream& server) {
         server.close();
         server.close();
         CHECK_FALSE(count.outcome.has_value());
-        checkError(describe(rig.await(count)), Errc::ConnectionLost);
-        checkError(describe(rig.read(server)), Errc::ConnectionLost);
-        checkError(describe(rig.write(server, "late")), Errc::ConnectionLost);
+        checkError(describe(driver.await(count)), Errc::ConnectionLost);
+        checkError(describe(driver.read(server)), Errc::ConnectionLost);
+        checkError(describe(driver.write(server, "late")), Errc::ConnectionLost);
         const Bytes piece = bytesOf("late");
         CHECK(server.tryWrite({&piece, 1}) == 0);
     }
@@ -158,7 +158,7 @@ inline void checkEndings(Rig& rig, Stream& client, Stream& server) {
         client.close();
         Result<std::size_t> written = std::size_t{0};
         for (int attempt = 0; written && attempt < 100'000; ++attempt) {
-            written = rig.write(server, "anyone?");
+            written = driver.write(server, "anyone?");
         }
         checkError(describe(written), Errc::ConnectionLost);
         const Bytes piece = bytesOf("anyone?");
@@ -166,40 +166,41 @@ inline void checkEndings(Rig& rig, Stream& client, Stream& server) {
     }
 }
 
-inline void checkListening(Rig& rig, const AnyTransport& transport, Listener& listener) {
+inline void checkListening(StreamDriver& driver, const AnyTransport& transport,
+                           Listener& listener) {
     const RpcAddress address{"127.0.0.1", listener.port()};
 
     SUBCASE("a port in use gives BindFailed and names it") {
-        checkError(rig.tryListen(transport, address), Errc::BindFailed,
+        checkError(driver.tryListen(transport, address), Errc::BindFailed,
                    std::to_string(address.port));
-        rig.link(transport, listener);
+        driver.link(transport, listener);
     }
     SUBCASE("port 0 gives each listener its own") {
         CHECK(listener.port() != 0);
-        CHECK(rig.listen(transport)->port() != listener.port());
+        CHECK(driver.listen(transport)->port() != listener.port());
     }
     SUBCASE("close ends a pending accept, and later dials are Unreachable") {
         Pending<std::unique_ptr<Stream>> accepted;
         listener.accept(accepted.callback());
         listener.close();
-        CHECK_FALSE(rig.await(accepted).has_value());
-        checkError(rig.tryDial(transport, address), Errc::Unreachable);
+        CHECK_FALSE(driver.await(accepted).has_value());
+        checkError(driver.tryDial(transport, address), Errc::Unreachable);
     }
     SUBCASE("close ends an open, whichever step it has reached") {
         for (int steps = -1; steps < 6; ++steps) {
-            const auto stream = transport.dial(rig.executor(), address);
+            const auto stream = transport.dial(driver.executor(), address);
             if (steps < 0) {
                 stream->close();
             }
             Pending<void> opened;
             stream->open(opened.callback());
             for (int step = 0; step < steps; ++step) {
-                rig.context.restart();
-                rig.context.poll_one();
+                driver.context.restart();
+                driver.context.poll_one();
             }
             if (!opened.outcome) {
                 stream->close();
-                checkError(describe(rig.await(opened)), Errc::Unreachable);
+                checkError(describe(driver.await(opened)), Errc::Unreachable);
             }
         }
     }
@@ -207,18 +208,18 @@ inline void checkListening(Rig& rig, const AnyTransport& transport, Listener& li
 
 inline void checkStreamContract(const AnyTransport& transport) {
     const int inheritableBefore = inheritableSockets();
-    Rig rig;
-    const auto listener = rig.listen(transport);
-    const auto link = rig.link(transport, *listener);
+    StreamDriver driver;
+    const auto listener = driver.listen(transport);
+    const auto link = driver.link(transport, *listener);
 
-    checkTransfers(rig, *link->client, *link->server);
-    checkEndings(rig, *link->client, *link->server);
-    checkListening(rig, transport, *listener);
+    checkTransfers(driver, *link->client, *link->server);
+    checkEndings(driver, *link->client, *link->server);
+    checkListening(driver, transport, *listener);
 
     SUBCASE("a port that was just closed can be taken again") {
         link->server->close();
         listener->close();
-        rig.link(transport, *rig.listen(transport, {"127.0.0.1", listener->port()}));
+        driver.link(transport, *driver.listen(transport, {"127.0.0.1", listener->port()}));
     }
     SUBCASE("both ends know that they share a host, and can name each other") {
         CHECK(link->client->isSameHost());
@@ -232,4 +233,4 @@ inline void checkStreamContract(const AnyTransport& transport) {
     }
 }
 
-} // namespace rig
+} // namespace streams

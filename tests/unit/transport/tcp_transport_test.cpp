@@ -15,7 +15,7 @@
 
 namespace tcp_transport_test {
 
-using namespace rig;
+using namespace streams;
 using missive::TcpTransport;
 using Addresses = std::vector<std::string>;
 
@@ -23,8 +23,8 @@ TcpTransport resolvingTo(const Addresses& addresses) {
     return TcpTransport({.resolver = [=](const std::string&) { return addresses; }});
 }
 
-bool hasIpv6(Rig& rig) {
-    const bool found = rig.tryListen(TcpTransport(), {"::1", 0}) == "ok";
+bool hasIpv6(StreamDriver& driver) {
+    const bool found = driver.tryListen(TcpTransport(), {"::1", 0}) == "ok";
     WARN_MESSAGE(found, "skipped: this machine has no IPv6 loopback");
     return found;
 }
@@ -77,19 +77,19 @@ TEST_CASE("TCP keeps the stream contract") {
 }
 
 TEST_CASE("localhost is reached whichever family listens, without a lookup") {
-    Rig rig;
+    StreamDriver driver;
     const TcpTransport transport = resolvingTo({});
-    rig.link(transport, *rig.listen(transport, {"localhost", 0}), "localhost");
-    if (hasIpv6(rig)) {
-        const auto listener = rig.listen(transport, {"::1", 0});
-        rig.link(transport, *listener, "localhost");
-        CHECK(rig.link(transport, *listener, "::1")->server->remoteName().starts_with("[::1]:"));
+    driver.link(transport, *driver.listen(transport, {"localhost", 0}), "localhost");
+    if (hasIpv6(driver)) {
+        const auto listener = driver.listen(transport, {"::1", 0});
+        driver.link(transport, *listener, "localhost");
+        CHECK(driver.link(transport, *listener, "::1")->server->remoteName().starts_with("[::1]:"));
     }
 }
 
 TEST_CASE("both ends of a TCP connection send without delay") {
-    Rig rig;
-    const auto link = rig.link(TcpTransport(), *rig.listen(TcpTransport()));
+    StreamDriver driver;
+    const auto link = driver.link(TcpTransport(), *driver.listen(TcpTransport()));
     for (Stream* end : {link->client.get(), link->server.get()}) {
         asio::ip::tcp::no_delay option;
         dynamic_cast<missive::AsioStream<asio::ip::tcp::socket>&>(*end).socket().get_option(option);
@@ -98,26 +98,26 @@ TEST_CASE("both ends of a TCP connection send without delay") {
 }
 
 TEST_CASE("a name is resolved afresh at each dial") {
-    Rig rig;
+    StreamDriver driver;
     const auto calls = std::make_shared<std::atomic<int>>(0);
     const TcpTransport transport({.resolver = [calls](const std::string&) {
         return ++*calls == 1 ? Addresses{} : Addresses{"127.0.0.1"};
     }});
-    const auto listener = rig.listen(transport);
-    checkError(rig.tryDial(transport, {"db.test", listener->port()}), Errc::Unreachable,
+    const auto listener = driver.listen(transport);
+    checkError(driver.tryDial(transport, {"db.test", listener->port()}), Errc::Unreachable,
                "cannot resolve \"db.test\"");
-    rig.link(transport, *listener, "db.test");
+    driver.link(transport, *listener, "db.test");
 }
 
 TEST_CASE("a resolver that throws, or answers nonsense, makes the host Unreachable") {
-    Rig rig;
+    StreamDriver driver;
     const TcpTransport throwing({.resolver = [](const std::string&) -> Addresses {
         throw std::runtime_error("registry is down");
     }});
-    checkError(rig.tryDial(throwing, {"db.test", 1}), Errc::Unreachable, "registry is down");
-    checkError(rig.tryDial(resolvingTo({"nonsense"}), {"db.test", 1}), Errc::Unreachable,
+    checkError(driver.tryDial(throwing, {"db.test", 1}), Errc::Unreachable, "registry is down");
+    checkError(driver.tryDial(resolvingTo({"nonsense"}), {"db.test", 1}), Errc::Unreachable,
                "db.test");
-    checkError(rig.tryListen(throwing, {"db.test", 0}), Errc::InvalidConfig, "bindAddress");
+    checkError(driver.tryListen(throwing, {"db.test", 0}), Errc::InvalidConfig, "bindAddress");
 }
 
 TEST_CASE("the system's resolver is usable from a resolver of one's own") {
@@ -127,67 +127,67 @@ TEST_CASE("the system's resolver is usable from a resolver of one's own") {
 #if defined(__linux__) // where all of 127.0.0.0/8 is local
 
 TEST_CASE("each address of a name is tried, and each failure is reported") {
-    Rig rig;
+    StreamDriver driver;
     const TcpTransport transport = resolvingTo({"127.0.0.2", "127.0.0.3"});
-    const auto listener = rig.listen(transport, {"127.0.0.3", 0});
-    rig.link(transport, *listener, "db.test");
+    const auto listener = driver.listen(transport, {"127.0.0.3", 0});
+    driver.link(transport, *listener, "db.test");
     listener->close();
-    const std::string outcome = rig.tryDial(transport, {"db.test", listener->port()});
+    const std::string outcome = driver.tryDial(transport, {"db.test", listener->port()});
     checkError(outcome, Errc::Unreachable, "refused (127.0.0.2:");
     checkError(outcome, Errc::Unreachable, "refused (127.0.0.3:");
 }
 
 TEST_CASE("an address that stays silent gives way to the next") {
-    Rig rig;
+    StreamDriver driver;
     const TcpTransport transport(
         {.resolver = [](const std::string&) { return Addresses{"127.0.0.2", "127.0.0.3"}; },
          .addressTimeout = std::chrono::milliseconds(1)});
-    const auto listener = rig.listen(transport, {"127.0.0.3", 0});
+    const auto listener = driver.listen(transport, {"127.0.0.3", 0});
     // Once its backlog is full, a listener ignores further callers.
     auto silent = missive::bindAcceptor(
-        rig.executor(),
+        driver.executor(),
         asio::ip::tcp::endpoint(asio::ip::make_address("127.0.0.2"), listener->port()));
     silent.listen(0);
-    REQUIRE(rig.tryDial(transport, {"127.0.0.2", listener->port()}) == "ok");
-    rig.link(transport, *listener, "db.test");
+    REQUIRE(driver.tryDial(transport, {"127.0.0.2", listener->port()}) == "ok");
+    driver.link(transport, *listener, "db.test");
 }
 
 TEST_CASE("a taken port is not dodged by binding a name's other address") {
-    Rig rig;
+    StreamDriver driver;
     const TcpTransport transport = resolvingTo({"127.0.0.2", "127.0.0.3"});
-    const auto listener = rig.listen(transport, {"db.test", 0});
-    checkError(rig.tryListen(transport, {"db.test", listener->port()}), Errc::BindFailed,
+    const auto listener = driver.listen(transport, {"db.test", 0});
+    checkError(driver.tryListen(transport, {"db.test", listener->port()}), Errc::BindFailed,
                "Address already in use");
 }
 
 #endif
 
 TEST_CASE("a slow lookup delays neither other dials nor close") {
-    Rig rig;
+    StreamDriver driver;
     const SlowResolver resolver;
     const TcpTransport transport = resolver.transport();
-    const auto listener = rig.listen(transport);
+    const auto listener = driver.listen(transport);
     for (int redial = 0; redial < 100; ++redial) {
-        const auto stream = transport.dial(rig.executor(), {"slow.test", listener->port()});
+        const auto stream = transport.dial(driver.executor(), {"slow.test", listener->port()});
         Pending<void> opened;
         stream->open(opened.callback());
         CHECK(resolver.awaitCalls(1) == 1);
         stream->close();
-        checkError(describe(rig.await(opened)), Errc::Unreachable);
+        checkError(describe(driver.await(opened)), Errc::Unreachable);
     }
-    rig.link(transport, *listener, "quick.test");
-    rig.link(transport, *listener);
-    rig.context.restart();
-    rig.context.run(); // no work is left
+    driver.link(transport, *listener, "quick.test");
+    driver.link(transport, *listener);
+    driver.context.restart();
+    driver.context.run(); // no work is left
 }
 
 TEST_CASE("a slow lookup does not delay the destruction of the io_context") {
     const SlowResolver resolver;
     std::weak_ptr<Stream> watched;
     {
-        Rig rig;
+        StreamDriver driver;
         const std::shared_ptr<Stream> stream =
-            resolver.transport().dial(rig.executor(), {"slow.test", 1});
+            resolver.transport().dial(driver.executor(), {"slow.test", 1});
         stream->open([stream](const Result<void>&) {});
         watched = stream;
         resolver.awaitCalls(1);
@@ -197,40 +197,40 @@ TEST_CASE("a slow lookup does not delay the destruction of the io_context") {
 
 TEST_CASE("lookups beyond the limit on threads wait their turn") {
     constexpr int limit = missive::detail::HostLookups::maxThreads;
-    Rig rig;
+    StreamDriver driver;
     const SlowResolver resolver;
     const TcpTransport transport = resolver.transport();
-    const auto listener = rig.listen(transport);
+    const auto listener = driver.listen(transport);
     std::vector<Link> links(limit + 5);
     int number = 0;
     for (Link& link : links) {
-        link.client =
-            transport.dial(rig.executor(), {"slow" + std::to_string(++number), listener->port()});
+        link.client = transport.dial(driver.executor(),
+                                     {"slow" + std::to_string(++number), listener->port()});
         link.client->open(link.clientOpen.callback());
     }
     CHECK(resolver.awaitCalls(limit) == limit);
     resolver.release();
     for (Link& link : links) {
-        CHECK(describe(rig.await(link.clientOpen)) == "ok");
+        CHECK(describe(driver.await(link.clientOpen)) == "ok");
     }
 }
 
 // The addresses are reserved for documentation, so no machine could listen on them anyway.
 TEST_CASE("plain TCP refuses to listen beyond loopback, judged by the resolved address") {
-    Rig rig;
+    StreamDriver driver;
     const TcpTransport transport = resolvingTo({"127.0.0.1", "203.0.113.1"});
     for (const char* host : {"203.0.113.1", "2001:db8::1", "::ffff:203.0.113.1", "lo.test"}) {
-        const std::string outcome = rig.tryListen(transport, {host, 0});
+        const std::string outcome = driver.tryListen(transport, {host, 0});
         checkError(outcome, Errc::InvalidConfig, "allowInsecure");
         checkError(outcome, Errc::InvalidConfig, "TlsTransport");
     }
-    CHECK(rig.tryListen(resolvingTo({"127.0.0.1"}), {"public.test", 0}) == "ok");
+    CHECK(driver.tryListen(resolvingTo({"127.0.0.1"}), {"public.test", 0}) == "ok");
 }
 
 TEST_CASE("allowInsecure lifts the refusal") {
-    Rig rig;
+    StreamDriver driver;
     const TcpTransport transport = resolvingTo({"127.0.0.1", "203.0.113.1"});
-    rig.link(transport, *rig.listen(transport, {"db.test", 0}, {.allowInsecure = true}));
+    driver.link(transport, *driver.listen(transport, {"db.test", 0}, {.allowInsecure = true}));
 }
 
 } // namespace tcp_transport_test

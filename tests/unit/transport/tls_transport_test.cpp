@@ -11,7 +11,7 @@
 
 namespace tls_transport_test {
 
-using namespace rig;
+using namespace streams;
 using missive::TcpTransport;
 using missive::TlsOptions;
 using missive::TlsTransport;
@@ -25,7 +25,7 @@ struct Verdicts {
     std::string server;
 };
 
-struct TlsRig : Rig {
+struct TlsDriver : StreamDriver {
     Authority authority;
 
     // What each side makes of the other, by the end of a first exchange.
@@ -104,34 +104,35 @@ TEST_CASE("TLS with a secret keeps the stream contract") {
     checkStreamContract(TlsTransport({.secret = secret}));
 }
 
-TEST_CASE_FIXTURE(TlsRig, "TLS with certificates keeps the stream contract") {
+TEST_CASE_FIXTURE(TlsDriver, "TLS with certificates keeps the stream contract") {
     checkStreamContract(TlsTransport(authority.issue()));
 }
 
-TEST_CASE_FIXTURE(TlsRig, "white space around a secret is ignored, and its length is unlimited") {
+TEST_CASE_FIXTURE(TlsDriver,
+                  "white space around a secret is ignored, and its length is unlimited") {
     checkAccepted(meet({.secret = " " + std::string(secret) + "\r\n"}, {.secret = secret}));
     const std::string huge(10'000, 's');
     checkAccepted(meet({.secret = huge}, {.secret = huge}));
     checkRefused(meet({.secret = huge + "a"}, {.secret = huge + "b"}), "secret", "secret");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a wrong secret fails on both sides") {
+TEST_CASE_FIXTURE(TlsDriver, "a wrong secret fails on both sides") {
     checkRefused(meet({.secret = secret}, {.secret = otherSecret}), "different secret",
                  "different secret");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a secret on one side never falls back to certificates") {
+TEST_CASE_FIXTURE(TlsDriver, "a secret on one side never falls back to certificates") {
     checkRefused(meet({.secret = secret}, authority.issue()), "shared secret", "certificate");
     checkRefused(meet(authority.issue(), {.secret = secret}), "shared secret", "shared secret");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a certificate may chain through an intermediate authority") {
+TEST_CASE_FIXTURE(TlsDriver, "a certificate may chain through an intermediate authority") {
     Authority intermediate("intermediate", &authority);
     checkAccepted(meet(intermediate.issue(), authority.issue()));
     checkAccepted(meet(authority.issue(), intermediate.issue()));
 }
 
-TEST_CASE_FIXTURE(TlsRig, "an intermediate authority in caFile admits its own, and no others") {
+TEST_CASE_FIXTURE(TlsDriver, "an intermediate authority in caFile admits its own, and no others") {
     Authority ours("ours", &authority);
     Authority sibling("sibling", &authority);
     TlsOptions member = ours.issue();
@@ -143,7 +144,7 @@ TEST_CASE_FIXTURE(TlsRig, "an intermediate authority in caFile admits its own, a
     }
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a certificate's common name does not stand in for the host's name") {
+TEST_CASE_FIXTURE(TlsDriver, "a certificate's common name does not stand in for the host's name") {
     for (const char* const names : {"", "IP:127.0.0.1"}) {
         const TlsOptions options = authority.issue({.names = names, .commonName = "db.test"});
         checkRefused(meet(options, options, "db.test"), "subjectAltName",
@@ -152,7 +153,7 @@ TEST_CASE_FIXTURE(TlsRig, "a certificate's common name does not stand in for the
     }
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a wildcard in a certificate stands for exactly one whole label") {
+TEST_CASE_FIXTURE(TlsDriver, "a wildcard in a certificate stands for exactly one whole label") {
     const TlsOptions options = authority.issue({.names = "DNS:*.a.test,DNS:db*.b.test,DNS:*.test"});
     checkAccepted(meet(options, options, "db.a.test"));
     for (const char* const host : {"a.test", "x.db.a.test", "db1.b.test"}) {
@@ -160,7 +161,7 @@ TEST_CASE_FIXTURE(TlsRig, "a wildcard in a certificate stands for exactly one wh
     }
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a failed handshake leaves no error in the queue of its thread") {
+TEST_CASE_FIXTURE(TlsDriver, "a failed handshake leaves no error in the queue of its thread") {
     Authority impostor; // of the same name, so it is the signature that fails, in several layers
     TlsOptions forged = impostor.issue();
     forged.caFile = authority.caFile();
@@ -171,13 +172,13 @@ TEST_CASE_FIXTURE(TlsRig, "a failed handshake leaves no error in the queue of it
     CHECK(ERR_peek_error() == 0);
 }
 
-TEST_CASE_FIXTURE(TlsRig, "an expired certificate fails on both sides, whichever holds it") {
+TEST_CASE_FIXTURE(TlsDriver, "an expired certificate fails on both sides, whichever holds it") {
     const TlsOptions expired = authority.issue({.validForDays = -1});
     checkRefused(meet(authority.issue(), expired), "expired", "expired");
     checkRefused(meet(expired, authority.issue()), "expired", "expired");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a foreign certificate fails on both sides, whichever holds it") {
+TEST_CASE_FIXTURE(TlsDriver, "a foreign certificate fails on both sides, whichever holds it") {
     Authority stranger("stranger");
     TlsOptions foreign = stranger.issue();
     foreign.caFile = authority.caFile();
@@ -185,7 +186,7 @@ TEST_CASE_FIXTURE(TlsRig, "a foreign certificate fails on both sides, whichever 
     checkRefused(meet(foreign, authority.issue()), "this side's certificate", "issuer");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a refused client that only writes is told so too") {
+TEST_CASE_FIXTURE(TlsDriver, "a refused client that only writes is told so too") {
     const auto link = startLink(TlsTransport(authority.issue({.validForDays = -1})),
                                 *listen(TlsTransport(authority.issue())));
     REQUIRE(describe(await(link->clientOpen)) == "ok");
@@ -198,7 +199,7 @@ TEST_CASE_FIXTURE(TlsRig, "a refused client that only writes is told so too") {
     checkError(describe(written), Errc::AuthFailed, "this side's certificate");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a listener's certificate must name the host that was dialled") {
+TEST_CASE_FIXTURE(TlsDriver, "a listener's certificate must name the host that was dialled") {
     const TlsOptions server = authority.issue({.names = "DNS:db.test"});
     TlsOptions client = authority.issue({.names = "DNS:anything.test"});
     checkAccepted(meet(client, server, "db.test"));
@@ -209,7 +210,8 @@ TEST_CASE_FIXTURE(TlsRig, "a listener's certificate must name the host that was 
     checkAccepted(meet(client, server, "web.test"));
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a host that OpenSSL would take for a wildcard matches no certificate") {
+TEST_CASE_FIXTURE(TlsDriver,
+                  "a host that OpenSSL would take for a wildcard matches no certificate") {
     TlsOptions options = authority.issue({.names = "DNS:db.test"});
     options.tcp.resolver = [](const std::string&) { return std::vector<std::string>{"127.0.0.1"}; };
     const TlsTransport transport(options);
@@ -219,14 +221,14 @@ TEST_CASE_FIXTURE(TlsRig, "a host that OpenSSL would take for a wildcard matches
     }
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a plain client is answered with an alert, however much it sends") {
+TEST_CASE_FIXTURE(TlsDriver, "a plain client is answered with an alert, however much it sends") {
     const Verdicts verdicts =
         greetByHand({.secret = secret}, "missive\n" + std::string(30'000, 'x'));
     CHECK(verdicts.client.starts_with('\x15'));
     checkError(verdicts.server, Errc::AuthFailed, "does not speak TLS");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a plain server gives AuthFailed") {
+TEST_CASE_FIXTURE(TlsDriver, "a plain server gives AuthFailed") {
     const auto link = startLink(TlsTransport({.secret = secret}), *listen(TcpTransport()));
     await(link->serverOpen);
     CHECK(*read(*link->server, 1) == "\x16");
@@ -235,21 +237,22 @@ TEST_CASE_FIXTURE(TlsRig, "a plain server gives AuthFailed") {
     checkError(describe(await(link->clientOpen)), Errc::AuthFailed, "does not speak TLS");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a server that hangs up in the handshake is Unreachable") {
+TEST_CASE_FIXTURE(TlsDriver, "a server that hangs up in the handshake is Unreachable") {
     const auto link = startLink(TlsTransport({.secret = secret}), *listen(TcpTransport()));
     await(link->serverOpen);
     link->server->close();
     checkError(describe(await(link->clientOpen)), Errc::Unreachable, "handshake");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "TLS 1.2 and a malformed handshake are refused") {
+TEST_CASE_FIXTURE(TlsDriver, "TLS 1.2 and a malformed handshake are refused") {
     checkError(greetByHand(authority.issue(), clientHelloUpTo(TLS1_2_VERSION)).server,
                Errc::AuthFailed, "TLS 1.3");
     checkError(greetByHand(authority.issue(), "\x16\x03\x01\xff\xff garbage").server,
                Errc::AuthFailed);
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a missing or short secret is refused, as is one beside certificates") {
+TEST_CASE_FIXTURE(TlsDriver,
+                  "a missing or short secret is refused, as is one beside certificates") {
     checkInvalid({}, "set either");
     checkInvalid({.secret = std::string(secret).substr(0, 31) + "\n"}, "at least 32");
     checkInvalid({.secret = std::string(40, ' ')}, "at least 32");
@@ -258,7 +261,7 @@ TEST_CASE_FIXTURE(TlsRig, "a missing or short secret is refused, as is one besid
     checkInvalid(both, "not both");
 }
 
-TEST_CASE_FIXTURE(TlsRig, "a missing, malformed or mismatched file is named") {
+TEST_CASE_FIXTURE(TlsDriver, "a missing, malformed or mismatched file is named") {
     const support::TempDir temp;
     for (const auto file :
          {&TlsOptions::caFile, &TlsOptions::certificateFile, &TlsOptions::keyFile}) {

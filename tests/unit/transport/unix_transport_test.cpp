@@ -14,11 +14,11 @@
 
 namespace unix_transport_test {
 
-using namespace rig;
+using namespace streams;
 using missive::UnixTransport;
 namespace fs = std::filesystem;
 
-struct UnixRig : Rig {
+struct UnixRig : StreamDriver {
     support::TempDir temp;
     std::string directory = temp / "run";
     UnixTransport transport{{.directory = directory}};

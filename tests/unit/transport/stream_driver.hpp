@@ -1,4 +1,4 @@
-// Rig: drives transports on one io_context, so that a test reads as a sequence of steps.
+// StreamDriver: drives transports on one io_context, so that a test reads as a sequence of steps.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +14,9 @@
 
 #include <missive/transport/transport.hpp>
 
-namespace rig {
+#include "support/any_transport.hpp"
+
+namespace streams {
 
 using missive::Bytes;
 using missive::Errc;
@@ -25,19 +27,7 @@ using missive::RpcAddress;
 using missive::RpcEnvConfig;
 using missive::RpcError;
 using missive::Stream;
-
-// Any transport, so that what follows is compiled once.
-struct AnyTransport {
-    template <missive::Transport T>
-    AnyTransport(const T& transport)
-        : listen([transport](const auto&... args) { return transport.listen(args...); }),
-          dial([transport](const auto&... args) { return transport.dial(args...); }) {}
-
-    std::function<std::unique_ptr<Listener>(const IoExecutor&, const RpcAddress&,
-                                            const RpcEnvConfig&)>
-        listen;
-    std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
-};
+using support::AnyTransport;
 
 // Catches the outcome of one operation.
 template <class R>
@@ -86,7 +76,7 @@ struct Link {
     Pending<void> serverOpen;
 };
 
-class Rig {
+class StreamDriver {
 public:
     IoExecutor executor() { return context.get_executor(); }
 
@@ -186,4 +176,4 @@ public:
     asio::io_context context;
 };
 
-} // namespace rig
+} // namespace streams

@@ -1,5 +1,5 @@
-// The rig of the behaviour suite: envs with their serializer and transport erased, so that each
-// case is compiled once and run over local refs and over every pairing of the two.
+// Rig: a server and a client with their serializer and transport erased, so that a case is compiled
+// once and run over local refs and over every pairing of the two. rig_test.cpp defines it.
 #pragma once
 
 #include <functional>
@@ -9,31 +9,14 @@
 #include <string>
 #include <utility>
 
-#include <missive/transport/transport.hpp>
-
-#include "promises/messaging/versions.hpp"
 #include "support/actor.hpp"
+#include "support/any_transport.hpp"
+#include "support/versions.hpp"
 
-namespace behaviour {
+namespace support::wired {
 
 using namespace missive;
-using namespace support;
 using namespace std::chrono_literals;
-
-struct AnyTransport {
-    std::function<std::unique_ptr<Listener>(const IoExecutor&, const RpcAddress&,
-                                            const RpcEnvConfig&)>
-        listen;
-    std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
-};
-
-// `resource` lives as long as the transport does.
-template <Transport T>
-AnyTransport erased(T transport, std::shared_ptr<void> resource = {}) {
-    const auto shared = std::make_shared<T>(std::move(transport));
-    return {[shared](const auto&... args) { return shared->listen(args...); },
-            [shared, resource](const auto&... args) { return shared->dial(args...); }};
-}
 
 // The file that brings OpenSSL adds to these, if it is built.
 std::map<std::string, std::function<AnyTransport()>>& transports();
@@ -48,8 +31,8 @@ public:
 
     virtual Future<ServiceRef> lookUp(const RpcAddress& address, const std::string& name) = 0;
     virtual ServiceRef lazyRef(const RpcAddress& address, const std::string& name) = 0;
-    virtual RpcEndpointRef<NewApi> newBuildRef(const RpcAddress& address,
-                                               const std::string& name) = 0;
+    virtual RpcEndpointRef<v2::Api> newBuildRef(const RpcAddress& address,
+                                                const std::string& name) = 0;
 
     virtual Peer peer() const = 0;
     virtual Metrics metrics() const = 0;
@@ -97,4 +80,4 @@ struct Rig {
     ServiceRef ref; // the client's
 };
 
-} // namespace behaviour
+} // namespace support::wired

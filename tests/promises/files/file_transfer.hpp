@@ -1,4 +1,4 @@
-// What the tests of files share: a server and a client, each with a directory.
+// FileTransfer: a server and a client, each with a directory.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@
 #include "support/failures.hpp"
 #include "support/temp_dir.hpp"
 
-namespace files_rig {
+namespace file_transfer {
 
 namespace fs = std::filesystem;
 using missive::Errc;
@@ -51,7 +51,7 @@ inline std::string readAll(missive::FileChannel channel) {
     return text;
 }
 
-struct Rig {
+struct FileTransfer {
     support::TempDir served;
     support::TempDir copies;
     std::string copy = copies / "copy";
@@ -87,4 +87,4 @@ inline std::vector<int> descriptorsBelow(const support::TempDir& directory) {
 }
 #endif
 
-} // namespace files_rig
+} // namespace file_transfer
