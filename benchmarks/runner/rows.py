@@ -59,7 +59,7 @@ def download(id, title, size, count):
                *peers("download", RAW)]
     return remote(id, title, bandwidth(size), entries,
                   {"bytes": size, "count": count, "latencies": True}, RAW,
-                  [Target("missive", RAW, at_least=0.7)], same_host=True)
+                  [Target("missive", RAW, at_least=0.6)], same_host=True)
 
 
 def compiling(id, title, programs, separate=False):

@@ -5,6 +5,7 @@
 // with that macro they see only its declaration, and link with what is instantiated here.
 #pragma once
 
+#include <missive/addons/files/files_impl.hpp>
 #include <missive/detail/base/cores.hpp>
 #include <missive/detail/env/env_engine.hpp>
 #include <missive/detail/env/pool_platform.hpp>
@@ -25,9 +26,7 @@ template Metrics metricsOf(Engine&);
 template std::string writeRef(Target*, const DecoderTable&);
 template Ptr<Target> readRef(std::string_view, std::span<const EncoderRow>);
 
-template FileServer& fileServerOf(Engine&);
-template FileChannel openChannelOn(Engine&, std::string_view);
-template Future<void> downloadOn(Engine&, std::string_view, const FilePath&, OnProgress);
+template class Files<>;
 
 template std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions);
 template std::vector<std::string> askSystemResolver(const std::string&);

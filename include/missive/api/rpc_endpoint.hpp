@@ -70,6 +70,12 @@ public:
     // Starts the shutdown and returns at once.
     void shutdown() const { dispatcher_->shutdown(); }
 
+    // Whether the shutdown has begun, or the env is inherited.
+    bool isStopping() const noexcept { return dispatcher_->isStopping(); }
+
+    // Whether this process was forked from the one that made the env.
+    bool isInherited() const noexcept { return dispatcher_->isInherited(); }
+
 private:
     friend detail::Access;
     explicit EnvHandle(detail::Dispatcher& dispatcher) noexcept : dispatcher_(&dispatcher) {}

@@ -16,7 +16,8 @@
 #include <sys/xattr.h>
 #endif
 
-#include <missive/detail/base/system_files.hpp>
+#include <missive/addons/files/posix_file.hpp>
+#include <missive/addons/files/windows_file.hpp>
 
 namespace missive::detail {
 

@@ -7,20 +7,16 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
 
-#include <missive/api/future.hpp>
-
 namespace missive {
 
-// Called after each range of a download, one call at a time. If it throws, the download fails with
-// Aborted.
-using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
-
 namespace detail {
+
+template <class Unused>
+class Files;
 
 class FileSource {
 public:
@@ -45,7 +41,9 @@ public:
     std::uint64_t size() { return source_->size(); }
 
 private:
-    friend detail::Access;
+    template <class Unused>
+    friend class detail::Files;
+
     explicit FileChannel(std::unique_ptr<detail::FileSource> source) : source_(std::move(source)) {}
 
     std::unique_ptr<detail::FileSource> source_;

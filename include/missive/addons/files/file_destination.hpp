@@ -1,37 +1,55 @@
 // Destination: a download's outcome, and the names of its file. They are one object so that an
 // abort removes the temporary file before the waiter hears of it.
 //
-// Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
+// Promises: once it has ended, either it has succeeded and the file is in place, or the temporary
 // file is gone and the destination is as it was. A file that it replaces goes only once the new one
 // is on the disk.
 // Threads: any.
+// Ownership: the Download owns it. An abort borrows it for a moment.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include <missive/addons/files/file_access.hpp>
-#include <missive/addons/files/file_protocol.hpp>
-#include <missive/detail/base/allocation.hpp>
+#include <missive/api/promise.hpp>
+#include <missive/api/rpc_endpoint.hpp>
 
 namespace missive::detail {
 
-class Destination final : public Promise {
+template <class Unused = void>
+class Destination {
 public:
-    Destination(Target& server, const FilePath& path)
-        : Promise(server, Purpose::Operation), path_(path.text()),
-          temporary_(directoryOf(path_) + ".missive-") {
-        appendHex(temporary_, randomNumber(), 16);
+    static std::shared_ptr<Destination>
+    start(EnvHandle env, const RpcEndpointRef<Protocol<>>& server, const std::string& path) {
+        auto destination = std::make_shared<Destination>(std::move(env), path);
+        // Weak, since the promise keeps its hook, and the destination its promise.
+        destination->outcome_ = Outcome(server, [weak = std::weak_ptr(destination)] {
+            if (const auto alive = weak.lock()) {
+                alive->abort();
+            }
+        });
+        return destination;
     }
 
+    Destination(EnvHandle env, const std::string& path)
+        : env_(std::move(env)), path_(path), temporary_(directoryOf(path) + ".missive-") {
+        appendHex(temporary_, randomNameBits(), 16);
+    }
+
+    Future<void> future() const { return outcome_.future(); }
+    bool hasEnded() const { return outcome_.hasOutcome(); }
     const std::string& path() const noexcept { return path_; }
 
-    File create() {
+    // `writer` is stopped if the download is aborted.
+    File create(RpcEndpointRef<Protocol<>> writer) {
         hasFileToReplace(); // refuses a directory or a device before anything is fetched
         const auto guard = lockUnlessDiscarded();
+        writer_ = std::move(writer);
         std::optional<File> unnamed = File::createUnnamed(path_);
         File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
         state_ = unnamed ? State::Unnamed : State::Temporary;
@@ -44,10 +62,22 @@ public:
             renameInPlace(file);
         }
         file = {}; // the waiter may run it at once, which fails while it is open for writing
-        succeed();
+        outcome_.setValue();
     }
 
-    // Returns whether this call has ended the download, so that the caller gets to say why.
+    // Does nothing if the download has ended.
+    void fail(const RpcError& error) {
+        if (!env_.isInherited() && discard()) {
+            outcome_.setError(error);
+        }
+    }
+
+private:
+    using Outcome = missive::Promise<void>;
+
+    enum class State : std::uint8_t { NoFile, Unnamed, Temporary, InPlace, Discarded };
+
+    // Returns whether this call has ended the download.
     bool discard() noexcept {
         const std::lock_guard guard(mutex_);
         if (state_ == State::InPlace || state_ == State::Discarded) {
@@ -60,18 +90,15 @@ public:
         return true;
     }
 
-    void assist() override {
-        if (onWait) {
-            onWait();
+    void abort() {
+        discard();
+        // Neither state_ nor writer_ changes after that.
+        if (state_ == State::InPlace) {
+            outcome_.setValue();
+        } else if (writer_) {
+            env_.stop(writer_);
         }
     }
-
-    // Set these before the future is handed out.
-    Ptr<Cell> writer; // is stopped if the download is given up
-    Action onWait;
-
-private:
-    enum class State : std::uint8_t { Unborn, Unnamed, Temporary, InPlace, Discarded };
 
     std::unique_lock<std::mutex> lockUnlessDiscarded() {
         std::unique_lock guard(mutex_);
@@ -109,22 +136,14 @@ private:
         state_ = State::InPlace;
     }
 
-    bool withdraw(bool /*recall*/) noexcept override {
-        discard();
-        // The state does not change after that.
-        if (state_ == State::InPlace) {
-            succeed();
-        } else {
-            writer->stop();
-        }
-        return false;
-    }
-
-    std::string path_;
+    const EnvHandle env_;
+    const std::string path_;
     std::string temporary_;
+    Outcome outcome_;
 
-    std::mutex mutex_; // guards state_
-    State state_ = State::Unborn;
+    std::mutex mutex_; // guards the rest
+    State state_ = State::NoFile;
+    RpcEndpointRef<Protocol<>> writer_;
 };
 
 } // namespace missive::detail

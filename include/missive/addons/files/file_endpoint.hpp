@@ -1,19 +1,21 @@
-// FileEndpoint: answers the asks for ranges of the files in a FileServer's catalog.
+// FileEndpoint: answers the asks for ranges of the files in a FileCatalog.
+//
+// It keeps nothing between asks. The disk is read by whoever encodes the reply.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
+#include <missive/addons/files/file_catalog.hpp>
 #include <missive/addons/files/file_changes.hpp>
 #include <missive/addons/files/file_protocol.hpp>
-#include <missive/addons/files/file_server.hpp>
+#include <missive/api/rpc_endpoint.hpp>
 
 namespace missive::detail {
 
@@ -46,12 +48,12 @@ inline void appendHeader(FileRange::Kind kind, const FileStatus& status, ByteBuf
 inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
     using Kind = FileRange::Kind;
     const FileStatus status = file.status();
-    const bool isUnsettled = span.offset == 0 && mayChangeUnseen(file, status);
+    const bool mayChange = span.offset == 0 && mayChangeUnseen(file, status);
     const bool isWhole = status.size <= span.length;
-    appendHeader(isUnsettled && !isWhole ? Kind::Unsettled : Kind::Settled, status, out);
+    appendHeader(mayChange && !isWhole ? Kind::MayChange : Kind::Stable, status, out);
     const Bytes bytes = appendBytes(file, status, span, out);
     // A file of one range is read again here, which saves its reader a round trip.
-    if (isUnsettled && isWhole) {
+    if (mayChange && isWhole) {
         ByteBuffer again;
         demand(asText(appendBytes(file, status, span, again)) == asText(bytes), fileHasChanged);
     }
@@ -66,13 +68,14 @@ inline void appendHashes(const File& file, ReadRange::Span span, ByteBuffer& out
         sum += HashRanges::hashOf(appendBytes(file, status, span, range), span.offset);
         span.offset += span.length;
     }
-    appendHeader(FileRange::Kind::Settled, status, out);
+    appendHeader(FileRange::Kind::Stable, status, out);
     store(out.extend(sizeof sum), sum);
 }
 
+template <class Unused = void>
 class FileEndpoint : public RpcEndpoint<FileApi> {
 public:
-    FileEndpoint(std::shared_ptr<FileCatalog> catalog, const RpcEnvConfig& config)
+    FileEndpoint(std::shared_ptr<FileCatalog<Unused>> catalog, const RpcEnvConfig& config)
         : catalog_(std::move(catalog)), longestRange_(longestRange(config)) {}
 
     FileRange receive(const ReadRange& ask) const { return answer(ask, appendRange); }
@@ -85,8 +88,8 @@ private:
         const ReadRange::Span span{ask.span.offset, std::min(ask.span.length, longestRange_)};
         const std::size_t skipped = ask.path.starts_with(singleFiles) ? singleFiles.size() : 0;
         const std::size_t keyEnd = std::min(ask.path.find('/', skipped), ask.path.size());
-        return {[root = rootOf(ask.path.substr(0, keyEnd)), relative = ask.path.substr(keyEnd),
-                 span, append](ByteBuffer& out) {
+        return {[root = catalog_->rootOf(ask.path.substr(0, keyEnd)),
+                 relative = ask.path.substr(keyEnd), span, append](ByteBuffer& out) {
             const std::size_t start = out.size();
             try {
                 append(openServed(root, relative), span, out);
@@ -98,13 +101,7 @@ private:
         }};
     }
 
-    std::string rootOf(const std::string& key) const {
-        const std::lock_guard guard(catalog_->mutex);
-        const auto found = catalog_->roots.find(key);
-        return found != catalog_->roots.end() ? found->second : std::string();
-    }
-
-    std::shared_ptr<FileCatalog> catalog_;
+    std::shared_ptr<FileCatalog<Unused>> catalog_;
     std::uint64_t longestRange_;
 };
 

@@ -12,12 +12,11 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 
-#include <missive/addons/files/file_names.hpp>
+#include <missive/addons/files/file_status.hpp>
 #include <missive/addons/files/xx_hash.hpp>
-#include <missive/detail/base/system_files.hpp>
-#include <missive/detail/net/verifier.hpp>
+#include <missive/api/config.hpp>
+#include <missive/api/protocol.hpp>
 
 namespace missive::detail {
 
@@ -28,9 +27,9 @@ inline constexpr std::size_t rangesInFlight = 4;
 
 // On the wire: a Kind, a Version and the bytes; or Refusal and the reason why.
 struct FileRange {
-    // A first range that is Unsettled calls for a second reading. Release 0.1.0 takes it as
-    // Settled.
-    enum class Kind : std::uint8_t { Refusal, Settled, Unsettled };
+    // A first range that says MayChange calls for a second reading. Release 0.1.0 takes it as
+    // Stable.
+    enum class Kind : std::uint8_t { Refusal, Stable, MayChange };
 
     struct Version {
         std::uint64_t size = 0;
@@ -40,12 +39,13 @@ struct FileRange {
     };
     static constexpr std::size_t headerSize = 1 + sizeof(Version);
 
-    // The server's side is this promise of bytes, so that the disk is read straight into the frame.
+    // The server's side is a function that appends them, so that the disk is read straight into the
+    // frame.
     std::function<void(ByteBuffer&)> produce{};
     ByteBuffer encoded{};
 
-    void write(ByteBuffer& out) const { produce(out); }
-    void read(Bytes in) { encoded.append(in); }
+    void writeBytes(ByteBuffer& out) const { produce(out); }
+    void readBytes(Bytes in) { encoded.append(in); }
 };
 
 struct ReadRange {
@@ -58,11 +58,11 @@ struct ReadRange {
     } span;
     std::string path;
 
-    void write(ByteBuffer& out) const {
+    void writeBytes(ByteBuffer& out) const {
         store(out.extend(sizeof span), span);
         out.append(path);
     }
-    void read(Bytes in) {
+    void readBytes(Bytes in) {
         demand(in.size() >= sizeof span, "it is too short");
         span = load<Span>(in.data());
         path = asText(in.subspan(sizeof span));
@@ -89,14 +89,6 @@ inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
     return std::clamp(config.maxMessageBytes, FileRange::headerSize + 1,
                       FileRange::headerSize + preferred) -
            FileRange::headerSize;
-}
-
-// Sets up an endpoint that uses the disk. A pool stands in for a worker that blocks; the
-// application's own loop cannot, so there the endpoint gets a thread.
-template <Endpoint E, class... Args>
-auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
-    setup.isIsolated = !runtime.driver->hasThreads();
-    return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
 }
 
 } // namespace missive::detail

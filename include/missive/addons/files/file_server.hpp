@@ -5,51 +5,51 @@
 // Threads: any. Copies are handles on the same server, and may outlive the env.
 #pragma once
 
-#include <cstdint>
-#include <map>
+#include <concepts>
 #include <memory>
-#include <mutex>
-#include <stdexcept>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include <missive/addons/files/file_names.hpp>
-#include <missive/api/future.hpp>
-#include <missive/detail/base/fork.hpp>
+#include <missive/api/bytes.hpp>
 
 namespace missive {
 
-namespace detail {
+// A path as text or as a std::filesystem::path, which spares every program that header.
+class FilePath {
+public:
+    template <std::convertible_to<std::string_view> Text>
+    FilePath(const Text& text) : text_(std::string_view(text)) {}
 
-inline constexpr std::string_view singleFiles = "files/";
+    template <class Path>
+        requires requires(const Path& path) { path.u8string(); }
+    FilePath(const Path& path)
+        : text_(asText(std::as_bytes(std::span<const char8_t>(path.u8string())))) {}
 
-// The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
-struct FileCatalog {
-    // For the owner's changes, which may come from a child process.
-    std::unique_lock<std::mutex> lockToChange() {
-        if (origin.isInherited()) {
-            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
-        }
-        return std::unique_lock(mutex);
-    }
+    const std::string& text() const noexcept { return text_; }
 
-    ProcessStamp origin;
-    std::mutex mutex;
-    std::map<std::string, std::string, std::less<>> roots;
+private:
+    std::string text_;
 };
 
-// `relative` comes from a peer. It is empty, or begins with a slash.
-inline File openServed(const std::string& root, const std::string& relative) {
-    demand(!root.empty(), noSuchFile);
-    demand(relative.find('\0') == relative.npos && (relative + '/').find("/../") == relative.npos,
-           noSuchFile);
-    const std::string path = realPath(root + relative);
-    demand(path == root || path.starts_with(root.ends_with('/') ? root : root + '/'), noSuchFile);
-    // Checked before as well as after, since merely opening a device may have an effect.
-    demand(kindAt(path) == FileKind::Regular, notRegular);
-    return File::openBeneath(root, path);
-}
+namespace detail {
+
+template <class Unused>
+class Files;
+
+// Abstract, so that the files of a program that adds some do not compile FileCatalog.
+class ServedFiles {
+public:
+    virtual std::string addFile(const std::string& path, std::optional<std::string_view> name) = 0;
+    virtual std::string addDirectory(std::string_view prefix, const std::string& path,
+                                     bool mayBeInUse) = 0;
+    virtual bool remove(std::string_view uri) = 0;
+
+protected:
+    ~ServedFiles() = default;
+};
 
 } // namespace detail
 
@@ -59,92 +59,34 @@ class FileServer {
 public:
     // Returns missive://host:port/files/NAME. Adding the same file again does no harm.
     std::string addFile(const FilePath& path) const {
-        return addFile(path, path.text().substr(path.nameStart()));
+        return files_->addFile(path.text(), std::nullopt);
     }
 
     // The same under a name of your choice.
     std::string addFile(const FilePath& path, std::string_view name) const {
-        const std::string root = resolve(path, detail::FileKind::Regular);
-        return add(detail::join({detail::singleFiles, segment(name)}), root, Repeat::IfSame);
+        return files_->addFile(path.text(), name);
     }
 
     // Returns missive://host:port/PREFIX; append "/" and a path below the directory.
     std::string addDirectory(std::string_view prefix, const FilePath& path) const {
-        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Never);
+        return files_->addDirectory(prefix, path.text(), false);
     }
 
     // The same, but a prefix that is in use keeps its directory.
     std::string addDirectoryIfAbsent(std::string_view prefix, const FilePath& path) const {
-        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Always);
+        return files_->addDirectory(prefix, path.text(), true);
     }
 
     // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
-    bool remove(std::string_view uri) const {
-        const detail::FileUri entry = detail::FileUri::parse(uri);
-        const auto guard = catalog_->lockToChange();
-        return entry.address == address_ && catalog_->roots.erase(entry.path) > 0;
-    }
+    bool remove(std::string_view uri) const { return files_->remove(uri); }
 
 private:
-    friend detail::Access;
+    template <class Unused>
+    friend class detail::Files;
 
-    enum class Repeat : std::uint8_t { Never, IfSame, Always };
+    explicit FileServer(std::shared_ptr<detail::ServedFiles> files) : files_(std::move(files)) {}
 
-    FileServer(RpcAddress address, std::shared_ptr<detail::FileCatalog> catalog)
-        : address_(std::move(address)), catalog_(std::move(catalog)) {}
-
-    static std::string segment(std::string_view text) {
-        std::string bare(text.substr(0, text.find_last_not_of('/') + 1));
-        bare.erase(0, bare.find_first_not_of('/'));
-        if (bare.empty() || bare == "." || bare == ".." || bare.find('/') != bare.npos) {
-            detail::throwInvalidAddress(text, "a prefix or a file's name must be one path segment");
-        }
-        return bare;
-    }
-
-    static std::string keyOf(std::string_view prefix) {
-        std::string key = segment(prefix);
-        if (key + '/' == detail::singleFiles) {
-            throw RpcError(Errc::NameTaken, "the prefix \"files\" is reserved for addFile()");
-        }
-        return key;
-    }
-
-    static RpcError refusal(Errc code, const std::string& path, const std::string& why) {
-        return {code, detail::printable(detail::join({"cannot serve \"", path, "\": ", why}))};
-    }
-
-    static std::string resolve(const FilePath& path, detail::FileKind wanted) {
-        using detail::FileKind;
-        try {
-            const FileKind found = detail::kindAt(path.text());
-            detail::demand(found != FileKind::Missing, detail::noSuchFile);
-            detail::demand(found == wanted, wanted == FileKind::Regular ? detail::notRegular
-                                                                        : "it is not a directory");
-            std::string root = detail::realPath(path.text());
-            if (wanted == FileKind::Regular) {
-                detail::openServed(root, {}); // the owner should be the first to hear if that fails
-            }
-            return root;
-        } catch (const std::runtime_error& error) {
-            throw refusal(Errc::FileNotFound, path.text(), error.what());
-        }
-    }
-
-    std::string add(const std::string& key, const std::string& root, Repeat repeat) const {
-        std::string uri = detail::FileUri{address_, key}.toUrl();
-        const auto guard = catalog_->lockToChange();
-        const auto [entry, isNew] = catalog_->roots.emplace(key, root);
-        if (!isNew &&
-            (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
-            throw refusal(Errc::NameTaken, root,
-                          detail::join({uri, " already serves \"", entry->second, "\""}));
-        }
-        return uri;
-    }
-
-    RpcAddress address_;
-    std::shared_ptr<detail::FileCatalog> catalog_;
+    std::shared_ptr<detail::ServedFiles> files_;
 };
 
 } // namespace missive

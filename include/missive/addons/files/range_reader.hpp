@@ -1,48 +1,49 @@
-// Reading a served file from start to end, with a few ranges on their way at a time.
+// RangeReader: reads a served file from start to end, with a few ranges on their way at a time.
+//
+// It decides which ranges to ask for, and whether what comes back fits. It waits for nothing
+// itself. Threads: one at a time. Ownership: it may outlive its env.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <new>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include <missive/addons/files/file_channel.hpp>
 #include <missive/addons/files/file_protocol.hpp>
 #include <missive/addons/files/file_recheck.hpp>
-#include <missive/detail/base/allocation.hpp>
+#include <missive/addons/files/file_uri.hpp>
+#include <missive/api/any_env.hpp>
 
 namespace missive::detail {
 
-// Which ranges to ask for, and whether what comes back fits. It waits for nothing itself.
-// A template, like all that holds one, so that a program without files does not compile it.
-template <class Api = FileApi>
+template <class Unused = void, class Api = FileApi>
 class RangeReader {
 public:
-    RangeReader(Router& router, FileUri uri)
-        : uri_(std::move(uri)), rangeSize_(longestRange(router.runtime().config)),
-          server_(targetFor(router, {{0, uri_.address}, std::string(fileEndpointName)},
-                            encodersFor<OwnBytes>(Api()))) {}
+    RangeReader(const AnyEnv& env, FileUri uri)
+        : env_(env.handle()), uri_(std::move(uri)), rangeSize_(longestRange(env.config())),
+          server_(env.lazyEndpointRef<Api>(uri_.address, fileEndpointName)) {}
 
-    Target& server() const noexcept { return *server_; }
+    const RpcEndpointRef<Api>& server() const noexcept { return server_; }
     bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
     bool isAtEnd() const noexcept { return hasAllRanges() && !recheck_; }
     std::uint64_t received() const noexcept { return received_; }
     std::uint64_t size() const noexcept { return version_->size; }
 
-    // Before the end: the next reply, whose outcome is for accept().
+    // Before the end: the next reply, whose outcome is for accept(). The first call begins the
+    // fetch.
     Future<FileRange> next() {
         if (hasAllRanges()) {
-            return asks_[0] = serverRef().template ask<HashRanges>(
-                       ReadRange{recheck_->nextSpan(), uri_.path});
+            return asks_[0] =
+                       server_.template ask<HashRanges>(ReadRange{recheck_->nextSpan(), uri_.path});
         }
-        if (!version_) {
+        if (asked_ == 0) {
             askFor(0);
+            asked_ = rangeSize_;
         }
         return slotOf(received_);
     }
@@ -74,10 +75,10 @@ public:
         return {code, join({"fetching ", retrying([this] { return uri_.toUrl(); }),
                             " failed: ", printable(cause)})};
     }
+    RpcError envStopped() const { return failure(Errc::EnvStopped, "the env has shut down"); }
 
 private:
     bool hasAllRanges() const noexcept { return version_ && received_ == version_->size; }
-    RpcEndpointRef<Api> serverRef() const { return Access::make<RpcEndpointRef<Api>>(server_); }
 
     Future<FileRange>& slotOf(std::uint64_t offset) {
         return asks_[offset / rangeSize_ % rangesInFlight];
@@ -85,7 +86,7 @@ private:
 
     void askFor(std::uint64_t offset) {
         slotOf(offset) =
-            serverRef().template ask<ReadRange>(ReadRange::Span{offset, rangeSize_}, uri_.path);
+            server_.template ask<ReadRange>(ReadRange::Span{offset, rangeSize_}, uri_.path);
     }
 
     Bytes checkHeader(Bytes encoded) {
@@ -101,7 +102,7 @@ private:
             // The server may send less at a time than was asked for.
             version_ = version;
             asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
-            if (load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Unsettled && size() > 0) {
+            if (load<FileRange::Kind>(encoded.data()) == FileRange::Kind::MayChange && size() > 0) {
                 recheck_.emplace(rangeSize_);
             }
         }
@@ -148,8 +149,8 @@ private:
     }
 
     RpcError explain(const RpcError& error) const {
-        if (server_->runtime().isStopping()) {
-            return failure(Errc::EnvStopped, Cause::envStopped().text);
+        if (env_.isStopping()) {
+            return envStopped();
         }
         if (error.code() == Errc::EndpointNotFound) {
             return failure(Errc::FileNotFound, "that env serves no files");
@@ -157,59 +158,17 @@ private:
         return failure(error.code(), error.cause());
     }
 
+    EnvHandle env_;
     FileUri uri_;
     std::uint64_t rangeSize_;
-    Ptr<Target> server_;
+    RpcEndpointRef<Api> server_;
     std::optional<FileRange::Version> version_;
     std::uint64_t asked_ = 0;
     std::uint64_t received_ = 0;
     std::array<Future<FileRange>, rangesInFlight> asks_;
     ByteBuffer latest_;
-    std::optional<Recheck> recheck_; // of an unsettled file, until it has passed
+    std::optional<Recheck> recheck_; // of a file that may change, until it has passed
     ByteBuffer withheld_;            // the last range, meanwhile
-};
-
-// What a FileChannel reads from: it waits for each range.
-template <class Reader = RangeReader<>>
-class BlockingReader final : public FileSource {
-public:
-    BlockingReader(Router& router, FileUri uri) : reader_(router, std::move(uri)) {}
-
-    std::size_t read(std::span<std::byte> into) override {
-        fill();
-        const std::size_t count = std::min(into.size(), unread_.size());
-        std::copy_n(unread_.begin(), count, into.begin());
-        unread_ = unread_.subspan(count);
-        return count;
-    }
-
-    std::uint64_t size() override {
-        if (!reader_.hasBegun()) {
-            fill();
-        }
-        return reader_.size();
-    }
-
-private:
-    void fill() {
-        health_.value();
-        while (unread_.empty() && !reader_.isAtEnd()) {
-            try {
-                unread_ = reader_.accept(reader_.next().result());
-            } catch (const RpcError& error) {
-                health_ = error;
-                throw;
-            } catch (const std::bad_alloc&) {
-                // The range may have been counted, so reading on would skip it.
-                health_ = reader_.failure(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
-                health_.value();
-            }
-        }
-    }
-
-    Reader reader_;
-    Bytes unread_;
-    Result<void> health_;
 };
 
 } // namespace missive::detail

@@ -96,10 +96,6 @@ public:
         }
     }
 
-    // A thread is about to block on it, and may be given the work to do. If this listens, it
-    // returns only once the promise is settled.
-    virtual void assist() {}
-
     // There is room for one listener. If the promise is settled, it is called at once.
     void listen(PromiseListener& listener) noexcept {
         if (failIfInherited()) {

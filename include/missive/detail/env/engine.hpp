@@ -1,4 +1,4 @@
-// Engine: all of an env that does not depend on its policies, as BasicRpcEnv sees it.
+// Engine: all of an env that does not depend on its policies, as AnyEnv sees it.
 //
 // It is abstract, and made by a seam, so that it can be compiled apart; see src.hpp.
 // Threads: any.
@@ -9,8 +9,7 @@
 #include <span>
 #include <string_view>
 
-#include <missive/addons/files/file_channel.hpp>
-#include <missive/addons/files/file_server.hpp>
+#include <missive/api/config.hpp>
 #include <missive/api/lookup.hpp>
 #include <missive/api/metrics.hpp>
 #include <missive/detail/env/platform.hpp>
@@ -29,6 +28,8 @@ public:
     virtual Dispatcher& dispatcher() const noexcept = 0;
     virtual RpcAddress address() const = 0;
     virtual Peer peer() const = 0;
+    virtual const RpcEnvConfig& config() const noexcept = 0;
+    virtual bool hasWorkers() const noexcept = 0;
     virtual void startAccepting() = 0;
 
     // Throws for a name that the user may not give to an endpoint.
@@ -55,8 +56,7 @@ struct Policies {
 
 using MakePlatform = std::function<Platform(const RpcEnvConfig&)>;
 
-// Seams. The last four are no members, so that a program which does not call them does not compile
-// what they need.
+// Seams. metricsOf() is no member, so that a program which does not call it does not compile it.
 
 // Throws InvalidConfig or BindFailed.
 template <class = void>
@@ -64,12 +64,5 @@ std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& mak
                                     const Policies& policies);
 template <class = void>
 Metrics metricsOf(Engine& engine);
-template <class = void>
-FileServer& fileServerOf(Engine& engine);
-template <class = void>
-FileChannel openChannelOn(Engine& engine, std::string_view uri);
-template <class = void>
-Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& path,
-                        OnProgress onProgress);
 
 } // namespace missive::detail

@@ -76,10 +76,7 @@ public:
         }
         {
             const Scoped outside(currentContext, Context{});
-            promise.assist();
-            if (!promise.isSettled()) {
-                driver->block(promise);
-            }
+            driver->block(promise);
         }
         if (cell != nullptr) {
             cell->noteBlockedOn(nullptr);

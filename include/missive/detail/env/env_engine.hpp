@@ -2,15 +2,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include <missive/addons/files/file_download.hpp>
-#include <missive/addons/files/file_endpoint.hpp>
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/env/engine.hpp>
 #include <missive/detail/env/settings.hpp>
@@ -77,6 +73,8 @@ public:
     }
 
     Peer peer() const override { return runtime_->self; }
+    const RpcEnvConfig& config() const noexcept override { return runtime_->config; }
+    bool hasWorkers() const noexcept override { return runtime_->driver->hasThreads(); }
 
     void startAccepting() override {
         if (runtime_->self.address && !runtime_->isInherited()) {
@@ -129,23 +127,6 @@ public:
         runtime_->reporter.dropHooks();
     }
 
-    // It starts at its first use.
-    template <Endpoint E = FileEndpoint>
-    FileServer& fileServer() {
-        runtime_->throwIfInherited();
-        const std::lock_guard guard(fileServerMutex_);
-        if (!fileServer_) {
-            const auto catalog = std::make_shared<FileCatalog>();
-            auto server = Access::make<FileServer>(address(), catalog);
-            launchForDisk<E>(*runtime_,
-                             {.name = std::string(fileEndpointName),
-                              .decoders = &decodersFor<OwnBytes>(ProtocolOf<E>())},
-                             catalog, runtime_->config);
-            fileServer_ = std::move(server);
-        }
-        return *fileServer_;
-    }
-
 private:
     bool isNeededHere() const noexcept {
         const Cell* const cell = currentCell();
@@ -156,9 +137,6 @@ private:
     Ptr<Runtime> runtime_;
     Ptr<Network> network_;
     std::shared_ptr<Termination> termination_;
-
-    std::mutex fileServerMutex_;
-    std::optional<FileServer> fileServer_;
 };
 
 template <class Unused>
@@ -172,24 +150,6 @@ std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& mak
 template <class Unused>
 Metrics metricsOf(Engine& engine) {
     return survey(EnvEngine<Unused>::of(engine).runtime(), EnvEngine<Unused>::of(engine).network());
-}
-
-template <class Unused>
-FileServer& fileServerOf(Engine& engine) {
-    return EnvEngine<Unused>::of(engine).fileServer();
-}
-
-template <class Unused>
-FileChannel openChannelOn(Engine& engine, std::string_view uri) {
-    return Access::make<FileChannel>(std::make_unique<BlockingReader<>>(
-        EnvEngine<Unused>::of(engine).network(), FileUri::parse(uri)));
-}
-
-template <class Unused>
-Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& path,
-                        OnProgress onProgress) {
-    return Download<>::start(EnvEngine<Unused>::of(engine).network(), FileUri::parse(uri), path,
-                             std::move(onProgress));
 }
 
 } // namespace missive::detail

@@ -19,27 +19,13 @@
 
 namespace missive::detail {
 
-// The library's own messages write their own bytes, so they work beside any serializer.
-struct OwnBytes {
-    static constexpr std::string_view name = "own-bytes";
-
-    template <class T>
-    static void encode(const T& value, ByteBuffer& out) {
-        value.write(out);
-    }
-    template <class T>
-    static void decode(Bytes in, T& value, const DecodeLimits& /*limits*/) {
-        value.read(in);
-    }
-};
-
 inline constexpr std::string_view verifierName = "endpoint-verifier";
 
 struct Existence {
     bool exists = false;
 
-    void write(ByteBuffer& out) const { store(out.extend(1), exists); }
-    void read(Bytes in) {
+    void writeBytes(ByteBuffer& out) const { store(out.extend(1), exists); }
+    void readBytes(Bytes in) {
         if (in.size() != 1) {
             throw std::invalid_argument("it is not one byte long");
         }
@@ -52,8 +38,8 @@ struct CheckExistence {
     using Reply = Existence;
     std::string name;
 
-    void write(ByteBuffer& out) const { out.append(name); }
-    void read(Bytes in) { name = asText(in); }
+    void writeBytes(ByteBuffer& out) const { out.append(name); }
+    void readBytes(Bytes in) { name = asText(in); }
 };
 
 using VerifierApi = Protocol<CheckExistence>;

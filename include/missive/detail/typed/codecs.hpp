@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
+#include <missive/api/self_encoding.hpp>
 #include <missive/detail/typed/checks.hpp>
 #include <missive/detail/typed/message_envelope.hpp>
 #include <missive/serializer/serializer.hpp>
@@ -34,10 +36,28 @@ struct DecoderTable {
     std::span<const DecoderRow> rows;
 };
 
+// The serializer of SelfEncoding types, and of nothing else.
+struct OwnBytes {
+    static constexpr std::string_view name = "own-bytes";
+
+    template <SelfEncoding T>
+    static void encode(const T& value, ByteBuffer& out) {
+        value.writeBytes(out);
+    }
+    template <SelfEncoding T>
+    static void decode(Bytes in, T& value, const DecodeLimits& /*limits*/) {
+        value.readBytes(in);
+    }
+};
+
+// What encodes a T in an env whose serializer is S.
+template <class S, class T>
+using CodecOf = std::conditional_t<SelfEncoding<T>, OwnBytes, S>;
+
 template <class S, class T>
 void encodeAs([[maybe_unused]] const void* value, [[maybe_unused]] ByteBuffer& out) {
     if constexpr (!std::is_void_v<T>) {
-        S::encode(*static_cast<const T*>(value), out);
+        CodecOf<S, T>::encode(*static_cast<const T*>(value), out);
     }
 }
 
@@ -48,7 +68,7 @@ void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const Decode
         promise.succeed();
     } else {
         R reply{};
-        S::decode(payload, reply, limits);
+        CodecOf<S, R>::decode(payload, reply, limits);
         static_cast<PromiseOf<R>&>(promise).fulfil(std::move(reply));
     }
 }
@@ -57,7 +77,7 @@ template <class S, class M, std::uint16_t Place>
 Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
                        [[maybe_unused]] std::uint64_t askId) {
     auto letter = std::make_unique<Letter<M>>(Place);
-    S::decode(payload, letter->message, limits);
+    CodecOf<S, M>::decode(payload, letter->message, limits);
     if constexpr (Request<M>) {
         letter->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
     }
@@ -65,7 +85,8 @@ Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused
 }
 
 template <class T, class S>
-concept Travels = std::is_void_v<T> || (SerializerFor<S, T> && std::is_default_constructible_v<T>);
+concept Travels =
+    std::is_void_v<T> || (SerializerFor<CodecOf<S, T>, T> && std::is_default_constructible_v<T>);
 
 template <class M, class S>
 constexpr bool checkTravels() {
