@@ -209,7 +209,11 @@ struct AtFork {
 
 // ---- missive/detail/base/large_blocks.hpp
 // LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
-// system, and faulting their pages in again costs more than filling them.
+// system, and faulting their pages in again costs more than filling them. Without it, remote
+// asks of 1 MiB or 64 MiB ran 21% slower, and downloads of 64 MiB 15% slower.
+//
+// Threads: any.
+// Ownership: the process owns what is kept, until trim() gives it back.
 
 #include <array>
 #include <cstddef>
@@ -280,6 +284,7 @@ public:
     }
 
 private:
+    // Room for two messages of the default maximum. With 32 MiB, asks of 64 MiB ran 22% slower.
     static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
     static constexpr std::size_t mostBlocks = 32;
 
@@ -327,6 +332,7 @@ private:
 #include <algorithm>
 #include <chrono>
 #include <concepts>
+#include <cstddef>
 #include <functional>
 #include <new>
 #include <thread>
@@ -382,6 +388,11 @@ template <std::invocable Step>
     }
 }
 
+// operator new, by retrying().
+[[gnu::noinline]] inline void* allocateOrWait(std::size_t bytes) {
+    return retrying([bytes] { return ::operator new(bytes); });
+}
+
 // A T that is made and copied by retrying().
 template <class T>
 class Retrying : public T {
@@ -390,7 +401,7 @@ public:
     Retrying(T&& value) noexcept : T(std::move(value)) {}
     template <class Source>
         requires(!std::same_as<Source, Retrying> && std::constructible_from<T, const Source&>)
-    Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
+    [[gnu::noinline]] Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
 
     Retrying(const Retrying& other) : Retrying(static_cast<const T&>(other)) {}
     Retrying(Retrying&&) noexcept = default;
@@ -451,7 +462,7 @@ inline std::string escapeControls(std::string_view text) {
 
 // Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
 // peer can neither forge a line nor drive a terminal.
-inline std::string printable(std::string_view text) {
+[[gnu::noinline, gnu::cold]] inline std::string printable(std::string_view text) {
     return retrying([text] { return escapeControls(text); });
 }
 
@@ -557,17 +568,19 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
 
 class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
 public:
-    RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
+    [[gnu::cold, gnu::noinline]] RpcError(Errc code, const std::string& text,
+                                          bool mayHaveRun = false)
         : std::runtime_error(baseWith(text)), code_(code), mayHaveRun_(mayHaveRun) {}
 
     // The text is "<subject>: <cause>".
-    RpcError(Errc code, const std::string& subject, std::string_view cause, bool mayHaveRun)
+    [[gnu::cold, gnu::noinline]] RpcError(Errc code, const std::string& subject,
+                                          std::string_view cause, bool mayHaveRun)
         : RpcError(code, detail::join({subject, ": ", cause}), mayHaveRun) {
         causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
     }
 
     // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
-    RpcError(const RpcError& other)
+    [[gnu::cold, gnu::noinline]] RpcError(const RpcError& other)
         : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
         causeStart_ = other.causeStart_;
     }
@@ -597,11 +610,11 @@ private:
 namespace detail {
 
 // The cause of a failure for lack of memory.
-inline RpcError outOfMemory(Errc code) {
+[[gnu::cold]] inline RpcError outOfMemory(Errc code) {
     return {code, join({"this process ran out of memory"})};
 }
 
-inline std::string textOf(const std::exception_ptr& error) {
+[[gnu::cold]] inline std::string textOf(const std::exception_ptr& error) {
     try {
         if (error) {
             std::rethrow_exception(error);
@@ -724,13 +737,14 @@ public:
 
     [[gnu::always_inline]] static void* allocate(std::size_t size) {
         if (size > largest) {
-            return newBlock(size);
+            return allocateOrWait(size);
         }
         Stack& stack = stacks()[classOf(size)];
         if (stack.count == 0) [[unlikely]] {
             return refill(classOf(size));
         }
-        // The next few were last touched by another core.
+        // The next few were last touched by another core. Without this, a thread that streams to
+        // an endpoint ran 25% slower. Ping-pong and asks on one core were no different.
         prefetchToWrite(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0]);
         return stack.blocks[--stack.count];
     }
@@ -750,9 +764,12 @@ public:
 
 private:
     static constexpr std::size_t classes = largest / step + 1;
+    // With batches of 32, a thread that streams to a remote endpoint ran 12% slower.
     static constexpr unsigned batch = 256;
     static constexpr unsigned lookAhead = 12;
-    static constexpr std::size_t depotBytes = std::size_t{16} << 20U; // per size
+    // For each size. Without a depot, a stream to a local endpoint ran five times slower. With
+    // 1 MiB, bursts from 100 endpoints to one ran 13% slower.
+    static constexpr std::size_t depotBytes = std::size_t{16} << 20U;
 
     struct Stack {
         void** blocks;
@@ -772,12 +789,12 @@ private:
     static inline constinit std::atomic<Depots*> depots_{nullptr};
     static inline const AtFork atFork_{[] { depots_ = nullptr; }};
 
-    // The stacks have no destructor, which would cost a check at every use; this stands in.
-    struct Janitor {
-        Janitor() = default;
-        Janitor(const Janitor&) = delete;
-        Janitor& operator=(const Janitor&) = delete;
-        ~Janitor() {
+    // The stacks have no destructor, which would cost a check at every use; this has one for them.
+    struct ThreadExit {
+        ThreadExit() = default;
+        ThreadExit(const ThreadExit&) = delete;
+        ThreadExit& operator=(const ThreadExit&) = delete;
+        ~ThreadExit() {
             threadHasEnded() = true;
             for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
                 Stack& stack = stacks()[sizeClass];
@@ -810,13 +827,9 @@ private:
         return (*depots)[sizeClass];
     }
 
-    [[gnu::noinline]] static void* newBlock(std::size_t size) {
-        return retrying([size] { return ::operator new(size); });
-    }
-
     static bool prepare(Stack& stack) {
         if (stack.blocks == nullptr && !threadHasEnded()) {
-            static thread_local const Janitor janitor;
+            static thread_local const ThreadExit atExit;
             stack.blocks = new (std::nothrow) void*[std::size_t{2} * batch];
             stack.capacity = stack.blocks != nullptr ? 2 * batch : 0;
         }
@@ -833,7 +846,7 @@ private:
             shared.blocks.resize(shared.blocks.size() - stack.count);
             shared.isStocked = !shared.blocks.empty();
         }
-        return stack.count > 0 ? stack.blocks[--stack.count] : newBlock(sizeOf(sizeClass));
+        return stack.count > 0 ? stack.blocks[--stack.count] : allocateOrWait(sizeOf(sizeClass));
     }
 
     [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
@@ -880,6 +893,144 @@ struct Pooled {
 
 } // namespace missive::detail
 
+// ---- missive/detail/base/host_names.hpp
+// Host names and IP literals as text: checking, normalising and classifying them.
+//
+// Nothing here resolves a name.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#if !defined(_WIN32)
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#endif
+
+namespace missive::detail {
+
+#if defined(_WIN32)
+// As in <ws2tcpip.h>, which would bring <windows.h> into every file that defines an endpoint.
+extern "C" __declspec(dllimport) int __stdcall inet_pton(int family, const char* text, void* ip);
+inline constexpr int ipv4Family = 2;
+inline constexpr int ipv6Family = 23;
+#else
+inline constexpr int ipv4Family = AF_INET;
+inline constexpr int ipv6Family = AF_INET6;
+#endif
+
+[[noreturn, gnu::cold]] inline void throwInvalidAddress(std::string_view input,
+                                                        std::string_view cause) {
+    constexpr std::size_t longestQuote = 200;
+    throw RpcError(Errc::InvalidAddress,
+                   join({"invalid address \"", printable(input.substr(0, longestQuote)),
+                         input.size() > longestQuote ? "...\": " : "\": ", cause}));
+}
+
+constexpr std::string_view trimmed(std::string_view text) noexcept {
+    constexpr std::string_view blanks = " \t\r\n";
+    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+    return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+// Unlike std::tolower, this does not depend on the locale.
+constexpr char lowerCase(char c) noexcept {
+    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+}
+
+constexpr bool equalIgnoringCase(std::string_view text, std::string_view lower) noexcept {
+    return std::equal(text.begin(), text.end(), lower.begin(), lower.end(),
+                      [](char a, char b) { return lowerCase(a) == b; });
+}
+
+constexpr bool isNameCharacter(char c) noexcept {
+    c = lowerCase(c);
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '.' || c == '_';
+}
+
+// An IPv6 address, or an IPv4 address mapped into IPv6.
+using IpBytes = std::array<std::uint8_t, 16>;
+
+// Takes no brackets, and ignores the zone of an IPv6 address.
+inline std::optional<IpBytes> parseIp(std::string_view text) noexcept {
+    const bool isIpv6 = text.find(':') != text.npos;
+    text = isIpv6 ? text.substr(0, text.find('%')) : text;
+    std::array<char, 46> terminated{}; // INET6_ADDRSTRLEN
+    // The system would stop at a NUL. Some read "0127" as decimal, where resolvers read octal.
+    if (text.size() >= terminated.size() || text.find('\0') != text.npos ||
+        (!isIpv6 && text.starts_with('0'))) {
+        return std::nullopt;
+    }
+    text.copy(terminated.data(), text.size());
+    IpBytes ip{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+    const int parsed = isIpv6 ? inet_pton(ipv6Family, terminated.data(), ip.data())
+                              : inet_pton(ipv4Family, terminated.data(), &ip[12]);
+    return parsed == 1 ? std::optional(ip) : std::nullopt;
+}
+
+constexpr bool isIpv4(const IpBytes& ip) noexcept {
+    return ip == IpBytes{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, ip[12], ip[13], ip[14], ip[15]};
+}
+
+constexpr bool isLoopback(const IpBytes& ip) noexcept {
+    return isIpv4(ip) ? ip[12] == 127
+                      : ip == IpBytes{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
+}
+
+constexpr std::string_view withoutBrackets(std::string_view host) noexcept {
+    return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
+inline bool isLoopbackHost(std::string_view host) noexcept {
+    host = withoutBrackets(host);
+    return equalIgnoringCase(host, "localhost") || equalIgnoringCase(host, "localhost.") ||
+           isLoopback(parseIp(host).value_or(IpBytes{}));
+}
+
+inline bool isWildcardHost(std::string_view host) noexcept {
+    host = withoutBrackets(host);
+    // Resolvers also take "0" and "0.0" for 0.0.0.0.
+    return (host.starts_with('0') && host.find_first_not_of("0.") == std::string_view::npos) ||
+           parseIp(host) == IpBytes{} || parseIp(host) == parseIp("::ffff:0.0.0.0");
+}
+
+// Lower case, except for an IPv6 zone, with neither blanks nor brackets around it.
+// Errors quote `source`, the text that the host came from.
+inline std::string normalizeHost(std::string_view text, std::string_view source) {
+    constexpr std::size_t longestHost = 255;
+    const auto isName = [](std::string_view name) {
+        return !name.empty() && std::all_of(name.begin(), name.end(), isNameCharacter);
+    };
+    text = trimmed(text);
+    std::string host(withoutBrackets(text));
+    const std::size_t zone = std::min(host.find('%'), host.size());
+    if (host.empty()) {
+        throwInvalidAddress(source, "the host is missing");
+    }
+    if (host.size() > longestHost) {
+        throwInvalidAddress(source, "the host is longer than 255 characters");
+    }
+    if (const bool hasColon = host.find(':') != host.npos; hasColon || host.size() != text.size()) {
+        if (!hasColon || !parseIp(host) || (zone < host.size() && !isName(host.substr(zone + 1)))) {
+            throwInvalidAddress(source, "a host with brackets or colons must be an IPv6 address");
+        }
+    } else if (!isName(host)) {
+        throwInvalidAddress(source, "a host may hold only letters, digits, '-', '.' and '_'");
+    }
+    std::transform(host.data(), host.data() + zone, host.data(), lowerCase);
+    return host;
+}
+
+inline std::string normalizeHost(std::string_view text) {
+    return normalizeHost(text, text);
+}
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/parse_number.hpp
 // parseNumber: text as a number, whatever the locale.
 
@@ -922,167 +1073,6 @@ std::optional<Number> parseNumber(std::string_view text) {
                : std::nullopt;
 }
 #endif
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/host_names.hpp
-// Host names and IP literals as text: checking, normalising and classifying them.
-//
-// Nothing here resolves a name.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-[[noreturn]] inline void throwInvalidAddress(std::string_view input, std::string_view cause) {
-    constexpr std::size_t longestQuote = 200;
-    throw RpcError(Errc::InvalidAddress,
-                   join({"invalid address \"", printable(input.substr(0, longestQuote)),
-                         input.size() > longestQuote ? "...\": " : "\": ", cause}));
-}
-
-constexpr std::string_view trimmed(std::string_view text) noexcept {
-    constexpr std::string_view blanks = " \t\r\n";
-    text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-    return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-// Unlike std::tolower, this does not depend on the locale.
-constexpr char lowerCase(char c) noexcept {
-    return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-}
-
-constexpr bool equalIgnoringCase(std::string_view text, std::string_view lower) noexcept {
-    return std::equal(text.begin(), text.end(), lower.begin(), lower.end(),
-                      [](char a, char b) { return lowerCase(a) == b; });
-}
-
-constexpr bool isNameCharacter(char c) noexcept {
-    c = lowerCase(c);
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '.' || c == '_';
-}
-
-// Four decimal parts. A leading zero is refused, because resolvers read it as octal.
-inline std::optional<std::uint32_t> parseIpv4(std::string_view text) noexcept {
-    std::uint32_t address = 0;
-    for (int partsLeft = 3; partsLeft >= 0; --partsLeft) {
-        const std::size_t dot = text.find('.');
-        const std::string_view part = text.substr(0, dot);
-        const auto byte = parseNumber<std::uint8_t>(part);
-        if (!byte || (part.size() > 1 && part[0] == '0') ||
-            (dot == std::string_view::npos) != (partsLeft == 0)) {
-            return std::nullopt;
-        }
-        address = (address << 8U) | *byte;
-        text.remove_prefix(dot + 1);
-    }
-    return address;
-}
-
-using Ipv6Groups = std::array<std::uint16_t, 8>;
-
-// Reads groups separated by single colons, the last two perhaps written as IPv4, and counts them.
-inline std::optional<std::size_t> parseGroups(std::string_view text, Ipv6Groups& groups) noexcept {
-    std::size_t count = 0;
-    for (bool more = !text.empty(); more;) {
-        if (const auto ipv4 = parseIpv4(text); ipv4 && count + 2 <= groups.size()) {
-            groups[count++] = static_cast<std::uint16_t>(*ipv4 >> 16U);
-            groups[count++] = static_cast<std::uint16_t>(*ipv4);
-            break;
-        }
-        const std::string_view digits = text.substr(0, text.find(':'));
-        const auto group = parseNumber<std::uint16_t>(digits, 16);
-        if (!group || digits.size() > 4 || count == groups.size()) {
-            return std::nullopt;
-        }
-        groups[count++] = *group;
-        more = digits.size() < text.size();
-        text.remove_prefix(digits.size() + (more ? 1 : 0));
-    }
-    return count;
-}
-
-// Takes no brackets, and ignores a zone.
-inline std::optional<Ipv6Groups> parseIpv6(std::string_view text) noexcept {
-    text = text.substr(0, text.find('%'));
-    Ipv6Groups groups{};
-    const std::size_t gap = text.find("::");
-    const auto before = parseGroups(text.substr(0, gap), groups);
-    if (gap == std::string_view::npos) {
-        return before == groups.size() ? std::optional(groups) : std::nullopt;
-    }
-    Ipv6Groups tail{};
-    const auto after = parseGroups(text.substr(gap + 2), tail);
-    if (!before || !after || *before + *after >= groups.size() || text.find('.') < gap) {
-        return std::nullopt;
-    }
-    std::copy_n(tail.begin(), *after, groups.end() - *after);
-    return groups;
-}
-
-constexpr std::string_view withoutBrackets(std::string_view host) noexcept {
-    return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
-}
-
-// The IPv4 address that a literal stands for, plain or mapped into IPv6.
-inline std::optional<std::uint32_t> ipv4Of(std::string_view host) noexcept {
-    const auto groups = parseIpv6(host);
-    if (groups && *groups == Ipv6Groups{0, 0, 0, 0, 0, 0xffff, (*groups)[6], (*groups)[7]}) {
-        return (std::uint32_t{(*groups)[6]} << 16U) | (*groups)[7];
-    }
-    return parseIpv4(host);
-}
-
-inline bool isLoopbackHost(std::string_view host) noexcept {
-    host = withoutBrackets(host);
-    return equalIgnoringCase(host, "localhost") || equalIgnoringCase(host, "localhost.") ||
-           ipv4Of(host).value_or(0) >> 24U == 127 ||
-           parseIpv6(host) == Ipv6Groups{0, 0, 0, 0, 0, 0, 0, 1};
-}
-
-inline bool isWildcardHost(std::string_view host) noexcept {
-    host = withoutBrackets(host);
-    // Resolvers also take "0" and "0.0" for 0.0.0.0.
-    return (host.starts_with('0') && host.find_first_not_of("0.") == std::string_view::npos) ||
-           ipv4Of(host) == 0U || parseIpv6(host) == Ipv6Groups{};
-}
-
-// Lower case, except for an IPv6 zone, with neither blanks nor brackets around it.
-// Errors quote `source`, the text that the host came from.
-inline std::string normalizeHost(std::string_view text, std::string_view source) {
-    constexpr std::size_t longestHost = 255;
-    const auto isName = [](std::string_view name) {
-        return !name.empty() && std::all_of(name.begin(), name.end(), isNameCharacter);
-    };
-    text = trimmed(text);
-    std::string host(withoutBrackets(text));
-    const std::size_t zone = std::min(host.find('%'), host.size());
-    if (host.empty()) {
-        throwInvalidAddress(source, "the host is missing");
-    }
-    if (host.size() > longestHost) {
-        throwInvalidAddress(source, "the host is longer than 255 characters");
-    }
-    if (host.size() != text.size() || host.find(':') != std::string::npos) {
-        if (!parseIpv6(host) || (zone < host.size() && !isName(host.substr(zone + 1)))) {
-            throwInvalidAddress(source, "a host with brackets or colons must be an IPv6 address");
-        }
-    } else if (!isName(host)) {
-        throwInvalidAddress(source, "a host may hold only letters, digits, '-', '.' and '_'");
-    }
-    std::transform(host.data(), host.data() + zone, host.data(), lowerCase);
-    return host;
-}
-
-inline std::string normalizeHost(std::string_view text) {
-    return normalizeHost(text, text);
-}
 
 } // namespace missive::detail
 
@@ -2183,12 +2173,13 @@ struct RetryingAllocator {
     template <class Other>
     RetryingAllocator(const RetryingAllocator<Other>& /*other*/) noexcept {}
 
+    // Containers keep `count` under max_size(), so the product does not overflow.
     static T* allocate(std::size_t count) {
-        return retrying([count] { return std::allocator<T>().allocate(count); });
+        static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+        return static_cast<T*>(
+            allocateOrWait(count * sizeof(T))); // NOLINT(bugprone-sizeof-expression)
     }
-    static void deallocate(T* block, std::size_t count) noexcept {
-        std::allocator<T>().deallocate(block, count);
-    }
+    static void deallocate(T* block, std::size_t /*count*/) noexcept { ::operator delete(block); }
 
     bool operator==(const RetryingAllocator&) const = default;
 };
@@ -2328,10 +2319,6 @@ public:
             settled_.store(true, std::memory_order_release);
         }
     }
-
-    // A thread is about to block on it, and may be given the work to do. If this listens, it
-    // returns only once the promise is settled.
-    virtual void assist() {}
 
     // There is room for one listener. If the promise is settled, it is called at once.
     void listen(PromiseListener& listener) noexcept {
@@ -3612,6 +3599,32 @@ concept InstanceOf = isInstanceOf<T, Template>;
 
 } // namespace missive::detail
 
+// ---- missive/detail/base/region.hpp
+// Region: the memory of one object, to tell its members from what it merely refers to.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+class Region {
+public:
+    Region() = default;
+    template <class T>
+    explicit Region(const T* object) noexcept
+        : start_(reinterpret_cast<std::uintptr_t>(object)), size_(sizeof(T)) {}
+
+    bool contains(const volatile void* part) const noexcept {
+        return reinterpret_cast<std::uintptr_t>(part) - start_ < size_;
+    }
+
+private:
+    std::uintptr_t start_ = 0;
+    std::size_t size_ = 0;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/footprint.hpp
 // heapBytesOf: an estimate of the heap memory that a message owns, to bound mailboxes in bytes.
 //
@@ -3624,7 +3637,6 @@ concept InstanceOf = isInstanceOf<T, Template>;
 #include <array>
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <tuple>
@@ -3697,12 +3709,6 @@ public:
 private:
     static constexpr std::size_t mostSamples = 8;
 
-    static bool liesWithin(const volatile void* part, const auto& whole) noexcept {
-        return reinterpret_cast<std::uintptr_t>(part) -
-                   reinterpret_cast<std::uintptr_t>(std::addressof(whole)) <
-               sizeof whole;
-    }
-
     // Adds up the fields of one object. To a `serialize` function it looks like a saving archive.
     template <class Owner, bool isArchive = false>
     struct Fields {
@@ -3728,7 +3734,7 @@ private:
                 add(*field.base_ptr);
             } else if constexpr (!OwnsNoHeap<Field>) {
                 // What a reference member refers to is somebody else's.
-                if (isArchive || liesWithin(std::addressof(field), owner)) {
+                if (isArchive || Region(std::addressof(owner)).contains(std::addressof(field))) {
                     bytes += footprint.of(field);
                 }
             }
@@ -3762,7 +3768,7 @@ private:
         }
         std::size_t bytes = 0;
         if constexpr (requires { container.data() + container.capacity(); }) {
-            const bool isInline = liesWithin(container.data(), container);
+            const bool isInline = Region(std::addressof(container)).contains(container.data());
             bytes = isInline ? 0 : container.capacity() * sizeof(Element);
         } else if constexpr (requires(T& bits) { bits.flip(); }) {
             bytes = count / 8; // std::vector<bool>
@@ -4945,6 +4951,12 @@ public:
 
     // Starts the shutdown and returns at once.
     void shutdown() const { dispatcher_->shutdown(); }
+
+    // Whether the shutdown has begun, or the env is inherited.
+    bool isStopping() const noexcept { return dispatcher_->isStopping(); }
+
+    // Whether this process was forked from the one that made the env.
+    bool isInherited() const noexcept { return dispatcher_->isInherited(); }
 
 private:
     friend detail::Access;
@@ -7697,206 +7709,6 @@ RunOn<Executor> runOn(Executor executor) {
 
 } // namespace missive
 
-// ---- missive/serializer/serializer.hpp
-// The serializer policy: how a message becomes bytes, and bytes a message.
-//
-// A serializer is a type with static members; both functions may be called on many threads at once.
-
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <string_view>
-
-namespace missive {
-
-// What a decoder may spend on bytes that came from the network.
-struct DecodeLimits {
-    std::size_t maxNesting;
-    std::size_t maxDecodeExpansion;
-
-    // The floor lets small, sparse messages through.
-    constexpr std::size_t memoryFor(std::size_t receivedBytes) const noexcept {
-        constexpr std::size_t floor = std::size_t{16} << 10U;
-        std::size_t bytes = 0;
-        return __builtin_mul_overflow(receivedBytes + floor, maxDecodeExpansion, &bytes) ? SIZE_MAX
-                                                                                         : bytes;
-    }
-};
-
-// Peers compare `name` in the handshake.
-template <class S>
-concept Serializer = requires {
-    { S::name } -> std::convertible_to<std::string_view>;
-};
-
-// `encode` appends to the buffer. `decode` fills a value-initialised T from exactly those bytes.
-// Either reports failure by throwing, which fails that message alone.
-template <class S, class T>
-concept SerializerFor = Serializer<S> && requires(const T& value, T& target, ByteBuffer& out,
-                                                  Bytes in, const DecodeLimits& limits) {
-    S::encode(value, out);
-    S::decode(in, target, limits);
-};
-
-} // namespace missive
-
-// ---- missive/detail/typed/codecs.hpp
-// The tables that join a protocol to a serializer: encoders for a ref, decoders for an endpoint.
-
-#include <array>
-#include <cstdint>
-#include <memory>
-#include <span>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail {
-
-using ReplyDecoder = void (*)(Bytes payload, const DecodeLimits& limits, Promise& promise);
-
-struct EncoderRow {
-    const MessageType* type;
-    Encoder encode;
-    ReplyDecoder decodeReply;
-};
-
-struct DecoderRow {
-    const MessageType* type;
-    bool isRequest;
-    // Null for a message that stays in the process.
-    Envelope* (*decode)(Bytes payload, const DecodeLimits& limits, Caller& caller,
-                        std::uint64_t askId);
-};
-
-struct DecoderTable {
-    std::span<const DecoderRow> rows;
-};
-
-template <class S, class T>
-void encodeAs([[maybe_unused]] const void* value, [[maybe_unused]] ByteBuffer& out) {
-    if constexpr (!std::is_void_v<T>) {
-        S::encode(*static_cast<const T*>(value), out);
-    }
-}
-
-template <class S, class R>
-void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const DecodeLimits& limits,
-                   Promise& promise) {
-    if constexpr (std::is_void_v<R>) {
-        promise.succeed();
-    } else {
-        R reply{};
-        S::decode(payload, reply, limits);
-        static_cast<PromiseOf<R>&>(promise).fulfil(std::move(reply));
-    }
-}
-
-template <class S, class M, std::uint16_t Place>
-Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
-                       [[maybe_unused]] std::uint64_t askId) {
-    auto letter = std::make_unique<Letter<M>>(Place);
-    S::decode(payload, letter->message, limits);
-    if constexpr (Request<M>) {
-        letter->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
-    }
-    return letter.release();
-}
-
-template <class T, class S>
-concept Travels = std::is_void_v<T> || (SerializerFor<S, T> && std::is_default_constructible_v<T>);
-
-template <class M, class S>
-constexpr bool checkTravels() {
-    static_assert(WireMessage<M>,
-                  "missive: this message has no wireName, so its protocol cannot be used remotely; "
-                  "give it one, or use a protocol without it.");
-    static_assert(!WireMessage<M> || Travels<M, S>,
-                  "missive: this message has a wireName but cannot be serialized; give it a "
-                  "`void serialize(auto& ar)` of its own and a default constructor.");
-    static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
-                  "missive: this message's Reply cannot be serialized; give that type a "
-                  "`void serialize(auto& ar)` of its own and a default constructor.");
-    return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
-}
-
-template <class S, class M>
-constexpr EncoderRow encoderRow() {
-    if constexpr (checkTravels<M, S>()) {
-        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyTypeOf<M>>};
-    }
-    return {};
-}
-
-template <class S, class M, std::uint16_t Place>
-constexpr DecoderRow decoderRow() {
-    if constexpr (WireMessage<M>) {
-        if constexpr (checkTravels<M, S>()) {
-            return {&messageType<M>, Request<M>, &decodeLetter<S, M, Place>};
-        }
-    }
-    return {&messageType<M>, false, nullptr};
-}
-
-// These are functions, so that protocols which refer to each other are looked at only when whole.
-
-template <class S, class... Ms>
-std::span<const EncoderRow> encodersFor(Protocol<Ms...> protocol) {
-    checkWireNames(protocol);
-    static constexpr std::array<EncoderRow, sizeof...(Ms)> rows{encoderRow<S, Ms>()...};
-    return rows;
-}
-
-template <class S, class... Ms>
-const DecoderTable& decodersFor(Protocol<Ms...> /*protocol*/) {
-    static constexpr std::array<DecoderRow, sizeof...(Ms)> rows{
-        decoderRow<S, Ms, Protocol<Ms...>::template indexOf<Ms>>()...};
-    static constexpr DecoderTable table{rows};
-    return table;
-}
-
-} // namespace missive::detail
-
-// ---- missive/api/ref_codec.hpp
-// Refs inside messages, as a serializer meets them. ref_text.hpp has their form.
-
-#include <span>
-#include <string>
-#include <string_view>
-
-namespace missive {
-
-namespace detail {
-
-// Seams; see src.hpp.
-template <class = void>
-std::string writeRef(Target* target, const DecoderTable& decoders);
-template <class = void>
-Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders);
-
-template <class S, class P>
-struct RefCodec {
-    static std::string write(Target* target) {
-        encodersFor<S>(P()); // only to refuse a protocol that cannot travel
-        return writeRef(target, decodersFor<S>(P()));
-    }
-    static Ptr<Target> read(std::string_view text) { return readRef(text, encodersFor<S>(P())); }
-};
-
-} // namespace detail
-
-// For a serializer of your own: a ref as text and back, inside its encode() and decode().
-template <Serializer S, AnyProtocol P>
-std::string encodeRef(const RpcEndpointRef<P>& ref) {
-    return detail::RefCodec<S, P>::write(detail::Access::inside(ref).get());
-}
-
-template <Serializer S, AnyProtocol P>
-RpcEndpointRef<P> decodeRef(std::string_view text) {
-    return detail::Access::make<RpcEndpointRef<P>>(detail::RefCodec<S, P>::read(text));
-}
-
-} // namespace missive
-
 // ---- missive/addons/files/file_channel.hpp
 // FileChannel: reads a served file from start to end.
 //
@@ -7906,18 +7718,16 @@ RpcEndpointRef<P> decodeRef(std::string_view text) {
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
 
 namespace missive {
 
-// Called after each range of a download, one call at a time. If it throws, the download fails with
-// Aborted.
-using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
-
 namespace detail {
+
+template <class Unused>
+class Files;
 
 class FileSource {
 public:
@@ -7942,7 +7752,9 @@ public:
     std::uint64_t size() { return source_->size(); }
 
 private:
-    friend detail::Access;
+    template <class Unused>
+    friend class detail::Files;
+
     explicit FileChannel(std::unique_ptr<detail::FileSource> source) : source_(std::move(source)) {}
 
     std::unique_ptr<detail::FileSource> source_;
@@ -7950,392 +7762,20 @@ private:
 
 } // namespace missive
 
-// ---- missive/detail/base/system_files.hpp
-// What the file server and downloads ask of the operating system. Paths are UTF-8 on Windows.
+// ---- missive/addons/files/file_server.hpp
+// FileServer: the files and directories that an env offers to its peers.
 //
-// A failure throws std::runtime_error with the bare cause. It holds no path, so a peer may see it.
-// Files are not inherited by child processes.
+// Promises: only regular files are served, and none from outside what was added, by `..` or by a
+// link, whatever changes meanwhile. A peer never learns a path of this machine.
+// Threads: any. Copies are handles on the same server, and may outlive the env.
 
-#include <array>
-#include <cerrno>
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <span>
-#include <stdexcept>
-#include <string>
-#include <system_error>
-#include <utility>
-
-#if defined(_WIN32)
-#include <filesystem>
-#include <winsock2.h> // brings windows.h, in the order that Asio needs
-#else
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-#endif
-
-namespace missive::detail {
-
-enum class FileKind : std::uint8_t { Missing, Regular, Directory, Other };
-
-struct FileStatus {
-    std::uint64_t size = 0;
-    std::array<std::uint64_t, 6> marks{};  // which file it is, and when it last changed
-    std::chrono::microseconds changedAt{}; // since 1970
-
-    bool operator==(const FileStatus&) const = default;
-};
-
-// One text for what is missing and what is out of bounds, so that a peer cannot tell them apart.
-inline constexpr const char* noSuchFile = "there is no such file";
-inline constexpr const char* notRegular = "it is not a regular file";
-
-inline void demand(bool holds, const char* complaint) {
-    if (!holds) {
-        throw std::runtime_error(complaint);
-    }
-}
-
-#if defined(_WIN32)
-inline constexpr const char* pathSeparators = "/\\";
-#else
-inline constexpr const char* pathSeparators = "/";
-#endif
-
-// Up to and with the last separator; empty for a bare name.
-inline std::string directoryOf(const std::string& path) {
-    return path.substr(0, path.find_last_of(pathSeparators) + 1);
-}
-
-#if !defined(_WIN32)
-
-template <class Call>
-auto systemCall(const Call& call) {
-    for (;;) {
-        if (const auto result = call(); result >= 0) {
-            return result;
-        }
-        if (errno != EINTR) {
-            throw std::runtime_error(std::generic_category().message(errno));
-        }
-    }
-}
-
-// Absolute, with every link followed. Empty if the path leads nowhere.
-inline std::string realPath(const std::string& path) {
-    const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
-    return real ? real.get() : "";
-}
-
-inline FileKind kindAt(const std::string& path) noexcept {
-    struct stat status{};
-    if (::stat(path.c_str(), &status) != 0) {
-        return FileKind::Missing;
-    }
-    if (S_ISDIR(status.st_mode)) {
-        return FileKind::Directory;
-    }
-    return S_ISREG(status.st_mode) ? FileKind::Regular : FileKind::Other;
-}
-
-inline void renameOver(const std::string& from, const std::string& to) {
-    systemCall([&] { return std::rename(from.c_str(), to.c_str()); });
-}
-
-inline void removeFile(const std::string& path) noexcept {
-    ::unlink(path.c_str());
-}
-
-class File {
-public:
-    File() = default;
-    File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-    File& operator=(File other) noexcept {
-        std::swap(descriptor_, other.descriptor_);
-        return *this;
-    }
-    ~File() {
-        if (descriptor_ >= 0) {
-            ::close(descriptor_);
-        }
-    }
-
-    // Opens the real path `path`, which is `root` or below it. No link is followed from the root
-    // down, so one that has appeared since the path was resolved cannot lead elsewhere.
-    static File openBeneath(const std::string& root, const std::string& path) {
-        File directory;
-        std::size_t start = 0;
-        for (std::size_t end = root.size(); end < path.size(); end = path.find('/', start)) {
-            directory = directory.open(path.substr(start, end - start), O_DIRECTORY | passThrough);
-            start = path.find_first_not_of('/', end);
-        }
-        // Without O_NONBLOCK, a FIFO that has taken the file's place would wait for a writer.
-        return directory.open(path.substr(start), O_RDONLY | O_NONBLOCK | O_NOCTTY);
-    }
-
-    // A new file that is to take the place of `replaced`, which need not exist.
-    static File create(const std::string& path, const std::string& replaced) {
-        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, modeToReplace(replaced));
-    }
-
-    // The same without a name until link(), so that it goes with the process. None if the system,
-    // or that directory, has no such files.
-    static std::optional<File> createUnnamed([[maybe_unused]] const std::string& replaced) {
-#if defined(O_TMPFILE)
-        struct stat status{};
-        if (::stat(ownDescriptors, &status) == 0) { // /proc may not be mounted
-            File file;
-            file.descriptor_ = ::open((directoryOf(replaced) + '.').c_str(),
-                                      O_WRONLY | O_TMPFILE | O_CLOEXEC, modeToReplace(replaced));
-            if (file.descriptor_ >= 0) {
-                return file;
-            }
-        }
-#endif
-        return std::nullopt;
-    }
-
-    FileStatus status() const {
-        struct stat status{};
-        systemCall([&] { return ::fstat(descriptor_, &status); });
-        demand(S_ISREG(status.st_mode), notRegular);
-        const auto wide = [](auto number) { return static_cast<std::uint64_t>(number); };
-#if defined(__APPLE__)
-        const std::array times{status.st_mtimespec, status.st_ctimespec};
-#else
-        const std::array times{status.st_mtim, status.st_ctim};
-#endif
-        return {wide(status.st_size),
-                {wide(status.st_dev), wide(status.st_ino), wide(times[0].tv_sec),
-                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)},
-                std::chrono::seconds(times[1].tv_sec) +
-                    std::chrono::microseconds(times[1].tv_nsec / 1000)};
-    }
-
-    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
-        return static_cast<std::size_t>(systemCall([&] {
-            return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
-        }));
-    }
-
-    std::size_t writeSome(Bytes bytes) const {
-        return static_cast<std::size_t>(
-            systemCall([&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
-    }
-
-    // Returns once the contents would survive a loss of power, if the file system can tell.
-    void sync() const {
-#if defined(F_FULLFSYNC)
-        if (::fcntl(descriptor_, F_FULLFSYNC) == 0) { // on macOS, fsync() leaves the drive's cache
-            return;
-        }
-#endif
-        systemCall([&] { return ::fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
-    }
-
-    // Gives an unnamed file its name. Returns false if that is taken.
-    bool link(const std::string& path) const {
-        File copy; // closing any descriptor reports a failed write, and the name must come after
-        copy.descriptor_ = systemCall([&] { return ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); });
-        copy.close();
-        const std::string self = ownDescriptors + std::to_string(descriptor_);
-        bool isLinked = false;
-        systemCall([&] {
-            isLinked =
-                ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
-            return isLinked || errno == EEXIST ? 0 : -1;
-        });
-        return isLinked;
-    }
-
-    // A network file system may report a failed write only now.
-    void close() {
-        const int descriptor = std::exchange(descriptor_, -1);
-        systemCall([&] { return ::close(descriptor) == 0 || errno == EINTR ? 0 : -1; });
-    }
-
-    int descriptor() const noexcept { return descriptor_; }
-
-private:
-    static constexpr const char* ownDescriptors = "/proc/thread-self/fd/";
-
-    // Whoever opens a file keeps that access, so a replacement is private from the start.
-    static mode_t modeToReplace(const std::string& path) noexcept {
-        return kindAt(path) == FileKind::Missing ? 0666U : 0600U;
-    }
-
-#if defined(O_PATH)
-    static constexpr int passThrough = O_PATH; // needs no permission to list the directory
-#else
-    static constexpr int passThrough = O_RDONLY;
-#endif
-
-    File open(const std::string& name, int flags, mode_t mode = 0) const {
-        File file;
-        file.descriptor_ = systemCall([&] {
-            return ::openat(descriptor_ >= 0 ? descriptor_ : AT_FDCWD, name.c_str(),
-                            flags | O_NOFOLLOW | O_CLOEXEC, mode);
-        });
-        return file;
-    }
-
-    int descriptor_ = -1;
-};
-
-#else
-
-inline void checkCall(bool hasSucceeded) {
-    if (!hasSucceeded) {
-        throw std::runtime_error(std::system_category().message(static_cast<int>(GetLastError())));
-    }
-}
-
-inline std::filesystem::path widePath(const std::string& path) {
-    return std::filesystem::path(std::u8string(path.begin(), path.end())).make_preferred();
-}
-
-inline FileKind kindAt(const std::string& path) {
-    const DWORD attributes = GetFileAttributesW(widePath(path).c_str());
-    if (attributes == INVALID_FILE_ATTRIBUTES) {
-        return FileKind::Missing;
-    }
-    return (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0 ? FileKind::Directory : FileKind::Regular;
-}
-
-inline void renameOver(const std::string& from, const std::string& to) {
-    checkCall(MoveFileExW(widePath(from).c_str(), widePath(to).c_str(), MOVEFILE_REPLACE_EXISTING));
-}
-
-inline void removeFile(const std::string& path) noexcept {
-    DeleteFileW(widePath(path).c_str());
-}
-
-class File {
-public:
-    File() = default;
-    File(const std::string& path, DWORD access, DWORD disposition,
-         SECURITY_ATTRIBUTES* security = nullptr) {
-        const HANDLE handle = CreateFileW(
-            widePath(path).c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
-            security, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
-        checkCall(handle != INVALID_HANDLE_VALUE);
-        handle_.reset(handle);
-    }
-
-    // The handle says where the path has really led.
-    static File openBeneath(const std::string& /*root*/, const std::string& path) {
-        File file(path, GENERIC_READ, OPEN_EXISTING);
-        demand(file.realPath() == path, noSuchFile);
-        return file;
-    }
-
-    // A new file, with the access list of the one that it is to replace.
-    static File create(const std::string& path, const std::string& replaced) {
-        const std::filesystem::path old = widePath(replaced);
-        DWORD size = 0;
-        GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
-        if (size == 0) { // there is no such file, or its file system has no access lists
-            checkCall(GetLastError() != ERROR_ACCESS_DENIED);
-            return {path, GENERIC_WRITE, CREATE_NEW};
-        }
-        const auto list = std::make_unique<std::byte[]>(size);
-        checkCall(
-            GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, list.get(), size, &size));
-        SECURITY_ATTRIBUTES security{sizeof security, list.get(), FALSE};
-        return {path, GENERIC_WRITE, CREATE_NEW, &security};
-    }
-
-    // Windows has no files without a name.
-    static std::optional<File> createUnnamed(const std::string& /*replaced*/) {
-        return std::nullopt;
-    }
-    bool link(const std::string& /*path*/) const { return false; }
-
-    std::string realPath() const {
-        std::wstring wide(32'768, L'\0');
-        wide.resize(GetFinalPathNameByHandleW(handle_.get(), wide.data(), 32'768, 0));
-        const std::u8string text = std::filesystem::path(wide).u8string();
-        std::string path(text.begin(), text.end());
-        std::ranges::replace(path, '\\', '/');
-        return path;
-    }
-
-    FileStatus status() const {
-        BY_HANDLE_FILE_INFORMATION info{};
-        checkCall(GetFileInformationByHandle(handle_.get(), &info));
-        demand(GetFileType(handle_.get()) == FILE_TYPE_DISK, notRegular);
-        constexpr std::chrono::seconds from1601To1970(11'644'473'600);
-        const std::chrono::microseconds written(
-            ((std::uint64_t{info.ftLastWriteTime.dwHighDateTime} << 32U) |
-             info.ftLastWriteTime.dwLowDateTime) /
-            10);
-        return {(std::uint64_t{info.nFileSizeHigh} << 32U) | info.nFileSizeLow,
-                {info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow,
-                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime},
-                written - from1601To1970};
-    }
-
-    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
-        OVERLAPPED place{};
-        place.Offset = static_cast<DWORD>(offset);
-        place.OffsetHigh = static_cast<DWORD>(offset >> 32U);
-        DWORD count = 0;
-        checkCall(
-            ReadFile(handle_.get(), into.data(), static_cast<DWORD>(into.size()), &count, &place) ||
-            GetLastError() == ERROR_HANDLE_EOF);
-        return count;
-    }
-
-    std::size_t writeSome(Bytes bytes) const {
-        DWORD count = 0;
-        checkCall(WriteFile(handle_.get(), bytes.data(), static_cast<DWORD>(bytes.size()), &count,
-                            nullptr));
-        return count;
-    }
-
-    void sync() const { checkCall(FlushFileBuffers(handle_.get())); }
-
-    void close() { checkCall(CloseHandle(handle_.release())); }
-
-private:
-    struct Closer {
-        void operator()(HANDLE handle) const noexcept { CloseHandle(handle); }
-    };
-    std::unique_ptr<void, Closer> handle_;
-};
-
-inline std::string realPath(std::string path) {
-    // Windows takes a path with the prefix of a real one literally.
-    for (const std::string_view needless : {"/./", "//"}) {
-        for (std::size_t at = 0; (at = path.find(needless, 2)) != std::string::npos;) {
-            path.erase(at, needless.size() - 1);
-        }
-    }
-    try {
-        return File(path, 0, OPEN_EXISTING).realPath();
-    } catch (const std::runtime_error&) {
-        return {};
-    }
-}
-
-#endif
-
-} // namespace missive::detail
-
-// ---- missive/addons/files/file_names.hpp
-// How files are named: by a path on this machine, and by a URI on a server.
-
-#include <concepts>
-#include <cstddef>
-#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace missive {
 
@@ -8352,86 +7792,26 @@ public:
 
     const std::string& text() const noexcept { return text_; }
 
-    // Where the last segment begins.
-    std::size_t nameStart() const noexcept {
-        return text_.find_last_of(detail::pathSeparators) + 1;
-    }
-
 private:
     std::string text_;
 };
 
 namespace detail {
 
-// missive://host:port/path
-struct FileUri {
-    RpcAddress address;
-    std::string path; // decoded, without the first slash
+template <class Unused>
+class Files;
 
-    static FileUri parse(std::string_view uri) {
-        const std::size_t scheme = uri.find("://");
-        const std::size_t slash = scheme == uri.npos ? scheme : uri.find('/', scheme + 3);
-        if (slash == uri.npos || slash + 1 == uri.size()) {
-            throwInvalidAddress(uri, "expected missive://host:port/path");
-        }
-        return {RpcAddress::fromUrl(uri.substr(0, slash)),
-                percentDecode(uri.substr(slash + 1), uri)};
-    }
+// Abstract, so that the files of a program that adds some do not compile FileCatalog.
+class ServedFiles {
+public:
+    virtual std::string addFile(const std::string& path, std::optional<std::string_view> name) = 0;
+    virtual std::string addDirectory(std::string_view prefix, const std::string& path,
+                                     bool mayBeInUse) = 0;
+    virtual bool remove(std::string_view uri) = 0;
 
-    std::string toUrl() const { return join({address.toUrl(), "/", percentEncode(path, "/")}); }
+protected:
+    ~ServedFiles() = default;
 };
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/addons/files/file_server.hpp
-// FileServer: the files and directories that an env offers to its peers.
-//
-// Promises: only regular files are served, and none from outside what was added, by `..` or by a
-// link, whatever changes meanwhile. A peer never learns a path of this machine.
-// Threads: any. Copies are handles on the same server, and may outlive the env.
-
-#include <cstdint>
-#include <map>
-#include <memory>
-#include <mutex>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace missive {
-
-namespace detail {
-
-inline constexpr std::string_view singleFiles = "files/";
-
-// The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
-struct FileCatalog {
-    // For the owner's changes, which may come from a child process.
-    std::unique_lock<std::mutex> lockToChange() {
-        if (origin.isInherited()) {
-            throw RpcError(Errc::EnvStopped, Cause::inherited().text);
-        }
-        return std::unique_lock(mutex);
-    }
-
-    ProcessStamp origin;
-    std::mutex mutex;
-    std::map<std::string, std::string, std::less<>> roots;
-};
-
-// `relative` comes from a peer. It is empty, or begins with a slash.
-inline File openServed(const std::string& root, const std::string& relative) {
-    demand(!root.empty(), noSuchFile);
-    demand(relative.find('\0') == relative.npos && (relative + '/').find("/../") == relative.npos,
-           noSuchFile);
-    const std::string path = realPath(root + relative);
-    demand(path == root || path.starts_with(root.ends_with('/') ? root : root + '/'), noSuchFile);
-    // Checked before as well as after, since merely opening a device may have an effect.
-    demand(kindAt(path) == FileKind::Regular, notRegular);
-    return File::openBeneath(root, path);
-}
 
 } // namespace detail
 
@@ -8441,92 +7821,34 @@ class FileServer {
 public:
     // Returns missive://host:port/files/NAME. Adding the same file again does no harm.
     std::string addFile(const FilePath& path) const {
-        return addFile(path, path.text().substr(path.nameStart()));
+        return files_->addFile(path.text(), std::nullopt);
     }
 
     // The same under a name of your choice.
     std::string addFile(const FilePath& path, std::string_view name) const {
-        const std::string root = resolve(path, detail::FileKind::Regular);
-        return add(detail::join({detail::singleFiles, segment(name)}), root, Repeat::IfSame);
+        return files_->addFile(path.text(), name);
     }
 
     // Returns missive://host:port/PREFIX; append "/" and a path below the directory.
     std::string addDirectory(std::string_view prefix, const FilePath& path) const {
-        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Never);
+        return files_->addDirectory(prefix, path.text(), false);
     }
 
     // The same, but a prefix that is in use keeps its directory.
     std::string addDirectoryIfAbsent(std::string_view prefix, const FilePath& path) const {
-        return add(keyOf(prefix), resolve(path, detail::FileKind::Directory), Repeat::Always);
+        return files_->addDirectory(prefix, path.text(), true);
     }
 
     // Takes a URI that an add function returned. Reads under way fail. False if it was not served.
-    bool remove(std::string_view uri) const {
-        const detail::FileUri entry = detail::FileUri::parse(uri);
-        const auto guard = catalog_->lockToChange();
-        return entry.address == address_ && catalog_->roots.erase(entry.path) > 0;
-    }
+    bool remove(std::string_view uri) const { return files_->remove(uri); }
 
 private:
-    friend detail::Access;
+    template <class Unused>
+    friend class detail::Files;
 
-    enum class Repeat : std::uint8_t { Never, IfSame, Always };
+    explicit FileServer(std::shared_ptr<detail::ServedFiles> files) : files_(std::move(files)) {}
 
-    FileServer(RpcAddress address, std::shared_ptr<detail::FileCatalog> catalog)
-        : address_(std::move(address)), catalog_(std::move(catalog)) {}
-
-    static std::string segment(std::string_view text) {
-        std::string bare(text.substr(0, text.find_last_not_of('/') + 1));
-        bare.erase(0, bare.find_first_not_of('/'));
-        if (bare.empty() || bare == "." || bare == ".." || bare.find('/') != bare.npos) {
-            detail::throwInvalidAddress(text, "a prefix or a file's name must be one path segment");
-        }
-        return bare;
-    }
-
-    static std::string keyOf(std::string_view prefix) {
-        std::string key = segment(prefix);
-        if (key + '/' == detail::singleFiles) {
-            throw RpcError(Errc::NameTaken, "the prefix \"files\" is reserved for addFile()");
-        }
-        return key;
-    }
-
-    static RpcError refusal(Errc code, const std::string& path, const std::string& why) {
-        return {code, detail::printable(detail::join({"cannot serve \"", path, "\": ", why}))};
-    }
-
-    static std::string resolve(const FilePath& path, detail::FileKind wanted) {
-        using detail::FileKind;
-        try {
-            const FileKind found = detail::kindAt(path.text());
-            detail::demand(found != FileKind::Missing, detail::noSuchFile);
-            detail::demand(found == wanted, wanted == FileKind::Regular ? detail::notRegular
-                                                                        : "it is not a directory");
-            std::string root = detail::realPath(path.text());
-            if (wanted == FileKind::Regular) {
-                detail::openServed(root, {}); // the owner should be the first to hear if that fails
-            }
-            return root;
-        } catch (const std::runtime_error& error) {
-            throw refusal(Errc::FileNotFound, path.text(), error.what());
-        }
-    }
-
-    std::string add(const std::string& key, const std::string& root, Repeat repeat) const {
-        std::string uri = detail::FileUri{address_, key}.toUrl();
-        const auto guard = catalog_->lockToChange();
-        const auto [entry, isNew] = catalog_->roots.emplace(key, root);
-        if (!isNew &&
-            (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
-            throw refusal(Errc::NameTaken, root,
-                          detail::join({uri, " already serves \"", entry->second, "\""}));
-        }
-        return uri;
-    }
-
-    RpcAddress address_;
-    std::shared_ptr<detail::FileCatalog> catalog_;
+    std::shared_ptr<detail::ServedFiles> files_;
 };
 
 } // namespace missive
@@ -8685,6 +8007,203 @@ inline std::string Metrics::toPrometheus() const {
 
 } // namespace missive
 
+// ---- missive/api/self_encoding.hpp
+// SelfEncoding: a message or a reply that writes and reads its own bytes.
+//
+// It bypasses the env's serializer, so it has the same bytes beside any of them.
+// Threads: writeBytes() runs on the thread that sends or replies, readBytes() on one of the env's.
+
+namespace missive {
+
+// `writeBytes` appends to the buffer. `readBytes` fills a value-initialised T from exactly those
+// bytes, which come from a peer and last only for the call. A throw fails that message alone.
+template <class T>
+concept SelfEncoding = requires(const T& value, T& target, ByteBuffer& out, Bytes in) {
+    value.writeBytes(out);
+    target.readBytes(in);
+};
+
+} // namespace missive
+
+// ---- missive/serializer/serializer.hpp
+// The serializer policy: how a message becomes bytes, and bytes a message.
+//
+// A serializer is a type with static members; both functions may be called on many threads at once.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace missive {
+
+// What a decoder may spend on bytes that came from the network.
+struct DecodeLimits {
+    std::size_t maxNesting;
+    std::size_t maxDecodeExpansion;
+
+    // The floor lets small, sparse messages through.
+    constexpr std::size_t memoryFor(std::size_t receivedBytes) const noexcept {
+        constexpr std::size_t floor = std::size_t{16} << 10U;
+        std::size_t bytes = 0;
+        return __builtin_mul_overflow(receivedBytes + floor, maxDecodeExpansion, &bytes) ? SIZE_MAX
+                                                                                         : bytes;
+    }
+};
+
+// Peers compare `name` in the handshake.
+template <class S>
+concept Serializer = requires {
+    { S::name } -> std::convertible_to<std::string_view>;
+};
+
+// `encode` appends to the buffer. `decode` fills a value-initialised T from exactly those bytes.
+// Either reports failure by throwing, which fails that message alone.
+template <class S, class T>
+concept SerializerFor = Serializer<S> && requires(const T& value, T& target, ByteBuffer& out,
+                                                  Bytes in, const DecodeLimits& limits) {
+    S::encode(value, out);
+    S::decode(in, target, limits);
+};
+
+} // namespace missive
+
+// ---- missive/detail/typed/codecs.hpp
+// The tables that join a protocol to a serializer: encoders for a ref, decoders for an endpoint.
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+using ReplyDecoder = void (*)(Bytes payload, const DecodeLimits& limits, Promise& promise);
+
+struct EncoderRow {
+    const MessageType* type;
+    Encoder encode;
+    ReplyDecoder decodeReply;
+};
+
+struct DecoderRow {
+    const MessageType* type;
+    bool isRequest;
+    // Null for a message that stays in the process.
+    Envelope* (*decode)(Bytes payload, const DecodeLimits& limits, Caller& caller,
+                        std::uint64_t askId);
+};
+
+struct DecoderTable {
+    std::span<const DecoderRow> rows;
+};
+
+// The serializer of SelfEncoding types, and of nothing else.
+struct OwnBytes {
+    static constexpr std::string_view name = "own-bytes";
+
+    template <SelfEncoding T>
+    static void encode(const T& value, ByteBuffer& out) {
+        value.writeBytes(out);
+    }
+    template <SelfEncoding T>
+    static void decode(Bytes in, T& value, const DecodeLimits& /*limits*/) {
+        value.readBytes(in);
+    }
+};
+
+// What encodes a T in an env whose serializer is S.
+template <class S, class T>
+using CodecOf = std::conditional_t<SelfEncoding<T>, OwnBytes, S>;
+
+template <class S, class T>
+void encodeAs([[maybe_unused]] const void* value, [[maybe_unused]] ByteBuffer& out) {
+    if constexpr (!std::is_void_v<T>) {
+        CodecOf<S, T>::encode(*static_cast<const T*>(value), out);
+    }
+}
+
+template <class S, class R>
+void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const DecodeLimits& limits,
+                   Promise& promise) {
+    if constexpr (std::is_void_v<R>) {
+        promise.succeed();
+    } else {
+        R reply{};
+        CodecOf<S, R>::decode(payload, reply, limits);
+        static_cast<PromiseOf<R>&>(promise).fulfil(std::move(reply));
+    }
+}
+
+template <class S, class M, std::uint16_t Place>
+Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
+                       [[maybe_unused]] std::uint64_t askId) {
+    auto letter = std::make_unique<Letter<M>>(Place);
+    CodecOf<S, M>::decode(payload, letter->message, limits);
+    if constexpr (Request<M>) {
+        letter->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
+    }
+    return letter.release();
+}
+
+template <class T, class S>
+concept Travels =
+    std::is_void_v<T> || (SerializerFor<CodecOf<S, T>, T> && std::is_default_constructible_v<T>);
+
+template <class M, class S>
+constexpr bool checkTravels() {
+    static_assert(WireMessage<M>,
+                  "missive: this message has no wireName, so its protocol cannot be used remotely; "
+                  "give it one, or use a protocol without it.");
+    static_assert(!WireMessage<M> || Travels<M, S>,
+                  "missive: this message has a wireName but cannot be serialized; give it a "
+                  "`void serialize(auto& ar)` of its own and a default constructor.");
+    static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
+                  "missive: this message's Reply cannot be serialized; give that type a "
+                  "`void serialize(auto& ar)` of its own and a default constructor.");
+    return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
+}
+
+template <class S, class M>
+constexpr EncoderRow encoderRow() {
+    if constexpr (checkTravels<M, S>()) {
+        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyTypeOf<M>>};
+    }
+    return {};
+}
+
+template <class S, class M, std::uint16_t Place>
+constexpr DecoderRow decoderRow() {
+    if constexpr (WireMessage<M>) {
+        if constexpr (checkTravels<M, S>()) {
+            return {&messageType<M>, Request<M>, &decodeLetter<S, M, Place>};
+        }
+    }
+    return {&messageType<M>, false, nullptr};
+}
+
+// These are functions, so that protocols which refer to each other are looked at only when whole.
+
+template <class S, class... Ms>
+std::span<const EncoderRow> encodersFor(Protocol<Ms...> protocol) {
+    checkWireNames(protocol);
+    static constexpr std::array<EncoderRow, sizeof...(Ms)> rows{encoderRow<S, Ms>()...};
+    return rows;
+}
+
+template <class S, class... Ms>
+const DecoderTable& decodersFor(Protocol<Ms...> /*protocol*/) {
+    static constexpr std::array<DecoderRow, sizeof...(Ms)> rows{
+        decoderRow<S, Ms, Protocol<Ms...>::template indexOf<Ms>>()...};
+    static constexpr DecoderTable table{rows};
+    return table;
+}
+
+} // namespace missive::detail
+
 // ---- missive/transport/abstract_transport.hpp
 // AbstractTransport: the Transport concept as an interface, for code that is no template.
 
@@ -8725,7 +8244,7 @@ private:
 } // namespace missive::detail
 
 // ---- missive/detail/env/engine.hpp
-// Engine: all of an env that does not depend on its policies, as BasicRpcEnv sees it.
+// Engine: all of an env that does not depend on its policies, as AnyEnv sees it.
 //
 // It is abstract, and made by a seam, so that it can be compiled apart; see src.hpp.
 // Threads: any.
@@ -8747,6 +8266,8 @@ public:
     virtual Dispatcher& dispatcher() const noexcept = 0;
     virtual RpcAddress address() const = 0;
     virtual Peer peer() const = 0;
+    virtual const RpcEnvConfig& config() const noexcept = 0;
+    virtual bool hasWorkers() const noexcept = 0;
     virtual void startAccepting() = 0;
 
     // Throws for a name that the user may not give to an endpoint.
@@ -8773,8 +8294,7 @@ struct Policies {
 
 using MakePlatform = std::function<Platform(const RpcEnvConfig&)>;
 
-// Seams. The last four are no members, so that a program which does not call them does not compile
-// what they need.
+// Seams. metricsOf() is no member, so that a program which does not call it does not compile it.
 
 // Throws InvalidConfig or BindFailed.
 template <class = void>
@@ -8782,18 +8302,189 @@ std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& mak
                                     const Policies& policies);
 template <class = void>
 Metrics metricsOf(Engine& engine);
-template <class = void>
-FileServer& fileServerOf(Engine& engine);
-template <class = void>
-FileChannel openChannelOn(Engine& engine, std::string_view uri);
-template <class = void>
-Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& path,
-                        OnProgress onProgress);
 
 } // namespace missive::detail
 
+// ---- missive/api/any_env.hpp
+// AnyEnv: the part of an env that does not depend on its serializer or its transport.
+//
+// Every env derives from it, so an add-on can take any of them without being a template.
+// Threads: every member may be called from any.
+// Ownership: it owns the engine. The derived env's destructor shuts that down.
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive {
+
+class AnyEnv {
+public:
+    AnyEnv(const AnyEnv&) = delete;
+    AnyEnv& operator=(const AnyEnv&) = delete;
+
+    // Where peers reach this env. Throws InvalidAddress in client mode.
+    RpcAddress address() const { return engine_->address(); }
+
+    // This env as its peers see it.
+    Peer peer() const { return engine_->peer(); }
+
+    // The settings that it was made with.
+    const RpcEnvConfig& config() const noexcept { return engine_->config(); }
+
+    // False if it runs on the application's event loop, where a handler must not block.
+    bool hasWorkers() const noexcept { return engine_->hasWorkers(); }
+
+    // What an endpoint's env() gives. It may outlive the env.
+    EnvHandle handle() const { return detail::Access::make<EnvHandle>(engine_->dispatcher()); }
+
+    // With deferAccept, lets in the peers that have been waiting.
+    void startAccepting() const { engine_->startAccepting(); }
+
+    // As BasicRpcEnv's, for a protocol whose messages and replies are all SelfEncoding.
+
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> setupEndpoint(std::string_view name, Args&&... args) const {
+        return setUpWith<detail::OwnBytes, E>(name, std::forward<Args>(args)...);
+    }
+
+    template <AnyProtocol P>
+    RpcEndpointRef<P> lazyEndpointRef(const RpcAddress& address, std::string_view name) const {
+        return lazyRefWith<detail::OwnBytes, P>(address, name);
+    }
+
+    // Sets up an endpoint without a name. Options come first, then the constructor's arguments.
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
+        return detail::launch<E>(engine_->dispatcher(), {}, std::forward<Args>(args)...);
+    }
+
+    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
+    void stop(const detail::AnyRef& ref) const { handle().stop(ref); }
+
+    Metrics metrics() const { return detail::metricsOf(*engine_); }
+
+    // Starts the shutdown and returns at once. Any thread or handler may call it, again and again.
+    void shutdown() const { engine_->dispatcher().shutdown(); }
+
+    // Whether the shutdown has finished.
+    bool isTerminated() const noexcept { return engine_->isTerminated(); }
+
+    // Waits for that. Throws WouldDeadlock on a thread that the shutdown needs.
+    void awaitTermination() const { engine_->awaitTermination(); }
+
+protected:
+    explicit AnyEnv(std::unique_ptr<detail::Engine> engine) noexcept : engine_(std::move(engine)) {}
+    ~AnyEnv() = default;
+
+    detail::Engine& engine() const noexcept { return *engine_; }
+
+    template <Serializer S, Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> setUpWith(std::string_view name, Args&&... args) const {
+        engine_->checkName(name);
+        return detail::launch<E>(
+            engine_->dispatcher(),
+            {.name = std::string(name), .decoders = &detail::decodersFor<S>(ProtocolOf<E>())},
+            std::forward<Args>(args)...);
+    }
+
+    template <Serializer S, AnyProtocol P>
+    RpcEndpointRef<P> lazyRefWith(const RpcAddress& address, std::string_view name) const {
+        return detail::Access::make<RpcEndpointRef<P>>(
+            engine_->targetAt({address, std::string(name)}, detail::encodersFor<S>(P())));
+    }
+
+private:
+    const std::unique_ptr<detail::Engine> engine_;
+};
+
+} // namespace missive
+
+// ---- missive/addons/files/files.hpp
+// Files: the ways into this add-on, which the env's members of the same names forward to.
+//
+// files_impl.hpp defines them. The class is a template so that a program compiles only those that
+// it calls, and with separate compilation none; see src.hpp.
+// Threads: any.
+// Ownership: each env has one object, which keeps that env's file server.
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string_view>
+
+namespace missive {
+
+// Called after each range of a download, one call at a time. If it throws, the download fails with
+// Aborted.
+using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size)>;
+
+namespace detail {
+
+template <class Unused = void>
+class Files {
+public:
+    // Starts the server at the first call.
+    FileServer& fileServer(const AnyEnv& env);
+
+    static FileChannel openChannel(const AnyEnv& env, std::string_view uri);
+    static Future<void> download(const AnyEnv& env, std::string_view uri, const FilePath& path,
+                                 OnProgress onProgress);
+
+private:
+    std::mutex mutex_; // guards server_
+    std::optional<FileServer> server_;
+};
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/api/ref_codec.hpp
+// Refs inside messages, as a serializer meets them. ref_text.hpp has their form.
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+namespace detail {
+
+// Seams; see src.hpp.
+template <class = void>
+std::string writeRef(Target* target, const DecoderTable& decoders);
+template <class = void>
+Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders);
+
+template <class S, class P>
+struct RefCodec {
+    static std::string write(Target* target) {
+        encodersFor<S>(P()); // only to refuse a protocol that cannot travel
+        return writeRef(target, decodersFor<S>(P()));
+    }
+    static Ptr<Target> read(std::string_view text) { return readRef(text, encodersFor<S>(P())); }
+};
+
+} // namespace detail
+
+// For a serializer of your own: a ref as text and back, inside its encode() and decode().
+template <Serializer S, AnyProtocol P>
+std::string encodeRef(const RpcEndpointRef<P>& ref) {
+    return detail::RefCodec<S, P>::write(detail::Access::inside(ref).get());
+}
+
+template <Serializer S, AnyProtocol P>
+RpcEndpointRef<P> decodeRef(std::string_view text) {
+    return detail::Access::make<RpcEndpointRef<P>>(detail::RefCodec<S, P>::read(text));
+}
+
+} // namespace missive
+
 // ---- missive/api/rpc_env.hpp
-// BasicRpcEnv: hosts endpoints, and connects them to those of other envs.
+// BasicRpcEnv: hosts endpoints, and connects them to those of other envs. AnyEnv has the members
+// that do not depend on the two policies.
 //
 // Threads: every member may be called from any. The destructor shuts down and waits.
 
@@ -8805,7 +8496,7 @@ Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& pa
 namespace missive {
 
 template <Serializer S, Transport T>
-class BasicRpcEnv {
+class BasicRpcEnv : public AnyEnv {
 public:
     // Throws InvalidConfig or BindFailed. Without a port the env is in client mode.
     BasicRpcEnv() : BasicRpcEnv(RpcEnvConfig()) {}
@@ -8819,42 +8510,18 @@ public:
     // Runs on something else than threads of its own; see <missive/asio.hpp>.
     template <detail::PlatformSource Source>
     explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
-        : engine_(detail::startEngine(
+        : AnyEnv(detail::startEngine(
               std::move(config),
               [&source](const RpcEnvConfig& checked) { return source.makePlatform(checked); },
               {S::name, std::make_shared<detail::TransportAdapter<T>>(std::move(transport))})) {}
 
-    ~BasicRpcEnv() { engine_->close(); }
-
-    // Where peers reach this env. Throws InvalidAddress in client mode.
-    RpcAddress address() const { return engine_->address(); }
-
-    // This env as its peers see it.
-    Peer peer() const { return engine_->peer(); }
-
-    // With deferAccept, lets in the peers that have been waiting.
-    void startAccepting() const { engine_->startAccepting(); }
+    ~BasicRpcEnv() { engine().close(); }
 
     // Returns without waiting for onStart. Options come first, then the constructor's arguments.
     // Throws NameTaken or EnvStopped.
     template <Endpoint E, class... Args>
     RpcEndpointRef<ProtocolOf<E>> setupEndpoint(std::string_view name, Args&&... args) const {
-        engine_->checkName(name);
-        return detail::launch<E>(
-            engine_->dispatcher(),
-            {.name = std::string(name), .decoders = &detail::decodersFor<S>(ProtocolOf<E>())},
-            std::forward<Args>(args)...);
-    }
-
-    // The same for an endpoint without a name.
-    template <Endpoint E, class... Args>
-    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
-        return detail::launch<E>(engine_->dispatcher(), {}, std::forward<Args>(args)...);
-    }
-
-    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
-    void stop(const detail::AnyRef& ref) const {
-        detail::Access::make<EnvHandle>(engine_->dispatcher()).stop(ref);
+        return setUpWith<S, E>(name, std::forward<Args>(args)...);
     }
 
     // These ask the other env whether the endpoint exists. A malformed address throws at once.
@@ -8887,37 +8554,22 @@ public:
     // Unchecked: it connects on first use.
     template <AnyProtocol P>
     RpcEndpointRef<P> lazyEndpointRef(const RpcAddress& address, std::string_view name) const {
-        return detail::Access::make<RpcEndpointRef<P>>(
-            engine_->targetAt({address, std::string(name)}, detail::encodersFor<S>(P())));
+        return lazyRefWith<S, P>(address, name);
     }
 
     // Throws InvalidAddress in client mode.
-    FileServer& fileServer() const { return detail::fileServerOf(*engine_); }
+    FileServer& fileServer() const { return files_.fileServer(*this); }
 
     // A malformed URI throws at once; everything else, at the first read.
     FileChannel openChannel(std::string_view uri) const {
-        return detail::openChannelOn(*engine_, uri);
+        return detail::Files<>::openChannel(*this, uri);
     }
 
     // Copies a served file to `path`, whole or not at all. A malformed URI throws at once.
     Future<void> download(std::string_view uri, const FilePath& path,
                           OnProgress onProgress = {}) const {
-        return detail::downloadOn(*engine_, uri, path, std::move(onProgress));
+        return detail::Files<>::download(*this, uri, path, std::move(onProgress));
     }
-
-    Metrics metrics() const { return detail::metricsOf(*engine_); }
-
-    // Starts the shutdown and returns at once. Any thread or handler may call it, again and again.
-    void shutdown() const { engine_->dispatcher().shutdown(); }
-
-    // Whether the shutdown has finished.
-    bool isTerminated() const noexcept { return engine_->isTerminated(); }
-
-    // Waits for that. Throws WouldDeadlock on a thread that the shutdown needs.
-    void awaitTermination() const { engine_->awaitTermination(); }
-
-protected:
-    detail::Engine& engine() const noexcept { return *engine_; }
 
 private:
     template <class P>
@@ -8925,12 +8577,119 @@ private:
         using Ref = RpcEndpointRef<P>;
         const auto encoders = detail::encodersFor<S>(P());
         const auto result =
-            detail::make<detail::LookupResult<Ref>>(*engine_->targetAt(std::move(where), encoders));
-        engine_->lookUp(result->pending(), encoders, options);
+            detail::make<detail::LookupResult<Ref>>(*engine().targetAt(std::move(where), encoders));
+        engine().lookUp(result->pending(), encoders, options);
         return detail::Access::make<Future<Ref>>(result);
     }
 
-    const std::unique_ptr<detail::Engine> engine_;
+    mutable detail::Files<> files_;
+};
+
+} // namespace missive
+
+// ---- missive/api/promise.hpp
+// Promise<R>: the producing end of a Future, for work that is more than one ask.
+//
+// The first outcome stands: a value, an error, an abort, or the end of the env.
+// Threads: any, several at once, except to move or destroy it.
+// Ownership: move-only. It may outlive its env. The abort hook lives as long as the future does.
+
+#include <atomic>
+#include <concepts>
+#include <functional>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+template <class R>
+class Promise {
+public:
+    Promise() = default;
+
+    // `source` is the endpoint that the work waits for. The promise belongs to the env of that ref,
+    // and fails with EnvStopped when that has shut down, or at its shutdownTimeout.
+    //
+    // `onAbort` runs when the future is given up, by abort() or for such an end, on the thread that
+    // does so and before the waiter hears of it. It may still give the promise an outcome. It must
+    // not throw, and runs more than once if several threads give up at the same time.
+    template <AnyProtocol P>
+    explicit Promise(const RpcEndpointRef<P>& source, std::function<void()> onAbort = {}) {
+        if (!source) {
+            throw RpcError(Errc::InvalidAddress, "a Promise cannot wait for an empty ref");
+        }
+        detail::Target& target = *detail::Access::inside(source);
+        state_ = detail::make<State>(target, std::move(onAbort));
+        // A timeout that never expires: the env cancels its timeouts when it ends.
+        const detail::Timeout never{Duration::max(), ""};
+        target.dispatcher().admitAsk(*state_, &never, false);
+    }
+
+    Promise(Promise&&) noexcept = default;
+    Promise& operator=(Promise other) noexcept {
+        std::swap(state_, other.state_);
+        return *this;
+    }
+
+    // Dropping a promise that has no outcome fails its future with NoReply.
+    ~Promise() {
+        if (state_ && !hasOutcome()) {
+            state_->fail({Errc::NoReply, "its Promise was dropped without an outcome", true});
+        }
+    }
+
+    // Each call gives a handle on the same outcome.
+    Future<R> future() const { return detail::Access::make<Future<R>>(detail::Ptr(&state())); }
+
+    // Whether it is too late to give it one.
+    bool hasOutcome() const { return state().isSettled() || state().failIfInherited(); }
+
+    template <std::convertible_to<R> Value = R>
+        requires(!std::is_void_v<R>)
+    void setValue(Value&& value) const {
+        R made = std::forward<Value>(value);
+        // Relaxed: it only picks the one caller that may write the value, which fulfil() publishes.
+        if (!state().hasValue.exchange(true, std::memory_order_relaxed)) {
+            state().fulfil(std::move(made));
+        }
+    }
+    void setValue() const
+        requires std::is_void_v<R>
+    {
+        state().succeed();
+    }
+
+    void setError(RpcError error) const { state().failWith(std::move(error)); }
+
+private:
+    class State final : public detail::PromiseFor<R> {
+    public:
+        State(detail::Target& source, std::function<void()> onAbort)
+            : detail::PromiseFor<R>(source, detail::Purpose::Operation),
+              onAbort_(std::move(onAbort)) {}
+
+        std::atomic<bool> hasValue{false};
+
+    private:
+        bool withdraw(bool /*recall*/) noexcept override {
+            if (onAbort_ && !this->target().dispatcher().isKilled) {
+                onAbort_();
+            }
+            return true; // the work may have been done in part
+        }
+
+        const std::function<void()> onAbort_;
+    };
+
+    State& state() const {
+        if (!state_) {
+            throw std::logic_error("this Promise is empty");
+        }
+        return *state_;
+    }
+
+    detail::Ptr<State> state_;
 };
 
 } // namespace missive
@@ -10488,23 +10247,6 @@ inline constexpr bool isTie<Of<Parts...>> = std::disjunction_v<std::is_reference
 template <class T>
 concept BaseWrapper = OneOf<T, cereal::base_class, cereal::virtual_base_class>;
 
-// The memory of an object.
-class Region {
-public:
-    Region() = default;
-    template <class T>
-    explicit Region(const T* object) noexcept
-        : start_(reinterpret_cast<std::uintptr_t>(object)), size_(sizeof(T)) {}
-
-    bool contains(const volatile void* part) const noexcept {
-        return reinterpret_cast<std::uintptr_t>(part) - start_ < size_;
-    }
-
-private:
-    std::uintptr_t start_ = 0;
-    std::size_t size_ = 0;
-};
-
 // Those of one object that have been loaded.
 using VirtualBases = std::vector<std::pair<const void*, const std::type_info*>>;
 
@@ -11800,87 +11542,6 @@ inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config, const List
 
 } // namespace missive::detail
 
-// ---- missive/testing/baton.hpp
-// Baton: lets handlers block in a simulation that does one thing at a time.
-//
-// A blocked handler needs its stack. Stepping on top of it would bury it under the next handler
-// that blocks, which may be waiting for this very one. So a helper thread steps meanwhile.
-// Only the holder of the baton ever runs, and a test whose handlers never block has one thread.
-
-#include <chrono>
-#include <condition_variable>
-#include <functional>
-#include <future>
-#include <mutex>
-#include <thread>
-#include <utility>
-#include <vector>
-
-namespace missive::detail::sim {
-
-class Baton {
-public:
-    using Holder = std::thread::id;
-
-    explicit Baton(std::function<void()> step) : step_(std::move(step)) {}
-
-    // Inside a step: lets others go on, until one of them names this thread to resume().
-    void park() {
-        std::unique_lock guard(mutex_);
-        holder_ = std::exchange(idle_, nobody());
-        if (holder_ == nobody()) {
-            std::erase_if(helpers_, [](const std::future<void>& helper) {
-                return helper.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-            });
-            helpers_.push_back(std::async(std::launch::async, [this] { help(); }));
-        }
-        awaitTurn(guard);
-    }
-
-    // Inside a step: the parked thread goes on when this step is over.
-    void resume(Holder parked) noexcept { next_ = parked; }
-
-    // For the test's thread, after each of its steps.
-    void passIfDue() {
-        if (next_ != nobody()) {
-            std::unique_lock guard(mutex_);
-            idle_ = std::this_thread::get_id();
-            holder_ = std::exchange(next_, nobody());
-            awaitTurn(guard);
-        }
-    }
-
-private:
-    static Holder nobody() noexcept { return {}; }
-
-    void awaitTurn(std::unique_lock<std::mutex>& guard) {
-        passed_.notify_all();
-        passed_.wait(guard, [this] { return holder_ == std::this_thread::get_id(); });
-    }
-
-    void help() noexcept {
-        std::unique_lock guard(mutex_); // free once the thread that started this one is waiting
-        holder_ = std::this_thread::get_id();
-        guard.unlock();
-        while (next_ == nobody() && idle_ == nobody()) {
-            step_();
-        }
-        guard.lock();
-        holder_ = std::exchange(next_ != nobody() ? next_ : idle_, nobody());
-        passed_.notify_all();
-    }
-
-    std::function<void()> step_;
-    std::mutex mutex_; // guards holder_; the baton itself guards the whole simulation
-    std::condition_variable passed_;
-    Holder holder_;
-    Holder next_;
-    Holder idle_; // the test's thread, if it waits between two steps
-    std::vector<std::future<void>> helpers_;
-};
-
-} // namespace missive::detail::sim
-
 // ---- missive/testing/seeds.hpp
 // Seeds: which ones a test runs, and the numbers that follow from one.
 
@@ -11941,6 +11602,87 @@ inline std::vector<std::uint64_t> simSeeds(std::size_t count) {
 }
 
 } // namespace missive
+
+// ---- missive/testing/thread_handoff.hpp
+// ThreadHandoff: lets handlers block in a simulation that does one thing at a time.
+//
+// A blocked handler needs its stack. Stepping on top of it would bury it under the next handler
+// that blocks, which may be waiting for this very one. So a helper thread steps meanwhile.
+// Only one thread, the holder, ever runs. A test whose handlers never block has one thread.
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace missive::detail::sim {
+
+class ThreadHandoff {
+public:
+    using Holder = std::thread::id;
+
+    explicit ThreadHandoff(std::function<void()> step) : step_(std::move(step)) {}
+
+    // Inside a step: lets others go on, until one of them names this thread to resume().
+    void park() {
+        std::unique_lock guard(mutex_);
+        holder_ = std::exchange(idle_, nobody());
+        if (holder_ == nobody()) {
+            std::erase_if(helpers_, [](const std::future<void>& helper) {
+                return helper.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+            });
+            helpers_.push_back(std::async(std::launch::async, [this] { help(); }));
+        }
+        awaitTurn(guard);
+    }
+
+    // Inside a step: the parked thread goes on when this step is over.
+    void resume(Holder parked) noexcept { next_ = parked; }
+
+    // For the test's thread, after each of its steps.
+    void passIfDue() {
+        if (next_ != nobody()) {
+            std::unique_lock guard(mutex_);
+            idle_ = std::this_thread::get_id();
+            holder_ = std::exchange(next_, nobody());
+            awaitTurn(guard);
+        }
+    }
+
+private:
+    static Holder nobody() noexcept { return {}; }
+
+    void awaitTurn(std::unique_lock<std::mutex>& guard) {
+        passed_.notify_all();
+        passed_.wait(guard, [this] { return holder_ == std::this_thread::get_id(); });
+    }
+
+    void help() noexcept {
+        std::unique_lock guard(mutex_); // free once the thread that started this one is waiting
+        holder_ = std::this_thread::get_id();
+        guard.unlock();
+        while (next_ == nobody() && idle_ == nobody()) {
+            step_();
+        }
+        guard.lock();
+        holder_ = std::exchange(next_ != nobody() ? next_ : idle_, nobody());
+        passed_.notify_all();
+    }
+
+    std::function<void()> step_;
+    std::mutex mutex_; // guards holder_; being the holder guards the whole simulation
+    std::condition_variable passed_;
+    Holder holder_;
+    Holder next_;
+    Holder idle_; // the test's thread, if it waits between two steps
+    std::vector<std::future<void>> helpers_;
+};
+
+} // namespace missive::detail::sim
 
 // ---- missive/testing/scheduler.hpp
 // Scheduler: the simulation's clock, and the choice of what happens next.
@@ -12010,7 +11752,7 @@ public:
                                                 "handler, callback or hook inside it");
         }
         const bool hasStepped = takeStep(limit);
-        baton_.passIfDue();
+        handoff_.passIfDue();
         return hasStepped;
     }
 
@@ -12094,10 +11836,10 @@ private:
     void parkUntil(Promise& promise) {
         promise.whenSettled([this, lane = current_->lane,
                              thread = std::this_thread::get_id()](Promise& /*settled*/) {
-            post(lane, [this, thread] { baton_.resume(thread); });
+            post(lane, [this, thread] { handoff_.resume(thread); });
         });
         const Scoped<const Task*> parked(current_, nullptr);
-        baton_.park();
+        handoff_.park();
     }
 
     Duration patience_;
@@ -12108,7 +11850,7 @@ private:
     std::map<EventId, Event> events_;
     std::uint64_t serials_ = 0;
     std::size_t traffic_ = 0; // how many of the events are
-    Baton baton_{[this] { takeStep(never); }};
+    ThreadHandoff handoff_{[this] { takeStep(never); }};
 };
 
 } // namespace missive::detail::sim
@@ -12590,6 +12332,20 @@ using SimEnv = SimNode::Env;
 // ---- missive/testing.hpp
 // The simulator: several envs in one test, with a virtual clock, a faulty network and a seed.
 
+// ---- missive/transport/post.hpp
+// postTo: posts a step to an I/O executor.
+
+#include <asio/post.hpp>
+
+namespace missive::detail {
+
+// It takes an Action because Asio's machinery is compiled once for each type of handler.
+inline void postTo(const IoExecutor& executor, const Action& action) {
+    retrying([&] { asio::post(executor, action); });
+}
+
+} // namespace missive::detail
+
 // ---- missive/transport/private_sockets.hpp
 // PrivateSockets: the sockets that the child of a fork() must not keep. With its copy, a port would
 // stay bound and a connection open after the parent has closed them.
@@ -12688,20 +12444,6 @@ struct PrivateSockets {
 };
 
 #endif
-
-} // namespace missive::detail
-
-// ---- missive/transport/run_later.hpp
-// runLater: posts a step to an I/O executor.
-
-#include <asio/post.hpp>
-
-namespace missive::detail {
-
-// It takes an Action because Asio's machinery is compiled once for each type of handler.
-inline void runLater(const IoExecutor& executor, const Action& action) {
-    retrying([&] { asio::post(executor, action); });
-}
 
 } // namespace missive::detail
 
@@ -12878,6 +12620,7 @@ inline std::size_t sendNow(int descriptor, std::span<const Bytes> pieces) noexce
 
 #include <asio/basic_stream_socket.hpp>
 #include <asio/buffer.hpp>
+#include <asio/ip/address.hpp>
 
 namespace missive {
 
@@ -12896,6 +12639,11 @@ concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopbac
 
 template <class Endpoint>
 concept PathEndpoint = requires(Endpoint endpoint) { endpoint.path(); };
+
+// Asio's own test misses an IPv4 address that is mapped into IPv6.
+inline bool isLoopback(const asio::ip::address& address) {
+    return address.is_v4() ? address.is_loopback() : isLoopback(address.to_v6().to_bytes());
+}
 
 template <class Endpoint>
 std::string nameOfEndpoint(const Endpoint& endpoint) {
@@ -12932,7 +12680,7 @@ asio::error_code checkConnected(const Socket& socket) {
 template <AsioSocket Socket>
 void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
     if (const asio::error_code error = openSocket(socket, target.protocol())) {
-        runLater(socket.get_executor(), [error, done = std::move(done)] { done(error); });
+        postTo(socket.get_executor(), [error, done = std::move(done)] { done(error); });
         return;
     }
     OnEvent onConnect = [&socket, done = std::move(done)](asio::error_code error) {
@@ -12959,8 +12707,8 @@ public:
 
     void open(Opened done) override {
         if (isClosed_ || socket_.is_open()) {
-            detail::runLater(socket_.get_executor(),
-                             [this, done = std::move(done)] { done(outcomeOfOpen({})); });
+            detail::postTo(socket_.get_executor(),
+                           [this, done = std::move(done)] { done(outcomeOfOpen({})); });
             return;
         }
         detail::connectSocket(socket_, remote_,
@@ -13004,7 +12752,7 @@ public:
         if constexpr (detail::IpEndpoint<Endpoint>) {
             // A connection to one of this machine's own addresses comes from that same address.
             asio::error_code error;
-            return detail::isLoopbackHost(remote_.address().to_string()) ||
+            return detail::isLoopback(remote_.address()) ||
                    (remote_.address() == socket_.local_endpoint(error).address() && !error);
         } else {
             return detail::PathEndpoint<Endpoint>;
@@ -13369,7 +13117,7 @@ public:
         : AsioStream(executor, Endpoint()), error_(Errc::Unreachable, cause.what()) {}
 
     void open(Opened done) override {
-        runLater(socket().get_executor(), [this, done = std::move(done)] { done(error_); });
+        postTo(socket().get_executor(), [this, done = std::move(done)] { done(error_); });
     }
 
 private:
@@ -14161,6 +13909,864 @@ static_assert(Transport<TlsTransport>);
 
 #if (!defined(MISSIVE_SEPARATE_COMPILATION) || defined(MISSIVE_IMPLEMENTATION))
 
+// ---- missive/addons/files/file_status.hpp
+// What posix_file.hpp and windows_file.hpp share. Each gives the same File and functions on paths.
+//
+// A failure throws std::runtime_error with the bare cause. It holds no path, so a peer may see it.
+// Files are not inherited by child processes.
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace missive::detail {
+
+enum class FileKind : std::uint8_t { Missing, Regular, Directory, Other };
+
+struct FileStatus {
+    std::uint64_t size = 0;
+    std::array<std::uint64_t, 6> marks{};  // which file it is, and when it last changed
+    std::chrono::microseconds changedAt{}; // since 1970
+
+    bool operator==(const FileStatus&) const = default;
+};
+
+// One text for what is missing and what is out of bounds, so that a peer cannot tell them apart.
+inline constexpr const char* noSuchFile = "there is no such file";
+inline constexpr const char* notRegular = "it is not a regular file";
+
+inline void demand(bool holds, const char* complaint) {
+    if (!holds) {
+        throw std::runtime_error(complaint);
+    }
+}
+
+#if defined(_WIN32)
+inline constexpr const char* pathSeparators = "/\\";
+#else
+inline constexpr const char* pathSeparators = "/";
+#endif
+
+// Up to and with the last separator; empty for a bare name.
+inline std::string directoryOf(const std::string& path) {
+    return path.substr(0, path.find_last_of(pathSeparators) + 1);
+}
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/xx_hash.hpp
+// XXH64: a fast checksum of bytes. It detects accidents, and is no defence against forgery.
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace missive::detail {
+
+inline std::uint64_t xxHash(Bytes bytes, std::uint64_t seed) noexcept {
+    constexpr std::uint64_t prime1 = 0x9e3779b185ebca87U;
+    constexpr std::uint64_t prime2 = 0xc2b2ae3d27d4eb4fU;
+    constexpr std::uint64_t prime3 = 0x165667b19e3779f9U;
+    constexpr std::uint64_t prime4 = 0x85ebca77c2b2ae63U;
+    constexpr std::uint64_t prime5 = 0x27d4eb2f165667c5U;
+    const auto mix = [](std::uint64_t lane, std::uint64_t word) {
+        return std::rotl(lane + word * prime2, 31) * prime1;
+    };
+    const std::byte* at = bytes.data();
+    const std::byte* const end = at + bytes.size();
+
+    std::uint64_t hash = seed + prime5;
+    if (end - at >= 32) {
+        std::array lanes{seed + prime1 + prime2, seed + prime2, seed, seed - prime1};
+        for (; end - at >= 32; at += 32) {
+            lanes[0] = mix(lanes[0], load<std::uint64_t>(at));
+            lanes[1] = mix(lanes[1], load<std::uint64_t>(at + 8));
+            lanes[2] = mix(lanes[2], load<std::uint64_t>(at + 16));
+            lanes[3] = mix(lanes[3], load<std::uint64_t>(at + 24));
+        }
+        hash = std::rotl(lanes[0], 1) + std::rotl(lanes[1], 7) + std::rotl(lanes[2], 12) +
+               std::rotl(lanes[3], 18);
+        for (const std::uint64_t lane : lanes) {
+            hash = (hash ^ mix(0, lane)) * prime1 + prime4;
+        }
+    }
+    hash += bytes.size();
+    for (; end - at >= 8; at += 8) {
+        hash = std::rotl(hash ^ mix(0, load<std::uint64_t>(at)), 27) * prime1 + prime4;
+    }
+    for (; end - at >= 4; at += 4) {
+        hash = std::rotl(hash ^ (load<std::uint32_t>(at) * prime1), 23) * prime2 + prime3;
+    }
+    for (; at < end; ++at) {
+        hash = std::rotl(hash ^ (load<std::uint8_t>(at) * prime5), 11) * prime1;
+    }
+    hash = (hash ^ (hash >> 33U)) * prime2;
+    hash = (hash ^ (hash >> 29U)) * prime3;
+    return hash ^ (hash >> 32U);
+}
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_protocol.hpp
+// What a file server and its readers share: the asks for ranges of a file.
+//
+// The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
+// says which version of the file it is from, and the reader checks that they all agree. Where
+// the file's times may miss a change, the reader also has the server read it all again.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+inline constexpr std::string_view fileEndpointName = "missive.files";
+inline constexpr const char* fileHasChanged = "the file changed while it was being read";
+
+inline constexpr std::size_t rangesInFlight = 4;
+
+// On the wire: a Kind, a Version and the bytes; or Refusal and the reason why.
+struct FileRange {
+    // A first range that says MayChange calls for a second reading. Release 0.1.0 takes it as
+    // Stable.
+    enum class Kind : std::uint8_t { Refusal, Stable, MayChange };
+
+    struct Version {
+        std::uint64_t size = 0;
+        std::uint64_t stamp = 0;
+
+        bool operator==(const Version&) const = default;
+    };
+    static constexpr std::size_t headerSize = 1 + sizeof(Version);
+
+    // The server's side is a function that appends them, so that the disk is read straight into the
+    // frame.
+    std::function<void(ByteBuffer&)> produce{};
+    ByteBuffer encoded{};
+
+    void writeBytes(ByteBuffer& out) const { produce(out); }
+    void readBytes(Bytes in) { encoded.append(in); }
+};
+
+struct ReadRange {
+    static constexpr auto wireName = "missive.ReadRange";
+    using Reply = FileRange;
+
+    struct Span {
+        std::uint64_t offset = 0;
+        std::uint64_t length = 0;
+    } span;
+    std::string path;
+
+    void writeBytes(ByteBuffer& out) const {
+        store(out.extend(sizeof span), span);
+        out.append(path);
+    }
+    void readBytes(Bytes in) {
+        demand(in.size() >= sizeof span, "it is too short");
+        span = load<Span>(in.data());
+        path = asText(in.subspan(sizeof span));
+    }
+};
+
+// Asks for the sum of the hashes of several ranges: that of `span`, and those of the same length
+// that follow it. The sum stands in the reply in place of the bytes.
+struct HashRanges : ReadRange {
+    static constexpr auto wireName = "missive.HashRanges";
+    static constexpr std::uint64_t count = 16; // about a millisecond of the server's time
+
+    static std::uint64_t hashOf(Bytes range, std::uint64_t offset) noexcept {
+        return xxHash(range, offset);
+    }
+};
+
+using FileApi = Protocol<ReadRange, HashRanges>;
+
+// Large enough to spread the cost of an ask; small enough to stay in the cache, and for other
+// replies not to wait behind it.
+inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
+    constexpr std::size_t preferred = std::size_t{256} << 10U;
+    return std::clamp(config.maxMessageBytes, FileRange::headerSize + 1,
+                      FileRange::headerSize + preferred) -
+           FileRange::headerSize;
+}
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_recheck.hpp
+// Recheck: compares the ranges that a reader has received with a second reading by the server.
+//
+// The second reading begins after the first has ended. If every byte is the same in both, the
+// reader has the file as it was in between.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class Recheck {
+public:
+    explicit Recheck(std::uint64_t rangeSize) noexcept : rangeSize_(rangeSize) {}
+
+    // The first reading, a range at a time.
+    void addRange(Bytes range) noexcept {
+        firstSum_ += HashRanges::hashOf(range, received_);
+        received_ += range.size();
+    }
+
+    // The second: what to ask for next, and the answer to that.
+    ReadRange::Span nextSpan() const noexcept { return {rechecked_, rangeSize_}; }
+    void addAnswer(std::uint64_t sum) noexcept {
+        secondSum_ += sum;
+        rechecked_ += HashRanges::count * rangeSize_;
+    }
+
+    bool isComplete() const noexcept { return rechecked_ >= received_; }
+    bool agrees() const noexcept { return firstSum_ == secondSum_; }
+
+private:
+    std::uint64_t rangeSize_;
+    std::uint64_t received_ = 0;
+    std::uint64_t rechecked_ = 0;
+    std::uint64_t firstSum_ = 0;
+    std::uint64_t secondSum_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_uri.hpp
+// FileUri: the name of a served file, missive://host:port/path.
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+struct FileUri {
+    RpcAddress address;
+    std::string path; // decoded, without the first slash
+
+    static FileUri parse(std::string_view uri) {
+        const std::size_t scheme = uri.find("://");
+        const std::size_t slash = scheme == uri.npos ? scheme : uri.find('/', scheme + 3);
+        if (slash == uri.npos || slash + 1 == uri.size()) {
+            throwInvalidAddress(uri, "expected missive://host:port/path");
+        }
+        return {RpcAddress::fromUrl(uri.substr(0, slash)),
+                percentDecode(uri.substr(slash + 1), uri)};
+    }
+
+    std::string toUrl() const { return join({address.toUrl(), "/", percentEncode(path, "/")}); }
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/range_reader.hpp
+// RangeReader: reads a served file from start to end, with a few ranges on their way at a time.
+//
+// It decides which ranges to ask for, and whether what comes back fits. It waits for nothing
+// itself. Threads: one at a time. Ownership: it may outlive its env.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+template <class Unused = void, class Api = FileApi>
+class RangeReader {
+public:
+    RangeReader(const AnyEnv& env, FileUri uri)
+        : env_(env.handle()), uri_(std::move(uri)), rangeSize_(longestRange(env.config())),
+          server_(env.lazyEndpointRef<Api>(uri_.address, fileEndpointName)) {}
+
+    const RpcEndpointRef<Api>& server() const noexcept { return server_; }
+    bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
+    bool isAtEnd() const noexcept { return hasAllRanges() && !recheck_; }
+    std::uint64_t received() const noexcept { return received_; }
+    std::uint64_t size() const noexcept { return version_->size; }
+
+    // Before the end: the next reply, whose outcome is for accept(). The first call begins the
+    // fetch.
+    Future<FileRange> next() {
+        if (hasAllRanges()) {
+            return asks_[0] =
+                       server_.template ask<HashRanges>(ReadRange{recheck_->nextSpan(), uri_.path});
+        }
+        if (asked_ == 0) {
+            askFor(0);
+            asked_ = rangeSize_;
+        }
+        return slotOf(received_);
+    }
+
+    // Returns the file's next bytes, which last until the next call. There are none while the
+    // server reads the file again.
+    Bytes accept(Result<FileRange> range) {
+        if (!range) {
+            throw explain(range.error());
+        }
+        if (range->produce) { // from this env, so it has not been encoded
+            latest_.clear();
+            range->produce(latest_);
+        } else {
+            std::swap(latest_, range->encoded);
+        }
+        const Bytes payload = checkHeader(latest_.bytes());
+        return recheck_ && hasAllRanges() ? acceptHashes(payload) : acceptRange(payload);
+    }
+
+    // Gives up the ranges that are on their way.
+    void abandon() const noexcept {
+        for (const Future<FileRange>& ask : asks_) {
+            ask.abort();
+        }
+    }
+
+    RpcError failure(Errc code, std::string_view cause) const {
+        return {code, join({"fetching ", retrying([this] { return uri_.toUrl(); }),
+                            " failed: ", printable(cause)})};
+    }
+    RpcError envStopped() const { return failure(Errc::EnvStopped, "the env has shut down"); }
+
+private:
+    bool hasAllRanges() const noexcept { return version_ && received_ == version_->size; }
+
+    Future<FileRange>& slotOf(std::uint64_t offset) {
+        return asks_[offset / rangeSize_ % rangesInFlight];
+    }
+
+    void askFor(std::uint64_t offset) {
+        slotOf(offset) =
+            server_.template ask<ReadRange>(ReadRange::Span{offset, rangeSize_}, uri_.path);
+    }
+
+    Bytes checkHeader(Bytes encoded) {
+        if (!encoded.empty() && load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Refusal) {
+            throw failure(Errc::FileNotFound, asText(encoded.subspan(1)));
+        }
+        if (encoded.size() < FileRange::headerSize) {
+            throw failure(Errc::BadMessage, "the server's reply is too short");
+        }
+        const auto version = load<FileRange::Version>(encoded.data() + 1);
+        const Bytes bytes = encoded.subspan(FileRange::headerSize);
+        if (!version_) {
+            // The server may send less at a time than was asked for.
+            version_ = version;
+            asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
+            if (load<FileRange::Kind>(encoded.data()) == FileRange::Kind::MayChange && size() > 0) {
+                recheck_.emplace(rangeSize_);
+            }
+        }
+        if (version != version_) {
+            throw failure(Errc::FileNotFound, fileHasChanged);
+        }
+        return bytes;
+    }
+
+    void checkLength(Bytes payload, std::uint64_t expected) const {
+        if (payload.size() != expected) {
+            throw failure(Errc::BadMessage, "the server sent a range of the wrong length");
+        }
+    }
+
+    Bytes acceptRange(Bytes bytes) {
+        checkLength(bytes, std::min(rangeSize_, size() - received_));
+        received_ += bytes.size();
+        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
+             asked_ += rangeSize_) {
+            askFor(asked_);
+        }
+        if (recheck_) {
+            recheck_->addRange(bytes);
+            if (hasAllRanges()) {
+                std::swap(withheld_, latest_);
+                return {};
+            }
+        }
+        return bytes;
+    }
+
+    Bytes acceptHashes(Bytes sum) {
+        checkLength(sum, sizeof(std::uint64_t));
+        recheck_->addAnswer(load<std::uint64_t>(sum.data()));
+        if (!recheck_->isComplete()) {
+            return {};
+        }
+        if (!recheck_->agrees()) {
+            throw failure(Errc::FileNotFound, fileHasChanged);
+        }
+        recheck_.reset();
+        return withheld_.bytes().subspan(FileRange::headerSize);
+    }
+
+    RpcError explain(const RpcError& error) const {
+        if (env_.isStopping()) {
+            return envStopped();
+        }
+        if (error.code() == Errc::EndpointNotFound) {
+            return failure(Errc::FileNotFound, "that env serves no files");
+        }
+        return failure(error.code(), error.cause());
+    }
+
+    EnvHandle env_;
+    FileUri uri_;
+    std::uint64_t rangeSize_;
+    RpcEndpointRef<Api> server_;
+    std::optional<FileRange::Version> version_;
+    std::uint64_t asked_ = 0;
+    std::uint64_t received_ = 0;
+    std::array<Future<FileRange>, rangesInFlight> asks_;
+    ByteBuffer latest_;
+    std::optional<Recheck> recheck_; // of a file that may change, until it has passed
+    ByteBuffer withheld_;            // the last range, meanwhile
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/blocking_reader.hpp
+// BlockingReader: what a FileChannel reads from. It waits for each range.
+//
+// Threads: one at a time. Ownership: the channel owns it, and it may outlive its env.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <span>
+#include <utility>
+
+namespace missive::detail {
+
+template <class Unused = void>
+class BlockingReader final : public FileSource {
+public:
+    BlockingReader(const AnyEnv& env, FileUri uri) : reader_(env, std::move(uri)) {}
+
+    std::size_t read(std::span<std::byte> into) override {
+        fill();
+        const std::size_t count = std::min(into.size(), unread_.size());
+        std::copy_n(unread_.begin(), count, into.begin());
+        unread_ = unread_.subspan(count);
+        return count;
+    }
+
+    std::uint64_t size() override {
+        if (!reader_.hasBegun()) {
+            fill();
+        }
+        return reader_.size();
+    }
+
+private:
+    void fill() {
+        health_.value();
+        while (unread_.empty() && !reader_.isAtEnd()) {
+            try {
+                unread_ = reader_.accept(reader_.next().result());
+            } catch (const RpcError& error) {
+                health_ = error;
+                throw;
+            } catch (const std::bad_alloc&) {
+                // The range may have been counted, so reading on would skip it.
+                health_ = reader_.failure(Errc::Overloaded, "this process ran out of memory");
+                health_.value();
+            }
+        }
+    }
+
+    RangeReader<Unused> reader_;
+    Bytes unread_;
+    Result<void> health_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/posix_file.hpp
+// File, and the functions on paths, for every system but Windows. See file_status.hpp.
+//
+// Threads: one at a time for each File. Ownership: a File owns its descriptor.
+
+#if !defined(_WIN32)
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace missive::detail {
+
+template <class Call>
+auto systemCall(const Call& call) {
+    for (;;) {
+        if (const auto result = call(); result >= 0) {
+            return result;
+        }
+        if (errno != EINTR) {
+            throw std::runtime_error(std::generic_category().message(errno));
+        }
+    }
+}
+
+// Absolute, with every link followed. Empty if the path leads nowhere.
+inline std::string realPath(const std::string& path) {
+    const std::unique_ptr<char, void (*)(void*)> real(::realpath(path.c_str(), nullptr), std::free);
+    return real ? real.get() : "";
+}
+
+inline FileKind kindAt(const std::string& path) noexcept {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0) {
+        return FileKind::Missing;
+    }
+    if (S_ISDIR(status.st_mode)) {
+        return FileKind::Directory;
+    }
+    return S_ISREG(status.st_mode) ? FileKind::Regular : FileKind::Other;
+}
+
+inline void renameOver(const std::string& from, const std::string& to) {
+    systemCall([&] { return std::rename(from.c_str(), to.c_str()); });
+}
+
+inline void removeFile(const std::string& path) noexcept {
+    ::unlink(path.c_str());
+}
+
+// For a file name that nobody can guess.
+inline std::uint64_t randomNameBits() {
+    std::uint64_t bits = 0;
+    systemCall([&] { return ::getentropy(&bits, sizeof bits); });
+    return bits;
+}
+
+class File {
+public:
+    File() = default;
+    File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+    File& operator=(File other) noexcept {
+        std::swap(descriptor_, other.descriptor_);
+        return *this;
+    }
+    ~File() {
+        if (descriptor_ >= 0) {
+            ::close(descriptor_);
+        }
+    }
+
+    // Opens the real path `path`, which is `root` or below it. No link is followed from the root
+    // down, so one that has appeared since the path was resolved cannot lead elsewhere.
+    static File openBeneath(const std::string& root, const std::string& path) {
+        File directory;
+        std::size_t start = 0;
+        for (std::size_t end = root.size(); end < path.size(); end = path.find('/', start)) {
+            directory = directory.open(path.substr(start, end - start), O_DIRECTORY | passThrough);
+            start = path.find_first_not_of('/', end);
+        }
+        // Without O_NONBLOCK, a FIFO that has taken the file's place would wait for a writer.
+        return directory.open(path.substr(start), O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    }
+
+    // A new file that is to take the place of `replaced`, which need not exist.
+    static File create(const std::string& path, const std::string& replaced) {
+        return File().open(path, O_WRONLY | O_CREAT | O_EXCL, modeToReplace(replaced));
+    }
+
+    // The same without a name until link(), so that it goes with the process. None if the system,
+    // or that directory, has no such files.
+    static std::optional<File> createUnnamed([[maybe_unused]] const std::string& replaced) {
+#if defined(O_TMPFILE)
+        struct stat status{};
+        if (::stat(ownDescriptors, &status) == 0) { // /proc may not be mounted
+            File file;
+            file.descriptor_ = ::open((directoryOf(replaced) + '.').c_str(),
+                                      O_WRONLY | O_TMPFILE | O_CLOEXEC, modeToReplace(replaced));
+            if (file.descriptor_ >= 0) {
+                return file;
+            }
+        }
+#endif
+        return std::nullopt;
+    }
+
+    FileStatus status() const {
+        struct stat status{};
+        systemCall([&] { return ::fstat(descriptor_, &status); });
+        demand(S_ISREG(status.st_mode), notRegular);
+        const auto wide = [](auto number) { return static_cast<std::uint64_t>(number); };
+#if defined(__APPLE__)
+        const std::array times{status.st_mtimespec, status.st_ctimespec};
+#else
+        const std::array times{status.st_mtim, status.st_ctim};
+#endif
+        return {wide(status.st_size),
+                {wide(status.st_dev), wide(status.st_ino), wide(times[0].tv_sec),
+                 wide(times[0].tv_nsec), wide(times[1].tv_sec), wide(times[1].tv_nsec)},
+                std::chrono::seconds(times[1].tv_sec) +
+                    std::chrono::microseconds(times[1].tv_nsec / 1000)};
+    }
+
+    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
+        return static_cast<std::size_t>(systemCall([&] {
+            return ::pread(descriptor_, into.data(), into.size(), static_cast<off_t>(offset));
+        }));
+    }
+
+    std::size_t writeSome(Bytes bytes) const {
+        return static_cast<std::size_t>(
+            systemCall([&] { return ::write(descriptor_, bytes.data(), bytes.size()); }));
+    }
+
+    // Returns once the contents would survive a loss of power, if the file system can tell.
+    void sync() const {
+#if defined(F_FULLFSYNC)
+        if (::fcntl(descriptor_, F_FULLFSYNC) == 0) { // on macOS, fsync() leaves the drive's cache
+            return;
+        }
+#endif
+        systemCall([&] { return ::fsync(descriptor_) == 0 || errno == EINVAL ? 0 : -1; });
+    }
+
+    // Gives an unnamed file its name. Returns false if that is taken.
+    bool link(const std::string& path) const {
+        File copy; // closing any descriptor reports a failed write, and the name must come after
+        copy.descriptor_ = systemCall([&] { return ::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0); });
+        copy.close();
+        const std::string self = ownDescriptors + std::to_string(descriptor_);
+        bool isLinked = false;
+        systemCall([&] {
+            isLinked =
+                ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
+            return isLinked || errno == EEXIST ? 0 : -1;
+        });
+        return isLinked;
+    }
+
+    // A network file system may report a failed write only now.
+    void close() {
+        const int descriptor = std::exchange(descriptor_, -1);
+        systemCall([&] { return ::close(descriptor) == 0 || errno == EINTR ? 0 : -1; });
+    }
+
+    int descriptor() const noexcept { return descriptor_; }
+
+private:
+    static constexpr const char* ownDescriptors = "/proc/thread-self/fd/";
+
+    // Whoever opens a file keeps that access, so a replacement is private from the start.
+    static mode_t modeToReplace(const std::string& path) noexcept {
+        return kindAt(path) == FileKind::Missing ? 0666U : 0600U;
+    }
+
+#if defined(O_PATH)
+    static constexpr int passThrough = O_PATH; // needs no permission to list the directory
+#else
+    static constexpr int passThrough = O_RDONLY;
+#endif
+
+    File open(const std::string& name, int flags, mode_t mode = 0) const {
+        File file;
+        file.descriptor_ = systemCall([&] {
+            return ::openat(descriptor_ >= 0 ? descriptor_ : AT_FDCWD, name.c_str(),
+                            flags | O_NOFOLLOW | O_CLOEXEC, mode);
+        });
+        return file;
+    }
+
+    int descriptor_ = -1;
+};
+
+} // namespace missive::detail
+
+#endif
+
+// ---- missive/addons/files/windows_file.hpp
+// File, and the functions on paths, for Windows. Paths are UTF-8. See file_status.hpp.
+//
+// Threads: one at a time for each File. Ownership: a File owns its handle.
+
+#if defined(_WIN32)
+
+#include <algorithm>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <random>
+#include <span>
+#include <string>
+#include <system_error>
+
+#include <winsock2.h> // brings windows.h, in the order that Asio needs
+
+namespace missive::detail {
+
+inline void checkCall(bool hasSucceeded) {
+    if (!hasSucceeded) {
+        throw std::runtime_error(std::system_category().message(static_cast<int>(GetLastError())));
+    }
+}
+
+inline std::filesystem::path widePath(const std::string& path) {
+    return std::filesystem::path(std::u8string(path.begin(), path.end())).make_preferred();
+}
+
+inline FileKind kindAt(const std::string& path) {
+    const DWORD attributes = GetFileAttributesW(widePath(path).c_str());
+    if (attributes == INVALID_FILE_ATTRIBUTES) {
+        return FileKind::Missing;
+    }
+    return (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0 ? FileKind::Directory : FileKind::Regular;
+}
+
+inline void renameOver(const std::string& from, const std::string& to) {
+    checkCall(MoveFileExW(widePath(from).c_str(), widePath(to).c_str(), MOVEFILE_REPLACE_EXISTING));
+}
+
+inline void removeFile(const std::string& path) noexcept {
+    DeleteFileW(widePath(path).c_str());
+}
+
+inline std::uint64_t randomNameBits() {
+    std::random_device device;
+    return std::uniform_int_distribution<std::uint64_t>()(device);
+}
+
+class File {
+public:
+    File() = default;
+    File(const std::string& path, DWORD access, DWORD disposition,
+         SECURITY_ATTRIBUTES* security = nullptr) {
+        const HANDLE handle = CreateFileW(
+            widePath(path).c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+            security, disposition, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+        checkCall(handle != INVALID_HANDLE_VALUE);
+        handle_.reset(handle);
+    }
+
+    // The handle says where the path has really led.
+    static File openBeneath(const std::string& /*root*/, const std::string& path) {
+        File file(path, GENERIC_READ, OPEN_EXISTING);
+        demand(file.realPath() == path, noSuchFile);
+        return file;
+    }
+
+    // A new file, with the access list of the one that it is to replace.
+    static File create(const std::string& path, const std::string& replaced) {
+        const std::filesystem::path old = widePath(replaced);
+        DWORD size = 0;
+        GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, nullptr, 0, &size);
+        if (size == 0) { // there is no such file, or its file system has no access lists
+            checkCall(GetLastError() != ERROR_ACCESS_DENIED);
+            return {path, GENERIC_WRITE, CREATE_NEW};
+        }
+        const auto list = std::make_unique<std::byte[]>(size);
+        checkCall(
+            GetFileSecurityW(old.c_str(), DACL_SECURITY_INFORMATION, list.get(), size, &size));
+        SECURITY_ATTRIBUTES security{sizeof security, list.get(), FALSE};
+        return {path, GENERIC_WRITE, CREATE_NEW, &security};
+    }
+
+    // Windows has no files without a name.
+    static std::optional<File> createUnnamed(const std::string& /*replaced*/) {
+        return std::nullopt;
+    }
+    bool link(const std::string& /*path*/) const { return false; }
+
+    std::string realPath() const {
+        std::wstring wide(32'768, L'\0');
+        wide.resize(GetFinalPathNameByHandleW(handle_.get(), wide.data(), 32'768, 0));
+        const std::u8string text = std::filesystem::path(wide).u8string();
+        std::string path(text.begin(), text.end());
+        std::ranges::replace(path, '\\', '/');
+        return path;
+    }
+
+    FileStatus status() const {
+        BY_HANDLE_FILE_INFORMATION info{};
+        checkCall(GetFileInformationByHandle(handle_.get(), &info));
+        demand(GetFileType(handle_.get()) == FILE_TYPE_DISK, notRegular);
+        constexpr std::chrono::seconds from1601To1970(11'644'473'600);
+        const std::chrono::microseconds written(
+            ((std::uint64_t{info.ftLastWriteTime.dwHighDateTime} << 32U) |
+             info.ftLastWriteTime.dwLowDateTime) /
+            10);
+        return {(std::uint64_t{info.nFileSizeHigh} << 32U) | info.nFileSizeLow,
+                {info.dwVolumeSerialNumber, info.nFileIndexHigh, info.nFileIndexLow,
+                 info.ftLastWriteTime.dwHighDateTime, info.ftLastWriteTime.dwLowDateTime},
+                written - from1601To1970};
+    }
+
+    std::size_t readSome(std::uint64_t offset, std::span<std::byte> into) const {
+        OVERLAPPED place{};
+        place.Offset = static_cast<DWORD>(offset);
+        place.OffsetHigh = static_cast<DWORD>(offset >> 32U);
+        DWORD count = 0;
+        checkCall(
+            ReadFile(handle_.get(), into.data(), static_cast<DWORD>(into.size()), &count, &place) ||
+            GetLastError() == ERROR_HANDLE_EOF);
+        return count;
+    }
+
+    std::size_t writeSome(Bytes bytes) const {
+        DWORD count = 0;
+        checkCall(WriteFile(handle_.get(), bytes.data(), static_cast<DWORD>(bytes.size()), &count,
+                            nullptr));
+        return count;
+    }
+
+    void sync() const { checkCall(FlushFileBuffers(handle_.get())); }
+
+    void close() { checkCall(CloseHandle(handle_.release())); }
+
+private:
+    struct Closer {
+        void operator()(HANDLE handle) const noexcept { CloseHandle(handle); }
+    };
+    std::unique_ptr<void, Closer> handle_;
+};
+
+inline std::string realPath(std::string path) {
+    // Windows takes a path with the prefix of a real one literally.
+    for (const std::string_view needless : {"/./", "//"}) {
+        for (std::size_t at = 0; (at = path.find(needless, 2)) != std::string::npos;) {
+            path.erase(at, needless.size() - 1);
+        }
+    }
+    try {
+        return File(path, 0, OPEN_EXISTING).realPath();
+    } catch (const std::runtime_error&) {
+        return {};
+    }
+}
+
+} // namespace missive::detail
+
+#endif
+
 // ---- missive/addons/files/file_access.hpp
 // Passing on who may use a file to the file that replaces it.
 //
@@ -14258,95 +14864,650 @@ inline void copyAccess(const std::string& /*path*/, const File& /*file*/) {}
 
 } // namespace missive::detail
 
-// ---- missive/addons/files/xx_hash.hpp
-// XXH64: a fast checksum of bytes. It detects accidents, and is no defence against forgery.
+// ---- missive/addons/files/file_destination.hpp
+// Destination: a download's outcome, and the names of its file. They are one object so that an
+// abort removes the temporary file before the waiter hears of it.
+//
+// Promises: once it has ended, either it has succeeded and the file is in place, or the temporary
+// file is gone and the destination is as it was. A file that it replaces goes only once the new one
+// is on the disk.
+// Threads: any.
+// Ownership: the Download owns it. An abort borrows it for a moment.
 
-#include <array>
-#include <bit>
 #include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
 
 namespace missive::detail {
 
-inline std::uint64_t xxHash(Bytes bytes, std::uint64_t seed) noexcept {
-    constexpr std::uint64_t prime1 = 0x9e3779b185ebca87U;
-    constexpr std::uint64_t prime2 = 0xc2b2ae3d27d4eb4fU;
-    constexpr std::uint64_t prime3 = 0x165667b19e3779f9U;
-    constexpr std::uint64_t prime4 = 0x85ebca77c2b2ae63U;
-    constexpr std::uint64_t prime5 = 0x27d4eb2f165667c5U;
-    const auto mix = [](std::uint64_t lane, std::uint64_t word) {
-        return std::rotl(lane + word * prime2, 31) * prime1;
-    };
-    const std::byte* at = bytes.data();
-    const std::byte* const end = at + bytes.size();
-
-    std::uint64_t hash = seed + prime5;
-    if (end - at >= 32) {
-        std::array lanes{seed + prime1 + prime2, seed + prime2, seed, seed - prime1};
-        for (; end - at >= 32; at += 32) {
-            lanes[0] = mix(lanes[0], load<std::uint64_t>(at));
-            lanes[1] = mix(lanes[1], load<std::uint64_t>(at + 8));
-            lanes[2] = mix(lanes[2], load<std::uint64_t>(at + 16));
-            lanes[3] = mix(lanes[3], load<std::uint64_t>(at + 24));
-        }
-        hash = std::rotl(lanes[0], 1) + std::rotl(lanes[1], 7) + std::rotl(lanes[2], 12) +
-               std::rotl(lanes[3], 18);
-        for (const std::uint64_t lane : lanes) {
-            hash = (hash ^ mix(0, lane)) * prime1 + prime4;
-        }
-    }
-    hash += bytes.size();
-    for (; end - at >= 8; at += 8) {
-        hash = std::rotl(hash ^ mix(0, load<std::uint64_t>(at)), 27) * prime1 + prime4;
-    }
-    for (; end - at >= 4; at += 4) {
-        hash = std::rotl(hash ^ (load<std::uint32_t>(at) * prime1), 23) * prime2 + prime3;
-    }
-    for (; at < end; ++at) {
-        hash = std::rotl(hash ^ (load<std::uint8_t>(at) * prime5), 11) * prime1;
-    }
-    hash = (hash ^ (hash >> 33U)) * prime2;
-    hash = (hash ^ (hash >> 29U)) * prime3;
-    return hash ^ (hash >> 32U);
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/promise_set.hpp
-// PromiseSet: promises that wait for one thing, oldest first. Its owner guards it.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class PromiseSet {
+template <class Unused = void>
+class Destination {
 public:
-    bool empty() const noexcept { return promises_.empty(); }
-
-    void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
-        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
-    }
-    // The caller holds a reference, so none is destroyed under the owner's lock.
-    void remove(const Promise& promise) noexcept {
-        if (const auto found = promises_.find(promise.ticket);
-            found != promises_.end() && found->second.get() == &promise) {
-            promises_.erase(found);
-        }
+    static std::shared_ptr<Destination>
+    start(EnvHandle env, const RpcEndpointRef<Protocol<>>& server, const std::string& path) {
+        auto destination = std::make_shared<Destination>(std::move(env), path);
+        // Weak, since the promise keeps its hook, and the destination its promise.
+        destination->outcome_ = Outcome(server, [weak = std::weak_ptr(destination)] {
+            if (const auto alive = weak.lock()) {
+                alive->abort();
+            }
+        });
+        return destination;
     }
 
-    void succeedAll() const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->succeed();
-        }
+    Destination(EnvHandle env, const std::string& path)
+        : env_(std::move(env)), path_(path), temporary_(directoryOf(path) + ".missive-") {
+        appendHex(temporary_, randomNameBits(), 16);
     }
-    void failAll(const Cause& cause) const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->fail(cause);
+
+    Future<void> future() const { return outcome_.future(); }
+    bool hasEnded() const { return outcome_.hasOutcome(); }
+    const std::string& path() const noexcept { return path_; }
+
+    // `writer` is stopped if the download is aborted.
+    File create(RpcEndpointRef<Protocol<>> writer) {
+        hasFileToReplace(); // refuses a directory or a device before anything is fetched
+        const auto guard = lockUnlessDiscarded();
+        writer_ = std::move(writer);
+        std::optional<File> unnamed = File::createUnnamed(path_);
+        File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
+        state_ = unnamed ? State::Unnamed : State::Temporary;
+        return file;
+    }
+
+    // Takes the file from create(), once it is whole.
+    void commit(File file) {
+        if (!linkInPlace(file)) {
+            renameInPlace(file);
+        }
+        file = {}; // the waiter may run it at once, which fails while it is open for writing
+        outcome_.setValue();
+    }
+
+    // Does nothing if the download has ended.
+    void fail(const RpcError& error) {
+        if (!env_.isInherited() && discard()) {
+            outcome_.setError(error);
         }
     }
 
 private:
-    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
+    using Outcome = missive::Promise<void>;
+
+    enum class State : std::uint8_t { NoFile, Unnamed, Temporary, InPlace, Discarded };
+
+    // Returns whether this call has ended the download.
+    bool discard() noexcept {
+        const std::lock_guard guard(mutex_);
+        if (state_ == State::InPlace || state_ == State::Discarded) {
+            return false;
+        }
+        if (state_ == State::Temporary) {
+            removeFile(temporary_);
+        }
+        state_ = State::Discarded;
+        return true;
+    }
+
+    void abort() {
+        discard();
+        // Neither state_ nor writer_ changes after that.
+        if (state_ == State::InPlace) {
+            outcome_.setValue();
+        } else if (writer_) {
+            env_.stop(writer_);
+        }
+    }
+
+    std::unique_lock<std::mutex> lockUnlessDiscarded() {
+        std::unique_lock guard(mutex_);
+        demand(state_ != State::Discarded, "it was given up");
+        return guard;
+    }
+
+    bool hasFileToReplace() const {
+        const FileKind old = kindAt(path_);
+        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
+        return old == FileKind::Regular;
+    }
+
+    // The short way, for an unnamed file whose name is free.
+    bool linkInPlace(const File& file) {
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed && file.link(path_)) {
+            state_ = State::InPlace;
+        }
+        return state_ == State::InPlace;
+    }
+
+    void renameInPlace(File& file) {
+        if (hasFileToReplace()) {
+            copyAccess(path_, file);
+            file.sync(); // slow, so an abort must not have to wait for it
+        }
+        const auto guard = lockUnlessDiscarded();
+        if (state_ == State::Unnamed) {
+            demand(file.link(temporary_), "its temporary name is taken");
+            state_ = State::Temporary;
+        }
+        file.close();
+        renameOver(temporary_, path_);
+        state_ = State::InPlace;
+    }
+
+    const EnvHandle env_;
+    const std::string path_;
+    std::string temporary_;
+    Outcome outcome_;
+
+    std::mutex mutex_; // guards the rest
+    State state_ = State::NoFile;
+    RpcEndpointRef<Protocol<>> writer_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_download.hpp
+// Download: an endpoint that writes ranges to a temporary file, and puts it in place when it is
+// whole.
+//
+// Threads: its own turns. Until it stops, it always waits for one reply of the server.
+// Ownership: the env owns it, and it stops itself when the download has ended.
+
+#include <algorithm>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+template <class Unused = void>
+class Download : public RpcEndpoint<Protocol<>> {
+    using Reader = RangeReader<Unused>;
+
+public:
+    static Future<void> start(const AnyEnv& env, FileUri uri, const std::string& path,
+                              OnProgress onProgress) {
+        Reader reader(env, std::move(uri));
+        reader.next(); // the first range travels while the endpoint starts and creates the file
+        const auto destination = Destination<Unused>::start(env.handle(), reader.server(), path);
+        const RpcError tooLate = reader.envStopped();
+        try {
+            if (env.hasWorkers()) {
+                env.spawn<Download>(std::move(reader), destination, std::move(onProgress));
+            } else {
+                env.spawn<Download>(Isolated(), std::move(reader), destination,
+                                    std::move(onProgress));
+            }
+        } catch (const RpcError&) {
+            destination->fail(tooLate);
+        }
+        return destination->future();
+    }
+
+    Download(Reader reader, std::shared_ptr<Destination<Unused>> destination, OnProgress onProgress)
+        : reader_(std::move(reader)), destination_(std::move(destination)),
+          onProgress_(std::move(onProgress)) {}
+
+    void onStart() {
+        try {
+            file_ = destination_->create(self());
+            awaitNext();
+        } catch (...) {
+            failWithCurrentException();
+        }
+    }
+
+    void onStop() {
+        if (!destination_->hasEnded()) {
+            destination_->fail(reader_.envStopped());
+        }
+        reader_.abandon();
+    }
+
+private:
+    void awaitNext() {
+        reader_.next().then([this](Result<FileRange> range) {
+            try {
+                write(std::move(range));
+            } catch (...) {
+                failWithCurrentException();
+            }
+        });
+    }
+
+    void write(Result<FileRange> range) {
+        // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
+        constexpr std::size_t longestWrite = std::size_t{64} << 10U;
+        Bytes bytes = reader_.accept(std::move(range));
+        const bool hasProgressed = !bytes.empty() || reader_.isAtEnd();
+        while (!bytes.empty()) {
+            bytes =
+                bytes.subspan(file_.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
+        }
+        if (hasProgressed) {
+            report();
+            if (env().isInherited()) {
+                return; // onProgress has forked, and the file is the parent's
+            }
+        }
+        if (reader_.isAtEnd()) {
+            destination_->commit(std::move(file_));
+            stop();
+        } else {
+            awaitNext();
+        }
+    }
+
+    void report() {
+        try {
+            if (onProgress_ && !destination_->hasEnded()) {
+                onProgress_(reader_.received(), reader_.size());
+            }
+        } catch (...) {
+            throw reader_.failure(Errc::Aborted,
+                                  join({"onProgress threw: ", textOf(std::current_exception())}));
+        }
+    }
+
+    void failWithCurrentException() {
+        try {
+            throw;
+        } catch (const RpcError& error) {
+            destination_->fail(error);
+        } catch (const std::exception& error) {
+            destination_->fail(reader_.failure(
+                Errc::FileNotFound,
+                join({"cannot write \"", destination_->path(), "\": ", error.what()})));
+        }
+        stop();
+    }
+
+    Reader reader_;
+    std::shared_ptr<Destination<Unused>> destination_;
+    OnProgress onProgress_;
+    File file_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_catalog.hpp
+// FileCatalog: which paths of this machine an env serves, and under which URIs.
+//
+// Threads: any.
+// Ownership: the FileServer's handles and the FileEndpoint share it.
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+inline constexpr std::string_view singleFiles = "files/";
+
+// Call this before taking a lock: in a forked child, it may be held for good.
+inline void refuseInChild(const EnvHandle& env) {
+    if (env.isInherited()) {
+        throw RpcError(Errc::EnvStopped, "the env belongs to the process that forked this one");
+    }
+}
+
+// `relative` comes from a peer. It is empty, or begins with a slash.
+inline File openServed(const std::string& root, const std::string& relative) {
+    demand(!root.empty(), noSuchFile);
+    demand(relative.find('\0') == relative.npos && (relative + '/').find("/../") == relative.npos,
+           noSuchFile);
+    const std::string path = realPath(root + relative);
+    demand(path == root || path.starts_with(root.ends_with('/') ? root : root + '/'), noSuchFile);
+    // Checked before as well as after, since merely opening a device may have an effect.
+    demand(kindAt(path) == FileKind::Regular, notRegular);
+    return File::openBeneath(root, path);
+}
+
+// A template, like the other classes here, so that a program without files does not compile it.
+template <class Unused = void>
+class FileCatalog final : public ServedFiles {
+public:
+    explicit FileCatalog(const AnyEnv& env) : env_(env.handle()), address_(env.address()) {}
+
+    std::string addFile(const std::string& path, std::optional<std::string_view> name) override {
+        const std::string root = resolve(path, FileKind::Regular);
+        const std::string ownName = path.substr(directoryOf(path).size());
+        return add(join({singleFiles, segment(name.value_or(ownName))}), root, Repeat::IfSame);
+    }
+
+    std::string addDirectory(std::string_view prefix, const std::string& path,
+                             bool mayBeInUse) override {
+        return add(keyOf(prefix), resolve(path, FileKind::Directory),
+                   mayBeInUse ? Repeat::Always : Repeat::Never);
+    }
+
+    bool remove(std::string_view uri) override {
+        const FileUri entry = FileUri::parse(uri);
+        refuseInChild(env_);
+        const std::lock_guard guard(mutex_);
+        return entry.address == address_ && roots_.erase(entry.path) > 0;
+    }
+
+    // Empty if nothing is served under that key.
+    std::string rootOf(const std::string& key) const {
+        const std::lock_guard guard(mutex_);
+        const auto found = roots_.find(key);
+        return found != roots_.end() ? found->second : std::string();
+    }
+
+private:
+    // When a key that is in use may be added again.
+    enum class Repeat : std::uint8_t { Never, IfSame, Always };
+
+    static std::string segment(std::string_view text) {
+        std::string bare(text.substr(0, text.find_last_not_of('/') + 1));
+        bare.erase(0, bare.find_first_not_of('/'));
+        if (bare.empty() || bare == "." || bare == ".." || bare.find('/') != bare.npos) {
+            throwInvalidAddress(text, "a prefix or a file's name must be one path segment");
+        }
+        return bare;
+    }
+
+    static std::string keyOf(std::string_view prefix) {
+        std::string key = segment(prefix);
+        if (key + '/' == singleFiles) {
+            throw RpcError(Errc::NameTaken, "the prefix \"files\" is reserved for addFile()");
+        }
+        return key;
+    }
+
+    static RpcError refusal(Errc code, const std::string& path, const std::string& why) {
+        return {code, printable(join({"cannot serve \"", path, "\": ", why}))};
+    }
+
+    static std::string resolve(const std::string& path, FileKind wanted) {
+        try {
+            const FileKind found = kindAt(path);
+            demand(found != FileKind::Missing, noSuchFile);
+            demand(found == wanted,
+                   wanted == FileKind::Regular ? notRegular : "it is not a directory");
+            std::string root = realPath(path);
+            if (wanted == FileKind::Regular) {
+                openServed(root, {}); // the owner should be the first to hear if that fails
+            }
+            return root;
+        } catch (const std::runtime_error& error) {
+            throw refusal(Errc::FileNotFound, path, error.what());
+        }
+    }
+
+    std::string add(const std::string& key, const std::string& root, Repeat repeat) {
+        std::string uri = FileUri{address_, key}.toUrl();
+        refuseInChild(env_);
+        const std::lock_guard guard(mutex_);
+        const auto [entry, isNew] = roots_.emplace(key, root);
+        if (!isNew &&
+            (repeat == Repeat::IfSame ? entry->second != root : repeat == Repeat::Never)) {
+            throw refusal(Errc::NameTaken, root,
+                          join({uri, " already serves \"", entry->second, "\""}));
+        }
+        return uri;
+    }
+
+    const EnvHandle env_;
+    const RpcAddress address_;
+
+    mutable std::mutex mutex_; // guards roots_
+    // The real path of each entry, by the path of its URI: "files/NAME", or a directory's prefix.
+    std::map<std::string, std::string> roots_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_changes.hpp
+// Whether a file's times can be relied on to show a change of its contents.
+//
+// They miss a write through a mapping whose page is dirty already, the rest of a write() that has
+// begun, and a write in the same tick of the file system's clock as the one before.
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstdint>
+
+#if defined(__linux__)
+#include <csignal>
+
+#include <fcntl.h>
+#include <sys/vfs.h>
+#endif
+
+namespace missive::detail {
+
+enum class Writers : std::uint8_t { None, Some, Unknown };
+
+#if defined(__linux__)
+
+// An overlay does not count the mappings of its files, nor a network file system those elsewhere.
+inline bool knowsItsWriters(const File& file) noexcept {
+    constexpr auto ext4XfsBtrfsF2fsZfsTmpfs = std::to_array<std::uint32_t>(
+        {0xef53, 0x58465342, 0x9123683e, 0xf2f52010, 0x2fc12fc1, 0x01021994});
+    struct statfs system{};
+    return ::fstatfs(file.descriptor(), &system) == 0 &&
+           std::ranges::count(ext4XfsBtrfsF2fsZfsTmpfs, static_cast<std::uint32_t>(system.f_type)) >
+               0;
+}
+
+// Linux grants a file's owner a read lease only if nobody has it open or mapped for writing.
+inline Writers writersOf(const File& file) noexcept {
+    // A writer that comes in the moment of the lease causes a signal. SIGIO, the default, would
+    // end the process; SIGURG is ignored.
+    if (!knowsItsWriters(file) || ::fcntl(file.descriptor(), F_SETSIG, SIGURG) != 0) {
+        return Writers::Unknown;
+    }
+    if (::fcntl(file.descriptor(), F_SETLEASE, F_RDLCK) != 0) {
+        return errno == EAGAIN ? Writers::Some : Writers::Unknown;
+    }
+    ::fcntl(file.descriptor(), F_SETLEASE, F_UNLCK);
+    return Writers::None;
+}
+
+#else
+
+inline Writers writersOf(const File& /*file*/) noexcept {
+    return Writers::Unknown;
+}
+
+#endif
+
+// Call this after taking `status`, and before reading.
+inline bool mayChangeUnseen(const File& file, const FileStatus& status) noexcept {
+    using namespace std::chrono_literals;
+    const auto age = std::chrono::system_clock::now().time_since_epoch() - status.changedAt;
+    // A kernel's clock ticks every 10 ms at the slowest. FAT keeps its times in steps of 2 s.
+    const std::chrono::milliseconds tick = status.changedAt % 1s == 0s ? 3s : 20ms;
+    if (age < tick) {
+        return true;
+    }
+    // Linux writes a dirty page out within 35 s, and the next write to it changes the times again.
+    const Writers writers = writersOf(file);
+    return writers == Writers::Some || (writers == Writers::Unknown && age < 1min);
+}
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/file_endpoint.hpp
+// FileEndpoint: answers the asks for ranges of the files in a FileCatalog.
+//
+// It keeps nothing between asks. The disk is read by whoever encodes the reply.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+// Appends the part of `span` that lies within the file, and returns it.
+inline Bytes appendBytes(const File& file, const FileStatus& status, ReadRange::Span span,
+                         ByteBuffer& out) {
+    const std::uint64_t offset = std::min(span.offset, status.size);
+    const std::uint64_t left = status.size - offset;
+    // One byte past the end exposes a file that is longer than it claims, as those in /proc are.
+    const std::size_t room = std::min(span.length, left + 1);
+    const std::size_t start = out.size();
+    std::byte* const bytes = out.extend(room);
+
+    std::size_t filled = 0;
+    for (std::size_t count = 1; count > 0 && filled < room; filled += count) {
+        count = file.readSome(offset + filled, {bytes + filled, room - filled});
+    }
+    demand(filled == std::min(span.length, left) && file.status() == status, fileHasChanged);
+    out.truncate(start + filled);
+    return {bytes, filled};
+}
+
+inline void appendHeader(FileRange::Kind kind, const FileStatus& status, ByteBuffer& out) {
+    std::byte* const header = out.extend(FileRange::headerSize);
+    store(header, kind);
+    store(header + 1, FileRange::Version{status.size,
+                                         wireIdOf(asText(std::as_bytes(std::span(status.marks))))});
+}
+
+inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
+    using Kind = FileRange::Kind;
+    const FileStatus status = file.status();
+    const bool mayChange = span.offset == 0 && mayChangeUnseen(file, status);
+    const bool isWhole = status.size <= span.length;
+    appendHeader(mayChange && !isWhole ? Kind::MayChange : Kind::Stable, status, out);
+    const Bytes bytes = appendBytes(file, status, span, out);
+    // A file of one range is read again here, which saves its reader a round trip.
+    if (mayChange && isWhole) {
+        ByteBuffer again;
+        demand(asText(appendBytes(file, status, span, again)) == asText(bytes), fileHasChanged);
+    }
+}
+
+inline void appendHashes(const File& file, ReadRange::Span span, ByteBuffer& out) {
+    const FileStatus status = file.status();
+    ByteBuffer range;
+    std::uint64_t sum = 0;
+    for (std::uint64_t done = 0; done < HashRanges::count && span.offset < status.size; ++done) {
+        range.clear();
+        sum += HashRanges::hashOf(appendBytes(file, status, span, range), span.offset);
+        span.offset += span.length;
+    }
+    appendHeader(FileRange::Kind::Stable, status, out);
+    store(out.extend(sizeof sum), sum);
+}
+
+template <class Unused = void>
+class FileEndpoint : public RpcEndpoint<FileApi> {
+public:
+    FileEndpoint(std::shared_ptr<FileCatalog<Unused>> catalog, const RpcEnvConfig& config)
+        : catalog_(std::move(catalog)), longestRange_(longestRange(config)) {}
+
+    FileRange receive(const ReadRange& ask) const { return answer(ask, appendRange); }
+    FileRange receive(const HashRanges& ask) const { return answer(ask, appendHashes); }
+
+private:
+    using Append = void (*)(const File& file, ReadRange::Span span, ByteBuffer& out);
+
+    FileRange answer(const ReadRange& ask, Append append) const {
+        const ReadRange::Span span{ask.span.offset, std::min(ask.span.length, longestRange_)};
+        const std::size_t skipped = ask.path.starts_with(singleFiles) ? singleFiles.size() : 0;
+        const std::size_t keyEnd = std::min(ask.path.find('/', skipped), ask.path.size());
+        return {[root = catalog_->rootOf(ask.path.substr(0, keyEnd)),
+                 relative = ask.path.substr(keyEnd), span, append](ByteBuffer& out) {
+            const std::size_t start = out.size();
+            try {
+                append(openServed(root, relative), span, out);
+            } catch (const std::runtime_error& error) {
+                out.truncate(start);
+                store(out.extend(1), FileRange::Kind::Refusal);
+                out.append(error.what());
+            }
+        }};
+    }
+
+    std::shared_ptr<FileCatalog<Unused>> catalog_;
+    std::uint64_t longestRange_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/addons/files/files_impl.hpp
+// The definitions of what files.hpp declares, and with them the whole add-on.
+
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+// A pool replaces a worker that waits for the disk. The application's own loop cannot, so there
+// the file server and each download get a thread.
+
+template <class Unused>
+FileServer& Files<Unused>::fileServer(const AnyEnv& env) {
+    refuseInChild(env.handle());
+    const std::lock_guard guard(mutex_);
+    if (!server_) {
+        using Endpoint = FileEndpoint<Unused>;
+        const auto catalog = std::make_shared<FileCatalog<Unused>>(env);
+        if (env.hasWorkers()) {
+            env.setupEndpoint<Endpoint>(fileEndpointName, catalog, env.config());
+        } else {
+            env.setupEndpoint<Endpoint>(fileEndpointName, Isolated(), catalog, env.config());
+        }
+        server_ = FileServer(catalog);
+    }
+    return *server_;
+}
+
+template <class Unused>
+FileChannel Files<Unused>::openChannel(const AnyEnv& env, std::string_view uri) {
+    return FileChannel(std::make_unique<BlockingReader<Unused>>(env, FileUri::parse(uri)));
+}
+
+template <class Unused>
+Future<void> Files<Unused>::download(const AnyEnv& env, std::string_view uri, const FilePath& path,
+                                     OnProgress onProgress) {
+    return Download<Unused>::start(env, FileUri::parse(uri), path.text(), std::move(onProgress));
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/on_last_release.hpp
+// OnLastRelease: calls a function when the last copy of it is gone.
+
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class OnLastRelease {
+public:
+    void then(Action next) const { shared_->next = std::move(next); }
+
+private:
+    struct Shared {
+        Action next;
+        ~Shared() { next(); }
+    };
+
+    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
 };
 
 } // namespace missive::detail
@@ -14433,6 +15594,46 @@ inline Envelope& takeFirst(Envelope*& chain) noexcept {
 }
 
 using EnvelopeList = IntrusiveQueue<Envelope, &Envelope::next>;
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/promise_set.hpp
+// PromiseSet: promises that wait for one thing, oldest first. Its owner guards it.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class PromiseSet {
+public:
+    bool empty() const noexcept { return promises_.empty(); }
+
+    void add(Promise& promise) {
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
+    }
+    // The caller holds a reference, so none is destroyed under the owner's lock.
+    void remove(const Promise& promise) noexcept {
+        if (const auto found = promises_.find(promise.ticket);
+            found != promises_.end() && found->second.get() == &promise) {
+            promises_.erase(found);
+        }
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->succeed();
+        }
+    }
+    void failAll(const Cause& cause) const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->fail(cause);
+        }
+    }
+
+private:
+    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
+};
 
 } // namespace missive::detail
 
@@ -16147,10 +17348,7 @@ public:
         }
         {
             const Scoped outside(currentContext, Context{});
-            promise.assist();
-            if (!promise.isSettled()) {
-                driver->block(promise);
-            }
+            driver->block(promise);
         }
         if (cell != nullptr) {
             cell->noteBlockedOn(nullptr);
@@ -16268,6 +17466,122 @@ private:
         }
         return join({promise.purpose() == Purpose::Stop ? "lost " : "waiting on ", uri});
     }
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/env/shutdown.hpp
+// Shutdown: the steps by which an env ends. No thread waits for any of them.
+//
+// 1. Refuse new endpoints, and messages that do not come from the env's own handlers. A send that
+//    races with this is either accepted, and then handled, or becomes a dead letter.
+// 2. Drain: let every mailbox run dry, in a few rounds, since handlers send to each other.
+// 3. Stop the endpoints, newest first. Each handles what it has accepted, and runs onStop.
+// 4. Let the network write what was sent, and say goodbye.
+// 5. Fail what is still pending, and stop the driver.
+//
+// At shutdownTimeout the network is cut, pending asks fail and queued messages become dead
+// letters. The steps then go on, and wait only for handlers that are still running.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Shutdown : public std::enable_shared_from_this<Shutdown> {
+public:
+    struct Steps {
+        Retrying<std::function<void(Action done)>> flushNetwork;
+        Action cutNetwork;
+        Action releaseSenders;
+        Action finished;
+    };
+
+    Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
+
+    static void begin(Runtime& runtime, const Steps& steps) {
+        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
+        shutdown->armDeadline();
+        shutdown->steps_.releaseSenders();
+        shutdown->later (&Shutdown::drain)();
+    }
+
+private:
+    // Endpoints that keep each other busy for ever must not use up the whole timeout.
+    static constexpr unsigned drainRounds = 16;
+
+    Action later(void (Shutdown::*step)()) {
+        return [self = shared_from_this(), step] {
+            runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
+        };
+    }
+
+    void armDeadline() {
+        const auto timer = delayFor(*Cell::named(*runtime_, {}), runtime_->config.shutdownTimeout);
+        timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
+            if (!deadline.error()) {
+                self->giveUp();
+            }
+        });
+    }
+
+    void drain() {
+        const OnLastRelease
+            barrier; // the last marker to be opened, or refused, takes the next step
+        bool isQuiet = true;
+        std::uint64_t accepted = 0;
+        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
+            cell->interruptWait();
+            cell->releaseSenders();
+            const Mailbox::Status status = cell->status();
+            accepted += status.accepted;
+            if (status.isClaimed) {
+                isQuiet = false;
+                cell->notify(errand([barrier](Cell& /*cell*/) {}));
+            }
+        }
+        // One that was idle when we looked may have had mail since from one that is idle now.
+        isQuiet &= std::exchange(accepted_, accepted) == accepted;
+        const bool isDone = isQuiet || ++rounds_ == drainRounds;
+        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
+    }
+
+    void stopNewest() {
+        if (const Ptr<Cell> cell = runtime_->registry.awaitNewest(later(&Shutdown::stopNewest))) {
+            cell->stop();
+        } else {
+            steps_.flushNetwork(later(&Shutdown::finish));
+        }
+    }
+
+    void finish() {
+        runtime_->alarms.close();
+        runtime_->driver->stop();
+        steps_.finished();
+    }
+
+    void giveUp() {
+        runtime_->stage = Stage::Overdue;
+        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
+            if (cell->status().isClaimed) {
+                runtime_->reporter.log(LogLevel::Warning,
+                                       {cell->identity().uri(), " is still running after ",
+                                        runtime_->config.shutdownTimeout,
+                                        " (shutdownTimeout); waiting for it"});
+            }
+            cell->interruptWait();
+        }
+        runtime_->reclaimRunners();
+        steps_.cutNetwork();
+        runtime_->alarms.close();
+    }
+
+    Ptr<Runtime> runtime_;
+    Steps steps_;
+    unsigned rounds_ = 0;
+    std::uint64_t accepted_ = 0;
 };
 
 } // namespace missive::detail
@@ -17526,1210 +18840,6 @@ Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders)
     identity.name = std::move(name);
     return targetFor(*arrival.router, std::move(identity), encoders);
 }
-
-} // namespace missive::detail
-
-// ---- missive/detail/net/verifier.hpp
-// Looking an endpoint up: every listening env has an `endpoint-verifier`, which says whether a
-// name exists.
-
-#include <algorithm>
-#include <chrono>
-#include <memory>
-#include <optional>
-#include <span>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace missive::detail {
-
-// The library's own messages write their own bytes, so they work beside any serializer.
-struct OwnBytes {
-    static constexpr std::string_view name = "own-bytes";
-
-    template <class T>
-    static void encode(const T& value, ByteBuffer& out) {
-        value.write(out);
-    }
-    template <class T>
-    static void decode(Bytes in, T& value, const DecodeLimits& /*limits*/) {
-        value.read(in);
-    }
-};
-
-inline constexpr std::string_view verifierName = "endpoint-verifier";
-
-struct Existence {
-    bool exists = false;
-
-    void write(ByteBuffer& out) const { store(out.extend(1), exists); }
-    void read(Bytes in) {
-        if (in.size() != 1) {
-            throw std::invalid_argument("it is not one byte long");
-        }
-        exists = in[0] != std::byte{0};
-    }
-};
-
-struct CheckExistence {
-    static constexpr auto wireName = "missive.CheckExistence";
-    using Reply = Existence;
-    std::string name;
-
-    void write(ByteBuffer& out) const { out.append(name); }
-    void read(Bytes in) { name = asText(in); }
-};
-
-using VerifierApi = Protocol<CheckExistence>;
-
-class Verifier : public RpcEndpoint<VerifierApi> {
-public:
-    explicit Verifier(Runtime& runtime) : runtime_(runtime) {}
-
-    Existence receive(const CheckExistence& check) const {
-        return {static_cast<bool>(runtime_.registry.find(check.name))};
-    }
-
-    static void setUp(Runtime& runtime) {
-        launch<Verifier>(
-            runtime,
-            {.name = std::string(verifierName), .decoders = &decodersFor<OwnBytes>(VerifierApi())},
-            runtime);
-    }
-
-private:
-    Runtime& runtime_;
-};
-
-// One lookup, from its first ask to its last.
-class Lookup : public std::enable_shared_from_this<Lookup> {
-public:
-    Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
-           PendingLookup pending)
-        : router_(&router), encoders_(encoders), result_(std::move(pending.result)),
-          cancellation_(std::move(pending.cancellation)), found_(pending.found),
-          wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
-          timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
-          deadline_(saturatingAdd(now(), timeout_)) {}
-
-    void attempt() {
-        if (result_->target().isLocal()) {
-            const Runtime& runtime = router_->runtime();
-            runtime.isStopping()
-                ? retryOrFail(Errc::EnvStopped, Cause::envStopped().text)
-                : conclude(static_cast<bool>(runtime.registry.find(wanted_.name)), runtime.self);
-            return;
-        }
-        const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
-                                               encodersFor<OwnBytes>(VerifierApi()));
-        const Timeout timeLeft{deadline_ - now(), "lookupTimeout"};
-        follow(startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft), &Lookup::onAnswer);
-    }
-
-private:
-    void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
-        cancellation_->track(step);
-        step->whenSettled([self = shared_from_this(), next](Promise& settled) {
-            if (!self->cancellation_->isCancelled() &&
-                ranOutOfMemory([&] { (*self.*next)(settled); })) {
-                self->fail(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
-            }
-        });
-    }
-
-    TimePoint now() const noexcept { return router_->runtime().driver->now(); }
-
-    void onAnswer(Promise& ask) {
-        const Result<Existence> answer = takeResult<Existence>(ask);
-        if (answer) {
-            conclude(answer->exists, ask.target().peer());
-        } else if (answer.error().code() == Errc::Timeout) {
-            timeOut();
-        } else {
-            retryOrFail(answer.error().code(), answer.error().cause());
-        }
-    }
-
-    void conclude(bool exists, const Peer& owner) {
-        if (exists) {
-            wanted_.owner.id = owner.id;
-            found_(*result_, targetFor(*router_, wanted_, encoders_));
-        } else {
-            retryOrFail(Errc::EndpointNotFound, "no endpoint has that name");
-        }
-    }
-
-    void retryOrFail(Errc code, std::string cause) {
-        const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
-                             code == Errc::ConnectionLost ||
-                             (code == Errc::EnvStopped && !router_->runtime().isStopping());
-        if (!keepTrying_ || !mayPass) {
-            fail(code, cause);
-            return;
-        }
-        lastCause_ = std::move(cause);
-        pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
-        follow(delayUntil(result_->target(), std::min(deadline_, now() + pause_)),
-               &Lookup::onPauseEnded);
-    }
-
-    void onPauseEnded(Promise& pause) {
-        if (pause.error()) {
-            fail(Errc::EnvStopped, Cause::envStopped().text);
-        } else {
-            now() < deadline_ ? attempt() : timeOut();
-        }
-    }
-
-    void timeOut() {
-        fail(Errc::Timeout, join({"no success within ", timeout_, " (lookupTimeout)",
-                                  lastCause_.empty() ? "" : "; last time, ", lastCause_}));
-    }
-
-    void fail(Errc code, std::string_view cause) {
-        result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
-    }
-
-    Ptr<Router> router_;
-    std::span<const EncoderRow> encoders_;
-    Ptr<Promise> result_;
-    Ptr<Cancellation> cancellation_;
-    PendingLookup::Found found_;
-    Identity wanted_;
-    bool keepTrying_;
-    Duration timeout_;
-    TimePoint deadline_;
-    Duration pause_ = std::chrono::milliseconds(2);
-    std::string lastCause_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/addons/files/file_protocol.hpp
-// What a file server and its readers share: the asks for ranges of a file.
-//
-// The server keeps nothing between asks, so a reader that vanishes costs it nothing. Each range
-// says which version of the file it is from, and the reader checks that they all agree. Where
-// the file's times may miss a change, the reader also has the server read it all again.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <functional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace missive::detail {
-
-inline constexpr std::string_view fileEndpointName = "missive.files";
-inline constexpr const char* fileHasChanged = "the file changed while it was being read";
-
-inline constexpr std::size_t rangesInFlight = 4;
-
-// On the wire: a Kind, a Version and the bytes; or Refusal and the reason why.
-struct FileRange {
-    // A first range that is Unsettled calls for a second reading. Release 0.1.0 takes it as
-    // Settled.
-    enum class Kind : std::uint8_t { Refusal, Settled, Unsettled };
-
-    struct Version {
-        std::uint64_t size = 0;
-        std::uint64_t stamp = 0;
-
-        bool operator==(const Version&) const = default;
-    };
-    static constexpr std::size_t headerSize = 1 + sizeof(Version);
-
-    // The server's side is this promise of bytes, so that the disk is read straight into the frame.
-    std::function<void(ByteBuffer&)> produce{};
-    ByteBuffer encoded{};
-
-    void write(ByteBuffer& out) const { produce(out); }
-    void read(Bytes in) { encoded.append(in); }
-};
-
-struct ReadRange {
-    static constexpr auto wireName = "missive.ReadRange";
-    using Reply = FileRange;
-
-    struct Span {
-        std::uint64_t offset = 0;
-        std::uint64_t length = 0;
-    } span;
-    std::string path;
-
-    void write(ByteBuffer& out) const {
-        store(out.extend(sizeof span), span);
-        out.append(path);
-    }
-    void read(Bytes in) {
-        demand(in.size() >= sizeof span, "it is too short");
-        span = load<Span>(in.data());
-        path = asText(in.subspan(sizeof span));
-    }
-};
-
-// Asks for the sum of the hashes of several ranges: that of `span`, and those of the same length
-// that follow it. The sum stands in the reply in place of the bytes.
-struct HashRanges : ReadRange {
-    static constexpr auto wireName = "missive.HashRanges";
-    static constexpr std::uint64_t count = 16; // about a millisecond of the server's time
-
-    static std::uint64_t hashOf(Bytes range, std::uint64_t offset) noexcept {
-        return xxHash(range, offset);
-    }
-};
-
-using FileApi = Protocol<ReadRange, HashRanges>;
-
-// Large enough to spread the cost of an ask; small enough to stay in the cache, and for other
-// replies not to wait behind it.
-inline std::uint64_t longestRange(const RpcEnvConfig& config) noexcept {
-    constexpr std::size_t preferred = std::size_t{256} << 10U;
-    return std::clamp(config.maxMessageBytes, FileRange::headerSize + 1,
-                      FileRange::headerSize + preferred) -
-           FileRange::headerSize;
-}
-
-// Sets up an endpoint that uses the disk. A pool stands in for a worker that blocks; the
-// application's own loop cannot, so there the endpoint gets a thread.
-template <Endpoint E, class... Args>
-auto launchForDisk(Runtime& runtime, Setup setup, Args&&... args) {
-    setup.isIsolated = !runtime.driver->hasThreads();
-    return launch<E>(runtime, std::move(setup), std::forward<Args>(args)...);
-}
-
-} // namespace missive::detail
-
-// ---- missive/addons/files/file_destination.hpp
-// Destination: a download's outcome, and the names of its file. They are one object so that an
-// abort removes the temporary file before the waiter hears of it.
-//
-// Promises: once it is settled, either it has succeeded and the file is in place, or the temporary
-// file is gone and the destination is as it was. A file that it replaces goes only once the new one
-// is on the disk.
-// Threads: any.
-
-#include <cstdint>
-#include <mutex>
-#include <optional>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-class Destination final : public Promise {
-public:
-    Destination(Target& server, const FilePath& path)
-        : Promise(server, Purpose::Operation), path_(path.text()),
-          temporary_(directoryOf(path_) + ".missive-") {
-        appendHex(temporary_, randomNumber(), 16);
-    }
-
-    const std::string& path() const noexcept { return path_; }
-
-    File create() {
-        hasFileToReplace(); // refuses a directory or a device before anything is fetched
-        const auto guard = lockUnlessDiscarded();
-        std::optional<File> unnamed = File::createUnnamed(path_);
-        File file = unnamed ? std::move(*unnamed) : File::create(temporary_, path_);
-        state_ = unnamed ? State::Unnamed : State::Temporary;
-        return file;
-    }
-
-    // Takes the file from create(), once it is whole.
-    void commit(File file) {
-        if (!linkInPlace(file)) {
-            renameInPlace(file);
-        }
-        file = {}; // the waiter may run it at once, which fails while it is open for writing
-        succeed();
-    }
-
-    // Returns whether this call has ended the download, so that the caller gets to say why.
-    bool discard() noexcept {
-        const std::lock_guard guard(mutex_);
-        if (state_ == State::InPlace || state_ == State::Discarded) {
-            return false;
-        }
-        if (state_ == State::Temporary) {
-            removeFile(temporary_);
-        }
-        state_ = State::Discarded;
-        return true;
-    }
-
-    void assist() override {
-        if (onWait) {
-            onWait();
-        }
-    }
-
-    // Set these before the future is handed out.
-    Ptr<Cell> writer; // is stopped if the download is given up
-    Action onWait;
-
-private:
-    enum class State : std::uint8_t { Unborn, Unnamed, Temporary, InPlace, Discarded };
-
-    std::unique_lock<std::mutex> lockUnlessDiscarded() {
-        std::unique_lock guard(mutex_);
-        demand(state_ != State::Discarded, "it was given up");
-        return guard;
-    }
-
-    bool hasFileToReplace() const {
-        const FileKind old = kindAt(path_);
-        demand(old == FileKind::Missing || old == FileKind::Regular, notRegular);
-        return old == FileKind::Regular;
-    }
-
-    // The short way, for an unnamed file whose name is free.
-    bool linkInPlace(const File& file) {
-        const auto guard = lockUnlessDiscarded();
-        if (state_ == State::Unnamed && file.link(path_)) {
-            state_ = State::InPlace;
-        }
-        return state_ == State::InPlace;
-    }
-
-    void renameInPlace(File& file) {
-        if (hasFileToReplace()) {
-            copyAccess(path_, file);
-            file.sync(); // slow, so an abort must not have to wait for it
-        }
-        const auto guard = lockUnlessDiscarded();
-        if (state_ == State::Unnamed) {
-            demand(file.link(temporary_), "its temporary name is taken");
-            state_ = State::Temporary;
-        }
-        file.close();
-        renameOver(temporary_, path_);
-        state_ = State::InPlace;
-    }
-
-    bool withdraw(bool /*recall*/) noexcept override {
-        discard();
-        // The state does not change after that.
-        if (state_ == State::InPlace) {
-            succeed();
-        } else {
-            writer->stop();
-        }
-        return false;
-    }
-
-    std::string path_;
-    std::string temporary_;
-
-    std::mutex mutex_; // guards state_
-    State state_ = State::Unborn;
-};
-
-} // namespace missive::detail
-
-// ---- missive/addons/files/file_recheck.hpp
-// Recheck: compares the ranges that a reader has received with a second reading by the server.
-//
-// The second reading begins after the first has ended. If every byte is the same in both, the
-// reader has the file as it was in between.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class Recheck {
-public:
-    explicit Recheck(std::uint64_t rangeSize) noexcept : rangeSize_(rangeSize) {}
-
-    // The first reading, a range at a time.
-    void addRange(Bytes range) noexcept {
-        firstSum_ += HashRanges::hashOf(range, received_);
-        received_ += range.size();
-    }
-
-    // The second: what to ask for next, and the answer to that.
-    ReadRange::Span nextSpan() const noexcept { return {rechecked_, rangeSize_}; }
-    void addAnswer(std::uint64_t sum) noexcept {
-        secondSum_ += sum;
-        rechecked_ += HashRanges::count * rangeSize_;
-    }
-
-    bool isComplete() const noexcept { return rechecked_ >= received_; }
-    bool agrees() const noexcept { return firstSum_ == secondSum_; }
-
-private:
-    std::uint64_t rangeSize_;
-    std::uint64_t received_ = 0;
-    std::uint64_t rechecked_ = 0;
-    std::uint64_t firstSum_ = 0;
-    std::uint64_t secondSum_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/addons/files/range_reader.hpp
-// Reading a served file from start to end, with a few ranges on their way at a time.
-
-#include <algorithm>
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <new>
-#include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
-
-namespace missive::detail {
-
-// Which ranges to ask for, and whether what comes back fits. It waits for nothing itself.
-// A template, like all that holds one, so that a program without files does not compile it.
-template <class Api = FileApi>
-class RangeReader {
-public:
-    RangeReader(Router& router, FileUri uri)
-        : uri_(std::move(uri)), rangeSize_(longestRange(router.runtime().config)),
-          server_(targetFor(router, {{0, uri_.address}, std::string(fileEndpointName)},
-                            encodersFor<OwnBytes>(Api()))) {}
-
-    Target& server() const noexcept { return *server_; }
-    bool hasBegun() const noexcept { return received_ > 0 || isAtEnd(); }
-    bool isAtEnd() const noexcept { return hasAllRanges() && !recheck_; }
-    std::uint64_t received() const noexcept { return received_; }
-    std::uint64_t size() const noexcept { return version_->size; }
-
-    // Before the end: the next reply, whose outcome is for accept().
-    Future<FileRange> next() {
-        if (hasAllRanges()) {
-            return asks_[0] = serverRef().template ask<HashRanges>(
-                       ReadRange{recheck_->nextSpan(), uri_.path});
-        }
-        if (!version_) {
-            askFor(0);
-        }
-        return slotOf(received_);
-    }
-
-    // Returns the file's next bytes, which last until the next call. There are none while the
-    // server reads the file again.
-    Bytes accept(Result<FileRange> range) {
-        if (!range) {
-            throw explain(range.error());
-        }
-        if (range->produce) { // from this env, so it has not been encoded
-            latest_.clear();
-            range->produce(latest_);
-        } else {
-            std::swap(latest_, range->encoded);
-        }
-        const Bytes payload = checkHeader(latest_.bytes());
-        return recheck_ && hasAllRanges() ? acceptHashes(payload) : acceptRange(payload);
-    }
-
-    // Gives up the ranges that are on their way.
-    void abandon() const noexcept {
-        for (const Future<FileRange>& ask : asks_) {
-            ask.abort();
-        }
-    }
-
-    RpcError failure(Errc code, std::string_view cause) const {
-        return {code, join({"fetching ", retrying([this] { return uri_.toUrl(); }),
-                            " failed: ", printable(cause)})};
-    }
-
-private:
-    bool hasAllRanges() const noexcept { return version_ && received_ == version_->size; }
-    RpcEndpointRef<Api> serverRef() const { return Access::make<RpcEndpointRef<Api>>(server_); }
-
-    Future<FileRange>& slotOf(std::uint64_t offset) {
-        return asks_[offset / rangeSize_ % rangesInFlight];
-    }
-
-    void askFor(std::uint64_t offset) {
-        slotOf(offset) =
-            serverRef().template ask<ReadRange>(ReadRange::Span{offset, rangeSize_}, uri_.path);
-    }
-
-    Bytes checkHeader(Bytes encoded) {
-        if (!encoded.empty() && load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Refusal) {
-            throw failure(Errc::FileNotFound, asText(encoded.subspan(1)));
-        }
-        if (encoded.size() < FileRange::headerSize) {
-            throw failure(Errc::BadMessage, "the server's reply is too short");
-        }
-        const auto version = load<FileRange::Version>(encoded.data() + 1);
-        const Bytes bytes = encoded.subspan(FileRange::headerSize);
-        if (!version_) {
-            // The server may send less at a time than was asked for.
-            version_ = version;
-            asked_ = rangeSize_ = std::clamp<std::uint64_t>(bytes.size(), 1, rangeSize_);
-            if (load<FileRange::Kind>(encoded.data()) == FileRange::Kind::Unsettled && size() > 0) {
-                recheck_.emplace(rangeSize_);
-            }
-        }
-        if (version != version_) {
-            throw failure(Errc::FileNotFound, fileHasChanged);
-        }
-        return bytes;
-    }
-
-    void checkLength(Bytes payload, std::uint64_t expected) const {
-        if (payload.size() != expected) {
-            throw failure(Errc::BadMessage, "the server sent a range of the wrong length");
-        }
-    }
-
-    Bytes acceptRange(Bytes bytes) {
-        checkLength(bytes, std::min(rangeSize_, size() - received_));
-        received_ += bytes.size();
-        for (; asked_ < size() && asked_ - received_ < rangesInFlight * rangeSize_;
-             asked_ += rangeSize_) {
-            askFor(asked_);
-        }
-        if (recheck_) {
-            recheck_->addRange(bytes);
-            if (hasAllRanges()) {
-                std::swap(withheld_, latest_);
-                return {};
-            }
-        }
-        return bytes;
-    }
-
-    Bytes acceptHashes(Bytes sum) {
-        checkLength(sum, sizeof(std::uint64_t));
-        recheck_->addAnswer(load<std::uint64_t>(sum.data()));
-        if (!recheck_->isComplete()) {
-            return {};
-        }
-        if (!recheck_->agrees()) {
-            throw failure(Errc::FileNotFound, fileHasChanged);
-        }
-        recheck_.reset();
-        return withheld_.bytes().subspan(FileRange::headerSize);
-    }
-
-    RpcError explain(const RpcError& error) const {
-        if (server_->runtime().isStopping()) {
-            return failure(Errc::EnvStopped, Cause::envStopped().text);
-        }
-        if (error.code() == Errc::EndpointNotFound) {
-            return failure(Errc::FileNotFound, "that env serves no files");
-        }
-        return failure(error.code(), error.cause());
-    }
-
-    FileUri uri_;
-    std::uint64_t rangeSize_;
-    Ptr<Target> server_;
-    std::optional<FileRange::Version> version_;
-    std::uint64_t asked_ = 0;
-    std::uint64_t received_ = 0;
-    std::array<Future<FileRange>, rangesInFlight> asks_;
-    ByteBuffer latest_;
-    std::optional<Recheck> recheck_; // of an unsettled file, until it has passed
-    ByteBuffer withheld_;            // the last range, meanwhile
-};
-
-// What a FileChannel reads from: it waits for each range.
-template <class Reader = RangeReader<>>
-class BlockingReader final : public FileSource {
-public:
-    BlockingReader(Router& router, FileUri uri) : reader_(router, std::move(uri)) {}
-
-    std::size_t read(std::span<std::byte> into) override {
-        fill();
-        const std::size_t count = std::min(into.size(), unread_.size());
-        std::copy_n(unread_.begin(), count, into.begin());
-        unread_ = unread_.subspan(count);
-        return count;
-    }
-
-    std::uint64_t size() override {
-        if (!reader_.hasBegun()) {
-            fill();
-        }
-        return reader_.size();
-    }
-
-private:
-    void fill() {
-        health_.value();
-        while (unread_.empty() && !reader_.isAtEnd()) {
-            try {
-                unread_ = reader_.accept(reader_.next().result());
-            } catch (const RpcError& error) {
-                health_ = error;
-                throw;
-            } catch (const std::bad_alloc&) {
-                // The range may have been counted, so reading on would skip it.
-                health_ = reader_.failure(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
-                health_.value();
-            }
-        }
-    }
-
-    Reader reader_;
-    Bytes unread_;
-    Result<void> health_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/waiter_first.hpp
-// WaiterFirst: the runner of an endpoint that has one outcome and runs none of the user's code.
-// While a thread waits for that outcome, it takes the turns itself, which saves a hop to a worker
-// and one back. Otherwise the driver takes them.
-
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class WaiterFirst final : public Runner, public std::enable_shared_from_this<WaiterFirst> {
-public:
-    explicit WaiterFirst(Driver& driver) noexcept : driver_(driver) {}
-
-    void schedule(Job& job, When when) noexcept override {
-        Locked guard(lock_);
-        if (hasWaiter_) {
-            due_ = &job;
-            unlockAndWake(guard);
-        } else {
-            guard.unlock();
-            driver_.schedule(job, when);
-        }
-    }
-
-    // Returns once `outcome` is settled. Any turn that `begin` causes is the caller's too.
-    template <class Begin>
-    void workUntil(Promise& outcome, const Begin& begin) {
-        outcome.whenSettled([self = shared_from_this()](Promise& /*settled*/) {
-            Locked guard(self->lock_);
-            self->unlockAndWake(guard);
-        });
-        Locked guard(lock_);
-        hasWaiter_ = true;
-        guard.unlock();
-        begin();
-        for (guard.lock(); due_ != nullptr || !outcome.isSettled(); guard.lock()) {
-            if (Job* const job = std::exchange(due_, nullptr)) {
-                guard.unlock();
-                driver_.runBetweenWaits(*job);
-            } else {
-                const auto news = news_ = make<Promise>(outcome.target(), Purpose::Operation);
-                guard.unlock();
-                driver_.block(*news);
-            }
-        }
-        hasWaiter_ = false;
-    }
-
-private:
-    void unlockAndWake(Locked& guard) noexcept {
-        const Ptr<Promise> news = std::move(news_);
-        guard.unlock();
-        if (news) {
-            news->succeed();
-        }
-    }
-
-    Driver& driver_;
-    SpinLock lock_; // guards the rest
-    bool hasWaiter_ = false;
-    Job* due_ = nullptr; // one endpoint has at most one
-    Ptr<Promise> news_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/addons/files/file_download.hpp
-// Download: an endpoint that writes ranges to a temporary file, and puts it in place when it is
-// whole.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <exception>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <stdexcept>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-template <class Reader = RangeReader<>>
-class Download : public RpcEndpoint<Protocol<>> {
-public:
-    static Future<void> start(Router& router, FileUri uri, const FilePath& path,
-                              OnProgress onProgress) {
-        Reader reader(router, std::move(uri));
-        const Future<FileRange> first = reader.next();
-        const auto destination = make<Destination>(reader.server(), path);
-
-        // A thread that waits must not run the user's callback, and a worker has no hop to save.
-        Driver& driver = *router.runtime().driver;
-        const bool waiterMayWork = !onProgress && driver.hasThreads() && !driver.isRunningHere() &&
-                                   !reader.server().isLocal();
-        const auto runner = waiterMayWork ? std::make_shared<WaiterFirst>(driver) : nullptr;
-        const RpcError tooLate = stopped(reader);
-        try {
-            const auto ref =
-                launchForDisk<Download>(router.runtime(), {.runner = runner}, std::move(reader),
-                                        destination, std::move(onProgress));
-            destination->writer = Ptr(&static_cast<Cell&>(*Access::inside(ref)));
-        } catch (const RpcError&) {
-            destination->failWith(tooLate);
-            return Access::make<Future<void>>(destination);
-        }
-
-        // The file is created while the first range is on its way, but wakes no thread for that.
-        const auto begin = [&writer = *destination->writer] {
-            takeStep(writer, [](Download& self) { self.file(); });
-        };
-        if (runner) {
-            destination->onWait = [runner, begin, &outcome = *destination] {
-                runner->workUntil(outcome, begin);
-            };
-        } else {
-            begin();
-        }
-        await(*destination->writer, first);
-        return Access::make<Future<void>>(destination);
-    }
-
-    Download(Reader reader, Ptr<Destination> destination, OnProgress onProgress)
-        : reader_(std::move(reader)), destination_(std::move(destination)),
-          onProgress_(std::move(onProgress)) {}
-
-    void onStop() {
-        if (!destination_->isSettled()) {
-            fail(stopped(reader_));
-        }
-        reader_.abandon();
-    }
-
-private:
-    static RpcError stopped(const Reader& reader) {
-        return reader.failure(Errc::EnvStopped, Cause::envStopped().text);
-    }
-
-    // From any thread. Until the download stops, a step or the ask before it is always under way.
-    template <class Step>
-    static void takeStep(Cell& writer, Step step) {
-        // An overdue shutdown refuses the step, and may itself be held up by whoever waits.
-        writer.notify(errand<IfRefused::StopCell>([step = std::move(step)](Cell& cell) {
-            static_cast<Host<Download>&>(cell.behaviour()).endpoint().attempt(step);
-        }));
-    }
-
-    static void await(Cell& writer, const Future<FileRange>& range) {
-        Access::inside(range)->whenSettled([writer = Ptr(&writer)](Promise& ask) {
-            takeStep(*writer, [ask = Ptr(&ask)](Download& self) {
-                self.write(takeResult<FileRange>(*ask));
-            });
-        });
-    }
-
-    // A worker would write them only after its turn. They should travel while the disk is used.
-    static void sendAsks() noexcept { currentCell()->runtime().driver->doOwnChores(); }
-
-    File& file() {
-        if (!file_) {
-            sendAsks();
-            file_ = destination_->create();
-        }
-        return *file_;
-    }
-
-    void write(Result<FileRange> range) {
-        // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
-        constexpr std::size_t longestWrite = std::size_t{64} << 10U;
-        File& out = file();
-        Bytes bytes = reader_.accept(std::move(range));
-        sendAsks();
-        const bool hasProgressed = !bytes.empty() || reader_.isAtEnd();
-        while (!bytes.empty()) {
-            bytes = bytes.subspan(out.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
-        }
-        if (hasProgressed) {
-            report();
-            if (destination_->isInherited()) {
-                return; // onProgress has forked, and the file is the parent's
-            }
-        }
-        if (reader_.isAtEnd()) {
-            destination_->commit(std::move(out));
-            stop();
-        } else {
-            await(*currentCell(), reader_.next());
-        }
-    }
-
-    void report() {
-        try {
-            if (onProgress_ && !destination_->isSettled()) {
-                onProgress_(reader_.received(), reader_.size());
-            }
-        } catch (...) {
-            throw reader_.failure(Errc::Aborted,
-                                  "onProgress threw: " + textOf(std::current_exception()));
-        }
-    }
-
-    template <class Step>
-    void attempt(const Step& step) {
-        try {
-            step(*this);
-        } catch (const RpcError& error) {
-            fail(error);
-        } catch (const std::exception& error) {
-            fail(reader_.failure(Errc::FileNotFound, join({"cannot write \"", destination_->path(),
-                                                           "\": ", error.what()})));
-        }
-    }
-
-    void fail(const RpcError& error) {
-        if (!destination_->isInherited() && destination_->discard()) {
-            destination_->failWith(error);
-        }
-        stop();
-    }
-
-    Reader reader_;
-    Ptr<Destination> destination_;
-    OnProgress onProgress_;
-    std::optional<File> file_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/addons/files/file_changes.hpp
-// Whether a file's times can be relied on to show a change of its contents.
-//
-// They miss a write through a mapping whose page is dirty already, the rest of a write() that has
-// begun, and a write in the same tick of the file system's clock as the one before.
-
-#include <algorithm>
-#include <array>
-#include <cerrno>
-#include <chrono>
-#include <cstdint>
-
-#if defined(__linux__)
-#include <csignal>
-
-#include <fcntl.h>
-#include <sys/vfs.h>
-#endif
-
-namespace missive::detail {
-
-enum class Writers : std::uint8_t { None, Some, Unknown };
-
-#if defined(__linux__)
-
-// An overlay does not count the mappings of its files, nor a network file system those elsewhere.
-inline bool knowsItsWriters(const File& file) noexcept {
-    constexpr auto ext4XfsBtrfsF2fsZfsTmpfs = std::to_array<std::uint32_t>(
-        {0xef53, 0x58465342, 0x9123683e, 0xf2f52010, 0x2fc12fc1, 0x01021994});
-    struct statfs system{};
-    return ::fstatfs(file.descriptor(), &system) == 0 &&
-           std::ranges::count(ext4XfsBtrfsF2fsZfsTmpfs, static_cast<std::uint32_t>(system.f_type)) >
-               0;
-}
-
-// Linux grants a file's owner a read lease only if nobody has it open or mapped for writing.
-inline Writers writersOf(const File& file) noexcept {
-    // A writer that comes in the moment of the lease causes a signal. SIGIO, the default, would
-    // end the process; SIGURG is ignored.
-    if (!knowsItsWriters(file) || ::fcntl(file.descriptor(), F_SETSIG, SIGURG) != 0) {
-        return Writers::Unknown;
-    }
-    if (::fcntl(file.descriptor(), F_SETLEASE, F_RDLCK) != 0) {
-        return errno == EAGAIN ? Writers::Some : Writers::Unknown;
-    }
-    ::fcntl(file.descriptor(), F_SETLEASE, F_UNLCK);
-    return Writers::None;
-}
-
-#else
-
-inline Writers writersOf(const File& /*file*/) noexcept {
-    return Writers::Unknown;
-}
-
-#endif
-
-// Call this after taking `status`, and before reading.
-inline bool mayChangeUnseen(const File& file, const FileStatus& status) noexcept {
-    using namespace std::chrono_literals;
-    const auto age = std::chrono::system_clock::now().time_since_epoch() - status.changedAt;
-    // A kernel's clock ticks every 10 ms at the slowest. FAT keeps its times in steps of 2 s.
-    const std::chrono::milliseconds tick = status.changedAt % 1s == 0s ? 3s : 20ms;
-    if (age < tick) {
-        return true;
-    }
-    // Linux writes a dirty page out within 35 s, and the next write to it changes the times again.
-    const Writers writers = writersOf(file);
-    return writers == Writers::Some || (writers == Writers::Unknown && age < 1min);
-}
-
-} // namespace missive::detail
-
-// ---- missive/addons/files/file_endpoint.hpp
-// FileEndpoint: answers the asks for ranges of the files in a FileServer's catalog.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <mutex>
-#include <span>
-#include <stdexcept>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-// Appends the part of `span` that lies within the file, and returns it.
-inline Bytes appendBytes(const File& file, const FileStatus& status, ReadRange::Span span,
-                         ByteBuffer& out) {
-    const std::uint64_t offset = std::min(span.offset, status.size);
-    const std::uint64_t left = status.size - offset;
-    // One byte past the end exposes a file that is longer than it claims, as those in /proc are.
-    const std::size_t room = std::min(span.length, left + 1);
-    const std::size_t start = out.size();
-    std::byte* const bytes = out.extend(room);
-
-    std::size_t filled = 0;
-    for (std::size_t count = 1; count > 0 && filled < room; filled += count) {
-        count = file.readSome(offset + filled, {bytes + filled, room - filled});
-    }
-    demand(filled == std::min(span.length, left) && file.status() == status, fileHasChanged);
-    out.truncate(start + filled);
-    return {bytes, filled};
-}
-
-inline void appendHeader(FileRange::Kind kind, const FileStatus& status, ByteBuffer& out) {
-    std::byte* const header = out.extend(FileRange::headerSize);
-    store(header, kind);
-    store(header + 1, FileRange::Version{status.size,
-                                         wireIdOf(asText(std::as_bytes(std::span(status.marks))))});
-}
-
-inline void appendRange(const File& file, ReadRange::Span span, ByteBuffer& out) {
-    using Kind = FileRange::Kind;
-    const FileStatus status = file.status();
-    const bool isUnsettled = span.offset == 0 && mayChangeUnseen(file, status);
-    const bool isWhole = status.size <= span.length;
-    appendHeader(isUnsettled && !isWhole ? Kind::Unsettled : Kind::Settled, status, out);
-    const Bytes bytes = appendBytes(file, status, span, out);
-    // A file of one range is read again here, which saves its reader a round trip.
-    if (isUnsettled && isWhole) {
-        ByteBuffer again;
-        demand(asText(appendBytes(file, status, span, again)) == asText(bytes), fileHasChanged);
-    }
-}
-
-inline void appendHashes(const File& file, ReadRange::Span span, ByteBuffer& out) {
-    const FileStatus status = file.status();
-    ByteBuffer range;
-    std::uint64_t sum = 0;
-    for (std::uint64_t done = 0; done < HashRanges::count && span.offset < status.size; ++done) {
-        range.clear();
-        sum += HashRanges::hashOf(appendBytes(file, status, span, range), span.offset);
-        span.offset += span.length;
-    }
-    appendHeader(FileRange::Kind::Settled, status, out);
-    store(out.extend(sizeof sum), sum);
-}
-
-class FileEndpoint : public RpcEndpoint<FileApi> {
-public:
-    FileEndpoint(std::shared_ptr<FileCatalog> catalog, const RpcEnvConfig& config)
-        : catalog_(std::move(catalog)), longestRange_(longestRange(config)) {}
-
-    FileRange receive(const ReadRange& ask) const { return answer(ask, appendRange); }
-    FileRange receive(const HashRanges& ask) const { return answer(ask, appendHashes); }
-
-private:
-    using Append = void (*)(const File& file, ReadRange::Span span, ByteBuffer& out);
-
-    FileRange answer(const ReadRange& ask, Append append) const {
-        const ReadRange::Span span{ask.span.offset, std::min(ask.span.length, longestRange_)};
-        const std::size_t skipped = ask.path.starts_with(singleFiles) ? singleFiles.size() : 0;
-        const std::size_t keyEnd = std::min(ask.path.find('/', skipped), ask.path.size());
-        return {[root = rootOf(ask.path.substr(0, keyEnd)), relative = ask.path.substr(keyEnd),
-                 span, append](ByteBuffer& out) {
-            const std::size_t start = out.size();
-            try {
-                append(openServed(root, relative), span, out);
-            } catch (const std::runtime_error& error) {
-                out.truncate(start);
-                store(out.extend(1), FileRange::Kind::Refusal);
-                out.append(error.what());
-            }
-        }};
-    }
-
-    std::string rootOf(const std::string& key) const {
-        const std::lock_guard guard(catalog_->mutex);
-        const auto found = catalog_->roots.find(key);
-        return found != catalog_->roots.end() ? found->second : std::string();
-    }
-
-    std::shared_ptr<FileCatalog> catalog_;
-    std::uint64_t longestRange_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/on_last_release.hpp
-// OnLastRelease: calls a function when the last copy of it is gone.
-
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class OnLastRelease {
-public:
-    void then(Action next) const { shared_->next = std::move(next); }
-
-private:
-    struct Shared {
-        Action next;
-        ~Shared() { next(); }
-    };
-
-    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/env/shutdown.hpp
-// Shutdown: the steps by which an env ends. No thread waits for any of them.
-//
-// 1. Refuse new endpoints, and messages that do not come from the env's own handlers. A send that
-//    races with this is either accepted, and then handled, or becomes a dead letter.
-// 2. Drain: let every mailbox run dry, in a few rounds, since handlers send to each other.
-// 3. Stop the endpoints, newest first. Each handles what it has accepted, and runs onStop.
-// 4. Let the network write what was sent, and say goodbye.
-// 5. Fail what is still pending, and stop the driver.
-//
-// At shutdownTimeout the network is cut, pending asks fail and queued messages become dead
-// letters. The steps then go on, and wait only for handlers that are still running.
-
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class Shutdown : public std::enable_shared_from_this<Shutdown> {
-public:
-    struct Steps {
-        Retrying<std::function<void(Action done)>> flushNetwork;
-        Action cutNetwork;
-        Action releaseSenders;
-        Action finished;
-    };
-
-    Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
-
-    static void begin(Runtime& runtime, const Steps& steps) {
-        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
-        shutdown->armDeadline();
-        shutdown->steps_.releaseSenders();
-        shutdown->later (&Shutdown::drain)();
-    }
-
-private:
-    // Endpoints that keep each other busy for ever must not use up the whole timeout.
-    static constexpr unsigned drainRounds = 16;
-
-    Action later(void (Shutdown::*step)()) {
-        return [self = shared_from_this(), step] {
-            runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
-        };
-    }
-
-    void armDeadline() {
-        const auto timer = delayFor(*Cell::named(*runtime_, {}), runtime_->config.shutdownTimeout);
-        timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
-            if (!deadline.error()) {
-                self->giveUp();
-            }
-        });
-    }
-
-    void drain() {
-        const OnLastRelease
-            barrier; // the last marker to be opened, or refused, takes the next step
-        bool isQuiet = true;
-        std::uint64_t accepted = 0;
-        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
-            cell->interruptWait();
-            cell->releaseSenders();
-            const Mailbox::Status status = cell->status();
-            accepted += status.accepted;
-            if (status.isClaimed) {
-                isQuiet = false;
-                cell->notify(errand([barrier](Cell& /*cell*/) {}));
-            }
-        }
-        // One that was idle when we looked may have had mail since from one that is idle now.
-        isQuiet &= std::exchange(accepted_, accepted) == accepted;
-        const bool isDone = isQuiet || ++rounds_ == drainRounds;
-        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
-    }
-
-    void stopNewest() {
-        if (const Ptr<Cell> cell = runtime_->registry.awaitNewest(later(&Shutdown::stopNewest))) {
-            cell->stop();
-        } else {
-            steps_.flushNetwork(later(&Shutdown::finish));
-        }
-    }
-
-    void finish() {
-        runtime_->alarms.close();
-        runtime_->driver->stop();
-        steps_.finished();
-    }
-
-    void giveUp() {
-        runtime_->stage = Stage::Overdue;
-        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
-            if (cell->status().isClaimed) {
-                runtime_->reporter.log(LogLevel::Warning,
-                                       {cell->identity().uri(), " is still running after ",
-                                        runtime_->config.shutdownTimeout,
-                                        " (shutdownTimeout); waiting for it"});
-            }
-            cell->interruptWait();
-        }
-        runtime_->reclaimRunners();
-        steps_.cutNetwork();
-        runtime_->alarms.close();
-    }
-
-    Ptr<Runtime> runtime_;
-    Steps steps_;
-    unsigned rounds_ = 0;
-    std::uint64_t accepted_ = 0;
-};
 
 } // namespace missive::detail
 
@@ -20458,7 +20568,7 @@ public:
             if (io_->activate) {
                 std::exchange(io_->activate, {})();
             }
-            runLater(io_->executor, work);
+            postTo(io_->executor, work);
         }
     }
 
@@ -21184,12 +21294,174 @@ inline void Network::end(const Action& done) {
 
 } // namespace missive::detail
 
+// ---- missive/detail/net/verifier.hpp
+// Looking an endpoint up: every listening env has an `endpoint-verifier`, which says whether a
+// name exists.
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+inline constexpr std::string_view verifierName = "endpoint-verifier";
+
+struct Existence {
+    bool exists = false;
+
+    void writeBytes(ByteBuffer& out) const { store(out.extend(1), exists); }
+    void readBytes(Bytes in) {
+        if (in.size() != 1) {
+            throw std::invalid_argument("it is not one byte long");
+        }
+        exists = in[0] != std::byte{0};
+    }
+};
+
+struct CheckExistence {
+    static constexpr auto wireName = "missive.CheckExistence";
+    using Reply = Existence;
+    std::string name;
+
+    void writeBytes(ByteBuffer& out) const { out.append(name); }
+    void readBytes(Bytes in) { name = asText(in); }
+};
+
+using VerifierApi = Protocol<CheckExistence>;
+
+class Verifier : public RpcEndpoint<VerifierApi> {
+public:
+    explicit Verifier(Runtime& runtime) : runtime_(runtime) {}
+
+    Existence receive(const CheckExistence& check) const {
+        return {static_cast<bool>(runtime_.registry.find(check.name))};
+    }
+
+    static void setUp(Runtime& runtime) {
+        launch<Verifier>(
+            runtime,
+            {.name = std::string(verifierName), .decoders = &decodersFor<OwnBytes>(VerifierApi())},
+            runtime);
+    }
+
+private:
+    Runtime& runtime_;
+};
+
+// One lookup, from its first ask to its last.
+class Lookup : public std::enable_shared_from_this<Lookup> {
+public:
+    Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
+           PendingLookup pending)
+        : router_(&router), encoders_(encoders), result_(std::move(pending.result)),
+          cancellation_(std::move(pending.cancellation)), found_(pending.found),
+          wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
+          timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
+          deadline_(saturatingAdd(now(), timeout_)) {}
+
+    void attempt() {
+        if (result_->target().isLocal()) {
+            const Runtime& runtime = router_->runtime();
+            runtime.isStopping()
+                ? retryOrFail(Errc::EnvStopped, Cause::envStopped().text)
+                : conclude(static_cast<bool>(runtime.registry.find(wanted_.name)), runtime.self);
+            return;
+        }
+        const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
+                                               encodersFor<OwnBytes>(VerifierApi()));
+        const Timeout timeLeft{deadline_ - now(), "lookupTimeout"};
+        follow(startAsk(*verifier, 0, CheckExistence{wanted_.name}, &timeLeft), &Lookup::onAnswer);
+    }
+
+private:
+    void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
+        cancellation_->track(step);
+        step->whenSettled([self = shared_from_this(), next](Promise& settled) {
+            if (!self->cancellation_->isCancelled() &&
+                ranOutOfMemory([&] { (*self.*next)(settled); })) {
+                self->fail(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
+            }
+        });
+    }
+
+    TimePoint now() const noexcept { return router_->runtime().driver->now(); }
+
+    void onAnswer(Promise& ask) {
+        const Result<Existence> answer = takeResult<Existence>(ask);
+        if (answer) {
+            conclude(answer->exists, ask.target().peer());
+        } else if (answer.error().code() == Errc::Timeout) {
+            timeOut();
+        } else {
+            retryOrFail(answer.error().code(), answer.error().cause());
+        }
+    }
+
+    void conclude(bool exists, const Peer& owner) {
+        if (exists) {
+            wanted_.owner.id = owner.id;
+            found_(*result_, targetFor(*router_, wanted_, encoders_));
+        } else {
+            retryOrFail(Errc::EndpointNotFound, "no endpoint has that name");
+        }
+    }
+
+    void retryOrFail(Errc code, std::string cause) {
+        const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
+                             code == Errc::ConnectionLost ||
+                             (code == Errc::EnvStopped && !router_->runtime().isStopping());
+        if (!keepTrying_ || !mayPass) {
+            fail(code, cause);
+            return;
+        }
+        lastCause_ = std::move(cause);
+        pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
+        follow(delayUntil(result_->target(), std::min(deadline_, now() + pause_)),
+               &Lookup::onPauseEnded);
+    }
+
+    void onPauseEnded(Promise& pause) {
+        if (pause.error()) {
+            fail(Errc::EnvStopped, Cause::envStopped().text);
+        } else {
+            now() < deadline_ ? attempt() : timeOut();
+        }
+    }
+
+    void timeOut() {
+        fail(Errc::Timeout, join({"no success within ", timeout_, " (lookupTimeout)",
+                                  lastCause_.empty() ? "" : "; last time, ", lastCause_}));
+    }
+
+    void fail(Errc code, std::string_view cause) {
+        result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
+    }
+
+    Ptr<Router> router_;
+    std::span<const EncoderRow> encoders_;
+    Ptr<Promise> result_;
+    Ptr<Cancellation> cancellation_;
+    PendingLookup::Found found_;
+    Identity wanted_;
+    bool keepTrying_;
+    Duration timeout_;
+    TimePoint deadline_;
+    Duration pause_ = std::chrono::milliseconds(2);
+    std::string lastCause_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/env/env_engine.hpp
 // EnvEngine: wires the layers of an env together.
 
 #include <memory>
-#include <mutex>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21249,6 +21521,8 @@ public:
     }
 
     Peer peer() const override { return runtime_->self; }
+    const RpcEnvConfig& config() const noexcept override { return runtime_->config; }
+    bool hasWorkers() const noexcept override { return runtime_->driver->hasThreads(); }
 
     void startAccepting() override {
         if (runtime_->self.address && !runtime_->isInherited()) {
@@ -21301,23 +21575,6 @@ public:
         runtime_->reporter.dropHooks();
     }
 
-    // It starts at its first use.
-    template <Endpoint E = FileEndpoint>
-    FileServer& fileServer() {
-        runtime_->throwIfInherited();
-        const std::lock_guard guard(fileServerMutex_);
-        if (!fileServer_) {
-            const auto catalog = std::make_shared<FileCatalog>();
-            auto server = Access::make<FileServer>(address(), catalog);
-            launchForDisk<E>(*runtime_,
-                             {.name = std::string(fileEndpointName),
-                              .decoders = &decodersFor<OwnBytes>(ProtocolOf<E>())},
-                             catalog, runtime_->config);
-            fileServer_ = std::move(server);
-        }
-        return *fileServer_;
-    }
-
 private:
     bool isNeededHere() const noexcept {
         const Cell* const cell = currentCell();
@@ -21328,9 +21585,6 @@ private:
     Ptr<Runtime> runtime_;
     Ptr<Network> network_;
     std::shared_ptr<Termination> termination_;
-
-    std::mutex fileServerMutex_;
-    std::optional<FileServer> fileServer_;
 };
 
 template <class Unused>
@@ -21344,24 +21598,6 @@ std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& mak
 template <class Unused>
 Metrics metricsOf(Engine& engine) {
     return survey(EnvEngine<Unused>::of(engine).runtime(), EnvEngine<Unused>::of(engine).network());
-}
-
-template <class Unused>
-FileServer& fileServerOf(Engine& engine) {
-    return EnvEngine<Unused>::of(engine).fileServer();
-}
-
-template <class Unused>
-FileChannel openChannelOn(Engine& engine, std::string_view uri) {
-    return Access::make<FileChannel>(std::make_unique<BlockingReader<>>(
-        EnvEngine<Unused>::of(engine).network(), FileUri::parse(uri)));
-}
-
-template <class Unused>
-Future<void> downloadOn(Engine& engine, std::string_view uri, const FilePath& path,
-                        OnProgress onProgress) {
-    return Download<>::start(EnvEngine<Unused>::of(engine).network(), FileUri::parse(uri), path,
-                             std::move(onProgress));
 }
 
 } // namespace missive::detail
@@ -22759,7 +22995,7 @@ public:
         }
     }
     void interrupt() noexcept override {
-        runLater(executor(), [] {});
+        postTo(executor(), [] {});
     }
 
 private:
@@ -22803,9 +23039,10 @@ Platform makePoolPlatform(const RpcEnvConfig& config) {
 
 namespace missive::detail {
 
+using IpAddresses = std::vector<asio::ip::address>;
+
 // Asio's resolver does no more than this, and is slow to compile.
-template <class>
-std::vector<std::string> askSystemResolver(const std::string& host) {
+inline IpAddresses systemAddressesOf(const std::string& host) {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* found = nullptr;
@@ -22813,18 +23050,25 @@ std::vector<std::string> askSystemResolver(const std::string& host) {
         throw RpcError(Errc::Unreachable, ::gai_strerror(error));
     }
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
-    std::vector<std::string> addresses;
+    IpAddresses addresses;
     for (; found != nullptr; found = found->ai_next) {
         asio::ip::tcp::endpoint endpoint;
         if (found->ai_addrlen <= endpoint.capacity()) {
             std::memcpy(endpoint.data(), found->ai_addr, found->ai_addrlen);
-            addresses.push_back(endpoint.address().to_string());
+            addresses.push_back(endpoint.address());
         }
     }
     return addresses;
 }
 
-using IpAddresses = std::vector<asio::ip::address>;
+template <class>
+std::vector<std::string> askSystemResolver(const std::string& host) {
+    std::vector<std::string> texts;
+    for (const asio::ip::address& address : systemAddressesOf(host)) {
+        texts.push_back(address.to_string());
+    }
+    return texts;
+}
 
 class HostLookups : public std::enable_shared_from_this<HostLookups> {
 public:
@@ -22833,8 +23077,7 @@ public:
 
     static constexpr std::size_t maxThreads = 64;
 
-    explicit HostLookups(HostResolver resolver)
-        : resolver_(resolver ? std::move(resolver) : systemResolver) {}
+    explicit HostLookups(HostResolver resolver) : resolver_(std::move(resolver)) {}
 
     // The addresses of a literal or of "localhost", which many systems list for one family only.
     static IpAddresses knownAddresses(const std::string& host) {
@@ -22854,7 +23097,9 @@ public:
     Result<IpAddresses> resolve(const std::string& host) const {
         IpAddresses addresses = knownAddresses(host);
         try {
-            if (addresses.empty()) {
+            if (addresses.empty() && !resolver_) {
+                addresses = systemAddressesOf(host);
+            } else if (addresses.empty()) {
                 for (const std::string& text : resolver_(host)) {
                     addresses.push_back(asio::ip::make_address(text));
                 }
@@ -23007,7 +23252,7 @@ public:
                         [weak = weak_from_this(),
                          executor = timer_.get_executor()](const Result<IpAddresses>& answer) {
                             retrying([&] {
-                                runLater(executor, [weak, answer] {
+                                postTo(executor, [weak, answer] {
                                     if (const auto self = weak.lock()) {
                                         self->proceed([&] { self->onResolved(answer); });
                                     }
@@ -23216,7 +23461,7 @@ public:
                                      const RpcEnvConfig& config) override {
         const IpAddresses addresses = network_.addressesToBind(address);
         for (const asio::ip::address& candidate : addresses) {
-            if (!config.allowInsecure && !isLoopbackHost(candidate.to_string())) {
+            if (!config.allowInsecure && !isLoopback(candidate)) {
                 throw RpcError(
                     Errc::InvalidConfig,
                     join({"refusing to listen on ", candidate.to_string(),
@@ -23339,7 +23584,7 @@ public:
     const std::string host;
     const std::string name;
     const Runtime* runtime = nullptr; // while its env exists
-    bool isDeaf = false;
+    bool hasStoppedReading = false;
     bool hasCrashed = false;
 
 private:
@@ -23656,7 +23901,7 @@ private:
     void proceedReading() {
         if (onRead_ && failure_) {
             complete(onRead_, *failure_);
-        } else if (onRead_ && !process->isDeaf && (arrived_ > 0 || hasFarEndClosed_)) {
+        } else if (onRead_ && !process->hasStoppedReading && (arrived_ > 0 || hasFarEndClosed_)) {
             complete(onRead_, take(readInto_));
             if (const auto other = far_.lock()) {
                 other->proceedWriting();
@@ -23962,9 +24207,9 @@ public:
     void pause() override { process_->pause(); }
     void resume() override { process_->resume(); }
 
-    void stopReading() noexcept override { process_->isDeaf = true; }
+    void stopReading() noexcept override { process_->hasStoppedReading = true; }
     void resumeReading() override {
-        process_->isDeaf = false;
+        process_->hasStoppedReading = false;
         fabric_.forEachSocketOf(*process_, [](Socket& socket) { socket.proceed(); });
     }
 
@@ -24488,7 +24733,7 @@ public:
         into_ = into;
         readDone_ = std::move(done);
         if (std::optional<Result<std::size_t>> outcome = decrypt()) {
-            runLater(executor(), [this, outcome] { finishRead(*outcome); });
+            postTo(executor(), [this, outcome] { finishRead(*outcome); });
         } else {
             readMore();
         }
@@ -24504,7 +24749,7 @@ public:
         const std::optional<RpcError> failure = session_.failure();
         lock.unlock();
         if (failure) {
-            runLater(executor(), [this, failure] { finishWrite(*failure); });
+            postTo(executor(), [this, failure] { finishWrite(*failure); });
             return;
         }
         flush([this, taken](const Result<void>& flushed) {
@@ -24821,9 +25066,7 @@ template Metrics metricsOf(Engine&);
 template std::string writeRef(Target*, const DecoderTable&);
 template Ptr<Target> readRef(std::string_view, std::span<const EncoderRow>);
 
-template FileServer& fileServerOf(Engine&);
-template FileChannel openChannelOn(Engine&, std::string_view);
-template Future<void> downloadOn(Engine&, std::string_view, const FilePath&, OnProgress);
+template class Files<>;
 
 template std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions);
 template std::vector<std::string> askSystemResolver(const std::string&);

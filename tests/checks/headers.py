@@ -39,6 +39,13 @@ def includes_follow_the_layers():
                  if layer(included) > layer(header)])
 
 
+def an_addon_includes_only_the_api_and_itself():
+    expect_none([f"{header} includes {included}"
+                 for header in HEADERS if header.startswith("missive/addons/")
+                 for included in OUR_INCLUDE.findall(read(header))
+                 if not included.startswith(("missive/api/", os.path.dirname(header) + "/"))])
+
+
 def includes_are_spelled_with_angle_brackets():
     expect_none([header for header in HEADERS if re.search(r'^#include "', read(header), re.M)])
 
@@ -98,6 +105,7 @@ def compiles_alone(header):
 
 
 check(named(includes_follow_the_layers, includes_are_spelled_with_angle_brackets,
+            an_addon_includes_only_the_api_and_itself,
             every_header_is_reached_from_an_entry_header,
             defining_an_endpoint_needs_neither_asio_nor_cereal,
             the_default_header_needs_neither_openssl_nor_json, no_macro_leaks, no_using_leaks,

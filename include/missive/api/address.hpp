@@ -15,6 +15,7 @@
 #include <string_view>
 
 #include <missive/detail/base/host_names.hpp>
+#include <missive/detail/base/parse_number.hpp>
 #include <missive/detail/base/text.hpp>
 
 namespace missive {

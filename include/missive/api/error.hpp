@@ -59,17 +59,19 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
 
 class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
 public:
-    RpcError(Errc code, const std::string& text, bool mayHaveRun = false)
+    [[gnu::cold, gnu::noinline]] RpcError(Errc code, const std::string& text,
+                                          bool mayHaveRun = false)
         : std::runtime_error(baseWith(text)), code_(code), mayHaveRun_(mayHaveRun) {}
 
     // The text is "<subject>: <cause>".
-    RpcError(Errc code, const std::string& subject, std::string_view cause, bool mayHaveRun)
+    [[gnu::cold, gnu::noinline]] RpcError(Errc code, const std::string& subject,
+                                          std::string_view cause, bool mayHaveRun)
         : RpcError(code, detail::join({subject, ": ", cause}), mayHaveRun) {
         causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
     }
 
     // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
-    RpcError(const RpcError& other)
+    [[gnu::cold, gnu::noinline]] RpcError(const RpcError& other)
         : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
         causeStart_ = other.causeStart_;
     }
@@ -99,11 +101,11 @@ private:
 namespace detail {
 
 // The cause of a failure for lack of memory.
-inline RpcError outOfMemory(Errc code) {
+[[gnu::cold]] inline RpcError outOfMemory(Errc code) {
     return {code, join({"this process ran out of memory"})};
 }
 
-inline std::string textOf(const std::exception_ptr& error) {
+[[gnu::cold]] inline std::string textOf(const std::exception_ptr& error) {
     try {
         if (error) {
             std::rethrow_exception(error);

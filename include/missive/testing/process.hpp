@@ -97,7 +97,7 @@ public:
     const std::string host;
     const std::string name;
     const Runtime* runtime = nullptr; // while its env exists
-    bool isDeaf = false;
+    bool hasStoppedReading = false;
     bool hasCrashed = false;
 
 private:

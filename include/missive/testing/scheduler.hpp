@@ -18,8 +18,8 @@
 
 #include <missive/detail/dispatch/context.hpp>
 #include <missive/detail/dispatch/promise.hpp>
-#include <missive/testing/baton.hpp>
 #include <missive/testing/seeds.hpp>
+#include <missive/testing/thread_handoff.hpp>
 
 namespace missive::detail::sim {
 
@@ -71,7 +71,7 @@ public:
                                                 "handler, callback or hook inside it");
         }
         const bool hasStepped = takeStep(limit);
-        baton_.passIfDue();
+        handoff_.passIfDue();
         return hasStepped;
     }
 
@@ -155,10 +155,10 @@ private:
     void parkUntil(Promise& promise) {
         promise.whenSettled([this, lane = current_->lane,
                              thread = std::this_thread::get_id()](Promise& /*settled*/) {
-            post(lane, [this, thread] { baton_.resume(thread); });
+            post(lane, [this, thread] { handoff_.resume(thread); });
         });
         const Scoped<const Task*> parked(current_, nullptr);
-        baton_.park();
+        handoff_.park();
     }
 
     Duration patience_;
@@ -169,7 +169,7 @@ private:
     std::map<EventId, Event> events_;
     std::uint64_t serials_ = 0;
     std::size_t traffic_ = 0; // how many of the events are
-    Baton baton_{[this] { takeStep(never); }};
+    ThreadHandoff handoff_{[this] { takeStep(never); }};
 };
 
 } // namespace missive::detail::sim

@@ -40,9 +40,9 @@ public:
     void pause() override { process_->pause(); }
     void resume() override { process_->resume(); }
 
-    void stopReading() noexcept override { process_->isDeaf = true; }
+    void stopReading() noexcept override { process_->hasStoppedReading = true; }
     void resumeReading() override {
-        process_->isDeaf = false;
+        process_->hasStoppedReading = false;
         fabric_.forEachSocketOf(*process_, [](Socket& socket) { socket.proceed(); });
     }
 

@@ -116,7 +116,7 @@ private:
     void proceedReading() {
         if (onRead_ && failure_) {
             complete(onRead_, *failure_);
-        } else if (onRead_ && !process->isDeaf && (arrived_ > 0 || hasFarEndClosed_)) {
+        } else if (onRead_ && !process->hasStoppedReading && (arrived_ > 0 || hasFarEndClosed_)) {
             complete(onRead_, take(readInto_));
             if (const auto other = far_.lock()) {
                 other->proceedWriting();

@@ -16,12 +16,13 @@
 
 #include <asio/basic_stream_socket.hpp>
 #include <asio/buffer.hpp>
+#include <asio/ip/address.hpp>
 
 #include <missive/api/address.hpp>
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/text.hpp>
+#include <missive/transport/post.hpp>
 #include <missive/transport/private_sockets.hpp>
-#include <missive/transport/run_later.hpp>
 #include <missive/transport/socket_calls.hpp>
 #include <missive/transport/transport.hpp>
 
@@ -42,6 +43,11 @@ concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopbac
 
 template <class Endpoint>
 concept PathEndpoint = requires(Endpoint endpoint) { endpoint.path(); };
+
+// Asio's own test misses an IPv4 address that is mapped into IPv6.
+inline bool isLoopback(const asio::ip::address& address) {
+    return address.is_v4() ? address.is_loopback() : isLoopback(address.to_v6().to_bytes());
+}
 
 template <class Endpoint>
 std::string nameOfEndpoint(const Endpoint& endpoint) {
@@ -78,7 +84,7 @@ asio::error_code checkConnected(const Socket& socket) {
 template <AsioSocket Socket>
 void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
     if (const asio::error_code error = openSocket(socket, target.protocol())) {
-        runLater(socket.get_executor(), [error, done = std::move(done)] { done(error); });
+        postTo(socket.get_executor(), [error, done = std::move(done)] { done(error); });
         return;
     }
     OnEvent onConnect = [&socket, done = std::move(done)](asio::error_code error) {
@@ -105,8 +111,8 @@ public:
 
     void open(Opened done) override {
         if (isClosed_ || socket_.is_open()) {
-            detail::runLater(socket_.get_executor(),
-                             [this, done = std::move(done)] { done(outcomeOfOpen({})); });
+            detail::postTo(socket_.get_executor(),
+                           [this, done = std::move(done)] { done(outcomeOfOpen({})); });
             return;
         }
         detail::connectSocket(socket_, remote_,
@@ -150,7 +156,7 @@ public:
         if constexpr (detail::IpEndpoint<Endpoint>) {
             // A connection to one of this machine's own addresses comes from that same address.
             asio::error_code error;
-            return detail::isLoopbackHost(remote_.address().to_string()) ||
+            return detail::isLoopback(remote_.address()) ||
                    (remote_.address() == socket_.local_endpoint(error).address() && !error);
         } else {
             return detail::PathEndpoint<Endpoint>;

@@ -32,9 +32,10 @@
 
 namespace missive::detail {
 
+using IpAddresses = std::vector<asio::ip::address>;
+
 // Asio's resolver does no more than this, and is slow to compile.
-template <class>
-std::vector<std::string> askSystemResolver(const std::string& host) {
+inline IpAddresses systemAddressesOf(const std::string& host) {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* found = nullptr;
@@ -42,18 +43,25 @@ std::vector<std::string> askSystemResolver(const std::string& host) {
         throw RpcError(Errc::Unreachable, ::gai_strerror(error));
     }
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
-    std::vector<std::string> addresses;
+    IpAddresses addresses;
     for (; found != nullptr; found = found->ai_next) {
         asio::ip::tcp::endpoint endpoint;
         if (found->ai_addrlen <= endpoint.capacity()) {
             std::memcpy(endpoint.data(), found->ai_addr, found->ai_addrlen);
-            addresses.push_back(endpoint.address().to_string());
+            addresses.push_back(endpoint.address());
         }
     }
     return addresses;
 }
 
-using IpAddresses = std::vector<asio::ip::address>;
+template <class>
+std::vector<std::string> askSystemResolver(const std::string& host) {
+    std::vector<std::string> texts;
+    for (const asio::ip::address& address : systemAddressesOf(host)) {
+        texts.push_back(address.to_string());
+    }
+    return texts;
+}
 
 class HostLookups : public std::enable_shared_from_this<HostLookups> {
 public:
@@ -62,8 +70,7 @@ public:
 
     static constexpr std::size_t maxThreads = 64;
 
-    explicit HostLookups(HostResolver resolver)
-        : resolver_(resolver ? std::move(resolver) : systemResolver) {}
+    explicit HostLookups(HostResolver resolver) : resolver_(std::move(resolver)) {}
 
     // The addresses of a literal or of "localhost", which many systems list for one family only.
     static IpAddresses knownAddresses(const std::string& host) {
@@ -83,7 +90,9 @@ public:
     Result<IpAddresses> resolve(const std::string& host) const {
         IpAddresses addresses = knownAddresses(host);
         try {
-            if (addresses.empty()) {
+            if (addresses.empty() && !resolver_) {
+                addresses = systemAddressesOf(host);
+            } else if (addresses.empty()) {
                 for (const std::string& text : resolver_(host)) {
                     addresses.push_back(asio::ip::make_address(text));
                 }

@@ -63,7 +63,7 @@ public:
                                      const RpcEnvConfig& config) override {
         const IpAddresses addresses = network_.addressesToBind(address);
         for (const asio::ip::address& candidate : addresses) {
-            if (!config.allowInsecure && !isLoopbackHost(candidate.to_string())) {
+            if (!config.allowInsecure && !isLoopback(candidate)) {
                 throw RpcError(
                     Errc::InvalidConfig,
                     join({"refusing to listen on ", candidate.to_string(),

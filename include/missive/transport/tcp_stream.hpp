@@ -48,7 +48,7 @@ public:
                         [weak = weak_from_this(),
                          executor = timer_.get_executor()](const Result<IpAddresses>& answer) {
                             retrying([&] {
-                                runLater(executor, [weak, answer] {
+                                postTo(executor, [weak, answer] {
                                     if (const auto self = weak.lock()) {
                                         self->proceed([&] { self->onResolved(answer); });
                                     }

@@ -52,7 +52,7 @@ public:
         into_ = into;
         readDone_ = std::move(done);
         if (std::optional<Result<std::size_t>> outcome = decrypt()) {
-            runLater(executor(), [this, outcome] { finishRead(*outcome); });
+            postTo(executor(), [this, outcome] { finishRead(*outcome); });
         } else {
             readMore();
         }
@@ -68,7 +68,7 @@ public:
         const std::optional<RpcError> failure = session_.failure();
         lock.unlock();
         if (failure) {
-            runLater(executor(), [this, failure] { finishWrite(*failure); });
+            postTo(executor(), [this, failure] { finishWrite(*failure); });
             return;
         }
         flush([this, taken](const Result<void>& flushed) {

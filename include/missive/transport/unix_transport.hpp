@@ -56,7 +56,7 @@ public:
         : AsioStream(executor, Endpoint()), error_(Errc::Unreachable, cause.what()) {}
 
     void open(Opened done) override {
-        runLater(socket().get_executor(), [this, done = std::move(done)] { done(error_); });
+        postTo(socket().get_executor(), [this, done = std::move(done)] { done(error_); });
     }
 
 private:

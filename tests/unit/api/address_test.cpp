@@ -208,6 +208,13 @@ TEST_CASE("hosts are normalised, and malformed ones refused") {
     CHECK_THROWS_AS(detail::normalizeHost(std::string(256, 'a')), missive::RpcError);
 }
 
+TEST_CASE("an IP address does not end at a NUL") {
+    using namespace std::string_view_literals;
+    CHECK_FALSE(detail::isLoopbackHost("127.0.0.1\0.example"sv));
+    CHECK_FALSE(detail::isWildcardHost("::\0f"sv));
+    CHECK_THROWS_AS(detail::normalizeHost("::1\0f"sv), missive::RpcError);
+}
+
 TEST_CASE("loopback and wildcard hosts are known in any spelling, and look-alikes are not") {
     for (const std::string_view host :
          {"localhost", "LocalHost.", "127.0.0.1", "127.255.3.4", "::1", "[::1]", "0:0::0001",

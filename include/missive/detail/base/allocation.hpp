@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <chrono>
 #include <concepts>
+#include <cstddef>
 #include <functional>
 #include <new>
 #include <thread>
@@ -68,6 +69,11 @@ template <std::invocable Step>
     }
 }
 
+// operator new, by retrying().
+[[gnu::noinline]] inline void* allocateOrWait(std::size_t bytes) {
+    return retrying([bytes] { return ::operator new(bytes); });
+}
+
 // A T that is made and copied by retrying().
 template <class T>
 class Retrying : public T {
@@ -76,7 +82,7 @@ public:
     Retrying(T&& value) noexcept : T(std::move(value)) {}
     template <class Source>
         requires(!std::same_as<Source, Retrying> && std::constructible_from<T, const Source&>)
-    Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
+    [[gnu::noinline]] Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
 
     Retrying(const Retrying& other) : Retrying(static_cast<const T&>(other)) {}
     Retrying(Retrying&&) noexcept = default;

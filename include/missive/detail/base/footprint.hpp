@@ -10,7 +10,6 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <tuple>
@@ -21,6 +20,7 @@
 #include <missive/api/may_be_missing.hpp>
 #include <missive/detail/base/fields.hpp>
 #include <missive/detail/base/instance_of.hpp>
+#include <missive/detail/base/region.hpp>
 
 namespace missive::detail {
 
@@ -87,12 +87,6 @@ public:
 private:
     static constexpr std::size_t mostSamples = 8;
 
-    static bool liesWithin(const volatile void* part, const auto& whole) noexcept {
-        return reinterpret_cast<std::uintptr_t>(part) -
-                   reinterpret_cast<std::uintptr_t>(std::addressof(whole)) <
-               sizeof whole;
-    }
-
     // Adds up the fields of one object. To a `serialize` function it looks like a saving archive.
     template <class Owner, bool isArchive = false>
     struct Fields {
@@ -118,7 +112,7 @@ private:
                 add(*field.base_ptr);
             } else if constexpr (!OwnsNoHeap<Field>) {
                 // What a reference member refers to is somebody else's.
-                if (isArchive || liesWithin(std::addressof(field), owner)) {
+                if (isArchive || Region(std::addressof(owner)).contains(std::addressof(field))) {
                     bytes += footprint.of(field);
                 }
             }
@@ -152,7 +146,7 @@ private:
         }
         std::size_t bytes = 0;
         if constexpr (requires { container.data() + container.capacity(); }) {
-            const bool isInline = liesWithin(container.data(), container);
+            const bool isInline = Region(std::addressof(container)).contains(container.data());
             bytes = isInline ? 0 : container.capacity() * sizeof(Element);
         } else if constexpr (requires(T& bits) { bits.flip(); }) {
             bytes = count / 8; // std::vector<bool>

@@ -11,13 +11,28 @@
 #include <string>
 #include <string_view>
 
+#if !defined(_WIN32)
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#endif
+
 #include <missive/api/error.hpp>
-#include <missive/detail/base/parse_number.hpp>
 #include <missive/detail/base/text.hpp>
 
 namespace missive::detail {
 
-[[noreturn]] inline void throwInvalidAddress(std::string_view input, std::string_view cause) {
+#if defined(_WIN32)
+// As in <ws2tcpip.h>, which would bring <windows.h> into every file that defines an endpoint.
+extern "C" __declspec(dllimport) int __stdcall inet_pton(int family, const char* text, void* ip);
+inline constexpr int ipv4Family = 2;
+inline constexpr int ipv6Family = 23;
+#else
+inline constexpr int ipv4Family = AF_INET;
+inline constexpr int ipv6Family = AF_INET6;
+#endif
+
+[[noreturn, gnu::cold]] inline void throwInvalidAddress(std::string_view input,
+                                                        std::string_view cause) {
     constexpr std::size_t longestQuote = 200;
     throw RpcError(Errc::InvalidAddress,
                    join({"invalid address \"", printable(input.substr(0, longestQuote)),
@@ -45,89 +60,50 @@ constexpr bool isNameCharacter(char c) noexcept {
     return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-' || c == '.' || c == '_';
 }
 
-// Four decimal parts. A leading zero is refused, because resolvers read it as octal.
-inline std::optional<std::uint32_t> parseIpv4(std::string_view text) noexcept {
-    std::uint32_t address = 0;
-    for (int partsLeft = 3; partsLeft >= 0; --partsLeft) {
-        const std::size_t dot = text.find('.');
-        const std::string_view part = text.substr(0, dot);
-        const auto byte = parseNumber<std::uint8_t>(part);
-        if (!byte || (part.size() > 1 && part[0] == '0') ||
-            (dot == std::string_view::npos) != (partsLeft == 0)) {
-            return std::nullopt;
-        }
-        address = (address << 8U) | *byte;
-        text.remove_prefix(dot + 1);
-    }
-    return address;
-}
+// An IPv6 address, or an IPv4 address mapped into IPv6.
+using IpBytes = std::array<std::uint8_t, 16>;
 
-using Ipv6Groups = std::array<std::uint16_t, 8>;
-
-// Reads groups separated by single colons, the last two perhaps written as IPv4, and counts them.
-inline std::optional<std::size_t> parseGroups(std::string_view text, Ipv6Groups& groups) noexcept {
-    std::size_t count = 0;
-    for (bool more = !text.empty(); more;) {
-        if (const auto ipv4 = parseIpv4(text); ipv4 && count + 2 <= groups.size()) {
-            groups[count++] = static_cast<std::uint16_t>(*ipv4 >> 16U);
-            groups[count++] = static_cast<std::uint16_t>(*ipv4);
-            break;
-        }
-        const std::string_view digits = text.substr(0, text.find(':'));
-        const auto group = parseNumber<std::uint16_t>(digits, 16);
-        if (!group || digits.size() > 4 || count == groups.size()) {
-            return std::nullopt;
-        }
-        groups[count++] = *group;
-        more = digits.size() < text.size();
-        text.remove_prefix(digits.size() + (more ? 1 : 0));
-    }
-    return count;
-}
-
-// Takes no brackets, and ignores a zone.
-inline std::optional<Ipv6Groups> parseIpv6(std::string_view text) noexcept {
-    text = text.substr(0, text.find('%'));
-    Ipv6Groups groups{};
-    const std::size_t gap = text.find("::");
-    const auto before = parseGroups(text.substr(0, gap), groups);
-    if (gap == std::string_view::npos) {
-        return before == groups.size() ? std::optional(groups) : std::nullopt;
-    }
-    Ipv6Groups tail{};
-    const auto after = parseGroups(text.substr(gap + 2), tail);
-    if (!before || !after || *before + *after >= groups.size() || text.find('.') < gap) {
+// Takes no brackets, and ignores the zone of an IPv6 address.
+inline std::optional<IpBytes> parseIp(std::string_view text) noexcept {
+    const bool isIpv6 = text.find(':') != text.npos;
+    text = isIpv6 ? text.substr(0, text.find('%')) : text;
+    std::array<char, 46> terminated{}; // INET6_ADDRSTRLEN
+    // The system would stop at a NUL. Some read "0127" as decimal, where resolvers read octal.
+    if (text.size() >= terminated.size() || text.find('\0') != text.npos ||
+        (!isIpv6 && text.starts_with('0'))) {
         return std::nullopt;
     }
-    std::copy_n(tail.begin(), *after, groups.end() - *after);
-    return groups;
+    text.copy(terminated.data(), text.size());
+    IpBytes ip{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+    const int parsed = isIpv6 ? inet_pton(ipv6Family, terminated.data(), ip.data())
+                              : inet_pton(ipv4Family, terminated.data(), &ip[12]);
+    return parsed == 1 ? std::optional(ip) : std::nullopt;
+}
+
+constexpr bool isIpv4(const IpBytes& ip) noexcept {
+    return ip == IpBytes{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, ip[12], ip[13], ip[14], ip[15]};
+}
+
+constexpr bool isLoopback(const IpBytes& ip) noexcept {
+    return isIpv4(ip) ? ip[12] == 127
+                      : ip == IpBytes{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
 }
 
 constexpr std::string_view withoutBrackets(std::string_view host) noexcept {
     return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
 }
 
-// The IPv4 address that a literal stands for, plain or mapped into IPv6.
-inline std::optional<std::uint32_t> ipv4Of(std::string_view host) noexcept {
-    const auto groups = parseIpv6(host);
-    if (groups && *groups == Ipv6Groups{0, 0, 0, 0, 0, 0xffff, (*groups)[6], (*groups)[7]}) {
-        return (std::uint32_t{(*groups)[6]} << 16U) | (*groups)[7];
-    }
-    return parseIpv4(host);
-}
-
 inline bool isLoopbackHost(std::string_view host) noexcept {
     host = withoutBrackets(host);
     return equalIgnoringCase(host, "localhost") || equalIgnoringCase(host, "localhost.") ||
-           ipv4Of(host).value_or(0) >> 24U == 127 ||
-           parseIpv6(host) == Ipv6Groups{0, 0, 0, 0, 0, 0, 0, 1};
+           isLoopback(parseIp(host).value_or(IpBytes{}));
 }
 
 inline bool isWildcardHost(std::string_view host) noexcept {
     host = withoutBrackets(host);
     // Resolvers also take "0" and "0.0" for 0.0.0.0.
     return (host.starts_with('0') && host.find_first_not_of("0.") == std::string_view::npos) ||
-           ipv4Of(host) == 0U || parseIpv6(host) == Ipv6Groups{};
+           parseIp(host) == IpBytes{} || parseIp(host) == parseIp("::ffff:0.0.0.0");
 }
 
 // Lower case, except for an IPv6 zone, with neither blanks nor brackets around it.
@@ -146,8 +122,8 @@ inline std::string normalizeHost(std::string_view text, std::string_view source)
     if (host.size() > longestHost) {
         throwInvalidAddress(source, "the host is longer than 255 characters");
     }
-    if (host.size() != text.size() || host.find(':') != std::string::npos) {
-        if (!parseIpv6(host) || (zone < host.size() && !isName(host.substr(zone + 1)))) {
+    if (const bool hasColon = host.find(':') != host.npos; hasColon || host.size() != text.size()) {
+        if (!hasColon || !parseIp(host) || (zone < host.size() && !isName(host.substr(zone + 1)))) {
             throwInvalidAddress(source, "a host with brackets or colons must be an IPv6 address");
         }
     } else if (!isName(host)) {

@@ -1,5 +1,9 @@
 // LargeBlocks: keeps a few large buffers for reuse. The allocator would give them back to the
-// system, and faulting their pages in again costs more than filling them.
+// system, and faulting their pages in again costs more than filling them. Without it, remote
+// asks of 1 MiB or 64 MiB ran 21% slower, and downloads of 64 MiB 15% slower.
+//
+// Threads: any.
+// Ownership: the process owns what is kept, until trim() gives it back.
 #pragma once
 
 #include <array>
@@ -74,6 +78,7 @@ public:
     }
 
 private:
+    // Room for two messages of the default maximum. With 32 MiB, asks of 64 MiB ran 22% slower.
     static constexpr std::size_t mostBytes = std::size_t{288} << 20U;
     static constexpr std::size_t mostBlocks = 32;
 

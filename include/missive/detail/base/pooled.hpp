@@ -26,13 +26,14 @@ public:
 
     [[gnu::always_inline]] static void* allocate(std::size_t size) {
         if (size > largest) {
-            return newBlock(size);
+            return allocateOrWait(size);
         }
         Stack& stack = stacks()[classOf(size)];
         if (stack.count == 0) [[unlikely]] {
             return refill(classOf(size));
         }
-        // The next few were last touched by another core.
+        // The next few were last touched by another core. Without this, a thread that streams to
+        // an endpoint ran 25% slower. Ping-pong and asks on one core were no different.
         prefetchToWrite(stack.blocks[stack.count > lookAhead ? stack.count - lookAhead : 0]);
         return stack.blocks[--stack.count];
     }
@@ -52,9 +53,12 @@ public:
 
 private:
     static constexpr std::size_t classes = largest / step + 1;
+    // With batches of 32, a thread that streams to a remote endpoint ran 12% slower.
     static constexpr unsigned batch = 256;
     static constexpr unsigned lookAhead = 12;
-    static constexpr std::size_t depotBytes = std::size_t{16} << 20U; // per size
+    // For each size. Without a depot, a stream to a local endpoint ran five times slower. With
+    // 1 MiB, bursts from 100 endpoints to one ran 13% slower.
+    static constexpr std::size_t depotBytes = std::size_t{16} << 20U;
 
     struct Stack {
         void** blocks;
@@ -74,12 +78,12 @@ private:
     static inline constinit std::atomic<Depots*> depots_{nullptr};
     static inline const AtFork atFork_{[] { depots_ = nullptr; }};
 
-    // The stacks have no destructor, which would cost a check at every use; this stands in.
-    struct Janitor {
-        Janitor() = default;
-        Janitor(const Janitor&) = delete;
-        Janitor& operator=(const Janitor&) = delete;
-        ~Janitor() {
+    // The stacks have no destructor, which would cost a check at every use; this has one for them.
+    struct ThreadExit {
+        ThreadExit() = default;
+        ThreadExit(const ThreadExit&) = delete;
+        ThreadExit& operator=(const ThreadExit&) = delete;
+        ~ThreadExit() {
             threadHasEnded() = true;
             for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
                 Stack& stack = stacks()[sizeClass];
@@ -112,13 +116,9 @@ private:
         return (*depots)[sizeClass];
     }
 
-    [[gnu::noinline]] static void* newBlock(std::size_t size) {
-        return retrying([size] { return ::operator new(size); });
-    }
-
     static bool prepare(Stack& stack) {
         if (stack.blocks == nullptr && !threadHasEnded()) {
-            static thread_local const Janitor janitor;
+            static thread_local const ThreadExit atExit;
             stack.blocks = new (std::nothrow) void*[std::size_t{2} * batch];
             stack.capacity = stack.blocks != nullptr ? 2 * batch : 0;
         }
@@ -135,7 +135,7 @@ private:
             shared.blocks.resize(shared.blocks.size() - stack.count);
             shared.isStocked = !shared.blocks.empty();
         }
-        return stack.count > 0 ? stack.blocks[--stack.count] : newBlock(sizeOf(sizeClass));
+        return stack.count > 0 ? stack.blocks[--stack.count] : allocateOrWait(sizeOf(sizeClass));
     }
 
     [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {

@@ -21,12 +21,13 @@ struct RetryingAllocator {
     template <class Other>
     RetryingAllocator(const RetryingAllocator<Other>& /*other*/) noexcept {}
 
+    // Containers keep `count` under max_size(), so the product does not overflow.
     static T* allocate(std::size_t count) {
-        return retrying([count] { return std::allocator<T>().allocate(count); });
+        static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+        return static_cast<T*>(
+            allocateOrWait(count * sizeof(T))); // NOLINT(bugprone-sizeof-expression)
     }
-    static void deallocate(T* block, std::size_t count) noexcept {
-        std::allocator<T>().deallocate(block, count);
-    }
+    static void deallocate(T* block, std::size_t /*count*/) noexcept { ::operator delete(block); }
 
     bool operator==(const RetryingAllocator&) const = default;
 };

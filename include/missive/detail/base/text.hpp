@@ -47,7 +47,7 @@ inline std::string escapeControls(std::string_view text) {
 
 // Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
 // peer can neither forge a line nor drive a terminal.
-inline std::string printable(std::string_view text) {
+[[gnu::noinline, gnu::cold]] inline std::string printable(std::string_view text) {
     return retrying([text] { return escapeControls(text); });
 }
 

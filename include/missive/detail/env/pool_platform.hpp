@@ -12,7 +12,7 @@
 #include <missive/detail/pool/pool_search.hpp>
 #include <missive/detail/pool/pool_sleep.hpp>
 #include <missive/detail/pool/pool_watchdog.hpp>
-#include <missive/transport/run_later.hpp>
+#include <missive/transport/post.hpp>
 
 namespace missive::detail {
 
@@ -28,7 +28,7 @@ public:
         }
     }
     void interrupt() noexcept override {
-        runLater(executor(), [] {});
+        postTo(executor(), [] {});
     }
 
 private:

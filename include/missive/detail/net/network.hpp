@@ -20,7 +20,7 @@
 #include <missive/detail/net/connection.hpp>
 #include <missive/detail/net/peer_table.hpp>
 #include <missive/detail/net/traffic_meter.hpp>
-#include <missive/transport/run_later.hpp>
+#include <missive/transport/post.hpp>
 
 namespace missive::detail {
 
@@ -51,7 +51,7 @@ public:
             if (io_->activate) {
                 std::exchange(io_->activate, {})();
             }
-            runLater(io_->executor, work);
+            postTo(io_->executor, work);
         }
     }
 

@@ -17,6 +17,7 @@
 #include <cereal/cereal.hpp>
 
 #include <missive/detail/base/instance_of.hpp>
+#include <missive/detail/base/region.hpp>
 #include <missive/detail/base/scoped.hpp>
 #include <missive/serializer/archive/budget.hpp>
 #include <missive/serializer/archive/format.hpp>
@@ -38,23 +39,6 @@ inline constexpr bool isTie<Of<Parts...>> = std::disjunction_v<std::is_reference
 
 template <class T>
 concept BaseWrapper = OneOf<T, cereal::base_class, cereal::virtual_base_class>;
-
-// The memory of an object.
-class Region {
-public:
-    Region() = default;
-    template <class T>
-    explicit Region(const T* object) noexcept
-        : start_(reinterpret_cast<std::uintptr_t>(object)), size_(sizeof(T)) {}
-
-    bool contains(const volatile void* part) const noexcept {
-        return reinterpret_cast<std::uintptr_t>(part) - start_ < size_;
-    }
-
-private:
-    std::uintptr_t start_ = 0;
-    std::size_t size_ = 0;
-};
 
 // Those of one object that have been loaded.
 using VirtualBases = std::vector<std::pair<const void*, const std::type_info*>>;

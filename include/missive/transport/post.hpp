@@ -1,4 +1,4 @@
-// runLater: posts a step to an I/O executor.
+// postTo: posts a step to an I/O executor.
 #pragma once
 
 #include <asio/post.hpp>
@@ -9,7 +9,7 @@
 namespace missive::detail {
 
 // It takes an Action because Asio's machinery is compiled once for each type of handler.
-inline void runLater(const IoExecutor& executor, const Action& action) {
+inline void postTo(const IoExecutor& executor, const Action& action) {
     retrying([&] { asio::post(executor, action); });
 }
 

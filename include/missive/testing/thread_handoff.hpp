@@ -1,8 +1,8 @@
-// Baton: lets handlers block in a simulation that does one thing at a time.
+// ThreadHandoff: lets handlers block in a simulation that does one thing at a time.
 //
 // A blocked handler needs its stack. Stepping on top of it would bury it under the next handler
 // that blocks, which may be waiting for this very one. So a helper thread steps meanwhile.
-// Only the holder of the baton ever runs, and a test whose handlers never block has one thread.
+// Only one thread, the holder, ever runs. A test whose handlers never block has one thread.
 #pragma once
 
 #include <chrono>
@@ -16,11 +16,11 @@
 
 namespace missive::detail::sim {
 
-class Baton {
+class ThreadHandoff {
 public:
     using Holder = std::thread::id;
 
-    explicit Baton(std::function<void()> step) : step_(std::move(step)) {}
+    explicit ThreadHandoff(std::function<void()> step) : step_(std::move(step)) {}
 
     // Inside a step: lets others go on, until one of them names this thread to resume().
     void park() {
@@ -69,7 +69,7 @@ private:
     }
 
     std::function<void()> step_;
-    std::mutex mutex_; // guards holder_; the baton itself guards the whole simulation
+    std::mutex mutex_; // guards holder_; being the holder guards the whole simulation
     std::condition_variable passed_;
     Holder holder_;
     Holder next_;
