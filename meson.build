@@ -30,6 +30,7 @@ endif
 
 subdir('tools/install')
 
+join_programs = files('tools/join_programs.py')
 if not get_option('tests').disabled()
   python = find_program('python3')
   # glob + [PATTERN] lists files below the current folder, so that nobody keeps a list of them.

@@ -19,9 +19,6 @@ harness = declare_dependency(
   ),
 )
 
-# What is timed is header-only, as by default. An unoptimised build only checks that they run.
-library_dep = get_option('optimization') == '0' ? missive_compiled_dep : missive_dep
-
 # Each is a list of sources and a list of what must be found for them to build.
 contenders = {
   'cache-line': [['harness/cache_line.cpp'], []],
@@ -31,14 +28,46 @@ contenders = {
     ['peers/zeromq.cpp'],
     [dependency('cppzmq', required: false), dependency('libzmq', required: false)],
   ],
-  'missive-tls': [['missive/tls.cpp'], [library_dep, openssl_dep]],
 }
-foreach name : ['local', 'tcp', 'files', 'asio', 'unix', 'json', 'shapes']
-  contenders += {'missive-' + name: [['missive' / name + '.cpp'], [library_dep]]}
-endforeach
 subdir('peers')
 
+ours = ['local', 'tcp', 'files', 'asio', 'unix', 'json', 'shapes'] + (openssl_dep.found() ? ['tls'] : [])
 programs = {}
+if get_option('optimization') == '0'
+  # Such a build only checks that they run, so they are one program, with the compiled engine.
+  sources = ['harness/choose_program.cpp']
+  foreach name : ours
+    sources += 'missive' / name + '.cpp'
+  endforeach
+  joined = executable(
+    'joined',
+    custom_target(
+      input: sources,
+      output: 'benchmarks-joined.cpp',
+      command: [find_program('python3'), join_programs, '@OUTPUT@', 'bench::workloads', '@INPUT@'],
+    ),
+    include_directories: 'missive',
+    dependencies: [harness, missive_compiled_dep, openssl_dep],
+    build_by_default: false,
+  )
+  foreach name : ours
+    programs += {
+      'missive-' + name: custom_target(
+        'bench-missive-' + name,
+        input: joined,
+        output: 'bench-missive-' + name,
+        command: ['ln', '-sf', '@PLAINNAME@', '@OUTPUT@'],
+      ),
+    }
+  endforeach
+else
+  # What is timed is header-only, as by default.
+  foreach name : ours
+    needs = name == 'tls' ? [missive_dep, openssl_dep] : [missive_dep]
+    contenders += {'missive-' + name: [['missive' / name + '.cpp'], needs]}
+  endforeach
+endif
+
 foreach name, contender : contenders
   is_found = true
   foreach needed : contender[1]
@@ -80,16 +109,26 @@ runner = configure_file(
 )
 
 smoked = []
+smoked_names = []
 foreach name, program : programs
   if name == 'raw' or name.startswith('missive')
     smoked += program
+    smoked_names += name
   endif
 endforeach
 test(
   'every benchmark runs and gets its checksum right',
   find_program(runner),
-  args: ['--smoke', '--no-build', '--only', 'missive,raw'],
+  args: ['--smoke', '--no-build', '--only', ','.join(smoked_names)],
   depends: smoked,
   suite: 'benchmarks',
+  timeout: 300,
+)
+test(
+  'every program whose compilation is timed compiles',
+  find_program(runner),
+  args: ['--smoke', '--no-build', '--only', 'missive-compile'],
+  depends: smoked, # for tests that depend on nothing, `meson test` builds everything
+  suite: 'packaging',
   timeout: 300,
 )

@@ -40,12 +40,8 @@ endforeach
 runner = static_library('runner', 'main.cpp', dependencies: header_only_dep)
 # Apart from the chunks, so that no test sees the class version in it.
 account = static_library('account', 'unit/serializer/account.cpp', dependencies: header_only_dep)
-# It needs a hidden engine of its own, which is a copy of the compiled one if the linker can hide that.
-hide_engine = cxx.get_supported_link_arguments('-Wl,--exclude-libs,ALL')
-plugin_dep = hide_engine == [] ? header_only_dep : test_dep
 plugin = is_windows ? [] : shared_library('plugin', 'system/plugin.cpp',
-  dependencies: plugin_dep, link_args: hide_engine,
-  gnu_symbol_visibility: 'inlineshidden')
+  dependencies: header_only_dep, gnu_symbol_visibility: 'inlineshidden')
 
 unit_tests = executable('missive-tests', chunks,
   dependencies: [test_dep, openssl_dep],
@@ -85,16 +81,24 @@ if not is_windows
   test('allocation', allocation_tests, suite: 'unit', timeout: 3600, priority: 1)
 endif
 
-# A suite for each script that runs the compiler itself. They are the longest, so they start first.
-compiler = {
+# The scripts, by suite. Many run the compiler themselves, so they are long and start first.
+script_env = {
   'MISSIVE_CXX': ' '.join(cxx.cmd_array() + get_option('cpp_args')),
   'MISSIVE_CXX_ID': cxx.get_id() + '-' + cxx.version(),
   'MISSIVE_HAS_OPENSSL': openssl_dep.found().to_string(),
+  'PYTHONPATH': meson.current_source_dir() / 'support',
   'PYTHONDONTWRITEBYTECODE': '1',
 }
-foreach script : ['compile_errors', 'docs', 'headers', 'packaging', 'single_header']
-  test(script, python, args: files('checks' / script + '.py'), env: compiler,
-    suite: script, timeout: 1800, priority: 1,
+foreach script, suite : {
+  'checks/compile_errors': 'compile_errors',
+  'checks/docs': 'docs',
+  'checks/headers': 'headers',
+  'system/packaging/alone': 'packaging',
+  'system/packaging/build_systems': 'packaging',
+  'system/packaging/single_header': 'packaging',
+}
+  test(fs.name(script), python, args: files(script + '.py'), env: script_env,
+    suite: suite, timeout: 1800, priority: 1,
     depends: runner) # for tests that depend on nothing, `meson test` builds everything
 endforeach
 
@@ -103,18 +107,19 @@ if host_machine.system() == 'linux' and not meson.is_cross_build()
   node = executable('missive-node', 'system/node/node.cpp', dependencies: [test_dep, openssl_dep],
     cpp_args: openssl_dep.found() ? ['-DNODE_HAS_TLS'] : [])
   scripts = {
-    'descriptors': [files('checks/descriptors.py'), node],
-    'releases': [files('checks/releases.py'), node],
+    'descriptors': [files('system/node/descriptors.py'), node],
+    'releases': [files('system/node/releases.py'), node],
     'soak': [files('system/soak/soak.py'), node, '0'],
-    'versions': [files('checks/versions.py'), node],
+    'versions': [files('system/node/versions.py'), node],
   }
   if openssl_dep.found()
-    scripts += {'hosts': [files('checks/hosts.py'), node]}
+    scripts += {'hosts': [files('system/node/hosts.py'), node]}
     test('tls_at_exit', executable('tls_at_exit', 'system/node/tls_at_exit.cpp',
       dependencies: [test_dep, openssl_dep]), suite: 'processes', timeout: 120)
   endif
   foreach name, arguments : scripts
-    test(name, python, args: arguments, env: compiler, suite: 'processes', timeout: 1800)
+    test(name, python, args: arguments, env: script_env, suite: 'processes', timeout: 1800,
+      priority: 1)
   endforeach
 endif
 

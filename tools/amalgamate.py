@@ -50,6 +50,16 @@ def closure(entries, text_of=read):
     return ordered
 
 
+def reaching(entry, pattern):
+    """The headers through which `entry` includes a foreign header that matches."""
+    return [header for header in closure([entry])
+            if re.search(f"^#include <({pattern})", read(header), re.M)]
+
+
+def all_headers():
+    return sorted(path.relative_to(INCLUDE).as_posix() for path in INCLUDE.rglob("*.hpp"))
+
+
 def entry_headers():
     return sorted(f"missive/{path.name}" for path in INCLUDE.glob("missive/*.hpp"))
 

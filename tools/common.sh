@@ -57,10 +57,12 @@ programs() {
 }
 
 # run_tests ARGUMENT...: builds and runs the tests of $build that `meson test` selects.
+# $log_name keeps the log apart from that of another run in the same build.
 run_tests() {
-    local status=0 log=$build/meson-logs/testlog.json
+    local status=0 log=$build/meson-logs/${log_name:-testlog}.json
     rm -f "$log"
     # By default Meson has malloc fill what it hands out, which would spoil the tests of memory use.
-    MALLOC_PERTURB_=0 meson test -C "$build" --num-processes "$JOBS" --print-errorlogs "$@" || status=1
+    MALLOC_PERTURB_=0 meson test -C "$build" --num-processes "$JOBS" --print-errorlogs \
+        --logbase "${log_name:-testlog}" "$@" || status=1
     python3 "$root/tools/count_tests.py" "$status" "$log"
 }

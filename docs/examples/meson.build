@@ -2,14 +2,19 @@
 
 run_example = files('../../tests/checks/example.py')
 
+sources = []
 foreach source : run_command(glob, '*.cpp', check: true).stdout().split()
-  needs = source.contains('tls') ? [openssl_dep] : []
-  if not source.contains('tls') or openssl_dep.found()
-    program = executable(fs.stem(source), source,
-      dependencies: [missive_compiled_dep] + needs)
-    test('examples/' + fs.stem(source), python, args: [run_example, program, files(source)],
-      suite: 'examples', timeout: 120)
-  endif
+  sources += openssl_dep.found() or not source.contains('tls') ? [source] : []
+endforeach
+
+# They are built as one program: `examples NAME` runs NAME.cpp.
+joined = custom_target(output: 'examples-joined.cpp',
+  input: [files('../../tests/checks/choose_example.cpp'), sources],
+  command: [python, join_programs, '@OUTPUT@', 'main', '@INPUT@'])
+examples = executable('examples', joined, dependencies: [missive_compiled_dep, openssl_dep])
+foreach source : sources
+  test('examples/' + fs.stem(source), python,
+    args: [run_example, files(source), examples, fs.stem(source)], suite: 'examples', timeout: 120)
 endforeach
 
 foreach folder : ['cluster', 'protobuf']

@@ -13,9 +13,23 @@ comments below that line. Comments above the first case apply to them all.
 import os
 import re
 import subprocess
-from functools import partial
+import tempfile
+from functools import cache, partial
+from pathlib import Path
 
-from harness import CXX, ROOT, WITH_LIBRARY, check, expect
+from harness import CXX, ROOT, WITH_LIBRARY, check, expect, run
+
+SCRATCH = tempfile.TemporaryDirectory(prefix="missive-")
+COMPILER = [*CXX, WITH_LIBRARY, "-DMISSIVE_SEPARATE_COMPILATION"]
+
+
+@cache
+def precompiled(header):
+    """A file that includes `header`, and that the compiler finds already parsed."""
+    path = Path(SCRATCH.name, Path(header).name)
+    path.write_text(f"#include <{header}>\n")
+    run(*COMPILER, "-xc++-header", path, "-o", f"{path}.gch")
+    return path
 
 
 def comments(kind, text):
@@ -24,8 +38,9 @@ def comments(kind, text):
 
 def is_refused(source, number, text):
     expect(comments("error", text), "this case has no `// error:` line")
+    header = re.search("#include <(missive/.*)>", source.read_text())[1]
     result = subprocess.run(
-        [*CXX, WITH_LIBRARY, f"-I{ROOT / 'tests'}", "-fsyntax-only", f"-DCASE={number}", source],
+        [*COMPILER, "-include", precompiled(header), "-fsyntax-only", f"-DCASE={number}", source],
         capture_output=True, text=True, env={**os.environ, "LC_ALL": "C"})
     expect(result.returncode != 0, "it compiled")
     first_error = re.search(r"error: .*|\Z", result.stderr)[0]
@@ -45,4 +60,5 @@ def cases():
                 yield f"{source.name}, case {number}", partial(is_refused, source, number, text)
 
 
-check(dict(cases()))
+with SCRATCH:
+    check(dict(cases()))

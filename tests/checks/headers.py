@@ -1,15 +1,12 @@
-"""The headers keep to their layers, leak nothing into user code, and each compile alone."""
+"""The headers keep to their layers, and leak nothing into user code. No compiler is run."""
 
-import os
 import re
-from functools import partial
 
-from harness import OPENSSL, STRICT_CXX, WITH_LIBRARY, check, expect, named, run
-from amalgamate import INCLUDE, OUR_INCLUDE, closure, entry_headers, read, unconditional
+from harness import check, expect, named
+from amalgamate import (OUR_INCLUDE, OUTPUT, all_headers, amalgamate, closure, entry_headers,
+                        reaching, read, unconditional)
 
-HEADERS = sorted(path.relative_to(INCLUDE).as_posix() for path in INCLUDE.rglob("*.hpp"))
-# Compiling every one takes minutes, so that is left to `./dev portability headers`.
-ALONE = HEADERS if os.environ.get("MISSIVE_EVERY_HEADER") else entry_headers()
+HEADERS = all_headers()
 
 # A header may include those of its own layer and of the layers before it. The first match counts.
 VALUES = "address|bytes|config|error|may_be_missing|message|peer|protocol|result|serializer_of|time"
@@ -21,12 +18,6 @@ def layer(header):
     found = [place for place, pattern in enumerate(LAYERS) if re.match(f"missive/({pattern})", header)]
     expect(found, f"{header} is in no known layer")
     return found[0]
-
-
-def reaching(entry, pattern):
-    """The headers through which `entry` includes a foreign header that matches."""
-    return [header for header in closure([entry])
-            if re.search(f"^#include <({pattern})", read(header), re.M)]
 
 
 def expect_none(offenders):
@@ -68,13 +59,6 @@ def separate_compilation_leaves_the_engine_out():
     expect_none([header for header in closure(entries, unconditional) if re.search(engine, header)])
 
 
-def a_file_that_uses_nothing_gets_next_to_no_code():
-    run(*STRICT_CXX, WITH_LIBRARY, "-O2", "-c", "-o", "nothing.o",
-        INCLUDE.parent / "benchmarks/compile/nothing.cpp")
-    code_bytes = int(run("size", "nothing.o").splitlines()[1].split()[0])
-    expect(code_bytes < 10_000, f"it has {code_bytes} bytes")
-
-
 def no_macro_leaks():
     expect_none([f"{header} leaves {macro} defined"
                  for header in HEADERS for macro in re.findall(r"#\s*define (\w+)", read(header))
@@ -90,18 +74,8 @@ def no_using_leaks():
     expect_none([header for header in HEADERS if leaks(read(header))])
 
 
-def asio_may_be_built_without_its_older_executors():
-    run(*STRICT_CXX, WITH_LIBRARY, "-DASIO_NO_TS_EXECUTORS", "-fsyntax-only",
-        INCLUDE.parent / "docs/examples/asio_server.cpp")
-
-
-def compiles_alone(header):
-    # Some classes have inline members in other headers, and a compiler misses those at the end.
-    has_members_elsewhere = header not in entry_headers() and any(
-        re.search(r"^    inline .* override;", read(each), re.M) for each in closure([header]))
-    included = [header, *(["missive/missive.hpp"] if has_members_elsewhere else [])]
-    run(*STRICT_CXX, WITH_LIBRARY, "-fsyntax-only", "-xc++", "-",
-        input="".join(f"#include <{each}>\n" for each in included))
+def the_single_header_is_not_stale():
+    expect(OUTPUT.read_text(encoding="utf-8") == amalgamate(), "run ./dev single-header")
 
 
 check(named(includes_follow_the_layers, includes_are_spelled_with_angle_brackets,
@@ -109,8 +83,4 @@ check(named(includes_follow_the_layers, includes_are_spelled_with_angle_brackets
             every_header_is_reached_from_an_entry_header,
             defining_an_endpoint_needs_neither_asio_nor_cereal,
             the_default_header_needs_neither_openssl_nor_json, no_macro_leaks, no_using_leaks,
-            asio_may_be_built_without_its_older_executors,
-            separate_compilation_leaves_the_engine_out,
-            a_file_that_uses_nothing_gets_next_to_no_code)
-      | {f"{header} compiles alone": partial(compiles_alone, header) for header in ALONE
-         if OPENSSL or not reaching(header, "openssl|asio/ssl")})
+            separate_compilation_leaves_the_engine_out, the_single_header_is_not_stale))

@@ -13,5 +13,5 @@ messages = static_library('shop', generated, dependencies: protobuf_dep,
 
 program = executable('protobuf', 'protobuf.cpp', generated[1], link_with: messages,
   dependencies: [missive_compiled_dep, protobuf_dep])
-test('examples/protobuf', python, args: [run_example, program, files('protobuf.cpp')],
+test('examples/protobuf', python, args: [run_example, files('protobuf.cpp'), program],
   suite: 'examples', timeout: 120)

@@ -1,4 +1,4 @@
-// The part of the node that tests/checks/releases.py builds with a past release of the library.
+// The part of the node that releases.py builds with a past release of the library.
 #include "release.hpp"
 
 int main(int argc, char** argv) {

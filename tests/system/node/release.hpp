@@ -4,7 +4,7 @@
 // a later API under `#ifndef NODE_IS_OLD`.
 //
 // To add a case: add its message to `Api`, a handler to `Server` and a step to `callAdditions`, and
-// give the line that it prints in tests/checks/releases.py.
+// give the line that it prints in releases.py.
 #pragma once
 
 #include <cstddef>

@@ -11,10 +11,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import closing
-from pathlib import Path
 from statistics import median
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "checks"))
 
 from cluster import Cluster
 from harness import check, expect, named

@@ -1,10 +1,10 @@
-"""single_include/missive.hpp is current, and is all that a program needs of this repository."""
+"""single_include/missive.hpp is all that a program needs of this repository."""
 
 import shutil
 from pathlib import Path
 
-from harness import OPENSSL, STRICT_CXX, check, expect, named, run
-from amalgamate import OUTPUT, amalgamate
+from harness import OPENSSL, STRICT_CXX, check, named, run
+from amalgamate import OUTPUT
 from calculator import SOURCE, talks_to_itself
 
 
@@ -12,10 +12,6 @@ def build(*more):
     shutil.copy(OUTPUT, ".")
     Path("main.cpp").write_text(SOURCE.read_text().replace("<missive/missive.hpp>", '"missive.hpp"'))
     run(*STRICT_CXX, "main.cpp", "-o", "main", "-pthread", *more)
-
-
-def it_is_not_stale():
-    expect(OUTPUT.read_text(encoding="utf-8") == amalgamate(), "run ./dev single-header")
 
 
 def copied_beside_a_source_file_it_builds_a_client_and_server():
@@ -37,6 +33,6 @@ def its_engine_can_be_compiled_in_a_file_of_its_own():
     talks_to_itself("./main")
 
 
-check(named(it_is_not_stale, copied_beside_a_source_file_it_builds_a_client_and_server,
+check(named(copied_beside_a_source_file_it_builds_a_client_and_server,
             it_links_from_two_translation_units_with_every_part,
             its_engine_can_be_compiled_in_a_file_of_its_own))
