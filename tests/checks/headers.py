@@ -1,5 +1,6 @@
 """The headers keep to their layers, and leak nothing into user code. No compiler is run."""
 
+import os
 import re
 
 from harness import check, expect, named
