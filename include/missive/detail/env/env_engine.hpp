@@ -13,11 +13,8 @@
 #include <missive/detail/env/shutdown.hpp>
 #include <missive/detail/env/survey.hpp>
 #include <missive/detail/env/termination.hpp>
-#include <missive/detail/net/connection_writer.hpp>
-#include <missive/detail/net/network_accept.hpp>
-#include <missive/detail/net/network_claims.hpp>
-#include <missive/detail/net/network_end.hpp>
-#include <missive/detail/net/verifier.hpp>
+#include <missive/detail/net/lookup.hpp>
+#include <missive/detail/net/network.hpp>
 
 namespace missive::detail {
 
@@ -32,14 +29,16 @@ public:
                                                            const RpcAddress& address) {
             return transport->dial(executor, address);
         };
-        Network::Io io{platform.executor, dial, platform.activate, nullptr};
+        IoQueue::Io io{platform.executor, dial, platform.activate};
+        std::unique_ptr<Listener> listener;
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
-            io.listener = bindPort(settings, [&](const RpcAddress& address) {
+            listener = bindPort(settings, [&](const RpcAddress& address) {
                 return policies.transport->listen(platform.executor, address, settings);
             });
-            runtime_->self.address = {settings.advertiseAddress, io.listener->port()};
+            runtime_->self.address = {settings.advertiseAddress, listener->port()};
         }
-        network_ = make<Network>(*runtime_, policies.serializer, std::move(io));
+        network_ =
+            make<Network>(*runtime_, policies.serializer, std::move(io), std::move(listener));
         termination_ = std::make_shared<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
         // From here on nothing may throw: the env runs, and only close() would end it.

@@ -42,7 +42,7 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     }
 
     metrics.connections = network.connections().size();
-    for (const auto& [peer, traffic] : network.traffic()) {
+    for (const auto& [peer, traffic] : network.connections().traffic()) {
         metrics.peers.push_back(
             {peer, traffic.connections, traffic.bytesSent, traffic.bytesReceived});
     }

@@ -6,22 +6,22 @@
 #include <cstdint>
 #include <utility>
 
-#include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/typed/codecs.hpp>
-#include <missive/detail/wire/channel.hpp>
+#include <missive/detail/wire/send_queue.hpp>
 
 namespace missive::detail {
 
 struct PendingAsk {
     Ptr<Promise> promise;
     ReplyDecoder decodeReply = nullptr; // null for a watch
-    Channel* unsentIn = nullptr;
-    RetryingList<Parcel>::iterator parcel{};
 };
 
 class AskTable {
 public:
+    // No ask ever gets this id.
+    static constexpr std::uint64_t unusedId = 1;
+
     // Also makes the id the promise's ticket. It is never 0.
     std::uint64_t add(PendingAsk ask) {
         if (free_.empty()) {
@@ -37,27 +37,25 @@ public:
         return slot.ask.promise->ticket = slot.id;
     }
 
-    PendingAsk* find(std::uint64_t id) noexcept {
+    const Promise* find(std::uint64_t id) const noexcept {
         const std::uint64_t index = id % generation;
-        const bool isLive =
-            index < slots_.size() && slots_[index].id == id && slots_[index].ask.promise;
-        return isLive ? &slots_[index].ask : nullptr;
+        return index < slots_.size() && slots_[index].id == id ? slots_[index].ask.promise.get()
+                                                               : nullptr;
     }
 
     // Empty if there is none.
     PendingAsk take(std::uint64_t id) {
-        PendingAsk* const ask = find(id);
-        if (ask == nullptr) {
+        if (find(id) == nullptr) {
             return {};
         }
         free_.push_back(static_cast<std::uint32_t>(id % generation));
-        return std::move(*ask);
+        return std::move(slots_[id % generation].ask);
     }
 
-    void failAll(Cause cause) const {
+    void failAll(Cause cause, const SendQueue& queue) const {
         for (const Slot& slot : slots_) {
             if (slot.ask.promise) {
-                cause.mayHaveRun = slot.ask.unsentIn == nullptr;
+                cause.mayHaveRun = !queue.isUnsent(slot.id);
                 slot.ask.promise->fail(cause);
             }
         }

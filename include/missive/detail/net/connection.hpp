@@ -1,13 +1,10 @@
-// Connection: drives one stream. It greets the peer, feeds what it reads to the inbox, and writes
-// what the outbox has. Which connection a peer gets to keep is for its owner to decide.
+// Connection: drives one stream. It feeds what it reads to its machine and its frame handler, and
+// has a writer for its outbox. Which connection a peer gets to keep is for its owner to decide.
 //
-// Threads: the I/O executor, except for the writer, which is whoever holds that role.
+// Threads: the I/O executor.
+// Ownership: its owner, until onReleased(), which waits for the stream's callbacks and the writer.
 #pragma once
 
-#include <array>
-#include <atomic>
-#include <chrono>
-#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <new>
@@ -15,12 +12,11 @@
 #include <string>
 #include <utility>
 
-#include <missive/api/ref_codec.hpp>
-#include <missive/detail/base/allocation.hpp>
-#include <missive/detail/net/inbox.hpp>
-#include <missive/detail/net/outbox_writer.hpp>
+#include <missive/detail/net/frame_handler.hpp>
+#include <missive/detail/net/writer.hpp>
+#include <missive/detail/wire/connection_machine.hpp>
 #include <missive/detail/wire/frame_reader.hpp>
-#include <missive/transport/transport.hpp>
+#include <missive/detail/wire/peer_table.hpp>
 
 namespace missive::detail {
 
@@ -29,108 +25,105 @@ class Connection;
 class ConnectionOwner : public Router {
 public:
     virtual const Hello& ownHello() const noexcept = 0;
-    virtual Target& clock() const noexcept = 0;
-
-    // Both run `work` on the I/O executor. Any thread may call them.
-    virtual void post(const Action& work) = 0;
-    virtual Ptr<Promise> after(Duration delay, Action work) = 0;
+    virtual IoQueue& io() const noexcept = 0;
 
     virtual void onHello(Connection& connection) = 0;
     virtual void onClaim(Connection& connection) = 0;
     virtual void onWelcome(Connection& connection) = 0;
 
     // Called before its outbox closes. Returns whether the peer is thereby disconnected.
-    virtual bool onDropping(Connection& connection) = 0;
-    virtual void onDropped(Connection& connection) = 0;
-    virtual void announce(const NetworkEvent& event) = 0;
+    virtual bool onDropping(Connection& connection, PeerTable::Loss loss) = 0;
+    virtual void onDropped(Connection& connection, bool disconnects, const Cause* fault) = 0;
     virtual void onReleased(Connection& connection) = 0;
 };
 
-class Connection final : public Outbox, private Job {
+class Connection final : public Writer::Owner {
 public:
     enum class Ending : std::uint8_t {
         Quiet,    // the peer closed it, or we no longer need it
         Fault,    // something went wrong, and endpoints are told what
+        Silence,  // the same, and the peer counts as down
         Farewell, // we still write what is ready, and a Goodbye
     };
 
-    Connection(ConnectionOwner& owner, std::optional<RpcAddress> address, std::uint64_t number)
-        : Outbox(owner.runtime(), std::move(address)), serial(number), owner_(&owner),
-          reader_(runtime().config.maxMessageBytes) {}
+    Connection(ConnectionOwner& owner, ConnectionId id, std::optional<RpcAddress> address,
+               bool isPeerDown)
+        : id_(id), owner_(&owner), machine_(address.has_value()), reader_(config().maxMessageBytes),
+          writer_(*this, owner.io(), bytesRead_),
+          outbox_(make<Outbox>(owner.io().clock(), writer_, std::move(address), isPeerDown)) {}
 
-    using Outbox::dialled;
-    using Outbox::drain;
-
-    bool isUp() const noexcept { return stage_ == Stage::Up; }
-    bool isDown() const noexcept { return stage_ == Stage::Down; }
-    const Peer& claimedPeer() const noexcept { return theirs_.peer; }
+    // Any thread may call these four.
+    ConnectionId id() const noexcept { return id_; }
+    Outbox& outbox() const noexcept { return *outbox_; }
     std::uint64_t bytesRead() const noexcept { return bytesRead_; }
-    std::uint64_t bytesWritten() const noexcept { return bytesWritten_; }
+    std::uint64_t bytesWritten() const noexcept { return writer_.bytesWritten(); }
+
+    bool isUp() const noexcept { return machine_.isUp(); }
+    bool isDown() const noexcept { return machine_.isDown(); }
+    const Peer& claimedPeer() const noexcept { return machine_.theirs().peer; }
+    std::uint64_t peersOrdinal() const noexcept { return machine_.peersOrdinal(); }
 
     void start(std::unique_ptr<Stream> stream) {
         stream_ = std::move(stream);
-        const Duration timeout = runtime().config.connectTimeout;
-        deadline_ = owner_->after(timeout, [self = Ptr(this), timeout] {
+        writer_.attach(*outbox_, *stream_);
+        const Duration timeout = config().connectTimeout;
+        deadline_ = owner_->io().after(timeout, [self = Ptr(this), timeout] {
             if (!self->isUp()) {
                 self->drop({Errc::Unreachable,
                             join({"no connection within ", timeout, " (connectTimeout)"})},
                            Ending::Fault);
             }
         });
-        dropIfOutOfMemory([this] {
-            stream_->open(
-                [self = Ptr(this)](const Result<void>& opened) { self->onOpened(opened); });
-            isReading_ = true;
+        startReading([this] {
+            stream_->open([this](const Result<void>& opened) {
+                const Ptr<Connection> alive(this);
+                if (!isDown()) {
+                    opened ? perform(machine_.onOpened()) : fail(opened.error());
+                }
+                readOn();
+            });
         });
     }
 
-    // Sends a frame of the handshake.
-    void say(FrameKind kind, std::uint64_t ordinal) { answer(makeFrame(kind, {}, ordinal)); }
+    void say(ByteBuffer frame) { outbox_->responder().answer(std::move(frame)); }
 
     void establish() {
-        stage_ = Stage::Up;
+        machine_.establish();
         cancelDeadline();
         reader_.trustPeer();
-        inbox_.emplace(Arrival{owner_.get(), retrying([this] { return stream_->isSameHost(); })},
-                       *this, theirs_.maxMessageBytes);
-        open(theirs_);
+        handler_.emplace(Arrival{owner_.get(), retrying([this] { return stream_->isSameHost(); })},
+                         *outbox_, machine_.theirs().maxMessageBytes);
+        outbox_->open(machine_.theirs());
     }
 
-    void handOverTo(Connection& other) {
-        mergeInto(other);
+    void handOverTo(const Connection& other) {
+        outbox_->mergeInto(*other.outbox_);
         drop({Errc::ConnectionLost, "the peer is connected already"}, Ending::Quiet);
     }
 
-    void drop(Cause cause, Ending ending) {
+    [[gnu::cold]] void drop(Cause cause, Ending ending) {
+        using Loss = PeerTable::Loss;
         const Ptr<Connection> alive(this);
         if (isDown()) {
             closeStream();
             return;
         }
         const bool wasUp = isUp();
-        const bool disconnects = owner_->onDropping(*this);
-        stage_ = Stage::Down;
+        const bool isFault = ending == Ending::Fault || ending == Ending::Silence;
+        const Loss loss = ending == Ending::Silence ? Loss::Silent : Loss::Closed;
+        const bool disconnects = owner_->onDropping(*this, wasUp ? loss : Loss::NeverUp);
+        machine_.end();
         cancelDeadline();
         if (!wasUp && cause.code == Errc::ConnectionLost) {
             cause.code = Errc::Unreachable;
         }
-        if (ending == Ending::Fault && (wasUp || !dialled())) {
+        if (isFault && (wasUp || !outbox_->dialled())) {
             complain(cause.text);
         }
-        inbox_.reset();
-        const bool saysGoodbye = ending == Ending::Farewell;
-        isWriting_ = close(cause, saysGoodbye);
-        if (disconnects && ending == Ending::Fault) {
-            owner_->announce({NetworkEvent::Kind::Failed, theirs_.peer,
-                              RpcError(cause.code, printable(cause.text))});
-        }
-        if (disconnects) {
-            owner_->announce({NetworkEvent::Kind::Disconnected, theirs_.peer});
-        }
-        owner_->onDropped(*this);
-        if (hasWriteFailed_) {
-            endWriting();
-        } else if (!saysGoodbye || !isWriting_) {
+        handler_.reset();
+        hasWriterStopped_ |= !outbox_->close(cause, ending == Ending::Farewell);
+        owner_->onDropped(*this, disconnects, isFault ? &cause : nullptr);
+        if (ending != Ending::Farewell || hasWriterStopped_) {
             closeStream();
         }
     }
@@ -141,158 +134,129 @@ public:
         drop(cause, Ending::Farewell);
     }
 
-    // Silence is counted in beats, not by the clock: a process that was itself paused for a long
-    // time has missed only one.
-    void beat(Duration interval) {
-        const bool hasHeard = std::exchange(bytesAtLastBeat_, bytesRead_) != bytesRead_;
-        silence_ = hasHeard ? Duration() : silence_ + interval;
-        const Duration timeout = runtime().config.heartbeatTimeout;
-        if (silence_ >= timeout && (isUp() || isDown())) {
-            drop({Errc::ConnectionLost,
-                  join({"the peer was silent for ", timeout, " (heartbeatTimeout)"})},
-                 Ending::Fault);
-        } else if (isUp()) {
-            reader_.relax();
-            trimBuffers();
-            answer(makeFrame(FrameKind::Ping, {}));
-        }
-    }
-
-    inline void startWriter(WriteBy by) noexcept override;
-
-    // The owner's.
-    const std::uint64_t serial;
-    std::uint64_t peersOrdinal = 0;
-    RetryingVector<Retrying<RpcAddress>> routes; // the addresses known to lead here
+    void beat(Duration interval) { perform(machine_.onBeat(interval, config().heartbeatTimeout)); }
 
 private:
-    enum class Stage : std::uint8_t { Opening, Greeting, Claiming, Up, Down };
+    using Step = ConnectionMachine::Step;
 
-    static constexpr Duration burstGap = std::chrono::microseconds(10);
-    static constexpr Duration corkTime = std::chrono::microseconds(400);
-    static constexpr std::size_t streamSize = 2048; // gathered while a worker came to write
-    static constexpr Duration creditDelay = std::chrono::milliseconds(20);
+    const RpcEnvConfig& config() const noexcept { return owner_->runtime().config; }
 
-    void onOpened(const Result<void>& opened) {
-        isReading_ = false;
-        if (isDown()) {
-            releaseIfDone();
-        } else if (!opened) {
-            drop({opened.error().code(), opened.error().what()}, Ending::Fault);
-        } else {
-            stage_ = Stage::Greeting;
-
-            if (dialled()) {
-                answer(owner_->ownHello().encode());
-            }
-            read();
+    // A call of the stream that throws has started nothing, and will not call back.
+    template <std::invocable Start>
+    void startReading(const Start& start) {
+        isReading_ = !ranOutOfMemory(start);
+        if (!isReading_) [[unlikely]] {
+            dropForLackOfMemory();
         }
     }
 
-    // The owner keeps a connection alive until it is released, which waits for its callbacks.
-    void read() {
-        dropIfOutOfMemory([this] {
+    void readOn() {
+        if (isDown()) {
+            isReading_ = false;
+            releaseIfDone();
+            return;
+        }
+        startReading([this] {
             stream_->read(reader_.space(), [this](const Result<std::size_t>& count) {
                 const Ptr<Connection> alive(this);
-                onRead(count);
-                isReading_ = false;
-                isDown() ? releaseIfDone() : read();
+                if (!isDown()) {
+                    count ? onRead(*count) : fail(count.error());
+                }
+                readOn();
             });
-            isReading_ = true;
         });
     }
 
-    void onRead(const Result<std::size_t>& count) {
-        if (isDown()) {
-            return;
-        }
-        if (!count) {
-            drop({count.error().code(), count.error().what()}, Ending::Fault);
-            return;
-        }
-        if (*count == 0) {
+    void onRead(std::size_t count) {
+        if (count == 0) {
             drop({Errc::ConnectionLost, "the peer closed the connection"}, Ending::Quiet);
             return;
         }
-        bytesRead_ += *count;
-        if (stage_ == Stage::Greeting && !dialled() && bytesRead_ == *count) {
-            // Whatever the peer turns out to be, this tells it what it has reached.
-            answer(owner_->ownHello().encode());
-        }
-
+        bytesRead_ += count;
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
-            reader_.consume(*count, [this](Fields&& frame) {
-                onFrame(frame);
+            if (const Step step = machine_.onBytes(); step != Step::Nothing) {
+                perform(step);
+            }
+            const std::string_view serializer = owner_->ownHello().serializer;
+            reader_.consume(count, [&](Fields&& frame) {
+                const Step step = machine_.onFrame(frame, serializer);
+                step == Step::Deliver ? handler_->receive(frame) : perform(step, &frame);
                 return !isDown();
             });
-            if (inbox_) {
-                inbox_->flush();
+            if (handler_) {
+                handler_->flush();
             }
-            if (isSwamped()) {
+            if (outbox_->responder().isSwamped()) {
                 violate("it keeps sending, but does not read");
             }
         } catch (const RpcError& error) {
-            const Cause cause{error.code(), error.what()};
-            isUp() || dialled() ? drop(cause, Ending::Fault) : refuse(cause);
+            isUp() || outbox_->dialled() ? fail(error) : refuse({error.code(), error.what()});
         } catch (const std::bad_alloc&) {
             dropForLackOfMemory();
         }
     }
 
-    // A call of the stream that throws has started nothing, and will not call back.
-    template <std::invocable Step>
-    void dropIfOutOfMemory(const Step& step) {
-        if (ranOutOfMemory(step)) [[unlikely]] {
-            dropForLackOfMemory();
-        }
-    }
-    [[gnu::cold]] void dropForLackOfMemory() {
-        drop({Errc::ConnectionLost, outOfMemory(Errc::ConnectionLost).what()}, Ending::Fault);
-    }
-    void closeLater() noexcept override {
-        owner_->post([self = Ptr(this)] { self->dropForLackOfMemory(); });
-    }
-
-    void onFrame(Fields& frame) {
-        const FrameKind kind = frame.kind();
-        if (isUp() && kind > FrameKind::Pong) [[likely]] {
-            inbox_->receive(frame);
-        } else if (stage_ == Stage::Greeting) {
-            theirs_ = Hello::decode(frame, owner_->ownHello().serializer);
-            stage_ = Stage::Claiming;
-            owner_->onHello(*this);
-        } else if (kind == FrameKind::Goodbye) {
-            onGoodbye(frame.text());
-        } else if (isUp() && kind == FrameKind::Ping) {
-            sendPong();
-        } else if (!isUp() && kind == (dialled() ? FrameKind::Welcome : FrameKind::Claim)) {
-            peersOrdinal = frame.get<std::uint64_t>();
-            dialled() ? owner_->onWelcome(*this) : owner_->onClaim(*this);
-        } else if (!isUp() || kind != FrameKind::Pong) {
-            violate("it sent a frame out of turn");
-        }
-    }
-
-    void onGoodbye(const std::string& reason) {
-        if (!isUp()) {
-            drop({Errc::Unreachable, "the peer refused the connection: " + reason}, Ending::Quiet);
+    [[gnu::noinline]] void perform(Step step, const Fields* frame = nullptr) {
+        switch (step) {
+        case Step::Nothing:
+        case Step::Deliver:
             return;
+        case Step::SayHello:
+            return say(owner_->ownHello().encode());
+        case Step::SayPing:
+            reader_.relax();
+            writer_.trimBuffers();
+            return say(makeFrame(FrameKind::Ping, {}));
+        case Step::SayPong:
+            return outbox_->responder().answerPing();
+        case Step::Greeted:
+            return owner_->onHello(*this);
+        case Step::Claimed:
+            return owner_->onClaim(*this);
+        case Step::Welcomed:
+            return owner_->onWelcome(*this);
+        case Step::Refused:
+            return drop(
+                {Errc::Unreachable, join({"the peer refused the connection: ", frame->text()})},
+                Ending::Quiet);
+        case Step::PeerLeft:
+            handler_->confirmAll();
+            return drop(owner_->runtime().isStopping()
+                            ? Cause::envStopped()
+                            : Cause{Errc::ConnectionLost, "the peer has shut down"},
+                        Ending::Farewell);
+        case Step::PeerSilent:
+            return drop(
+                {Errc::ConnectionLost, join({"the peer was silent for ", config().heartbeatTimeout,
+                                             " (heartbeatTimeout)"})},
+                Ending::Silence);
         }
-        inbox_->confirmAll();
-        drop(runtime().isStopping() ? Cause::envStopped()
-                                    : Cause{Errc::ConnectionLost, "the peer has shut down"},
-             Ending::Farewell);
     }
+
+    // After a failed write the peer's last words may still be unread: the reader will find the end.
+    void onWriterStopped(bool isOutOfMemory) override {
+        const Ptr<Connection> alive(this);
+        hasWriterStopped_ = true;
+        if (isOutOfMemory) {
+            dropForLackOfMemory();
+        } else if (isDown()) {
+            closeStream();
+        }
+    }
+
+    [[gnu::cold]] void fail(const RpcError& error) {
+        drop({error.code(), error.what()}, Ending::Fault);
+    }
+    [[gnu::cold]] void dropForLackOfMemory() { fail(outOfMemory(Errc::ConnectionLost)); }
 
     void complain(const std::string& text) {
+        const auto& dialled = outbox_->dialled();
         const std::string who =
-            dialled() ? dialled()->hostPort() : retrying([this] { return stream_->remoteName(); });
-        runtime().reporter.warn(Topic::Peers, {"dropped the connection with ", who, ": ", text});
+            dialled ? dialled->hostPort() : retrying([this] { return stream_->remoteName(); });
+        owner_->runtime().reporter.warn(Topic::Peers,
+                                        {"dropped the connection with ", who, ": ", text});
     }
-
-    bool isChore() const noexcept override { return true; }
-    void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
 
     void closeStream() {
         if (stream_) {
@@ -301,11 +265,10 @@ private:
         releaseIfDone();
     }
 
-    // Refs may keep a connection for long; its stream must not outlive the executor.
+    // Timers may keep a connection for long; its stream must not outlive the executor.
     void releaseIfDone() {
-        if (!isReading_ && !isWriting_ && !std::exchange(isReleased_, true)) {
+        if (!isReading_ && hasWriterStopped_ && !std::exchange(isReleased_, true)) {
             stream_ = nullptr;
-            reader_ = FrameReader(0);
             owner_->onReleased(*this);
         }
     }
@@ -316,40 +279,19 @@ private:
         }
     }
 
-    // connection_writer.hpp
-    inline void creditLater() noexcept override;
-    void uncorkLater() noexcept;
-    void write() noexcept;
-    void writeAndWait();
-    std::span<const Bytes> unwritten() const noexcept;
-    bool advance(std::size_t count) noexcept;
-    void afterWrite() noexcept;
-    void endWriting();
-
-    Ptr<ConnectionOwner> owner_;
+    const ConnectionId id_;
+    const Ptr<ConnectionOwner> owner_;
     std::unique_ptr<Stream> stream_;
-    Ptr<Promise> deadline_;
-    Hello theirs_;
+    Ptr<Promise> deadline_; // of the handshake
+    ConnectionMachine machine_;
     FrameReader reader_;
-    std::optional<Inbox> inbox_;
-    Stage stage_ = Stage::Opening;
-
-    bool isReading_ = false;
-    bool isWriting_ = false; // known only once it is down
-    bool hasWriteFailed_ = false;
+    std::optional<FrameHandler> handler_;
+    bool isReading_ = false; // or opening
+    bool hasWriterStopped_ = false;
     bool isReleased_ = false;
-    Duration silence_{};
-    std::uint64_t bytesAtLastBeat_ = 0;
     Relaxed<std::uint64_t> bytesRead_;
-
-    // The writer's.
-    std::array<Bytes, 2> pieces_;
-    bool isForOutsider_ = false;
-    bool isForBurst_ = false;
-    std::atomic<bool> isStreaming_{false}; // a timer is pending to uncork
-    TimePoint lastWrite_;
-    std::uint64_t readAtLastWrite_ = 0;
-    Relaxed<std::uint64_t> bytesWritten_;
+    Writer writer_;
+    const Ptr<Outbox> outbox_;
 };
 
 } // namespace missive::detail

@@ -1,184 +1,205 @@
-// Network: the connections of an env, and the rule that there is one per peer.
+// Network: an env's side of all its peers. It dials, carries out what the PeerTable decides about
+// claims, keeps the heartbeat, tells endpoints of peers that come and go, and ends with the env.
 //
-// This file routes and dials. The network_*.hpp files accept, settle claims, and end it all.
-//
-// Threads: the I/O executor, except where noted.
+// Threads: the public members are for any; the rest for the I/O executor.
+// Ownership: the env, its connections, and refs, which may outlive the env.
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
-#include <functional>
 #include <memory>
-#include <mutex>
-#include <optional>
+#include <string_view>
 #include <utility>
 
-#include <missive/detail/base/allocation.hpp>
-#include <missive/detail/base/on_last_release.hpp>
-#include <missive/detail/base/retrying_containers.hpp>
-#include <missive/detail/net/connection.hpp>
-#include <missive/detail/net/peer_table.hpp>
-#include <missive/detail/net/traffic_meter.hpp>
-#include <missive/transport/post.hpp>
+#include <missive/detail/net/acceptor.hpp>
+#include <missive/detail/net/connection_set.hpp>
 
 namespace missive::detail {
 
-class Network final : public ConnectionOwner {
+class Network final : public Acceptor::Owner {
 public:
-    // The transport and its executor, which are let go of when the network has ended.
-    struct Io {
-        IoExecutor executor;
-        std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
-        std::function<void()> activate; // called once, before the executor is first used
-        std::unique_ptr<Listener> listener;
-    };
-
-    Network(Runtime& runtime, std::string_view serializer, Io io)
-        : runtime_(&runtime), hello_(Hello::of(runtime, serializer)),
-          clock_(Cell::named(runtime, {})), io_(std::move(io)), table_(runtime) {}
-
-    // These may be called on any thread.
+    Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
+            std::unique_ptr<Listener> listener)
+        : runtime_(&runtime), hello_{runtime.self, capacityOf(runtime.config),
+                                     runtime.config.maxMessageBytes, serializer, allFeatures},
+          io_(make<IoQueue>(runtime, std::move(io))), connections_(*this, runtime),
+          acceptor_(*this, std::move(listener)) {}
 
     Runtime& runtime() const noexcept override { return *runtime_; }
-    const Hello& ownHello() const noexcept override { return hello_; }
-
-    Target& clock() const noexcept override { return *clock_; }
-
-    void post(const Action& work) override {
-        const std::lock_guard guard(ioMutex_);
-        if (io_) {
-            if (io_->activate) {
-                std::exchange(io_->activate, {})();
-            }
-            postTo(io_->executor, work);
-        }
-    }
-
-    Ptr<Promise> after(Duration delay, Action work) override {
-        Ptr<Promise> timer = delayFor(*clock_, delay);
-        timer->whenSettled([self = Ptr(this), work = std::move(work)](const Promise& due) {
-            if (!due.error()) {
-                self->post(work);
-            }
-        });
-        return timer;
-    }
+    const ConnectionSet& connections() const noexcept { return connections_; }
 
     Result<Ptr<Outbox>> route(const Identity& endpoint) override {
-        std::unique_lock guard(mutex_);
-        if (isEnding_) {
-            return RpcError(Errc::EnvStopped, Cause::envStopped().text);
+        const Result<ConnectionSet::Route> found = connections_.route(endpoint);
+        if (!found) {
+            return found.error();
         }
-        if (Connection* const known = table_.toPeer(endpoint.owner.id)) {
-            return Ptr<Outbox>(known);
+        if (const auto pause = found->dialAfter) {
+            const Action start = [self = Ptr(this), added = found->connection] {
+                self->dial(*added);
+            };
+            *pause > Duration() ? static_cast<void>(io_->after(*pause, start)) : io_->post(start);
         }
-        if (!endpoint.hasUsableAddress()) {
-            return RpcError(
-                Errc::Unreachable,
-                join({"its env is not connected to this one, and cannot be dialled: ",
-                      endpoint.owner.address ? "it listens on the loopback address of another host"
-                                             : "it is in client mode"}));
-        }
-        const RpcAddress& address = *endpoint.owner.address;
-        if (Connection* const known = table_.toAddress(address)) {
-            return Ptr<Outbox>(known);
-        }
-        if (connections_.size() >= runtime_->config.maxConnections) {
-            return RpcError(Errc::Overloaded, tooManyConnections().text);
-        }
-        const Ptr<Connection> connection = add(&address);
-        dials_[connection->serial].connection = connection.get();
-        const Duration backoff = table_.addRoute(address, *connection);
-        guard.unlock();
-        const auto start = [self = Ptr(this), connection] { self->dial(*connection); };
-        backoff > Duration() ? static_cast<void>(after(backoff, start)) : post(start);
-        return Ptr<Outbox>(connection);
+        return Ptr(&found->connection->outbox());
     }
 
     bool isConnectedTo(const Peer& peer) const override {
-        const std::lock_guard guard(mutex_);
-        return table_.toPeer(peer.id) != nullptr;
+        return static_cast<bool>(connections_.toPeer(peer));
     }
 
     void afterDials(std::string_view name, Action next) override {
-        const OnLastRelease barrier;
-        barrier.then(std::move(next));
-        const std::lock_guard guard(mutex_);
-        for (auto& [serial, dial] : dials_) {
-            if (dial.connection->hasUnwrittenSends(name)) {
-                dial.waiting.push_back(barrier);
+        connections_.afterDials(name, std::move(next));
+    }
+
+    void startAccepting() {
+        io_->post([self = Ptr(this)] { self->acceptor_.start(); });
+    }
+
+    void releaseSenders() const {
+        for (const Ptr<Connection>& connection : connections_.all()) {
+            connection->outbox().releaseSenders();
+        }
+    }
+
+    // Writes what was sent, says goodbye to every peer, and calls `done`.
+    void flush(Action done) {
+        if (!refuseNewDials()) {
+            end(done);
+            return;
+        }
+        io_->post([self = Ptr(this), done = std::move(done)] {
+            self->onEnded_ = done;
+            self->acceptor_.stop();
+            self->afterDials({}, [self] { self->windDown(); });
+        });
+    }
+
+    // The shutdown is overdue.
+    void cut() {
+        if (!refuseNewDials()) {
+            return;
+        }
+        io_->post([self = Ptr(this)] {
+            self->acceptor_.stop();
+            const Cause cause{Errc::EnvStopped,
+                              join({"the env has shut down, after waiting ",
+                                    self->runtime_->config.shutdownTimeout, " (shutdownTimeout)"})};
+            for (const Ptr<Connection>& connection : self->connections_.all()) {
+                connection->drop(cause, Ending::Quiet);
             }
-        }
-    }
-
-    void startAccepting();
-
-    void flush(Action done);
-
-    void releaseSenders() const;
-
-    void cut();
-
-    RetryingVector<Ptr<Connection>> connections() const {
-        const std::lock_guard guard(mutex_);
-        RetryingVector<Ptr<Connection>> all;
-        all.reserve(connections_.size());
-        for (const auto& [serial, connection] : connections_) {
-            all.push_back(connection);
-        }
-        return all;
-    }
-
-    std::map<Peer, Traffic> traffic() const {
-        const std::lock_guard guard(mutex_);
-        return traffic_.read();
+        });
     }
 
 private:
     using Ending = Connection::Ending;
+    using Verdict = PeerTable::Verdict;
 
-    // Call with mutex_ held.
-    Ptr<Connection> add(const RpcAddress* dialled) {
-        ++serials_;
-        return connections_[serials_] = retrying([&] {
-                   return make<Connection>(
-                       *this, dialled != nullptr ? std::optional(*dialled) : std::nullopt,
-                       serials_);
-               });
-    }
-
-    Cause tooManyConnections() const {
-        return {Errc::Overloaded,
-                join({"\"", runtime_->config.name, "\" has reached maxConnections (",
-                      runtime_->config.maxConnections, ")"})};
-    }
+    const Hello& ownHello() const noexcept override { return hello_; }
+    IoQueue& io() const noexcept override { return *io_; }
 
     void dial(Connection& connection) {
         if (connection.isDown()) {
             return;
         }
         try {
-            connection.start(io_->dial(io_->executor, *connection.dialled()));
+            connection.start(io_->dial(*connection.outbox().dialled()));
             keepBeating();
         } catch (...) {
             connection.drop({Errc::Unreachable, textOf(std::current_exception())}, Ending::Quiet);
         }
     }
 
-    void onDropped(Connection& connection) override { decide(connection); }
+    Ptr<Connection> addAccepted() override {
+        keepBeating();
+        return connections_.addAccepted();
+    }
 
-    // The dial has its peer, or has ended: what waited for it goes on, oldest first.
-    void decide(const Connection& connection) {
-        std::unique_lock guard(mutex_);
-        auto dial = dials_.extract(connection.serial);
-        guard.unlock();
-        while (dial && !dial.mapped().waiting.empty()) {
-            dial.mapped().waiting.pop_front();
+    void onHello(Connection& connection) override {
+        const ConnectionId existing = connections_.withTable([&](PeerTable& table) {
+            return table.onHello(connection.id(), connection.claimedPeer().id);
+        });
+        if (existing != noConnection) {
+            connection.handOverTo(*connections_.find(existing));
+        } else {
+            connection.say(makeFrame(FrameKind::Claim, {}, ++ordinals_));
+            connections_.onDecided(connection);
         }
     }
 
-    void announce(const NetworkEvent& event) override {
+    void onClaim(Connection& connection) override {
+        const bool isFull =
+            connections_.size() - acceptor_.countHandshakes() >= runtime_->config.maxConnections;
+        const auto [verdict, rival] = connections_.withTable([&](PeerTable& table) {
+            return table.onClaim(connection.id(), connection.claimedPeer().id,
+                                 connection.peersOrdinal(), isFull);
+        });
+        if (verdict == Verdict::Refuse) {
+            connection.refuse(tooManyConnections(runtime_->config));
+        } else if (verdict != Verdict::Ignore) {
+            connection.say(makeFrame(FrameKind::Welcome, {}, ++ordinals_));
+            if (verdict == Verdict::Replace) {
+                connections_.find(rival)->drop(
+                    {Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
+            } else if (verdict == Verdict::Absorb) {
+                connections_.find(rival)->handOverTo(connection);
+            }
+            bringUp(connection, verdict != Verdict::Replace);
+        }
+    }
+
+    void onWelcome(Connection& connection) override {
+        connections_.withTable([&](PeerTable& table) {
+            table.onWelcome(connection.id(), connection.claimedPeer().id,
+                            connection.peersOrdinal());
+        });
+        bringUp(connection, true);
+    }
+
+    void bringUp(Connection& connection, bool isNewPeer) {
+        acceptor_.endHandshake(connection.id());
+        connections_.onUp(connection);
+        connection.establish();
+        if (isNewPeer && connection.claimedPeer() != hello_.peer) {
+            announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
+        }
+        if (isWindingDown_) {
+            connection.outbox().drain();
+        }
+    }
+
+    bool onDropping(Connection& connection, PeerTable::Loss loss) override {
+        acceptor_.endHandshake(connection.id());
+        const PeerTable::Removed removed = connections_.withTable([&](PeerTable& table) {
+            return table.remove(connection.id(), connection.claimedPeer().id, loss,
+                                runtime_->now());
+        });
+        for (const ConnectionId claim : removed.claimsToJudge) {
+            io_->post([self = Ptr(this), claim] {
+                if (self->acceptor_.isInHandshake(claim)) {
+                    self->onClaim(*self->connections_.find(claim));
+                }
+            });
+        }
+        return removed.disconnects;
+    }
+
+    void onDropped(Connection& connection, bool disconnects, const Cause* fault) override {
+        if (disconnects && fault != nullptr) {
+            announce({NetworkEvent::Kind::Failed, connection.claimedPeer(),
+                      RpcError(fault->code, printable(fault->text))});
+        }
+        if (disconnects) {
+            announce({NetworkEvent::Kind::Disconnected, connection.claimedPeer()});
+        }
+        connections_.onDecided(connection);
+    }
+
+    void onReleased(Connection& connection) override {
+        connections_.remove(connection);
+        endIfDone();
+    }
+    void onAcceptorStopped() override { endIfDone(); }
+
+    void announce(const NetworkEvent& event) {
         if (runtime_->isStopping()) {
             return;
         }
@@ -192,14 +213,6 @@ private:
         }
     }
 
-    void onReleased(Connection& connection) override {
-        std::unique_lock guard(mutex_);
-        traffic_.remove(connection);
-        const auto released = connections_.extract(connection.serial);
-        guard.unlock();
-        endIfDone();
-    }
-
     // One timer serves every connection. Three beats fit into the timeout, whatever the interval.
     void keepBeating() {
         if (std::exchange(isBeating_, true)) {
@@ -208,9 +221,9 @@ private:
         const RpcEnvConfig& config = runtime_->config;
         const Duration interval =
             std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
-        after(interval, [self = Ptr(this), interval] {
+        io_->after(interval, [self = Ptr(this), interval] {
             self->isBeating_ = false;
-            for (const Ptr<Connection>& connection : self->connections()) {
+            for (const Ptr<Connection>& connection : self->connections_.all()) {
                 connection->beat(interval);
                 self->keepBeating();
             }
@@ -221,53 +234,47 @@ private:
         });
     }
 
-    // network_accept.hpp
-    void accept();
-    void onAccepted(std::unique_ptr<Stream> stream);
-    bool makeRoomForHandshake();
-    void stopAccepting();
+    // Returns whether the executor has ever been needed; if not, it never will be.
+    bool refuseNewDials() { return connections_.refuseNewDials() || runtime_->self.address; }
 
-    // network_claims.hpp
-    inline void onHello(Connection& connection) override;
-    inline void onClaim(Connection& connection) override;
-    inline void onWelcome(Connection& connection) override;
-    void bringUp(Connection& connection, bool isNewPeer);
-    bool isLoop(const Connection& connection) const noexcept;
-    inline bool onDropping(Connection& connection) override;
-    void reconsiderClaims(const Peer& peer);
+    // A claim that has sends waiting is seen through. It may yet lose to the peer's own.
+    void windDown() {
+        isWindingDown_ = true;
+        for (const Ptr<Connection>& connection : connections_.all()) {
+            if (connection->isUp()) {
+                connection->outbox().drain();
+            } else if (!connection->isDown() && !hasSendsFor(connection->claimedPeer())) {
+                connection->drop(Cause::envStopped(), Ending::Quiet);
+            }
+        }
+        endIfDone();
+    }
 
-    // network_end.hpp
-    bool refuseNewConnections();
-    void windDown();
-    bool hasSendsFor(const Peer& peer) const;
-    void endIfDone();
-    void end(const Action& done);
+    bool hasSendsFor(const Peer& peer) const {
+        const Ptr<Connection> claim = connections_.toPeer(peer);
+        return peer == hello_.peer || (claim && claim->outbox().hasUnwrittenSends());
+    }
 
-    Ptr<Runtime> runtime_;
+    void endIfDone() {
+        if (onEnded_ && !acceptor_.isAcceptPending() && connections_.size() == 0) {
+            end(std::exchange(onEnded_, {}));
+        }
+    }
+
+    void end(const Action& done) {
+        acceptor_.dropListener();
+        io_->close();
+        LargeBlocks::trim();
+        done();
+    }
+
+    const Ptr<Runtime> runtime_;
     const Hello hello_;
-    Ptr<Cell> clock_; // timers need a target
-
-    std::mutex ioMutex_; // guards io_ against other threads
-    std::optional<Io> io_;
-
-    mutable std::mutex mutex_; // guards these six
-    bool isEnding_ = false;
-    std::uint64_t serials_ = 0;
-    RetryingMap<std::uint64_t, Ptr<Connection>> connections_;
-    PeerTable table_;
-    TrafficMeter traffic_;
-    struct Dial {
-        Connection* connection = nullptr;
-        RetryingList<OnLastRelease> waiting;
-    };
-    RetryingMap<std::uint64_t, Dial> dials_; // those that do not know their peer yet
-
+    const Ptr<IoQueue> io_;
+    ConnectionSet connections_;
+    Acceptor acceptor_;
     // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
     std::uint64_t ordinals_ = 0;
-    RetryingMap<std::uint64_t, std::pair<Connection*, TimePoint>> handshakes_; // of those accepted
-    bool isAccepting_ = false;
-    bool isAcceptPending_ = false;
-    bool hasStoppedAccepting_ = false;
     bool isBeating_ = false;
     bool isWindingDown_ = false;
     Action onEnded_;

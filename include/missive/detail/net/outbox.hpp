@@ -1,459 +1,336 @@
-// Outbox: everything on its way to one peer, from before the handshake until the connection ends.
-// It knows no socket and no clock: frames come in, and batches of bytes go out.
+// Outbox: the messages on their way to one peer, and the promises that wait for them or for room.
+// It lives from before the handshake until the connection has ended.
 //
-// Whoever adds to an outbox that has no writer becomes its writer, and must call startWriter().
-// The role lasts until endBatch() finds nothing left, so all that gathers meanwhile shares a write.
-//
-// Threads: any; one lock guards it. Messages are encoded, and promises settled, outside that lock.
-// This file takes messages in; outbox_writer.hpp hands them out, outbox_end.hpp ends it all.
+// Threads: any; the queue's lock guards it. Promises are completed outside that lock.
+// Ownership: its connection, and the refs and channels that use it.
 #pragma once
 
-#include <algorithm>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include <missive/detail/base/allocation.hpp>
-#include <missive/detail/base/retrying_containers.hpp>
-#include <missive/detail/net/ask_table.hpp>
-#include <missive/detail/wire/channel.hpp>
-#include <missive/detail/wire/channel_index.hpp>
-#include <missive/detail/wire/hello.hpp>
+#include <missive/detail/env/env_dispatcher.hpp>
+#include <missive/detail/net/outgoing.hpp>
+#include <missive/detail/net/responder.hpp>
 
 namespace missive::detail {
 
-// The receiving end of one of the peer's channels.
-struct Account final : Counted {
-    ChannelId channel = 0;
-    Tally received; // the reader's; the outbox guards the rest
-    Tally owed;     // done with, but not yet credited
-    Tally granted;
-    bool isClosed = false;
-};
-
-class Outbox : public Counted {
+class Outbox final : public Counted {
 public:
-    // A frame for a channel, and who waits for its answer.
-    struct Mail {
-        // Not an aggregate: g++ would clear all of it with `rep stos`, which costs a send 5%.
-        Mail() noexcept {} // NOLINT(modernize-use-equals-default)
-        explicit Mail(ByteBuffer whole) noexcept : frame(std::move(whole)) {}
+    // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
+    Outbox(Target& clock, WriteQueue::Drain& drain, std::optional<RpcAddress> dialled,
+           bool isPeerDown)
+        : runtime_(clock.runtime()), queue_(drain, capacityOf(runtime_.config)),
+          isPeerDown_(isPeerDown), peersLimit_(runtime_.config.maxMessageBytes),
+          responder_(*this, queue_, clock, runtime_.config), clock_(&clock),
+          dialled_(std::move(dialled)) {}
 
-        ByteBuffer frame;
-        std::size_t payloadSize = 0;
-        const MessageType* type = nullptr;
-        PendingAsk ask{};
-        bool mayLinger = false; // a send from a plain thread
-    };
-
-    struct Accepted {
-        // Bit-fields, so that it is returned in a register rather than pieced together in memory.
-        enum Outcome : std::uint8_t { Yes, Closed, TooLarge, Overdrawn } outcome : 2 = Yes;
-        bool isFull : 1 = false;
-        bool needsWriter : 1 = false;
-    };
-
-    Runtime& runtime() const noexcept { return *runtime_; }
-    const Relaxed<bool>& isStalled() const noexcept { return isStalled_; }
+    Runtime& runtime() const noexcept { return runtime_; }
+    Target& clock() const noexcept { return *clock_; }
+    const std::optional<RpcAddress>& dialled() const noexcept { return dialled_; }
+    WriteQueue& queue() noexcept { return queue_; }
+    Responder& responder() noexcept { return responder_; }
 
     // Empty until the handshake is over.
     Peer peer() const {
-        const Locked guard(lock_, !isInherited());
-        return Retrying<Peer>(hello_.peer);
-    }
-
-    // To any endpoint, if there is no name.
-    bool hasUnwrittenSends(std::string_view name = {}) const {
-        const Locked guard(lock_);
-        const auto [first, last] = name.empty() ? std::pair(channels_.begin(), channels_.end())
-                                                : channels_.equal_range(name);
-        return std::any_of(first, last,
-                           [](const auto& named) { return named.second.queued.sends > 0; });
-    }
-
-    // What a peer's watches can pile up here: a channel for each watcher, and its notices.
-    std::size_t heldFor(const std::string& watcher) const noexcept {
-        const Locked guard(lock_);
-        const auto found = channels_.find(watcher);
-        const Tally queued = found != channels_.end() ? found->second.queued : Tally();
-        return channels_.size() + queued.load.messages - queued.sends;
+        const Locked guard(queue_.lock, !isInherited());
+        return Retrying<Peer>(peer_);
     }
 
     // Where its contents went, if the peer turned out to have an outbox already.
     Ptr<Outbox> successor() const {
-        const Locked guard(lock_);
+        const Locked guard(queue_.lock);
         return successor_;
     }
 
-    enum class WriteBy : std::uint8_t {
-        Worker,
-        Anyone, // the calling thread, if it is no worker
-        Sender, // the same, for a plain thread's send, unless that is one of a burst
-    };
-    virtual void startWriter(WriteBy by) noexcept = 0;
+    // To any endpoint, if there is no name.
+    bool hasUnwrittenSends(std::string_view name = {}) const {
+        const Locked guard(queue_.lock);
+        return name.empty() ? queue_->hasQueuedSends()
+                            : queue_->channels().queuedFor(name).sends > 0;
+    }
+
+    // What a peer's watches can pile up here: a channel for each watcher, and its notices.
+    std::size_t countHeldFor(std::string_view watcher) const noexcept {
+        const Locked guard(queue_.lock);
+        const Credit queued = queue_->channels().queuedFor(watcher);
+        return queue_->channels().all().size() + queued.load.messages - queued.sends;
+    }
 
     // Sending. A channel stays valid until it is detached or the outbox is closed, and each of
     // these looks at it only if it is not.
 
-    Channel* attach(const std::string& name) {
-        const Locked guard(lock_);
-        if (isClosed()) {
-            return nullptr;
+    OutChannel* attach(const std::string& name) {
+        const Locked guard(queue_.lock);
+        return queue_->isClosed() ? nullptr : &queue_->attach(name);
+    }
+    void detach(OutChannel* channel) noexcept {
+        if (const Locked guard(queue_.lock); !queue_->isClosed()) {
+            queue_->detach(*channel);
         }
-        Channel& channel = channelNamed(name);
-        ++channel.refs;
-        return &channel;
     }
 
-    void detach(Channel* channel) noexcept {
-        const Locked guard(lock_);
-        if (!isClosed()) {
-            --channel->refs;
-            reclaimIfIdle(*channel);
-        }
-    }
+    struct Accepted {
+        // Bit-fields, so that it is returned in a register rather than pieced together in memory.
+        enum Outcome : std::uint8_t {
+            Yes,
+            Closed,
+            TooLarge,
+            Overdrawn,
+            PeerDown
+        } outcome : 3 = Yes;
+        bool isFull : 1 = false;
+        bool needsWriter : 1 = false;
+    };
 
     // Takes from `mail` only what it accepts.
-    Accepted submit(Channel* channel, Mail& mail) {
-        const Locked guard(lock_);
-        if (isClosed()) [[unlikely]] {
+    Accepted submit(OutChannel* channel, Outgoing& mail) {
+        const Locked guard(queue_.lock);
+        if (queue_->isClosed()) [[unlikely]] {
             return {Accepted::Closed};
         }
-        if (mail.type != nullptr && mail.payloadSize > hello_.maxMessageBytes) [[unlikely]] {
+        if (mail.payloadSize > peersLimit_) [[unlikely]] {
             return {Accepted::TooLarge};
         }
-        if (channel->queued.load.reaches(hardLimitOf(runtime_->config))) [[unlikely]] {
+        const bool isSend = !mail.ask.promise && mail.type != nullptr;
+        if (isPeerDown_ && isSend && queue_->isFull(*channel)) [[unlikely]] {
+            return {Accepted::PeerDown};
+        }
+        if (channel->queued.load.reaches(hardLimitOf(runtime_.config))) [[unlikely]] {
             return {Accepted::Overdrawn, true};
         }
         std::uint64_t askId = 0;
-        if (mail.ask.promise) {
+        if (isSend) {
+            channel->noteSendType(*mail.type);
+        } else if (mail.ask.promise) {
             askId = asks_.add(std::move(mail.ask));
             store(mail.frame.data() + askIdOffset, askId);
-        } else if (mail.type != nullptr) {
-            channel->noteSendType(*mail.type);
         }
-        bool isWritable = state_ == State::Open && channel->backlog.empty() &&
-                          !channel->inFlight.load.reaches(hello_.window) &&
-                          mail.frame.size() <= largestFrame && ready_.size() < batchSize;
-        if (isWritable) [[likely]] {
-            book(*channel, mail.frame.data(), mail.frame.size());
-            emit([&] { ready_.append(mail.frame.bytes()); });
-        } else {
-            holdBack(*channel, mail.frame, askId);
-            isWritable = lineUp(*channel);
+        const bool isReady = queue_->push(*channel, mail.frame, askId);
+        const bool isFull = queue_->isFull(*channel) && !isPeerDown_;
+        if (isReady && mail.mayLinger) {
+            return {Accepted::Yes, isFull, queue_.claimWriterUnlessCorked(isFull)};
         }
-        const bool isFull = channel->isFull(hello_.window);
-        const bool lingers = isCorked_ && mail.mayLinger && channel->backlog.empty();
-        if (lingers && !isFull && ready_.size() < corkSize) {
-            return {};
-        }
-        const bool needsWriter = isWritable && claimWriter();
-        isCorked_ = lingers;
-        return {Accepted::Yes, isFull, needsWriter};
+        return {Accepted::Yes, isFull, (isReady || queue_->hasTurns()) && queue_.claimWriter()};
     }
 
-    Cause refusal(const Accepted& accepted, const Mail& mail) const {
-        const Locked guard(lock_);
-        return accepted.outcome == Accepted::TooLarge
-                   ? tooLarge("the message", mail.payloadSize, "receiver's", hello_.maxMessageBytes)
-                   : overdrawn(runtime_->config);
+    [[gnu::cold]] Cause refusal(const Accepted& accepted, const Outgoing& mail) const {
+        const Locked guard(queue_.lock);
+        if (accepted.outcome == Accepted::TooLarge) {
+            return tooLarge("the message", mail.payloadSize, "receiver's", peersLimit_);
+        }
+        return accepted.outcome == Accepted::Overdrawn
+                   ? overdrawn(runtime_.config)
+                   : Cause{Errc::Unreachable,
+                           "its env is down, and mailboxCapacity or mailboxBytes "
+                           "is queued for it already"};
     }
 
-    // Calls `use(channel, window)` under the lock. Returns false if the outbox is closed.
-    template <class Use>
-    bool inspect(Channel* channel, const Use& use) {
-        const Locked guard(lock_);
-        if (!isClosed()) {
-            use(*channel, hello_.window);
+    struct ChannelStatus {
+        double fill = 0; // 1 is full
+        std::uint64_t confirmed = 0;
+        bool isWaiting = false;
+    };
+
+    // Nothing if the outbox is closed. While the fill is above 7/8, `roomWaiter` is kept, and
+    // succeeds when that has ended.
+    std::optional<ChannelStatus> status(const OutChannel* channel, Promise* roomWaiter = nullptr) {
+        const Locked guard(queue_.lock);
+        if (queue_->isClosed()) {
+            return std::nullopt;
         }
-        return !isClosed();
+        const bool waits = roomWaiter != nullptr && !isPeerDown_ && !queue_->hasDrained(*channel);
+        if (waits) {
+            roomWaiters_.add(keyOf(channel), *roomWaiter);
+        }
+        return ChannelStatus{isPeerDown_ ? 0 : queue_->fill(*channel), channel->confirmed, waits};
+    }
+    void removeRoomWaiter(const OutChannel* channel, const Promise& promise) noexcept {
+        const Locked guard(queue_.lock);
+        roomWaiters_.remove(keyOf(channel), promise);
+    }
+    void releaseSenders() {
+        Locked guard(queue_.lock);
+        const Waiters woken = std::exchange(roomWaiters_, {});
+        guard.unlock();
+        woken.succeedAll();
     }
 
     struct Withdrawn {
         bool mayHaveRun;
         bool needsWriter = false;
-        PromiseSet woken{};
+        Waiters woken{};
     };
 
-    // Nothing if the outbox does not hold the promise.
+    // Nothing if the outbox does not hold the ask or the watch.
     std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
-        const Locked guard(lock_);
-        const PendingAsk* const pending = isClosed() ? nullptr : asks_.find(promise.ticket);
-        if (pending == nullptr || pending->promise.get() != &promise) {
+        const Locked guard(queue_.lock);
+        if (asks_.find(promise.ticket) != &promise) {
             return std::nullopt;
         }
-        const PendingAsk ask = asks_.take(promise.ticket);
+        asks_.take(promise.ticket);
         const bool isWatch = promise.purpose() == Purpose::Stop;
-        if (ask.unsentIn != nullptr && (recall || isWatch)) {
-            ask.unsentIn->queued.load -= {1, ask.parcel->frames.size()};
-            ask.unsentIn->backlog.erase(ask.parcel);
-            return Withdrawn{false, state_ == State::Draining && claimWriter(),
-                             ask.unsentIn->takeWaitersIfRoom(hello_.window)};
+        if (OutChannel* const channel =
+                recall || isWatch ? queue_->recall(promise.ticket) : nullptr) {
+            return Withdrawn{false, queue_->hasTurns() && queue_.claimWriter(),
+                             takeRoomWaiters(*channel)};
         }
-        if (!isWatch || !isSpeaking()) {
+        if (!isWatch || !queue_->isSpeaking()) {
             return Withdrawn{true};
         }
-        emitFrame(FrameKind::Unwatch, {}, promise.ticket);
-        return Withdrawn{true, claimWriter()};
+        queue_->ready().put(FrameKind::Unwatch, {}, promise.ticket);
+        return Withdrawn{true, queue_.claimWriter()};
     }
 
-    // Answering. These frames need no credit. answer() returns false if it is too late.
-
-    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker,
-                const Account* about = nullptr) noexcept {
-        Locked guard(lock_);
-        if (!isSpeaking() || (about != nullptr && about->isClosed)) {
-            return false;
-        }
-        if (frame.size() <= largestFrame) [[likely]] {
-            emit([&] { ready_.append(frame.bytes()); });
-        } else {
-            replies_.enqueue(frame, 0);
-            lineUp(replies_);
-        }
-        if (unwritten() >= stallSize()) [[unlikely]] {
-            isStalled_ = true;
-        }
-        unlockAndWrite(guard, by);
-        return true;
-    }
-
-    bool whenFlowing(Action resume) {
-        const Locked guard(lock_);
-        if (isStalled_) {
-            onFlowing_.push_back(std::move(resume));
-        }
-        return isStalled_;
-    }
-
-    // Credit waits to share a write, unless the peer may be running out.
-    void settle(Account& account, const Tally& done) noexcept {
-        Locked guard(lock_);
-        if (account.isClosed || isClosed()) {
-            return;
-        }
-        owe(account, done);
-        if (owedInAll_.reaches({hello_.window.messages / 4, hello_.window.bytes / 4})) {
-            unlockAndWrite(guard, WriteBy::Worker);
-        } else if (!hasWriter_ && !std::exchange(isCreditDue_, true)) {
-            guard.unlock();
-            creditLater();
-        }
-    }
-
-    Load granted(const Account& account) const noexcept {
-        const Locked guard(lock_);
-        return account.granted.load;
-    }
-    bool isConfirmed(const Account& account) const noexcept {
-        const Locked guard(lock_);
-        return account.isClosed;
-    }
-
-    // The peer is leaving: confirm what is still in a mailbox too.
-    void closeAccount(Account& account) {
-        const Locked guard(lock_);
-        Tally rest = account.received;
-        rest -= account.granted;
-        rest -= account.owed;
-        owe(account, rest);
-        account.isClosed = true;
-    }
-
-    // What the peer has answered. See outbox_end.hpp.
+    // What the peer has answered.
 
     PendingAsk takeAsk(std::uint64_t id) {
-        const Locked guard(lock_);
-        const PendingAsk* const ask = asks_.find(id);
-        if (ask != nullptr && ask->unsentIn != nullptr) {
+        const Locked guard(queue_.lock);
+        if (queue_->isUnsent(id) && asks_.find(id) != nullptr) {
             violate("it answered an ask that was not sent yet");
         }
         return asks_.take(id);
     }
-    void releaseSenders();
-    void onCredit(ChannelId id, const Tally& credit);
-    void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause);
 
-protected:
-    Outbox(Runtime& runtime, std::optional<RpcAddress> dialled)
-        : runtime_(&runtime), dialled_(std::move(dialled)), hello_(Hello::of(runtime, {})) {
-        hello_.peer = Peer();
+    void onCredit(ChannelId id, const Credit& credit) {
+        Locked guard(queue_.lock);
+        afterRelief(guard, queue_->onCredit(id, credit));
     }
 
-    // Call sendCredit() in a little while.
-    virtual void creditLater() noexcept = 0;
+    // The channel may have been closed while the frame was on its way.
+    void onDebt(ChannelId id, const Load& debt) {
+        Locked guard(queue_.lock);
+        if (OutChannel* const channel = queue_->channels().find(id)) {
+            channel->setDebt(debt);
+            afterRelief(guard, *channel);
+        }
+    }
 
-    // Bytes were lost for lack of memory: call close() soon. The lock is held.
-    virtual void closeLater() noexcept = 0;
+    void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
+        Locked guard(queue_.lock);
+        const OutChannel* const channel = queue_->channels().find(id);
+        if (channel == nullptr || channel->inFlight.sends == 0) {
+            violate("it rejected what was not sent");
+        }
+        const std::string_view message = channel->nameOfSend(wireId);
+        const Retrying<std::string> name = channel->name;
+        guard.unlock();
+        reportLost(name, message, cause, 1);
+    }
 
-    // outbox_writer.hpp
-    struct Batch {
-        ByteBuffer frames;
-        Bytes chunk; // follows the frames
-        std::shared_ptr<const ByteBuffer> chunkOwner;
-    };
-    enum class AfterBatch : std::uint8_t { More, Idle, Closed };
-    const Batch& takeBatch();
-    AfterBatch endBatch();
-    void sendCredit() noexcept;
-    void sendPong() noexcept;
-    void cork() noexcept;
-    void uncork(bool staysCorked) noexcept;
-    void trimBuffers() noexcept;
-    bool isSwamped() const noexcept;
+    // For the connection.
 
-    // outbox_end.hpp
-    void open(const Hello& theirs);
-    void drain();
-    void mergeInto(Outbox& other);
-    bool close(const Cause& cause, bool saysGoodbye);
+    void open(const Hello& theirs) {
+        Locked guard(queue_.lock);
+        peer_ = theirs.peer;
+        peersLimit_ = theirs.maxMessageBytes;
+        isPeerDown_ = false;
+        queue_->open(theirs.window);
+        responder_.open(theirs);
+        queue_.unlockAndWrite(guard);
+    }
 
-    const std::optional<RpcAddress>& dialled() const noexcept { return dialled_; }
+    void drain() {
+        Locked guard(queue_.lock);
+        queue_->drain();
+        queue_.unlockAndWrite(guard);
+    }
+
+    // Nothing of ours has been sent yet. Senders find the outbox closed only once all of it has
+    // moved, so their order holds. Call close() next.
+    void mergeInto(Outbox& other) {
+        Locked guard(queue_.lock);
+        Locked otherGuard(other.queue_.lock);
+        // An ask that nobody waits for is still delivered.
+        queue_->moveInto(*other.queue_, [&](std::uint64_t id) {
+            PendingAsk ask = asks_.take(id);
+            return ask.promise ? other.asks_.add(std::move(ask)) : AskTable::unusedId;
+        });
+        successor_ = Ptr(&other);
+        guard.unlock();
+        if (other.queue_->hasTurns()) {
+            other.queue_.unlockAndWrite(otherGuard);
+        }
+    }
+
+    // Fails whatever is left. With `saysGoodbye`, what is ready is still written, and a Goodbye
+    // that gives the cause. Returns whether there is a writer, which will be told Closed.
+    bool close(const Cause& cause, bool saysGoodbye) {
+        Locked guard(queue_.lock);
+        if (!saysGoodbye) {
+            queue_->ready() = {};
+        } else if (queue_->isSpeaking()) {
+            responder_.putNews();
+            queue_->ready().put(FrameKind::Goodbye, cause.text);
+        }
+        const SendQueue unsent = queue_->close();
+        const AskTable asks = std::exchange(asks_, {});
+        const Waiters senders = std::exchange(roomWaiters_, {});
+        const Waiters receivers = responder_.close();
+        const bool hasWriter = queue_.hasWriter() || queue_->ready().needsWriting();
+        // With no writer the role is taken for good, since the connection may now go.
+        const bool startsWriter = queue_.claimWriter() && hasWriter;
+        guard.unlock();
+        if (startsWriter) {
+            queue_.startWriter(WriteBy::Worker);
+        }
+
+        // Messages that were set aside go first, so that the news of the loss follows them.
+        receivers.succeedAll();
+        for (const auto& [name, channel] : unsent.channels().all()) {
+            if (channel.inFlight.sends > 0) {
+                reportLost(
+                    name, channel.nameOfAllSends(),
+                    {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
+                    channel.inFlight.sends);
+            }
+            if (channel.queued.sends > 0) {
+                reportLost(name, channel.nameOfAllSends(), cause, channel.queued.sends);
+            }
+        }
+        senders.succeedAll();
+        asks.failAll(cause, unsent);
+        return hasWriter;
+    }
 
 private:
-    enum class State : std::uint8_t {
-        Connecting,
-        Open,
-        Draining, // say goodbye once the backlog is written
-        Silent,   // said goodbye; the peer's last credit is still to come
-        Closed,
-    };
-
-    // How much may be committed to the socket ahead of a message for another endpoint.
-    static constexpr std::size_t batchSize = std::size_t{256} << 10U;
-
-    static constexpr std::size_t corkSize = std::size_t{60} << 10U;
-
-    // The rest is called with the lock held.
-
-    bool isClosed() const noexcept { return state_ == State::Closed; }
-    bool isSpeaking() const noexcept { return state_ < State::Silent; }
-    std::size_t unwritten() const noexcept { return ready_.size() + replies_.queued.load.bytes; }
-    std::size_t stallSize() const noexcept {
-        return std::max(runtime_->config.mailboxBytes, 4 * batchSize);
+    static Waiters::Key keyOf(const OutChannel* channel) noexcept {
+        return reinterpret_cast<Waiters::Key>(channel);
     }
 
-    // The writer holds a reference.
-    bool claimWriter() noexcept {
-        isCorked_ = false;
-        if (hasWriter_) {
-            return false;
-        }
-        retain();
-        return hasWriter_ = true;
-    }
-    void unlockAndWrite(Locked& guard, WriteBy by) noexcept {
-        const bool isWriter = claimWriter();
-        guard.unlock();
-        if (isWriter) {
-            startWriter(by);
-        }
+    Waiters takeRoomWaiters(const OutChannel& channel) noexcept {
+        return queue_->hasDrained(channel) ? roomWaiters_.take(keyOf(&channel)) : Waiters();
     }
 
-    // Everything is added to `ready_` through this. If it cannot grow, the bytes are lost as they
-    // would be on a broken link: the books stay right, nothing more is written, and close() reports
-    // what was unconfirmed.
-    template <std::invocable Append>
-    [[gnu::always_inline]] void emit(const Append& append) noexcept {
-        if (ranOutOfMemory(append) && !std::exchange(hasLostBytes_, true)) [[unlikely]] {
-            closeLater();
-        }
-    }
-    template <class... Fields>
-    void emitFrame(FrameKind kind, std::string_view tail, Fields... fields) noexcept {
-        emit([&] { putFrame(ready_, kind, tail, fields...); });
+    // The channel's load may have fallen.
+    void afterRelief(Locked& guard, OutChannel& channel) {
+        const Waiters woken = takeRoomWaiters(channel);
+        queue_->reclaimIfIdle(channel);
+        queue_->hasTurns() ? queue_.unlockAndWrite(guard) : guard.unlock();
+        woken.succeedAll();
     }
 
-    Channel& channelNamed(const std::string& name) {
-        Channel& channel = *retrying([&] { return &channels_[name]; });
-        channel.name = name;
-        return channel;
+    // Called by the reader, which alone writes peer_.
+    void reportLost(const std::string& name, std::string_view message, const Cause& cause,
+                    std::size_t count) const {
+        const std::string uri = retrying(
+            [&] { return RpcEndpointAddress{dialled_ ? dialled_ : peer_.address, name}.toUrl(); });
+        reportDeadLetters(runtime_, uri, message, cause, count);
     }
 
-    // A few are kept, since a ref that comes in every message would otherwise reopen its own.
-    void reclaimIfIdle(Channel& channel) {
-        constexpr std::size_t keptChannels = 64;
-        if (channels_.size() > keptChannels && channel.isIdle() && !channel.isInLine) {
-            if (opened_.remove(channel.id) && isSpeaking()) {
-                emitFrame(FrameKind::Close, {}, channel.id);
-            }
-            channels_.erase(channels_.find(channel.name));
-        }
-    }
-
-    // Spends credit on a frame that is about to be written.
-    void book(Channel& channel, std::byte* frame, std::size_t size) {
-        if (channel.id == replyChannel) [[unlikely]] {
-            do {
-                channel.id = ++lastChannelId_;
-            } while (channel.id == replyChannel || !opened_.add(channel.id, &channel));
-            emitFrame(FrameKind::Open, channel.name, channel.id);
-        }
-        store(frame + channelOffset, channel.id);
-        channel.inFlight += Tally::of(kindOf({frame, size}), size);
-    }
-
-    void holdBack(Channel& channel, ByteBuffer& frame, std::uint64_t askId) {
-        const auto parcel = channel.enqueue(frame, askId);
-        if (PendingAsk* const ask = asks_.find(askId)) {
-            ask->unsentIn = &channel;
-            ask->parcel = parcel;
-        }
-    }
-
-    // Returns whether the channel has something that may be written.
-    bool lineUp(Channel& channel) {
-        const bool mayWrite = state_ != State::Connecting && channel.mayWrite(hello_.window);
-        if (mayWrite && !std::exchange(channel.isInLine, true)) {
-            line_.push_back(&channel);
-        }
-        return mayWrite;
-    }
-
-    void owe(Account& account, const Tally& done) {
-        if (account.owed.load.messages == 0 && done.load.messages > 0) {
-            owed_.emplace_back(&account);
-        }
-        account.owed += done;
-        owedInAll_ += done.load;
-    }
-
-    void putCredit();
-    void writeBacklog(Channel& channel, std::size_t until);
-    void writeChunk(Channel& channel);
-    void commit(Channel& channel, Parcel& parcel, std::size_t size);
-    bool hasBacklog() const noexcept;
-    std::string uriOf(const Channel& channel) const;
-
-    Ptr<Runtime> runtime_;
-    const std::optional<RpcAddress> dialled_;
-    Relaxed<bool> isStalled_; // written under the lock
-
-    mutable SpinLock lock_;
-    State state_ = State::Connecting;
-    bool hasWriter_ = false;
-    bool isCreditDue_ = false;
-    bool isCorked_ = false;
-    bool owesPong_ = false;
-    bool hasLostBytes_ = false;
-    std::uint8_t transfers_ = 0; // frames that are part way through their chunks
-    ChannelId lastChannelId_ = replyChannel;
-    ByteBuffer ready_; // frames in the order of the wire
-    Hello hello_;      // the peer's; our own limits stand in until it comes
+    Runtime& runtime_; // clock_ keeps it alive
+    WriteQueue queue_;
+    bool isPeerDown_;
+    std::size_t peersLimit_; // its maxMessageBytes; our own until open()
     AskTable asks_;
-    RetryingMap<std::string, Channel> channels_;
-    ChannelIndex<Channel> opened_;
-    Channel replies_; // the large ones
-    RetryingList<Channel*> line_;
-    RetryingVector<Ptr<Account>> owed_;
-    Load owedInAll_;
-    RetryingVector<Action> onFlowing_;
+    Waiters roomWaiters_; // by channel
+    Responder responder_;
+    Retrying<Peer> peer_;
     Ptr<Outbox> successor_;
-    Batch batch_; // the writer's
+    const Ptr<Target> clock_;
+    const std::optional<RpcAddress> dialled_;
 };
 
 } // namespace missive::detail

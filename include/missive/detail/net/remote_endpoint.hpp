@@ -4,7 +4,6 @@
 // That is how refs heal.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -13,55 +12,10 @@
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
-#include <missive/detail/net/outbox.hpp>
+#include <missive/detail/net/router.hpp>
 #include <missive/detail/typed/codecs.hpp>
 
 namespace missive::detail {
-
-class Router : public Counted {
-public:
-    virtual Runtime& runtime() const noexcept = 0;
-
-    virtual bool isConnectedTo(const Peer& peer) const = 0;
-
-    // The outbox for an endpoint's owner, dialling if need be. The error has the bare cause.
-    virtual Result<Ptr<Outbox>> route(const Identity& endpoint) = 0;
-
-    // A dial may turn out to lead to a peer that is connected already, and its sends then join that
-    // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
-    // undecided.
-    virtual void afterDials(std::string_view name, Action next) = 0;
-};
-
-// The maxMessageBytes that counts, and which side has set it.
-struct PayloadLimit {
-    std::size_t bytes;
-    const char* whose;
-};
-
-// Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
-[[gnu::always_inline]] inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode,
-                                                                 const void* value,
-                                                                 const char* what,
-                                                                 PayloadLimit limit) noexcept {
-    const std::size_t headerSize = mail.frame.size();
-    const LimitedGrowth growth(mail.frame, limit.bytes);
-    try {
-        encode(value, mail.frame);
-    } catch (...) {
-        if (growth.refusedSize() == 0) {
-            return Cause{Errc::BadMessage,
-                         join({what, " cannot be encoded: ", textOf(std::current_exception())})};
-        }
-    }
-    mail.payloadSize = std::max(mail.frame.size(), growth.refusedSize()) - headerSize;
-    if (mail.payloadSize > limit.bytes) [[unlikely]] {
-        return tooLarge(what, mail.payloadSize, limit.whose, limit.bytes,
-                        growth.refusedSize() == 0);
-    }
-    sealFrame(mail.frame);
-    return std::nullopt;
-}
 
 class RemoteEndpoint final : public RemoteTarget {
 public:
@@ -91,15 +45,15 @@ public:
     void transmit(const MessageType& type, std::size_t hint, const void* message,
                   Ptr<Promise> ask) override {
         const EncoderRow& row = *findRow(encoders_, type, hint);
-        Outbox::Mail mail;
+        Outgoing mail;
         mail.type = &type;
         mail.ask.promise = std::move(ask);
         mail.ask.decodeReply = row.decodeReply;
         if (mail.ask.promise) {
-            beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
+            beginFrame(mail.frame, FrameKind::Ask, noChannel, type.wireId, std::uint64_t{0});
         } else {
             mail.mayLinger = currentContext.actor == nullptr;
-            beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
+            beginFrame(mail.frame, FrameKind::Send, noChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",
                                              {runtime().config.maxMessageBytes, "sender's"}))
@@ -111,51 +65,34 @@ public:
     }
 
     void awaitStop(Promise& promise, const std::string& watcher) override {
-        Outbox::Mail mail{
-            makeFrame(FrameKind::Watch, watcher, replyChannel, std::uint64_t{0}, std::uint64_t{0})};
+        Outgoing mail{
+            makeFrame(FrameKind::Watch, watcher, noChannel, std::uint64_t{0}, std::uint64_t{0})};
         mail.ask.promise = Ptr(&promise);
         submit(mail);
     }
 
-    bool hasRoom() override {
-        bool isFull = false;
-        withChannel(
-            [&](const Channel& channel, const Load& window) { isFull = channel.isFull(window); });
-        return !isFull;
-    }
-
-    std::uint64_t progress() override {
-        std::uint64_t confirmed = 0;
-        withChannel(
-            [&](const Channel& channel, const Load& /*window*/) { confirmed = channel.confirmed; });
-        return confirmed;
-    }
+    bool hasRoom() override { return status().fill < 1; }
+    std::uint64_t progress() override { return status().confirmed; }
 
     void awaitRoom(Promise& promise) override {
-        bool isWaiting = false;
-        withChannel([&](Channel& channel, const Load& window) {
-            isWaiting = channel.isFull(window);
-            if (isWaiting) {
-                channel.waiters.add(promise);
-            }
-        });
-        if (!isWaiting) {
+        if (!status(&promise).isWaiting) {
             promise.succeed();
         }
     }
 
     bool withdraw(Promise& promise, bool recall) noexcept override {
+        Locked guard(lock_);
         if (promise.purpose() == Purpose::Room) {
-            withChannel(
-                [&](Channel& channel, const Load& /*window*/) { channel.waiters.remove(promise); });
+            if (outbox_) {
+                outbox_->removeRoomWaiter(channel_, promise);
+            }
             return false;
         }
-        Locked guard(lock_);
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (const auto withdrawn = outbox->withdraw(promise, recall)) {
                 guard.unlock();
                 if (withdrawn->needsWriter) {
-                    outbox->startWriter(Outbox::WriteBy::Worker);
+                    outbox->queue().startWriter(WriteBy::Worker);
                 }
                 withdrawn->woken.succeedAll();
                 return withdrawn->mayHaveRun;
@@ -175,9 +112,9 @@ public:
             outbox = std::move(next);
         }
         if (outbox && probe.hopsLeft > costOfAHop && outbox->peer().id != 0 &&
-            !outbox->isStalled()) {
-            outbox->answer(makeFrame(FrameKind::Probe, identity_.name, probe.env, probe.endpoint,
-                                     probe.hopsLeft - costOfAHop));
+            !outbox->responder().isStalled()) {
+            outbox->responder().answer(makeFrame(FrameKind::Probe, identity_.name, probe.env,
+                                                 probe.endpoint, probe.hopsLeft - costOfAHop));
         }
         return nullptr;
     }
@@ -185,7 +122,7 @@ public:
 private:
     static constexpr std::uint64_t neverSubmit = std::numeric_limits<std::uint64_t>::max();
 
-    void submit(Outbox::Mail& mail) {
+    void submit(Outgoing& mail) {
         const Promise* const ask = mail.ask.promise.get();
         for (Locked guard(lock_);; guard.lock()) {
             if (ask != nullptr && ask->ticket == neverSubmit) [[unlikely]] {
@@ -198,8 +135,7 @@ private:
             if (accepted.outcome == Outbox::Accepted::Yes) [[likely]] {
                 guard.unlock();
                 if (accepted.needsWriter) {
-                    outbox->startWriter(mail.mayLinger ? Outbox::WriteBy::Sender
-                                                       : Outbox::WriteBy::Anyone);
+                    outbox->queue().startWriter(mail.mayLinger ? WriteBy::Sender : WriteBy::Anyone);
                 }
                 return;
             }
@@ -214,7 +150,7 @@ private:
         }
     }
 
-    [[gnu::cold]] void refuse(const Outbox::Mail& mail, const Cause& cause) {
+    [[gnu::cold]] void refuse(const Outgoing& mail, const Cause& cause) {
         if (mail.ask.promise) {
             mail.ask.promise->fail(cause);
         } else if (cause.code == Errc::Overloaded || cause.code == Errc::BadMessage) {
@@ -224,12 +160,15 @@ private:
         }
     }
 
-    // Does nothing if the owner cannot be reached. Only a ref that was never used dials here.
-    template <class Use>
-    void withChannel(const Use& use) {
+    // Empty if the owner cannot be reached. Only a ref that was never used dials here.
+    Outbox::ChannelStatus status(Promise* roomWaiter = nullptr) {
         Locked guard(lock_);
-        while (!(outbox_ && outbox_->inspect(channel_, use)) && !reroute(guard, !outbox_)) {
-        }
+        do {
+            if (const auto found = outbox_ ? outbox_->status(channel_, roomWaiter) : std::nullopt) {
+                return *found;
+            }
+        } while (!reroute(guard, !outbox_));
+        return {};
     }
 
     // The outbox has closed: moves on to another, or says why there is none. Unlocks meanwhile.
@@ -268,7 +207,7 @@ private:
 
     mutable SpinLock lock_; // guards the rest; taken before an outbox's
     Ptr<Outbox> outbox_;
-    Channel* channel_ = nullptr;
+    OutChannel* channel_ = nullptr;
     Peer lastPeer_ = identity_.owner;
 };
 

@@ -6,11 +6,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
-#include <missive/detail/net/remote_endpoint.hpp>
+#include <missive/detail/net/router.hpp>
 
 namespace missive::detail {
 
@@ -42,11 +43,11 @@ public:
     void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
         router_->afterDials(
             watcher, [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
-                Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
-                                            static_cast<std::uint64_t>(cause.code), id)};
-                Channel* const channel = outbox->attach(watcher);
+                Outgoing mail{makeFrame(FrameKind::Notice, cause.text, noChannel,
+                                        static_cast<std::uint64_t>(cause.code), id)};
+                OutChannel* const channel = outbox->attach(watcher);
                 if (outbox->submit(channel, mail).needsWriter) {
-                    outbox->startWriter(Outbox::WriteBy::Worker);
+                    outbox->queue().startWriter(WriteBy::Worker);
                 }
                 outbox->detach(channel);
             });

@@ -70,7 +70,6 @@ private:
     static constexpr std::size_t largestRead = std::size_t{128} << 10U;
     static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
     static constexpr std::size_t largestGreeting = 4096;
-    static constexpr std::size_t chunkHeaderSize = frameHeaderSize + 2 * sizeof(std::uint32_t);
 
     struct Assembly {
         ByteBuffer frame;

@@ -5,12 +5,15 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <missive/api/bytes.hpp>
-#include <missive/detail/env/env_dispatcher.hpp>
+#include <missive/api/error.hpp>
+#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/load.hpp>
+#include <missive/detail/base/text.hpp>
 
 namespace missive::detail {
 
@@ -37,10 +40,11 @@ enum class FrameKind : std::uint8_t {
     Unwatch,
     Probe,
     Chunk,
+    Debt,
 };
 
 using ChannelId = std::uint32_t;
-inline constexpr ChannelId replyChannel = 0;
+inline constexpr ChannelId noChannel = 0;
 
 inline constexpr std::size_t frameHeaderSize = sizeof(std::uint32_t) + sizeof(FrameKind);
 // Send, Ask, Watch and Notice begin with a channel and a type; all but Send go on with an ask's id.
@@ -48,40 +52,40 @@ inline constexpr std::size_t channelOffset = frameHeaderSize;
 inline constexpr std::size_t askIdOffset =
     channelOffset + sizeof(ChannelId) + sizeof(std::uint64_t);
 inline constexpr std::size_t longestHeader = askIdOffset + sizeof(std::uint64_t);
+inline constexpr std::size_t chunkHeaderSize = frameHeaderSize + 2 * sizeof(std::uint32_t);
 
 inline constexpr std::size_t largestFrame = std::size_t{64} << 10U; // a longer one goes in chunks
-// A little over a round size, so that headers do not push a file's range into a second write.
 inline constexpr std::size_t largestChunk = std::size_t{260} << 10U;
 inline constexpr std::size_t mostTransfers = 8; // frames in chunks at a time
 inline constexpr std::size_t longestName = 1024;
 inline constexpr std::size_t longestCause = std::size_t{16} << 10U;
 
-// Starts a frame in an empty buffer; sealFrame() ends it once the tail has been appended.
-template <class... Fields>
-void beginFrame(ByteBuffer& out, FrameKind kind, Fields... fields) {
-    std::byte* at = out.extend(frameHeaderSize + (sizeof fields + ... + 0)) + sizeof(std::uint32_t);
-    const auto put = [&at](const auto& field) {
-        store(at, field);
-        at += sizeof field;
-    };
-    put(kind);
-    (put(fields), ...);
+template <class... Values>
+void storeAll(std::byte* at, Values... values) noexcept {
+    ((store(at, values), at += sizeof values), ...);
+}
+
+// Starts a frame; sealFrame() gives it its size once the tail has been appended.
+template <class... Values>
+void beginFrame(ByteBuffer& out, FrameKind kind, Values... fields) {
+    storeAll(out.extend(frameHeaderSize + (sizeof fields + ... + 0)) + sizeof(std::uint32_t), kind,
+             fields...);
 }
 
 inline void sealFrame(ByteBuffer& out, std::size_t start = 0) noexcept {
     store(out.data() + start, static_cast<std::uint32_t>(out.size() - start));
 }
 
-template <class... Fields>
-void putFrame(ByteBuffer& out, FrameKind kind, std::string_view tail, Fields... fields) {
+template <class... Values>
+void putFrame(ByteBuffer& out, FrameKind kind, std::string_view tail, Values... fields) {
     const std::size_t start = out.size();
     beginFrame(out, kind, fields...);
     out.append(tail.substr(0, longestCause));
     sealFrame(out, start);
 }
 
-template <class... Fields>
-ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Fields... fields) {
+template <class... Values>
+ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Values... fields) {
     ByteBuffer frame;
     putFrame(frame, kind, tail, fields...);
     return frame;
@@ -140,28 +144,53 @@ private:
     Bytes rest_;
 };
 
-// What has gone through a channel.
-struct Tally {
+// An amount of frames on a channel, as a Credit frame counts them.
+struct Credit {
     Load load;
     std::uint64_t sends = 0;
 
-    static Tally of(FrameKind kind, std::size_t size) noexcept {
+    static Credit of(FrameKind kind, std::size_t size) noexcept {
         return {{1, size}, kind == FrameKind::Send ? 1U : 0U};
     }
-    void operator+=(const Tally& other) noexcept {
+    void operator+=(const Credit& other) noexcept {
         load += other.load;
         sends += other.sends;
     }
-    void operator-=(const Tally& other) noexcept {
+    void operator-=(const Credit& other) noexcept {
         load -= other.load;
         sends -= other.sends;
     }
 };
 
-inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
-                      std::size_t limit, bool isWholeSize = true) {
-    return {Errc::TooLarge, join({what, isWholeSize ? " is " : " is at least ", size,
-                                  " bytes, over the ", whose, " maxMessageBytes (", limit, ")"})};
-}
+// Frames in the order of the wire. If it cannot grow, the bytes are lost as they would be on a
+// broken link: the counts stay right, and the connection must end instead of writing any more.
+class FrameBuffer {
+public:
+    Bytes bytes() const noexcept { return bytes_.bytes(); }
+    std::size_t size() const noexcept { return bytes_.size(); }
+    bool hasLostBytes() const noexcept { return hasLostBytes_; }
+    bool needsWriting() const noexcept { return !bytes_.empty() || hasLostBytes_; }
+
+    [[gnu::always_inline]] void append(Bytes more) noexcept {
+        if (ranOutOfMemory([&] { bytes_.append(more); })) [[unlikely]] {
+            hasLostBytes_ = true;
+        }
+    }
+    template <class... Values>
+    void put(FrameKind kind, std::string_view tail, Values... fields) noexcept {
+        hasLostBytes_ |= ranOutOfMemory([&] { putFrame(bytes_, kind, tail, fields...); });
+    }
+
+    // Takes the contents of `other`, which gets this one's memory to fill next.
+    void takeFrom(FrameBuffer& other) noexcept {
+        bytes_.clear();
+        bytes_.swap(other.bytes_);
+        hasLostBytes_ = other.hasLostBytes_;
+    }
+
+private:
+    ByteBuffer bytes_;
+    bool hasLostBytes_ = false;
+};
 
 } // namespace missive::detail

@@ -11,16 +11,16 @@
 
 namespace missive::detail {
 
+// The bits of Hello::features. A frame that 0.1.0 does not know goes only to a peer with its bit.
+inline constexpr std::uint64_t debtFeature = 1;
+inline constexpr std::uint64_t allFeatures = debtFeature;
+
 struct Hello {
     Retrying<Peer> peer;
     Load window; // per channel
     std::uint64_t maxMessageBytes = 0;
     Retrying<std::string> serializer;
-
-    static Hello of(const Runtime& runtime, std::string_view serializer) {
-        return {runtime.self, capacityOf(runtime.config), runtime.config.maxMessageBytes,
-                serializer};
-    }
+    std::uint64_t features = 0;
 
     // With the magic in front.
     ByteBuffer encode() const {
@@ -28,10 +28,13 @@ struct Hello {
         const RpcAddress& address = peer.address ? *peer.address : none;
         ByteBuffer out;
         out.append(wireMagic);
-        putFrame(out, FrameKind::Hello, join({serializer, address.host}), wireVersion, peer.id,
-                 window.messages, window.bytes, maxMessageBytes, address.port,
-                 static_cast<std::uint16_t>(serializer.size()),
-                 static_cast<std::uint16_t>(address.host.size()));
+        beginFrame(out, FrameKind::Hello, wireVersion, peer.id, window.messages, window.bytes,
+                   maxMessageBytes, address.port, static_cast<std::uint16_t>(serializer.size()),
+                   static_cast<std::uint16_t>(address.host.size()));
+        out.append(serializer);
+        out.append(address.host);
+        store(out.extend(sizeof features), features);
+        sealFrame(out, wireMagic.size());
         return out;
     }
 
@@ -55,6 +58,9 @@ struct Hello {
         hello.serializer = asText(fields.take(serializerSize));
         if (hostSize > 0) {
             hello.peer.address = {normalizeHost(asText(fields.take(hostSize))), port};
+        }
+        if (fields.tailSize() >= sizeof hello.features) {
+            hello.features = fields.get<std::uint64_t>();
         }
         if (hello.peer.id == 0 || hello.window.messages == 0 || hello.window.bytes == 0) {
             violate("its id or its window is zero");

@@ -1,5 +1,5 @@
-// Inlet: the receiving end of a peer's channel. It finds the endpoint, turns frames into letters,
-// and carries answers and credit back.
+// InChannel: the receiving end of a peer's channel. It finds the endpoint, turns frames into
+// envelopes, and carries answers and credit back.
 //
 // Threads: the members of Caller are for any; the rest for the connection's reader.
 #pragma once
@@ -23,44 +23,51 @@ inline DecodeLimits decodeLimits(const RpcEnvConfig& config) noexcept {
     return {config.maxNesting, config.maxDecodeExpansion};
 }
 
-class Inlet final : public Caller {
+class InChannel final : public Caller {
 public:
-    Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
-          Arrival arrival)
-        : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
+    InChannel(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
+              Arrival arrival)
+        : Caller(outbox.responder().isStalled()), outbox_(&outbox), name_(std::move(name)),
           replyLimit_(lowerLimit(outbox.runtime().config.maxMessageBytes, peersLimit)),
-          arrival_(arrival) {
-        account_->channel = channel;
-    }
+          arrival_(arrival), account_(make<CreditAccount>(channel)) {}
 
     const std::string& name() const noexcept { return name_; }
+    CreditAccount& account() const noexcept { return *account_; }
+    Responder& responder() const noexcept { return outbox_->responder(); }
 
     void settle(Load load, std::uint64_t sends) noexcept override {
-        outbox_->settle(*account_, {load, sends});
+        responder().returnCredit(*account_, {load, sends});
     }
-    bool whenFlowing(Action resume) override { return outbox_->whenFlowing(std::move(resume)); }
+    bool whenFlowing(Action resume) override {
+        const auto flowing = make<Promise>(outbox_->clock(), Purpose::Room);
+        if (!responder().addFlowWaiter(*account_, *flowing)) {
+            return false;
+        }
+        flowing->whenSettled([resume = std::move(resume)](Promise& /*flowing*/) { resume(); });
+        return true;
+    }
     Peer peer() const override { return outbox_->peer(); }
 
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
-        Outbox::Mail mail;
+        Outgoing mail;
         beginFrame(mail.frame, FrameKind::Reply, askId);
         if (auto cause = encodePayload(mail, encode, value, "the reply", replyLimit_))
             [[unlikely]] {
             cause->mayHaveRun = true;
             fail(askId, *cause);
         } else {
-            outbox_->answer(std::move(mail.frame), Outbox::WriteBy::Anyone);
+            responder().answer(std::move(mail.frame), WriteBy::Anyone, account_.get());
         }
     }
 
     void fail(std::uint64_t askId, const Cause& cause) noexcept override {
-        outbox_->answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
-                                  cause.code, cause.mayHaveRun));
+        responder().answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
+                                     cause.code, cause.mayHaveRun));
     }
 
     void reject(const MessageType& type, const Cause& cause) noexcept override {
         // A sender that has left took this message for delivered, so only this side can tell.
-        if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(*account_)) {
+        if (!rejectSend(type.wireId, cause) && responder().isClosed(*account_)) {
             Runtime& runtime = outbox_->runtime();
             reportDeadLetters(runtime,
                               retrying([&] { return Identity{runtime.self, name_}.uri(); }),
@@ -72,23 +79,23 @@ public:
     void admit(const Fields& frame) {
         const Load window = capacityOf(outbox_->runtime().config);
         if ((account_->received.load - knownGranted_).reaches(window)) [[unlikely]] {
-            knownGranted_ = outbox_->granted(*account_);
+            knownGranted_ = responder().granted(*account_);
             if ((account_->received.load - knownGranted_).reaches(window)) {
                 violate("it sent without credit");
             }
         }
-        account_->received += Tally::of(frame.kind(), frame.frameSize());
+        account_->received += Credit::of(frame.kind(), frame.frameSize());
     }
 
     // The frame needs no mailbox.
-    void settleAtOnce(const Fields& frame) {
-        outbox_->settle(*account_, Tally::of(frame.kind(), frame.frameSize()));
+    void returnCreditAtOnce(const Fields& frame) {
+        responder().returnCredit(*account_, Credit::of(frame.kind(), frame.frameSize()));
     }
 
-    bool isSettled() const noexcept {
-        return outbox_->granted(*account_).messages == account_->received.load.messages;
+    bool isFullyCredited() const noexcept {
+        return responder().granted(*account_).messages == account_->received.load.messages;
     }
-    void confirmAll() { outbox_->closeAccount(*account_); }
+    void confirmAll() { responder().closeAccount(*account_); }
 
     // The endpoint that bears the name now, or null.
     Cell* endpoint() {
@@ -120,7 +127,8 @@ public:
         cell.post(envelope, false);
     }
 
-    // Small messages gather until this is called. Call it before acting on any other frame.
+    // Small messages gather in a bundle until this is called. Call it before acting on any other
+    // frame. Posting each alone costs a one-way stream 26%, and one from eight threads 77%.
     void flush() noexcept {
         // It is empty if there was no memory for its first message.
         if (gathered_ && gathered_->count > 0) {
@@ -140,7 +148,7 @@ public:
         } else {
             rejectSend(wireId, *cause);
         }
-        settleAtOnce(frame);
+        returnCreditAtOnce(frame);
     }
 
 private:
@@ -161,8 +169,8 @@ private:
 
     class Gathered final : public Bundle {
     public:
-        explicit Gathered(Inlet& inlet) noexcept {
-            source = &inlet;
+        explicit Gathered(InChannel& channel) noexcept {
+            source = &channel;
             bytes = 1;
         }
 
@@ -186,14 +194,14 @@ private:
             const Bytes payload =
                 contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
             taken_ += sizeof message + payload.size();
-            Envelope& letter = static_cast<Inlet*>(source)->decode(message, payload);
-            letter.source = source;
-            letter.bytes = message.frameSize;
-            letter.next = --count > 0 ? this : next;
+            Envelope& envelope = static_cast<InChannel*>(source)->decode(message, payload);
+            envelope.source = source;
+            envelope.bytes = message.frameSize;
+            envelope.next = --count > 0 ? this : next;
             if (count == 0) {
                 delete this;
             }
-            return letter;
+            return envelope;
         }
 
     private:
@@ -203,14 +211,14 @@ private:
 
     // Has failed already, and keeps the message's place so that its credit is returned.
     struct Undecodable final : Envelope {
-        Undecodable(Inlet& inlet, const Encoded& message, const std::string& why) {
+        Undecodable(InChannel& channel, const Encoded& message, const std::string& why) {
             const MessageType& type = *message.row->type;
-            inlet.outbox_->runtime().reporter.warn(
-                Topic::Peers, {"peer ", inlet.peer().toString(), " sent \"", inlet.name_, "\" a ",
-                               type.name, " that cannot be decoded: ", why});
+            channel.outbox_->runtime().reporter.warn(
+                Topic::Peers, {"peer ", channel.peer().toString(), " sent \"", channel.name_,
+                               "\" a ", type.name, " that cannot be decoded: ", why});
             const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
             isSend = !message.row->isRequest;
-            isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
+            isSend ? channel.reject(type, cause) : channel.fail(message.askId, cause);
         }
         void open(Actor& /*actor*/) override { delete this; }
     };
@@ -275,16 +283,16 @@ private:
     }
 
     bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
-        return outbox_->answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
-                                         account_->channel, wireId, cause.code),
-                               Outbox::WriteBy::Worker, account_.get());
+        return responder().answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
+                                            account_->channel, wireId, cause.code),
+                                  WriteBy::Worker, account_.get());
     }
 
     Ptr<Outbox> outbox_;
     const std::string name_;
     const PayloadLimit replyLimit_;
     const Arrival arrival_;
-    Ptr<Account> account_ = make<Account>();
+    const Ptr<CreditAccount> account_;
     Load knownGranted_;
     std::unique_ptr<Gathered> gathered_;
     Ptr<Cell> cell_;

@@ -1,4 +1,4 @@
-// Inbox: acts on the frames of an established connection. It knows no socket and no clock.
+// FrameHandler: acts on the frames of an established connection.
 //
 // A bad message fails alone. A frame that breaks the protocol throws RpcError.
 //
@@ -7,25 +7,24 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include <missive/detail/net/inlet.hpp>
-#include <missive/detail/net/outbox_end.hpp>
+#include <missive/detail/net/in_channel.hpp>
 #include <missive/detail/net/watches.hpp>
 
 namespace missive::detail {
 
-class Inbox {
+class FrameHandler {
 public:
-    Inbox(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
+    FrameHandler(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
         : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
-    Inbox(const Inbox&) = delete;
-    Inbox& operator=(const Inbox&) = delete;
-    ~Inbox() {
+    FrameHandler(const FrameHandler&) = delete;
+    FrameHandler& operator=(const FrameHandler&) = delete;
+    ~FrameHandler() {
         flush();
         if (watches_) {
             watches_->cancelAll();
@@ -48,6 +47,9 @@ public:
             break;
         case FrameKind::Credit:
             onCredit(frame);
+            break;
+        case FrameKind::Debt:
+            onDebt(frame);
             break;
         case FrameKind::Failure:
             onFailure(frame);
@@ -82,22 +84,22 @@ public:
     // The peer is leaving, and may take all that has arrived for delivered.
     void confirmAll() {
         flush();
-        for (const auto& [id, inlet] : inlets_.all()) {
-            inlet->confirmAll();
+        for (const auto& [id, channel] : channels_) {
+            channel->confirmAll();
         }
     }
 
 private:
-    Inlet& inlet(ChannelId id) {
-        Inlet* const found = inlets_.find(id);
-        if (found == nullptr) [[unlikely]] {
-            violate("it used a channel that is not open");
-        }
-        if (found != latest_) {
+    InChannel& switchTo(ChannelId id) {
+        if (latest_ == nullptr || latest_->account().channel != id) {
+            const auto found = channels_.find(id);
+            if (found == channels_.end()) [[unlikely]] {
+                violate("it used a channel that is not open");
+            }
             flush();
-            latest_ = found;
+            latest_ = found->second.get();
         }
-        return *found;
+        return *latest_;
     }
 
     Watches& watches() {
@@ -119,51 +121,52 @@ private:
 
     // One channel per endpoint, or a peer could multiply its window.
     void onOpen(Fields& frame) {
-        checkChannels(inlets_.all().size());
+        checkChannels(channels_.size());
         const auto id = frame.get<ChannelId>();
-        const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_, arrival_);
-        if (!inlets_.add(id, opened) || !names_.insert(opened->name()).second) {
+        const auto opened = make<InChannel>(outbox_, id, frame.name(), peersLimit_, arrival_);
+        if (!channels_.emplace(id, opened).second ||
+            !byName_.emplace(opened->name(), opened.get()).second) {
             violate("it opened a channel twice");
         }
     }
 
     void onClose(Fields& frame) {
         const auto id = frame.get<ChannelId>();
-        if (!inlet(id).isSettled()) {
+        if (!switchTo(id).isFullyCredited()) {
             violate("it closed a channel that is in use");
         }
-
-        names_.erase(std::exchange(latest_, nullptr)->name());
-        inlets_.remove(id);
+        byName_.erase(std::exchange(latest_, nullptr)->name());
+        channels_.erase(id);
     }
 
     void onChannelFrame(Fields& frame) {
-        Inlet& line = inlet(frame.get<ChannelId>());
+        InChannel& channel = switchTo(frame.get<ChannelId>());
         const auto type = frame.get<std::uint64_t>();
         const auto askId = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
-        line.admit(frame);
+        channel.admit(frame);
         if (frame.kind() == FrameKind::Watch) [[unlikely]] {
-            onWatch(line, frame, askId);
+            onWatch(channel, frame, askId);
         } else if (frame.kind() == FrameKind::Notice) [[unlikely]] {
-            onNotice(line, frame, askId, {Fields::toErrc(type), frame.text()});
+            onNotice(channel, frame, askId, {Fields::toErrc(type), frame.text()});
         } else {
-            line.deliver(frame, type, askId);
+            channel.deliver(frame, type, askId);
         }
     }
 
-    void onWatch(Inlet& line, const Fields& frame, std::uint64_t id) {
-        checkChannels(std::max(watches().size(), outbox_.heldFor(frame.name())));
-        line.endpoint(); // so that it can tell, later, one that has stopped from one that never was
-        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(line.name())) {
+    void onWatch(InChannel& channel, const Fields& frame, std::uint64_t id) {
+        checkChannels(std::max(watches().size(), outbox_.countHeldFor(frame.name())));
+        channel
+            .endpoint(); // so that it can tell, later, one that has stopped from one that never was
+        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(channel.name())) {
             watches().add(id, *watched, frame.name());
         } else {
-            watches().notify(id, frame.name(), line.whyNoEndpoint());
+            watches().notify(id, frame.name(), channel.whyNoEndpoint());
         }
-        line.settleAtOnce(frame);
+        channel.returnCreditAtOnce(frame);
     }
 
     // It queues like a message, since the watcher may have set earlier ones aside.
-    void onNotice(Inlet& line, const Fields& frame, std::uint64_t id, Cause cause) {
+    void onNotice(InChannel& channel, const Fields& frame, std::uint64_t id, Cause cause) {
         struct Notice final : Envelope {
             Ptr<Promise> watch;
             Cause cause{};
@@ -177,10 +180,10 @@ private:
         auto notice = std::make_unique<Notice>();
         notice->watch = outbox_.takeAsk(id).promise;
         notice->cause = std::move(cause);
-        if (Cell* const watcher = line.endpoint()) {
-            line.post(*watcher, *notice.release(), frame);
+        if (Cell* const watcher = channel.endpoint()) {
+            channel.post(*watcher, *notice.release(), frame);
         } else {
-            line.settleAtOnce(frame);
+            channel.returnCreditAtOnce(frame);
         }
     }
 
@@ -219,6 +222,11 @@ private:
                               frame.get<std::uint64_t>()});
     }
 
+    void onDebt(Fields& frame) {
+        const auto id = frame.get<ChannelId>();
+        outbox_.onDebt(id, {frame.get<std::uint64_t>(), frame.get<std::uint64_t>()});
+    }
+
     void onReject(Fields& frame) {
         const auto id = frame.get<ChannelId>();
         const auto wireId = frame.get<std::uint64_t>();
@@ -237,10 +245,9 @@ private:
     Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
-    ChannelIndex<Inlet, Ptr<Inlet>> inlets_;
-    std::set<std::string_view> names_;
-    Inlet* latest_ = nullptr;
-
+    std::map<ChannelId, Ptr<InChannel>> channels_;
+    std::map<std::string_view, InChannel*> byName_;
+    InChannel* latest_ = nullptr; // the only one that may have a bundle to flush
     Ptr<Watches> watches_;
 };
 

@@ -1,0 +1,71 @@
+// IoQueue: runs the network's steps on the I/O executor, now or after a delay, until it is closed.
+//
+// Threads: any, except where noted.
+// Ownership: the network and its connections; timers hold it too.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include <missive/detail/env/env_dispatcher.hpp>
+#include <missive/transport/post.hpp>
+
+namespace missive::detail {
+
+class IoQueue final : public Counted {
+public:
+    // What must not outlive the env, though refs may keep the network.
+    struct Io {
+        IoExecutor executor;
+        std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
+        std::function<void()> activate; // called once, before the executor is first used
+    };
+
+    IoQueue(Runtime& runtime, Io io) : clock_(Cell::named(runtime, {})), io_(std::move(io)) {}
+
+    Runtime& runtime() const noexcept { return clock_->runtime(); }
+
+    // The target of the network's timers.
+    Target& clock() const noexcept { return *clock_; }
+
+    void post(const Action& step) {
+        const std::lock_guard guard(mutex_);
+        if (io_) {
+            if (io_->activate) {
+                std::exchange(io_->activate, {})();
+            }
+            postTo(io_->executor, step);
+        }
+    }
+
+    // Giving the promise up cancels the step.
+    Ptr<Promise> after(Duration delay, Action step) {
+        Ptr<Promise> timer = delayFor(*clock_, delay);
+        timer->whenSettled([self = Ptr(this), step = std::move(step)](const Promise& due) {
+            if (!due.error()) {
+                self->post(step);
+            }
+        });
+        return timer;
+    }
+
+    // On the executor, while a connection keeps the network from closing this.
+    std::unique_ptr<Stream> dial(const RpcAddress& address) {
+        return io_->dial(io_->executor, address);
+    }
+
+    void close() {
+        const std::lock_guard guard(mutex_);
+        io_.reset();
+    }
+
+private:
+    const Ptr<Target> clock_;
+    std::mutex mutex_; // guards io_
+    std::optional<Io> io_;
+};
+
+} // namespace missive::detail

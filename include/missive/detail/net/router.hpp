@@ -1,0 +1,27 @@
+// Router: what refs, lookups and watches ask of the network.
+//
+// Threads: any.
+#pragma once
+
+#include <string_view>
+
+#include <missive/detail/net/outbox.hpp>
+
+namespace missive::detail {
+
+class Router : public Counted {
+public:
+    virtual Runtime& runtime() const noexcept = 0;
+
+    virtual bool isConnectedTo(const Peer& peer) const = 0;
+
+    // The outbox for an endpoint's owner, dialling if need be. The error has the bare cause.
+    virtual Result<Ptr<Outbox>> route(const Identity& endpoint) = 0;
+
+    // A dial may turn out to lead to a peer that is connected already, and its sends then join that
+    // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
+    // undecided.
+    virtual void afterDials(std::string_view name, Action next) = 0;
+};
+
+} // namespace missive::detail

@@ -1,0 +1,309 @@
+// SendQueue: everything on its way to one peer, from before the handshake until the goodbye.
+// Frames come in, and batches go out.
+//
+// A small frame that may be written goes straight to the ready buffer. Channels with a backlog take
+// turns, a batch or a chunk at a time, so that a large message delays the others by little. The
+// large replies of each endpoint take turns too, as a channel that needs no credit.
+//
+// Threads: one at a time.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include <missive/detail/base/intrusive_queue.hpp>
+#include <missive/detail/wire/batch.hpp>
+#include <missive/detail/wire/channel_table.hpp>
+
+namespace missive::detail {
+
+class SendQueue {
+public:
+    // How much may be committed to the socket ahead of a message for another endpoint.
+    static constexpr std::size_t batchSize = std::size_t{256} << 10U;
+
+    // Our own window stands in until open().
+    explicit SendQueue(const Load& window) noexcept : window_(window) {}
+
+    bool isClosed() const noexcept { return state_ == State::Closed; }
+    bool isSpeaking() const noexcept { return state_ < State::Silent; }
+    const Load& window() const noexcept { return window_; }
+    const ChannelTable& channels() const noexcept { return channels_; }
+    bool hasQueuedSends() const noexcept { return queued_.sends > 0; }
+    bool isUnsent(std::uint64_t askId) const noexcept { return unsentAsks_.contains(askId); }
+
+    // 1 is full. Whoever waits for room waits for an eighth of it, to be woken less often.
+    double fill(const OutChannel& channel) const noexcept {
+        return channel.load().fractionOf(window_);
+    }
+    bool isFull(const OutChannel& channel) const noexcept {
+        return channel.load().reaches(window_);
+    }
+    bool hasDrained(const OutChannel& channel) const noexcept { return fill(channel) <= 7.0 / 8; }
+
+    // Frames that need no credit are put here, while isSpeaking().
+    FrameBuffer& ready() noexcept { return ready_; }
+    const FrameBuffer& ready() const noexcept { return ready_; }
+
+    // Large replies: the bytes of those not yet begun, and of all.
+    std::size_t queuedReplyBytes() const noexcept { return queuedReplyBytes_; }
+    std::size_t heldReplyBytes() const noexcept { return heldReplyBytes_; }
+    bool hasLargeReplies(ChannelId askedOn) const noexcept { return replies_.contains(askedOn); }
+
+    // Whether refill() has more to offer than the ready buffer.
+    bool hasTurns() const noexcept {
+        return state_ != State::Connecting && isSpeaking() &&
+               (!line_.empty() || !awaitingTransfer_.empty() || mayLeave());
+    }
+
+    // The channel stays valid until it is detached, or the queue is closed.
+    OutChannel& attach(const std::string& name) {
+        OutChannel& channel = channels_.findOrAdd(name);
+        ++channel.refs;
+        return channel;
+    }
+    void detach(OutChannel& channel) noexcept {
+        --channel.refs;
+        reclaimIfIdle(channel);
+    }
+    void reclaimIfIdle(OutChannel& channel) noexcept {
+        channels_.reclaimIfIdle(channel, isSpeaking() ? &ready_ : nullptr);
+    }
+
+    // Returns whether the frame went to the ready buffer, rather than to the channel's backlog.
+    [[gnu::always_inline]] bool push(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
+        if (state_ == State::Open && channel.backlog.empty() && channel.hasCredit(window_) &&
+            frame.size() <= largestFrame && ready_.size() < batchSize) [[likely]] {
+            spendCredit(channel, frame.data(), frame.size());
+            ready_.append(frame.bytes());
+            return true;
+        }
+        enqueue(channel, frame, askId);
+        return false;
+    }
+
+    // Any frame that needs no credit. `askedOn` is the peer's channel that it answers.
+    void pushAnswer(ByteBuffer& frame, ChannelId askedOn) {
+        if (frame.size() <= largestFrame) [[likely]] {
+            ready_.append(frame.bytes());
+            return;
+        }
+        queuedReplyBytes_ += frame.size();
+        heldReplyBytes_ += frame.size();
+        OutChannel& replies = replies_[askedOn];
+        replies.id = askedOn;
+        enqueue(replies, frame, 0);
+    }
+
+    // Discards an ask that is still unsent, and returns its channel. Otherwise null.
+    OutChannel* recall(std::uint64_t askId) noexcept {
+        const auto unsent = unsentAsks_.extract(askId);
+        if (!unsent) {
+            return nullptr;
+        }
+        const auto [channel, place] = unsent.mapped();
+        dequeue(*channel, {{1, (*place)->bytes.size()}});
+        channel->backlog.erase(place);
+        return channel;
+    }
+
+    OutChannel& onCredit(ChannelId id, const Credit& credit) {
+        OutChannel* const channel = channels_.find(id);
+        if (channel == nullptr) {
+            violate("it gave credit for no channel");
+        }
+        channel->confirm(credit);
+        lineUp(*channel);
+        return *channel;
+    }
+
+    // A peer that offers more than we would does not thereby decide how much we hold for it.
+    void open(const Load& theirs) noexcept {
+        window_ = {std::min(window_.messages, theirs.messages),
+                   std::min(window_.bytes, theirs.bytes)};
+        state_ = State::Open;
+    }
+
+    // Says goodbye once the backlogs are written.
+    void drain() noexcept { state_ = state_ == State::Open ? State::Draining : state_; }
+
+    // Keeps only the ready buffer. What it returns has the channels and the unsent asks.
+    SendQueue close() noexcept {
+        SendQueue rest = std::exchange(*this, SendQueue(window_));
+        ready_ = std::move(rest.ready_);
+        state_ = State::Closed;
+        return rest;
+    }
+
+    // Before open(): moves every backlog to `other`, where an ask has the id `renumber(id)`.
+    template <std::invocable<std::uint64_t> Renumber>
+    void moveInto(SendQueue& other, const Renumber& renumber) {
+        for (auto& [name, channel] : channels_.all()) {
+            OutChannel& target = other.channels_.findOrAdd(name);
+            while (!channel.backlog.empty()) {
+                const auto place = channel.backlog.begin();
+                target.backlog.splice(target.backlog.end(), channel.backlog, place);
+                if (QueuedFrames& frames = **place; frames.askId != 0) {
+                    frames.askId = renumber(frames.askId);
+                    store(frames.bytes.data() + askIdOffset, frames.askId);
+                    other.unsentAsks_[frames.askId] = {&target, place};
+                }
+            }
+            target.queued += std::exchange(channel.queued, {});
+            for (const MessageType* type : channel.sendTypes) {
+                target.noteSendType(*type);
+            }
+            other.lineUp(target);
+        }
+        other.queued_ += queued_;
+        close();
+    }
+
+    // The batch must have been written.
+    void refill(Batch& batch) {
+        if (mayLeave()) [[unlikely]] {
+            ready_.put(FrameKind::Goodbye, {});
+            state_ = State::Silent;
+        }
+        for (std::size_t size = 0;
+             hasTurns() && !mayLeave() && size < batchSize && !batch.hasChunk();) {
+            const bool mayResume = hasFreeTransfer() && !awaitingTransfer_.empty();
+            OutChannel& channel = *(mayResume ? awaitingTransfer_ : line_).pop();
+            channel.isInLine = false;
+            while (channel.mayWrite(window_) && !channel.backlog.front()->isLarge() &&
+                   size < batchSize) {
+                size += takeFrames(channel, batch);
+            }
+            if (channel.mayWrite(window_) && size < batchSize) {
+                takeChunk(channel, batch);
+            }
+            endTurn(channel);
+        }
+        batch.takeReady(ready_);
+    }
+
+private:
+    enum class State : std::uint8_t {
+        Connecting,
+        Open,
+        Draining,
+        Silent, // said goodbye; the peer's last credit is still to come
+        Closed,
+    };
+    using Line = IntrusiveQueue<OutChannel, &OutChannel::nextInLine>;
+
+    bool mayLeave() const noexcept {
+        return state_ == State::Draining && queued_.load.messages == 0 && transfers_ == 0;
+    }
+    bool hasFreeTransfer() const noexcept {
+        return std::cmp_less(std::popcount(transfers_), mostTransfers);
+    }
+
+    void spendCredit(OutChannel& channel, std::byte* frame, std::size_t size) {
+        if (channel.id == noChannel) [[unlikely]] {
+            channels_.open(channel, ready_);
+        }
+        store(frame + channelOffset, channel.id);
+        channel.inFlight += Credit::of(kindOf({frame, size}), size);
+    }
+
+    void enqueue(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
+        queued_ += Credit::of(kindOf(frame.bytes()), frame.size());
+        const auto place = channel.enqueue(frame, askId);
+        if (askId != 0) {
+            unsentAsks_[askId] = {&channel, place};
+        }
+        lineUp(channel);
+    }
+    void dequeue(OutChannel& channel, const Credit& amount) noexcept {
+        channel.queued -= amount;
+        queued_ -= amount;
+    }
+
+    void lineUp(OutChannel& channel) noexcept {
+        if (channel.mayWrite(window_) && !std::exchange(channel.isInLine, true)) {
+            line_.push(channel);
+        }
+    }
+    void endTurn(OutChannel& channel) noexcept {
+        if (!channel.backlog.empty()) {
+            lineUp(channel);
+        } else if (channel.name.empty()) {
+            replies_.erase(ChannelId{channel.id});
+        } else {
+            reclaimIfIdle(channel);
+        }
+    }
+
+    // The frame at `offset` of the backlog's front can no longer be recalled. Returns its size.
+    std::size_t commit(OutChannel& channel, std::size_t offset) {
+        QueuedFrames& frames = *channel.backlog.front();
+        std::byte* const frame = frames.bytes.data() + offset;
+        const std::size_t size = load<std::uint32_t>(frame);
+        dequeue(channel, Credit::of(kindOf({frame, size}), size));
+        if (channel.name.empty()) {
+            queuedReplyBytes_ -= size;
+        } else {
+            spendCredit(channel, frame, size);
+        }
+        if (frames.askId != 0) {
+            unsentAsks_.erase(frames.askId);
+        }
+        return size;
+    }
+
+    std::size_t takeFrames(OutChannel& channel, Batch& batch) {
+        QueuedFrames& frames = *channel.backlog.front();
+        std::size_t size = 0;
+        while (frames.taken + size < frames.bytes.size() && channel.hasCredit(window_)) {
+            size += commit(channel, frames.taken + size);
+        }
+        batch.addFrames(frames, size);
+        if (frames.taken == frames.bytes.size()) {
+            channel.backlog.pop_front();
+        }
+        return size;
+    }
+
+    void takeChunk(OutChannel& channel, Batch& batch) {
+        if (!channel.isInChunks()) {
+            if (!hasFreeTransfer()) {
+                channel.isInLine = true;
+                awaitingTransfer_.push(channel);
+                return;
+            }
+            channel.transfer = static_cast<std::uint8_t>(std::countr_one(transfers_));
+            transfers_ ^= 1U << channel.transfer;
+            commit(channel, 0);
+        }
+        QueuedFrames& frame = *channel.backlog.front();
+        const bool isReply = channel.name.empty();
+        batch.addChunk(frame, std::min(frame.bytes.size() - frame.taken, largestChunk),
+                       isReply ? ChannelTable::idOfReply(channel.transfer) : channel.id);
+        if (frame.taken == frame.bytes.size()) {
+            transfers_ ^= 1U << channel.transfer;
+            heldReplyBytes_ -= isReply ? frame.taken : 0;
+            channel.backlog.pop_front();
+        }
+    }
+
+    State state_ = State::Connecting;
+    unsigned transfers_ = 0; // a bit for each large frame that is part way through its chunks
+    Load window_;
+    FrameBuffer ready_;
+    Line line_;
+    Line awaitingTransfer_;
+    Credit queued_; // in all the backlogs
+    std::size_t queuedReplyBytes_ = 0;
+    std::size_t heldReplyBytes_ = 0;
+    ChannelTable channels_;
+    RetryingMap<ChannelId, OutChannel> replies_; // by the peer's channel, which is their id too
+    RetryingMap<std::uint64_t, std::pair<OutChannel*, OutChannel::Backlog::iterator>> unsentAsks_;
+};
+
+} // namespace missive::detail
