@@ -17593,9 +17593,9 @@ private:
 
 #include <cstddef>
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace missive::detail {
 
@@ -17622,10 +17622,11 @@ enum class FrameKind : std::uint8_t {
     Unwatch,
     Probe,
     Chunk,
+    Debt,
 };
 
 using ChannelId = std::uint32_t;
-inline constexpr ChannelId replyChannel = 0;
+inline constexpr ChannelId noChannel = 0;
 
 inline constexpr std::size_t frameHeaderSize = sizeof(std::uint32_t) + sizeof(FrameKind);
 // Send, Ask, Watch and Notice begin with a channel and a type; all but Send go on with an ask's id.
@@ -17633,40 +17634,40 @@ inline constexpr std::size_t channelOffset = frameHeaderSize;
 inline constexpr std::size_t askIdOffset =
     channelOffset + sizeof(ChannelId) + sizeof(std::uint64_t);
 inline constexpr std::size_t longestHeader = askIdOffset + sizeof(std::uint64_t);
+inline constexpr std::size_t chunkHeaderSize = frameHeaderSize + 2 * sizeof(std::uint32_t);
 
 inline constexpr std::size_t largestFrame = std::size_t{64} << 10U; // a longer one goes in chunks
-// A little over a round size, so that headers do not push a file's range into a second write.
 inline constexpr std::size_t largestChunk = std::size_t{260} << 10U;
 inline constexpr std::size_t mostTransfers = 8; // frames in chunks at a time
 inline constexpr std::size_t longestName = 1024;
 inline constexpr std::size_t longestCause = std::size_t{16} << 10U;
 
-// Starts a frame in an empty buffer; sealFrame() ends it once the tail has been appended.
-template <class... Fields>
-void beginFrame(ByteBuffer& out, FrameKind kind, Fields... fields) {
-    std::byte* at = out.extend(frameHeaderSize + (sizeof fields + ... + 0)) + sizeof(std::uint32_t);
-    const auto put = [&at](const auto& field) {
-        store(at, field);
-        at += sizeof field;
-    };
-    put(kind);
-    (put(fields), ...);
+template <class... Values>
+void storeAll(std::byte* at, Values... values) noexcept {
+    ((store(at, values), at += sizeof values), ...);
+}
+
+// Starts a frame; sealFrame() gives it its size once the tail has been appended.
+template <class... Values>
+void beginFrame(ByteBuffer& out, FrameKind kind, Values... fields) {
+    storeAll(out.extend(frameHeaderSize + (sizeof fields + ... + 0)) + sizeof(std::uint32_t), kind,
+             fields...);
 }
 
 inline void sealFrame(ByteBuffer& out, std::size_t start = 0) noexcept {
     store(out.data() + start, static_cast<std::uint32_t>(out.size() - start));
 }
 
-template <class... Fields>
-void putFrame(ByteBuffer& out, FrameKind kind, std::string_view tail, Fields... fields) {
+template <class... Values>
+void putFrame(ByteBuffer& out, FrameKind kind, std::string_view tail, Values... fields) {
     const std::size_t start = out.size();
     beginFrame(out, kind, fields...);
     out.append(tail.substr(0, longestCause));
     sealFrame(out, start);
 }
 
-template <class... Fields>
-ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Fields... fields) {
+template <class... Values>
+ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Values... fields) {
     ByteBuffer frame;
     putFrame(frame, kind, tail, fields...);
     return frame;
@@ -17725,93 +17726,139 @@ private:
     Bytes rest_;
 };
 
-// What has gone through a channel.
-struct Tally {
+// An amount of frames on a channel, as a Credit frame counts them.
+struct Credit {
     Load load;
     std::uint64_t sends = 0;
 
-    static Tally of(FrameKind kind, std::size_t size) noexcept {
+    static Credit of(FrameKind kind, std::size_t size) noexcept {
         return {{1, size}, kind == FrameKind::Send ? 1U : 0U};
     }
-    void operator+=(const Tally& other) noexcept {
+    void operator+=(const Credit& other) noexcept {
         load += other.load;
         sends += other.sends;
     }
-    void operator-=(const Tally& other) noexcept {
+    void operator-=(const Credit& other) noexcept {
         load -= other.load;
         sends -= other.sends;
     }
 };
 
-inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
-                      std::size_t limit, bool isWholeSize = true) {
-    return {Errc::TooLarge, join({what, isWholeSize ? " is " : " is at least ", size,
-                                  " bytes, over the ", whose, " maxMessageBytes (", limit, ")"})};
-}
+// Frames in the order of the wire. If it cannot grow, the bytes are lost as they would be on a
+// broken link: the counts stay right, and the connection must end instead of writing any more.
+class FrameBuffer {
+public:
+    Bytes bytes() const noexcept { return bytes_.bytes(); }
+    std::size_t size() const noexcept { return bytes_.size(); }
+    bool hasLostBytes() const noexcept { return hasLostBytes_; }
+    bool needsWriting() const noexcept { return !bytes_.empty() || hasLostBytes_; }
+
+    [[gnu::always_inline]] void append(Bytes more) noexcept {
+        if (ranOutOfMemory([&] { bytes_.append(more); })) [[unlikely]] {
+            hasLostBytes_ = true;
+        }
+    }
+    template <class... Values>
+    void put(FrameKind kind, std::string_view tail, Values... fields) noexcept {
+        hasLostBytes_ |= ranOutOfMemory([&] { putFrame(bytes_, kind, tail, fields...); });
+    }
+
+    // Takes the contents of `other`, which gets this one's memory to fill next.
+    void takeFrom(FrameBuffer& other) noexcept {
+        bytes_.clear();
+        bytes_.swap(other.bytes_);
+        hasLostBytes_ = other.hasLostBytes_;
+    }
+
+private:
+    ByteBuffer bytes_;
+    bool hasLostBytes_ = false;
+};
 
 } // namespace missive::detail
 
-// ---- missive/detail/wire/channel.hpp
-// Channel: the messages on their way to one endpoint of a peer, and the credit that they need.
+// ---- missive/detail/wire/out_channel.hpp
+// OutChannel: the messages on their way to one endpoint of a peer, and the credit that they need.
 //
-// What cannot be written at once waits here, in order: before the handshake, without credit,
-// behind a large message, or while the socket is behind. Its outbox guards it.
+// What cannot be written at once waits in its backlog, in order: before the handshake, without
+// credit, behind a large message, or while the socket is behind. A SendQueue owns it.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <string>
+#include <iterator>
+#include <string_view>
 #include <utility>
 
 namespace missive::detail {
 
-// One ask, one large message, or a run of small sends.
-struct Parcel {
-    ByteBuffer frames;
+// One ask, one large frame, or a run of small sends. A batch shares it while it is being written.
+struct QueuedFrames final : Counted {
+    ByteBuffer bytes;
     std::uint64_t askId = 0;
-    std::size_t taken = 0;
-    std::shared_ptr<const ByteBuffer> inChunks{}; // where `frames` goes once the socket reads it
+    std::size_t taken = 0; // by batches, which point into `bytes`: so it may no longer grow
+
+    bool isLarge() const noexcept { return bytes.size() > largestFrame; }
 };
 
-struct Channel {
-    Retrying<std::string> name;
-    ChannelId id = replyChannel; // until it is opened
-    std::size_t refs = 0;
-    bool isInLine = false; // on the outbox's list of those with something to write
+struct OutChannel {
+    using Backlog = RetryingList<Ptr<QueuedFrames>>;
 
-    Tally inFlight; // written, not yet confirmed
-    Tally queued;
+    std::string_view name;     // empty for a queue of large replies, which need no credit
+    ChannelId id = noChannel;  // until it is opened
+    std::uint8_t transfer = 0; // which of mostTransfers its large frame is, while that is in chunks
+    bool isInLine = false;     // for its turn to write
+    OutChannel* nextInLine = nullptr;
+    std::size_t refs = 0;
+
+    Credit inFlight; // written, not yet confirmed
+    Credit queued;
+    Load debt; // confirmed, but the peer wants it counted a while longer
     std::uint64_t confirmed = 0;
-    RetryingList<Parcel> backlog;
-    PromiseSet waiters;
+    Backlog backlog;
     RetryingVector<const MessageType*> sendTypes; // to name dead letters
 
-    bool isFull(const Load& window) const noexcept {
-        return (inFlight.load + queued.load).reaches(window);
-    }
+    Load load() const noexcept { return inFlight.load + queued.load + debt; }
     bool isIdle() const noexcept {
-        return refs == 0 && inFlight.load.messages == 0 && backlog.empty();
+        return refs == 0 && !isInLine && load().messages == 0 && debt.bytes == 0;
     }
 
-    PromiseSet takeWaitersIfRoom(const Load& window) noexcept {
-        return isFull(window) ? PromiseSet() : std::exchange(waiters, {});
+    // Any credit admits one whole frame. Debt never stops one.
+    bool hasCredit(const Load& window) const noexcept { return !inFlight.load.reaches(window); }
+    bool isInChunks() const noexcept {
+        return backlog.front()->isLarge() && backlog.front()->taken > 0;
     }
-
-    // Any credit admits one whole message.
     bool mayWrite(const Load& window) const noexcept {
-        return !backlog.empty() && (backlog.front().inChunks || !inFlight.load.reaches(window));
+        return !backlog.empty() && (hasCredit(window) || isInChunks());
     }
 
-    RetryingList<Parcel>::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {
-        queued += Tally::of(kindOf(frame.bytes()), frame.size());
-        Parcel* const last = backlog.empty() ? nullptr : &backlog.back();
-        const bool mayJoin = askId == 0 && last != nullptr && last->askId == 0 && !last->inChunks &&
-                             last->frames.size() + frame.size() <= largestFrame;
-        if (!mayJoin || ranOutOfMemory([&] { last->frames.append(frame.bytes()); })) {
-            backlog.push_back({std::move(frame), askId});
+    Backlog::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {
+        queued += Credit::of(kindOf(frame.bytes()), frame.size());
+        QueuedFrames* const last = backlog.empty() ? nullptr : backlog.back().get();
+        const bool mayJoin = askId == 0 && last != nullptr && last->askId == 0 &&
+                             last->taken == 0 && last->bytes.size() + frame.size() <= largestFrame;
+        if (!mayJoin || ranOutOfMemory([&] { last->bytes.append(frame.bytes()); })) {
+            QueuedFrames& added =
+                *backlog.emplace_back(retrying([] { return make<QueuedFrames>(); }));
+            added.bytes = std::move(frame);
+            added.askId = askId;
         }
         return std::prev(backlog.end());
+    }
+
+    void confirm(const Credit& credit) {
+        if (credit.load.messages > inFlight.load.messages ||
+            credit.load.bytes > inFlight.load.bytes || credit.sends > inFlight.sends) {
+            violate("it confirmed more than was sent");
+        }
+        inFlight -= credit;
+        confirmed += credit.load.messages;
+    }
+
+    // The amount is the peer's word, so it is capped where load() cannot overflow.
+    void setDebt(const Load& amount) noexcept {
+        constexpr std::uint64_t most = std::uint64_t{1} << 62U;
+        debt = {std::min(amount.messages, most), std::min(amount.bytes, most)};
     }
 
     void noteSendType(const MessageType& type) {
@@ -17831,6 +17878,460 @@ struct Channel {
 
 } // namespace missive::detail
 
+// ---- missive/detail/wire/batch.hpp
+// Batch: the bytes of one write. Frames that were ready, then frames from backlogs, then at most
+// one chunk of a large frame.
+//
+// Filling it only notes where the queued frames lie, so that it is brief enough to do under a lock.
+// assemble() copies them afterwards. A chunk is written from where it lies.
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace missive::detail {
+
+class Batch {
+public:
+    void takeReady(FrameBuffer& ready) noexcept { frames_.takeFrom(ready); }
+
+    // Both take the next `size` bytes of `from`. Nothing may follow a chunk.
+    void addFrames(QueuedFrames& from, std::size_t size) { slices_.push_back(take(from, size)); }
+    void addChunk(QueuedFrames& from, std::size_t size, ChannelId channel) noexcept {
+        chunk_ = take(from, size);
+        chunkChannel_ = channel;
+    }
+    bool hasChunk() const noexcept { return static_cast<bool>(chunk_.owner); }
+
+    // Returns false if bytes were lost for lack of memory. Nothing may be written then.
+    bool assemble() noexcept {
+        for (const Slice& slice : slices_) {
+            frames_.append(slice.bytes);
+        }
+        slices_.clear();
+        if (hasChunk()) {
+            std::array<std::byte, chunkHeaderSize> header{};
+            storeAll(header.data(), static_cast<std::uint32_t>(header.size() + chunk_.bytes.size()),
+                     FrameKind::Chunk, chunkChannel_,
+                     static_cast<std::uint32_t>(chunk_.owner->bytes.size()));
+            frames_.append(header);
+        }
+        pieces_ = {frames_.bytes(), chunk_.bytes};
+        return !frames_.hasLostBytes();
+    }
+
+    std::span<const Bytes> unwritten() const noexcept {
+        const std::size_t first = pieces_[0].empty() ? 1 : 0;
+        return std::span(pieces_).subspan(first, (pieces_[1].empty() ? 1 : 2) - first);
+    }
+
+    // Returns whether all of it is written now. The batch may then be filled again.
+    bool advance(std::size_t count) noexcept {
+        for (Bytes& piece : pieces_) {
+            const std::size_t done = std::min(count, piece.size());
+            piece = piece.subspan(done);
+            count -= done;
+        }
+        if (!unwritten().empty()) {
+            return false;
+        }
+        chunk_ = {};
+        return true;
+    }
+
+private:
+    struct Slice {
+        Ptr<QueuedFrames> owner;
+        Bytes bytes;
+    };
+
+    static Slice take(QueuedFrames& from, std::size_t size) noexcept {
+        from.taken += size;
+        return {Ptr(&from), from.bytes.bytes().subspan(from.taken - size, size)};
+    }
+
+    FrameBuffer frames_;
+    RetryingVector<Slice> slices_;
+    Slice chunk_;
+    ChannelId chunkChannel_ = noChannel;
+    std::array<Bytes, 2> pieces_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/channel_table.hpp
+// ChannelTable: the out-channels of one connection, by name and by number. A SendQueue owns it.
+
+#include <cstddef>
+#include <limits>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+class ChannelTable {
+public:
+    const RetryingMap<std::string, OutChannel>& all() const noexcept { return byName_; }
+    RetryingMap<std::string, OutChannel>& all() noexcept { return byName_; }
+
+    OutChannel& findOrAdd(const std::string& name) {
+        auto& [key, channel] = *retrying([&] { return byName_.try_emplace(name).first; });
+        channel.name = key;
+        return channel;
+    }
+
+    OutChannel* find(ChannelId id) const noexcept {
+        const auto found = byId_.find(id);
+        return found != byId_.end() ? found->second : nullptr;
+    }
+
+    Credit queuedFor(std::string_view name) const noexcept {
+        const auto found = byName_.find(name);
+        return found != byName_.end() ? found->second.queued : Credit();
+    }
+
+    // Gives the channel its number, and tells the peer.
+    [[gnu::noinline]] void open(OutChannel& channel, FrameBuffer& out) {
+        do {
+            lastId_ = lastId_ % highestId + 1;
+        } while (!byId_.emplace(lastId_, &channel).second);
+        channel.id = lastId_;
+        out.put(FrameKind::Open, channel.name, channel.id);
+    }
+
+    // A few idle ones are kept, since a ref that comes in every message would otherwise reopen its
+    // own each time. `out` is null once nothing more may be written.
+    void reclaimIfIdle(OutChannel& channel, FrameBuffer* out) noexcept {
+        constexpr std::size_t kept = 64;
+        if (byName_.size() > kept && channel.isIdle()) {
+            if (byId_.erase(channel.id) > 0 && out != nullptr) {
+                out->put(FrameKind::Close, {}, channel.id);
+            }
+            byName_.erase(byName_.find(channel.name));
+        }
+    }
+
+    // What the chunks of a reply give for a channel: 0, or a number that no channel ever gets.
+    static ChannelId idOfReply(unsigned transfer) noexcept { return ChannelId{0} - transfer; }
+
+private:
+    static constexpr ChannelId highestId = std::numeric_limits<ChannelId>::max() - mostTransfers;
+
+    RetryingMap<std::string, OutChannel> byName_;
+    RetryingMap<ChannelId, OutChannel*> byId_;
+    ChannelId lastId_ = noChannel;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/send_queue.hpp
+// SendQueue: everything on its way to one peer, from before the handshake until the goodbye.
+// Frames come in, and batches go out.
+//
+// A small frame that may be written goes straight to the ready buffer. Channels with a backlog take
+// turns, a batch or a chunk at a time, so that a large message delays the others by little. The
+// large replies of each endpoint take turns too, as a channel that needs no credit.
+//
+// Threads: one at a time.
+
+#include <algorithm>
+#include <bit>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class SendQueue {
+public:
+    // How much may be committed to the socket ahead of a message for another endpoint.
+    static constexpr std::size_t batchSize = std::size_t{256} << 10U;
+
+    // Our own window stands in until open().
+    explicit SendQueue(const Load& window) noexcept : window_(window) {}
+
+    bool isClosed() const noexcept { return state_ == State::Closed; }
+    bool isSpeaking() const noexcept { return state_ < State::Silent; }
+    const Load& window() const noexcept { return window_; }
+    const ChannelTable& channels() const noexcept { return channels_; }
+    bool hasQueuedSends() const noexcept { return queued_.sends > 0; }
+    bool isUnsent(std::uint64_t askId) const noexcept { return unsentAsks_.contains(askId); }
+
+    // 1 is full. Whoever waits for room waits for an eighth of it, to be woken less often.
+    double fill(const OutChannel& channel) const noexcept {
+        return channel.load().fractionOf(window_);
+    }
+    bool isFull(const OutChannel& channel) const noexcept {
+        return channel.load().reaches(window_);
+    }
+    bool hasDrained(const OutChannel& channel) const noexcept { return fill(channel) <= 7.0 / 8; }
+
+    // Frames that need no credit are put here, while isSpeaking().
+    FrameBuffer& ready() noexcept { return ready_; }
+    const FrameBuffer& ready() const noexcept { return ready_; }
+
+    // Large replies: the bytes of those not yet begun, and of all.
+    std::size_t queuedReplyBytes() const noexcept { return queuedReplyBytes_; }
+    std::size_t heldReplyBytes() const noexcept { return heldReplyBytes_; }
+    bool hasLargeReplies(ChannelId askedOn) const noexcept { return replies_.contains(askedOn); }
+
+    // Whether refill() has more to offer than the ready buffer.
+    bool hasTurns() const noexcept {
+        return state_ != State::Connecting && isSpeaking() &&
+               (!line_.empty() || !awaitingTransfer_.empty() || mayLeave());
+    }
+
+    // The channel stays valid until it is detached, or the queue is closed.
+    OutChannel& attach(const std::string& name) {
+        OutChannel& channel = channels_.findOrAdd(name);
+        ++channel.refs;
+        return channel;
+    }
+    void detach(OutChannel& channel) noexcept {
+        --channel.refs;
+        reclaimIfIdle(channel);
+    }
+    void reclaimIfIdle(OutChannel& channel) noexcept {
+        channels_.reclaimIfIdle(channel, isSpeaking() ? &ready_ : nullptr);
+    }
+
+    // Returns whether the frame went to the ready buffer, rather than to the channel's backlog.
+    [[gnu::always_inline]] bool push(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
+        if (state_ == State::Open && channel.backlog.empty() && channel.hasCredit(window_) &&
+            frame.size() <= largestFrame && ready_.size() < batchSize) [[likely]] {
+            spendCredit(channel, frame.data(), frame.size());
+            ready_.append(frame.bytes());
+            return true;
+        }
+        enqueue(channel, frame, askId);
+        return false;
+    }
+
+    // Any frame that needs no credit. `askedOn` is the peer's channel that it answers.
+    void pushAnswer(ByteBuffer& frame, ChannelId askedOn) {
+        if (frame.size() <= largestFrame) [[likely]] {
+            ready_.append(frame.bytes());
+            return;
+        }
+        queuedReplyBytes_ += frame.size();
+        heldReplyBytes_ += frame.size();
+        OutChannel& replies = replies_[askedOn];
+        replies.id = askedOn;
+        enqueue(replies, frame, 0);
+    }
+
+    // Discards an ask that is still unsent, and returns its channel. Otherwise null.
+    OutChannel* recall(std::uint64_t askId) noexcept {
+        const auto unsent = unsentAsks_.extract(askId);
+        if (!unsent) {
+            return nullptr;
+        }
+        const auto [channel, place] = unsent.mapped();
+        dequeue(*channel, {{1, (*place)->bytes.size()}});
+        channel->backlog.erase(place);
+        return channel;
+    }
+
+    OutChannel& onCredit(ChannelId id, const Credit& credit) {
+        OutChannel* const channel = channels_.find(id);
+        if (channel == nullptr) {
+            violate("it gave credit for no channel");
+        }
+        channel->confirm(credit);
+        lineUp(*channel);
+        return *channel;
+    }
+
+    // A peer that offers more than we would does not thereby decide how much we hold for it.
+    void open(const Load& theirs) noexcept {
+        window_ = {std::min(window_.messages, theirs.messages),
+                   std::min(window_.bytes, theirs.bytes)};
+        state_ = State::Open;
+    }
+
+    // Says goodbye once the backlogs are written.
+    void drain() noexcept { state_ = state_ == State::Open ? State::Draining : state_; }
+
+    // Keeps only the ready buffer. What it returns has the channels and the unsent asks.
+    SendQueue close() noexcept {
+        SendQueue rest = std::exchange(*this, SendQueue(window_));
+        ready_ = std::move(rest.ready_);
+        state_ = State::Closed;
+        return rest;
+    }
+
+    // Before open(): moves every backlog to `other`, where an ask has the id `renumber(id)`.
+    template <std::invocable<std::uint64_t> Renumber>
+    void moveInto(SendQueue& other, const Renumber& renumber) {
+        for (auto& [name, channel] : channels_.all()) {
+            OutChannel& target = other.channels_.findOrAdd(name);
+            while (!channel.backlog.empty()) {
+                const auto place = channel.backlog.begin();
+                target.backlog.splice(target.backlog.end(), channel.backlog, place);
+                if (QueuedFrames& frames = **place; frames.askId != 0) {
+                    frames.askId = renumber(frames.askId);
+                    store(frames.bytes.data() + askIdOffset, frames.askId);
+                    other.unsentAsks_[frames.askId] = {&target, place};
+                }
+            }
+            target.queued += std::exchange(channel.queued, {});
+            for (const MessageType* type : channel.sendTypes) {
+                target.noteSendType(*type);
+            }
+            other.lineUp(target);
+        }
+        other.queued_ += queued_;
+        close();
+    }
+
+    // The batch must have been written.
+    void refill(Batch& batch) {
+        if (mayLeave()) [[unlikely]] {
+            ready_.put(FrameKind::Goodbye, {});
+            state_ = State::Silent;
+        }
+        for (std::size_t size = 0;
+             hasTurns() && !mayLeave() && size < batchSize && !batch.hasChunk();) {
+            const bool mayResume = hasFreeTransfer() && !awaitingTransfer_.empty();
+            OutChannel& channel = *(mayResume ? awaitingTransfer_ : line_).pop();
+            channel.isInLine = false;
+            while (channel.mayWrite(window_) && !channel.backlog.front()->isLarge() &&
+                   size < batchSize) {
+                size += takeFrames(channel, batch);
+            }
+            if (channel.mayWrite(window_) && size < batchSize) {
+                takeChunk(channel, batch);
+            }
+            endTurn(channel);
+        }
+        batch.takeReady(ready_);
+    }
+
+private:
+    enum class State : std::uint8_t {
+        Connecting,
+        Open,
+        Draining,
+        Silent, // said goodbye; the peer's last credit is still to come
+        Closed,
+    };
+    using Line = IntrusiveQueue<OutChannel, &OutChannel::nextInLine>;
+
+    bool mayLeave() const noexcept {
+        return state_ == State::Draining && queued_.load.messages == 0 && transfers_ == 0;
+    }
+    bool hasFreeTransfer() const noexcept {
+        return std::cmp_less(std::popcount(transfers_), mostTransfers);
+    }
+
+    void spendCredit(OutChannel& channel, std::byte* frame, std::size_t size) {
+        if (channel.id == noChannel) [[unlikely]] {
+            channels_.open(channel, ready_);
+        }
+        store(frame + channelOffset, channel.id);
+        channel.inFlight += Credit::of(kindOf({frame, size}), size);
+    }
+
+    void enqueue(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
+        queued_ += Credit::of(kindOf(frame.bytes()), frame.size());
+        const auto place = channel.enqueue(frame, askId);
+        if (askId != 0) {
+            unsentAsks_[askId] = {&channel, place};
+        }
+        lineUp(channel);
+    }
+    void dequeue(OutChannel& channel, const Credit& amount) noexcept {
+        channel.queued -= amount;
+        queued_ -= amount;
+    }
+
+    void lineUp(OutChannel& channel) noexcept {
+        if (channel.mayWrite(window_) && !std::exchange(channel.isInLine, true)) {
+            line_.push(channel);
+        }
+    }
+    void endTurn(OutChannel& channel) noexcept {
+        if (!channel.backlog.empty()) {
+            lineUp(channel);
+        } else if (channel.name.empty()) {
+            replies_.erase(ChannelId{channel.id});
+        } else {
+            reclaimIfIdle(channel);
+        }
+    }
+
+    // The frame at `offset` of the backlog's front can no longer be recalled. Returns its size.
+    std::size_t commit(OutChannel& channel, std::size_t offset) {
+        QueuedFrames& frames = *channel.backlog.front();
+        std::byte* const frame = frames.bytes.data() + offset;
+        const std::size_t size = load<std::uint32_t>(frame);
+        dequeue(channel, Credit::of(kindOf({frame, size}), size));
+        if (channel.name.empty()) {
+            queuedReplyBytes_ -= size;
+        } else {
+            spendCredit(channel, frame, size);
+        }
+        if (frames.askId != 0) {
+            unsentAsks_.erase(frames.askId);
+        }
+        return size;
+    }
+
+    std::size_t takeFrames(OutChannel& channel, Batch& batch) {
+        QueuedFrames& frames = *channel.backlog.front();
+        std::size_t size = 0;
+        while (frames.taken + size < frames.bytes.size() && channel.hasCredit(window_)) {
+            size += commit(channel, frames.taken + size);
+        }
+        batch.addFrames(frames, size);
+        if (frames.taken == frames.bytes.size()) {
+            channel.backlog.pop_front();
+        }
+        return size;
+    }
+
+    void takeChunk(OutChannel& channel, Batch& batch) {
+        if (!channel.isInChunks()) {
+            if (!hasFreeTransfer()) {
+                channel.isInLine = true;
+                awaitingTransfer_.push(channel);
+                return;
+            }
+            channel.transfer = static_cast<std::uint8_t>(std::countr_one(transfers_));
+            transfers_ ^= 1U << channel.transfer;
+            commit(channel, 0);
+        }
+        QueuedFrames& frame = *channel.backlog.front();
+        const bool isReply = channel.name.empty();
+        batch.addChunk(frame, std::min(frame.bytes.size() - frame.taken, largestChunk),
+                       isReply ? ChannelTable::idOfReply(channel.transfer) : channel.id);
+        if (frame.taken == frame.bytes.size()) {
+            transfers_ ^= 1U << channel.transfer;
+            heldReplyBytes_ -= isReply ? frame.taken : 0;
+            channel.backlog.pop_front();
+        }
+    }
+
+    State state_ = State::Connecting;
+    unsigned transfers_ = 0; // a bit for each large frame that is part way through its chunks
+    Load window_;
+    FrameBuffer ready_;
+    Line line_;
+    Line awaitingTransfer_;
+    Credit queued_; // in all the backlogs
+    std::size_t queuedReplyBytes_ = 0;
+    std::size_t heldReplyBytes_ = 0;
+    ChannelTable channels_;
+    RetryingMap<ChannelId, OutChannel> replies_; // by the peer's channel, which is their id too
+    RetryingMap<std::uint64_t, std::pair<OutChannel*, OutChannel::Backlog::iterator>> unsentAsks_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/net/ask_table.hpp
 // AskTable: the asks and watches that await an answer on one connection. Its outbox guards it.
 //
@@ -17844,12 +18345,13 @@ namespace missive::detail {
 struct PendingAsk {
     Ptr<Promise> promise;
     ReplyDecoder decodeReply = nullptr; // null for a watch
-    Channel* unsentIn = nullptr;
-    RetryingList<Parcel>::iterator parcel{};
 };
 
 class AskTable {
 public:
+    // No ask ever gets this id.
+    static constexpr std::uint64_t unusedId = 1;
+
     // Also makes the id the promise's ticket. It is never 0.
     std::uint64_t add(PendingAsk ask) {
         if (free_.empty()) {
@@ -17865,27 +18367,25 @@ public:
         return slot.ask.promise->ticket = slot.id;
     }
 
-    PendingAsk* find(std::uint64_t id) noexcept {
+    const Promise* find(std::uint64_t id) const noexcept {
         const std::uint64_t index = id % generation;
-        const bool isLive =
-            index < slots_.size() && slots_[index].id == id && slots_[index].ask.promise;
-        return isLive ? &slots_[index].ask : nullptr;
+        return index < slots_.size() && slots_[index].id == id ? slots_[index].ask.promise.get()
+                                                               : nullptr;
     }
 
     // Empty if there is none.
     PendingAsk take(std::uint64_t id) {
-        PendingAsk* const ask = find(id);
-        if (ask == nullptr) {
+        if (find(id) == nullptr) {
             return {};
         }
         free_.push_back(static_cast<std::uint32_t>(id % generation));
-        return std::move(*ask);
+        return std::move(slots_[id % generation].ask);
     }
 
-    void failAll(Cause cause) const {
+    void failAll(Cause cause, const SendQueue& queue) const {
         for (const Slot& slot : slots_) {
             if (slot.ask.promise) {
-                cause.mayHaveRun = slot.ask.unsentIn == nullptr;
+                cause.mayHaveRun = !queue.isUnsent(slot.id);
                 slot.ask.promise->fail(cause);
             }
         }
@@ -17905,59 +18405,212 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/wire/channel_index.hpp
-// ChannelIndex: a map from channel ids, which every frame is looked up in.
-//
-// Honest peers number their channels in a row, and those are found in one step. Ids chosen to
-// collide only fall back on the tree.
+// ---- missive/detail/net/outgoing.hpp
+// Outgoing: a frame on its way to an outbox, and how a payload is encoded into it.
 
-#include <bit>
+#include <algorithm>
 #include <cstddef>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 namespace missive::detail {
 
-// `Handle` is a pointer, or like one.
-template <class T, class Handle = T*>
-class ChannelIndex {
+struct Outgoing {
+    // Not an aggregate: g++ would clear all of it with `rep stos`, which costs a send 5%.
+    Outgoing() noexcept {} // NOLINT(modernize-use-equals-default)
+    explicit Outgoing(ByteBuffer whole) noexcept : frame(std::move(whole)) {}
+
+    ByteBuffer frame;
+    std::size_t payloadSize = 0;
+    const MessageType* type = nullptr; // null for a watch or a notice
+    PendingAsk ask{};
+    bool mayLinger = false; // a send from a plain thread
+};
+
+inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
+                      std::size_t limit, bool isWholeSize = true) {
+    return {Errc::TooLarge, join({what, isWholeSize ? " is " : " is at least ", size,
+                                  " bytes, over the ", whose, " maxMessageBytes (", limit, ")"})};
+}
+
+// The maxMessageBytes that counts, and which side has set it.
+struct PayloadLimit {
+    std::size_t bytes;
+    const char* whose;
+};
+
+// Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
+[[gnu::always_inline]] inline std::optional<Cause> encodePayload(Outgoing& mail, Encoder encode,
+                                                                 const void* value,
+                                                                 const char* what,
+                                                                 PayloadLimit limit) noexcept {
+    const std::size_t headerSize = mail.frame.size();
+    const LimitedGrowth growth(mail.frame, limit.bytes);
+    try {
+        encode(value, mail.frame);
+    } catch (...) {
+        if (growth.refusedSize() == 0) {
+            return Cause{Errc::BadMessage,
+                         join({what, " cannot be encoded: ", textOf(std::current_exception())})};
+        }
+    }
+    mail.payloadSize = std::max(mail.frame.size(), growth.refusedSize()) - headerSize;
+    if (mail.payloadSize > limit.bytes) [[unlikely]] {
+        return tooLarge(what, mail.payloadSize, limit.whose, limit.bytes,
+                        growth.refusedSize() == 0);
+    }
+    sealFrame(mail.frame);
+    return std::nullopt;
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/waiters.hpp
+// Waiters: promises that wait for something on a channel, by that channel. Its outbox guards it.
+//
+// Those whose wait is over are taken out under the lock, and completed after it.
+
+#include <concepts>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+class Waiters {
 public:
-    const RetryingMap<ChannelId, Handle>& all() const noexcept { return all_; }
+    using Key = std::uintptr_t;
 
-    // Returns false if the id is in use.
-    bool add(ChannelId id, Handle handle) {
-        const bool isNew = all_.emplace(id, std::move(handle)).second;
-        if (all_.size() > recent_.size()) {
-            recent_.assign(std::bit_ceil(all_.size()), {});
+    void add(Key key, Promise& promise) { sets_[key].add(promise); }
+
+    void remove(Key key, const Promise& promise) noexcept {
+        if (const auto found = sets_.find(key); found != sets_.end()) {
+            found->second.remove(promise);
+            if (found->second.empty()) {
+                sets_.erase(found);
+            }
         }
-        return isNew;
     }
 
-    bool remove(ChannelId id) noexcept {
-        if (!recent_.empty()) {
-            slotOf(id) = {};
-        }
-        return all_.erase(id) > 0;
+    Waiters take(Key key) noexcept {
+        Waiters taken;
+        taken.sets_.insert(sets_.extract(key));
+        return taken;
     }
 
-    T* find(ChannelId id) noexcept {
-        if (recent_.empty()) {
-            return nullptr;
+    template <std::predicate<Key> IsOver>
+    Waiters takeIf(const IsOver& isOver) noexcept {
+        Waiters taken;
+        for (auto next = sets_.begin(); next != sets_.end();) {
+            if (const auto each = next++; isOver(each->first)) {
+                taken.sets_.insert(sets_.extract(each));
+            }
         }
-        auto& slot = slotOf(id);
-        if (slot.second == nullptr || slot.first != id) [[unlikely]] {
-            const auto found = all_.find(id);
-            slot = {id, found != all_.end() ? &*found->second : nullptr};
+        return taken;
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [key, set] : sets_) {
+            set.succeedAll();
         }
-        return slot.second;
     }
 
 private:
-    std::pair<ChannelId, T*>& slotOf(ChannelId id) noexcept {
-        return recent_[id & (recent_.size() - 1)];
+    RetryingMap<Key, PromiseSet> sets_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/write_queue.hpp
+// WriteQueue: a SendQueue that many threads add to, and the role of writing it out.
+//
+// Whoever adds to a queue that has no writer takes that role, and must call startWriter(). The role
+// lasts until a batch is followed by nothing, so all that gathers meanwhile shares a write.
+//
+// Threads: any, holding `lock` except where noted. The connection outlives the writer's role.
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+enum class WriteBy : std::uint8_t {
+    Worker,
+    Anyone, // the calling thread, if it is no worker
+    Sender, // the same, for a plain thread's send, which may be one of a stream
+};
+
+class WriteQueue {
+public:
+    class Drain {
+    public:
+        virtual void start(WriteBy by) noexcept = 0;
+
+    protected:
+        ~Drain() = default;
+    };
+
+    WriteQueue(Drain& drain, const Load& window) noexcept : queue_(window), drain_(drain) {}
+
+    SendQueue* operator->() noexcept { return &queue_; }
+    const SendQueue* operator->() const noexcept { return &queue_; }
+    SendQueue& operator*() noexcept { return queue_; }
+
+    bool hasWriter() const noexcept { return hasWriter_; }
+
+    // Both return whether the caller has got the role.
+    bool claimWriter() noexcept {
+        isCorked_ = false;
+        return !std::exchange(hasWriter_, true);
+    }
+    bool claimWriterUnlessCorked(bool isChannelFull) noexcept {
+        return (isChannelFull || !holdsBack()) && !std::exchange(hasWriter_, true);
     }
 
-    RetryingMap<ChannelId, Handle> all_;
-    RetryingVector<std::pair<ChannelId, T*>> recent_;
+    // After a batch: returns whether the writer goes on. If not, its role has ended.
+    bool keepWriter(bool hasNews) noexcept {
+        return hasWriter_ = hasNews || (queue_.ready().needsWriting() && !holdsBack());
+    }
+
+    void unlockAndWrite(Locked& guard, WriteBy by = WriteBy::Worker) noexcept {
+        const bool isWriter = claimWriter();
+        guard.unlock();
+        if (isWriter) {
+            startWriter(by);
+        }
+    }
+
+    // These are called without the lock.
+
+    void startWriter(WriteBy by) noexcept { drain_.start(by); }
+
+    // While corked, sends from plain threads gather until they fill a write. Anything else uncorks.
+    void cork() noexcept {
+        const Locked guard(lock);
+        isCorked_ = true;
+    }
+    void flushCorked(bool staysCorked) noexcept {
+        Locked guard(lock);
+        const bool isWriter = queue_.ready().needsWriting() && claimWriter();
+        isCorked_ = staysCorked;
+        guard.unlock();
+        if (isWriter) {
+            startWriter(WriteBy::Anyone);
+        }
+    }
+
+    mutable SpinLock lock;
+
+private:
+    static constexpr std::size_t corkSize = std::size_t{60} << 10U;
+
+    bool holdsBack() const noexcept { return isCorked_ && queue_.ready().size() < corkSize; }
+
+    bool hasWriter_ = false;
+    bool isCorked_ = false;
+    SendQueue queue_;
+    Drain& drain_;
 };
 
 } // namespace missive::detail
@@ -17971,16 +18624,16 @@ private:
 
 namespace missive::detail {
 
+// The bits of Hello::features. A frame that 0.1.0 does not know goes only to a peer with its bit.
+inline constexpr std::uint64_t debtFeature = 1;
+inline constexpr std::uint64_t allFeatures = debtFeature;
+
 struct Hello {
     Retrying<Peer> peer;
     Load window; // per channel
     std::uint64_t maxMessageBytes = 0;
     Retrying<std::string> serializer;
-
-    static Hello of(const Runtime& runtime, std::string_view serializer) {
-        return {runtime.self, capacityOf(runtime.config), runtime.config.maxMessageBytes,
-                serializer};
-    }
+    std::uint64_t features = 0;
 
     // With the magic in front.
     ByteBuffer encode() const {
@@ -17988,10 +18641,13 @@ struct Hello {
         const RpcAddress& address = peer.address ? *peer.address : none;
         ByteBuffer out;
         out.append(wireMagic);
-        putFrame(out, FrameKind::Hello, join({serializer, address.host}), wireVersion, peer.id,
-                 window.messages, window.bytes, maxMessageBytes, address.port,
-                 static_cast<std::uint16_t>(serializer.size()),
-                 static_cast<std::uint16_t>(address.host.size()));
+        beginFrame(out, FrameKind::Hello, wireVersion, peer.id, window.messages, window.bytes,
+                   maxMessageBytes, address.port, static_cast<std::uint16_t>(serializer.size()),
+                   static_cast<std::uint16_t>(address.host.size()));
+        out.append(serializer);
+        out.append(address.host);
+        store(out.extend(sizeof features), features);
+        sealFrame(out, wireMagic.size());
         return out;
     }
 
@@ -18016,6 +18672,9 @@ struct Hello {
         if (hostSize > 0) {
             hello.peer.address = {normalizeHost(asText(fields.take(hostSize))), port};
         }
+        if (fields.tailSize() >= sizeof hello.features) {
+            hello.features = fields.get<std::uint64_t>();
+        }
         if (hello.peer.id == 0 || hello.window.messages == 0 || hello.window.bytes == 0) {
             violate("its id or its window is zero");
         }
@@ -18030,472 +18689,695 @@ struct Hello {
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/outbox.hpp
-// Outbox: everything on its way to one peer, from before the handshake until the connection ends.
-// It knows no socket and no clock: frames come in, and batches of bytes go out.
+// ---- missive/detail/wire/receive_window.hpp
+// ReceiveWindow: the credit and the debt that one connection has yet to tell its peer.
 //
-// Whoever adds to an outbox that has no writer becomes its writer, and must call startWriter().
-// The role lasts until endBatch() finds nothing left, so all that gathers meanwhile shares a write.
+// Both are state, written with the next batch, so they cannot pile up behind a peer that does not
+// read. Each change says how soon that batch is needed.
 //
-// Threads: any; one lock guards it. Messages are encoded, and promises settled, outside that lock.
-// This file takes messages in; outbox_writer.hpp hands them out, outbox_end.hpp ends it all.
+// Threads: one at a time, except for what CreditAccount leaves to the connection's reader.
+
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+// The counts of one of the peer's channels.
+class CreditAccount final : public Counted {
+public:
+    explicit CreditAccount(ChannelId id) noexcept : channel(id) {}
+
+    const ChannelId channel;
+    Credit received; // the reader's alone
+
+    // These are guarded like the window.
+    const Load& granted() const noexcept { return granted_.load; }
+    bool isClosed() const noexcept { return isClosed_; }
+
+private:
+    friend class ReceiveWindow;
+
+    Credit owed_; // done with, but not yet credited
+    Credit granted_;
+    Load debt_;
+    bool hasNewDebt_ = false;
+    bool isListed_ = false;
+    bool isExpedited_ = false;
+    bool isClosed_ = false;
+};
+
+class ReceiveWindow {
+public:
+    enum class Due : std::uint8_t { Never, Soon, Now };
+
+    // `window` is the one that the peer keeps to.
+    void open(const Load& window, std::uint64_t peersFeatures) noexcept {
+        plenty_ = {window.messages / 4, window.bytes / 4};
+        peerKnowsDebt_ = (peersFeatures & debtFeature) != 0;
+    }
+
+    bool hasNews() const noexcept { return !listed_.empty(); }
+
+    // Credit waits to share a write, unless the peer may be running out. Returning it at once
+    // costs a one-way stream 26%.
+    Due returnCredit(CreditAccount& account, const Credit& done) {
+        if (account.isClosed_ || done.load.messages == 0) {
+            return Due::Never;
+        }
+        account.owed_ += done;
+        owedInAll_ += done.load;
+        list(account);
+        return std::exchange(account.isExpedited_, false) || owedInAll_.reaches(plenty_)
+                   ? Due::Now
+                   : Due::Soon;
+    }
+
+    // The peer is waiting: what is owed goes now, and so will the account's next credit.
+    Due expedite(CreditAccount& account) const noexcept {
+        account.isExpedited_ = true;
+        return hasNews() ? Due::Now : Due::Never;
+    }
+
+    // More debt matters only beside the credit that it offsets. Less may end a sender's wait.
+    Due setDebt(CreditAccount& account, const Load& debt) {
+        const Load before = std::exchange(account.debt_, debt);
+        if (!peerKnowsDebt_ || account.isClosed_ ||
+            (debt.messages == before.messages && debt.bytes == before.bytes)) {
+            return Due::Never;
+        }
+        account.hasNewDebt_ = true;
+        list(account);
+        return debt.messages < before.messages || debt.bytes < before.bytes ? Due::Now : Due::Soon;
+    }
+
+    // The peer is leaving: confirms what is still in a mailbox too.
+    void close(CreditAccount& account) {
+        Credit rest = account.received;
+        rest -= account.granted_;
+        rest -= account.owed_;
+        returnCredit(account, rest);
+        account.isClosed_ = true;
+    }
+
+    // Debt goes first, or the peer would see room that is not there.
+    void writeTo(FrameBuffer& out) noexcept {
+        for (const Ptr<CreditAccount>& account : listed_) {
+            account->isListed_ = false;
+            if (std::exchange(account->hasNewDebt_, false)) {
+                out.put(FrameKind::Debt, {}, account->channel, account->debt_.messages,
+                        account->debt_.bytes);
+            }
+            if (const Credit credit = std::exchange(account->owed_, {}); credit.load.messages > 0) {
+                account->granted_ += credit;
+                out.put(FrameKind::Credit, {}, account->channel, credit.load.messages,
+                        credit.load.bytes, credit.sends);
+            }
+        }
+        listed_.clear();
+        owedInAll_ = {};
+    }
+
+private:
+    void list(CreditAccount& account) {
+        if (!std::exchange(account.isListed_, true)) {
+            listed_.emplace_back(&account);
+        }
+    }
+
+    RetryingVector<Ptr<CreditAccount>> listed_; // those with news
+    Load owedInAll_;
+    Load plenty_;
+    bool peerKnowsDebt_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/stall_detector.hpp
+// StallDetector: decides which of a peer's requests must wait because its answers pile up here.
+//
+// Answers need no credit, so this is all that bounds them. Large replies stall only the endpoints
+// that have one unwritten, until they come to so much that everything stalls. A stall ends at half
+// the amount that began it.
+//
+// Threads: one at a time.
 
 #include <algorithm>
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+
+namespace missive::detail {
+
+class StallDetector {
+public:
+    explicit StallDetector(const RpcEnvConfig& config) noexcept
+        : limit_(std::max(config.mailboxBytes, 4 * SendQueue::batchSize)),
+          largestReply_(config.maxMessageBytes), hardLimit_(config.maxBacklogBytes) {}
+
+    bool stallsAny() const noexcept { return level_ != Level::Flowing; }
+    bool stalls(const SendQueue& queue, ChannelId channel) const noexcept {
+        return level_ == Level::All || (stallsAny() && queue.hasLargeReplies(channel));
+    }
+
+    // Only a peer that ignores its credit and does not read can bring this about.
+    bool isSwamped(const SendQueue& queue) const noexcept {
+        return queue.ready().size() > hardLimit_ && queue.ready().size() / 4 > limit_;
+    }
+
+    // Returns stallsAny().
+    bool onGrown(const SendQueue& queue) noexcept {
+        level_ = std::max(level_, levelOf(queue));
+        return stallsAny();
+    }
+
+    // Returns whether some channel may have stopped being stalled.
+    bool onShrunk(const SendQueue& queue) noexcept {
+        level_ = levelOf(queue);
+        return level_ != Level::All;
+    }
+
+private:
+    enum class Level : std::uint8_t { Flowing, LargeReplies, All };
+
+    Level levelOf(const SendQueue& queue) const noexcept {
+        const auto limitFor = [&](Level level) { return level_ >= level ? limit_ / 2 : limit_; };
+        const std::size_t ready = queue.ready().size();
+        if (ready >= limitFor(Level::All) ||
+            queue.heldReplyBytes() >= limitFor(Level::All) + 2 * largestReply_) {
+            return Level::All;
+        }
+        return ready + queue.queuedReplyBytes() >= limitFor(Level::LargeReplies)
+                   ? Level::LargeReplies
+                   : Level::Flowing;
+    }
+
+    std::size_t limit_;
+    std::size_t largestReply_;
+    std::size_t hardLimit_;
+    Level level_ = Level::Flowing;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/responder.hpp
+// Responder: what goes back to a peer for its messages. Answers, credit and debt, none of which
+// needs credit itself; and the wait of those whose answers the peer is not reading.
+//
+// Threads: any. It shares the lock of its outbox's queue, so that an answer and its credit share a
+// write. Promises are completed outside that lock.
+// Ownership: its outbox.
+
+#include <chrono>
+#include <concepts>
+#include <utility>
+
+namespace missive::detail {
+
+class Responder {
+public:
+    Responder(Counted& owner, WriteQueue& queue, Target& clock, const RpcEnvConfig& config)
+        : queue_(queue), stall_(config), owner_(owner), clock_(clock) {}
+
+    // Returns false if it is too late.
+    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker,
+                const CreditAccount* about = nullptr) noexcept {
+        Locked guard(queue_.lock);
+        if (!queue_->isSpeaking() || (about != nullptr && about->isClosed())) {
+            return false;
+        }
+        queue_->pushAnswer(frame, about != nullptr ? about->channel : noChannel);
+        if (stall_.onGrown(*queue_)) [[unlikely]] {
+            isStalled_ = true;
+        }
+        queue_.unlockAndWrite(guard, by);
+        return true;
+    }
+
+    // A flag, not a frame: pings from a peer that does not read must not pile up.
+    void answerPing() noexcept {
+        Locked guard(queue_.lock);
+        owesPong_ = true;
+        queue_.unlockAndWrite(guard);
+    }
+
+    // Whether answers pile up, so that the requests of some channels must wait.
+    const Relaxed<bool>& isStalled() const noexcept { return isStalled_; }
+    bool isSwamped() const noexcept {
+        if (!isStalled_) {
+            return false;
+        }
+        const Locked guard(queue_.lock);
+        return stall_.isSwamped(*queue_);
+    }
+
+    // Returns false if this channel's requests need not wait. Otherwise the promise succeeds when
+    // they no longer do, or the connection closes.
+    bool addFlowWaiter(const CreditAccount& account, Promise& promise) {
+        const Locked guard(queue_.lock);
+        const bool waits = isStalled_ && stall_.stalls(*queue_, account.channel);
+        if (waits) {
+            waiters_.add(account.channel, promise);
+        }
+        return waits;
+    }
+    void removeFlowWaiter(const CreditAccount& account, const Promise& promise) noexcept {
+        const Locked guard(queue_.lock);
+        waiters_.remove(account.channel, promise);
+    }
+
+    // See ReceiveWindow for these.
+
+    void returnCredit(CreditAccount& account, const Credit& done) noexcept {
+        changeWindow([&] { return window_.returnCredit(account, done); });
+    }
+    void announceDebt(CreditAccount& account, const Load& debt) noexcept {
+        changeWindow([&] { return window_.setDebt(account, debt); });
+    }
+    void expediteCredit(CreditAccount& account) noexcept {
+        changeWindow([&] { return window_.expedite(account); });
+    }
+    void closeAccount(CreditAccount& account) {
+        const Locked guard(queue_.lock);
+        window_.close(account);
+    }
+    Load granted(const CreditAccount& account) const noexcept {
+        const Locked guard(queue_.lock);
+        return account.granted();
+    }
+    bool isClosed(const CreditAccount& account) const noexcept {
+        const Locked guard(queue_.lock);
+        return account.isClosed();
+    }
+
+    // The rest is called with the lock held. The caller completes the waiters that it is given.
+
+    void open(const Hello& theirs) noexcept { window_.open(queue_->window(), theirs.features); }
+
+    bool hasNews() const noexcept {
+        return queue_->isSpeaking() && (window_.hasNews() || owesPong_);
+    }
+    void putNews() noexcept {
+        if (hasNews()) {
+            window_.writeTo(queue_->ready());
+            if (std::exchange(owesPong_, false)) {
+                queue_->ready().put(FrameKind::Pong, {});
+            }
+        }
+    }
+
+    Waiters onWritten() noexcept {
+        if (!isStalled_ || !stall_.onShrunk(*queue_)) [[likely]] {
+            return {};
+        }
+        isStalled_ = stall_.stallsAny();
+        return waiters_.takeIf([this](Waiters::Key channel) {
+            return !stall_.stalls(*queue_, static_cast<ChannelId>(channel));
+        });
+    }
+
+    Waiters close() noexcept {
+        window_ = {};
+        isStalled_ = false;
+        return std::exchange(waiters_, {});
+    }
+
+private:
+    static constexpr Duration creditDelay = std::chrono::milliseconds(20);
+
+    template <std::invocable Change>
+    void changeWindow(const Change& change) noexcept {
+        using Due = ReceiveWindow::Due;
+        Locked guard(queue_.lock);
+        const Due due = queue_->isClosed() ? Due::Never : change();
+        if (due == Due::Now) {
+            queue_.unlockAndWrite(guard);
+        } else if (due == Due::Soon && !queue_.hasWriter() && !std::exchange(hasTimer_, true)) {
+            guard.unlock();
+            writeNewsLater();
+        }
+    }
+
+    [[gnu::noinline]] void writeNewsLater() noexcept {
+        delayFor(clock_, creditDelay)->whenSettled([this, alive = Ptr(&owner_)](Promise& /*due*/) {
+            Locked guard(queue_.lock);
+            hasTimer_ = false;
+            if (hasNews()) {
+                queue_.unlockAndWrite(guard);
+            }
+        });
+    }
+
+    WriteQueue& queue_;
+    ReceiveWindow window_;
+    StallDetector stall_;
+    bool owesPong_ = false;
+    bool hasTimer_ = false;
+    Waiters waiters_; // by the peer's channel
+    Counted& owner_;
+    Target& clock_;
+    Relaxed<bool> isStalled_; // written under the lock; every message glances at it
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/outbox.hpp
+// Outbox: the messages on their way to one peer, and the promises that wait for them or for room.
+// It lives from before the handshake until the connection has ended.
+//
+// Threads: any; the queue's lock guards it. Promises are completed outside that lock.
+// Ownership: its connection, and the refs and channels that use it.
+
+#include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
 
 namespace missive::detail {
 
-// The receiving end of one of the peer's channels.
-struct Account final : Counted {
-    ChannelId channel = 0;
-    Tally received; // the reader's; the outbox guards the rest
-    Tally owed;     // done with, but not yet credited
-    Tally granted;
-    bool isClosed = false;
-};
-
-class Outbox : public Counted {
+class Outbox final : public Counted {
 public:
-    // A frame for a channel, and who waits for its answer.
-    struct Mail {
-        // Not an aggregate: g++ would clear all of it with `rep stos`, which costs a send 5%.
-        Mail() noexcept {} // NOLINT(modernize-use-equals-default)
-        explicit Mail(ByteBuffer whole) noexcept : frame(std::move(whole)) {}
+    // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
+    Outbox(Target& clock, WriteQueue::Drain& drain, std::optional<RpcAddress> dialled,
+           bool isPeerDown)
+        : runtime_(clock.runtime()), queue_(drain, capacityOf(runtime_.config)),
+          isPeerDown_(isPeerDown), peersLimit_(runtime_.config.maxMessageBytes),
+          responder_(*this, queue_, clock, runtime_.config), clock_(&clock),
+          dialled_(std::move(dialled)) {}
 
-        ByteBuffer frame;
-        std::size_t payloadSize = 0;
-        const MessageType* type = nullptr;
-        PendingAsk ask{};
-        bool mayLinger = false; // a send from a plain thread
-    };
-
-    struct Accepted {
-        // Bit-fields, so that it is returned in a register rather than pieced together in memory.
-        enum Outcome : std::uint8_t { Yes, Closed, TooLarge, Overdrawn } outcome : 2 = Yes;
-        bool isFull : 1 = false;
-        bool needsWriter : 1 = false;
-    };
-
-    Runtime& runtime() const noexcept { return *runtime_; }
-    const Relaxed<bool>& isStalled() const noexcept { return isStalled_; }
+    Runtime& runtime() const noexcept { return runtime_; }
+    Target& clock() const noexcept { return *clock_; }
+    const std::optional<RpcAddress>& dialled() const noexcept { return dialled_; }
+    WriteQueue& queue() noexcept { return queue_; }
+    Responder& responder() noexcept { return responder_; }
 
     // Empty until the handshake is over.
     Peer peer() const {
-        const Locked guard(lock_, !isInherited());
-        return Retrying<Peer>(hello_.peer);
-    }
-
-    // To any endpoint, if there is no name.
-    bool hasUnwrittenSends(std::string_view name = {}) const {
-        const Locked guard(lock_);
-        const auto [first, last] = name.empty() ? std::pair(channels_.begin(), channels_.end())
-                                                : channels_.equal_range(name);
-        return std::any_of(first, last,
-                           [](const auto& named) { return named.second.queued.sends > 0; });
-    }
-
-    // What a peer's watches can pile up here: a channel for each watcher, and its notices.
-    std::size_t heldFor(const std::string& watcher) const noexcept {
-        const Locked guard(lock_);
-        const auto found = channels_.find(watcher);
-        const Tally queued = found != channels_.end() ? found->second.queued : Tally();
-        return channels_.size() + queued.load.messages - queued.sends;
+        const Locked guard(queue_.lock, !isInherited());
+        return Retrying<Peer>(peer_);
     }
 
     // Where its contents went, if the peer turned out to have an outbox already.
     Ptr<Outbox> successor() const {
-        const Locked guard(lock_);
+        const Locked guard(queue_.lock);
         return successor_;
     }
 
-    enum class WriteBy : std::uint8_t {
-        Worker,
-        Anyone, // the calling thread, if it is no worker
-        Sender, // the same, for a plain thread's send, unless that is one of a burst
-    };
-    virtual void startWriter(WriteBy by) noexcept = 0;
+    // To any endpoint, if there is no name.
+    bool hasUnwrittenSends(std::string_view name = {}) const {
+        const Locked guard(queue_.lock);
+        return name.empty() ? queue_->hasQueuedSends()
+                            : queue_->channels().queuedFor(name).sends > 0;
+    }
+
+    // What a peer's watches can pile up here: a channel for each watcher, and its notices.
+    std::size_t countHeldFor(std::string_view watcher) const noexcept {
+        const Locked guard(queue_.lock);
+        const Credit queued = queue_->channels().queuedFor(watcher);
+        return queue_->channels().all().size() + queued.load.messages - queued.sends;
+    }
 
     // Sending. A channel stays valid until it is detached or the outbox is closed, and each of
     // these looks at it only if it is not.
 
-    Channel* attach(const std::string& name) {
-        const Locked guard(lock_);
-        if (isClosed()) {
-            return nullptr;
+    OutChannel* attach(const std::string& name) {
+        const Locked guard(queue_.lock);
+        return queue_->isClosed() ? nullptr : &queue_->attach(name);
+    }
+    void detach(OutChannel* channel) noexcept {
+        if (const Locked guard(queue_.lock); !queue_->isClosed()) {
+            queue_->detach(*channel);
         }
-        Channel& channel = channelNamed(name);
-        ++channel.refs;
-        return &channel;
     }
 
-    void detach(Channel* channel) noexcept {
-        const Locked guard(lock_);
-        if (!isClosed()) {
-            --channel->refs;
-            reclaimIfIdle(*channel);
-        }
-    }
+    struct Accepted {
+        // Bit-fields, so that it is returned in a register rather than pieced together in memory.
+        enum Outcome : std::uint8_t {
+            Yes,
+            Closed,
+            TooLarge,
+            Overdrawn,
+            PeerDown
+        } outcome : 3 = Yes;
+        bool isFull : 1 = false;
+        bool needsWriter : 1 = false;
+    };
 
     // Takes from `mail` only what it accepts.
-    Accepted submit(Channel* channel, Mail& mail) {
-        const Locked guard(lock_);
-        if (isClosed()) [[unlikely]] {
+    Accepted submit(OutChannel* channel, Outgoing& mail) {
+        const Locked guard(queue_.lock);
+        if (queue_->isClosed()) [[unlikely]] {
             return {Accepted::Closed};
         }
-        if (mail.type != nullptr && mail.payloadSize > hello_.maxMessageBytes) [[unlikely]] {
+        if (mail.payloadSize > peersLimit_) [[unlikely]] {
             return {Accepted::TooLarge};
         }
-        if (channel->queued.load.reaches(hardLimitOf(runtime_->config))) [[unlikely]] {
+        const bool isSend = !mail.ask.promise && mail.type != nullptr;
+        if (isPeerDown_ && isSend && queue_->isFull(*channel)) [[unlikely]] {
+            return {Accepted::PeerDown};
+        }
+        if (channel->queued.load.reaches(hardLimitOf(runtime_.config))) [[unlikely]] {
             return {Accepted::Overdrawn, true};
         }
         std::uint64_t askId = 0;
-        if (mail.ask.promise) {
+        if (isSend) {
+            channel->noteSendType(*mail.type);
+        } else if (mail.ask.promise) {
             askId = asks_.add(std::move(mail.ask));
             store(mail.frame.data() + askIdOffset, askId);
-        } else if (mail.type != nullptr) {
-            channel->noteSendType(*mail.type);
         }
-        bool isWritable = state_ == State::Open && channel->backlog.empty() &&
-                          !channel->inFlight.load.reaches(hello_.window) &&
-                          mail.frame.size() <= largestFrame && ready_.size() < batchSize;
-        if (isWritable) [[likely]] {
-            book(*channel, mail.frame.data(), mail.frame.size());
-            emit([&] { ready_.append(mail.frame.bytes()); });
-        } else {
-            holdBack(*channel, mail.frame, askId);
-            isWritable = lineUp(*channel);
+        const bool isReady = queue_->push(*channel, mail.frame, askId);
+        const bool isFull = queue_->isFull(*channel) && !isPeerDown_;
+        if (isReady && mail.mayLinger) {
+            return {Accepted::Yes, isFull, queue_.claimWriterUnlessCorked(isFull)};
         }
-        const bool isFull = channel->isFull(hello_.window);
-        const bool lingers = isCorked_ && mail.mayLinger && channel->backlog.empty();
-        if (lingers && !isFull && ready_.size() < corkSize) {
-            return {};
-        }
-        const bool needsWriter = isWritable && claimWriter();
-        isCorked_ = lingers;
-        return {Accepted::Yes, isFull, needsWriter};
+        return {Accepted::Yes, isFull, (isReady || queue_->hasTurns()) && queue_.claimWriter()};
     }
 
-    Cause refusal(const Accepted& accepted, const Mail& mail) const {
-        const Locked guard(lock_);
-        return accepted.outcome == Accepted::TooLarge
-                   ? tooLarge("the message", mail.payloadSize, "receiver's", hello_.maxMessageBytes)
-                   : overdrawn(runtime_->config);
+    [[gnu::cold]] Cause refusal(const Accepted& accepted, const Outgoing& mail) const {
+        const Locked guard(queue_.lock);
+        if (accepted.outcome == Accepted::TooLarge) {
+            return tooLarge("the message", mail.payloadSize, "receiver's", peersLimit_);
+        }
+        return accepted.outcome == Accepted::Overdrawn
+                   ? overdrawn(runtime_.config)
+                   : Cause{Errc::Unreachable,
+                           "its env is down, and mailboxCapacity or mailboxBytes "
+                           "is queued for it already"};
     }
 
-    // Calls `use(channel, window)` under the lock. Returns false if the outbox is closed.
-    template <class Use>
-    bool inspect(Channel* channel, const Use& use) {
-        const Locked guard(lock_);
-        if (!isClosed()) {
-            use(*channel, hello_.window);
+    struct ChannelStatus {
+        double fill = 0; // 1 is full
+        std::uint64_t confirmed = 0;
+        bool isWaiting = false;
+    };
+
+    // Nothing if the outbox is closed. While the fill is above 7/8, `roomWaiter` is kept, and
+    // succeeds when that has ended.
+    std::optional<ChannelStatus> status(const OutChannel* channel, Promise* roomWaiter = nullptr) {
+        const Locked guard(queue_.lock);
+        if (queue_->isClosed()) {
+            return std::nullopt;
         }
-        return !isClosed();
+        const bool waits = roomWaiter != nullptr && !isPeerDown_ && !queue_->hasDrained(*channel);
+        if (waits) {
+            roomWaiters_.add(keyOf(channel), *roomWaiter);
+        }
+        return ChannelStatus{isPeerDown_ ? 0 : queue_->fill(*channel), channel->confirmed, waits};
+    }
+    void removeRoomWaiter(const OutChannel* channel, const Promise& promise) noexcept {
+        const Locked guard(queue_.lock);
+        roomWaiters_.remove(keyOf(channel), promise);
+    }
+    void releaseSenders() {
+        Locked guard(queue_.lock);
+        const Waiters woken = std::exchange(roomWaiters_, {});
+        guard.unlock();
+        woken.succeedAll();
     }
 
     struct Withdrawn {
         bool mayHaveRun;
         bool needsWriter = false;
-        PromiseSet woken{};
+        Waiters woken{};
     };
 
-    // Nothing if the outbox does not hold the promise.
+    // Nothing if the outbox does not hold the ask or the watch.
     std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
-        const Locked guard(lock_);
-        const PendingAsk* const pending = isClosed() ? nullptr : asks_.find(promise.ticket);
-        if (pending == nullptr || pending->promise.get() != &promise) {
+        const Locked guard(queue_.lock);
+        if (asks_.find(promise.ticket) != &promise) {
             return std::nullopt;
         }
-        const PendingAsk ask = asks_.take(promise.ticket);
+        asks_.take(promise.ticket);
         const bool isWatch = promise.purpose() == Purpose::Stop;
-        if (ask.unsentIn != nullptr && (recall || isWatch)) {
-            ask.unsentIn->queued.load -= {1, ask.parcel->frames.size()};
-            ask.unsentIn->backlog.erase(ask.parcel);
-            return Withdrawn{false, state_ == State::Draining && claimWriter(),
-                             ask.unsentIn->takeWaitersIfRoom(hello_.window)};
+        if (OutChannel* const channel =
+                recall || isWatch ? queue_->recall(promise.ticket) : nullptr) {
+            return Withdrawn{false, queue_->hasTurns() && queue_.claimWriter(),
+                             takeRoomWaiters(*channel)};
         }
-        if (!isWatch || !isSpeaking()) {
+        if (!isWatch || !queue_->isSpeaking()) {
             return Withdrawn{true};
         }
-        emitFrame(FrameKind::Unwatch, {}, promise.ticket);
-        return Withdrawn{true, claimWriter()};
+        queue_->ready().put(FrameKind::Unwatch, {}, promise.ticket);
+        return Withdrawn{true, queue_.claimWriter()};
     }
 
-    // Answering. These frames need no credit. answer() returns false if it is too late.
-
-    bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker,
-                const Account* about = nullptr) noexcept {
-        Locked guard(lock_);
-        if (!isSpeaking() || (about != nullptr && about->isClosed)) {
-            return false;
-        }
-        if (frame.size() <= largestFrame) [[likely]] {
-            emit([&] { ready_.append(frame.bytes()); });
-        } else {
-            replies_.enqueue(frame, 0);
-            lineUp(replies_);
-        }
-        if (unwritten() >= stallSize()) [[unlikely]] {
-            isStalled_ = true;
-        }
-        unlockAndWrite(guard, by);
-        return true;
-    }
-
-    bool whenFlowing(Action resume) {
-        const Locked guard(lock_);
-        if (isStalled_) {
-            onFlowing_.push_back(std::move(resume));
-        }
-        return isStalled_;
-    }
-
-    // Credit waits to share a write, unless the peer may be running out.
-    void settle(Account& account, const Tally& done) noexcept {
-        Locked guard(lock_);
-        if (account.isClosed || isClosed()) {
-            return;
-        }
-        owe(account, done);
-        if (owedInAll_.reaches({hello_.window.messages / 4, hello_.window.bytes / 4})) {
-            unlockAndWrite(guard, WriteBy::Worker);
-        } else if (!hasWriter_ && !std::exchange(isCreditDue_, true)) {
-            guard.unlock();
-            creditLater();
-        }
-    }
-
-    Load granted(const Account& account) const noexcept {
-        const Locked guard(lock_);
-        return account.granted.load;
-    }
-    bool isConfirmed(const Account& account) const noexcept {
-        const Locked guard(lock_);
-        return account.isClosed;
-    }
-
-    // The peer is leaving: confirm what is still in a mailbox too.
-    void closeAccount(Account& account) {
-        const Locked guard(lock_);
-        Tally rest = account.received;
-        rest -= account.granted;
-        rest -= account.owed;
-        owe(account, rest);
-        account.isClosed = true;
-    }
-
-    // What the peer has answered. See outbox_end.hpp.
+    // What the peer has answered.
 
     PendingAsk takeAsk(std::uint64_t id) {
-        const Locked guard(lock_);
-        const PendingAsk* const ask = asks_.find(id);
-        if (ask != nullptr && ask->unsentIn != nullptr) {
+        const Locked guard(queue_.lock);
+        if (queue_->isUnsent(id) && asks_.find(id) != nullptr) {
             violate("it answered an ask that was not sent yet");
         }
         return asks_.take(id);
     }
-    void releaseSenders();
-    void onCredit(ChannelId id, const Tally& credit);
-    void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause);
 
-protected:
-    Outbox(Runtime& runtime, std::optional<RpcAddress> dialled)
-        : runtime_(&runtime), dialled_(std::move(dialled)), hello_(Hello::of(runtime, {})) {
-        hello_.peer = Peer();
+    void onCredit(ChannelId id, const Credit& credit) {
+        Locked guard(queue_.lock);
+        afterRelief(guard, queue_->onCredit(id, credit));
     }
 
-    // Call sendCredit() in a little while.
-    virtual void creditLater() noexcept = 0;
+    // The channel may have been closed while the frame was on its way.
+    void onDebt(ChannelId id, const Load& debt) {
+        Locked guard(queue_.lock);
+        if (OutChannel* const channel = queue_->channels().find(id)) {
+            channel->setDebt(debt);
+            afterRelief(guard, *channel);
+        }
+    }
 
-    // Bytes were lost for lack of memory: call close() soon. The lock is held.
-    virtual void closeLater() noexcept = 0;
+    void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
+        Locked guard(queue_.lock);
+        const OutChannel* const channel = queue_->channels().find(id);
+        if (channel == nullptr || channel->inFlight.sends == 0) {
+            violate("it rejected what was not sent");
+        }
+        const std::string_view message = channel->nameOfSend(wireId);
+        const Retrying<std::string> name = channel->name;
+        guard.unlock();
+        reportLost(name, message, cause, 1);
+    }
 
-    // outbox_writer.hpp
-    struct Batch {
-        ByteBuffer frames;
-        Bytes chunk; // follows the frames
-        std::shared_ptr<const ByteBuffer> chunkOwner;
-    };
-    enum class AfterBatch : std::uint8_t { More, Idle, Closed };
-    const Batch& takeBatch();
-    AfterBatch endBatch();
-    void sendCredit() noexcept;
-    void sendPong() noexcept;
-    void cork() noexcept;
-    void uncork(bool staysCorked) noexcept;
-    void trimBuffers() noexcept;
-    bool isSwamped() const noexcept;
+    // For the connection.
 
-    // outbox_end.hpp
-    void open(const Hello& theirs);
-    void drain();
-    void mergeInto(Outbox& other);
-    bool close(const Cause& cause, bool saysGoodbye);
+    void open(const Hello& theirs) {
+        Locked guard(queue_.lock);
+        peer_ = theirs.peer;
+        peersLimit_ = theirs.maxMessageBytes;
+        isPeerDown_ = false;
+        queue_->open(theirs.window);
+        responder_.open(theirs);
+        queue_.unlockAndWrite(guard);
+    }
 
-    const std::optional<RpcAddress>& dialled() const noexcept { return dialled_; }
+    void drain() {
+        Locked guard(queue_.lock);
+        queue_->drain();
+        queue_.unlockAndWrite(guard);
+    }
+
+    // Nothing of ours has been sent yet. Senders find the outbox closed only once all of it has
+    // moved, so their order holds. Call close() next.
+    void mergeInto(Outbox& other) {
+        Locked guard(queue_.lock);
+        Locked otherGuard(other.queue_.lock);
+        // An ask that nobody waits for is still delivered.
+        queue_->moveInto(*other.queue_, [&](std::uint64_t id) {
+            PendingAsk ask = asks_.take(id);
+            return ask.promise ? other.asks_.add(std::move(ask)) : AskTable::unusedId;
+        });
+        successor_ = Ptr(&other);
+        guard.unlock();
+        if (other.queue_->hasTurns()) {
+            other.queue_.unlockAndWrite(otherGuard);
+        }
+    }
+
+    // Fails whatever is left. With `saysGoodbye`, what is ready is still written, and a Goodbye
+    // that gives the cause. Returns whether there is a writer, which will be told Closed.
+    bool close(const Cause& cause, bool saysGoodbye) {
+        Locked guard(queue_.lock);
+        if (!saysGoodbye) {
+            queue_->ready() = {};
+        } else if (queue_->isSpeaking()) {
+            responder_.putNews();
+            queue_->ready().put(FrameKind::Goodbye, cause.text);
+        }
+        const SendQueue unsent = queue_->close();
+        const AskTable asks = std::exchange(asks_, {});
+        const Waiters senders = std::exchange(roomWaiters_, {});
+        const Waiters receivers = responder_.close();
+        const bool hasWriter = queue_.hasWriter() || queue_->ready().needsWriting();
+        // With no writer the role is taken for good, since the connection may now go.
+        const bool startsWriter = queue_.claimWriter() && hasWriter;
+        guard.unlock();
+        if (startsWriter) {
+            queue_.startWriter(WriteBy::Worker);
+        }
+
+        // Messages that were set aside go first, so that the news of the loss follows them.
+        receivers.succeedAll();
+        for (const auto& [name, channel] : unsent.channels().all()) {
+            if (channel.inFlight.sends > 0) {
+                reportLost(
+                    name, channel.nameOfAllSends(),
+                    {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
+                    channel.inFlight.sends);
+            }
+            if (channel.queued.sends > 0) {
+                reportLost(name, channel.nameOfAllSends(), cause, channel.queued.sends);
+            }
+        }
+        senders.succeedAll();
+        asks.failAll(cause, unsent);
+        return hasWriter;
+    }
 
 private:
-    enum class State : std::uint8_t {
-        Connecting,
-        Open,
-        Draining, // say goodbye once the backlog is written
-        Silent,   // said goodbye; the peer's last credit is still to come
-        Closed,
-    };
-
-    // How much may be committed to the socket ahead of a message for another endpoint.
-    static constexpr std::size_t batchSize = std::size_t{256} << 10U;
-
-    static constexpr std::size_t corkSize = std::size_t{60} << 10U;
-
-    // The rest is called with the lock held.
-
-    bool isClosed() const noexcept { return state_ == State::Closed; }
-    bool isSpeaking() const noexcept { return state_ < State::Silent; }
-    std::size_t unwritten() const noexcept { return ready_.size() + replies_.queued.load.bytes; }
-    std::size_t stallSize() const noexcept {
-        return std::max(runtime_->config.mailboxBytes, 4 * batchSize);
+    static Waiters::Key keyOf(const OutChannel* channel) noexcept {
+        return reinterpret_cast<Waiters::Key>(channel);
     }
 
-    // The writer holds a reference.
-    bool claimWriter() noexcept {
-        isCorked_ = false;
-        if (hasWriter_) {
-            return false;
-        }
-        retain();
-        return hasWriter_ = true;
-    }
-    void unlockAndWrite(Locked& guard, WriteBy by) noexcept {
-        const bool isWriter = claimWriter();
-        guard.unlock();
-        if (isWriter) {
-            startWriter(by);
-        }
+    Waiters takeRoomWaiters(const OutChannel& channel) noexcept {
+        return queue_->hasDrained(channel) ? roomWaiters_.take(keyOf(&channel)) : Waiters();
     }
 
-    // Everything is added to `ready_` through this. If it cannot grow, the bytes are lost as they
-    // would be on a broken link: the books stay right, nothing more is written, and close() reports
-    // what was unconfirmed.
-    template <std::invocable Append>
-    [[gnu::always_inline]] void emit(const Append& append) noexcept {
-        if (ranOutOfMemory(append) && !std::exchange(hasLostBytes_, true)) [[unlikely]] {
-            closeLater();
-        }
-    }
-    template <class... Fields>
-    void emitFrame(FrameKind kind, std::string_view tail, Fields... fields) noexcept {
-        emit([&] { putFrame(ready_, kind, tail, fields...); });
+    // The channel's load may have fallen.
+    void afterRelief(Locked& guard, OutChannel& channel) {
+        const Waiters woken = takeRoomWaiters(channel);
+        queue_->reclaimIfIdle(channel);
+        queue_->hasTurns() ? queue_.unlockAndWrite(guard) : guard.unlock();
+        woken.succeedAll();
     }
 
-    Channel& channelNamed(const std::string& name) {
-        Channel& channel = *retrying([&] { return &channels_[name]; });
-        channel.name = name;
-        return channel;
+    // Called by the reader, which alone writes peer_.
+    void reportLost(const std::string& name, std::string_view message, const Cause& cause,
+                    std::size_t count) const {
+        const std::string uri = retrying(
+            [&] { return RpcEndpointAddress{dialled_ ? dialled_ : peer_.address, name}.toUrl(); });
+        reportDeadLetters(runtime_, uri, message, cause, count);
     }
 
-    // A few are kept, since a ref that comes in every message would otherwise reopen its own.
-    void reclaimIfIdle(Channel& channel) {
-        constexpr std::size_t keptChannels = 64;
-        if (channels_.size() > keptChannels && channel.isIdle() && !channel.isInLine) {
-            if (opened_.remove(channel.id) && isSpeaking()) {
-                emitFrame(FrameKind::Close, {}, channel.id);
-            }
-            channels_.erase(channels_.find(channel.name));
-        }
-    }
-
-    // Spends credit on a frame that is about to be written.
-    void book(Channel& channel, std::byte* frame, std::size_t size) {
-        if (channel.id == replyChannel) [[unlikely]] {
-            do {
-                channel.id = ++lastChannelId_;
-            } while (channel.id == replyChannel || !opened_.add(channel.id, &channel));
-            emitFrame(FrameKind::Open, channel.name, channel.id);
-        }
-        store(frame + channelOffset, channel.id);
-        channel.inFlight += Tally::of(kindOf({frame, size}), size);
-    }
-
-    void holdBack(Channel& channel, ByteBuffer& frame, std::uint64_t askId) {
-        const auto parcel = channel.enqueue(frame, askId);
-        if (PendingAsk* const ask = asks_.find(askId)) {
-            ask->unsentIn = &channel;
-            ask->parcel = parcel;
-        }
-    }
-
-    // Returns whether the channel has something that may be written.
-    bool lineUp(Channel& channel) {
-        const bool mayWrite = state_ != State::Connecting && channel.mayWrite(hello_.window);
-        if (mayWrite && !std::exchange(channel.isInLine, true)) {
-            line_.push_back(&channel);
-        }
-        return mayWrite;
-    }
-
-    void owe(Account& account, const Tally& done) {
-        if (account.owed.load.messages == 0 && done.load.messages > 0) {
-            owed_.emplace_back(&account);
-        }
-        account.owed += done;
-        owedInAll_ += done.load;
-    }
-
-    void putCredit();
-    void writeBacklog(Channel& channel, std::size_t until);
-    void writeChunk(Channel& channel);
-    void commit(Channel& channel, Parcel& parcel, std::size_t size);
-    bool hasBacklog() const noexcept;
-    std::string uriOf(const Channel& channel) const;
-
-    Ptr<Runtime> runtime_;
-    const std::optional<RpcAddress> dialled_;
-    Relaxed<bool> isStalled_; // written under the lock
-
-    mutable SpinLock lock_;
-    State state_ = State::Connecting;
-    bool hasWriter_ = false;
-    bool isCreditDue_ = false;
-    bool isCorked_ = false;
-    bool owesPong_ = false;
-    bool hasLostBytes_ = false;
-    std::uint8_t transfers_ = 0; // frames that are part way through their chunks
-    ChannelId lastChannelId_ = replyChannel;
-    ByteBuffer ready_; // frames in the order of the wire
-    Hello hello_;      // the peer's; our own limits stand in until it comes
+    Runtime& runtime_; // clock_ keeps it alive
+    WriteQueue queue_;
+    bool isPeerDown_;
+    std::size_t peersLimit_; // its maxMessageBytes; our own until open()
     AskTable asks_;
-    RetryingMap<std::string, Channel> channels_;
-    ChannelIndex<Channel> opened_;
-    Channel replies_; // the large ones
-    RetryingList<Channel*> line_;
-    RetryingVector<Ptr<Account>> owed_;
-    Load owedInAll_;
-    RetryingVector<Action> onFlowing_;
+    Waiters roomWaiters_; // by channel
+    Responder responder_;
+    Retrying<Peer> peer_;
     Ptr<Outbox> successor_;
-    Batch batch_; // the writer's
+    const Ptr<Target> clock_;
+    const std::optional<RpcAddress> dialled_;
 };
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/remote_endpoint.hpp
-// RemoteEndpoint: what a ref to another env's endpoint points to.
+// ---- missive/detail/net/router.hpp
+// Router: what refs, lookups and watches ask of the network.
 //
-// It keeps to one outbox until that closes, and asks the router for another at its next message.
-// That is how refs heal.
+// Threads: any.
 
-#include <algorithm>
-#include <cstdint>
-#include <limits>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
+#include <string_view>
 
 namespace missive::detail {
 
@@ -18514,35 +19396,22 @@ public:
     virtual void afterDials(std::string_view name, Action next) = 0;
 };
 
-// The maxMessageBytes that counts, and which side has set it.
-struct PayloadLimit {
-    std::size_t bytes;
-    const char* whose;
-};
+} // namespace missive::detail
 
-// Encodes a message or a reply into a frame that has been begun. Returns why not, if it cannot.
-[[gnu::always_inline]] inline std::optional<Cause> encodePayload(Outbox::Mail& mail, Encoder encode,
-                                                                 const void* value,
-                                                                 const char* what,
-                                                                 PayloadLimit limit) noexcept {
-    const std::size_t headerSize = mail.frame.size();
-    const LimitedGrowth growth(mail.frame, limit.bytes);
-    try {
-        encode(value, mail.frame);
-    } catch (...) {
-        if (growth.refusedSize() == 0) {
-            return Cause{Errc::BadMessage,
-                         join({what, " cannot be encoded: ", textOf(std::current_exception())})};
-        }
-    }
-    mail.payloadSize = std::max(mail.frame.size(), growth.refusedSize()) - headerSize;
-    if (mail.payloadSize > limit.bytes) [[unlikely]] {
-        return tooLarge(what, mail.payloadSize, limit.whose, limit.bytes,
-                        growth.refusedSize() == 0);
-    }
-    sealFrame(mail.frame);
-    return std::nullopt;
-}
+// ---- missive/detail/net/remote_endpoint.hpp
+// RemoteEndpoint: what a ref to another env's endpoint points to.
+//
+// It keeps to one outbox until that closes, and asks the router for another at its next message.
+// That is how refs heal.
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
 
 class RemoteEndpoint final : public RemoteTarget {
 public:
@@ -18572,15 +19441,15 @@ public:
     void transmit(const MessageType& type, std::size_t hint, const void* message,
                   Ptr<Promise> ask) override {
         const EncoderRow& row = *findRow(encoders_, type, hint);
-        Outbox::Mail mail;
+        Outgoing mail;
         mail.type = &type;
         mail.ask.promise = std::move(ask);
         mail.ask.decodeReply = row.decodeReply;
         if (mail.ask.promise) {
-            beginFrame(mail.frame, FrameKind::Ask, replyChannel, type.wireId, std::uint64_t{0});
+            beginFrame(mail.frame, FrameKind::Ask, noChannel, type.wireId, std::uint64_t{0});
         } else {
             mail.mayLinger = currentContext.actor == nullptr;
-            beginFrame(mail.frame, FrameKind::Send, replyChannel, type.wireId);
+            beginFrame(mail.frame, FrameKind::Send, noChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",
                                              {runtime().config.maxMessageBytes, "sender's"}))
@@ -18592,51 +19461,34 @@ public:
     }
 
     void awaitStop(Promise& promise, const std::string& watcher) override {
-        Outbox::Mail mail{
-            makeFrame(FrameKind::Watch, watcher, replyChannel, std::uint64_t{0}, std::uint64_t{0})};
+        Outgoing mail{
+            makeFrame(FrameKind::Watch, watcher, noChannel, std::uint64_t{0}, std::uint64_t{0})};
         mail.ask.promise = Ptr(&promise);
         submit(mail);
     }
 
-    bool hasRoom() override {
-        bool isFull = false;
-        withChannel(
-            [&](const Channel& channel, const Load& window) { isFull = channel.isFull(window); });
-        return !isFull;
-    }
-
-    std::uint64_t progress() override {
-        std::uint64_t confirmed = 0;
-        withChannel(
-            [&](const Channel& channel, const Load& /*window*/) { confirmed = channel.confirmed; });
-        return confirmed;
-    }
+    bool hasRoom() override { return status().fill < 1; }
+    std::uint64_t progress() override { return status().confirmed; }
 
     void awaitRoom(Promise& promise) override {
-        bool isWaiting = false;
-        withChannel([&](Channel& channel, const Load& window) {
-            isWaiting = channel.isFull(window);
-            if (isWaiting) {
-                channel.waiters.add(promise);
-            }
-        });
-        if (!isWaiting) {
+        if (!status(&promise).isWaiting) {
             promise.succeed();
         }
     }
 
     bool withdraw(Promise& promise, bool recall) noexcept override {
+        Locked guard(lock_);
         if (promise.purpose() == Purpose::Room) {
-            withChannel(
-                [&](Channel& channel, const Load& /*window*/) { channel.waiters.remove(promise); });
+            if (outbox_) {
+                outbox_->removeRoomWaiter(channel_, promise);
+            }
             return false;
         }
-        Locked guard(lock_);
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (const auto withdrawn = outbox->withdraw(promise, recall)) {
                 guard.unlock();
                 if (withdrawn->needsWriter) {
-                    outbox->startWriter(Outbox::WriteBy::Worker);
+                    outbox->queue().startWriter(WriteBy::Worker);
                 }
                 withdrawn->woken.succeedAll();
                 return withdrawn->mayHaveRun;
@@ -18656,9 +19508,9 @@ public:
             outbox = std::move(next);
         }
         if (outbox && probe.hopsLeft > costOfAHop && outbox->peer().id != 0 &&
-            !outbox->isStalled()) {
-            outbox->answer(makeFrame(FrameKind::Probe, identity_.name, probe.env, probe.endpoint,
-                                     probe.hopsLeft - costOfAHop));
+            !outbox->responder().isStalled()) {
+            outbox->responder().answer(makeFrame(FrameKind::Probe, identity_.name, probe.env,
+                                                 probe.endpoint, probe.hopsLeft - costOfAHop));
         }
         return nullptr;
     }
@@ -18666,7 +19518,7 @@ public:
 private:
     static constexpr std::uint64_t neverSubmit = std::numeric_limits<std::uint64_t>::max();
 
-    void submit(Outbox::Mail& mail) {
+    void submit(Outgoing& mail) {
         const Promise* const ask = mail.ask.promise.get();
         for (Locked guard(lock_);; guard.lock()) {
             if (ask != nullptr && ask->ticket == neverSubmit) [[unlikely]] {
@@ -18679,8 +19531,7 @@ private:
             if (accepted.outcome == Outbox::Accepted::Yes) [[likely]] {
                 guard.unlock();
                 if (accepted.needsWriter) {
-                    outbox->startWriter(mail.mayLinger ? Outbox::WriteBy::Sender
-                                                       : Outbox::WriteBy::Anyone);
+                    outbox->queue().startWriter(mail.mayLinger ? WriteBy::Sender : WriteBy::Anyone);
                 }
                 return;
             }
@@ -18695,7 +19546,7 @@ private:
         }
     }
 
-    [[gnu::cold]] void refuse(const Outbox::Mail& mail, const Cause& cause) {
+    [[gnu::cold]] void refuse(const Outgoing& mail, const Cause& cause) {
         if (mail.ask.promise) {
             mail.ask.promise->fail(cause);
         } else if (cause.code == Errc::Overloaded || cause.code == Errc::BadMessage) {
@@ -18705,12 +19556,15 @@ private:
         }
     }
 
-    // Does nothing if the owner cannot be reached. Only a ref that was never used dials here.
-    template <class Use>
-    void withChannel(const Use& use) {
+    // Empty if the owner cannot be reached. Only a ref that was never used dials here.
+    Outbox::ChannelStatus status(Promise* roomWaiter = nullptr) {
         Locked guard(lock_);
-        while (!(outbox_ && outbox_->inspect(channel_, use)) && !reroute(guard, !outbox_)) {
-        }
+        do {
+            if (const auto found = outbox_ ? outbox_->status(channel_, roomWaiter) : std::nullopt) {
+                return *found;
+            }
+        } while (!reroute(guard, !outbox_));
+        return {};
     }
 
     // The outbox has closed: moves on to another, or says why there is none. Unlocks meanwhile.
@@ -18749,7 +19603,7 @@ private:
 
     mutable SpinLock lock_; // guards the rest; taken before an outbox's
     Ptr<Outbox> outbox_;
-    Channel* channel_ = nullptr;
+    OutChannel* channel_ = nullptr;
     Peer lastPeer_ = identity_.owner;
 };
 
@@ -18843,9 +19697,9 @@ Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders)
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/inlet.hpp
-// Inlet: the receiving end of a peer's channel. It finds the endpoint, turns frames into letters,
-// and carries answers and credit back.
+// ---- missive/detail/net/in_channel.hpp
+// InChannel: the receiving end of a peer's channel. It finds the endpoint, turns frames into
+// envelopes, and carries answers and credit back.
 //
 // Threads: the members of Caller are for any; the rest for the connection's reader.
 
@@ -18864,44 +19718,51 @@ inline DecodeLimits decodeLimits(const RpcEnvConfig& config) noexcept {
     return {config.maxNesting, config.maxDecodeExpansion};
 }
 
-class Inlet final : public Caller {
+class InChannel final : public Caller {
 public:
-    Inlet(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
-          Arrival arrival)
-        : Caller(outbox.isStalled()), outbox_(&outbox), name_(std::move(name)),
+    InChannel(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
+              Arrival arrival)
+        : Caller(outbox.responder().isStalled()), outbox_(&outbox), name_(std::move(name)),
           replyLimit_(lowerLimit(outbox.runtime().config.maxMessageBytes, peersLimit)),
-          arrival_(arrival) {
-        account_->channel = channel;
-    }
+          arrival_(arrival), account_(make<CreditAccount>(channel)) {}
 
     const std::string& name() const noexcept { return name_; }
+    CreditAccount& account() const noexcept { return *account_; }
+    Responder& responder() const noexcept { return outbox_->responder(); }
 
     void settle(Load load, std::uint64_t sends) noexcept override {
-        outbox_->settle(*account_, {load, sends});
+        responder().returnCredit(*account_, {load, sends});
     }
-    bool whenFlowing(Action resume) override { return outbox_->whenFlowing(std::move(resume)); }
+    bool whenFlowing(Action resume) override {
+        const auto flowing = make<Promise>(outbox_->clock(), Purpose::Room);
+        if (!responder().addFlowWaiter(*account_, *flowing)) {
+            return false;
+        }
+        flowing->whenSettled([resume = std::move(resume)](Promise& /*flowing*/) { resume(); });
+        return true;
+    }
     Peer peer() const override { return outbox_->peer(); }
 
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
-        Outbox::Mail mail;
+        Outgoing mail;
         beginFrame(mail.frame, FrameKind::Reply, askId);
         if (auto cause = encodePayload(mail, encode, value, "the reply", replyLimit_))
             [[unlikely]] {
             cause->mayHaveRun = true;
             fail(askId, *cause);
         } else {
-            outbox_->answer(std::move(mail.frame), Outbox::WriteBy::Anyone);
+            responder().answer(std::move(mail.frame), WriteBy::Anyone, account_.get());
         }
     }
 
     void fail(std::uint64_t askId, const Cause& cause) noexcept override {
-        outbox_->answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
-                                  cause.code, cause.mayHaveRun));
+        responder().answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
+                                     cause.code, cause.mayHaveRun));
     }
 
     void reject(const MessageType& type, const Cause& cause) noexcept override {
         // A sender that has left took this message for delivered, so only this side can tell.
-        if (!rejectSend(type.wireId, cause) && outbox_->isConfirmed(*account_)) {
+        if (!rejectSend(type.wireId, cause) && responder().isClosed(*account_)) {
             Runtime& runtime = outbox_->runtime();
             reportDeadLetters(runtime,
                               retrying([&] { return Identity{runtime.self, name_}.uri(); }),
@@ -18913,23 +19774,23 @@ public:
     void admit(const Fields& frame) {
         const Load window = capacityOf(outbox_->runtime().config);
         if ((account_->received.load - knownGranted_).reaches(window)) [[unlikely]] {
-            knownGranted_ = outbox_->granted(*account_);
+            knownGranted_ = responder().granted(*account_);
             if ((account_->received.load - knownGranted_).reaches(window)) {
                 violate("it sent without credit");
             }
         }
-        account_->received += Tally::of(frame.kind(), frame.frameSize());
+        account_->received += Credit::of(frame.kind(), frame.frameSize());
     }
 
     // The frame needs no mailbox.
-    void settleAtOnce(const Fields& frame) {
-        outbox_->settle(*account_, Tally::of(frame.kind(), frame.frameSize()));
+    void returnCreditAtOnce(const Fields& frame) {
+        responder().returnCredit(*account_, Credit::of(frame.kind(), frame.frameSize()));
     }
 
-    bool isSettled() const noexcept {
-        return outbox_->granted(*account_).messages == account_->received.load.messages;
+    bool isFullyCredited() const noexcept {
+        return responder().granted(*account_).messages == account_->received.load.messages;
     }
-    void confirmAll() { outbox_->closeAccount(*account_); }
+    void confirmAll() { responder().closeAccount(*account_); }
 
     // The endpoint that bears the name now, or null.
     Cell* endpoint() {
@@ -18961,7 +19822,8 @@ public:
         cell.post(envelope, false);
     }
 
-    // Small messages gather until this is called. Call it before acting on any other frame.
+    // Small messages gather in a bundle until this is called. Call it before acting on any other
+    // frame. Posting each alone costs a one-way stream 26%, and one from eight threads 77%.
     void flush() noexcept {
         // It is empty if there was no memory for its first message.
         if (gathered_ && gathered_->count > 0) {
@@ -18981,7 +19843,7 @@ public:
         } else {
             rejectSend(wireId, *cause);
         }
-        settleAtOnce(frame);
+        returnCreditAtOnce(frame);
     }
 
 private:
@@ -19002,8 +19864,8 @@ private:
 
     class Gathered final : public Bundle {
     public:
-        explicit Gathered(Inlet& inlet) noexcept {
-            source = &inlet;
+        explicit Gathered(InChannel& channel) noexcept {
+            source = &channel;
             bytes = 1;
         }
 
@@ -19027,14 +19889,14 @@ private:
             const Bytes payload =
                 contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
             taken_ += sizeof message + payload.size();
-            Envelope& letter = static_cast<Inlet*>(source)->decode(message, payload);
-            letter.source = source;
-            letter.bytes = message.frameSize;
-            letter.next = --count > 0 ? this : next;
+            Envelope& envelope = static_cast<InChannel*>(source)->decode(message, payload);
+            envelope.source = source;
+            envelope.bytes = message.frameSize;
+            envelope.next = --count > 0 ? this : next;
             if (count == 0) {
                 delete this;
             }
-            return letter;
+            return envelope;
         }
 
     private:
@@ -19044,14 +19906,14 @@ private:
 
     // Has failed already, and keeps the message's place so that its credit is returned.
     struct Undecodable final : Envelope {
-        Undecodable(Inlet& inlet, const Encoded& message, const std::string& why) {
+        Undecodable(InChannel& channel, const Encoded& message, const std::string& why) {
             const MessageType& type = *message.row->type;
-            inlet.outbox_->runtime().reporter.warn(
-                Topic::Peers, {"peer ", inlet.peer().toString(), " sent \"", inlet.name_, "\" a ",
-                               type.name, " that cannot be decoded: ", why});
+            channel.outbox_->runtime().reporter.warn(
+                Topic::Peers, {"peer ", channel.peer().toString(), " sent \"", channel.name_,
+                               "\" a ", type.name, " that cannot be decoded: ", why});
             const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
             isSend = !message.row->isRequest;
-            isSend ? inlet.reject(type, cause) : inlet.fail(message.askId, cause);
+            isSend ? channel.reject(type, cause) : channel.fail(message.askId, cause);
         }
         void open(Actor& /*actor*/) override { delete this; }
     };
@@ -19116,192 +19978,21 @@ private:
     }
 
     bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
-        return outbox_->answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
-                                         account_->channel, wireId, cause.code),
-                               Outbox::WriteBy::Worker, account_.get());
+        return responder().answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
+                                            account_->channel, wireId, cause.code),
+                                  WriteBy::Worker, account_.get());
     }
 
     Ptr<Outbox> outbox_;
     const std::string name_;
     const PayloadLimit replyLimit_;
     const Arrival arrival_;
-    Ptr<Account> account_ = make<Account>();
+    const Ptr<CreditAccount> account_;
     Load knownGranted_;
     std::unique_ptr<Gathered> gathered_;
     Ptr<Cell> cell_;
     std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };
-
-} // namespace missive::detail
-
-// ---- missive/detail/net/outbox_end.hpp
-// What becomes of an outbox and its messages: opened, confirmed, rejected, merged, closed.
-//
-// Threads: all of this is called by the connection's reader.
-
-#include <algorithm>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-inline std::string Outbox::uriOf(const Channel& channel) const {
-    return retrying([&] {
-        return RpcEndpointAddress{dialled_ ? dialled_ : hello_.peer.address, channel.name}.toUrl();
-    });
-}
-
-inline void Outbox::open(const Hello& theirs) {
-    Locked guard(lock_);
-    // A peer that offers more than we would does not thereby decide how much we hold for it.
-    const Load window{std::min(hello_.window.messages, theirs.window.messages),
-                      std::min(hello_.window.bytes, theirs.window.bytes)};
-    hello_ = theirs;
-    hello_.window = window;
-    state_ = State::Open;
-    for (auto& [name, channel] : channels_) {
-        lineUp(channel);
-    }
-    unlockAndWrite(guard, WriteBy::Worker);
-}
-
-// Any thread may call this one.
-inline void Outbox::releaseSenders() {
-    RetryingVector<PromiseSet> woken;
-    Locked guard(lock_);
-    for (auto& [name, channel] : channels_) {
-        if (!channel.waiters.empty()) {
-            woken.push_back(std::exchange(channel.waiters, {}));
-        }
-    }
-    guard.unlock();
-    for (const PromiseSet& senders : woken) {
-        senders.succeedAll();
-    }
-}
-
-inline void Outbox::onCredit(ChannelId id, const Tally& credit) {
-    Locked guard(lock_);
-    Channel* const found = opened_.find(id);
-    if (found == nullptr) {
-        violate("it gave credit for no channel");
-    }
-    Channel& channel = *found;
-    const Tally& owed = channel.inFlight;
-    if (credit.load.messages > owed.load.messages || credit.load.bytes > owed.load.bytes ||
-        credit.sends > owed.sends) {
-        violate("it confirmed more than was sent");
-    }
-    channel.inFlight -= credit;
-    channel.confirmed += credit.load.messages;
-    const PromiseSet woken = channel.takeWaitersIfRoom(hello_.window);
-    if (lineUp(channel)) {
-        unlockAndWrite(guard, WriteBy::Worker);
-    } else {
-        reclaimIfIdle(channel);
-        guard.unlock();
-    }
-    woken.succeedAll();
-}
-
-inline void Outbox::onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
-    Locked guard(lock_);
-    Channel* const found = opened_.find(id);
-    if (found == nullptr || found->inFlight.sends == 0) {
-        violate("it rejected what was not sent");
-    }
-    const std::string uri = uriOf(*found);
-    const std::string_view message = found->nameOfSend(wireId);
-    guard.unlock();
-    reportDeadLetters(*runtime_, uri, message, cause);
-}
-
-inline void Outbox::drain() {
-    Locked guard(lock_);
-    if (state_ == State::Open) {
-        state_ = State::Draining;
-        unlockAndWrite(guard, WriteBy::Worker);
-    }
-}
-
-// Nothing of ours has been sent yet. Senders find the outbox closed only once all of it has
-// moved, so their order holds. Call close() next.
-inline void Outbox::mergeInto(Outbox& other) {
-    Locked guard(lock_);
-    Locked otherGuard(other.lock_);
-    for (auto& [name, channel] : channels_) {
-        Channel& target = other.channelNamed(name);
-        for (Parcel& parcel : channel.backlog) {
-            if (parcel.askId == 0) {
-                continue;
-            }
-            PendingAsk ask = asks_.take(parcel.askId);
-            ask.unsentIn = &target;
-            // An ask that nobody waits for is still delivered, under an id that finds nothing.
-            parcel.askId = ask.promise ? other.asks_.add(std::move(ask)) : 1;
-            store(parcel.frames.data() + askIdOffset, parcel.askId);
-        }
-        target.backlog.splice(target.backlog.end(), channel.backlog);
-        target.queued += std::exchange(channel.queued, {});
-        for (const MessageType* type : channel.sendTypes) {
-            target.noteSendType(*type);
-        }
-        other.lineUp(target);
-    }
-    state_ = State::Closed;
-    successor_ = Ptr(&other);
-    guard.unlock();
-    if (other.state_ != State::Connecting) {
-        other.unlockAndWrite(otherGuard, WriteBy::Worker);
-    }
-}
-
-// Fails whatever is left. With `saysGoodbye`, what is ready is still written, and a Goodbye that
-// gives the cause. Returns whether there is a writer, which will be told Closed.
-inline bool Outbox::close(const Cause& cause, bool saysGoodbye) {
-    Locked guard(lock_);
-    if (!saysGoodbye) {
-        ready_ = {};
-    } else if (isSpeaking()) {
-        putCredit();
-        emitFrame(FrameKind::Goodbye, cause.text);
-    }
-    state_ = State::Closed;
-    isStalled_ = false;
-    const auto resumed = std::exchange(onFlowing_, {});
-    const auto channels = std::exchange(channels_, {});
-    const auto asks = std::exchange(asks_, {});
-    const auto replies = std::exchange(replies_, {});
-    opened_ = {};
-    owed_.clear();
-    line_.clear();
-    const bool hasWriter = hasWriter_ || !ready_.empty();
-    if (hasWriter) {
-        unlockAndWrite(guard, WriteBy::Worker);
-    } else {
-        guard.unlock();
-    }
-
-    // Messages that were set aside go first, so that the news of the loss follows them.
-    for (const auto& resume : resumed) {
-        resume();
-    }
-    for (const auto& [name, channel] : channels) {
-        if (channel.inFlight.sends > 0) {
-            reportDeadLetters(
-                *runtime_, uriOf(channel), channel.nameOfAllSends(),
-                {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
-                channel.inFlight.sends);
-        }
-        if (channel.queued.sends > 0) {
-            reportDeadLetters(*runtime_, uriOf(channel), channel.nameOfAllSends(), cause,
-                              channel.queued.sends);
-        }
-        channel.waiters.succeedAll();
-    }
-    asks.failAll(cause);
-    return hasWriter;
-}
 
 } // namespace missive::detail
 
@@ -19313,6 +20004,7 @@ inline bool Outbox::close(const Cause& cause, bool saysGoodbye) {
 // Threads: any.
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <utility>
 
@@ -19346,11 +20038,11 @@ public:
     void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
         router_->afterDials(
             watcher, [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
-                Outbox::Mail mail{makeFrame(FrameKind::Notice, cause.text, replyChannel,
-                                            static_cast<std::uint64_t>(cause.code), id)};
-                Channel* const channel = outbox->attach(watcher);
+                Outgoing mail{makeFrame(FrameKind::Notice, cause.text, noChannel,
+                                        static_cast<std::uint64_t>(cause.code), id)};
+                OutChannel* const channel = outbox->attach(watcher);
                 if (outbox->submit(channel, mail).needsWriter) {
-                    outbox->startWriter(Outbox::WriteBy::Worker);
+                    outbox->queue().startWriter(WriteBy::Worker);
                 }
                 outbox->detach(channel);
             });
@@ -19386,8 +20078,8 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/inbox.hpp
-// Inbox: acts on the frames of an established connection. It knows no socket and no clock.
+// ---- missive/detail/net/frame_handler.hpp
+// FrameHandler: acts on the frames of an established connection.
 //
 // A bad message fails alone. A frame that breaks the protocol throws RpcError.
 //
@@ -19395,21 +20087,21 @@ private:
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 
 namespace missive::detail {
 
-class Inbox {
+class FrameHandler {
 public:
-    Inbox(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
+    FrameHandler(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
         : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
-    Inbox(const Inbox&) = delete;
-    Inbox& operator=(const Inbox&) = delete;
-    ~Inbox() {
+    FrameHandler(const FrameHandler&) = delete;
+    FrameHandler& operator=(const FrameHandler&) = delete;
+    ~FrameHandler() {
         flush();
         if (watches_) {
             watches_->cancelAll();
@@ -19432,6 +20124,9 @@ public:
             break;
         case FrameKind::Credit:
             onCredit(frame);
+            break;
+        case FrameKind::Debt:
+            onDebt(frame);
             break;
         case FrameKind::Failure:
             onFailure(frame);
@@ -19466,22 +20161,22 @@ public:
     // The peer is leaving, and may take all that has arrived for delivered.
     void confirmAll() {
         flush();
-        for (const auto& [id, inlet] : inlets_.all()) {
-            inlet->confirmAll();
+        for (const auto& [id, channel] : channels_) {
+            channel->confirmAll();
         }
     }
 
 private:
-    Inlet& inlet(ChannelId id) {
-        Inlet* const found = inlets_.find(id);
-        if (found == nullptr) [[unlikely]] {
-            violate("it used a channel that is not open");
-        }
-        if (found != latest_) {
+    InChannel& switchTo(ChannelId id) {
+        if (latest_ == nullptr || latest_->account().channel != id) {
+            const auto found = channels_.find(id);
+            if (found == channels_.end()) [[unlikely]] {
+                violate("it used a channel that is not open");
+            }
             flush();
-            latest_ = found;
+            latest_ = found->second.get();
         }
-        return *found;
+        return *latest_;
     }
 
     Watches& watches() {
@@ -19503,51 +20198,52 @@ private:
 
     // One channel per endpoint, or a peer could multiply its window.
     void onOpen(Fields& frame) {
-        checkChannels(inlets_.all().size());
+        checkChannels(channels_.size());
         const auto id = frame.get<ChannelId>();
-        const auto opened = make<Inlet>(outbox_, id, frame.name(), peersLimit_, arrival_);
-        if (!inlets_.add(id, opened) || !names_.insert(opened->name()).second) {
+        const auto opened = make<InChannel>(outbox_, id, frame.name(), peersLimit_, arrival_);
+        if (!channels_.emplace(id, opened).second ||
+            !byName_.emplace(opened->name(), opened.get()).second) {
             violate("it opened a channel twice");
         }
     }
 
     void onClose(Fields& frame) {
         const auto id = frame.get<ChannelId>();
-        if (!inlet(id).isSettled()) {
+        if (!switchTo(id).isFullyCredited()) {
             violate("it closed a channel that is in use");
         }
-
-        names_.erase(std::exchange(latest_, nullptr)->name());
-        inlets_.remove(id);
+        byName_.erase(std::exchange(latest_, nullptr)->name());
+        channels_.erase(id);
     }
 
     void onChannelFrame(Fields& frame) {
-        Inlet& line = inlet(frame.get<ChannelId>());
+        InChannel& channel = switchTo(frame.get<ChannelId>());
         const auto type = frame.get<std::uint64_t>();
         const auto askId = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
-        line.admit(frame);
+        channel.admit(frame);
         if (frame.kind() == FrameKind::Watch) [[unlikely]] {
-            onWatch(line, frame, askId);
+            onWatch(channel, frame, askId);
         } else if (frame.kind() == FrameKind::Notice) [[unlikely]] {
-            onNotice(line, frame, askId, {Fields::toErrc(type), frame.text()});
+            onNotice(channel, frame, askId, {Fields::toErrc(type), frame.text()});
         } else {
-            line.deliver(frame, type, askId);
+            channel.deliver(frame, type, askId);
         }
     }
 
-    void onWatch(Inlet& line, const Fields& frame, std::uint64_t id) {
-        checkChannels(std::max(watches().size(), outbox_.heldFor(frame.name())));
-        line.endpoint(); // so that it can tell, later, one that has stopped from one that never was
-        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(line.name())) {
+    void onWatch(InChannel& channel, const Fields& frame, std::uint64_t id) {
+        checkChannels(std::max(watches().size(), outbox_.countHeldFor(frame.name())));
+        channel
+            .endpoint(); // so that it can tell, later, one that has stopped from one that never was
+        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(channel.name())) {
             watches().add(id, *watched, frame.name());
         } else {
-            watches().notify(id, frame.name(), line.whyNoEndpoint());
+            watches().notify(id, frame.name(), channel.whyNoEndpoint());
         }
-        line.settleAtOnce(frame);
+        channel.returnCreditAtOnce(frame);
     }
 
     // It queues like a message, since the watcher may have set earlier ones aside.
-    void onNotice(Inlet& line, const Fields& frame, std::uint64_t id, Cause cause) {
+    void onNotice(InChannel& channel, const Fields& frame, std::uint64_t id, Cause cause) {
         struct Notice final : Envelope {
             Ptr<Promise> watch;
             Cause cause{};
@@ -19561,10 +20257,10 @@ private:
         auto notice = std::make_unique<Notice>();
         notice->watch = outbox_.takeAsk(id).promise;
         notice->cause = std::move(cause);
-        if (Cell* const watcher = line.endpoint()) {
-            line.post(*watcher, *notice.release(), frame);
+        if (Cell* const watcher = channel.endpoint()) {
+            channel.post(*watcher, *notice.release(), frame);
         } else {
-            line.settleAtOnce(frame);
+            channel.returnCreditAtOnce(frame);
         }
     }
 
@@ -19603,6 +20299,11 @@ private:
                               frame.get<std::uint64_t>()});
     }
 
+    void onDebt(Fields& frame) {
+        const auto id = frame.get<ChannelId>();
+        outbox_.onDebt(id, {frame.get<std::uint64_t>(), frame.get<std::uint64_t>()});
+    }
+
     void onReject(Fields& frame) {
         const auto id = frame.get<ChannelId>();
         const auto wireId = frame.get<std::uint64_t>();
@@ -19621,209 +20322,334 @@ private:
     Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
-    ChannelIndex<Inlet, Ptr<Inlet>> inlets_;
-    std::set<std::string_view> names_;
-    Inlet* latest_ = nullptr;
-
+    std::map<ChannelId, Ptr<InChannel>> channels_;
+    std::map<std::string_view, InChannel*> byName_;
+    InChannel* latest_ = nullptr; // the only one that may have a bundle to flush
     Ptr<Watches> watches_;
 };
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/outbox_writer.hpp
-// How an outbox hands its contents to the writer. Channels with a backlog take turns, a batch or a
-// chunk at a time, so that a large message delays the others by little.
+// ---- missive/detail/net/io_queue.hpp
+// IoQueue: runs the network's steps on the I/O executor, now or after a delay, until it is closed.
+//
+// Threads: any, except where noted.
+// Ownership: the network and its connections; timers hold it too.
 
-#include <algorithm>
+#include <functional>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 namespace missive::detail {
 
-inline const Outbox::Batch& Outbox::takeBatch() {
-    const Locked guard(lock_);
-    if (isSpeaking()) {
-        putCredit();
-        if (std::exchange(owesPong_, false)) {
-            emitFrame(FrameKind::Pong, {});
+class IoQueue final : public Counted {
+public:
+    // What must not outlive the env, though refs may keep the network.
+    struct Io {
+        IoExecutor executor;
+        std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
+        std::function<void()> activate; // called once, before the executor is first used
+    };
+
+    IoQueue(Runtime& runtime, Io io) : clock_(Cell::named(runtime, {})), io_(std::move(io)) {}
+
+    Runtime& runtime() const noexcept { return clock_->runtime(); }
+
+    // The target of the network's timers.
+    Target& clock() const noexcept { return *clock_; }
+
+    void post(const Action& step) {
+        const std::lock_guard guard(mutex_);
+        if (io_) {
+            if (io_->activate) {
+                std::exchange(io_->activate, {})();
+            }
+            postTo(io_->executor, step);
         }
-        const std::size_t until = ready_.size() + batchSize;
-        while (!line_.empty() && ready_.size() < until && batch_.chunk.empty()) {
-            Channel& channel = *line_.front();
-            line_.pop_front();
-            channel.isInLine = false;
-            writeBacklog(channel, until);
-            lineUp(channel);
+    }
+
+    // Giving the promise up cancels the step.
+    Ptr<Promise> after(Duration delay, Action step) {
+        Ptr<Promise> timer = delayFor(*clock_, delay);
+        timer->whenSettled([self = Ptr(this), step = std::move(step)](const Promise& due) {
+            if (!due.error()) {
+                self->post(step);
+            }
+        });
+        return timer;
+    }
+
+    // On the executor, while a connection keeps the network from closing this.
+    std::unique_ptr<Stream> dial(const RpcAddress& address) {
+        return io_->dial(io_->executor, address);
+    }
+
+    void close() {
+        const std::lock_guard guard(mutex_);
+        io_.reset();
+    }
+
+private:
+    const Ptr<Target> clock_;
+    std::mutex mutex_; // guards io_
+    std::optional<Io> io_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/writer.hpp
+// Writer: writes an outbox's batches to a stream, and decides on which thread and when.
+//
+// Threads: whoever holds the writer's role; see WriteQueue. What the stream does not take at once
+// is finished on the I/O executor.
+// Ownership: its connection, which stays alive until it has been told onWriterStopped().
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+class Writer final : public WriteQueue::Drain, private Job {
+public:
+    class Owner : public Counted {
+    public:
+        // On the I/O executor: the outbox has closed and all is written, or a write has failed.
+        virtual void onWriterStopped(bool isOutOfMemory) = 0;
+    };
+
+    Writer(Owner& owner, IoQueue& io, const Relaxed<std::uint64_t>& bytesRead) noexcept
+        : owner_(owner), io_(io), driver_(*io.runtime().driver), bytesRead_(bytesRead) {}
+
+    // Call this before anything is to be written.
+    void attach(Outbox& outbox, Stream& stream) noexcept {
+        outbox_ = &outbox;
+        stream_ = &stream;
+    }
+
+    std::uint64_t bytesWritten() const noexcept { return bytesWritten_; }
+
+    // A worker writes when its queue gets to it, so that a turn's messages share the system call.
+    // Another thread writes a lone message itself, which halves the time of a blocking ask. It
+    // leaves a burst to a worker, or a one-way stream would lose 94% of its rate.
+    void start(WriteBy by) noexcept override {
+        isForOutsider_ = by != WriteBy::Worker && !driver_.isRunningHere();
+        const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
+                                               driver_.now() - lastWrite_ >= burstGap);
+        isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
+        isLone ? write() : driver_.schedule(*this, When::InTurn);
+    }
+
+    // Any thread. Lets go of the memory that a burst needed.
+    void trimBuffers() noexcept {
+        WriteQueue& queue = outbox_->queue();
+        if (const Locked guard(queue.lock); !queue.hasWriter() && !queue->ready().needsWriting()) {
+            queue->ready() = {};
+            batch_ = {};
         }
-        if (state_ == State::Draining && batch_.chunk.empty() && !hasBacklog()) {
-            emitFrame(FrameKind::Goodbye, {});
-            state_ = State::Silent;
-        }
     }
-    if (hasLostBytes_) [[unlikely]] {
-        ready_.clear();
-        batch_.chunk = {};
-    }
-    batch_.frames.swap(ready_);
-    return batch_;
-}
 
-// After Idle the writer's role and its reference are gone.
-inline Outbox::AfterBatch Outbox::endBatch() {
-    batch_.frames.clear();
-    batch_.chunk = {};
-    batch_.chunkOwner = nullptr;
+private:
+    static constexpr Duration burstGap = std::chrono::microseconds(10);
+    static constexpr Duration corkTime = std::chrono::microseconds(400);
+    static constexpr std::size_t streamSize = 2048; // gathered while a worker came to write
 
-    RetryingVector<Action> resumed;
-    Locked guard(lock_);
-    if (isStalled_ && unwritten() < stallSize() / 2) {
-        isStalled_ = false;
-        resumed.swap(onFlowing_);
-    }
-    const bool hasNews = !line_.empty() || !owed_.empty() || owesPong_ ||
-                         (state_ == State::Draining && !hasBacklog());
-    AfterBatch next = isClosed() ? AfterBatch::Closed : AfterBatch::Idle;
-    if ((!ready_.empty() && (!isCorked_ || isClosed())) || ready_.size() >= corkSize ||
-        (isSpeaking() && hasNews)) {
-        next = AfterBatch::More;
-    }
-    hasWriter_ = next != AfterBatch::Idle;
-    guard.unlock();
-    for (const auto& resume : resumed) {
-        resume();
-    }
-    if (next == AfterBatch::Idle) {
-        release();
-    }
-    return next;
-}
+    bool isChore() const noexcept override { return true; }
+    void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
 
-inline void Outbox::sendCredit() noexcept {
-    Locked guard(lock_);
-    isCreditDue_ = false;
-    if (!isClosed() && !owed_.empty()) {
-        unlockAndWrite(guard, WriteBy::Worker);
-    }
-}
-
-// A flag, not a frame: pings from a peer that does not read must not pile up.
-inline void Outbox::sendPong() noexcept {
-    Locked guard(lock_);
-    owesPong_ = true;
-    unlockAndWrite(guard, WriteBy::Worker);
-}
-
-// While corked, sends from plain threads gather until they fill a batch. Anything else uncorks.
-inline void Outbox::cork() noexcept {
-    const Locked guard(lock_);
-    isCorked_ = true;
-}
-
-inline void Outbox::uncork(bool staysCorked) noexcept {
-    Locked guard(lock_);
-    const bool isWriter = !isClosed() && !ready_.empty() && claimWriter();
-    isCorked_ = staysCorked;
-    guard.unlock();
-    if (isWriter) {
-        startWriter(WriteBy::Anyone);
-    }
-}
-
-inline void Outbox::trimBuffers() noexcept {
-    const Locked guard(lock_);
-    if (!hasWriter_ && ready_.empty()) {
-        ready_ = {};
-        batch_.frames = {};
-    }
-}
-
-// Only a peer that ignores its credit and does not read can bring this about.
-inline bool Outbox::isSwamped() const noexcept {
-    if (!isStalled_) {
-        return false;
-    }
-    const Locked guard(lock_);
-    return ready_.size() > std::max(runtime_->config.maxBacklogBytes, 4 * stallSize());
-}
-
-// The rest is called with the lock held.
-
-inline void Outbox::putCredit() {
-    for (const Ptr<Account>& account : owed_) {
-        const Tally credit = std::exchange(account->owed, {});
-        account->granted += credit;
-        emitFrame(FrameKind::Credit, {}, account->channel, credit.load.messages, credit.load.bytes,
-                  credit.sends);
-    }
-    owed_.clear();
-    owedInAll_ = {};
-}
-
-inline void Outbox::writeBacklog(Channel& channel, std::size_t until) {
-    while (channel.mayWrite(hello_.window) && ready_.size() < until) {
-        Parcel& parcel = channel.backlog.front();
-        if (parcel.inChunks || parcel.frames.size() > largestFrame) {
-            writeChunk(channel);
+    void write() noexcept {
+        WriteQueue& queue = outbox_->queue();
+        Locked guard(queue.lock);
+        outbox_->responder().putNews();
+        queue->refill(batch_);
+        guard.unlock();
+        if (!batch_.assemble()) [[unlikely]] {
+            io_.post([this] { owner_.onWriterStopped(true); });
             return;
         }
-        const std::size_t size = load<std::uint32_t>(parcel.frames.data() + parcel.taken);
-        commit(channel, parcel, size);
-        emit([&] { ready_.append(parcel.frames.bytes().subspan(parcel.taken, size)); });
-        parcel.taken += size;
-        if (parcel.taken == parcel.frames.size()) {
-            channel.backlog.pop_front();
+        readAtLastWrite_ = bytesRead_;
+        const std::span<const Bytes> pieces = batch_.unwritten();
+        if (isForBurst_ && !pieces.empty() && pieces[0].size() >= streamSize) {
+            queue.cork();
+            if (!hasCorkTimer_.exchange(true)) {
+                flushLater();
+            }
+        }
+        if (!advance(pieces.empty() ? 0 : stream_->tryWrite(pieces))) {
+            io_.post([this] { writeAndWait(); });
         }
     }
-}
 
-inline void Outbox::writeChunk(Channel& channel) {
-    Parcel& parcel = channel.backlog.front();
-    if (!parcel.inChunks) {
-        if (transfers_ == mostTransfers) {
-            return;
+    // A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
+    // the sender writes full batches itself, and this timer the rest. That earns a stream 15%.
+    void flushLater() noexcept {
+        delayFor(io_.clock(), corkTime)
+            ->whenSettled(
+                [this, alive = Ptr(&owner_), before = bytesWritten()](const Promise& due) {
+                    const bool goesOn = !due.error() && bytesWritten() - before >= 2 * streamSize;
+                    hasCorkTimer_ = goesOn;
+                    outbox_->queue().flushCorked(goesOn);
+                    if (goesOn) {
+                        flushLater();
+                    }
+                });
+    }
+
+    void writeAndWait() {
+        const auto onWritten = [this](const Result<std::size_t>& count) {
+            if (!count) {
+                owner_.onWriterStopped(false);
+            } else if (!advance(*count)) {
+                writeAndWait();
+            }
+        };
+        if (ranOutOfMemory([&] { stream_->write(batch_.unwritten(), onWritten); })) {
+            owner_.onWriterStopped(true);
         }
-        ++transfers_;
-        commit(channel, parcel, parcel.frames.size());
-        parcel.inChunks = std::allocate_shared<ByteBuffer>(RetryingAllocator<ByteBuffer>(),
-                                                           std::move(parcel.frames));
     }
-    const Bytes whole = parcel.inChunks->bytes();
-    // Chunks of one size, so that the last is not a write of a few bytes.
-    const std::size_t left = whole.size() - parcel.taken;
-    const std::size_t chunks = (left + largestChunk - 1) / largestChunk;
-    batch_.chunk = whole.subspan(parcel.taken, (left + chunks - 1) / chunks);
-    batch_.chunkOwner = parcel.inChunks;
 
-    emit([&] {
-        const std::size_t start = ready_.size();
-        beginFrame(ready_, FrameKind::Chunk, channel.id, static_cast<std::uint32_t>(whole.size()));
-        store(ready_.data() + start,
-              static_cast<std::uint32_t>(ready_.size() - start + batch_.chunk.size()));
-    });
-    parcel.taken += batch_.chunk.size();
-    if (parcel.taken == whole.size()) {
-        --transfers_;
-        channel.backlog.pop_front();
+    // Returns whether the batch is written. If so the role may have ended, and this may be gone.
+    bool advance(std::size_t count) noexcept {
+        bytesWritten_ += count;
+        if (!batch_.advance(count)) {
+            return false;
+        }
+        if (isForOutsider_) {
+            lastWrite_ = driver_.now();
+        }
+        WriteQueue& queue = outbox_->queue();
+        Responder& responder = outbox_->responder();
+        Locked guard(queue.lock);
+        const Waiters flowing = responder.onWritten();
+        const bool isClosed = queue->isClosed();
+        const bool goesOn = isClosed ? queue->ready().needsWriting()
+                                     : queue.keepWriter(queue->hasTurns() || responder.hasNews());
+        guard.unlock();
+        flowing.succeedAll();
+        if (goesOn) {
+            driver_.schedule(*this, When::InTurn);
+        } else if (isClosed) {
+            io_.post([this] { owner_.onWriterStopped(false); });
+        }
+        return true;
     }
-}
 
-// The parcel's next frame can no longer be recalled.
-inline void Outbox::commit(Channel& channel, Parcel& parcel, std::size_t size) {
-    std::byte* const frame = parcel.frames.data() + parcel.taken;
-    channel.queued -= Tally::of(kindOf({frame, size}), size);
-    if (&channel != &replies_) {
-        book(channel, frame, size);
-    }
-    if (PendingAsk* const ask = asks_.find(parcel.askId)) {
-        ask->unsentIn = nullptr;
-    }
-}
+    Owner& owner_;
+    IoQueue& io_;
+    Driver& driver_;
+    const Relaxed<std::uint64_t>& bytesRead_;
+    Outbox* outbox_ = nullptr;
+    Stream* stream_ = nullptr;
 
-inline bool Outbox::hasBacklog() const noexcept {
-    return !replies_.backlog.empty() || std::ranges::any_of(channels_, [](const auto& named) {
-        return !named.second.backlog.empty();
-    });
-}
+    Batch batch_;
+    bool isForOutsider_ = false;
+    bool isForBurst_ = false;
+    // Sequentially consistent, so that a writer that corks either sees the timer end, or corks
+    // before that timer's last flush.
+    std::atomic<bool> hasCorkTimer_{false};
+    TimePoint lastWrite_;
+    std::uint64_t readAtLastWrite_ = 0;
+    Relaxed<std::uint64_t> bytesWritten_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/connection_machine.hpp
+// ConnectionMachine: the life of one connection, as its reader sees it. Handshake, heartbeat and
+// goodbye. It is told what has happened, and returns what to do. A violation throws RpcError.
+//
+// Threads: one at a time.
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+class ConnectionMachine {
+public:
+    enum class Step : std::uint8_t {
+        Nothing,
+        SayHello,
+        SayPing,
+        SayPong,
+        Deliver,  // the frame is about channels or messages
+        Greeted,  // the dialler knows its peer now: claim it, or use the connection that has it
+        Claimed,  // the acceptor must judge the claim
+        Welcomed, // the dialler's claim stands
+        Refused,  // the frame's tail says why
+        PeerLeft, // confirm all that has arrived, and answer the goodbye
+        PeerSilent,
+    };
+
+    explicit ConnectionMachine(bool isDialler) noexcept : isDialler_(isDialler) {}
+
+    bool isUp() const noexcept { return stage_ == Stage::Up; }
+    bool isDown() const noexcept { return stage_ == Stage::Down; }
+    const Hello& theirs() const noexcept { return theirs_; }
+    std::uint64_t peersOrdinal() const noexcept { return peersOrdinal_; }
+
+    Step onOpened() noexcept {
+        stage_ = Stage::Greeting;
+        return isDialler_ ? Step::SayHello : Step::Nothing;
+    }
+
+    // An acceptor answers the first byte. Whatever the peer is, that tells it what it has reached.
+    Step onBytes() noexcept {
+        hasHeardLately_ = true;
+        return !std::exchange(hasHeardEver_, true) && !isDialler_ ? Step::SayHello : Step::Nothing;
+    }
+
+    Step onFrame(Fields& frame, std::string_view ownSerializer) {
+        const FrameKind kind = frame.kind();
+        if (isUp() && kind > FrameKind::Pong) [[likely]] {
+            return Step::Deliver;
+        }
+        if (stage_ == Stage::Greeting) {
+            theirs_ = Hello::decode(frame, ownSerializer);
+            stage_ = Stage::Claiming;
+            return isDialler_ ? Step::Greeted : Step::Nothing;
+        }
+        if (kind == FrameKind::Goodbye) {
+            return isUp() ? Step::PeerLeft : Step::Refused;
+        }
+        if (isUp() && kind >= FrameKind::Ping) {
+            return kind == FrameKind::Ping ? Step::SayPong : Step::Nothing;
+        }
+        if (isUp() || kind != (isDialler_ ? FrameKind::Welcome : FrameKind::Claim)) {
+            violate("it sent a frame out of turn");
+        }
+        peersOrdinal_ = frame.get<std::uint64_t>();
+        return isDialler_ ? Step::Welcomed : Step::Claimed;
+    }
+
+    // Silence is counted in beats, not by the clock: a process that was itself paused for a long
+    // time has missed only one. It also ends a goodbye that the peer does not read.
+    Step onBeat(Duration interval, Duration timeout) noexcept {
+        silence_ = std::exchange(hasHeardLately_, false) ? Duration() : silence_ + interval;
+        if (silence_ >= timeout && (isUp() || isDown())) {
+            return Step::PeerSilent;
+        }
+        return isUp() ? Step::SayPing : Step::Nothing;
+    }
+
+    void establish() noexcept { stage_ = Stage::Up; }
+    void end() noexcept { stage_ = Stage::Down; }
+
+private:
+    enum class Stage : std::uint8_t { Opening, Greeting, Claiming, Up, Down };
+
+    bool isDialler_;
+    Stage stage_ = Stage::Opening;
+    bool hasHeardEver_ = false;
+    bool hasHeardLately_ = false;
+    Duration silence_{};
+    std::uint64_t peersOrdinal_ = 0;
+    Hello theirs_;
+};
 
 } // namespace missive::detail
 
@@ -19897,7 +20723,6 @@ private:
     static constexpr std::size_t largestRead = std::size_t{128} << 10U;
     static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
     static constexpr std::size_t largestGreeting = 4096;
-    static constexpr std::size_t chunkHeaderSize = frameHeaderSize + 2 * sizeof(std::uint32_t);
 
     struct Assembly {
         ByteBuffer frame;
@@ -20012,16 +20837,214 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/connection.hpp
-// Connection: drives one stream. It greets the peer, feeds what it reads to the inbox, and writes
-// what the outbox has. Which connection a peer gets to keep is for its owner to decide.
+// ---- missive/detail/wire/peer_table.hpp
+// PeerTable: which connection leads to which peer and to which address, and how two envs agree on
+// having only one.
 //
-// Threads: the I/O executor, except for the writer, which is whoever holds that role.
+// After the hellos the dialler knows whom it has reached. If it has that peer already, it moves
+// its messages over and hangs up. Otherwise it claims the peer, and the acceptor welcomes the
+// connection in place of any older one, which the dialler has evidently lost. When two claims
+// cross, both sides keep the one from the lower id. No message is written before the welcome.
+//
+// An address gets here only by being dialled. One that a peer merely claims attracts nothing.
+//
+// Threads: one at a time.
 
-#include <array>
-#include <atomic>
+#include <algorithm>
 #include <chrono>
-#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+using ConnectionId = std::uint64_t;
+inline constexpr ConnectionId noConnection = 0;
+
+class PeerTable {
+public:
+    PeerTable(std::uint64_t ownId, Duration maxReconnectDelay) noexcept
+        : ownId_(ownId), jitter_(ownId), longestPause_(maxReconnectDelay) {}
+
+    // The one connection that is up, or that this env has claimed.
+    ConnectionId toPeer(std::uint64_t peer) const noexcept {
+        const auto found = peers_.find(peer);
+        return found != peers_.end() ? found->second.connection : noConnection;
+    }
+    ConnectionId toAddress(const RpcAddress& address) const noexcept {
+        const auto found = routes_.find(address);
+        return found != routes_.end() ? found->second.connection : noConnection;
+    }
+
+    struct Dial {
+        Duration pause;
+        bool isPeerDown; // the last dial failed, or the last connection fell silent
+    };
+
+    // `peer` is the one that is expected there, or 0.
+    Dial addDial(ConnectionId connection, const RpcAddress& address, std::uint64_t peer,
+                 TimePoint now) {
+        forgetOldFailures(now);
+        const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
+        const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
+        route->second.connection = connection;
+        routesOf_.emplace(connection, route);
+        return {std::max(route->second.notBefore - now, Duration()),
+                !isNew || silentPeers_.contains(peer)};
+    }
+
+    // A dial has reached `peer`. Returns the connection that it must join; if none, it claims.
+    ConnectionId onHello(ConnectionId connection, std::uint64_t peer) {
+        const ConnectionId existing = toPeer(peer);
+        existing != noConnection ? moveRoutes(connection, existing)
+                                 : assign(peer, {connection, 0, false});
+        return existing;
+    }
+
+    void onWelcome(ConnectionId connection, std::uint64_t peer, std::uint64_t ordinal) {
+        assign(peer, {connection, ordinal, true});
+    }
+
+    enum class Verdict : std::uint8_t {
+        Ignore,  // the peer is giving this one up, and will close it
+        Refuse,  // there is no room for another peer
+        Welcome, // a new peer
+        Replace, // welcome it, and drop the rival, which the peer has lost
+        Absorb,  // welcome it, and move the messages of the rival, our own claim, to it
+    };
+    struct Judgement {
+        Verdict verdict;
+        ConnectionId rival = noConnection;
+    };
+
+    Judgement onClaim(ConnectionId connection, std::uint64_t peer, std::uint64_t ordinal,
+                      bool isFull) {
+        const auto found = peers_.find(peer);
+        const Current rival = found != peers_.end() ? found->second : Current{};
+        Verdict verdict = isFull ? Verdict::Refuse : Verdict::Welcome;
+        if (rival.isUp) {
+            verdict = ordinal < rival.ordinal ? Verdict::Ignore : Verdict::Replace;
+        } else if (rival.connection != noConnection) {
+            verdict = ownId_ < peer ? Verdict::Ignore : Verdict::Absorb;
+        }
+        if (verdict == Verdict::Ignore) {
+            ignoredClaims_[connection] = peer;
+        } else if (verdict != Verdict::Refuse) {
+            ignoredClaims_.erase(connection);
+            onWelcome(connection, peer, ordinal);
+        }
+        return {verdict, rival.connection};
+    }
+
+    enum class Loss : std::uint8_t { NeverUp, Closed, Silent };
+    struct Removed {
+        bool disconnects = false;
+        RetryingVector<ConnectionId> claimsToJudge{}; // they lost to our claim, which has failed
+    };
+
+    Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss, TimePoint now) {
+        while (const auto entry = routesOf_.extract(connection)) {
+            Route& route = entry.mapped()->second;
+            route.connection = noConnection;
+            if (loss == Loss::Closed) {
+                routes_.erase(entry.mapped());
+            } else if (loss == Loss::NeverUp) {
+                backOff(route, now);
+            }
+        }
+        ignoredClaims_.erase(connection);
+        if (toPeer(peer) != connection) {
+            return {};
+        }
+        peers_.erase(peer);
+        if (loss == Loss::Silent) {
+            forgetOldFailures(now);
+            silentPeers_[peer] = now;
+        }
+        Removed removed{loss != Loss::NeverUp};
+        for (const auto& [claim, claimant] : ignoredClaims_) {
+            if (claimant == peer && !removed.disconnects) {
+                removed.claimsToJudge.push_back(claim);
+            }
+        }
+        return removed;
+    }
+
+private:
+    struct Current {
+        ConnectionId connection = noConnection;
+        std::uint64_t ordinal = 0; // the peer's, once it is up
+        bool isUp = false;
+    };
+    // One without a connection records a failure.
+    struct Route {
+        ConnectionId connection;
+        Backoff backoff;
+        TimePoint notBefore;
+    };
+    using Routes = RetryingMap<RpcAddress, Route>;
+
+    // An env that dials itself by another name holds both ends, and is no peer of its own.
+    void assign(std::uint64_t peer, const Current& next) {
+        if (peer != ownId_) {
+            moveRoutes(std::exchange(peers_[peer], next).connection, next.connection);
+            silentPeers_.erase(peer);
+        }
+    }
+
+    void moveRoutes(ConnectionId from, ConnectionId to) {
+        while (from != to && routesOf_.contains(from)) {
+            const Routes::iterator route = routesOf_.extract(from).mapped();
+            route->second.connection = to;
+            routesOf_.emplace(to, route);
+        }
+    }
+
+    // Jitter, of up to half, keeps the workers of a restarted master from all coming back at once.
+    void backOff(Route& route, TimePoint now) noexcept {
+        if ((now - route.notBefore) / 2 >= longestPause_) {
+            route.backoff.reset();
+        }
+        const Duration pause = route.backoff.next();
+        jitter_ = jitter_ * 6364136223846793005U + 1442695040888963407U;
+        route.notBefore =
+            saturatingAdd(now, pause - pause / 512 * static_cast<int>(jitter_ >> 56U));
+    }
+
+    // A sweep reads every entry, so it waits until their number has doubled.
+    void forgetOldFailures(TimePoint now) noexcept {
+        if (routes_.size() + silentPeers_.size() < nextSweep_) {
+            return;
+        }
+        std::erase_if(routes_, [now](const auto& entry) {
+            return entry.second.connection == noConnection && entry.second.notBefore < now;
+        });
+        std::erase_if(silentPeers_, [now](const auto& entry) {
+            return now - entry.second > std::chrono::minutes(1);
+        });
+        nextSweep_ = std::max(nextSweep_, 2 * (routes_.size() + silentPeers_.size()));
+    }
+
+    std::uint64_t ownId_;
+    std::uint64_t jitter_;
+    Duration longestPause_;
+    std::size_t nextSweep_ = 1024;
+    RetryingMap<std::uint64_t, Current> peers_;
+    Routes routes_;
+    RetryingMultimap<ConnectionId, Routes::iterator> routesOf_;
+    RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_; // to the claimant's id
+    RetryingMap<std::uint64_t, TimePoint> silentPeers_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/connection.hpp
+// Connection: drives one stream. It feeds what it reads to its machine and its frame handler, and
+// has a writer for its outbox. Which connection a peer gets to keep is for its owner to decide.
+//
+// Threads: the I/O executor.
+// Ownership: its owner, until onReleased(), which waits for the stream's callbacks and the writer.
+
 #include <cstdint>
 #include <memory>
 #include <new>
@@ -20036,108 +21059,105 @@ class Connection;
 class ConnectionOwner : public Router {
 public:
     virtual const Hello& ownHello() const noexcept = 0;
-    virtual Target& clock() const noexcept = 0;
-
-    // Both run `work` on the I/O executor. Any thread may call them.
-    virtual void post(const Action& work) = 0;
-    virtual Ptr<Promise> after(Duration delay, Action work) = 0;
+    virtual IoQueue& io() const noexcept = 0;
 
     virtual void onHello(Connection& connection) = 0;
     virtual void onClaim(Connection& connection) = 0;
     virtual void onWelcome(Connection& connection) = 0;
 
     // Called before its outbox closes. Returns whether the peer is thereby disconnected.
-    virtual bool onDropping(Connection& connection) = 0;
-    virtual void onDropped(Connection& connection) = 0;
-    virtual void announce(const NetworkEvent& event) = 0;
+    virtual bool onDropping(Connection& connection, PeerTable::Loss loss) = 0;
+    virtual void onDropped(Connection& connection, bool disconnects, const Cause* fault) = 0;
     virtual void onReleased(Connection& connection) = 0;
 };
 
-class Connection final : public Outbox, private Job {
+class Connection final : public Writer::Owner {
 public:
     enum class Ending : std::uint8_t {
         Quiet,    // the peer closed it, or we no longer need it
         Fault,    // something went wrong, and endpoints are told what
+        Silence,  // the same, and the peer counts as down
         Farewell, // we still write what is ready, and a Goodbye
     };
 
-    Connection(ConnectionOwner& owner, std::optional<RpcAddress> address, std::uint64_t number)
-        : Outbox(owner.runtime(), std::move(address)), serial(number), owner_(&owner),
-          reader_(runtime().config.maxMessageBytes) {}
+    Connection(ConnectionOwner& owner, ConnectionId id, std::optional<RpcAddress> address,
+               bool isPeerDown)
+        : id_(id), owner_(&owner), machine_(address.has_value()), reader_(config().maxMessageBytes),
+          writer_(*this, owner.io(), bytesRead_),
+          outbox_(make<Outbox>(owner.io().clock(), writer_, std::move(address), isPeerDown)) {}
 
-    using Outbox::dialled;
-    using Outbox::drain;
-
-    bool isUp() const noexcept { return stage_ == Stage::Up; }
-    bool isDown() const noexcept { return stage_ == Stage::Down; }
-    const Peer& claimedPeer() const noexcept { return theirs_.peer; }
+    // Any thread may call these four.
+    ConnectionId id() const noexcept { return id_; }
+    Outbox& outbox() const noexcept { return *outbox_; }
     std::uint64_t bytesRead() const noexcept { return bytesRead_; }
-    std::uint64_t bytesWritten() const noexcept { return bytesWritten_; }
+    std::uint64_t bytesWritten() const noexcept { return writer_.bytesWritten(); }
+
+    bool isUp() const noexcept { return machine_.isUp(); }
+    bool isDown() const noexcept { return machine_.isDown(); }
+    const Peer& claimedPeer() const noexcept { return machine_.theirs().peer; }
+    std::uint64_t peersOrdinal() const noexcept { return machine_.peersOrdinal(); }
 
     void start(std::unique_ptr<Stream> stream) {
         stream_ = std::move(stream);
-        const Duration timeout = runtime().config.connectTimeout;
-        deadline_ = owner_->after(timeout, [self = Ptr(this), timeout] {
+        writer_.attach(*outbox_, *stream_);
+        const Duration timeout = config().connectTimeout;
+        deadline_ = owner_->io().after(timeout, [self = Ptr(this), timeout] {
             if (!self->isUp()) {
                 self->drop({Errc::Unreachable,
                             join({"no connection within ", timeout, " (connectTimeout)"})},
                            Ending::Fault);
             }
         });
-        dropIfOutOfMemory([this] {
-            stream_->open(
-                [self = Ptr(this)](const Result<void>& opened) { self->onOpened(opened); });
-            isReading_ = true;
+        startReading([this] {
+            stream_->open([this](const Result<void>& opened) {
+                const Ptr<Connection> alive(this);
+                if (!isDown()) {
+                    opened ? perform(machine_.onOpened()) : fail(opened.error());
+                }
+                readOn();
+            });
         });
     }
 
-    // Sends a frame of the handshake.
-    void say(FrameKind kind, std::uint64_t ordinal) { answer(makeFrame(kind, {}, ordinal)); }
+    void say(ByteBuffer frame) { outbox_->responder().answer(std::move(frame)); }
 
     void establish() {
-        stage_ = Stage::Up;
+        machine_.establish();
         cancelDeadline();
         reader_.trustPeer();
-        inbox_.emplace(Arrival{owner_.get(), retrying([this] { return stream_->isSameHost(); })},
-                       *this, theirs_.maxMessageBytes);
-        open(theirs_);
+        handler_.emplace(Arrival{owner_.get(), retrying([this] { return stream_->isSameHost(); })},
+                         *outbox_, machine_.theirs().maxMessageBytes);
+        outbox_->open(machine_.theirs());
     }
 
-    void handOverTo(Connection& other) {
-        mergeInto(other);
+    void handOverTo(const Connection& other) {
+        outbox_->mergeInto(*other.outbox_);
         drop({Errc::ConnectionLost, "the peer is connected already"}, Ending::Quiet);
     }
 
-    void drop(Cause cause, Ending ending) {
+    [[gnu::cold]] void drop(Cause cause, Ending ending) {
+        using Loss = PeerTable::Loss;
         const Ptr<Connection> alive(this);
         if (isDown()) {
             closeStream();
             return;
         }
         const bool wasUp = isUp();
-        const bool disconnects = owner_->onDropping(*this);
-        stage_ = Stage::Down;
+        const bool isFault = ending == Ending::Fault || ending == Ending::Silence;
+        const Loss loss = ending == Ending::Silence ? Loss::Silent : Loss::Closed;
+        const bool disconnects = owner_->onDropping(*this, wasUp ? loss : Loss::NeverUp);
+        machine_.end();
         cancelDeadline();
         if (!wasUp && cause.code == Errc::ConnectionLost) {
             cause.code = Errc::Unreachable;
         }
-        if (ending == Ending::Fault && (wasUp || !dialled())) {
+        if (isFault && (wasUp || !outbox_->dialled())) {
             complain(cause.text);
         }
-        inbox_.reset();
-        const bool saysGoodbye = ending == Ending::Farewell;
-        isWriting_ = close(cause, saysGoodbye);
-        if (disconnects && ending == Ending::Fault) {
-            owner_->announce({NetworkEvent::Kind::Failed, theirs_.peer,
-                              RpcError(cause.code, printable(cause.text))});
-        }
-        if (disconnects) {
-            owner_->announce({NetworkEvent::Kind::Disconnected, theirs_.peer});
-        }
-        owner_->onDropped(*this);
-        if (hasWriteFailed_) {
-            endWriting();
-        } else if (!saysGoodbye || !isWriting_) {
+        handler_.reset();
+        hasWriterStopped_ |= !outbox_->close(cause, ending == Ending::Farewell);
+        owner_->onDropped(*this, disconnects, isFault ? &cause : nullptr);
+        if (ending != Ending::Farewell || hasWriterStopped_) {
             closeStream();
         }
     }
@@ -20148,158 +21168,129 @@ public:
         drop(cause, Ending::Farewell);
     }
 
-    // Silence is counted in beats, not by the clock: a process that was itself paused for a long
-    // time has missed only one.
-    void beat(Duration interval) {
-        const bool hasHeard = std::exchange(bytesAtLastBeat_, bytesRead_) != bytesRead_;
-        silence_ = hasHeard ? Duration() : silence_ + interval;
-        const Duration timeout = runtime().config.heartbeatTimeout;
-        if (silence_ >= timeout && (isUp() || isDown())) {
-            drop({Errc::ConnectionLost,
-                  join({"the peer was silent for ", timeout, " (heartbeatTimeout)"})},
-                 Ending::Fault);
-        } else if (isUp()) {
-            reader_.relax();
-            trimBuffers();
-            answer(makeFrame(FrameKind::Ping, {}));
-        }
-    }
-
-    inline void startWriter(WriteBy by) noexcept override;
-
-    // The owner's.
-    const std::uint64_t serial;
-    std::uint64_t peersOrdinal = 0;
-    RetryingVector<Retrying<RpcAddress>> routes; // the addresses known to lead here
+    void beat(Duration interval) { perform(machine_.onBeat(interval, config().heartbeatTimeout)); }
 
 private:
-    enum class Stage : std::uint8_t { Opening, Greeting, Claiming, Up, Down };
+    using Step = ConnectionMachine::Step;
 
-    static constexpr Duration burstGap = std::chrono::microseconds(10);
-    static constexpr Duration corkTime = std::chrono::microseconds(400);
-    static constexpr std::size_t streamSize = 2048; // gathered while a worker came to write
-    static constexpr Duration creditDelay = std::chrono::milliseconds(20);
+    const RpcEnvConfig& config() const noexcept { return owner_->runtime().config; }
 
-    void onOpened(const Result<void>& opened) {
-        isReading_ = false;
-        if (isDown()) {
-            releaseIfDone();
-        } else if (!opened) {
-            drop({opened.error().code(), opened.error().what()}, Ending::Fault);
-        } else {
-            stage_ = Stage::Greeting;
-
-            if (dialled()) {
-                answer(owner_->ownHello().encode());
-            }
-            read();
+    // A call of the stream that throws has started nothing, and will not call back.
+    template <std::invocable Start>
+    void startReading(const Start& start) {
+        isReading_ = !ranOutOfMemory(start);
+        if (!isReading_) [[unlikely]] {
+            dropForLackOfMemory();
         }
     }
 
-    // The owner keeps a connection alive until it is released, which waits for its callbacks.
-    void read() {
-        dropIfOutOfMemory([this] {
+    void readOn() {
+        if (isDown()) {
+            isReading_ = false;
+            releaseIfDone();
+            return;
+        }
+        startReading([this] {
             stream_->read(reader_.space(), [this](const Result<std::size_t>& count) {
                 const Ptr<Connection> alive(this);
-                onRead(count);
-                isReading_ = false;
-                isDown() ? releaseIfDone() : read();
+                if (!isDown()) {
+                    count ? onRead(*count) : fail(count.error());
+                }
+                readOn();
             });
-            isReading_ = true;
         });
     }
 
-    void onRead(const Result<std::size_t>& count) {
-        if (isDown()) {
-            return;
-        }
-        if (!count) {
-            drop({count.error().code(), count.error().what()}, Ending::Fault);
-            return;
-        }
-        if (*count == 0) {
+    void onRead(std::size_t count) {
+        if (count == 0) {
             drop({Errc::ConnectionLost, "the peer closed the connection"}, Ending::Quiet);
             return;
         }
-        bytesRead_ += *count;
-        if (stage_ == Stage::Greeting && !dialled() && bytesRead_ == *count) {
-            // Whatever the peer turns out to be, this tells it what it has reached.
-            answer(owner_->ownHello().encode());
-        }
-
+        bytesRead_ += count;
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
-            reader_.consume(*count, [this](Fields&& frame) {
-                onFrame(frame);
+            if (const Step step = machine_.onBytes(); step != Step::Nothing) {
+                perform(step);
+            }
+            const std::string_view serializer = owner_->ownHello().serializer;
+            reader_.consume(count, [&](Fields&& frame) {
+                const Step step = machine_.onFrame(frame, serializer);
+                step == Step::Deliver ? handler_->receive(frame) : perform(step, &frame);
                 return !isDown();
             });
-            if (inbox_) {
-                inbox_->flush();
+            if (handler_) {
+                handler_->flush();
             }
-            if (isSwamped()) {
+            if (outbox_->responder().isSwamped()) {
                 violate("it keeps sending, but does not read");
             }
         } catch (const RpcError& error) {
-            const Cause cause{error.code(), error.what()};
-            isUp() || dialled() ? drop(cause, Ending::Fault) : refuse(cause);
+            isUp() || outbox_->dialled() ? fail(error) : refuse({error.code(), error.what()});
         } catch (const std::bad_alloc&) {
             dropForLackOfMemory();
         }
     }
 
-    // A call of the stream that throws has started nothing, and will not call back.
-    template <std::invocable Step>
-    void dropIfOutOfMemory(const Step& step) {
-        if (ranOutOfMemory(step)) [[unlikely]] {
-            dropForLackOfMemory();
-        }
-    }
-    [[gnu::cold]] void dropForLackOfMemory() {
-        drop({Errc::ConnectionLost, outOfMemory(Errc::ConnectionLost).what()}, Ending::Fault);
-    }
-    void closeLater() noexcept override {
-        owner_->post([self = Ptr(this)] { self->dropForLackOfMemory(); });
-    }
-
-    void onFrame(Fields& frame) {
-        const FrameKind kind = frame.kind();
-        if (isUp() && kind > FrameKind::Pong) [[likely]] {
-            inbox_->receive(frame);
-        } else if (stage_ == Stage::Greeting) {
-            theirs_ = Hello::decode(frame, owner_->ownHello().serializer);
-            stage_ = Stage::Claiming;
-            owner_->onHello(*this);
-        } else if (kind == FrameKind::Goodbye) {
-            onGoodbye(frame.text());
-        } else if (isUp() && kind == FrameKind::Ping) {
-            sendPong();
-        } else if (!isUp() && kind == (dialled() ? FrameKind::Welcome : FrameKind::Claim)) {
-            peersOrdinal = frame.get<std::uint64_t>();
-            dialled() ? owner_->onWelcome(*this) : owner_->onClaim(*this);
-        } else if (!isUp() || kind != FrameKind::Pong) {
-            violate("it sent a frame out of turn");
-        }
-    }
-
-    void onGoodbye(const std::string& reason) {
-        if (!isUp()) {
-            drop({Errc::Unreachable, "the peer refused the connection: " + reason}, Ending::Quiet);
+    [[gnu::noinline]] void perform(Step step, const Fields* frame = nullptr) {
+        switch (step) {
+        case Step::Nothing:
+        case Step::Deliver:
             return;
+        case Step::SayHello:
+            return say(owner_->ownHello().encode());
+        case Step::SayPing:
+            reader_.relax();
+            writer_.trimBuffers();
+            return say(makeFrame(FrameKind::Ping, {}));
+        case Step::SayPong:
+            return outbox_->responder().answerPing();
+        case Step::Greeted:
+            return owner_->onHello(*this);
+        case Step::Claimed:
+            return owner_->onClaim(*this);
+        case Step::Welcomed:
+            return owner_->onWelcome(*this);
+        case Step::Refused:
+            return drop(
+                {Errc::Unreachable, join({"the peer refused the connection: ", frame->text()})},
+                Ending::Quiet);
+        case Step::PeerLeft:
+            handler_->confirmAll();
+            return drop(owner_->runtime().isStopping()
+                            ? Cause::envStopped()
+                            : Cause{Errc::ConnectionLost, "the peer has shut down"},
+                        Ending::Farewell);
+        case Step::PeerSilent:
+            return drop(
+                {Errc::ConnectionLost, join({"the peer was silent for ", config().heartbeatTimeout,
+                                             " (heartbeatTimeout)"})},
+                Ending::Silence);
         }
-        inbox_->confirmAll();
-        drop(runtime().isStopping() ? Cause::envStopped()
-                                    : Cause{Errc::ConnectionLost, "the peer has shut down"},
-             Ending::Farewell);
     }
+
+    // After a failed write the peer's last words may still be unread: the reader will find the end.
+    void onWriterStopped(bool isOutOfMemory) override {
+        const Ptr<Connection> alive(this);
+        hasWriterStopped_ = true;
+        if (isOutOfMemory) {
+            dropForLackOfMemory();
+        } else if (isDown()) {
+            closeStream();
+        }
+    }
+
+    [[gnu::cold]] void fail(const RpcError& error) {
+        drop({error.code(), error.what()}, Ending::Fault);
+    }
+    [[gnu::cold]] void dropForLackOfMemory() { fail(outOfMemory(Errc::ConnectionLost)); }
 
     void complain(const std::string& text) {
+        const auto& dialled = outbox_->dialled();
         const std::string who =
-            dialled() ? dialled()->hostPort() : retrying([this] { return stream_->remoteName(); });
-        runtime().reporter.warn(Topic::Peers, {"dropped the connection with ", who, ": ", text});
+            dialled ? dialled->hostPort() : retrying([this] { return stream_->remoteName(); });
+        owner_->runtime().reporter.warn(Topic::Peers,
+                                        {"dropped the connection with ", who, ": ", text});
     }
-
-    bool isChore() const noexcept override { return true; }
-    void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
 
     void closeStream() {
         if (stream_) {
@@ -20308,11 +21299,10 @@ private:
         releaseIfDone();
     }
 
-    // Refs may keep a connection for long; its stream must not outlive the executor.
+    // Timers may keep a connection for long; its stream must not outlive the executor.
     void releaseIfDone() {
-        if (!isReading_ && !isWriting_ && !std::exchange(isReleased_, true)) {
+        if (!isReading_ && hasWriterStopped_ && !std::exchange(isReleased_, true)) {
             stream_ = nullptr;
-            reader_ = FrameReader(0);
             owner_->onReleased(*this);
         }
     }
@@ -20323,143 +21313,135 @@ private:
         }
     }
 
-    // connection_writer.hpp
-    inline void creditLater() noexcept override;
-    void uncorkLater() noexcept;
-    void write() noexcept;
-    void writeAndWait();
-    std::span<const Bytes> unwritten() const noexcept;
-    bool advance(std::size_t count) noexcept;
-    void afterWrite() noexcept;
-    void endWriting();
-
-    Ptr<ConnectionOwner> owner_;
+    const ConnectionId id_;
+    const Ptr<ConnectionOwner> owner_;
     std::unique_ptr<Stream> stream_;
-    Ptr<Promise> deadline_;
-    Hello theirs_;
+    Ptr<Promise> deadline_; // of the handshake
+    ConnectionMachine machine_;
     FrameReader reader_;
-    std::optional<Inbox> inbox_;
-    Stage stage_ = Stage::Opening;
-
-    bool isReading_ = false;
-    bool isWriting_ = false; // known only once it is down
-    bool hasWriteFailed_ = false;
+    std::optional<FrameHandler> handler_;
+    bool isReading_ = false; // or opening
+    bool hasWriterStopped_ = false;
     bool isReleased_ = false;
-    Duration silence_{};
-    std::uint64_t bytesAtLastBeat_ = 0;
     Relaxed<std::uint64_t> bytesRead_;
-
-    // The writer's.
-    std::array<Bytes, 2> pieces_;
-    bool isForOutsider_ = false;
-    bool isForBurst_ = false;
-    std::atomic<bool> isStreaming_{false}; // a timer is pending to uncork
-    TimePoint lastWrite_;
-    std::uint64_t readAtLastWrite_ = 0;
-    Relaxed<std::uint64_t> bytesWritten_;
+    Writer writer_;
+    const Ptr<Outbox> outbox_;
 };
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/peer_table.hpp
-// PeerTable: which connection leads to which peer, and to which address. The network guards it.
+// ---- missive/detail/net/acceptor.hpp
+// Acceptor: accepts streams, and limits the connections that have yet to say who they are.
 //
-// An address gets here only by being dialled. One that a peer merely claims attracts nothing.
+// Threads: the I/O executor.
+// Ownership: the network, which each pending step keeps alive.
 
-#include <algorithm>
 #include <chrono>
-#include <cstdint>
+#include <cstddef>
+#include <memory>
+#include <utility>
 
 namespace missive::detail {
 
-class PeerTable {
+class Acceptor {
 public:
-    explicit PeerTable(const Runtime& runtime) : runtime_(runtime), jitter_(runtime.self.id) {}
-
-    // The one connection that is up, or that this env has claimed.
-    Connection* toPeer(std::uint64_t id) const noexcept {
-        const auto found = peers_.find(id);
-        return found != peers_.end() ? found->second : nullptr;
-    }
-    Connection* toAddress(const RpcAddress& address) const noexcept {
-        const auto found = routes_.find(address);
-        return found != routes_.end() ? found->second.connection : nullptr;
-    }
-
-    // Returns how long to wait before dialling.
-    Duration addRoute(const RpcAddress& address, Connection& connection) {
-        forgetOldFailures();
-        Route& route = *retrying([&] { return &routes_[address]; });
-        route.connection = &connection;
-        connection.routes.emplace_back(address);
-        return std::max(route.notBefore - now(), Duration());
-    }
-
-    // Whichever connection had the peer, its routes come along.
-    void assign(Connection& connection) {
-        Connection*& current = peers_[connection.claimedPeer().id];
-        if (current != nullptr && current != &connection) {
-            moveRoutes(*current, connection);
-        }
-        current = &connection;
-    }
-
-    void moveRoutes(Connection& from, Connection& to) {
-        for (RpcAddress& address : std::exchange(from.routes, {})) {
-            routes_[address].connection = &to;
-            to.routes.emplace_back(std::move(address));
-        }
-    }
-
-    // Returns whether it was the peer's connection.
-    bool remove(Connection& connection) {
-        for (const RpcAddress& address : std::exchange(connection.routes, {})) {
-            if (connection.isUp()) {
-                routes_.erase(address);
-            } else {
-                backOff(routes_[address]);
-            }
-        }
-        const std::uint64_t id = connection.claimedPeer().id;
-        return toPeer(id) == &connection && peers_.erase(id) > 0;
-    }
-
-private:
-    struct Route {
-        Connection* connection = nullptr;
-        Duration backoff{};
-        TimePoint notBefore;
+    class Owner : public ConnectionOwner {
+    public:
+        virtual Ptr<Connection> addAccepted() = 0;
+        virtual void onAcceptorStopped() = 0;
     };
 
-    TimePoint now() const noexcept { return runtime_.driver->now(); }
+    // There is no listener in client mode.
+    Acceptor(Owner& owner, std::unique_ptr<Listener> listener) noexcept
+        : owner_(owner), listener_(std::move(listener)) {}
 
-    // Jitter keeps the workers of a restarted master from all coming back at once.
-    void backOff(Route& route) {
-        constexpr Duration shortest = std::chrono::milliseconds(10);
-        const Duration longest = runtime_.config.maxReconnectDelay;
-        const bool isRepeat = (now() - route.notBefore) / 2 < longest;
-        route.backoff =
-            std::min(isRepeat ? std::max(2 * route.backoff, shortest) : shortest, longest);
-        jitter_ = jitter_ * 6364136223846793005U + 1442695040888963407U;
-        route.notBefore =
-            now() + route.backoff - route.backoff / 512 * static_cast<int>(jitter_ >> 56U);
-        route.connection = nullptr;
-    }
+    bool isAcceptPending() const noexcept { return isAcceptPending_; }
+    std::size_t countHandshakes() const noexcept { return handshakes_.size(); }
+    bool isInHandshake(ConnectionId id) const noexcept { return handshakes_.contains(id); }
+    void endHandshake(ConnectionId id) noexcept { handshakes_.erase(id); }
 
-    void forgetOldFailures() {
-        if (routes_.size() >= nextSweep_) {
-            std::erase_if(routes_, [time = now()](const auto& entry) {
-                return entry.second.connection == nullptr && entry.second.notBefore < time;
-            });
-            nextSweep_ = std::max(nextSweep_, 2 * routes_.size());
+    void start() {
+        if (!std::exchange(hasStarted_, true)) {
+            accept();
         }
     }
 
-    const Runtime& runtime_;
-    std::uint64_t jitter_;
-    std::size_t nextSweep_ = 1024;
-    RetryingMap<std::uint64_t, Connection*> peers_;
-    std::map<RpcAddress, Route> routes_;
+    // If an accept is pending, onAcceptorStopped() follows.
+    void stop() {
+        if (!std::exchange(hasStopped_, true) && listener_) {
+            listener_->close();
+        }
+    }
+
+    // The listener must not outlive the executor. No accept may be pending.
+    void dropListener() noexcept { listener_ = nullptr; }
+
+private:
+    struct Handshake {
+        Connection* connection;
+        TimePoint since;
+    };
+
+    void accept() {
+        if (!listener_ || hasStopped_) {
+            return;
+        }
+        if (!makeRoomForHandshake()) {
+            acceptAfter(std::chrono::milliseconds(5));
+            return;
+        }
+        isAcceptPending_ = true;
+        retrying([this] {
+            listener_->accept([this, alive = Ptr(&owner_)](Result<std::unique_ptr<Stream>> stream) {
+                onAccept(stream);
+            });
+        });
+    }
+
+    void acceptAfter(Duration pause) {
+        owner_.io().after(pause, [this, alive = Ptr(&owner_)] { accept(); });
+    }
+
+    void onAccept(Result<std::unique_ptr<Stream>>& stream) {
+        isAcceptPending_ = false;
+        if (hasStopped_) {
+            stream = std::unique_ptr<Stream>();
+            owner_.onAcceptorStopped();
+        } else if (stream) {
+            const Ptr<Connection> connection = owner_.addAccepted();
+            handshakes_[connection->id()] = {connection.get(), owner_.runtime().now()};
+            connection->start(std::move(*stream));
+            accept();
+        } else {
+            // Most likely out of descriptors, and trying again at once would only spin.
+            owner_.runtime().reporter.warn(Topic::Peers,
+                                           {"cannot accept a connection: ", stream.error().what()});
+            acceptAfter(std::chrono::milliseconds(50));
+        }
+    }
+
+    // At the cap a crowd of honest peers waits its turn, but idle sockets cannot keep them out.
+    bool makeRoomForHandshake() {
+        const std::size_t limit = owner_.runtime().config.maxHandshakes;
+        if (handshakes_.size() < limit) {
+            return true;
+        }
+        const auto [oldest, since] = handshakes_.begin()->second;
+        if (owner_.runtime().now() - since < std::chrono::seconds(1)) {
+            return false;
+        }
+        oldest->drop(
+            {Errc::Overloaded, join({"it was the slowest of maxHandshakes (", limit, ")"})},
+            Connection::Ending::Fault);
+        return true;
+    }
+
+    Owner& owner_;
+    std::unique_ptr<Listener> listener_;
+    RetryingMap<ConnectionId, Handshake> handshakes_;
+    bool hasStarted_ = false;
+    bool hasStopped_ = false;
+    bool isAcceptPending_ = false;
 };
 
 } // namespace missive::detail
@@ -20523,72 +21505,48 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/network.hpp
-// Network: the connections of an env, and the rule that there is one per peer.
+// ---- missive/detail/net/connection_set.hpp
+// ConnectionSet: the connections of an env, and the way to each peer. It makes a connection when
+// there is none, for its owner to start.
 //
-// This file routes and dials. The network_*.hpp files accept, settle claims, and end it all.
-//
-// Threads: the I/O executor, except where noted.
+// Threads: any; one mutex guards it. Only the I/O executor removes a connection.
+// Ownership: the network. It owns each connection until that is released.
 
-#include <algorithm>
-#include <chrono>
-#include <cstdint>
-#include <functional>
-#include <memory>
+#include <concepts>
+#include <cstddef>
+#include <map>
 #include <mutex>
 #include <optional>
+#include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace missive::detail {
 
-class Network final : public ConnectionOwner {
+inline Cause tooManyConnections(const RpcEnvConfig& config) {
+    return {Errc::Overloaded, join({"\"", config.name, "\" has reached maxConnections (",
+                                    config.maxConnections, ")"})};
+}
+
+class ConnectionSet {
 public:
-    // The transport and its executor, which are let go of when the network has ended.
-    struct Io {
-        IoExecutor executor;
-        std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
-        std::function<void()> activate; // called once, before the executor is first used
-        std::unique_ptr<Listener> listener;
+    ConnectionSet(ConnectionOwner& owner, const Runtime& runtime)
+        : owner_(owner), runtime_(runtime),
+          table_(runtime.self.id, runtime.config.maxReconnectDelay) {}
+
+    struct Route {
+        Ptr<Connection> connection;
+        std::optional<Duration> dialAfter{}; // if it is new
     };
 
-    Network(Runtime& runtime, std::string_view serializer, Io io)
-        : runtime_(&runtime), hello_(Hello::of(runtime, serializer)),
-          clock_(Cell::named(runtime, {})), io_(std::move(io)), table_(runtime) {}
-
-    // These may be called on any thread.
-
-    Runtime& runtime() const noexcept override { return *runtime_; }
-    const Hello& ownHello() const noexcept override { return hello_; }
-
-    Target& clock() const noexcept override { return *clock_; }
-
-    void post(const Action& work) override {
-        const std::lock_guard guard(ioMutex_);
-        if (io_) {
-            if (io_->activate) {
-                std::exchange(io_->activate, {})();
-            }
-            postTo(io_->executor, work);
-        }
-    }
-
-    Ptr<Promise> after(Duration delay, Action work) override {
-        Ptr<Promise> timer = delayFor(*clock_, delay);
-        timer->whenSettled([self = Ptr(this), work = std::move(work)](const Promise& due) {
-            if (!due.error()) {
-                self->post(work);
-            }
-        });
-        return timer;
-    }
-
-    Result<Ptr<Outbox>> route(const Identity& endpoint) override {
-        std::unique_lock guard(mutex_);
+    // The error has the bare cause.
+    Result<Route> route(const Identity& endpoint) {
+        const std::lock_guard guard(mutex_);
         if (isEnding_) {
             return RpcError(Errc::EnvStopped, Cause::envStopped().text);
         }
-        if (Connection* const known = table_.toPeer(endpoint.owner.id)) {
-            return Ptr<Outbox>(known);
+        if (const ConnectionId known = table_.toPeer(endpoint.owner.id)) {
+            return Route{connections_.at(known)};
         }
         if (!endpoint.hasUsableAddress()) {
             return RpcError(
@@ -20598,104 +21556,324 @@ public:
                                              : "it is in client mode"}));
         }
         const RpcAddress& address = *endpoint.owner.address;
-        if (Connection* const known = table_.toAddress(address)) {
-            return Ptr<Outbox>(known);
+        if (const ConnectionId known = table_.toAddress(address)) {
+            return Route{connections_.at(known)};
         }
-        if (connections_.size() >= runtime_->config.maxConnections) {
-            return RpcError(Errc::Overloaded, tooManyConnections().text);
+        if (connections_.size() >= runtime_.config.maxConnections) {
+            return RpcError(Errc::Overloaded, tooManyConnections(runtime_.config).text);
         }
-        const Ptr<Connection> connection = add(&address);
-        dials_[connection->serial].connection = connection.get();
-        const Duration backoff = table_.addRoute(address, *connection);
-        guard.unlock();
-        const auto start = [self = Ptr(this), connection] { self->dial(*connection); };
-        backoff > Duration() ? static_cast<void>(after(backoff, start)) : post(start);
-        return Ptr<Outbox>(connection);
+        const auto dial = table_.addDial(++lastId_, address, endpoint.owner.id, runtime_.now());
+        undecided_[lastId_];
+        return Route{add(&address, dial.isPeerDown), dial.pause};
     }
 
-    bool isConnectedTo(const Peer& peer) const override {
+    Ptr<Connection> addAccepted() {
         const std::lock_guard guard(mutex_);
-        return table_.toPeer(peer.id) != nullptr;
+        ++lastId_;
+        return add(nullptr, false);
     }
 
-    void afterDials(std::string_view name, Action next) override {
-        const OnLastRelease barrier;
-        barrier.then(std::move(next));
+    // Returns whether there has ever been one.
+    bool refuseNewDials() {
         const std::lock_guard guard(mutex_);
-        for (auto& [serial, dial] : dials_) {
-            if (dial.connection->hasUnwrittenSends(name)) {
-                dial.waiting.push_back(barrier);
-            }
-        }
+        isEnding_ = true;
+        return lastId_ != noConnection;
     }
 
-    void startAccepting();
-
-    void flush(Action done);
-
-    void releaseSenders() const;
-
-    void cut();
-
-    RetryingVector<Ptr<Connection>> connections() const {
+    // Calls `use` under the mutex.
+    template <std::invocable<PeerTable&> Use>
+    std::invoke_result_t<Use, PeerTable&> withTable(const Use& use) {
         const std::lock_guard guard(mutex_);
-        RetryingVector<Ptr<Connection>> all;
-        all.reserve(connections_.size());
-        for (const auto& [serial, connection] : connections_) {
-            all.push_back(connection);
-        }
-        return all;
+        return use(table_);
     }
 
+    // Both are null if there is none.
+    Ptr<Connection> find(ConnectionId id) const {
+        const std::lock_guard guard(mutex_);
+        const auto found = connections_.find(id);
+        return found != connections_.end() ? found->second : nullptr;
+    }
+    Ptr<Connection> toPeer(const Peer& peer) const {
+        const std::lock_guard guard(mutex_);
+        const ConnectionId id = table_.toPeer(peer.id);
+        return id != noConnection ? connections_.at(id) : nullptr;
+    }
+
+    std::size_t size() const {
+        const std::lock_guard guard(mutex_);
+        return connections_.size();
+    }
+    RetryingVector<Ptr<Connection>> all() const {
+        const std::lock_guard guard(mutex_);
+        RetryingVector<Ptr<Connection>> copy;
+        copy.reserve(connections_.size());
+        for (const auto& [id, connection] : connections_) {
+            copy.push_back(connection);
+        }
+        return copy;
+    }
     std::map<Peer, Traffic> traffic() const {
         const std::lock_guard guard(mutex_);
         return traffic_.read();
     }
 
-private:
-    using Ending = Connection::Ending;
+    // See Router::afterDials().
+    void afterDials(std::string_view name, Action next) {
+        const OnLastRelease barrier;
+        barrier.then(std::move(next));
+        const std::lock_guard guard(mutex_);
+        for (auto& [id, waiting] : undecided_) {
+            if (connections_.at(id)->outbox().hasUnwrittenSends(name)) {
+                waiting.push_back(barrier);
+            }
+        }
+    }
 
-    // Call with mutex_ held.
-    Ptr<Connection> add(const RpcAddress* dialled) {
-        ++serials_;
-        return connections_[serials_] = retrying([&] {
+    // The dial knows its peer, or has ended: what waited for it goes on, oldest first.
+    void onDecided(const Connection& connection) {
+        std::unique_lock guard(mutex_);
+        auto dial = undecided_.extract(connection.id());
+        guard.unlock();
+        while (dial && !dial.mapped().empty()) {
+            dial.mapped().pop_front();
+        }
+    }
+
+    void onUp(const Connection& connection) {
+        const std::lock_guard guard(mutex_);
+        traffic_.add(connection);
+    }
+
+    // The caller holds a reference, so the connection is not destroyed under the mutex.
+    void remove(const Connection& connection) {
+        const std::lock_guard guard(mutex_);
+        traffic_.remove(connection);
+        connections_.erase(connection.id());
+    }
+
+private:
+    Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
+        return connections_[lastId_] = retrying([&] {
                    return make<Connection>(
-                       *this, dialled != nullptr ? std::optional(*dialled) : std::nullopt,
-                       serials_);
+                       owner_, lastId_, dialled != nullptr ? std::optional(*dialled) : std::nullopt,
+                       isPeerDown);
                });
     }
 
-    Cause tooManyConnections() const {
-        return {Errc::Overloaded,
-                join({"\"", runtime_->config.name, "\" has reached maxConnections (",
-                      runtime_->config.maxConnections, ")"})};
+    ConnectionOwner& owner_;
+    const Runtime& runtime_;
+
+    mutable std::mutex mutex_;
+    bool isEnding_ = false;
+    ConnectionId lastId_ = noConnection;
+    RetryingMap<ConnectionId, Ptr<Connection>> connections_;
+    PeerTable table_;
+    TrafficMeter traffic_;
+    // The dials that do not know their peer yet, and what waits for each.
+    RetryingMap<ConnectionId, RetryingList<OnLastRelease>> undecided_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/network.hpp
+// Network: an env's side of all its peers. It dials, carries out what the PeerTable decides about
+// claims, keeps the heartbeat, tells endpoints of peers that come and go, and ends with the env.
+//
+// Threads: the public members are for any; the rest for the I/O executor.
+// Ownership: the env, its connections, and refs, which may outlive the env.
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+class Network final : public Acceptor::Owner {
+public:
+    Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
+            std::unique_ptr<Listener> listener)
+        : runtime_(&runtime), hello_{runtime.self, capacityOf(runtime.config),
+                                     runtime.config.maxMessageBytes, serializer, allFeatures},
+          io_(make<IoQueue>(runtime, std::move(io))), connections_(*this, runtime),
+          acceptor_(*this, std::move(listener)) {}
+
+    Runtime& runtime() const noexcept override { return *runtime_; }
+    const ConnectionSet& connections() const noexcept { return connections_; }
+
+    Result<Ptr<Outbox>> route(const Identity& endpoint) override {
+        const Result<ConnectionSet::Route> found = connections_.route(endpoint);
+        if (!found) {
+            return found.error();
+        }
+        if (const auto pause = found->dialAfter) {
+            const Action start = [self = Ptr(this), added = found->connection] {
+                self->dial(*added);
+            };
+            *pause > Duration() ? static_cast<void>(io_->after(*pause, start)) : io_->post(start);
+        }
+        return Ptr(&found->connection->outbox());
     }
+
+    bool isConnectedTo(const Peer& peer) const override {
+        return static_cast<bool>(connections_.toPeer(peer));
+    }
+
+    void afterDials(std::string_view name, Action next) override {
+        connections_.afterDials(name, std::move(next));
+    }
+
+    void startAccepting() {
+        io_->post([self = Ptr(this)] { self->acceptor_.start(); });
+    }
+
+    void releaseSenders() const {
+        for (const Ptr<Connection>& connection : connections_.all()) {
+            connection->outbox().releaseSenders();
+        }
+    }
+
+    // Writes what was sent, says goodbye to every peer, and calls `done`.
+    void flush(Action done) {
+        if (!refuseNewDials()) {
+            end(done);
+            return;
+        }
+        io_->post([self = Ptr(this), done = std::move(done)] {
+            self->onEnded_ = done;
+            self->acceptor_.stop();
+            self->afterDials({}, [self] { self->windDown(); });
+        });
+    }
+
+    // The shutdown is overdue.
+    void cut() {
+        if (!refuseNewDials()) {
+            return;
+        }
+        io_->post([self = Ptr(this)] {
+            self->acceptor_.stop();
+            const Cause cause{Errc::EnvStopped,
+                              join({"the env has shut down, after waiting ",
+                                    self->runtime_->config.shutdownTimeout, " (shutdownTimeout)"})};
+            for (const Ptr<Connection>& connection : self->connections_.all()) {
+                connection->drop(cause, Ending::Quiet);
+            }
+        });
+    }
+
+private:
+    using Ending = Connection::Ending;
+    using Verdict = PeerTable::Verdict;
+
+    const Hello& ownHello() const noexcept override { return hello_; }
+    IoQueue& io() const noexcept override { return *io_; }
 
     void dial(Connection& connection) {
         if (connection.isDown()) {
             return;
         }
         try {
-            connection.start(io_->dial(io_->executor, *connection.dialled()));
+            connection.start(io_->dial(*connection.outbox().dialled()));
             keepBeating();
         } catch (...) {
             connection.drop({Errc::Unreachable, textOf(std::current_exception())}, Ending::Quiet);
         }
     }
 
-    void onDropped(Connection& connection) override { decide(connection); }
+    Ptr<Connection> addAccepted() override {
+        keepBeating();
+        return connections_.addAccepted();
+    }
 
-    // The dial has its peer, or has ended: what waited for it goes on, oldest first.
-    void decide(const Connection& connection) {
-        std::unique_lock guard(mutex_);
-        auto dial = dials_.extract(connection.serial);
-        guard.unlock();
-        while (dial && !dial.mapped().waiting.empty()) {
-            dial.mapped().waiting.pop_front();
+    void onHello(Connection& connection) override {
+        const ConnectionId existing = connections_.withTable([&](PeerTable& table) {
+            return table.onHello(connection.id(), connection.claimedPeer().id);
+        });
+        if (existing != noConnection) {
+            connection.handOverTo(*connections_.find(existing));
+        } else {
+            connection.say(makeFrame(FrameKind::Claim, {}, ++ordinals_));
+            connections_.onDecided(connection);
         }
     }
 
-    void announce(const NetworkEvent& event) override {
+    void onClaim(Connection& connection) override {
+        const bool isFull =
+            connections_.size() - acceptor_.countHandshakes() >= runtime_->config.maxConnections;
+        const auto [verdict, rival] = connections_.withTable([&](PeerTable& table) {
+            return table.onClaim(connection.id(), connection.claimedPeer().id,
+                                 connection.peersOrdinal(), isFull);
+        });
+        if (verdict == Verdict::Refuse) {
+            connection.refuse(tooManyConnections(runtime_->config));
+        } else if (verdict != Verdict::Ignore) {
+            connection.say(makeFrame(FrameKind::Welcome, {}, ++ordinals_));
+            if (verdict == Verdict::Replace) {
+                connections_.find(rival)->drop(
+                    {Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
+            } else if (verdict == Verdict::Absorb) {
+                connections_.find(rival)->handOverTo(connection);
+            }
+            bringUp(connection, verdict != Verdict::Replace);
+        }
+    }
+
+    void onWelcome(Connection& connection) override {
+        connections_.withTable([&](PeerTable& table) {
+            table.onWelcome(connection.id(), connection.claimedPeer().id,
+                            connection.peersOrdinal());
+        });
+        bringUp(connection, true);
+    }
+
+    void bringUp(Connection& connection, bool isNewPeer) {
+        acceptor_.endHandshake(connection.id());
+        connections_.onUp(connection);
+        connection.establish();
+        if (isNewPeer && connection.claimedPeer() != hello_.peer) {
+            announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
+        }
+        if (isWindingDown_) {
+            connection.outbox().drain();
+        }
+    }
+
+    bool onDropping(Connection& connection, PeerTable::Loss loss) override {
+        acceptor_.endHandshake(connection.id());
+        const PeerTable::Removed removed = connections_.withTable([&](PeerTable& table) {
+            return table.remove(connection.id(), connection.claimedPeer().id, loss,
+                                runtime_->now());
+        });
+        for (const ConnectionId claim : removed.claimsToJudge) {
+            io_->post([self = Ptr(this), claim] {
+                if (self->acceptor_.isInHandshake(claim)) {
+                    self->onClaim(*self->connections_.find(claim));
+                }
+            });
+        }
+        return removed.disconnects;
+    }
+
+    void onDropped(Connection& connection, bool disconnects, const Cause* fault) override {
+        if (disconnects && fault != nullptr) {
+            announce({NetworkEvent::Kind::Failed, connection.claimedPeer(),
+                      RpcError(fault->code, printable(fault->text))});
+        }
+        if (disconnects) {
+            announce({NetworkEvent::Kind::Disconnected, connection.claimedPeer()});
+        }
+        connections_.onDecided(connection);
+    }
+
+    void onReleased(Connection& connection) override {
+        connections_.remove(connection);
+        endIfDone();
+    }
+    void onAcceptorStopped() override { endIfDone(); }
+
+    void announce(const NetworkEvent& event) {
         if (runtime_->isStopping()) {
             return;
         }
@@ -20709,14 +21887,6 @@ private:
         }
     }
 
-    void onReleased(Connection& connection) override {
-        std::unique_lock guard(mutex_);
-        traffic_.remove(connection);
-        const auto released = connections_.extract(connection.serial);
-        guard.unlock();
-        endIfDone();
-    }
-
     // One timer serves every connection. Three beats fit into the timeout, whatever the interval.
     void keepBeating() {
         if (std::exchange(isBeating_, true)) {
@@ -20725,9 +21895,9 @@ private:
         const RpcEnvConfig& config = runtime_->config;
         const Duration interval =
             std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
-        after(interval, [self = Ptr(this), interval] {
+        io_->after(interval, [self = Ptr(this), interval] {
             self->isBeating_ = false;
-            for (const Ptr<Connection>& connection : self->connections()) {
+            for (const Ptr<Connection>& connection : self->connections_.all()) {
                 connection->beat(interval);
                 self->keepBeating();
             }
@@ -20738,53 +21908,47 @@ private:
         });
     }
 
-    // network_accept.hpp
-    void accept();
-    void onAccepted(std::unique_ptr<Stream> stream);
-    bool makeRoomForHandshake();
-    void stopAccepting();
+    // Returns whether the executor has ever been needed; if not, it never will be.
+    bool refuseNewDials() { return connections_.refuseNewDials() || runtime_->self.address; }
 
-    // network_claims.hpp
-    inline void onHello(Connection& connection) override;
-    inline void onClaim(Connection& connection) override;
-    inline void onWelcome(Connection& connection) override;
-    void bringUp(Connection& connection, bool isNewPeer);
-    bool isLoop(const Connection& connection) const noexcept;
-    inline bool onDropping(Connection& connection) override;
-    void reconsiderClaims(const Peer& peer);
+    // A claim that has sends waiting is seen through. It may yet lose to the peer's own.
+    void windDown() {
+        isWindingDown_ = true;
+        for (const Ptr<Connection>& connection : connections_.all()) {
+            if (connection->isUp()) {
+                connection->outbox().drain();
+            } else if (!connection->isDown() && !hasSendsFor(connection->claimedPeer())) {
+                connection->drop(Cause::envStopped(), Ending::Quiet);
+            }
+        }
+        endIfDone();
+    }
 
-    // network_end.hpp
-    bool refuseNewConnections();
-    void windDown();
-    bool hasSendsFor(const Peer& peer) const;
-    void endIfDone();
-    void end(const Action& done);
+    bool hasSendsFor(const Peer& peer) const {
+        const Ptr<Connection> claim = connections_.toPeer(peer);
+        return peer == hello_.peer || (claim && claim->outbox().hasUnwrittenSends());
+    }
 
-    Ptr<Runtime> runtime_;
+    void endIfDone() {
+        if (onEnded_ && !acceptor_.isAcceptPending() && connections_.size() == 0) {
+            end(std::exchange(onEnded_, {}));
+        }
+    }
+
+    void end(const Action& done) {
+        acceptor_.dropListener();
+        io_->close();
+        LargeBlocks::trim();
+        done();
+    }
+
+    const Ptr<Runtime> runtime_;
     const Hello hello_;
-    Ptr<Cell> clock_; // timers need a target
-
-    std::mutex ioMutex_; // guards io_ against other threads
-    std::optional<Io> io_;
-
-    mutable std::mutex mutex_; // guards these six
-    bool isEnding_ = false;
-    std::uint64_t serials_ = 0;
-    RetryingMap<std::uint64_t, Ptr<Connection>> connections_;
-    PeerTable table_;
-    TrafficMeter traffic_;
-    struct Dial {
-        Connection* connection = nullptr;
-        RetryingList<OnLastRelease> waiting;
-    };
-    RetryingMap<std::uint64_t, Dial> dials_; // those that do not know their peer yet
-
+    const Ptr<IoQueue> io_;
+    ConnectionSet connections_;
+    Acceptor acceptor_;
     // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
     std::uint64_t ordinals_ = 0;
-    RetryingMap<std::uint64_t, std::pair<Connection*, TimePoint>> handshakes_; // of those accepted
-    bool isAccepting_ = false;
-    bool isAcceptPending_ = false;
-    bool hasStoppedAccepting_ = false;
     bool isBeating_ = false;
     bool isWindingDown_ = false;
     Action onEnded_;
@@ -20833,7 +21997,7 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     }
 
     metrics.connections = network.connections().size();
-    for (const auto& [peer, traffic] : network.traffic()) {
+    for (const auto& [peer, traffic] : network.connections().traffic()) {
         metrics.peers.push_back(
             {peer, traffic.connections, traffic.bytesSent, traffic.bytesReceived});
     }
@@ -20902,411 +22066,12 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/connection_writer.hpp
-// How a connection writes: on which thread, and when.
-//
-// Threads: whoever holds the writer's role. What the socket does not take at once is finished on
-// the I/O executor.
-
-#include <algorithm>
-#include <cstddef>
-#include <span>
-
-namespace missive::detail {
-
-// A worker writes when its queue gets to it, so that a turn's messages share the system call.
-// From outside, a lone message is written at once, and a burst is left to a worker.
-inline void Connection::startWriter(WriteBy by) noexcept {
-    Driver& driver = *runtime().driver;
-    isForOutsider_ = by != WriteBy::Worker && !driver.isRunningHere();
-    const bool isLone =
-        isForOutsider_ && (bytesRead_ != readAtLastWrite_ || driver.now() - lastWrite_ >= burstGap);
-    isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
-    if (isLone) {
-        write();
-    } else {
-        driver.schedule(*this, When::InTurn);
-    }
-}
-
-inline void Connection::creditLater() noexcept {
-    delayFor(owner_->clock(), creditDelay)->whenSettled([self = Ptr(this)](Promise& /*due*/) {
-        self->sendCredit();
-    });
-}
-
-// A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
-// the sender writes full batches itself, and this timer the rest.
-inline void Connection::uncorkLater() noexcept {
-    delayFor(owner_->clock(), corkTime)
-        ->whenSettled([self = Ptr(this), before = bytesWritten()](const Promise& due) {
-            const bool goesOn = !due.error() && self->bytesWritten() - before >= 2 * streamSize;
-            self->isStreaming_ = goesOn;
-            self->uncork(goesOn);
-            if (goesOn) {
-                self->uncorkLater();
-            }
-        });
-}
-
-inline void Connection::write() noexcept {
-    const Batch& batch = takeBatch();
-    pieces_ = {batch.frames.bytes(), batch.chunk};
-    readAtLastWrite_ = bytesRead_;
-    if (isForBurst_ && batch.frames.size() >= streamSize) {
-        cork();
-        if (!isStreaming_.exchange(true)) {
-            uncorkLater();
-        }
-    }
-    if (advance(unwritten().empty() ? 0 : stream_->tryWrite(unwritten()))) {
-        afterWrite();
-    } else {
-        owner_->post([this] { writeAndWait(); });
-    }
-}
-
-inline void Connection::writeAndWait() {
-    const auto onWritten = [this](const Result<std::size_t>& count) {
-        if (count) {
-            advance(*count) ? afterWrite() : writeAndWait();
-        } else if (isDown()) {
-            endWriting();
-        } else {
-            // The peer's last words may still be unread: the reader will find the end.
-            hasWriteFailed_ = true;
-        }
-    };
-    if (ranOutOfMemory([&] { stream_->write(unwritten(), onWritten); })) {
-        dropForLackOfMemory();
-        endWriting();
-    }
-}
-
-inline std::span<const Bytes> Connection::unwritten() const noexcept {
-    const std::size_t first = pieces_[0].empty() ? 1 : 0;
-    return std::span(pieces_).subspan(first, (pieces_[1].empty() ? 1 : 2) - first);
-}
-
-// Returns whether the batch is written.
-inline bool Connection::advance(std::size_t count) noexcept {
-    bytesWritten_ += count;
-    for (Bytes& piece : pieces_) {
-        const std::size_t done = std::min(count, piece.size());
-        piece = piece.subspan(done);
-        count -= done;
-    }
-    return unwritten().empty();
-}
-
-inline void Connection::afterWrite() noexcept {
-    if (isForOutsider_) {
-        lastWrite_ = runtime().driver->now();
-    }
-    const AfterBatch next = endBatch();
-    if (next == AfterBatch::More) {
-        runtime().driver->schedule(*this, When::InTurn);
-    } else if (next == AfterBatch::Closed) {
-        owner_->post([this] { endWriting(); });
-    }
-}
-
-// Gives back the writer's reference.
-inline void Connection::endWriting() {
-    const auto writers = Ptr<Connection>::adopt(this);
-    isWriting_ = false;
-    closeStream();
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/net/network_accept.hpp
-// How a network accepts connections, and limits those that have yet to say who they are.
-
-#include <chrono>
-#include <cstddef>
-#include <memory>
-#include <mutex>
-#include <utility>
-
-namespace missive::detail {
-
-inline void Network::startAccepting() {
-    post([self = Ptr(this)] {
-        if (!std::exchange(self->isAccepting_, true)) {
-            self->accept();
-        }
-    });
-}
-
-inline void Network::accept() {
-    constexpr Duration pause = std::chrono::milliseconds(50);
-    const auto again = [self = Ptr(this)] { self->accept(); };
-    if (!io_ || !io_->listener || !isAccepting_ || hasStoppedAccepting_) {
-        return;
-    }
-    if (!makeRoomForHandshake()) {
-        after(pause / 10, again);
-        return;
-    }
-    isAcceptPending_ = true;
-    const auto onAccept = [self = Ptr(this), again, pause](Result<std::unique_ptr<Stream>> stream) {
-        self->isAcceptPending_ = false;
-        if (self->hasStoppedAccepting_) {
-            stream = std::unique_ptr<Stream>();
-            self->endIfDone();
-        } else if (stream) {
-            self->onAccepted(std::move(*stream));
-            again();
-        } else {
-            // Most likely out of descriptors, and trying again at once would only spin.
-            self->runtime_->reporter.warn(Topic::Peers,
-                                          {"cannot accept a connection: ", stream.error().what()});
-            self->after(pause, again);
-        }
-    };
-    retrying([&] { io_->listener->accept(onAccept); });
-}
-
-inline void Network::onAccepted(std::unique_ptr<Stream> stream) {
-    std::unique_lock guard(mutex_);
-    const Ptr<Connection> connection = add(nullptr);
-    guard.unlock();
-    handshakes_[connection->serial] = {connection.get(), runtime_->driver->now()};
-    connection->start(std::move(stream));
-    keepBeating();
-}
-
-// At the cap a crowd of honest peers waits its turn, but idle sockets cannot keep them out.
-inline bool Network::makeRoomForHandshake() {
-    const std::size_t limit = runtime_->config.maxHandshakes;
-    if (handshakes_.size() < limit) {
-        return true;
-    }
-    const auto [oldest, since] = handshakes_.begin()->second;
-    if (runtime_->driver->now() - since < std::chrono::seconds(1)) {
-        return false;
-    }
-    oldest->drop({Errc::Overloaded, join({"it was the slowest of maxHandshakes (", limit, ")"})},
-                 Ending::Fault);
-    return true;
-}
-
-inline void Network::stopAccepting() {
-    if (!std::exchange(hasStoppedAccepting_, true) && io_ && io_->listener) {
-        io_->listener->close();
-    }
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/net/network_claims.hpp
-// How two envs agree on one connection.
-//
-// After the hellos the dialler knows whom it has reached. If it has that peer already, it moves
-// its messages over and hangs up. Otherwise it claims the peer, and the acceptor welcomes the
-// connection in place of any older one, which the dialler has evidently lost. When two claims
-// cross, both sides keep the one from the lower id. No message is written before the welcome.
-
-#include <mutex>
-
-namespace missive::detail {
-
-inline void Network::onHello(Connection& connection) {
-    std::unique_lock guard(mutex_);
-    if (!connection.dialled()) {
-        return;
-    }
-    if (Connection* const existing = table_.toPeer(connection.claimedPeer().id)) {
-        table_.moveRoutes(connection, *existing);
-        guard.unlock();
-        connection.handOverTo(*existing);
-    } else {
-        if (!isLoop(connection)) {
-            table_.assign(connection);
-        }
-        guard.unlock();
-        connection.say(FrameKind::Claim, ++ordinals_);
-        decide(connection);
-    }
-}
-
-inline void Network::onClaim(Connection& connection) {
-    const Peer& peer = connection.claimedPeer();
-    std::unique_lock guard(mutex_);
-    const Ptr<Connection> rival(table_.toPeer(peer.id));
-    const bool replaces = rival && rival->isUp();
-    if (replaces ? connection.peersOrdinal < rival->peersOrdinal : rival && hello_.peer < peer) {
-        return; // the peer is giving this one up, and will close it
-    }
-    if (!rival && connections_.size() - handshakes_.size() >= runtime_->config.maxConnections) {
-        guard.unlock();
-        connection.refuse(tooManyConnections());
-        return;
-    }
-    if (!isLoop(connection)) {
-        table_.assign(connection);
-    }
-    guard.unlock();
-    connection.say(FrameKind::Welcome, ++ordinals_);
-    if (replaces) {
-        rival->drop({Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
-    } else if (rival) {
-        rival->handOverTo(connection);
-    }
-    bringUp(connection, !replaces);
-}
-
-inline void Network::onWelcome(Connection& connection) {
-    bringUp(connection, true);
-}
-
-inline void Network::bringUp(Connection& connection, bool isNewPeer) {
-    handshakes_.erase(connection.serial);
-    std::unique_lock guard(mutex_);
-    traffic_.add(connection);
-    guard.unlock();
-    connection.establish();
-    if (isNewPeer && !isLoop(connection)) {
-        announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
-    }
-    if (isWindingDown_) {
-        connection.drain();
-    }
-}
-
-// An env that dials itself by another name holds both ends, and is no peer of its own.
-inline bool Network::isLoop(const Connection& connection) const noexcept {
-    return connection.claimedPeer() == hello_.peer;
-}
-
-inline bool Network::onDropping(Connection& connection) {
-    handshakes_.erase(connection.serial);
-    std::unique_lock guard(mutex_);
-    const bool wasCurrent = table_.remove(connection);
-    guard.unlock();
-    if (wasCurrent && !connection.isUp()) {
-        reconsiderClaims(connection.claimedPeer());
-    }
-    return wasCurrent && connection.isUp();
-}
-
-// Our claim has failed, so one that lost to it may stand after all.
-inline void Network::reconsiderClaims(const Peer& peer) {
-    for (const auto& [serial, handshake] : handshakes_) {
-        if (const Ptr claimant(handshake.first);
-            claimant->peersOrdinal != 0 && claimant->claimedPeer() == peer) {
-            post([self = Ptr(this), claimant] {
-                if (self->handshakes_.contains(claimant->serial)) {
-                    self->onClaim(*claimant);
-                }
-            });
-        }
-    }
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/net/network_end.hpp
-// How a network ends with its env: in good order, or cut short at the deadline.
-
-#include <mutex>
-#include <utility>
-
-namespace missive::detail {
-
-// Any thread. Returns whether the executor has ever been needed; if not, it never will be.
-inline bool Network::refuseNewConnections() {
-    const std::lock_guard guard(mutex_);
-    isEnding_ = true;
-    return serials_ > 0 || runtime_->self.address;
-}
-
-// Writes what was sent, says goodbye to every peer, and calls `done`.
-inline void Network::flush(Action done) {
-    if (!refuseNewConnections()) {
-        end(done);
-        return;
-    }
-    post([self = Ptr(this), done = std::move(done)] {
-        self->onEnded_ = done;
-        self->stopAccepting();
-        self->afterDials({}, [self] { self->windDown(); });
-    });
-}
-
-inline void Network::releaseSenders() const {
-    for (const Ptr<Connection>& connection : connections()) {
-        connection->releaseSenders();
-    }
-}
-
-inline void Network::cut() {
-    if (!refuseNewConnections()) {
-        return;
-    }
-    post([self = Ptr(this)] {
-        self->stopAccepting();
-        const Cause cause{Errc::EnvStopped,
-                          join({"the env has shut down, after waiting ",
-                                self->runtime_->config.shutdownTimeout, " (shutdownTimeout)"})};
-        for (const Ptr<Connection>& connection : self->connections()) {
-            connection->drop(cause, Connection::Ending::Quiet);
-        }
-    });
-}
-
-// A claim that has sends waiting is seen through. It may yet lose to the peer's own.
-inline void Network::windDown() {
-    isWindingDown_ = true;
-    for (const Ptr<Connection>& connection : connections()) {
-        if (connection->isUp()) {
-            connection->drain();
-        } else if (!connection->isDown() && !hasSendsFor(connection->claimedPeer())) {
-            connection->drop(Cause::envStopped(), Ending::Quiet);
-        }
-    }
-    endIfDone();
-}
-
-inline bool Network::hasSendsFor(const Peer& peer) const {
-    const std::lock_guard guard(mutex_);
-    const Connection* const claim = table_.toPeer(peer.id);
-    return peer == hello_.peer || (claim != nullptr && claim->hasUnwrittenSends());
-}
-
-inline void Network::endIfDone() {
-    std::unique_lock guard(mutex_);
-    const bool isEmpty = connections_.empty();
-    guard.unlock();
-    if (onEnded_ && !isAcceptPending_ && isEmpty) {
-        end(std::exchange(onEnded_, {}));
-    }
-}
-
-inline void Network::end(const Action& done) {
-    std::unique_lock guard(ioMutex_);
-    io_.reset();
-    guard.unlock();
-    LargeBlocks::trim();
-    done();
-}
-
-} // namespace missive::detail
-
 // ---- missive/detail/net/verifier.hpp
-// Looking an endpoint up: every listening env has an `endpoint-verifier`, which says whether a
-// name exists.
+// Verifier: every listening env has an `endpoint-verifier`, which says whether a name exists.
 
-#include <algorithm>
-#include <chrono>
-#include <memory>
-#include <optional>
-#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <utility>
 
 namespace missive::detail {
 
@@ -21354,7 +22119,23 @@ private:
     Runtime& runtime_;
 };
 
-// One lookup, from its first ask to its last.
+} // namespace missive::detail
+
+// ---- missive/detail/net/lookup.hpp
+// Lookup: one search for an endpoint, from its first ask of the verifier to its last.
+//
+// Threads: whichever completes its current step. That step's promise owns it.
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
 class Lookup : public std::enable_shared_from_this<Lookup> {
 public:
     Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
@@ -21421,8 +22202,7 @@ private:
             return;
         }
         lastCause_ = std::move(cause);
-        pause_ = std::min<Duration>(2 * pause_, std::chrono::milliseconds(250));
-        follow(delayUntil(result_->target(), std::min(deadline_, now() + pause_)),
+        follow(delayUntil(result_->target(), std::min(deadline_, now() + backoff_.next())),
                &Lookup::onPauseEnded);
     }
 
@@ -21452,7 +22232,7 @@ private:
     bool keepTrying_;
     Duration timeout_;
     TimePoint deadline_;
-    Duration pause_ = std::chrono::milliseconds(2);
+    Backoff backoff_{std::chrono::milliseconds(4), std::chrono::milliseconds(250)};
     std::string lastCause_;
 };
 
@@ -21480,14 +22260,16 @@ public:
                                                            const RpcAddress& address) {
             return transport->dial(executor, address);
         };
-        Network::Io io{platform.executor, dial, platform.activate, nullptr};
+        IoQueue::Io io{platform.executor, dial, platform.activate};
+        std::unique_ptr<Listener> listener;
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
-            io.listener = bindPort(settings, [&](const RpcAddress& address) {
+            listener = bindPort(settings, [&](const RpcAddress& address) {
                 return policies.transport->listen(platform.executor, address, settings);
             });
-            runtime_->self.address = {settings.advertiseAddress, io.listener->port()};
+            runtime_->self.address = {settings.advertiseAddress, listener->port()};
         }
-        network_ = make<Network>(*runtime_, policies.serializer, std::move(io));
+        network_ =
+            make<Network>(*runtime_, policies.serializer, std::move(io), std::move(listener));
         termination_ = std::make_shared<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
         // From here on nothing may throw: the env runs, and only close() would end it.

@@ -59,7 +59,7 @@ public:
 
     // The pieces are read in a list, since the operands of `+` have no order.
     std::string anyFrame() {
-        const auto kind = static_cast<Kind>(Goodbye + below(Chunk - Goodbye + 1));
+        const auto kind = static_cast<Kind>(Goodbye + below(Debt - Goodbye + 1));
         switch (kind) {
         case Open:
             return frameOf(kind, {channel(), name()});
@@ -74,6 +74,8 @@ public:
             return frameOf(kind, {channel(), u64(below(32)), id(), name()});
         case Credit:
             return frameOf(kind, {channel(), u64(below(4)), u64(below(256)), u64(below(4))});
+        case Debt:
+            return frameOf(kind, {channel(), u64(below(4)), u64(0 - std::uint64_t{below(4)})});
         case Reject:
             return frameOf(kind, {channel(), type(), u8(below(32))});
         case Reply:

@@ -104,7 +104,7 @@ TEST_CASE("a violation drops that peer alone, and its cause reaches the log and 
         {"a frame has an impossible size", u32(0) + u8(Ping)},
         {"a frame has an impossible size", u32(64 * kib + 1) + u8(Send)},
         {"a frame has an impossible size", std::string(64, '\xff')},
-        {"unexpected kind", frame(20)},
+        {"unexpected kind", frame(Debt + 1)},
         {"unexpected kind", frame(255)},
         {"out of turn", frame(0)},
         {"out of turn", hello().substr(magic.size())},

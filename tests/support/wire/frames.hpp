@@ -29,6 +29,7 @@ enum Kind : std::uint8_t {
     Unwatch,
     Probe,
     Chunk,
+    Debt,
 };
 
 inline const std::string magic = "missive\n";
