@@ -23,7 +23,8 @@ namespace missive {
 namespace detail {
 
 template <class Endpoint>
-[[noreturn]] void throwCannotListen(const Endpoint& endpoint, const asio::error_code& error) {
+[[noreturn, gnu::cold]] void throwCannotListen(const Endpoint& endpoint,
+                                               const asio::error_code& error) {
     const bool noPortWouldDo = error == asio::error::address_family_not_supported ||
                                error == asio::error::invalid_argument ||
                                error.value() == addressNotAvailable;
@@ -79,13 +80,12 @@ public:
     std::uint16_t port() const override { return port_; }
 
     void accept(Accepted done) override {
-        const auto socket = std::make_shared<Socket>(acceptor_.get_executor());
-        detail::OnEvent onEvent = [this, socket, done = std::move(done)](asio::error_code error) {
-            if (detail::ranOutOfMemory([&] { onAccepted(error, std::move(*socket), done); })) {
+        detail::OnEvent onEvent = [this, done = std::move(done)](asio::error_code error) {
+            if (detail::ranOutOfMemory([&] { onConnection(error, done); })) {
                 done(detail::outOfMemory(Errc::ConnectionLost));
             }
         };
-        detail::acceptSocket(acceptor_, local_.protocol(), *socket, std::move(onEvent));
+        detail::awaitConnection(acceptor_, incoming_, std::move(onEvent));
     }
 
     void close() override {
@@ -94,7 +94,11 @@ public:
     }
 
 private:
-    void onAccepted(asio::error_code error, Socket socket, const Accepted& done) {
+    void onConnection(asio::error_code error, const Accepted& done) {
+        if (!error) {
+            error = detail::finishAccept(acceptor_, local_.protocol(), incoming_);
+        }
+        Socket socket = std::move(incoming_); // Asio leaves incoming_ as good as new
         if (error == asio::error::would_block || error == asio::error::connection_aborted) {
             accept(done);
         } else if (error) {
@@ -112,6 +116,7 @@ private:
     }
 
     Acceptor acceptor_;
+    Socket incoming_{acceptor_.get_executor()};
     typename Socket::endpoint_type local_;
     std::uint16_t port_;
     MakeStream makeStream_;

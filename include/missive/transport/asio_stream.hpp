@@ -50,7 +50,7 @@ inline bool isLoopback(const asio::ip::address& address) {
 }
 
 template <class Endpoint>
-std::string nameOfEndpoint(const Endpoint& endpoint) {
+[[gnu::cold]] std::string nameOfEndpoint(const Endpoint& endpoint) {
     if constexpr (IpEndpoint<Endpoint>) {
         return RpcAddress{endpoint.address().to_string(), endpoint.port()}.hostPort();
     } else if constexpr (PathEndpoint<Endpoint>) {
@@ -60,17 +60,34 @@ std::string nameOfEndpoint(const Endpoint& endpoint) {
     }
 }
 
-inline std::string causeOf(const asio::error_code& error) {
+[[gnu::cold]] inline std::string causeOf(const asio::error_code& error) {
     const bool closedHere =
         error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
     return retrying([&] { return closedHere ? "closed by this side" : error.message(); });
 }
 
+inline void postEvent(const IoExecutor& executor, OnEvent done, asio::error_code error) {
+    postTo(executor, [done = std::move(done), error] { done(error); });
+}
+
+// `socket` must live until `done`, which is never called from inside this call. Give what that
+// gets to checkConnected().
+template <AsioSocket Socket>
+void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
+    if (const asio::error_code error = openSocket(socket, target.protocol())) {
+        postEvent(socket.get_executor(), std::move(done), error);
+    } else {
+        socket.async_connect(target, std::move(done));
+    }
+}
+
 // A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
 // in progress, and TCP can join a socket to itself when nothing listens on a local port.
 template <AsioSocket Socket>
-asio::error_code checkConnected(const Socket& socket) {
-    asio::error_code error;
+asio::error_code checkConnected(const Socket& socket, asio::error_code error) {
+    if (error) {
+        return error;
+    }
     [[maybe_unused]] const auto remote = socket.remote_endpoint(error);
     if constexpr (IpEndpoint<typename Socket::endpoint_type>) {
         if (!error && remote == socket.local_endpoint(error)) {
@@ -78,19 +95,6 @@ asio::error_code checkConnected(const Socket& socket) {
         }
     }
     return error;
-}
-
-// `socket` must live until `done`, which is never called from inside this call.
-template <AsioSocket Socket>
-void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
-    if (const asio::error_code error = openSocket(socket, target.protocol())) {
-        postTo(socket.get_executor(), [error, done = std::move(done)] { done(error); });
-        return;
-    }
-    OnEvent onConnect = [&socket, done = std::move(done)](asio::error_code error) {
-        done(error ? error : checkConnected(socket));
-    };
-    socket.async_connect(target, std::move(onConnect));
 }
 
 } // namespace detail
@@ -110,18 +114,21 @@ public:
     }
 
     void open(Opened done) override {
-        if (isClosed_ || socket_.is_open()) {
-            detail::postTo(socket_.get_executor(),
-                           [this, done = std::move(done)] { done(outcomeOfOpen({})); });
-            return;
+        const bool connects = !isClosed_ && !socket_.is_open();
+        detail::OnEvent finish = [this, connects, done = std::move(done)](asio::error_code error) {
+            if (connects) {
+                error = detail::checkConnected(socket_, error);
+                if (!error) {
+                    noteConnected();
+                }
+            }
+            done(outcomeOfOpen(error));
+        };
+        if (connects) {
+            detail::connectSocket(socket_, remote_, std::move(finish));
+        } else {
+            detail::postEvent(socket_.get_executor(), std::move(finish), {});
         }
-        detail::connectSocket(socket_, remote_,
-                              [this, done = std::move(done)](asio::error_code error) {
-                                  if (!error) {
-                                      noteConnected();
-                                  }
-                                  done(outcomeOfOpen(error));
-                              });
     }
 
     void read(std::span<std::byte> into, Transferred done) override {

@@ -53,11 +53,14 @@ asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type
 
 // There Asio waits for readiness by reading no bytes, which a listening socket refuses.
 template <class Acceptor, class Socket, class Done>
-void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& /*protocol*/,
-                  Socket& socket, Done done) {
-    acceptor.async_accept(socket, [&socket, done = std::move(done)](asio::error_code error) {
-        done(keepFromChildren(socket, error));
-    });
+void awaitConnection(Acceptor& acceptor, Socket& socket, Done done) {
+    acceptor.async_accept(socket, std::move(done));
+}
+
+template <class Acceptor, class Socket>
+asio::error_code finishAccept(Acceptor& /*acceptor*/,
+                              const typename Socket::protocol_type& /*protocol*/, Socket& socket) {
+    return keepFromChildren(socket, {});
 }
 
 inline std::size_t sendNow(SOCKET /*handle*/, std::span<const Bytes> /*pieces*/) noexcept {
@@ -109,9 +112,15 @@ asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type
                            }));
 }
 
+// Once `done` has had no error, call finishAccept() to get the connection into `socket`.
+template <class Acceptor, class Socket, class Done>
+void awaitConnection(Acceptor& acceptor, Socket& /*socket*/, Done done) {
+    acceptor.async_wait(Acceptor::wait_read, std::move(done));
+}
+
 template <class Acceptor, class Socket>
-asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
-                           Socket& socket) {
+asio::error_code finishAccept(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
+                              Socket& socket) {
     const int descriptor = PrivateSockets::add([&] {
 #if defined(SOCK_CLOEXEC)
         return ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
@@ -120,15 +129,6 @@ asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_t
 #endif
     });
     return adoptDescriptor(socket, protocol, descriptor);
-}
-
-template <class Acceptor, class Socket, class Done>
-void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
-                  Socket& socket, Done done) {
-    acceptor.async_wait(Acceptor::wait_read, Done([&acceptor, protocol, &socket,
-                                                   done = std::move(done)](asio::error_code error) {
-                            done(error ? error : acceptNow(acceptor, protocol, socket));
-                        }));
 }
 
 // One system call that neither waits nor raises SIGPIPE. Returns 0 on any error.

@@ -43,7 +43,7 @@ public:
             return;
         }
         // The wait keeps this alive and the executor busy until the answer, or cancel(), ends it.
-        wait(Duration::max(), [this] { tryNextAddress(); });
+        startTimer(Duration::max(), &TcpDial::onLookupEnded);
         lookups_->start(target.host, this,
                         [weak = weak_from_this(),
                          executor = timer_.get_executor()](const Result<IpAddresses>& answer) {
@@ -79,6 +79,21 @@ private:
         }
     }
 
+    // `attempt` is how many addresses had been tried when the operation began.
+    using Handler = void (TcpDial::*)(std::size_t attempt, asio::error_code error);
+
+    OnEvent bind(Handler handler) {
+        return [self = shared_from_this(), handler, attempt = tried_](asio::error_code error) {
+            self->proceed([&] { (*self.*handler)(attempt, error); });
+        };
+    }
+
+    // The handler is called when the time is up or the timer is cancelled.
+    void startTimer(Duration time, Handler handler) {
+        timer_.expires_after(time);
+        timer_.async_wait(bind(handler));
+    }
+
     void onResolved(const Result<IpAddresses>& answer) {
         if (answer) {
             addresses_ = *answer;
@@ -88,26 +103,29 @@ private:
         timer_.cancel();
     }
 
+    void onLookupEnded(std::size_t /*attempt*/, asio::error_code /*error*/) { tryNextAddress(); }
+
     void tryNextAddress() {
         if (isCancelled_ || tried_ == addresses_.size()) {
             finish(RpcError(Errc::Unreachable,
                             isCancelled_ ? causeOf(asio::error::operation_aborted) : causes_));
             return;
         }
-        const asio::ip::tcp::endpoint target(addresses_[tried_], port_);
-        connectSocket(socket_, target, [self = shared_from_this(), target](asio::error_code error) {
-            self->proceed([&] { self->onConnected(target, error); });
-        });
+        connectSocket(socket_, {addresses_[tried_], port_}, bind(&TcpDial::onConnected));
         if (tried_ + 1 < addresses_.size()) {
-            wait(addressTimeout_, [this, attempt = tried_] {
-                if (attempt == tried_) {
-                    closeSocket();
-                }
-            });
+            startTimer(addressTimeout_, &TcpDial::onAddressTimeout);
         }
     }
 
-    void onConnected(const asio::ip::tcp::endpoint& target, asio::error_code error) {
+    void onAddressTimeout(std::size_t attempt, asio::error_code /*error*/) {
+        if (attempt == tried_) {
+            closeSocket();
+        }
+    }
+
+    void onConnected(std::size_t attempt, asio::error_code error) {
+        const asio::ip::tcp::endpoint target(addresses_[attempt], port_);
+        error = checkConnected(socket_, error);
         ++tried_;
         timer_.cancel();
         if (!error) {
@@ -121,13 +139,6 @@ private:
             join({causes_.empty() ? "" : ", ", error.message(), " (", nameOfEndpoint(target), ")"});
         closeSocket();
         tryNextAddress();
-    }
-
-    // Calls `then` when the time is up or the timer is cancelled.
-    void wait(Duration time, std::function<void()> then) {
-        timer_.expires_after(time);
-        timer_.async_wait(OnEvent([self = shared_from_this(), then = std::move(then)](
-                                      asio::error_code) { self->proceed(then); }));
     }
 
     void closeSocket() {

@@ -6,7 +6,6 @@
 #include <functional>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -21,8 +20,8 @@ public:
             function();
             return;
         }
-        Call call{&function};
-        waiting_.push_back(&call);
+        Call call{&function, waiting_};
+        waiting_ = &call;
         guard.unlock();
         wake();
         guard.lock();
@@ -46,12 +45,13 @@ public:
 private:
     struct Call {
         const std::function<void()>* function;
+        Call* next;
         std::exception_ptr error{};
         bool isDone = false;
     };
 
     void serveLocked() noexcept {
-        for (Call* call : std::exchange(waiting_, {})) {
+        for (Call* call = std::exchange(waiting_, nullptr); call != nullptr; call = call->next) {
             try {
                 (*call->function)();
             } catch (...) {
@@ -64,7 +64,7 @@ private:
 
     std::mutex mutex_; // guards the rest
     std::condition_variable served_;
-    std::vector<Call*> waiting_;
+    Call* waiting_ = nullptr; // on their callers' stacks, which they leave only with the lock
     bool isClosed_ = false;
 };
 

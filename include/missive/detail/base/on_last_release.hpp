@@ -1,10 +1,10 @@
 // OnLastRelease: calls a function when the last copy of it is gone.
 #pragma once
 
-#include <memory>
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/counted.hpp>
 
 namespace missive::detail {
 
@@ -13,12 +13,12 @@ public:
     void then(Action next) const { shared_->next = std::move(next); }
 
 private:
-    struct Shared {
+    struct Shared final : Counted {
         Action next;
-        ~Shared() { next(); }
+        ~Shared() override { next(); }
     };
 
-    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
+    Ptr<Shared> shared_ = retrying([] { return make<Shared>(); });
 };
 
 } // namespace missive::detail
