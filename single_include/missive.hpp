@@ -5546,7 +5546,7 @@ public:
     static constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
     // In cores, rounded up. `process` is the folder that has the files "cgroup" and "mountinfo".
-    static std::size_t of(const std::string& process) {
+    [[gnu::cold]] static std::size_t of(const std::string& process) {
         const std::string groups = readKernelFile(process + "/cgroup").value_or("");
         const std::string mounts = readKernelFile(process + "/mountinfo").value_or("");
         std::size_t cores = unlimited;
@@ -5574,7 +5574,7 @@ private:
     }
 
     // Mounts have a space or the like as a backslash and three octal digits.
-    static std::string unescaped(std::string_view path) {
+    [[gnu::cold]] static std::string unescaped(std::string_view path) {
         std::string plain(take(path, '\\'));
         while (path.size() >= 3) {
             plain += static_cast<char>((path[0] - '0') * 64 + (path[1] - '0') * 8 + path[2] - '0');
@@ -5599,7 +5599,7 @@ private:
 
     // A mount is "id parent device root folder ... - type source options". It shows the groups
     // from `root` down, which in a container is often the container's own.
-    static std::size_t underMount(std::string_view mount, std::string_view groups) {
+    [[gnu::cold]] static std::size_t underMount(std::string_view mount, std::string_view groups) {
         const bool isVersion2 = mount.find(" - cgroup2 ") != std::string_view::npos;
         if (!isVersion2 && (mount.find(" - cgroup ") == std::string_view::npos ||
                             !listsCpu(mount.substr(mount.rfind(' ') + 1)))) {
@@ -5625,7 +5625,7 @@ private:
     }
 
     // Without a limit, the quota is "max" or "-1".
-    static std::size_t ofGroup(const std::string& folder, bool isVersion2) {
+    [[gnu::cold]] static std::size_t ofGroup(const std::string& folder, bool isVersion2) {
         const auto read = [&](const char* name) {
             return readKernelFile(folder + name).value_or("");
         };
@@ -5810,7 +5810,8 @@ namespace missive::detail {
 class ThreadGroup {
 public:
     // Without `state`, the thread inherits the caller's. Throws std::system_error.
-    void start(std::string name, std::function<void()> body, const ThreadState* state = nullptr) {
+    [[gnu::cold]] void start(std::string name, std::function<void()> body,
+                             const ThreadState* state = nullptr) {
         std::list<std::thread> started(1);
         std::function<void()> main = [members = members_, self = started.begin(),
                                       name = std::move(name), body = std::move(body)] {
@@ -12498,11 +12499,14 @@ asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type
 
 // There Asio waits for readiness by reading no bytes, which a listening socket refuses.
 template <class Acceptor, class Socket, class Done>
-void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& /*protocol*/,
-                  Socket& socket, Done done) {
-    acceptor.async_accept(socket, [&socket, done = std::move(done)](asio::error_code error) {
-        done(keepFromChildren(socket, error));
-    });
+void awaitConnection(Acceptor& acceptor, Socket& socket, Done done) {
+    acceptor.async_accept(socket, std::move(done));
+}
+
+template <class Acceptor, class Socket>
+asio::error_code finishAccept(Acceptor& /*acceptor*/,
+                              const typename Socket::protocol_type& /*protocol*/, Socket& socket) {
+    return keepFromChildren(socket, {});
 }
 
 inline std::size_t sendNow(SOCKET /*handle*/, std::span<const Bytes> /*pieces*/) noexcept {
@@ -12554,9 +12558,15 @@ asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type
                            }));
 }
 
+// Once `done` has had no error, call finishAccept() to get the connection into `socket`.
+template <class Acceptor, class Socket, class Done>
+void awaitConnection(Acceptor& acceptor, Socket& /*socket*/, Done done) {
+    acceptor.async_wait(Acceptor::wait_read, std::move(done));
+}
+
 template <class Acceptor, class Socket>
-asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
-                           Socket& socket) {
+asio::error_code finishAccept(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
+                              Socket& socket) {
     const int descriptor = PrivateSockets::add([&] {
 #if defined(SOCK_CLOEXEC)
         return ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
@@ -12565,15 +12575,6 @@ asio::error_code acceptNow(Acceptor& acceptor, const typename Socket::protocol_t
 #endif
     });
     return adoptDescriptor(socket, protocol, descriptor);
-}
-
-template <class Acceptor, class Socket, class Done>
-void acceptSocket(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
-                  Socket& socket, Done done) {
-    acceptor.async_wait(Acceptor::wait_read, Done([&acceptor, protocol, &socket,
-                                                   done = std::move(done)](asio::error_code error) {
-                            done(error ? error : acceptNow(acceptor, protocol, socket));
-                        }));
 }
 
 // One system call that neither waits nor raises SIGPIPE. Returns 0 on any error.
@@ -12646,7 +12647,7 @@ inline bool isLoopback(const asio::ip::address& address) {
 }
 
 template <class Endpoint>
-std::string nameOfEndpoint(const Endpoint& endpoint) {
+[[gnu::cold]] std::string nameOfEndpoint(const Endpoint& endpoint) {
     if constexpr (IpEndpoint<Endpoint>) {
         return RpcAddress{endpoint.address().to_string(), endpoint.port()}.hostPort();
     } else if constexpr (PathEndpoint<Endpoint>) {
@@ -12656,17 +12657,34 @@ std::string nameOfEndpoint(const Endpoint& endpoint) {
     }
 }
 
-inline std::string causeOf(const asio::error_code& error) {
+[[gnu::cold]] inline std::string causeOf(const asio::error_code& error) {
     const bool closedHere =
         error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
     return retrying([&] { return closedHere ? "closed by this side" : error.message(); });
 }
 
+inline void postEvent(const IoExecutor& executor, OnEvent done, asio::error_code error) {
+    postTo(executor, [done = std::move(done), error] { done(error); });
+}
+
+// `socket` must live until `done`, which is never called from inside this call. Give what that
+// gets to checkConnected().
+template <AsioSocket Socket>
+void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
+    if (const asio::error_code error = openSocket(socket, target.protocol())) {
+        postEvent(socket.get_executor(), std::move(done), error);
+    } else {
+        socket.async_connect(target, std::move(done));
+    }
+}
+
 // A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
 // in progress, and TCP can join a socket to itself when nothing listens on a local port.
 template <AsioSocket Socket>
-asio::error_code checkConnected(const Socket& socket) {
-    asio::error_code error;
+asio::error_code checkConnected(const Socket& socket, asio::error_code error) {
+    if (error) {
+        return error;
+    }
     [[maybe_unused]] const auto remote = socket.remote_endpoint(error);
     if constexpr (IpEndpoint<typename Socket::endpoint_type>) {
         if (!error && remote == socket.local_endpoint(error)) {
@@ -12674,19 +12692,6 @@ asio::error_code checkConnected(const Socket& socket) {
         }
     }
     return error;
-}
-
-// `socket` must live until `done`, which is never called from inside this call.
-template <AsioSocket Socket>
-void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
-    if (const asio::error_code error = openSocket(socket, target.protocol())) {
-        postTo(socket.get_executor(), [error, done = std::move(done)] { done(error); });
-        return;
-    }
-    OnEvent onConnect = [&socket, done = std::move(done)](asio::error_code error) {
-        done(error ? error : checkConnected(socket));
-    };
-    socket.async_connect(target, std::move(onConnect));
 }
 
 } // namespace detail
@@ -12706,18 +12711,21 @@ public:
     }
 
     void open(Opened done) override {
-        if (isClosed_ || socket_.is_open()) {
-            detail::postTo(socket_.get_executor(),
-                           [this, done = std::move(done)] { done(outcomeOfOpen({})); });
-            return;
+        const bool connects = !isClosed_ && !socket_.is_open();
+        detail::OnEvent finish = [this, connects, done = std::move(done)](asio::error_code error) {
+            if (connects) {
+                error = detail::checkConnected(socket_, error);
+                if (!error) {
+                    noteConnected();
+                }
+            }
+            done(outcomeOfOpen(error));
+        };
+        if (connects) {
+            detail::connectSocket(socket_, remote_, std::move(finish));
+        } else {
+            detail::postEvent(socket_.get_executor(), std::move(finish), {});
         }
-        detail::connectSocket(socket_, remote_,
-                              [this, done = std::move(done)](asio::error_code error) {
-                                  if (!error) {
-                                      noteConnected();
-                                  }
-                                  done(outcomeOfOpen(error));
-                              });
     }
 
     void read(std::span<std::byte> into, Transferred done) override {
@@ -12843,7 +12851,8 @@ namespace missive {
 namespace detail {
 
 template <class Endpoint>
-[[noreturn]] void throwCannotListen(const Endpoint& endpoint, const asio::error_code& error) {
+[[noreturn, gnu::cold]] void throwCannotListen(const Endpoint& endpoint,
+                                               const asio::error_code& error) {
     const bool noPortWouldDo = error == asio::error::address_family_not_supported ||
                                error == asio::error::invalid_argument ||
                                error.value() == addressNotAvailable;
@@ -12899,13 +12908,12 @@ public:
     std::uint16_t port() const override { return port_; }
 
     void accept(Accepted done) override {
-        const auto socket = std::make_shared<Socket>(acceptor_.get_executor());
-        detail::OnEvent onEvent = [this, socket, done = std::move(done)](asio::error_code error) {
-            if (detail::ranOutOfMemory([&] { onAccepted(error, std::move(*socket), done); })) {
+        detail::OnEvent onEvent = [this, done = std::move(done)](asio::error_code error) {
+            if (detail::ranOutOfMemory([&] { onConnection(error, done); })) {
                 done(detail::outOfMemory(Errc::ConnectionLost));
             }
         };
-        detail::acceptSocket(acceptor_, local_.protocol(), *socket, std::move(onEvent));
+        detail::awaitConnection(acceptor_, incoming_, std::move(onEvent));
     }
 
     void close() override {
@@ -12914,7 +12922,11 @@ public:
     }
 
 private:
-    void onAccepted(asio::error_code error, Socket socket, const Accepted& done) {
+    void onConnection(asio::error_code error, const Accepted& done) {
+        if (!error) {
+            error = detail::finishAccept(acceptor_, local_.protocol(), incoming_);
+        }
+        Socket socket = std::move(incoming_); // Asio leaves incoming_ as good as new
         if (error == asio::error::would_block || error == asio::error::connection_aborted) {
             accept(done);
         } else if (error) {
@@ -12932,6 +12944,7 @@ private:
     }
 
     Acceptor acceptor_;
+    Socket incoming_{acceptor_.get_executor()};
     typename Socket::endpoint_type local_;
     std::uint16_t port_;
     MakeStream makeStream_;
@@ -15492,7 +15505,6 @@ Future<void> Files<Unused>::download(const AnyEnv& env, std::string_view uri, co
 // ---- missive/detail/base/on_last_release.hpp
 // OnLastRelease: calls a function when the last copy of it is gone.
 
-#include <memory>
 #include <utility>
 
 namespace missive::detail {
@@ -15502,12 +15514,12 @@ public:
     void then(Action next) const { shared_->next = std::move(next); }
 
 private:
-    struct Shared {
+    struct Shared final : Counted {
         Action next;
-        ~Shared() { next(); }
+        ~Shared() override { next(); }
     };
 
-    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
+    Ptr<Shared> shared_ = retrying([] { return make<Shared>(); });
 };
 
 } // namespace missive::detail
@@ -22469,7 +22481,6 @@ private:
 #include <functional>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -22484,8 +22495,8 @@ public:
             function();
             return;
         }
-        Call call{&function};
-        waiting_.push_back(&call);
+        Call call{&function, waiting_};
+        waiting_ = &call;
         guard.unlock();
         wake();
         guard.lock();
@@ -22509,12 +22520,13 @@ public:
 private:
     struct Call {
         const std::function<void()>* function;
+        Call* next;
         std::exception_ptr error{};
         bool isDone = false;
     };
 
     void serveLocked() noexcept {
-        for (Call* call : std::exchange(waiting_, {})) {
+        for (Call* call = std::exchange(waiting_, nullptr); call != nullptr; call = call->next) {
             try {
                 (*call->function)();
             } catch (...) {
@@ -22527,7 +22539,7 @@ private:
 
     std::mutex mutex_; // guards the rest
     std::condition_variable served_;
-    std::vector<Call*> waiting_;
+    Call* waiting_ = nullptr; // on their callers' stacks, which they leave only with the lock
     bool isClosed_ = false;
 };
 
@@ -23824,7 +23836,7 @@ namespace missive::detail {
 using IpAddresses = std::vector<asio::ip::address>;
 
 // Asio's resolver does no more than this, and is slow to compile.
-inline IpAddresses systemAddressesOf(const std::string& host) {
+[[gnu::cold]] inline IpAddresses systemAddressesOf(const std::string& host) {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* found = nullptr;
@@ -23876,7 +23888,7 @@ public:
     }
 
     // Blocks. Gives at least one address, or Unreachable.
-    Result<IpAddresses> resolve(const std::string& host) const {
+    [[gnu::cold]] Result<IpAddresses> resolve(const std::string& host) const {
         IpAddresses addresses = knownAddresses(host);
         try {
             if (addresses.empty() && !resolver_) {
@@ -23895,7 +23907,7 @@ public:
         return addresses;
     }
 
-    void start(const std::string& host, const void* asker, Deliver deliver) {
+    [[gnu::cold]] void start(const std::string& host, const void* asker, Deliver deliver) {
         const std::unique_lock lock = lockInThisProcess();
         auto lookup = std::find_if(lookups_.begin(), lookups_.end(),
                                    [&](const Lookup& other) { return other.host == host; });
@@ -23929,7 +23941,7 @@ private:
         bool isRunning = false;
     };
 
-    static RpcError failure(const std::string& host, const std::string& cause) {
+    [[gnu::cold]] static RpcError failure(const std::string& host, const std::string& cause) {
         return {Errc::Unreachable, join({"cannot resolve \"", printable(host), "\": ", cause})};
     }
 
@@ -23957,7 +23969,7 @@ private:
         return threads_ > 0;
     }
 
-    void work() {
+    [[gnu::cold]] void work() {
         nameThisThread("missive-dns");
         std::unique_lock lock(mutex_);
         while (true) {
@@ -24029,7 +24041,7 @@ public:
             return;
         }
         // The wait keeps this alive and the executor busy until the answer, or cancel(), ends it.
-        wait(Duration::max(), [this] { tryNextAddress(); });
+        startTimer(Duration::max(), &TcpDial::onLookupEnded);
         lookups_->start(target.host, this,
                         [weak = weak_from_this(),
                          executor = timer_.get_executor()](const Result<IpAddresses>& answer) {
@@ -24065,6 +24077,21 @@ private:
         }
     }
 
+    // `attempt` is how many addresses had been tried when the operation began.
+    using Handler = void (TcpDial::*)(std::size_t attempt, asio::error_code error);
+
+    OnEvent bind(Handler handler) {
+        return [self = shared_from_this(), handler, attempt = tried_](asio::error_code error) {
+            self->proceed([&] { (*self.*handler)(attempt, error); });
+        };
+    }
+
+    // The handler is called when the time is up or the timer is cancelled.
+    void startTimer(Duration time, Handler handler) {
+        timer_.expires_after(time);
+        timer_.async_wait(bind(handler));
+    }
+
     void onResolved(const Result<IpAddresses>& answer) {
         if (answer) {
             addresses_ = *answer;
@@ -24074,26 +24101,29 @@ private:
         timer_.cancel();
     }
 
+    void onLookupEnded(std::size_t /*attempt*/, asio::error_code /*error*/) { tryNextAddress(); }
+
     void tryNextAddress() {
         if (isCancelled_ || tried_ == addresses_.size()) {
             finish(RpcError(Errc::Unreachable,
                             isCancelled_ ? causeOf(asio::error::operation_aborted) : causes_));
             return;
         }
-        const asio::ip::tcp::endpoint target(addresses_[tried_], port_);
-        connectSocket(socket_, target, [self = shared_from_this(), target](asio::error_code error) {
-            self->proceed([&] { self->onConnected(target, error); });
-        });
+        connectSocket(socket_, {addresses_[tried_], port_}, bind(&TcpDial::onConnected));
         if (tried_ + 1 < addresses_.size()) {
-            wait(addressTimeout_, [this, attempt = tried_] {
-                if (attempt == tried_) {
-                    closeSocket();
-                }
-            });
+            startTimer(addressTimeout_, &TcpDial::onAddressTimeout);
         }
     }
 
-    void onConnected(const asio::ip::tcp::endpoint& target, asio::error_code error) {
+    void onAddressTimeout(std::size_t attempt, asio::error_code /*error*/) {
+        if (attempt == tried_) {
+            closeSocket();
+        }
+    }
+
+    void onConnected(std::size_t attempt, asio::error_code error) {
+        const asio::ip::tcp::endpoint target(addresses_[attempt], port_);
+        error = checkConnected(socket_, error);
         ++tried_;
         timer_.cancel();
         if (!error) {
@@ -24107,13 +24137,6 @@ private:
             join({causes_.empty() ? "" : ", ", error.message(), " (", nameOfEndpoint(target), ")"});
         closeSocket();
         tryNextAddress();
-    }
-
-    // Calls `then` when the time is up or the timer is cancelled.
-    void wait(Duration time, std::function<void()> then) {
-        timer_.expires_after(time);
-        timer_.async_wait(OnEvent([self = shared_from_this(), then = std::move(then)](
-                                      asio::error_code) { self->proceed(then); }));
     }
 
     void closeSocket() {
@@ -24198,7 +24221,7 @@ public:
         : lookups_(std::make_shared<HostLookups>(std::move(options.resolver))),
           addressTimeout_(options.addressTimeout) {}
 
-    IpAddresses addressesToBind(const RpcAddress& address) const {
+    [[gnu::cold]] IpAddresses addressesToBind(const RpcAddress& address) const {
         Result<IpAddresses> addresses = lookups_->resolve(address.host);
         if (!addresses) {
             throw RpcError(Errc::InvalidConfig,
@@ -24209,9 +24232,9 @@ public:
 
     // Takes the first address that this machine has. A taken port ends the search: moving on would
     // let two servers answer to one name.
-    static std::unique_ptr<Listener> listen(const IoExecutor& executor,
-                                            const IpAddresses& addresses, std::uint16_t port,
-                                            AsioListener<TcpSocket>::MakeStream makeStream = {}) {
+    [[gnu::cold]] static std::unique_ptr<Listener>
+    listen(const IoExecutor& executor, const IpAddresses& addresses, std::uint16_t port,
+           AsioListener<TcpSocket>::MakeStream makeStream = {}) {
         for (std::size_t next = 0;; ++next) {
             try {
                 auto bound = bindAcceptor(executor, asio::ip::tcp::endpoint(addresses[next], port));
@@ -24239,8 +24262,9 @@ class PlainTcp final : public AbstractTransport {
 public:
     explicit PlainTcp(TcpOptions options) : network_(std::move(options)) {}
 
-    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& config) override {
+    [[gnu::cold]] std::unique_ptr<Listener> listen(const IoExecutor& executor,
+                                                   const RpcAddress& address,
+                                                   const RpcEnvConfig& config) override {
         const IpAddresses addresses = network_.addressesToBind(address);
         for (const asio::ip::address& candidate : addresses) {
             if (!config.allowInsecure && !isLoopback(candidate)) {

@@ -35,7 +35,7 @@ namespace missive::detail {
 using IpAddresses = std::vector<asio::ip::address>;
 
 // Asio's resolver does no more than this, and is slow to compile.
-inline IpAddresses systemAddressesOf(const std::string& host) {
+[[gnu::cold]] inline IpAddresses systemAddressesOf(const std::string& host) {
     addrinfo hints{};
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* found = nullptr;
@@ -87,7 +87,7 @@ public:
     }
 
     // Blocks. Gives at least one address, or Unreachable.
-    Result<IpAddresses> resolve(const std::string& host) const {
+    [[gnu::cold]] Result<IpAddresses> resolve(const std::string& host) const {
         IpAddresses addresses = knownAddresses(host);
         try {
             if (addresses.empty() && !resolver_) {
@@ -106,7 +106,7 @@ public:
         return addresses;
     }
 
-    void start(const std::string& host, const void* asker, Deliver deliver) {
+    [[gnu::cold]] void start(const std::string& host, const void* asker, Deliver deliver) {
         const std::unique_lock lock = lockInThisProcess();
         auto lookup = std::find_if(lookups_.begin(), lookups_.end(),
                                    [&](const Lookup& other) { return other.host == host; });
@@ -140,7 +140,7 @@ private:
         bool isRunning = false;
     };
 
-    static RpcError failure(const std::string& host, const std::string& cause) {
+    [[gnu::cold]] static RpcError failure(const std::string& host, const std::string& cause) {
         return {Errc::Unreachable, join({"cannot resolve \"", printable(host), "\": ", cause})};
     }
 
@@ -168,7 +168,7 @@ private:
         return threads_ > 0;
     }
 
-    void work() {
+    [[gnu::cold]] void work() {
         nameThisThread("missive-dns");
         std::unique_lock lock(mutex_);
         while (true) {

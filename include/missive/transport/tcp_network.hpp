@@ -18,7 +18,7 @@ public:
         : lookups_(std::make_shared<HostLookups>(std::move(options.resolver))),
           addressTimeout_(options.addressTimeout) {}
 
-    IpAddresses addressesToBind(const RpcAddress& address) const {
+    [[gnu::cold]] IpAddresses addressesToBind(const RpcAddress& address) const {
         Result<IpAddresses> addresses = lookups_->resolve(address.host);
         if (!addresses) {
             throw RpcError(Errc::InvalidConfig,
@@ -29,9 +29,9 @@ public:
 
     // Takes the first address that this machine has. A taken port ends the search: moving on would
     // let two servers answer to one name.
-    static std::unique_ptr<Listener> listen(const IoExecutor& executor,
-                                            const IpAddresses& addresses, std::uint16_t port,
-                                            AsioListener<TcpSocket>::MakeStream makeStream = {}) {
+    [[gnu::cold]] static std::unique_ptr<Listener>
+    listen(const IoExecutor& executor, const IpAddresses& addresses, std::uint16_t port,
+           AsioListener<TcpSocket>::MakeStream makeStream = {}) {
         for (std::size_t next = 0;; ++next) {
             try {
                 auto bound = bindAcceptor(executor, asio::ip::tcp::endpoint(addresses[next], port));
@@ -59,8 +59,9 @@ class PlainTcp final : public AbstractTransport {
 public:
     explicit PlainTcp(TcpOptions options) : network_(std::move(options)) {}
 
-    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& config) override {
+    [[gnu::cold]] std::unique_ptr<Listener> listen(const IoExecutor& executor,
+                                                   const RpcAddress& address,
+                                                   const RpcEnvConfig& config) override {
         const IpAddresses addresses = network_.addressesToBind(address);
         for (const asio::ip::address& candidate : addresses) {
             if (!config.allowInsecure && !isLoopback(candidate)) {

@@ -29,7 +29,7 @@ public:
     static constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 
     // In cores, rounded up. `process` is the folder that has the files "cgroup" and "mountinfo".
-    static std::size_t of(const std::string& process) {
+    [[gnu::cold]] static std::size_t of(const std::string& process) {
         const std::string groups = readKernelFile(process + "/cgroup").value_or("");
         const std::string mounts = readKernelFile(process + "/mountinfo").value_or("");
         std::size_t cores = unlimited;
@@ -57,7 +57,7 @@ private:
     }
 
     // Mounts have a space or the like as a backslash and three octal digits.
-    static std::string unescaped(std::string_view path) {
+    [[gnu::cold]] static std::string unescaped(std::string_view path) {
         std::string plain(take(path, '\\'));
         while (path.size() >= 3) {
             plain += static_cast<char>((path[0] - '0') * 64 + (path[1] - '0') * 8 + path[2] - '0');
@@ -82,7 +82,7 @@ private:
 
     // A mount is "id parent device root folder ... - type source options". It shows the groups
     // from `root` down, which in a container is often the container's own.
-    static std::size_t underMount(std::string_view mount, std::string_view groups) {
+    [[gnu::cold]] static std::size_t underMount(std::string_view mount, std::string_view groups) {
         const bool isVersion2 = mount.find(" - cgroup2 ") != std::string_view::npos;
         if (!isVersion2 && (mount.find(" - cgroup ") == std::string_view::npos ||
                             !listsCpu(mount.substr(mount.rfind(' ') + 1)))) {
@@ -108,7 +108,7 @@ private:
     }
 
     // Without a limit, the quota is "max" or "-1".
-    static std::size_t ofGroup(const std::string& folder, bool isVersion2) {
+    [[gnu::cold]] static std::size_t ofGroup(const std::string& folder, bool isVersion2) {
         const auto read = [&](const char* name) {
             return readKernelFile(folder + name).value_or("");
         };

@@ -28,7 +28,8 @@ namespace missive::detail {
 class ThreadGroup {
 public:
     // Without `state`, the thread inherits the caller's. Throws std::system_error.
-    void start(std::string name, std::function<void()> body, const ThreadState* state = nullptr) {
+    [[gnu::cold]] void start(std::string name, std::function<void()> body,
+                             const ThreadState* state = nullptr) {
         std::list<std::thread> started(1);
         std::function<void()> main = [members = members_, self = started.begin(),
                                       name = std::move(name), body = std::move(body)] {
