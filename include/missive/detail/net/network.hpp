@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -102,14 +103,14 @@ private:
         }
         try {
             connection.start(io_->dial(*connection.outbox().dialled()));
-            keepBeating();
+            startTimers();
         } catch (...) {
             connection.drop({Errc::Unreachable, textOf(std::current_exception())}, Ending::Quiet);
         }
     }
 
     Ptr<Connection> addAccepted() override {
-        keepBeating();
+        startTimers();
         return connections_.addAccepted();
     }
 
@@ -213,26 +214,38 @@ private:
         }
     }
 
-    // One timer serves every connection. Three beats fit into the timeout, whatever the interval.
-    void keepBeating() {
-        if (std::exchange(isBeating_, true)) {
-            return;
-        }
-        const RpcEnvConfig& config = runtime_->config;
-        const Duration interval =
-            std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
-        io_->after(interval, [self = Ptr(this), interval] {
-            self->isBeating_ = false;
-            for (const Ptr<Connection>& connection : self->connections_.all()) {
-                connection->beat(interval);
-                self->keepBeating();
-            }
-            // Handlers may go on freeing buffers for a while after the last connection has gone.
-            if (LargeBlocks::trim()) {
-                self->keepBeating();
-            }
-        });
+    void startTimers() {
+        repeat(isBeating_, beatInterval(), &Network::beat);
+        repeat(isTrimming_, std::chrono::seconds(5), &Network::trimSpareBlocks);
     }
+
+    // Takes the step after each interval, for as long as it returns true.
+    void repeat(bool& isPending, Duration interval, bool (Network::*step)()) {
+        if (!std::exchange(isPending, true)) {
+            io_->after(interval, [self = Ptr(this), &isPending, interval, step] {
+                isPending = false;
+                if ((*self.*step)()) {
+                    self->repeat(isPending, interval, step);
+                }
+            });
+        }
+    }
+
+    // Three beats fit into the timeout, whatever the setting.
+    Duration beatInterval() const noexcept {
+        const RpcEnvConfig& config = runtime_->config;
+        return std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
+    }
+
+    bool beat() {
+        for (const Ptr<Connection>& connection : connections_.all()) {
+            connection->beat(beatInterval());
+        }
+        return connections_.size() > 0;
+    }
+
+    // Handlers may go on freeing buffers for a while after the last connection has gone.
+    bool trimSpareBlocks() { return LargeBlocks::trim() || connections_.size() > 0; }
 
     // Returns whether the executor has ever been needed; if not, it never will be.
     bool refuseNewDials() { return connections_.refuseNewDials() || runtime_->self.address; }
@@ -264,7 +277,7 @@ private:
     void end(const Action& done) {
         acceptor_.dropListener();
         io_->close();
-        LargeBlocks::trim();
+        trimSpareBlocks();
         done();
     }
 
@@ -276,6 +289,7 @@ private:
     // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
     std::uint64_t ordinals_ = 0;
     bool isBeating_ = false;
+    bool isTrimming_ = false;
     bool isWindingDown_ = false;
     Action onEnded_;
 };

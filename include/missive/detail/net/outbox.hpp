@@ -217,7 +217,7 @@ public:
         const std::string_view message = channel->nameOfSend(wireId);
         const Retrying<std::string> name = channel->name;
         guard.unlock();
-        reportLost(name, message, cause, 1);
+        reportDeadLetters(runtime_, uriOf(address(), name), message, cause);
     }
 
     // For the connection.
@@ -280,15 +280,7 @@ public:
         // Messages that were set aside go first, so that the news of the loss follows them.
         receivers.succeedAll();
         for (const auto& [name, channel] : unsent.channels().all()) {
-            if (channel.inFlight.sends > 0) {
-                reportLost(
-                    name, channel.nameOfAllSends(),
-                    {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
-                    channel.inFlight.sends);
-            }
-            if (channel.queued.sends > 0) {
-                reportLost(name, channel.nameOfAllSends(), cause, channel.queued.sends);
-            }
+            reportLostSends(runtime_, address(), channel, cause);
         }
         senders.succeedAll();
         asks.failAll(cause, unsent);
@@ -312,12 +304,9 @@ private:
         woken.succeedAll();
     }
 
-    // Called by the reader, which alone writes peer_.
-    void reportLost(const std::string& name, std::string_view message, const Cause& cause,
-                    std::size_t count) const {
-        const std::string uri = retrying(
-            [&] { return RpcEndpointAddress{dialled_ ? dialled_ : peer_.address, name}.toUrl(); });
-        reportDeadLetters(runtime_, uri, message, cause, count);
+    // For the reader, which alone writes peer_.
+    const std::optional<RpcAddress>& address() const noexcept {
+        return dialled_ ? dialled_ : peer_.address;
     }
 
     Runtime& runtime_; // clock_ keeps it alive

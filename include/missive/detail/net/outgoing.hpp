@@ -1,12 +1,15 @@
-// Outgoing: a frame on its way to an outbox, and how a payload is encoded into it.
+// Outgoing: a frame on its way to an outbox, how a payload is encoded into it, and how its loss is
+// reported.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 
+#include <missive/detail/env/runtime.hpp>
 #include <missive/detail/net/ask_table.hpp>
 
 namespace missive::detail {
@@ -57,6 +60,25 @@ struct PayloadLimit {
     }
     sealFrame(mail.frame);
     return std::nullopt;
+}
+
+inline std::string uriOf(const std::optional<RpcAddress>& address, std::string_view name) {
+    return retrying([&] { return RpcEndpointAddress{address, std::string(name)}.toUrl(); });
+}
+
+// The channel's connection has ended.
+inline void reportLostSends(Runtime& runtime, const std::optional<RpcAddress>& address,
+                            const OutChannel& channel, const Cause& cause) {
+    if (channel.inFlight.sends > 0) {
+        reportDeadLetters(
+            runtime, uriOf(address, channel.name), channel.nameOfAllSends(),
+            {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
+            channel.inFlight.sends);
+    }
+    if (channel.queued.sends > 0) {
+        reportDeadLetters(runtime, uriOf(address, channel.name), channel.nameOfAllSends(), cause,
+                          channel.queued.sends);
+    }
 }
 
 } // namespace missive::detail

@@ -1,7 +1,7 @@
 // FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
 //
-// It allocates in proportion to what has arrived, never to what a header claims, and reads the
-// bulk of a chunk straight into its place. Malformed input throws RpcError.
+// It allocates in proportion to what has arrived, never to what a header claims. Malformed input
+// throws RpcError.
 #pragma once
 
 #include <algorithm>
@@ -25,23 +25,14 @@ public:
     void trustPeer() noexcept { isTrusted_ = true; }
 
     // Lets go of the memory that a burst needed, at the next read.
-    void relax() noexcept {
-        readSize_ = smallestRead;
-        spare_ = {};
-    }
+    void relax() noexcept { readSize_ = smallestRead; }
 
     // Where the next bytes go. Follow it with consume().
     std::span<std::byte> space() {
-        const bool followsChunk = std::exchange(isDirect_, false);
-        if (chunkLeft_ >= smallestDirectRead && assembly_->isKept) {
-            isDirect_ = true;
-            return {assembly_->frame.extend(chunkLeft_), offered_ = chunkLeft_};
-        }
         if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
             buffer_ = {};
         }
-        // Another chunk is likely, and whatever is read of it here must be copied.
-        offered_ = followsChunk ? smallestRead : readSize_;
+        offered_ = readSize_;
         buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
         return {buffer_.extend(offered_), offered_};
     }
@@ -49,12 +40,7 @@ public:
     // Calls `onFrame(Fields)` for each frame that is now whole, until that returns false.
     template <class OnFrame>
     void consume(std::size_t count, const OnFrame& onFrame) {
-        ByteBuffer& target = isDirect_ ? assembly_->frame : buffer_;
-        target.truncate(target.size() - (offered_ - count));
-        if (isDirect_) {
-            advanceChunk(count, onFrame);
-            return;
-        }
+        buffer_.truncate(buffer_.size() - (offered_ - count));
         if (count == readSize_) {
             readSize_ = std::min(4 * readSize_, largestRead);
         }
@@ -68,7 +54,6 @@ public:
 private:
     static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
     static constexpr std::size_t largestRead = std::size_t{128} << 10U;
-    static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
     static constexpr std::size_t largestGreeting = 4096;
 
     struct Assembly {
@@ -137,7 +122,7 @@ private:
         chunkLeft_ = size - chunkHeaderSize;
         assembly_ = &assemblies_[channel];
         if (assembly_->size == 0) {
-            *assembly_ = {std::move(spare_), channel, whole, 0, whole <= largestKept_};
+            *assembly_ = {{}, channel, whole, 0, whole <= largestKept_};
         }
         const std::size_t received = assembly_->received + chunkLeft_;
         if (whole != assembly_->size || whole <= largestFrame || received > whole) {
@@ -160,18 +145,14 @@ private:
         if (assembly_->received < assembly_->size) {
             return true;
         }
-        Assembly done = std::move(*assembly_);
+        const Assembly done = std::move(*assembly_);
         assemblies_.erase(done.channel);
-        const bool goesOn = onFrame(Fields(done.frame.bytes(), done.size));
-        done.frame.clear();
-        spare_ = std::move(done.frame);
-        return goesOn;
+        return onFrame(Fields(done.frame.bytes(), done.size));
     }
 
     std::size_t largestKept_;
     std::size_t magicSeen_ = 0;
     bool isTrusted_ = false;
-    bool isDirect_ = false; // space() was in the assembly
     std::size_t offered_ = 0;
     std::size_t readSize_ = smallestRead;
     ByteBuffer buffer_;
@@ -179,7 +160,6 @@ private:
     std::size_t chunkLeft_ = 0;
     Assembly* assembly_ = nullptr;
     std::map<ChannelId, Assembly> assemblies_;
-    ByteBuffer spare_; // fresh pages would cost more than the copy
 };
 
 } // namespace missive::detail
