@@ -59,6 +59,7 @@ public:
         if (!unwritten().empty()) {
             return false;
         }
+        frames_.clear();
         chunk_ = {};
         return true;
     }
