@@ -33,41 +33,49 @@ public:
     }
     void detach() noexcept { threadId_ = 0; }
 
-    // `patrols` says for how long the thread has been in one job, in steps of about 600 us.
-    bool isBlocked(std::uint32_t patrols) {
+    // `rounds` says for how long the thread has been in one job, in steps of about 600 us.
+    bool isBlocked(std::uint32_t rounds) {
         const int threadId = threadId_;
         if (threadId == 0) {
             return false;
         }
-        if (patrols <= std::exchange(lastPatrol_, patrols)) {
+        if (rounds <= std::exchange(lastRound_, rounds)) {
             sample_.reset();
             seemsBlocked_ = false;
+        }
+        // Only a thread that is on a core right now gains CPU time between two readings.
+        if (const auto before = cpuTime(); cpuTime() > before) {
+            sample_.reset();
+            return seemsBlocked_ = false;
         }
         const std::string stat =
             readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat").value_or("");
         const std::size_t nameEnd = stat.rfind(") ");
-        return nameEnd != std::string::npos ? stat[nameEnd + 2] != 'R' : usesNoCpu(patrols);
+        return nameEnd != std::string::npos ? stat[nameEnd + 2] != 'R' : usesNoCpu(rounds);
     }
 
 private:
     struct Sample {
-        std::uint32_t patrol;
+        std::uint32_t round;
         std::chrono::nanoseconds cpuTime;
     };
 
-    // For when /proc is missing, or no descriptor is left to read it. A thread that waits for a
-    // core uses no CPU time either, so this looks at a span of many time slices.
-    bool usesNoCpu(std::uint32_t patrols) {
-        constexpr std::uint32_t shortestSpan = 80;
-        constexpr std::chrono::microseconds leastPerPatrol{20}; // a handler that polls uses less
+    std::chrono::nanoseconds cpuTime() const noexcept {
         timespec time{};
         clock_gettime(cpuClock_, &time);
-        const Sample latest{patrols, std::chrono::seconds(time.tv_sec) +
-                                         std::chrono::nanoseconds(time.tv_nsec)};
+        return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+    }
+
+    // For when /proc is missing, or no descriptor is left to read it. A thread that waits for a
+    // core uses no CPU time either, so this looks at a span of many time slices.
+    bool usesNoCpu(std::uint32_t rounds) {
+        constexpr std::uint32_t shortestSpan = 80;
+        constexpr std::chrono::microseconds leastPerRound{20}; // a handler that polls uses less
+        const Sample latest{rounds, cpuTime()};
         if (!sample_) {
             sample_ = latest;
-        } else if (const std::uint32_t span = patrols - sample_->patrol; span >= shortestSpan) {
-            seemsBlocked_ = latest.cpuTime - sample_->cpuTime < span * leastPerPatrol;
+        } else if (const std::uint32_t span = rounds - sample_->round; span >= shortestSpan) {
+            seemsBlocked_ = latest.cpuTime - sample_->cpuTime < span * leastPerRound;
             sample_ = latest;
         }
         return seemsBlocked_;
@@ -75,7 +83,7 @@ private:
 
     std::atomic<int> threadId_{0};
     std::atomic<clockid_t> cpuClock_{};
-    std::uint32_t lastPatrol_ = 0;
+    std::uint32_t lastRound_ = 0;
     std::optional<Sample> sample_;
     bool seemsBlocked_ = false;
 };
@@ -87,7 +95,7 @@ class ThreadProbe {
 public:
     void attach() noexcept { isAttached_ = true; }
     void detach() noexcept { isAttached_ = false; }
-    bool isBlocked(std::uint32_t /*patrols*/) const noexcept { return isAttached_; }
+    bool isBlocked(std::uint32_t /*rounds*/) const noexcept { return isAttached_; }
 
 private:
     std::atomic<bool> isAttached_{false};

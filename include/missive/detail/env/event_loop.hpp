@@ -21,7 +21,7 @@
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/env/fork_service.hpp>
 #include <missive/detail/env/runtime.hpp>
-#include <missive/detail/pool/bell.hpp>
+#include <missive/detail/pool/blocking_wait.hpp>
 
 namespace missive::detail {
 
@@ -92,8 +92,8 @@ public:
 
     // The waiter rings the alarms itself, so that its timeout holds even if the loop stands still.
     void block(Promise& promise) override {
-        const Bell bell(promise);
-        for (const TimePoint start = now(); !bell.waitFor(glance);) {
+        const BlockingWait wait(promise);
+        for (const TimePoint start = now(); !wait.waitFor(checkInterval);) {
             tick();
             if (!isStopped_ && isStandingStill(start)) {
                 promise.giveUp({Errc::WouldDeadlock, "nobody is running the env's io_context"});
@@ -105,14 +105,14 @@ public:
     // other handlers that are ready there.
     void blockForEnd(Promise& promise) override {
         Runtime& runtime = promise.target().runtime();
-        const Bell bell(promise);
+        const BlockingWait wait(promise);
         for (TimePoint start = now();;) {
             if (!runtime.isStopping()) {
                 start = now();
             } else if (isStandingStill(start) || isIgnored(start, runtime.config.shutdownTimeout)) {
                 break;
             }
-            if (bell.waitFor(glance)) {
+            if (wait.waitFor(checkInterval)) {
                 return;
             }
         }
@@ -123,7 +123,7 @@ public:
                 loop.restart();
             }
             try {
-                loop.run_one_for(glance);
+                loop.run_one_for(checkInterval);
             } catch (...) { // this may be the env's destructor
                 runtime.reporter.warn(Topic::Handlers,
                                       {"a handler of the io_context threw during the shutdown: ",
@@ -136,14 +136,14 @@ public:
     }
 
 private:
-    static constexpr Duration glance = std::chrono::milliseconds(10);
+    static constexpr Duration checkInterval = std::chrono::milliseconds(10);
 
     asio::io_context& context() const noexcept {
         return asio::query(executor_, asio::execution::context);
     }
 
     bool isStandingStill(TimePoint since) {
-        if (!hasRun_ && !hasKnocked_.exchange(true)) {
+        if (!hasRun_ && !hasPostedProbe_.exchange(true)) {
             runLater(*this, [] {});
         }
         return context().stopped() || (!hasRun_ && now() - since > std::chrono::seconds(2));
@@ -167,7 +167,7 @@ private:
 
     Executor executor_;
     std::atomic<bool> isStopped_{false};
-    std::atomic<bool> hasKnocked_{false};
+    std::atomic<bool> hasPostedProbe_{false};
     Relaxed<bool> hasRun_;
     std::atomic<std::size_t> jobsWaiting_{0};
 

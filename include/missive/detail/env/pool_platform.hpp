@@ -8,10 +8,7 @@
 
 #include <missive/detail/base/fork.hpp>
 #include <missive/detail/env/platform.hpp>
-#include <missive/detail/pool/pool_blocking.hpp>
-#include <missive/detail/pool/pool_search.hpp>
-#include <missive/detail/pool/pool_sleep.hpp>
-#include <missive/detail/pool/pool_watchdog.hpp>
+#include <missive/detail/pool/thread_pool.hpp>
 #include <missive/transport/post.hpp>
 
 namespace missive::detail {

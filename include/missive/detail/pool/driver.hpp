@@ -1,4 +1,7 @@
-// Driver: the runner of a whole env, which also keeps its time.
+// Driver: the runner of a whole env, which also keeps its time and decides how a thread waits.
+// It is a ThreadPool, the user's EventLoop, or a simulated Process.
+//
+// Threads: any. Ownership: the env's runtime owns it, and it owns the env's threads.
 #pragma once
 
 #include <chrono>
@@ -46,12 +49,6 @@ public:
 
     // Returns once the promise is settled.
     virtual void block(Promise& promise) = 0;
-
-    // Writes now what the calling thread would write when its turn ends.
-    virtual void doOwnChores() noexcept {}
-
-    // The caller waits on a peer in several steps, and does part of the work between them.
-    virtual void runBetweenWaits(Job& job) noexcept { job.run(YieldFlag()); }
 
     // Like block(), for the end of the env, which a loop that has stopped must still be brought to.
     virtual void blockForEnd(Promise& promise) { block(promise); }

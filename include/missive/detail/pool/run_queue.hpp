@@ -1,76 +1,127 @@
-// RunQueue: jobs waiting for a worker. Each worker has one, and the pool one for outsiders.
+// RunQueue: jobs that wait for a worker, oldest first. JobList is the same without the lock, for
+// jobs on their way from one queue to another.
 //
-// Threads: any, except that only a queue's own worker may call putNext().
+// Threads: any. Ownership: none, since a job keeps itself alive until it has run.
 #pragma once
 
-#include <atomic>
+#include <concepts>
 #include <cstddef>
+#include <utility>
 
 #include <missive/detail/base/spin_lock.hpp>
-#include <missive/detail/dispatch/runner.hpp>
+#include <missive/detail/dispatch/job.hpp>
 
 namespace missive::detail {
 
-class RunQueue {
+class JobList {
 public:
-    // The job that goes first. Returns the one that it displaces.
-    Job* putNext(Job& job) noexcept {
-        // Release pairs with takeNext(). Others only ever empty the slot, so if it is seen empty a
-        // plain store will do.
-        if (next_.load(std::memory_order_relaxed) == nullptr) [[likely]] {
-            next_.store(&job, std::memory_order_release);
-            return nullptr;
+    JobList() = default;
+
+    std::size_t size() const noexcept { return size_; }
+    bool hasOnlyIo() const noexcept { return ioJobs_ == size_; }
+
+    void push(Job& job) noexcept { append(JobList(job)); }
+
+    void append(const JobList& others) noexcept {
+        if (others.size_ > 0) {
+            (size_ == 0 ? first_ : last_->nextJob) = others.first_;
+            last_ = others.last_;
+            size_ += others.size_;
+            ioJobs_ += others.ioJobs_;
         }
-        return next_.exchange(&job, std::memory_order_acq_rel);
-    }
-    Job* takeNext() noexcept {
-        return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
     }
 
-    void push(Job& job, bool atFront = false) noexcept {
-        const Locked guard(lock_);
-        atFront ? jobs_.pushFront(job) : jobs_.push(job);
-        size_ += 1;
-        chores_ += job.isChore() ? 1 : 0;
-    }
     Job* pop() noexcept {
         if (size_ == 0) {
             return nullptr;
         }
-        const Locked guard(lock_);
-        return counted(jobs_.pop());
-    }
-    Job* popChore() noexcept {
-        const Locked guard(lock_);
-        return chores_ > 0 ? counted(jobs_.popFirst([](const Job& job) { return job.isChore(); }))
-                           : nullptr;
+        --size_;
+        ioJobs_ -= ioJobs_ > 0 && first_->isChore() ? 1 : 0;
+        return std::exchange(first_, first_->nextJob);
     }
 
-    // Hints, unless the caller is the only one who could have added a job.
-    bool hasNext() const noexcept { return next_.load(std::memory_order_relaxed) != nullptr; }
+    // Removes the jobs that match. Both lists keep their order.
+    template <std::predicate<const Job&> Matches>
+    JobList extract(const Matches& matches) noexcept {
+        JobList all = std::exchange(*this, {});
+        JobList found;
+        while (Job* const job = all.pop()) {
+            (matches(*job) ? found : *this).push(*job);
+        }
+        return found;
+    }
+
+    JobList extractIo() noexcept {
+        return ioJobs_ > 0 ? extract([](const Job& job) { return job.isChore(); }) : JobList();
+    }
+
+private:
+    explicit JobList(Job& job) noexcept
+        : first_(&job), last_(&job), size_(1), ioJobs_(job.isChore() ? 1 : 0) {}
+
+    Job* first_ = nullptr;
+    Job* last_ = nullptr;
+    std::size_t size_ = 0;
+    std::size_t ioJobs_ = 0; // spares extractIo() a walk through a long list that has none
+};
+
+class RunQueue {
+public:
+    // Calls `change` on the list under the lock, and returns its result.
+    template <std::invocable<JobList&> Change>
+    auto edit(const Change& change) noexcept {
+        const Locked guard(lock_);
+        const auto result = change(jobs_);
+        size_ = jobs_.size();
+        return result;
+    }
+
+    [[gnu::noinline]] void append(const JobList& others) noexcept {
+        const Locked guard(lock_);
+        jobs_.append(others);
+        size_ = jobs_.size();
+    }
+    [[gnu::noinline]] void push(Job& job) noexcept {
+        const Locked guard(lock_);
+        jobs_.push(job);
+        size_ = jobs_.size();
+    }
+
+    Job* pop() noexcept {
+        return size_ == 0 ? nullptr : edit([](JobList& jobs) { return jobs.pop(); });
+    }
+    JobList takeAll() noexcept {
+        return size_ == 0 ? JobList() : edit([](JobList& jobs) { return std::exchange(jobs, {}); });
+    }
+    JobList takeIo() noexcept {
+        return edit([](JobList& jobs) { return jobs.extractIo(); });
+    }
+
+    // The older half, rounded up. The limit keeps the owner from waiting long for the lock.
+    JobList takeHalf() noexcept {
+        constexpr std::size_t limit = 1024;
+        return size_ == 0 ? JobList() : edit([](JobList& jobs) {
+            JobList half;
+            while (half.size() < jobs.size() && half.size() < limit) {
+                half.push(*jobs.pop());
+            }
+            return half;
+        });
+    }
+
+    // A hint: another thread's latest change may not show yet.
     std::size_t size() const noexcept { return size_; }
-    bool seemsEmpty() const noexcept { return size_ == 0 && !hasNext(); }
 
     // Exact: a push either comes before this, or sees what the caller did before it.
     bool isEmpty() const noexcept {
         const Locked guard(lock_);
-        return seemsEmpty();
+        return size_ == 0;
     }
 
 private:
-    Job* counted(Job* taken) noexcept {
-        if (taken != nullptr) {
-            size_ = size_ - 1;
-            chores_ -= taken->isChore() ? 1 : 0;
-        }
-        return taken;
-    }
-
-    std::atomic<Job*> next_{nullptr};
-    mutable SpinLock lock_; // guards the rest
+    mutable SpinLock lock_; // guards jobs_, and the writing of size_
     Relaxed<std::size_t> size_;
-    std::size_t chores_ = 0;
-    JobQueue jobs_;
+    JobList jobs_;
 };
 
 } // namespace missive::detail

@@ -60,6 +60,10 @@ public:
         lastSleep_ = end - start;
         pays_ = lastSleep_ < 2 * limit && end >= crowdedUntil_;
     }
+
+    // There is reason to think that the next wait will be short.
+    void expectMore() noexcept { pays_ = pays_ || now() >= crowdedUntil_; }
+
     Duration lastSleep() const noexcept { return lastSleep_; }
 
     static void pause(Duration length) noexcept {

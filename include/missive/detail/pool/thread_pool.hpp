@@ -1,300 +1,275 @@
 // ThreadPool: the default driver. Its workers run the endpoints and, when idle, the I/O.
 //
-// A woken endpoint runs next on the worker that woke it, since a hop to another thread costs more
-// than most handlers. Other workers are woken only for surplus work. That would leave work stuck
-// behind a long handler, so a watchdog hands it on (pool_watchdog.hpp). Threads start on demand.
+// This file is a worker's loop, and what a wait does to it. Worker decides what runs next
+// and what may be stolen, IdleWorkers sleeps and wakes, and Watchdog deals with long handlers.
 //
-// This file is the workers' loop. The pool_*.hpp files hold the rest.
+// Threads: any. Workers start on demand. Ownership: it owns all of those parts.
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include <missive/api/config.hpp>
-#include <missive/detail/base/alarm_clock.hpp>
-#include <missive/detail/base/allocation.hpp>
-#include <missive/detail/base/call_queue.hpp>
 #include <missive/detail/base/cores.hpp>
-#include <missive/detail/base/retrying_containers.hpp>
+#include <missive/detail/base/scoped.hpp>
 #include <missive/detail/pool/driver.hpp>
-#include <missive/detail/pool/poller.hpp>
-#include <missive/detail/pool/worker.hpp>
+#include <missive/detail/pool/promise_waiter.hpp>
+#include <missive/detail/pool/watchdog.hpp>
 
 namespace missive::detail {
+
+class ThreadPool;
+
+// Null on other threads, and while the worker waits for a promise.
+struct CurrentWorker {
+    ThreadPool* pool = nullptr;
+    Worker* worker = nullptr;
+};
+[[gnu::visibility("default")]] inline constinit thread_local CurrentWorker currentWorker{};
+inline const AtFork leavePoolAtFork([] { currentWorker = {}; });
 
 class ThreadPool final : public Driver {
 public:
     explicit ThreadPool(const RpcEnvConfig& config)
-        : name_(config.name), threads_(config.threads),
-          maxThreads_(std::max(config.maxThreads, config.threads)) {}
+        : ThreadPool(config, std::max(config.maxThreads, config.threads)) {}
     ~ThreadPool() override {
         stop();
         join();
     }
 
-    void schedule(Job& job, When when) noexcept override {
-        Worker* const worker = currentWorker;
-        if (worker == nullptr || &worker->pool != this) {
-            scheduleFromOutside(job);
-            return;
-        }
-        Job* const waiting = when == When::Next ? worker->queue.putNext(job) : &job;
-        if (waiting != nullptr) [[unlikely]] {
-            enqueue(*worker, *waiting, when);
-        }
-    }
-
-    bool isRunningHere() const noexcept override {
-        return currentWorker != nullptr && &currentWorker->pool == this;
-    }
-
-    bool hasThreads() const noexcept override { return true; }
-    bool raisesYieldFlag() const noexcept override { return true; }
-
-    void doOwnChores() noexcept override {
-        if (isRunningHere()) {
-            doChoresOf(*currentWorker);
-        }
+    void start(std::function<void()> tick) override {
+        watchdogThread_.start(
+            name_.substr(0, 6) + "-watchdog",
+            [this, tick = std::move(tick)] {
+                workers_.startWantedWorkers();
+                tick();
+            },
+            [this] { Watchdog(workers_, shared_, token_, waiting_).makeRound(); });
     }
 
     // From now on idle workers wait in `poller`.
-    void attach(std::shared_ptr<Poller> poller) {
-        std::unique_lock guard(mutex_);
-        ownedPoller_ = std::move(poller);
-        poller_ = ownedPoller_.get();
-        wakeOne(guard);
+    void attach(std::shared_ptr<Poller> poller) noexcept {
+        token_.attach(std::move(poller));
+        workers_.wakeOne();
     }
 
-    void stop() noexcept override {
-        const std::lock_guard guard(mutex_);
-        stopping_ = true;
-        for (const auto& worker : workers_) {
-            worker->woken.notify_one();
+    void schedule(Job& job, When when) noexcept override {
+        if (currentWorker.pool != this) {
+            scheduleFromOutside(job);
+        } else if (!currentWorker.worker->tryAddQuickly(job, when)) {
+            scheduleOn(*currentWorker.worker, job, when);
         }
-        if (Poller* const poller = poller_) {
-            poller->interrupt();
-        }
-        setClock();
     }
 
-    // pool_watchdog.hpp
-    inline void start(std::function<void()> tick) override;
-    inline void tickAt(TimePoint time) noexcept override;
-    inline void startThread(const std::string& name, const std::function<void()>& body) override;
-    inline void join() override;
-
-    // pool_blocking.hpp
-    inline void block(Promise& promise) override;
-    inline void runBetweenWaits(Job& job) noexcept override;
-
-private:
-    using State = Worker::State;
-
-    static constexpr unsigned jobsPerFairness = 64;
-    static constexpr int mostCatchUpPatrols = 8;
-    static constexpr unsigned jobsPerPoll = 512;
-    static constexpr unsigned eventsPerPoll = 64;
-    static constexpr Duration lull = std::chrono::microseconds(6);
-    static constexpr Duration heavyJob = std::chrono::microseconds(80); // worth waking a core for
-    static constexpr Duration spareLifetime = std::chrono::seconds(1);
-    // A blocked handler is found within two of these.
-    static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
-
-    [[gnu::noinline]] void enqueue(Worker& worker, Job& job, When when) noexcept {
-        RunQueue& queue = worker.queue;
-        if (when == When::AfterALull && queue.seemsEmpty()) {
-            worker.gathering = &job;
+    // The waiting thread runs no handler. If it is a worker, even another env's, its jobs go to
+    // the other workers now rather than at the watchdog's next round.
+    void block(Promise& promise) override {
+        const auto [pool, worker] = currentWorker;
+        const Scoped outsider(currentWorker, CurrentWorker());
+        const void* const target = dynamic_cast<const void*>(&promise.target());
+        if (pool != nullptr && !pool->tryBeginWait(*worker, target)) {
+            promise.giveUp({Errc::WouldDeadlock, "16 times maxThreads handlers already wait in "
+                                                 "get() or askSync(); use co_await or then()"});
             return;
         }
-        const bool isSurplus = when != When::InTurn && (queue.hasNext() || queue.size() > 1);
-        if (when == When::Urgent) {
-            worker.urgentAt = worker.jobsStarted;
+        const bool isRemote = !promise.target().isLocal() && token_.isAttached();
+        const bool borrows = isRemote && workers_.beginRemoteWait();
+        static thread_local PromiseWaiter waiter;
+        borrows ? waiter.poll(promise, token_, maySpin_) : waiter.sleep(promise, maySpin_);
+        if (pool != nullptr) {
+            pool->endWait(*worker, target);
         }
-        queue.push(job, when == When::Urgent && worker.catchUpPatrols > 0);
-        if (isSurplus && worker.state == State::Active) {
-            findHelp();
+        if (isRemote) {
+            workers_.endRemoteWait(borrows, pool == this);
         }
     }
+
+    bool isRunningHere() const noexcept override { return currentWorker.pool == this; }
+    bool hasThreads() const noexcept override { return true; }
+    bool raisesYieldFlag() const noexcept override { return true; }
+    void tickAt(TimePoint time) noexcept override { watchdogThread_.tickAt(time); }
+    void startThread(const std::string& name, const std::function<void()>& body) override {
+        watchdogThread_.startThread(name, body);
+    }
+
+    void stop() noexcept override { workers_.stop(); }
+
+    void join() override {
+        threads.join();
+        watchdogThread_.releaseEnv();
+        // What was posted last may hold the env, and so the very queue that it is in.
+        while (token_.poll(PollToken::eventsPerBatch)) {
+        }
+    }
+
+private:
+    static constexpr auto clock = [] { return std::chrono::steady_clock::now(); };
+
+    ThreadPool(const RpcEnvConfig& config, std::size_t maxThreads)
+        : name_(config.name), waiting_(maxThreads),
+          workers_({name_.substr(0, 8) + "-worker", config.threads, maxThreads,
+                    [this](Worker& worker) { work(worker); }},
+                   shared_, token_, watchdogThread_) {}
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
         shared_.push(job);
-        findHelp();
+        if (!workers_.callForHelp()) {
+            while (Job* const left = shared_.pop()) {
+                left->run(YieldFlag());
+            }
+        }
     }
 
-    // The queue's lock orders this against sleep(): the sleeper sees the job, or we the sleeper.
-    [[gnu::noinline]] void findHelp() noexcept {
-        if (spinning_ || active_ >= threads_) {
-            return;
+    [[gnu::noinline]] void scheduleOn(Worker& worker, Job& job, When when) noexcept {
+        // Another thread streams to the endpoint, and each turn takes the mailbox's cache line.
+        if (when == When::AfterALull && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {
+            Spinner::pause(std::chrono::microseconds(6));
         }
-        std::unique_lock guard(mutex_);
-        if (!stopping_ || living_ > 0) {
-            wakeOne(guard);
-            return;
-        }
-        guard.unlock();
-        while (Job* const job = shared_.pop()) {
-            job->run(YieldFlag());
+        if (worker.add(job, when)) {
+            workers_.callForHelp();
         }
     }
 
     void work(Worker& worker) {
+        const Scoped here(currentWorker, CurrentWorker{this, &worker});
         // If a handler forks and returns, the child's copy of this thread ends.
-        for (unsigned round = 1; !origin.isInherited(); ++round) {
-            Job* job = nullptr;
-            if (worker.overdue || round % jobsPerFairness == 0) [[unlikely]] {
-                job = beFair(worker, round);
+        while (!origin.isInherited()) {
+            if (worker.isSliceOver()) [[unlikely]] {
+                endSlice(worker);
             }
-            job = job != nullptr ? job : worker.queue.takeNext();
-            job = job != nullptr ? job : worker.queue.pop();
-            job = job != nullptr ? job : search(worker);
+            Job* job = worker.timer().isRunning() ? worker.takeNext() : nullptr;
+            job = job != nullptr ? job : findJob(worker);
             if (job != nullptr) {
-                worker.jobsStarted += 1;
-                job->run(worker.overdue);
-            } else if (!sleep(worker)) {
+                worker.run(*job);
+            } else if (workers_.sleep(worker)) {
+                holdBackIfCrowded(worker);
+            } else {
                 return;
             }
         }
     }
 
-    // Gives outsiders, the network and the longest waiter their turn amid local work.
-    [[gnu::noinline]] Job* beFair(Worker& worker, unsigned round) {
-        const bool wasOverdue = worker.overdue;
-        worker.isSearching = false;
-        worker.overdue = false;
-        if (Job* const job = std::exchange(worker.gathering, nullptr)) {
-            worker.queue.push(*job);
+    // Jobs from outside and from the network join the queue, so each waits for one turn of the
+    // others at most. A worker that is one too many gives its jobs away, and so goes to sleep.
+    [[gnu::noinline]] void endSlice(Worker& worker) {
+        worker.stopTimer(clock);
+        if (worker.isAskedToYield() && token_.poll(PollToken::eventsPerBatch)) {
+            holdBackIfCrowded(worker);
         }
-        if (worker.state == State::Stuck || active_ > threads_) {
-            const std::lock_guard guard(mutex_);
-            setState(worker, State::Active);
-            if (active_ > threads_) {
-                spill(worker);
-                return nullptr;
-            }
+        if (worker.state() == WorkerState::Blocked) {
+            workers_.setState(worker, WorkerState::Active);
         }
-        if (wasOverdue || round % jobsPerPoll == 0) {
-            pollSome(eventsPerPoll);
-        }
-        // Long jobs earn a backlog the right to go first for a while; brief ones never wait for it.
-        const bool isCatchingUp = worker.urgentAt == worker.jobsStarted;
-        if (wasOverdue) {
-            worker.catchUpPatrols =
-                isCatchingUp ? std::max(worker.catchUpPatrols - 1, 0) : mostCatchUpPatrols;
-        }
-        if (isCatchingUp && worker.catchUpPatrols > 0) {
-            return nullptr;
-        }
-        worker.favoursShared = !worker.favoursShared;
-        Job* const job = (worker.favoursShared ? shared_ : worker.queue).pop();
-        return job != nullptr ? job : (worker.favoursShared ? worker.queue : shared_).pop();
-    }
-
-    struct Sighting {
-        const Worker* worker = nullptr;
-        std::uint32_t jobsStarted = 0;
-    };
-
-    static void doChoresOf(Worker& worker) noexcept {
-        while (Job* const chore = worker.queue.popChore()) {
-            chore->run(YieldFlag());
+        const bool isOneTooMany = workers_.hasTooManyActive();
+        worker.startSlice(isOneTooMany ? JobList() : shared_.takeAll());
+        if (isOneTooMany) {
+            shared_.append(worker.takeAll());
         }
     }
 
-    void spill(Worker& worker) noexcept {
-        const auto handOn = [this](Job* job) {
-            if (job != nullptr) {
-                shared_.push(*job, job->isBehind());
+    // The timer runs only during handlers, since nobody gains by stealing from a worker's I/O.
+    [[gnu::noinline]] Job* findJob(Worker& worker) {
+        Job* job = worker.take();
+        if (job == nullptr && !workers_.hasTooManyActive()) {
+            job = shared_.pop();
+            job = job != nullptr ? job : search(worker);
+        }
+        if (job == nullptr || job->isChore()) {
+            worker.stopTimer(clock);
+        } else if (!worker.timer().isRunning()) {
+            worker.startTimer(clock);
+            // Unless somebody else reads the network, the next request waits for this job too.
+            const bool isNetworkWaiting = token_.isFree() && !workers_.isPollerLent();
+            if (worker.timer().isWorthWaking(worker.length() + (isNetworkWaiting ? 1 : 0)) ||
+                shared_.seemsToHaveWork()) {
+                workers_.callForHelp();
             }
+        }
+        return job;
+    }
+
+    Job* search(Worker& worker) {
+        worker.stopTimer(clock);
+        Job* job = nullptr;
+        const auto isFound = [&] {
+            job = shared_.pop();
+            while (job == nullptr && maySpin_ && !workers_.isPollerLent() && token_.poll(1)) {
+                holdBackIfCrowded(worker);
+                job = worker.take();
+            }
+            job = job != nullptr ? job : steal(worker);
             return job != nullptr;
         };
-        handOn(worker.queue.takeNext());
-        while (handOn(worker.queue.pop())) {
+        if (maySpin_ && worker.spinner.pays() && shared_.tryBeginSpinning()) {
+            worker.spinner.spin(isFound);
+            shared_.endSpinning();
+        } else {
+            isFound();
+        }
+        return job;
+    }
+
+    Job* steal(Worker& thief) noexcept {
+        for (Worker* victim = workers_.newest(); victim != nullptr; victim = victim->older()) {
+            if (victim == &thief || waiting_.limits().holdsBacklog()) {
+                continue;
+            }
+            if (Job* const job =
+                    thief.stealFrom(*victim, [] { Spinner::pause(JobTimer::stealCost / 2); })) {
+                if (victim->hasLongJobs()) {
+                    thief.spinner.expectMore();
+                }
+                return job;
+            }
+        }
+        return nullptr;
+    }
+
+    // After polling. What the network has woken may be yet more handlers that will wait.
+    void holdBackIfCrowded(Worker& worker) noexcept {
+        if (waiting_.limits().holdsNetwork()) [[unlikely]] {
+            shared_.append(worker.takeAll());
         }
     }
 
-    // pool_search.hpp
-    bool pollsWhileSearching() const noexcept { return poller_ != nullptr && maySpin_; }
-    Job* search(Worker& worker);
-    void beginWork(Worker& worker, bool isMoreWaiting) noexcept;
-    void weighWork(Worker& worker) noexcept;
-    Job* steal(Worker& thief, Sighting& lastSeen);
-    bool takePoller() noexcept;
-    void returnPoller() noexcept;
-    bool pollSome(unsigned atMost) noexcept;
+    // The worker writes its own asks, which is quicker than waking somebody for that. The job that
+    // it woke last is most likely the one that it waits for.
+    bool tryBeginWait(Worker& worker, const void* target) noexcept {
+        if (!waiting_.tryAdd(target)) {
+            return false;
+        }
+        worker.stopTimer(clock);
+        for (JobList jobs = worker.takeIo(); Job* const job = jobs.pop();) {
+            job->run(YieldFlag());
+        }
+        if (Job* const job = worker.takeNext()) {
+            shared_.pushAwaited(*job);
+        }
+        shared_.append(worker.takeAll());
+        workers_.setState(worker, WorkerState::Waiting);
+        if (shared_.hasWork()) {
+            workers_.callForHelp();
+        }
+        return true;
+    }
 
-    // pool_sleep.hpp
-    bool sleep(Worker& worker);
-    void sleepInPoller(Worker& worker, Poller& poller, std::unique_lock<std::mutex>& guard);
-    void sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard);
-    void setState(Worker& worker, State state) noexcept;
-    bool wakeOne(std::unique_lock<std::mutex>& guard) noexcept;
-    bool startWorker() noexcept;
-
-    // pool_watchdog.hpp
-    void watch();
-    void startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept;
-    void patrol();
-    bool checkOn(Worker& worker);
-    void doChores();
-    bool needsWatching() const noexcept;
-    bool isWatchdog() const noexcept { return std::this_thread::get_id() == watchdog_; }
-    void rouseWatchdog() noexcept;
-    void restWatchdog(const Worker& lastAwake) noexcept;
-    void setClock() noexcept;
-
-    // pool_blocking.hpp
-    void standDown(Worker& worker);
-    bool beginRemoteWait();
-    void endRemoteWait(bool borrowed, bool isWorker);
-    void pollUntilSettled(Promise& promise, Spinner& spinner);
-    void sleepUntilSettled(Promise& promise, Spinner& spinner) const;
+    void endWait(Worker& worker, const void* target) noexcept {
+        waiting_.remove(target);
+        workers_.setState(worker, WorkerState::Active);
+        worker.startTimer(clock);
+    }
 
     const std::string name_;
-    const std::size_t threads_;
-    const std::size_t maxThreads_;
     const bool maySpin_ = usableCores() > 1;
-    std::atomic<Worker*> newest_{nullptr}; // a list that only grows
-    std::atomic<Poller*> poller_{nullptr};
-    Relaxed<std::size_t> active_; // written under mutex_, like lent_
-    Relaxed<bool> lent_;          // the poller is left to a thread that keeps calling askSync()
-
-    alignas(64) RunQueue shared_;
-    std::atomic<bool> spinning_{false}; // one worker at a time
-
-    alignas(64) std::atomic<bool> pollerTaken_{false};
-    Relaxed<bool> hasPolled_; // since the last patrol
-    Relaxed<bool> isWorkHeavy_;
-
-    alignas(64) std::mutex mutex_; // guards the rest
-    bool stopping_ = false;
-    std::size_t living_ = 0;
-    std::size_t workersWanted_ = 0; // for the watchdog to start
-    RetryingVector<std::unique_ptr<Worker>> workers_;
-    RetryingVector<Worker*> sleepers_;
-    Worker* pollingWorker_ = nullptr;
-    std::shared_ptr<Poller> ownedPoller_;
-
-    std::size_t remoteWaiters_ = 0;
-    bool borrowed_ = false;
-    unsigned waitsInARow_ = 0;
-    TimePoint lastWaitEnded_;
-
-    std::function<void()> tick_;
-    TimePoint nextTick_ = TimePoint::max();
-    TimePoint nextPatrol_ = TimePoint::max();
-    TimePoint clockSetFor_ = TimePoint::max();
-    AlarmClock clock_;
-    std::thread::id watchdog_;
-    CallQueue threadStarts_;
+    WatchdogThread watchdogThread_{threads};
+    WaitingHandlers waiting_;
+    SharedQueue shared_{waiting_.limits()};
+    PollToken token_;
+    IdleWorkers workers_;
 };
 
 } // namespace missive::detail

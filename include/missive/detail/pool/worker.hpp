@@ -1,53 +1,199 @@
-// Worker: one thread of a pool.
+// Worker: the jobs of one of the pool's threads. It decides which runs next, and which another
+// worker may steal. It starts no thread and reads no clock.
 //
-// Others look at the first group of members. The second is the worker's own, or its pool's.
+// The job woken last waits in the next-job slot, ahead of the queue. Long jobs (see JobTimer) may
+// be stolen at any time. Short ones may be stolen once in each of the watchdog's rounds: if they
+// are independent they keep the thief busy from then on, and if they all talk to one endpoint they
+// soon gather on one worker again, where they run fastest.
+//
+// Threads: each group of functions says. Ownership: WorkerStates keeps a worker until the pool is
+// destroyed, and gives a retired one to a new thread.
 #pragma once
 
+#include <atomic>
+#include <concepts>
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 
-#include <missive/detail/base/fork.hpp>
 #include <missive/detail/base/thread_probe.hpp>
+#include <missive/detail/dispatch/runner.hpp>
+#include <missive/detail/pool/job_timer.hpp>
 #include <missive/detail/pool/run_queue.hpp>
 #include <missive/detail/pool/spinner.hpp>
 
 namespace missive::detail {
 
-class ThreadPool;
-
-struct alignas(64) Worker {
-    enum class State : std::uint8_t {
-        Active,  // running or looking for jobs; at most `threads` are, bar a moment's overlap
-        Stuck,   // the watchdog found it asleep in a handler
-        Waiting, // in get() or askSync()
-        Asleep,
-        Polling, // asleep in the poller
-        Retired,
-    };
-
-    explicit Worker(ThreadPool& owner) : pool(owner) {}
-
-    RunQueue queue;
-    YieldFlag overdue; // raised by each patrol, lowered between jobs
-    Relaxed<std::uint32_t> jobsStarted;
-    Relaxed<bool> isSearching;
-    Relaxed<State> state{State::Retired}; // written under the pool's mutex
-
-    alignas(64) ThreadPool& pool;
-    Worker* older = nullptr;
-    ThreadProbe probe;
-    std::uint32_t patrolsStuck = 0; // the watchdog's
-    Spinner spinner;
-    Job* gathering = nullptr;
-    std::uint32_t urgentAt = 0; // the last job that was far behind
-    int catchUpPatrols = 0;
-    bool favoursShared = false;
-    TimePoint busySince;
-    std::uint32_t jobsBefore = 0;
-    std::condition_variable woken;
+enum class WorkerState : std::uint8_t {
+    Active,  // running jobs, or looking for them
+    Blocked, // the watchdog found it asleep in a handler
+    Waiting, // in get() or askSync()
+    Asleep,
+    Polling, // asleep in the poller
+    Retired,
 };
 
-[[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
-inline const AtFork leavePoolAtFork([] { currentWorker = nullptr; });
+class alignas(64) Worker {
+public:
+    static constexpr std::uint32_t jobsPerSlice = 256;
+
+    // For the worker's own thread.
+
+    // The common case of add(), in a few instructions. Returns whether it applies.
+    bool tryAddQuickly(Job& job, When when) noexcept {
+        if (when != When::Next || hasLongJobs_ || hasNext()) {
+            return false;
+        }
+        next_.store(&job, std::memory_order_release); // see putNext()
+        return true;
+    }
+
+    // Returns whether another worker should be woken to share the work.
+    bool add(Job& job, When when) noexcept {
+        const bool goesNext = when == When::Next || (when != When::InTurn && length() == 0);
+        if (Job* const queued = goesNext ? putNext(job) : &job) {
+            queue_.push(*queued);
+        }
+        // A job that schedules itself is at the end of its turn, so nothing waits for that turn.
+        return hasLongJobs_ && when != When::InTurn && timer_.isRunning() &&
+               timer_.isWorthWaking(length() - (&job == running_ ? 1 : 0));
+    }
+    void addAll(const JobList& jobs) noexcept { queue_.append(jobs); }
+
+    Job* takeQueued() noexcept { return queue_.pop(); }
+    Job* take() noexcept {
+        Job* const job = takeNext();
+        return job != nullptr ? job : takeQueued();
+    }
+    JobList takeIo() noexcept { return queue_.takeIo(); }
+
+    void run(Job& job) noexcept {
+        running_ = &job;
+        jobCount_ += 1;
+        job.run(shouldYield_);
+    }
+
+    // Endpoints that keep waking each other would hold the next-job slot for ever. So they share a
+    // time slice, which ends after so many jobs or at the watchdog's next round.
+    bool isSliceOver() const noexcept { return shouldYield_ || jobCount_ % jobsPerSlice == 0; }
+    bool isAskedToYield() const noexcept { return shouldYield_; }
+
+    // `arrivals` and then the job in the slot go to the back of the queue.
+    void startSlice(JobList arrivals) noexcept {
+        shouldYield_ = false;
+        if (arrivals.size() + queue_.size() > 0) {
+            if (Job* const job = takeNext()) {
+                arrivals.push(*job);
+            }
+            queue_.append(arrivals);
+        }
+    }
+
+    const JobTimer& timer() const noexcept { return timer_; }
+    void startTimer(const std::invocable auto& now) noexcept { timer_.start(now, jobCount_); }
+    void stopTimer(const std::invocable auto& now) noexcept {
+        timer_.stop(now, jobCount_);
+        if (hasLongJobs_ != timer_.isWorthStealing()) {
+            hasLongJobs_ = timer_.isWorthStealing();
+        }
+    }
+
+    // Takes half of the victim's queue, and returns the first of those jobs. Failing that it takes
+    // the victim's next job, but only if the victim is still in the same job after `pause`.
+    template <std::invocable Pause>
+    Job* stealFrom(Worker& victim, const Pause& pause) noexcept {
+        if (victim.isOffering_) {
+            victim.isOffering_ = false;
+        } else if (!victim.hasLongJobs_) {
+            return nullptr;
+        }
+        JobList half = victim.queue_.takeHalf();
+        if (Job* const first = half.pop()) {
+            queue_.append(half);
+            return first;
+        }
+        if (!victim.hasLongJobs_ || !victim.hasNext()) {
+            return nullptr;
+        }
+        const std::uint32_t before = victim.jobCount_;
+        pause();
+        return victim.jobCount_ == before ? victim.takeNext() : nullptr;
+    }
+
+    // For the watchdog.
+
+    // Returns for how many rounds the worker has not answered this request.
+    std::uint32_t askToYield() noexcept {
+        stalledRounds_ = shouldYield_ ? stalledRounds_ + 1 : 0;
+        if (stalledRounds_ == 0) {
+            shouldYield_ = true;
+        }
+        return stalledRounds_;
+    }
+
+    // Allows one steal, however short the jobs are. Returns whether there is anything to steal.
+    bool offerWork() noexcept {
+        const bool hasSurplus = (hasLongJobs_ && hasNext()) ||
+                                !queue_.edit([](const JobList& jobs) { return jobs.hasOnlyIo(); });
+        if (hasSurplus) {
+            isOffering_ = true;
+        }
+        return hasSurplus;
+    }
+
+    // For any thread.
+
+    Job* takeNext() noexcept {
+        return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
+    }
+    JobList takeAll() noexcept {
+        JobList jobs;
+        if (Job* const job = takeNext()) {
+            jobs.push(*job);
+        }
+        jobs.append(queue_.takeAll());
+        return jobs;
+    }
+    std::ptrdiff_t length() const noexcept {
+        return static_cast<std::ptrdiff_t>(queue_.size()) + (hasNext() ? 1 : 0);
+    }
+    bool hasLongJobs() const noexcept { return hasLongJobs_; }
+    WorkerState state() const noexcept { return state_; }
+    Worker* older() const noexcept { return older_; }
+
+    ThreadProbe probe;
+    Spinner spinner;
+    std::condition_variable woken; // with the mutex of IdleWorkers
+
+private:
+    friend class WorkerStates; // writes state_ and older_, and lowers shouldYield_ after a sleep
+
+    bool hasNext() const noexcept { return next_.load(std::memory_order_relaxed) != nullptr; }
+
+    // Returns the job that it displaces. Release pairs with takeNext(). Others only ever empty the
+    // slot, so if it is seen empty a plain store will do.
+    Job* putNext(Job& job) noexcept {
+        if (!hasNext()) [[likely]] {
+            next_.store(&job, std::memory_order_release);
+            return nullptr;
+        }
+        return next_.exchange(&job, std::memory_order_acq_rel);
+    }
+
+    // Written for every job.
+    alignas(64) std::atomic<Job*> next_{nullptr};
+    RunQueue queue_;
+    Relaxed<std::uint32_t> jobCount_;
+    YieldFlag shouldYield_;
+    alignas(64) const Job* running_ = nullptr; // only compared: it may be gone
+    JobTimer timer_;
+
+    // Rarely written, so that a thief's look at a worker with short jobs costs that worker nothing.
+    alignas(64) Relaxed<bool> hasLongJobs_{true};
+    Relaxed<bool> isOffering_;
+    Relaxed<WorkerState> state_{WorkerState::Retired};
+    Worker* older_ = nullptr;
+    std::uint32_t stalledRounds_ = 0;
+};
 
 } // namespace missive::detail

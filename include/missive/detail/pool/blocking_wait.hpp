@@ -1,4 +1,7 @@
-// Bell: lets a thread sleep until a promise is settled.
+// BlockingWait: lets a thread sleep until a promise is settled.
+//
+// Threads: the one that waits. Ownership: the promise's listener shares the condition variable,
+// since it may still be signalling when the waiter has gone.
 #pragma once
 
 #include <condition_variable>
@@ -10,30 +13,31 @@
 
 namespace missive::detail {
 
-class Bell {
+class BlockingWait {
 public:
-    explicit Bell(Promise& promise) : promise_(promise) {
+    explicit BlockingWait(Promise& promise) : promise_(promise) {
         promise.whenSettled([shared = shared_](Promise& /*settled*/) {
-            // After this the sleeper is either waiting, or yet to look at the promise.
+            // After this the waiter is either asleep, or has yet to look at the promise.
             std::unique_lock(shared->mutex).unlock();
-            shared->rung.notify_one();
+            shared->settled.notify_one();
         });
     }
 
     void wait() const {
         std::unique_lock guard(shared_->mutex);
-        shared_->rung.wait(guard, [&] { return promise_.isSettled(); });
+        shared_->settled.wait(guard, [&] { return promise_.isSettled(); });
     }
 
+    // Returns whether the promise is settled.
     bool waitFor(Duration time) const {
         std::unique_lock guard(shared_->mutex);
-        return shared_->rung.wait_for(guard, time, [&] { return promise_.isSettled(); });
+        return shared_->settled.wait_for(guard, time, [&] { return promise_.isSettled(); });
     }
 
 private:
     struct Shared {
         std::mutex mutex;
-        std::condition_variable rung;
+        std::condition_variable settled;
     };
 
     Promise& promise_;

@@ -1,0 +1,57 @@
+// WaitingHandlers: what the workers in get() or askSync() are waiting for. While WaitLimits holds
+// the backlog back, it lets out the endpoints that owe them an answer.
+//
+// Threads: any. Ownership: none. It only compares the addresses of the targets.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <mutex>
+
+#include <missive/detail/base/retrying_containers.hpp>
+#include <missive/detail/pool/shared_queue.hpp>
+#include <missive/detail/pool/wait_limits.hpp>
+
+namespace missive::detail {
+
+class WaitingHandlers {
+public:
+    explicit WaitingHandlers(std::size_t maxThreads) noexcept : limits_(maxThreads) {}
+
+    const WaitLimits& limits() const noexcept { return limits_; }
+
+    // A local endpoint is one object that is both a promise's Target and a Job. So `target` is the
+    // address of the whole object, as dynamic_cast<const void*> gives it.
+    bool tryAdd(const void* target) noexcept {
+        const std::lock_guard guard(mutex_);
+        if (!limits_.tryBeginWait()) {
+            return false;
+        }
+        targets_.insert(std::ranges::upper_bound(targets_, target), target);
+        return true;
+    }
+
+    void remove(const void* target) noexcept {
+        const std::lock_guard guard(mutex_);
+        targets_.erase(std::ranges::upper_bound(targets_, target) - 1);
+        limits_.endWait();
+    }
+
+    // Once in each of the watchdog's rounds.
+    void promoteTargets(SharedQueue& queue) noexcept {
+        const std::lock_guard guard(mutex_);
+        limits_.countRound();
+        if (limits_.holdsBacklog()) {
+            queue.promote([this](const Job& job) {
+                return std::ranges::binary_search(targets_, dynamic_cast<const void*>(&job));
+            });
+        }
+    }
+
+private:
+    std::mutex mutex_; // guards the rest
+    WaitLimits limits_;
+    RetryingVector<const void*> targets_; // sorted, one for each waiter
+};
+
+} // namespace missive::detail

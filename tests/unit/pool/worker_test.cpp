@@ -1,0 +1,104 @@
+// Worker: which job runs next, and which may be stolen.
+#include <missive/detail/pool/worker.hpp>
+
+#include <doctest/doctest.h>
+
+#include "jobs.hpp"
+
+namespace pool_test {
+
+using namespace missive;
+using namespace missive::detail;
+using namespace std::chrono_literals;
+
+struct TwoWorkers : Jobs {
+    void runJobsOf(Duration length) {
+        TimePoint now;
+        for (int runs = 0; runs < 200; ++runs) {
+            worker.startTimer([&] { return now; });
+            worker.run(job('x'));
+            worker.stopTimer([&] { return now += length; });
+        }
+        worker.startTimer([&] { return now; });
+    }
+
+    char steal(const std::function<void()>& meanwhile = [] {}) {
+        return nameOf(thief.stealFrom(worker, meanwhile));
+    }
+
+    Worker worker;
+    Worker thief;
+};
+
+TEST_CASE_FIXTURE(TwoWorkers, "the job woken last runs first, and the others in order") {
+    worker.add(job('W'), When::InTurn);
+    worker.add(job('a'), When::Next);
+    worker.add(job('b'), When::Later);
+    worker.add(job('c'), When::Next);
+    CHECK(namesOf(worker.takeAll()) == "cWba");
+}
+
+TEST_CASE_FIXTURE(TwoWorkers, "jobs that keep waking each other go behind all others in the end") {
+    NamedJob& ping = job('p');
+    ping.body = [&] { worker.add(ping, When::Next); };
+    worker.addAll(list("ab"));
+    worker.run(ping);
+    std::uint32_t runs = 1;
+    for (; !worker.isSliceOver(); ++runs) {
+        worker.run(*worker.take());
+    }
+    CHECK(runs == Worker::jobsPerSlice);
+    worker.startSlice(list("cd"));
+    CHECK(namesOf(worker.takeAll()) == "abcdp");
+}
+
+TEST_CASE_FIXTURE(TwoWorkers, "a round ends the slice, and a worker that ignores it is stalled") {
+    worker.run(job('a'));
+    CHECK(!worker.isSliceOver());
+    CHECK(worker.askToYield() == 0);
+    CHECK(worker.isSliceOver());
+    CHECK(worker.askToYield() == 1);
+    CHECK(worker.askToYield() == 2);
+    worker.startSlice({});
+    CHECK(worker.askToYield() == 0);
+}
+
+TEST_CASE_FIXTURE(TwoWorkers, "short jobs wake nobody, and are stolen once for each offer") {
+    runJobsOf(50ns);
+    for (const char name : {'a', 'b', 'c', 'd', 'e'}) {
+        CHECK(!worker.add(job(name), When::Next));
+    }
+    CHECK(steal() == '-');
+    CHECK(worker.offerWork());
+    CHECK(steal() == 'a');
+    CHECK(steal() == '-');
+    CHECK(namesOf(thief.takeAll()) == "b");
+    CHECK(namesOf(worker.takeAll()) == "ecd");
+}
+
+TEST_CASE_FIXTURE(TwoWorkers, "a worker offers neither its writes nor a short next job") {
+    runJobsOf(50ns);
+    worker.add(job('W'), When::InTurn);
+    worker.add(job('a'), When::Next);
+    CHECK(!worker.offerWork());
+    runJobsOf(5us);
+    CHECK(worker.offerWork());
+}
+
+TEST_CASE_FIXTURE(TwoWorkers, "the next job is stolen only from behind a handler that goes on") {
+    runJobsOf(5us);
+    CHECK(!worker.add(job('a'), When::Next));
+    CHECK(steal([&] { worker.run(job('x')); }) == '-');
+    CHECK(steal() == 'a');
+}
+
+TEST_CASE_FIXTURE(TwoWorkers, "a long handler wakes a helper for others, but not for itself") {
+    runJobsOf(400us);
+    NamedJob& self = job('s');
+    worker.run(self);
+    CHECK(!worker.add(self, When::Later));
+    CHECK(nameOf(worker.take()) == 's');
+    CHECK(worker.add(job('a'), When::Next));
+}
+
+} // namespace pool_test
