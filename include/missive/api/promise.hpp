@@ -45,9 +45,10 @@ public:
         return *this;
     }
 
-    // Dropping a promise that has no outcome fails its future with NoReply.
+    // Dropping a promise that has no outcome fails its future with NoReply, unless `onAbort` led to
+    // that: the future then fails for the reason that it was given up.
     ~Promise() {
-        if (state_ && !hasOutcome()) {
+        if (state_ && !hasOutcome() && !state_->isGivenUp) {
             state_->fail({Errc::NoReply, "its Promise was dropped without an outcome", true});
         }
     }
@@ -83,9 +84,11 @@ private:
               onAbort_(std::move(onAbort)) {}
 
         std::atomic<bool> hasValue{false};
+        std::atomic<bool> isGivenUp{false};
 
     private:
         bool withdraw(bool /*recall*/) noexcept override {
+            isGivenUp = true;
             if (onAbort_ && !this->target().dispatcher().isKilled) {
                 onAbort_();
             }
