@@ -5901,6 +5901,14 @@ public:
         item.*Next = std::exchange(head_, &item);
     }
 
+    // `others` is left with links into this queue, so it must not be used again.
+    void append(const IntrusiveQueue& others) noexcept {
+        if (!others.empty()) {
+            (empty() ? head_ : tail_->*Next) = others.head_;
+            tail_ = others.tail_;
+        }
+    }
+
     T* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->*Next); }
 
     // The first that matches. There must be one.
@@ -6064,7 +6072,10 @@ private:
 } // namespace missive::detail
 
 // ---- missive/detail/pool/driver.hpp
-// Driver: the runner of a whole env, which also keeps its time.
+// Driver: the runner of a whole env, which also keeps its time and decides how a thread waits.
+// It is a ThreadPool, the user's EventLoop, or a simulated Process.
+//
+// Threads: any. Ownership: the env's runtime owns it, and it owns the env's threads.
 
 #include <chrono>
 #include <functional>
@@ -6106,12 +6117,6 @@ public:
 
     // Returns once the promise is settled.
     virtual void block(Promise& promise) = 0;
-
-    // Writes now what the calling thread would write when its turn ends.
-    virtual void doOwnChores() noexcept {}
-
-    // The caller waits on a peer in several steps, and does part of the work between them.
-    virtual void runBetweenWaits(Job& job) noexcept { job.run(YieldFlag()); }
 
     // Like block(), for the end of the env, which a loop that has stopped must still be brought to.
     virtual void blockForEnd(Promise& promise) { block(promise); }
@@ -7036,8 +7041,11 @@ inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::str
 
 } // namespace missive::detail
 
-// ---- missive/detail/pool/bell.hpp
-// Bell: lets a thread sleep until a promise is settled.
+// ---- missive/detail/pool/blocking_wait.hpp
+// BlockingWait: lets a thread sleep until a promise is settled.
+//
+// Threads: the one that waits. Ownership: the promise's listener shares the condition variable,
+// since it may still be signalling when the waiter has gone.
 
 #include <condition_variable>
 #include <memory>
@@ -7045,30 +7053,31 @@ inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::str
 
 namespace missive::detail {
 
-class Bell {
+class BlockingWait {
 public:
-    explicit Bell(Promise& promise) : promise_(promise) {
+    explicit BlockingWait(Promise& promise) : promise_(promise) {
         promise.whenSettled([shared = shared_](Promise& /*settled*/) {
-            // After this the sleeper is either waiting, or yet to look at the promise.
+            // After this the waiter is either asleep, or has yet to look at the promise.
             std::unique_lock(shared->mutex).unlock();
-            shared->rung.notify_one();
+            shared->settled.notify_one();
         });
     }
 
     void wait() const {
         std::unique_lock guard(shared_->mutex);
-        shared_->rung.wait(guard, [&] { return promise_.isSettled(); });
+        shared_->settled.wait(guard, [&] { return promise_.isSettled(); });
     }
 
+    // Returns whether the promise is settled.
     bool waitFor(Duration time) const {
         std::unique_lock guard(shared_->mutex);
-        return shared_->rung.wait_for(guard, time, [&] { return promise_.isSettled(); });
+        return shared_->settled.wait_for(guard, time, [&] { return promise_.isSettled(); });
     }
 
 private:
     struct Shared {
         std::mutex mutex;
-        std::condition_variable rung;
+        std::condition_variable settled;
     };
 
     Promise& promise_;
@@ -7166,8 +7175,8 @@ public:
 
     // The waiter rings the alarms itself, so that its timeout holds even if the loop stands still.
     void block(Promise& promise) override {
-        const Bell bell(promise);
-        for (const TimePoint start = now(); !bell.waitFor(glance);) {
+        const BlockingWait wait(promise);
+        for (const TimePoint start = now(); !wait.waitFor(checkInterval);) {
             tick();
             if (!isStopped_ && isStandingStill(start)) {
                 promise.giveUp({Errc::WouldDeadlock, "nobody is running the env's io_context"});
@@ -7179,14 +7188,14 @@ public:
     // other handlers that are ready there.
     void blockForEnd(Promise& promise) override {
         Runtime& runtime = promise.target().runtime();
-        const Bell bell(promise);
+        const BlockingWait wait(promise);
         for (TimePoint start = now();;) {
             if (!runtime.isStopping()) {
                 start = now();
             } else if (isStandingStill(start) || isIgnored(start, runtime.config.shutdownTimeout)) {
                 break;
             }
-            if (bell.waitFor(glance)) {
+            if (wait.waitFor(checkInterval)) {
                 return;
             }
         }
@@ -7197,7 +7206,7 @@ public:
                 loop.restart();
             }
             try {
-                loop.run_one_for(glance);
+                loop.run_one_for(checkInterval);
             } catch (...) { // this may be the env's destructor
                 runtime.reporter.warn(Topic::Handlers,
                                       {"a handler of the io_context threw during the shutdown: ",
@@ -7210,14 +7219,14 @@ public:
     }
 
 private:
-    static constexpr Duration glance = std::chrono::milliseconds(10);
+    static constexpr Duration checkInterval = std::chrono::milliseconds(10);
 
     asio::io_context& context() const noexcept {
         return asio::query(executor_, asio::execution::context);
     }
 
     bool isStandingStill(TimePoint since) {
-        if (!hasRun_ && !hasKnocked_.exchange(true)) {
+        if (!hasRun_ && !hasPostedProbe_.exchange(true)) {
             runLater(*this, [] {});
         }
         return context().stopped() || (!hasRun_ && now() - since > std::chrono::seconds(2));
@@ -7241,7 +7250,7 @@ private:
 
     Executor executor_;
     std::atomic<bool> isStopped_{false};
-    std::atomic<bool> hasKnocked_{false};
+    std::atomic<bool> hasPostedProbe_{false};
     Relaxed<bool> hasRun_;
     std::atomic<std::size_t> jobsWaiting_{0};
 
@@ -8633,9 +8642,10 @@ public:
         return *this;
     }
 
-    // Dropping a promise that has no outcome fails its future with NoReply.
+    // Dropping a promise that has no outcome fails its future with NoReply, unless `onAbort` led to
+    // that: the future then fails for the reason that it was given up.
     ~Promise() {
-        if (state_ && !hasOutcome()) {
+        if (state_ && !hasOutcome() && !state_->isGivenUp) {
             state_->fail({Errc::NoReply, "its Promise was dropped without an outcome", true});
         }
     }
@@ -8671,9 +8681,11 @@ private:
               onAbort_(std::move(onAbort)) {}
 
         std::atomic<bool> hasValue{false};
+        std::atomic<bool> isGivenUp{false};
 
     private:
         bool withdraw(bool /*recall*/) noexcept override {
+            isGivenUp = true;
             if (onAbort_ && !this->target().dispatcher().isKilled) {
                 onAbort_();
             }
@@ -22410,6 +22422,590 @@ Metrics metricsOf(Engine& engine) {
 
 } // namespace missive::detail
 
+// ---- missive/detail/pool/poll_token.hpp
+// Poller: the I/O that idle workers wait in. PollToken: the right to use it, which one thread has
+// at a time.
+//
+// Threads: any. Ownership: the token shares the poller with the env's platform.
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Poller {
+public:
+    Poller() = default;
+    Poller(const Poller&) = delete;
+    Poller& operator=(const Poller&) = delete;
+    virtual ~Poller() = default;
+
+    // Deals with one event, if there is one. Returns whether there was.
+    virtual bool poll() noexcept = 0;
+
+    // Sleeps until there is an event, and deals with it.
+    virtual void wait() noexcept = 0;
+
+    // Any thread: ends the current or the next wait().
+    virtual void interrupt() noexcept = 0;
+};
+
+class alignas(64) PollToken {
+public:
+    // What a thread that has other work deals with at one go.
+    static constexpr unsigned eventsPerBatch = 64;
+
+    // Once. Until then the token cannot be taken.
+    void attach(std::shared_ptr<Poller> poller) noexcept {
+        owned_ = std::move(poller);
+        poller_.store(owned_.get(), std::memory_order_release); // pairs with poller()
+    }
+    Poller* poller() const noexcept { return poller_.load(std::memory_order_acquire); }
+    bool isAttached() const noexcept { return poller() != nullptr; }
+
+    bool isFree() const noexcept {
+        return isAttached() && !isTaken_.load(std::memory_order_relaxed);
+    }
+
+    // Acquire and release make each holder see what the last one did.
+    bool tryTake() noexcept {
+        return isFree() && !isTaken_.exchange(true, std::memory_order_acquire);
+    }
+    void release() noexcept {
+        wasUsed_ = true;
+        isTaken_.store(false, std::memory_order_release);
+    }
+
+    // Deals with some events if the token is free. Returns whether there were any.
+    bool poll(unsigned atMost) noexcept {
+        if (!tryTake()) {
+            return false;
+        }
+        unsigned events = 0;
+        while (events < atMost && poller()->poll()) {
+            ++events;
+        }
+        release();
+        return events > 0;
+    }
+
+    // Whether anybody has polled since the last forgetUse().
+    bool wasUsed() const noexcept { return wasUsed_; }
+    void forgetUse() noexcept { wasUsed_ = false; }
+
+private:
+    std::atomic<Poller*> poller_{nullptr};
+    std::atomic<bool> isTaken_{false};
+    Relaxed<bool> wasUsed_;
+    std::shared_ptr<Poller> owned_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/spinner.hpp
+// Spinner: waits a moment without sleeping, but only while that has been paying.
+//
+// Waking a sleeping core costs about 18 us, several times a round trip over loopback. Spinning
+// saves that when the next event is near and a core is free, and is pure waste otherwise. Without
+// it a remote ask takes four times as long; always spinning doubles the CPU time of light traffic.
+//
+// Threads: one.
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+namespace missive::detail {
+
+class Spinner {
+public:
+    bool pays() const noexcept { return pays_; }
+
+    // Calls `found` until it returns true or the moment is over.
+    template <class Found>
+    bool spin(const Found& found) {
+        TimePoint start;
+        TimePoint lastYield;
+        for (unsigned round = 1;; ++round) {
+            if (found()) {
+                return true;
+            }
+            relaxCore();
+            if (round % 8 != 0) {
+                continue;
+            }
+            const TimePoint time = now();
+            if (round == 8) {
+                start = lastYield = time;
+            } else if (time - start > limit) {
+                return pays_ = false;
+            } else if (time - lastYield > yieldInterval) {
+                // The thread that we wait for may be queued behind us on this very core. Eight
+                // processes on two cores make four times as many asks for this.
+                std::this_thread::yield();
+                lastYield = now();
+                if (isCrowded(lastYield - time)) {
+                    backOff(lastYield);
+                    return pays_ = false;
+                }
+            }
+        }
+    }
+
+    // Runs `sleep`, and learns from how long it took whether spinning would have done.
+    template <class Sleep>
+    void sleep(const Sleep& sleep) {
+        const TimePoint start = now();
+        sleep();
+        const TimePoint end = now();
+        lastSleep_ = end - start;
+        pays_ = lastSleep_ < 2 * limit && end >= crowdedUntil_;
+    }
+
+    // There is reason to think that the next wait will be short. Without this a worker that the
+    // watchdog has woken goes back to sleep, and rounds of two 5 us jobs lose a fifth of their
+    // speed.
+    void expectMore() noexcept { pays_ = pays_ || now() >= crowdedUntil_; }
+
+    Duration lastSleep() const noexcept { return lastSleep_; }
+
+    static void pause(Duration length) noexcept {
+        for (const TimePoint end = now() + length; now() < end;) {
+            relaxCore();
+        }
+    }
+
+private:
+    static constexpr Duration limit = std::chrono::microseconds(60);
+    static constexpr Duration yieldInterval = std::chrono::microseconds(3);
+    static constexpr Duration idleYield = std::chrono::microseconds(3); // longer: someone else ran
+    static constexpr Duration timeSlice = std::chrono::microseconds(500);
+    static constexpr int mostCrowding = 8;
+
+    static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
+
+    // Whether others want this core. One may take a whole time slice: beside two busy processes,
+    // spinning on halves the rate of asks. Or several may keep taking short turns: among eight
+    // processes that ask, it costs a third.
+    bool isCrowded(Duration yieldTime) noexcept {
+        crowding_ = yieldTime > idleYield ? crowding_ + 2 : std::max(crowding_ - 1, 0);
+        return yieldTime > timeSlice || crowding_ > mostCrowding;
+    }
+
+    // No spinning for a while, and for longer if the core was crowded only just now.
+    void backOff(TimePoint time) noexcept {
+        if (time - crowdedUntil_ > 4 * lastPause_ + 10 * timeSlice) {
+            pauses_.reset();
+        }
+        lastPause_ = pauses_.next();
+        crowdedUntil_ = time + lastPause_;
+        crowding_ = 0;
+    }
+
+    bool pays_ = false;
+    int crowding_ = 0;
+    Duration lastSleep_{};
+    Backoff pauses_{4 * timeSlice, std::chrono::milliseconds(250)};
+    Duration lastPause_{};
+    TimePoint crowdedUntil_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/promise_waiter.hpp
+// PromiseWaiter: how a thread spends the time until a promise is settled. It spins first, if its
+// recent waits were short.
+//
+// Threads: each has its own.
+
+#include <thread>
+
+namespace missive::detail {
+
+class PromiseWaiter {
+public:
+    void sleep(Promise& promise, bool maySpin) {
+        if (!maySpin || !spinner_.pays() || !spinner_.spin([&] { return promise.isSettled(); })) {
+            const BlockingWait wait(promise);
+            spinner_.sleep([&] { wait.wait(); });
+        }
+    }
+
+    // Reads the network meanwhile. The poller is lent to this thread, so its holder soon lets go.
+    void poll(Promise& promise, PollToken& token, bool maySpin) {
+        for (SpinWait wait; !token.tryTake(); wait.pause()) {
+            if (promise.isSettled()) {
+                return;
+            }
+        }
+        Poller& poller = *token.poller();
+        const auto isAnswered = [&] {
+            return promise.isSettled() || (poller.poll() && promise.isSettled());
+        };
+        if (!maySpin || !spinner_.pays() || !spinner_.spin(isAnswered)) {
+            promise.whenSettled([&poller, waiter = std::this_thread::get_id()](Promise& /*done*/) {
+                if (std::this_thread::get_id() != waiter) {
+                    poller.interrupt();
+                }
+            });
+            spinner_.sleep([&] {
+                while (!promise.isSettled() && !promise.failIfInherited()) {
+                    poller.wait();
+                }
+            });
+        }
+        token.release();
+    }
+
+private:
+    Spinner spinner_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/poller_loan.hpp
+// PollerLoan: decides when a thread that waits for a remote reply reads the network itself, which
+// saves a hop between threads and so halves the time of a remote askSync().
+//
+// While the poller is lent no worker reads the network, not even between the borrower's calls, and
+// after its last call the watchdog takes up to a round to notice. So it is lent only to a lone
+// waiter, after many calls in quick succession.
+//
+// Threads: any may call isLent(). The rest is for one at a time. The caller supplies the time.
+
+#include <chrono>
+#include <cstddef>
+
+namespace missive::detail {
+
+class PollerLoan {
+public:
+    static constexpr unsigned callsBeforeLending = 16;
+    static constexpr Duration longestGap = std::chrono::microseconds(75);
+
+    bool isLent() const noexcept { return isLent_; }
+    bool isBorrowerWaiting() const noexcept { return isBorrowerWaiting_; }
+    bool isAnyWaiting() const noexcept { return waiters_ > 0; }
+
+    // Returns whether this waiter borrows the poller.
+    bool beginWait(TimePoint now) noexcept {
+        const bool isAlone = ++waiters_ == 1;
+        quickCalls_ = isAlone && now - lastWaitEnded_ < longestGap ? quickCalls_ + 1 : 0;
+        const bool borrows = isAlone && (isLent_ || quickCalls_ >= callsBeforeLending);
+        if (borrows) {
+            isLent_ = isBorrowerWaiting_ = true;
+        }
+        return borrows;
+    }
+
+    // A worker does not keep the loan between calls, since it polls as a worker anyway.
+    void endWait(TimePoint now, bool hasBorrowed, bool isWorker) noexcept {
+        --waiters_;
+        lastWaitEnded_ = now;
+        if (hasBorrowed) {
+            isBorrowerWaiting_ = false;
+            isLent_ = waiters_ == 0 && !isWorker;
+        }
+    }
+
+    void recallIfUnused(TimePoint now) noexcept {
+        if (isLent_ && !isBorrowerWaiting_ && now - lastWaitEnded_ > longestGap) {
+            isLent_ = false;
+        }
+    }
+
+private:
+    Relaxed<bool> isLent_;
+    bool isBorrowerWaiting_ = false;
+    unsigned quickCalls_ = 0;
+    std::size_t waiters_ = 0;
+    TimePoint lastWaitEnded_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/run_queue.hpp
+// RunQueue: jobs that wait for a worker, oldest first. JobList is the same without the lock, for
+// jobs on their way from one queue to another.
+//
+// Threads: any. Ownership: none, since a job keeps itself alive until it has run.
+
+#include <concepts>
+#include <cstddef>
+#include <utility>
+
+namespace missive::detail {
+
+class JobList {
+public:
+    std::size_t size() const noexcept { return size_; }
+    bool hasOnlyIo() const noexcept { return ioJobs_ == size_; }
+
+    void push(Job& job) noexcept {
+        jobs_.push(job);
+        ++size_;
+        ioJobs_ += job.isChore() ? 1 : 0;
+    }
+
+    // `others` must not be used again.
+    void append(const JobList& others) noexcept {
+        jobs_.append(others.jobs_);
+        size_ += others.size_;
+        ioJobs_ += others.ioJobs_;
+    }
+
+    Job* pop() noexcept {
+        Job* const job = jobs_.pop();
+        if (job != nullptr) {
+            --size_;
+            ioJobs_ -= ioJobs_ > 0 && job->isChore() ? 1 : 0;
+        }
+        return job;
+    }
+
+    // Removes the jobs that match. Both lists keep their order.
+    template <std::predicate<const Job&> Matches>
+    JobList extract(const Matches& matches) noexcept {
+        JobList all = std::exchange(*this, {});
+        JobList found;
+        while (Job* const job = all.pop()) {
+            (matches(*job) ? found : *this).push(*job);
+        }
+        return found;
+    }
+
+    JobList extractIo() noexcept {
+        return ioJobs_ > 0 ? extract([](const Job& job) { return job.isChore(); }) : JobList();
+    }
+
+private:
+    JobQueue jobs_;
+    std::size_t size_ = 0;
+    std::size_t ioJobs_ = 0; // spares extractIo() a walk through a long list that has none
+};
+
+class RunQueue {
+public:
+    // Calls `change` on the list under the lock, and returns its result.
+    template <std::invocable<JobList&> Change>
+    auto edit(const Change& change) noexcept {
+        const Locked guard(lock_);
+        const auto result = change(jobs_);
+        size_ = jobs_.size();
+        return result;
+    }
+
+    [[gnu::noinline]] void append(const JobList& others) noexcept {
+        const Locked guard(lock_);
+        jobs_.append(others);
+        size_ = jobs_.size();
+    }
+    [[gnu::noinline]] void push(Job& job) noexcept {
+        const Locked guard(lock_);
+        jobs_.push(job);
+        size_ = jobs_.size();
+    }
+
+    Job* pop() noexcept {
+        return size_ == 0 ? nullptr : edit([](JobList& jobs) { return jobs.pop(); });
+    }
+    JobList takeAll() noexcept {
+        return size_ == 0 ? JobList() : edit([](JobList& jobs) { return std::exchange(jobs, {}); });
+    }
+    JobList takeIo() noexcept {
+        return edit([](JobList& jobs) { return jobs.extractIo(); });
+    }
+
+    // The older half, rounded up. The limit keeps the owner from waiting long for the lock.
+    JobList takeHalf() noexcept {
+        constexpr std::size_t limit = 1024;
+        return size_ == 0 ? JobList() : edit([](JobList& jobs) {
+            JobList half;
+            while (half.size() < jobs.size() && half.size() < limit) {
+                half.push(*jobs.pop());
+            }
+            return half;
+        });
+    }
+
+    // A hint: another thread's latest change may not show yet.
+    std::size_t size() const noexcept { return size_; }
+
+    // Exact: a push either comes before this, or sees what the caller did before it.
+    bool isEmpty() const noexcept {
+        const Locked guard(lock_);
+        return size_ == 0;
+    }
+
+private:
+    mutable SpinLock lock_; // guards jobs_, and the writing of size_
+    Relaxed<std::size_t> size_;
+    JobList jobs_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/wait_limits.hpp
+// WaitLimits: bounds the workers that wait in get() or askSync(), without freezing the env.
+//
+// They are counted apart from `maxThreads`, so there is always a thread for what they wait for. But
+// any job that starts may be one more waiter, so there are three limits:
+//
+// - At `maxThreads` waiters, the backlog of the shared queue is held back.
+// - If as many again begin to wait meanwhile, so is what arrives from the network.
+// - At 16 times `maxThreads`, a further wait fails at once.
+//
+// The pool cannot see every dependency: a waiter's answer may hang on a job that is held back. So
+// when jobs have been held for long, they are let through until some wait ends.
+//
+// Threads: any may ask what is held back. The rest is for one thread at a time.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+class WaitLimits {
+public:
+    static constexpr std::uint32_t roundsOfPatience = 160; // about a tenth of a second
+
+    explicit WaitLimits(std::size_t maxThreads) noexcept : maxThreads_(maxThreads) {}
+
+    bool holdsBacklog() const noexcept { return holdsBacklog_; }
+    bool holdsNetwork() const noexcept { return holdsNetwork_; }
+
+    bool tryBeginWait() noexcept {
+        if (hasReached(16)) {
+            return false;
+        }
+        ++waiting_;
+        publish();
+        return true;
+    }
+
+    void endWait() noexcept {
+        --waiting_;
+        // The backlog gets at least one whole round, or one busy waiter could starve it.
+        if (!hasReached(1) || roundsHeld_ > roundsOfPatience) {
+            roundsHeld_ = 0;
+        }
+        publish();
+    }
+
+    // Once in each of the watchdog's rounds.
+    void countRound() noexcept {
+        if (hasReached(1) && roundsHeld_ <= roundsOfPatience) {
+            ++roundsHeld_;
+            publish();
+        }
+    }
+
+private:
+    bool hasReached(std::size_t multiple) const noexcept {
+        return waiting_ / multiple >= maxThreads_;
+    }
+
+    void publish() noexcept {
+        if (!holdsBacklog_) {
+            waitingBeforeHold_ = waiting_;
+        }
+        holdsBacklog_ = hasReached(1) && roundsHeld_ < roundsOfPatience;
+        holdsNetwork_ = holdsBacklog_ && waiting_ >= waitingBeforeHold_ + maxThreads_;
+    }
+
+    const std::size_t maxThreads_;
+    std::size_t waiting_ = 0;
+    std::size_t waitingBeforeHold_ = 0;
+    std::uint32_t roundsHeld_ = 0;
+    Relaxed<bool> holdsBacklog_;
+    Relaxed<bool> holdsNetwork_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/shared_queue.hpp
+// SharedQueue: the jobs that belong to no worker. They come from other threads, or from a worker
+// that cannot run them now.
+//
+// It has two lanes. The priority lane is for I/O jobs and for jobs that a waiting handler depends
+// on. The rest is the backlog, which WaitLimits may hold back. The lanes take turns.
+//
+// Threads: any.
+
+#include <atomic>
+#include <concepts>
+
+namespace missive::detail {
+
+class alignas(64) SharedQueue {
+public:
+    explicit SharedQueue(const WaitLimits& limits) noexcept : limits_(limits) {}
+
+    void push(Job& job) noexcept { (job.isChore() ? priority_ : backlog_).push(job); }
+    void pushAwaited(Job& job) noexcept { priority_.push(job); }
+    void append(JobList jobs) noexcept {
+        priority_.append(jobs.extractIo());
+        backlog_.append(jobs);
+    }
+
+    Job* pop() noexcept {
+        if (priority_.size() > 0 && !(isBacklogsTurn_ && hasOpenBacklog())) {
+            isBacklogsTurn_ = true;
+            if (Job* const job = priority_.pop()) {
+                return job;
+            }
+        }
+        if (!hasOpenBacklog()) {
+            return nullptr;
+        }
+        isBacklogsTurn_ = false;
+        return backlog_.pop();
+    }
+
+    // All that may run now.
+    JobList takeAll() noexcept {
+        JobList jobs = priority_.takeAll();
+        if (hasOpenBacklog()) {
+            jobs.append(backlog_.takeAll());
+        }
+        return jobs;
+    }
+    JobList takeIo() noexcept { return priority_.takeIo(); }
+
+    // Moves the jobs that match from the backlog to the priority lane.
+    template <std::predicate<const Job&> IsAwaited>
+    void promote(const IsAwaited& isAwaited) noexcept {
+        priority_.append(backlog_.edit([&](JobList& jobs) { return jobs.extract(isAwaited); }));
+    }
+
+    // One worker at a time may spin on the queue, and senders then wake nobody. A job that it
+    // misses as it stops is seen by hasWork() if it goes to sleep, or else by the watchdog.
+    bool tryBeginSpinning() noexcept { return !hasSpinner_.exchange(true); }
+    void endSpinning() noexcept { hasSpinner_ = false; }
+    bool hasSpinner() const noexcept { return hasSpinner_; }
+
+    // Hints, like RunQueue::size(). Only seemsEmpty() counts jobs that are held back.
+    bool seemsToHaveWork() const noexcept { return priority_.size() > 0 || hasOpenBacklog(); }
+    bool seemsEmpty() const noexcept { return priority_.size() + backlog_.size() == 0; }
+
+    // Exact, like RunQueue::isEmpty().
+    bool hasWork() const noexcept {
+        return !priority_.isEmpty() || (!backlog_.isEmpty() && !limits_.holdsBacklog());
+    }
+
+private:
+    bool hasOpenBacklog() const noexcept { return backlog_.size() > 0 && !limits_.holdsBacklog(); }
+
+    RunQueue backlog_;
+    std::atomic<bool> hasSpinner_{false}; // on the cache line that a sender has just written
+    Relaxed<bool> isBacklogsTurn_;
+    const WaitLimits& limits_;
+    RunQueue priority_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/alarm_clock.hpp
 // AlarmClock: one thread sleeps until a time that others may move. On Linux moving it does not
 // wake the sleeper, which is what makes a watchdog cheap under light traffic.
@@ -22559,26 +23155,121 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/pool/poller.hpp
-// Poller: the I/O that idle workers wait in. The pool lets one thread at a time poll or wait.
+// ---- missive/detail/pool/watchdog_thread.hpp
+// WatchdogThread: the thread that rings the env's alarms (a tick) and runs the Watchdog (a round),
+// each at a time that any thread may set.
+//
+// It also starts the env's other threads. Through it they inherit the state of the thread that
+// made the env. They could not set that themselves: raising a priority takes privileges.
+//
+// Threads: any. It holds no lock while it calls out. Ownership: `tick` keeps the env alive.
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
 
 namespace missive::detail {
 
-class Poller {
+class WatchdogThread {
 public:
-    Poller() = default;
-    Poller(const Poller&) = delete;
-    Poller& operator=(const Poller&) = delete;
-    virtual ~Poller() = default;
+    static constexpr TimePoint never = TimePoint::max();
+    static constexpr TimePoint atOnce{};
 
-    // Deals with one event, if there is one. Returns whether there was.
-    virtual bool poll() noexcept = 0;
+    explicit WatchdogThread(ThreadGroup& threads) : threads_(threads) {}
 
-    // Sleeps until there is an event, and deals with it.
-    virtual void wait() noexcept = 0;
+    void start(const std::string& name, std::function<void()> tick, std::function<void()> round) {
+        const std::lock_guard guard(mutex_);
+        threads_.start(name, [this] { run(); });
+        // Last, since the env must go if the thread cannot start.
+        tick_ = std::move(tick);
+        round_ = std::move(round);
+    }
 
-    // Any thread: ends the current or the next wait().
-    virtual void interrupt() noexcept = 0;
+    // The earliest time counts.
+    void tickAt(TimePoint time) noexcept {
+        const std::lock_guard guard(mutex_);
+        nextTick_ = std::min(nextTick_, time);
+        setClock();
+    }
+
+    // The latest call counts.
+    void roundAt(TimePoint time) noexcept {
+        const std::lock_guard guard(mutex_);
+        nextRound_ = time;
+        setClock();
+    }
+
+    bool isThisThread() const noexcept { return std::this_thread::get_id() == id_; }
+
+    // Throws std::system_error.
+    void startThread(const std::string& name, const std::function<void()>& body) {
+        const auto start = [&] { threads_.start(name, body); };
+        isThisThread() ? start() : threadStarts_.call(start, [this] { tickAt(atOnce); });
+    }
+
+    void stop() noexcept {
+        const std::lock_guard guard(mutex_);
+        isStopping_ = true;
+        setClock();
+    }
+
+    // Once the thread has been joined.
+    void releaseEnv() noexcept { tick_ = nullptr; }
+
+private:
+    void run() {
+        id_ = std::this_thread::get_id();
+        std::unique_lock guard(mutex_);
+        while (!isStopping_ && !origin_.isInherited()) {
+            setClock();
+            guard.unlock();
+            clock_.sleep();
+            guard.lock();
+            clockSetFor_ = never;
+            const TimePoint now = std::chrono::steady_clock::now();
+            if (now >= nextTick_) {
+                nextTick_ = never;
+                guard.unlock();
+                threadStarts_.serve();
+                tick_();
+                guard.lock();
+            }
+            if (now >= nextRound_ && !origin_.isInherited()) {
+                nextRound_ = never;
+                guard.unlock();
+                round_();
+                guard.lock();
+            }
+        }
+        guard.unlock();
+        threadStarts_.close();
+    }
+
+    void setClock() noexcept {
+        const TimePoint time = isStopping_ ? atOnce : std::min(nextTick_, nextRound_);
+        // A child process shares the clock with its parent.
+        if (std::exchange(clockSetFor_, time) != time && !origin_.isInherited()) {
+            clock_.set(time);
+        }
+    }
+
+    ThreadGroup& threads_;
+    const ProcessStamp origin_{};
+    Relaxed<std::thread::id> id_; // only the thread that wrote it can find it equal to its own
+    AlarmClock clock_;
+    CallQueue threadStarts_;
+    std::function<void()> tick_;
+    std::function<void()> round_;
+
+    std::mutex mutex_; // guards the rest
+    bool isStopping_ = false;
+    TimePoint nextTick_ = never;
+    TimePoint nextRound_ = never;
+    TimePoint clockSetFor_ = never;
 };
 
 } // namespace missive::detail
@@ -22616,41 +23307,49 @@ public:
     }
     void detach() noexcept { threadId_ = 0; }
 
-    // `patrols` says for how long the thread has been in one job, in steps of about 600 us.
-    bool isBlocked(std::uint32_t patrols) {
+    // `rounds` says for how long the thread has been in one job, in steps of about 600 us.
+    bool isBlocked(std::uint32_t rounds) {
         const int threadId = threadId_;
         if (threadId == 0) {
             return false;
         }
-        if (patrols <= std::exchange(lastPatrol_, patrols)) {
+        if (rounds <= std::exchange(lastRound_, rounds)) {
             sample_.reset();
             seemsBlocked_ = false;
+        }
+        // Only a thread that is on a core right now gains CPU time between two readings.
+        if (const auto before = cpuTime(); cpuTime() > before) {
+            sample_.reset();
+            return seemsBlocked_ = false;
         }
         const std::string stat =
             readKernelFile("/proc/self/task/" + std::to_string(threadId) + "/stat").value_or("");
         const std::size_t nameEnd = stat.rfind(") ");
-        return nameEnd != std::string::npos ? stat[nameEnd + 2] != 'R' : usesNoCpu(patrols);
+        return nameEnd != std::string::npos ? stat[nameEnd + 2] != 'R' : usesNoCpu(rounds);
     }
 
 private:
     struct Sample {
-        std::uint32_t patrol;
+        std::uint32_t round;
         std::chrono::nanoseconds cpuTime;
     };
 
-    // For when /proc is missing, or no descriptor is left to read it. A thread that waits for a
-    // core uses no CPU time either, so this looks at a span of many time slices.
-    bool usesNoCpu(std::uint32_t patrols) {
-        constexpr std::uint32_t shortestSpan = 80;
-        constexpr std::chrono::microseconds leastPerPatrol{20}; // a handler that polls uses less
+    std::chrono::nanoseconds cpuTime() const noexcept {
         timespec time{};
         clock_gettime(cpuClock_, &time);
-        const Sample latest{patrols, std::chrono::seconds(time.tv_sec) +
-                                         std::chrono::nanoseconds(time.tv_nsec)};
+        return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+    }
+
+    // For when /proc is missing, or no descriptor is left to read it. A thread that waits for a
+    // core uses no CPU time either, so this looks at a span of many time slices.
+    bool usesNoCpu(std::uint32_t rounds) {
+        constexpr std::uint32_t shortestSpan = 80;
+        constexpr std::chrono::microseconds leastPerRound{20}; // a handler that polls uses less
+        const Sample latest{rounds, cpuTime()};
         if (!sample_) {
             sample_ = latest;
-        } else if (const std::uint32_t span = patrols - sample_->patrol; span >= shortestSpan) {
-            seemsBlocked_ = latest.cpuTime - sample_->cpuTime < span * leastPerPatrol;
+        } else if (const std::uint32_t span = rounds - sample_->round; span >= shortestSpan) {
+            seemsBlocked_ = latest.cpuTime - sample_->cpuTime < span * leastPerRound;
             sample_ = latest;
         }
         return seemsBlocked_;
@@ -22658,7 +23357,7 @@ private:
 
     std::atomic<int> threadId_{0};
     std::atomic<clockid_t> cpuClock_{};
-    std::uint32_t lastPatrol_ = 0;
+    std::uint32_t lastRound_ = 0;
     std::optional<Sample> sample_;
     bool seemsBlocked_ = false;
 };
@@ -22670,7 +23369,7 @@ class ThreadProbe {
 public:
     void attach() noexcept { isAttached_ = true; }
     void detach() noexcept { isAttached_ = false; }
-    bool isBlocked(std::uint32_t /*patrols*/) const noexcept { return isAttached_; }
+    bool isBlocked(std::uint32_t /*rounds*/) const noexcept { return isAttached_; }
 
 private:
     std::atomic<bool> isAttached_{false};
@@ -22680,1104 +23379,1060 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/pool/run_queue.hpp
-// RunQueue: jobs waiting for a worker. Each worker has one, and the pool one for outsiders.
+// ---- missive/detail/pool/job_timer.hpp
+// JobTimer: how long a worker's recent jobs have taken, and so whether work should leave it.
 //
-// Threads: any, except that only a queue's own worker may call putNext().
-
-#include <atomic>
-#include <cstddef>
-
-namespace missive::detail {
-
-class RunQueue {
-public:
-    // The job that goes first. Returns the one that it displaces.
-    Job* putNext(Job& job) noexcept {
-        // Release pairs with takeNext(). Others only ever empty the slot, so if it is seen empty a
-        // plain store will do.
-        if (next_.load(std::memory_order_relaxed) == nullptr) [[likely]] {
-            next_.store(&job, std::memory_order_release);
-            return nullptr;
-        }
-        return next_.exchange(&job, std::memory_order_acq_rel);
-    }
-    Job* takeNext() noexcept {
-        return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
-    }
-
-    void push(Job& job, bool atFront = false) noexcept {
-        const Locked guard(lock_);
-        atFront ? jobs_.pushFront(job) : jobs_.push(job);
-        size_ += 1;
-        chores_ += job.isChore() ? 1 : 0;
-    }
-    Job* pop() noexcept {
-        if (size_ == 0) {
-            return nullptr;
-        }
-        const Locked guard(lock_);
-        return counted(jobs_.pop());
-    }
-    Job* popChore() noexcept {
-        const Locked guard(lock_);
-        return chores_ > 0 ? counted(jobs_.popFirst([](const Job& job) { return job.isChore(); }))
-                           : nullptr;
-    }
-
-    // Hints, unless the caller is the only one who could have added a job.
-    bool hasNext() const noexcept { return next_.load(std::memory_order_relaxed) != nullptr; }
-    std::size_t size() const noexcept { return size_; }
-    bool seemsEmpty() const noexcept { return size_ == 0 && !hasNext(); }
-
-    // Exact: a push either comes before this, or sees what the caller did before it.
-    bool isEmpty() const noexcept {
-        const Locked guard(lock_);
-        return seemsEmpty();
-    }
-
-private:
-    Job* counted(Job* taken) noexcept {
-        if (taken != nullptr) {
-            size_ = size_ - 1;
-            chores_ -= taken->isChore() ? 1 : 0;
-        }
-        return taken;
-    }
-
-    std::atomic<Job*> next_{nullptr};
-    mutable SpinLock lock_; // guards the rest
-    Relaxed<std::size_t> size_;
-    std::size_t chores_ = 0;
-    JobQueue jobs_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/pool/spinner.hpp
-// Spinner: waits a moment without sleeping, but only while that has been paying.
+// This is the pool's rule for placing work. A job stays on the worker that woke it, where its
+// message is in the cache, unless it would wait there for longer than moving it takes. Reading the
+// clock costs as much as a short handler, so the worker times whole runs of jobs, and only a
+// sample of those while jobs are short.
 //
-// Waking a sleeping core costs about 18 us, several times a round trip over loopback. Spinning
-// saves that when the next event is near and a core is free, and is pure waste otherwise.
-//
-// Threads: one.
+// Threads: the worker's own. The caller supplies the clock.
 
-#include <algorithm>
 #include <chrono>
-#include <thread>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
 
 namespace missive::detail {
 
-class Spinner {
+class JobTimer {
 public:
-    bool pays() const noexcept { return pays_; }
+    // What it costs to move a job to a worker that is awake, and to one that must be woken. For
+    // jobs in between, the watchdog wakes a worker, which then stays awake by spinning.
+    static constexpr Duration stealCost = std::chrono::nanoseconds(1500);
+    static constexpr Duration wakeCost = std::chrono::microseconds(80);
 
-    // Calls `found` until it returns true or the moment is over.
-    template <class Found>
-    bool spin(const Found& found) {
-        TimePoint start;
-        TimePoint lastYield;
-        for (unsigned round = 1;; ++round) {
-            if (found()) {
-                return true;
-            }
-            relaxCore();
-            if (round % 8 != 0) {
-                continue;
-            }
-            const TimePoint time = now();
-            if (round == 8) {
-                start = lastYield = time;
-            } else if (time - start > limit) {
-                return pays_ = false;
-            } else if (time - lastYield > yieldInterval) {
-                // The thread that we wait for may be queued behind us on this very core.
-                std::this_thread::yield();
-                lastYield = now();
-                crowding_ =
-                    lastYield - time > idleYield ? crowding_ + 2 : std::max(crowding_ - 1, 0);
-                if (lastYield - time > crowdedYield || crowding_ > mostCrowding) {
-                    backOff(lastYield);
-                    return pays_ = false;
-                }
-            }
+    bool isRunning() const noexcept { return isRunning_; }
+
+    // `jobCount` is the number of jobs that the worker has started so far. It may wrap.
+    template <std::invocable Clock>
+    void start(const Clock& now, std::uint32_t jobCount) noexcept {
+        isRunning_ = true;
+        isTimed_ = isWorthStealing() || ++shortRuns_ % sampleInterval == 0;
+        if (isTimed_) {
+            startTime_ = now();
+            startCount_ = jobCount;
         }
     }
 
-    // Runs `sleep`, and learns from how long it took whether spinning would have done.
-    template <class Sleep>
-    void sleep(const Sleep& sleep) {
-        const TimePoint start = now();
-        sleep();
-        const TimePoint end = now();
-        lastSleep_ = end - start;
-        pays_ = lastSleep_ < 2 * limit && end >= crowdedUntil_;
-    }
-    Duration lastSleep() const noexcept { return lastSleep_; }
-
-    static void pause(Duration length) noexcept {
-        for (const TimePoint end = now() + length; now() < end;) {
-            relaxCore();
+    template <std::invocable Clock>
+    void stop(const Clock& now, std::uint32_t jobCount) noexcept {
+        isRunning_ = false;
+        if (std::exchange(isTimed_, false)) {
+            const std::int64_t jobs = jobCount - startCount_;
+            mean_ = (mean_ * pastWeight + (now() - startTime_)) / (pastWeight + jobs);
         }
+    }
+
+    bool isWorthStealing() const noexcept { return mean_ >= stealCost; }
+
+    // Whether to wake a worker for the last of `waiting` jobs. Left to the watchdog, two jobs of
+    // 400 us followed by a barrier gain 1.26 times from a second worker, instead of 1.97.
+    bool isWorthWaking(std::ptrdiff_t waiting) const noexcept {
+        return isWorthStealing() && mean_ * waiting >= wakeCost;
     }
 
 private:
-    static constexpr Duration limit = std::chrono::microseconds(60);
-    static constexpr Duration yieldInterval = std::chrono::microseconds(3);
-    static constexpr Duration idleYield = std::chrono::microseconds(3); // longer: someone else ran
-    static constexpr int mostCrowding = 8;
-    static constexpr Duration crowdedYield = std::chrono::microseconds(500);
-    static constexpr Duration longestAbstinence = std::chrono::milliseconds(250);
+    static constexpr std::int64_t pastWeight = 8; // the mean so far counts as this many jobs
+    static constexpr std::uint32_t sampleInterval =
+        7; // odd, so that runs that alternate both count
 
-    static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
-
-    // Others want this core: one took a whole time slice, or several keep taking turns.
-    void backOff(TimePoint time) noexcept {
-        const bool isRepeat = time - crowdedUntil_ < 4 * abstinence_ + 10 * crowdedYield;
-        abstinence_ = isRepeat ? std::min(4 * abstinence_, longestAbstinence) : crowdedYield;
-        crowdedUntil_ = time + abstinence_;
-        crowding_ = 0;
-    }
-
-    bool pays_ = false;
-    int crowding_ = 0;
-    Duration lastSleep_{};
-    Duration abstinence_ = crowdedYield;
-    TimePoint crowdedUntil_;
+    Duration mean_ = wakeCost; // until jobs prove short, they are shared
+    TimePoint startTime_;
+    std::uint32_t startCount_ = 0;
+    std::uint32_t shortRuns_ = 0;
+    bool isRunning_ = false;
+    bool isTimed_ = false;
 };
 
 } // namespace missive::detail
 
 // ---- missive/detail/pool/worker.hpp
-// Worker: one thread of a pool.
+// Worker: the jobs of one of the pool's threads. It decides which runs next, and which another
+// worker may steal. It starts no thread and reads no clock.
 //
-// Others look at the first group of members. The second is the worker's own, or its pool's.
+// The job woken last waits in the next-job slot, ahead of the queue. Without the slot, two
+// endpoints play ping-pong at 0.79 of the speed.
+//
+// Long jobs (see JobTimer) may be stolen at any time. Short ones may be stolen once in each of the
+// watchdog's rounds. If they are independent they keep the thief busy from then on: two ping-pong
+// pairs run 1.85 times as fast. If they all talk to one broker they soon gather on one worker
+// again, where they run 3.4 times as fast as when they are stolen freely.
+//
+// Threads: each group of functions says. Ownership: WorkerStates keeps a worker until the pool is
+// destroyed, and gives a retired one to a new thread.
 
+#include <atomic>
+#include <concepts>
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 
 namespace missive::detail {
 
-class ThreadPool;
-
-struct alignas(64) Worker {
-    enum class State : std::uint8_t {
-        Active,  // running or looking for jobs; at most `threads` are, bar a moment's overlap
-        Stuck,   // the watchdog found it asleep in a handler
-        Waiting, // in get() or askSync()
-        Asleep,
-        Polling, // asleep in the poller
-        Retired,
-    };
-
-    explicit Worker(ThreadPool& owner) : pool(owner) {}
-
-    RunQueue queue;
-    YieldFlag overdue; // raised by each patrol, lowered between jobs
-    Relaxed<std::uint32_t> jobsStarted;
-    Relaxed<bool> isSearching;
-    Relaxed<State> state{State::Retired}; // written under the pool's mutex
-
-    alignas(64) ThreadPool& pool;
-    Worker* older = nullptr;
-    ThreadProbe probe;
-    std::uint32_t patrolsStuck = 0; // the watchdog's
-    Spinner spinner;
-    Job* gathering = nullptr;
-    std::uint32_t urgentAt = 0; // the last job that was far behind
-    int catchUpPatrols = 0;
-    bool favoursShared = false;
-    TimePoint busySince;
-    std::uint32_t jobsBefore = 0;
-    std::condition_variable woken;
+enum class WorkerState : std::uint8_t {
+    Active,  // running jobs, or looking for them
+    Blocked, // the watchdog found it asleep in a handler
+    Waiting, // in get() or askSync()
+    Asleep,
+    Polling, // asleep in the poller
+    Retired,
 };
 
-[[gnu::visibility("default")]] inline constinit thread_local Worker* currentWorker = nullptr;
-inline const AtFork leavePoolAtFork([] { currentWorker = nullptr; });
+class alignas(64) Worker {
+public:
+    static constexpr std::uint32_t jobsPerSlice = 256;
+
+    // For the worker's own thread.
+
+    // The common case of add(), in a few instructions. Returns whether it applies.
+    bool tryAddQuickly(Job& job, When when) noexcept {
+        if (when != When::Next || hasLongJobs_ || hasNext()) {
+            return false;
+        }
+        next_.store(&job, std::memory_order_release); // see putNext()
+        return true;
+    }
+
+    // Returns whether another worker should be woken to share the work.
+    bool add(Job& job, When when) noexcept {
+        if (Job* const queued = when == When::Next ? putNext(job) : &job) {
+            queue_.push(*queued);
+        }
+        // A job that schedules itself is at the end of its turn, so nothing waits for that turn.
+        return hasLongJobs_ && when != When::InTurn && timer_.isRunning() &&
+               timer_.isWorthWaking(length() - (&job == running_ ? 1 : 0));
+    }
+    void addAll(const JobList& jobs) noexcept { queue_.append(jobs); }
+
+    Job* takeQueued() noexcept { return queue_.pop(); }
+    Job* take() noexcept {
+        Job* const job = takeNext();
+        return job != nullptr ? job : takeQueued();
+    }
+    JobList takeIo() noexcept { return queue_.takeIo(); }
+
+    void run(Job& job) noexcept {
+        running_ = &job;
+        jobCount_ += 1;
+        job.run(shouldYield_);
+    }
+
+    // Endpoints that keep waking each other would hold the next-job slot for ever. So they share a
+    // time slice, which ends after so many jobs or at the watchdog's next round.
+    bool isSliceOver() const noexcept { return shouldYield_ || jobCount_ % jobsPerSlice == 0; }
+    bool isAskedToYield() const noexcept { return shouldYield_; }
+
+    // `arrivals` and then the job in the slot go to the back of the queue.
+    void startSlice(JobList arrivals) noexcept {
+        shouldYield_ = false;
+        if (arrivals.size() + queue_.size() > 0) {
+            if (Job* const job = takeNext()) {
+                arrivals.push(*job);
+            }
+            queue_.append(arrivals);
+        }
+    }
+
+    const JobTimer& timer() const noexcept { return timer_; }
+    void startTimer(const std::invocable auto& now) noexcept { timer_.start(now, jobCount_); }
+    void stopTimer(const std::invocable auto& now) noexcept {
+        timer_.stop(now, jobCount_);
+        if (hasLongJobs_ != timer_.isWorthStealing()) {
+            hasLongJobs_ = timer_.isWorthStealing();
+        }
+    }
+
+    // Takes half of the victim's queue, and returns the first of those jobs. Failing that it takes
+    // the victim's next job, but only if the victim is still in the same job after `pause`.
+    template <std::invocable Pause>
+    Job* stealFrom(Worker& victim, const Pause& pause) noexcept {
+        if (victim.isOffering_) {
+            victim.isOffering_ = false;
+        } else if (!victim.hasLongJobs_) {
+            return nullptr;
+        }
+        JobList half = victim.queue_.takeHalf();
+        if (Job* const first = half.pop()) {
+            queue_.append(half);
+            return first;
+        }
+        if (!victim.hasLongJobs_ || !victim.hasNext()) {
+            return nullptr;
+        }
+        const std::uint32_t before = victim.jobCount_;
+        pause();
+        return victim.jobCount_ == before ? victim.takeNext() : nullptr;
+    }
+
+    // For the watchdog.
+
+    // Returns for how many rounds the worker has not answered this request.
+    std::uint32_t askToYield() noexcept {
+        stalledRounds_ = shouldYield_ ? stalledRounds_ + 1 : 0;
+        if (stalledRounds_ == 0) {
+            shouldYield_ = true;
+        }
+        return stalledRounds_;
+    }
+
+    // Allows one steal, however short the jobs are. Returns whether there is anything to steal.
+    // I/O jobs do not count: waking a worker for them slows pipelined remote asks by a third.
+    bool offerWork() noexcept {
+        const bool hasSurplus = (hasLongJobs_ && hasNext()) ||
+                                !queue_.edit([](const JobList& jobs) { return jobs.hasOnlyIo(); });
+        if (hasSurplus) {
+            isOffering_ = true;
+        }
+        return hasSurplus;
+    }
+
+    // For any thread.
+
+    Job* takeNext() noexcept {
+        return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
+    }
+    JobList takeAll() noexcept {
+        JobList jobs;
+        if (Job* const job = takeNext()) {
+            jobs.push(*job);
+        }
+        jobs.append(queue_.takeAll());
+        return jobs;
+    }
+    std::ptrdiff_t length() const noexcept {
+        return static_cast<std::ptrdiff_t>(queue_.size()) + (hasNext() ? 1 : 0);
+    }
+    bool hasLongJobs() const noexcept { return hasLongJobs_; }
+    WorkerState state() const noexcept { return state_; }
+    Worker* older() const noexcept { return older_; }
+
+    ThreadProbe probe;
+    Spinner spinner;
+    std::condition_variable woken; // with the mutex of IdleWorkers
+
+private:
+    friend class WorkerStates; // writes state_ and older_, and lowers shouldYield_ after a sleep
+
+    bool hasNext() const noexcept { return next_.load(std::memory_order_relaxed) != nullptr; }
+
+    // Returns the job that it displaces. Release pairs with takeNext(). Others only ever empty the
+    // slot, so if it is seen empty a plain store will do.
+    Job* putNext(Job& job) noexcept {
+        if (!hasNext()) [[likely]] {
+            next_.store(&job, std::memory_order_release);
+            return nullptr;
+        }
+        return next_.exchange(&job, std::memory_order_acq_rel);
+    }
+
+    // Written for every job.
+    alignas(64) std::atomic<Job*> next_{nullptr};
+    RunQueue queue_;
+    Relaxed<std::uint32_t> jobCount_;
+    YieldFlag shouldYield_;
+    alignas(64) const Job* running_ = nullptr; // only compared: it may be gone
+    JobTimer timer_;
+
+    // Rarely written, so that a thief's look at a worker with short jobs costs that worker nothing.
+    alignas(64) Relaxed<bool> hasLongJobs_{true};
+    Relaxed<bool> isOffering_;
+    Relaxed<WorkerState> state_{WorkerState::Retired};
+    Worker* older_ = nullptr;
+    std::uint32_t stalledRounds_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/worker_states.hpp
+// WorkerStates: which workers there are and what each is doing. It decides whom to wake, and when
+// to start a thread. IdleWorkers carries that out.
+//
+// At most `threads` workers are active, except just after a blocked one has come back. Workers
+// that are blocked or waiting do not count, so spares stand in for them. There are at most
+// `maxThreads` in all, apart from those that wait: WaitLimits bounds these.
+//
+// Threads: the first group of functions is for any thread, the rest for one at a time.
+// Ownership: it owns the workers.
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace missive::detail {
+
+class WorkerStates {
+public:
+    WorkerStates(std::size_t threads, std::size_t maxThreads) noexcept
+        : threads_(threads), maxThreads_(maxThreads) {}
+
+    // The head of a list that only grows. Acquire pairs with the release in activateNew().
+    Worker* newest() const noexcept { return newest_.load(std::memory_order_acquire); }
+    bool hasVacancy() const noexcept { return active_ < threads_; }
+    bool hasTooManyActive() const noexcept { return active_ > threads_; }
+
+    std::size_t vacancies() const noexcept { return hasVacancy() ? threads_ - active_ : 0; }
+    bool isAnyActive() const noexcept { return active_ > 0; }
+    bool isAnyInJob() const noexcept { return active_ + blocked_ > 0; }
+    bool isAnyAlive() const noexcept { return alive_ > 0; }
+    bool isAnyPolling() const noexcept { return polling_ != nullptr; }
+    bool hasSpares() const noexcept { return alive_ > threads_; }
+
+    void set(Worker& worker, WorkerState state) noexcept {
+        using enum WorkerState;
+        const WorkerState old = worker.state_;
+        const auto change = [&](WorkerState counted) {
+            return static_cast<std::size_t>(state == counted) -
+                   static_cast<std::size_t>(old == counted);
+        };
+        active_ += change(Active);
+        blocked_ += change(Blocked);
+        waiting_ += change(Waiting);
+        alive_ -= change(Retired);
+        if (old == Asleep) {
+            std::erase(sleepers_, &worker);
+        }
+        if (state == Asleep) {
+            sleepers_.push_back(&worker);
+        }
+        if (old == Polling || state == Polling) {
+            polling_ = state == Polling ? &worker : nullptr;
+        }
+        if (state == Active && old != Active && old != Blocked) {
+            worker.shouldYield_ = false; // the time that it was away is no stall
+        }
+        worker.state_ = state;
+    }
+
+    struct Wakeup {
+        Worker* worker = nullptr;
+        bool needsNewThread = false;
+    };
+
+    // Who should fill a vacancy, if anyone can. The worker that slept last has the warmest cache,
+    // and the one in the poller is left there while anybody else can be had.
+    Wakeup chooseWakeup() const noexcept {
+        if (!hasVacancy()) {
+            return {};
+        }
+        if (!sleepers_.empty()) {
+            return {.worker = sleepers_.back()};
+        }
+        if (vacancies() > (isAnyPolling() ? 1 : 0) && alive_ - waiting_ < maxThreads_) {
+            return {.needsNewThread = true};
+        }
+        return {.worker = polling_};
+    }
+
+    Worker* polling() const noexcept { return polling_; }
+
+    // The worker for a new thread.
+    Worker& activateNew() noexcept {
+        Worker* worker = newest();
+        while (worker != nullptr && worker->state_ != WorkerState::Retired) {
+            worker = worker->older_;
+        }
+        if (worker == nullptr) {
+            worker = all_.emplace_back(retrying([] { return std::make_unique<Worker>(); })).get();
+            worker->older_ = newest();
+            newest_.store(worker, std::memory_order_release);
+        }
+        set(*worker, WorkerState::Active);
+        return *worker;
+    }
+
+private:
+    const std::size_t threads_;
+    const std::size_t maxThreads_;
+    std::atomic<Worker*> newest_{nullptr};
+    Relaxed<std::size_t> active_;
+    std::size_t blocked_ = 0;
+    std::size_t waiting_ = 0;
+    std::size_t alive_ = 0;
+    Worker* polling_ = nullptr;
+    RetryingVector<Worker*> sleepers_;
+    RetryingVector<std::unique_ptr<Worker>> all_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/idle_workers.hpp
+// IdleWorkers: starts workers, puts them to sleep, wakes and retires them, as WorkerStates and
+// PollerLoan decide. One sleeps in the poller, the others on their own condition variables. It
+// also keeps the watchdog's rounds going for as long as there is anything to watch.
+//
+// No job is missed. Its sender queues it and then looks for a vacancy, while a worker gives up its
+// place and then looks at the queue. The queue's lock makes one of the two see the other.
+//
+// Threads: any. Its mutex is taken before the locks of the queue and of the watchdog's thread.
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class IdleWorkers {
+public:
+    // A blocked handler is found within two of these.
+    static constexpr Duration roundPeriod = std::chrono::microseconds(600);
+
+    struct Setup {
+        std::string threadName;
+        std::size_t threads;
+        std::size_t maxThreads;
+        std::function<void(Worker&)> work; // the body of a worker's thread
+    };
+
+    IdleWorkers(Setup setup, const SharedQueue& queue, PollToken& token, WatchdogThread& watchdog)
+        : setup_(std::move(setup)), queue_(queue), token_(token), watchdog_(watchdog),
+          states_(setup_.threads, setup_.maxThreads) {}
+
+    Worker* newest() const noexcept { return states_.newest(); }
+    bool hasTooManyActive() const noexcept { return states_.hasTooManyActive(); }
+    bool isPollerLent() const noexcept { return loan_.isLent(); }
+
+    // There is work for one more worker. Returns false if the pool has ended, and so has none.
+    [[gnu::noinline]] bool callForHelp() noexcept {
+        if (queue_.hasSpinner() || !states_.hasVacancy()) {
+            return true;
+        }
+        Guard guard(mutex_);
+        const bool isAlive = !hasEnded();
+        wakeOne(std::move(guard));
+        return isAlive;
+    }
+
+    // Returns whether a worker is on its way.
+    bool wakeOne() noexcept { return wakeOne(Guard(mutex_)); }
+
+    // On the watchdog's thread, at each tick.
+    void startWantedWorkers() noexcept {
+        Guard guard(mutex_);
+        std::size_t wanted = std::exchange(workersWanted_, 0);
+        guard.unlock();
+        while (wanted-- > 0 && wakeOne()) {
+        }
+    }
+
+    // Returns false if the thread is to end. The worker may then already be another thread's.
+    [[gnu::noinline]] bool sleep(Worker& worker) {
+        Guard guard(mutex_);
+        states_.set(worker, WorkerState::Asleep);
+        if (!isNeeded()) {
+            worker.spinner.sleep([&] {
+                !isStopping_ && !loan_.isLent() && token_.tryTake()
+                    ? sleepInPoller(worker, guard)
+                    : sleepUntilWoken(worker, guard);
+            });
+        }
+        if (worker.state() == WorkerState::Asleep && !isNeeded()) {
+            retire(worker);
+            return false;
+        }
+        activate(worker);
+        return true;
+    }
+
+    void setState(Worker& worker, WorkerState state) noexcept {
+        const Guard guard(mutex_);
+        state == WorkerState::Active ? activate(worker) : states_.set(worker, state);
+    }
+
+    // What the watchdog found. It counts only if the worker is still in that job.
+    void setBlocked(Worker& worker, bool isBlocked) noexcept {
+        using enum WorkerState;
+        const Guard guard(mutex_);
+        if (worker.state() == (isBlocked ? Active : Blocked) && worker.isAskedToYield()) {
+            states_.set(worker, isBlocked ? Blocked : Active);
+        }
+    }
+
+    // Returns whether the caller is to poll for its reply. If not, a worker will.
+    bool beginRemoteWait() noexcept {
+        Guard guard(mutex_);
+        const bool borrows = loan_.beginWait(now());
+        if (borrows && states_.isAnyPolling()) {
+            token_.poller()->interrupt();
+        } else if (!isNetworkAttended() && !queue_.hasSpinner()) {
+            wakeOne(std::move(guard));
+        }
+        return borrows;
+    }
+
+    void endRemoteWait(bool hasBorrowed, bool isWorker) noexcept {
+        Guard guard(mutex_);
+        loan_.endWait(now(), hasBorrowed, isWorker);
+        if (hasBorrowed) {
+            startRounds();
+            if (loan_.isAnyWaiting()) {
+                wakeOne(std::move(guard));
+            }
+        }
+    }
+
+    // For the watchdog: whether nobody reads the network, or is likely to.
+    bool isNetworkNeglected() noexcept {
+        const Guard guard(mutex_);
+        loan_.recallIfUnused(now());
+        return !isNetworkAttended() && !loan_.isLent() && !isStopping_ &&
+               (!token_.wasUsed() || !states_.isAnyActive());
+    }
+
+    void endRound() noexcept {
+        const Guard guard(mutex_);
+        hasRounds_ = false;
+        if (needsRounds()) {
+            startRounds();
+        }
+    }
+
+    // The workers finish what is queued and end, and then so does the watchdog.
+    void stop() noexcept {
+        const Guard guard(mutex_);
+        isStopping_ = true;
+        for (Worker* worker = newest(); worker != nullptr; worker = worker->older()) {
+            worker->woken.notify_one();
+        }
+        if (token_.isAttached()) {
+            token_.poller()->interrupt();
+        }
+        if (hasEnded()) {
+            watchdog_.stop();
+        }
+    }
+
+private:
+    using Guard = std::unique_lock<std::mutex>;
+
+    static constexpr Duration spareLifetime = std::chrono::seconds(1);
+
+    static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
+
+    // The rest is called with the mutex held.
+
+    bool hasEnded() const noexcept { return isStopping_ && !states_.isAnyAlive(); }
+    bool isNeeded() const noexcept { return states_.hasVacancy() && queue_.hasWork(); }
+    bool isNetworkAttended() const noexcept {
+        return !token_.isAttached() || states_.isAnyPolling() || loan_.isBorrowerWaiting();
+    }
+    bool needsRounds() const noexcept {
+        return states_.isAnyInJob() || !queue_.seemsEmpty() || !isNetworkAttended();
+    }
+
+    void startRounds() noexcept {
+        if (!std::exchange(hasRounds_, true)) {
+            watchdog_.roundAt(now() + roundPeriod);
+        }
+    }
+
+    // Under light traffic, calling a round off is cheaper than letting it find nothing. It
+    // saves a tenth of the CPU time at 1,000 messages a second.
+    void pauseRounds(const Worker& lastAwake) noexcept {
+        if (lastAwake.spinner.lastSleep() > roundPeriod / 2 && !needsRounds()) {
+            hasRounds_ = false;
+            watchdog_.roundAt(WatchdogThread::never);
+        }
+    }
+
+    void activate(Worker& worker) noexcept {
+        states_.set(worker, WorkerState::Active);
+        startRounds();
+    }
+
+    void retire(Worker& worker) noexcept {
+        states_.set(worker, WorkerState::Retired);
+        if (hasEnded()) {
+            watchdog_.stop();
+        }
+    }
+
+    void sleepInPoller(Worker& worker, Guard& guard) {
+        states_.set(worker, WorkerState::Polling);
+        pauseRounds(worker);
+        guard.unlock();
+        token_.poller()->wait();
+        guard.lock();
+        token_.release();
+    }
+
+    // If it returns with the worker still asleep, the pool is stopping or the worker is a spare.
+    void sleepUntilWoken(Worker& worker, Guard& guard) {
+        pauseRounds(worker);
+        const auto isCalled = [&] { return worker.state() == WorkerState::Active || isStopping_; };
+        while (!isCalled()) {
+            if (!states_.hasSpares()) {
+                worker.woken.wait(guard);
+            } else if (!worker.woken.wait_for(guard, spareLifetime, isCalled) &&
+                       states_.hasSpares()) {
+                return;
+            }
+        }
+    }
+
+    bool wakeOne(Guard guard) noexcept {
+        if (hasEnded()) {
+            return false;
+        }
+        startRounds(); // if nobody can be had now, each round tries again
+        auto [worker, needsNewThread] = states_.chooseWakeup();
+        if (needsNewThread) {
+            if (startWorker()) {
+                return true;
+            }
+            worker = states_.polling();
+        }
+        if (worker == nullptr) {
+            return false;
+        }
+        const bool isPolling = worker->state() == WorkerState::Polling;
+        states_.set(*worker, WorkerState::Active);
+        guard.unlock();
+        isPolling ? token_.poller()->interrupt() : worker->woken.notify_one();
+        return true;
+    }
+
+    [[gnu::cold]] bool startWorker() noexcept {
+        if (!watchdog_.isThisThread()) {
+            workersWanted_ = std::min(workersWanted_ + 1, setup_.threads);
+            watchdog_.tickAt(WatchdogThread::atOnce);
+            return true;
+        }
+        Worker& worker = states_.activateNew();
+        worker.probe.detach();
+        try {
+            watchdog_.startThread(setup_.threadName, [this, &worker] {
+                worker.probe.attach();
+                setup_.work(worker);
+            });
+            return true;
+        } catch (const std::exception&) { // out of threads, or of memory
+            retire(worker);
+            return false;
+        }
+    }
+
+    const Setup setup_;
+    const SharedQueue& queue_;
+    PollToken& token_;
+    WatchdogThread& watchdog_;
+
+    alignas(64) std::mutex mutex_; // guards the rest
+    bool isStopping_ = false;
+    bool hasRounds_ = false;        // one is due, or under way
+    std::size_t workersWanted_ = 0; // for the watchdog's thread to start
+    PollerLoan loan_;
+    alignas(64) WorkerStates states_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/waiting_handlers.hpp
+// WaitingHandlers: what the workers in get() or askSync() are waiting for. While WaitLimits holds
+// the backlog back, it lets out the endpoints that owe them an answer.
+//
+// Threads: any. Ownership: none. It only compares the addresses of the targets.
+
+#include <algorithm>
+#include <cstddef>
+#include <mutex>
+
+namespace missive::detail {
+
+class WaitingHandlers {
+public:
+    explicit WaitingHandlers(std::size_t maxThreads) noexcept : limits_(maxThreads) {}
+
+    const WaitLimits& limits() const noexcept { return limits_; }
+
+    // A local endpoint is one object that is both a promise's Target and a Job. So `target` is the
+    // address of the whole object, as dynamic_cast<const void*> gives it.
+    bool tryAdd(const void* target) noexcept {
+        const std::lock_guard guard(mutex_);
+        if (!limits_.tryBeginWait()) {
+            return false;
+        }
+        targets_.insert(std::ranges::upper_bound(targets_, target), target);
+        return true;
+    }
+
+    void remove(const void* target) noexcept {
+        const std::lock_guard guard(mutex_);
+        targets_.erase(std::ranges::upper_bound(targets_, target) - 1);
+        limits_.endWait();
+    }
+
+    // Once in each of the watchdog's rounds.
+    void promoteTargets(SharedQueue& queue) noexcept {
+        const std::lock_guard guard(mutex_);
+        limits_.countRound();
+        if (limits_.holdsBacklog()) {
+            queue.promote([this](const Job& job) {
+                return std::ranges::binary_search(targets_, dynamic_cast<const void*>(&job));
+            });
+        }
+    }
+
+private:
+    std::mutex mutex_; // guards the rest
+    WaitLimits limits_;
+    RetryingVector<const void*> targets_; // sorted, one for each waiter
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/watchdog.hpp
+// Watchdog: what the pool does about handlers that take long. It makes a round of the workers
+// every IdleWorkers::roundPeriod while any of them is busy.
+//
+// A round asks each worker to yield. One that has not done so by the next round is stalled, and
+// loses its jobs to the shared queue. If it is asleep in its handler it stops counting as active,
+// so a spare stands in. If it only computes, another thread would gain nothing. When no worker can
+// be had, the watchdog does the I/O itself, so that heartbeats go on.
+//
+// Threads: the WatchdogThread. Ownership: it refers to the pool's parts, and has no state.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+class Watchdog {
+public:
+    Watchdog(IdleWorkers& workers, SharedQueue& queue, PollToken& token,
+             WaitingHandlers& waiting) noexcept
+        : workers_(workers), queue_(queue), token_(token), waiting_(waiting) {}
+
+    void makeRound() const {
+        bool isAnyProgressing = false;
+        std::size_t offers = 0;
+        for (Worker* worker = workers_.newest(); worker != nullptr; worker = worker->older()) {
+            if (worker->state() != WorkerState::Active && worker->state() != WorkerState::Blocked) {
+                continue;
+            }
+            if (const std::uint32_t rounds = worker->askToYield(); rounds > 0) {
+                relieve(*worker, rounds);
+            } else {
+                isAnyProgressing = true;
+                offers += worker->offerWork() ? 1 : 0;
+            }
+        }
+        waiting_.promoteTargets(queue_);
+
+        const bool needsWorker = workers_.isNetworkNeglected() || queue_.seemsToHaveWork();
+        if (needsWorker && !workers_.wakeOne() && !isAnyProgressing) {
+            token_.poll(PollToken::eventsPerBatch);
+            for (JobList jobs = queue_.takeIo(); Job* const job = jobs.pop();) {
+                job->run(YieldFlag());
+            }
+        }
+        token_.forgetUse();
+        for (; offers > 0; --offers) {
+            workers_.callForHelp();
+        }
+        workers_.endRound();
+    }
+
+private:
+    void relieve(Worker& worker, std::uint32_t stalledRounds) const {
+        if (worker.length() > 0) {
+            queue_.append(worker.takeAll());
+        }
+        // Asking about a sleeping thread takes some 10 us, so a known sleeper is asked about less
+        // and less often.
+        if (worker.state() == WorkerState::Active || std::has_single_bit(stalledRounds) ||
+            stalledRounds % 256 == 0) {
+            workers_.setBlocked(worker,
+                                retrying([&] { return worker.probe.isBlocked(stalledRounds); }));
+        }
+    }
+
+    IdleWorkers& workers_;
+    SharedQueue& queue_;
+    PollToken& token_;
+    WaitingHandlers& waiting_;
+};
 
 } // namespace missive::detail
 
 // ---- missive/detail/pool/thread_pool.hpp
 // ThreadPool: the default driver. Its workers run the endpoints and, when idle, the I/O.
 //
-// A woken endpoint runs next on the worker that woke it, since a hop to another thread costs more
-// than most handlers. Other workers are woken only for surplus work. That would leave work stuck
-// behind a long handler, so a watchdog hands it on (pool_watchdog.hpp). Threads start on demand.
+// This file is a worker's loop, and what a wait does to it. Worker decides what runs next
+// and what may be stolen, IdleWorkers sleeps and wakes, and Watchdog deals with long handlers.
 //
-// This file is the workers' loop. The pool_*.hpp files hold the rest.
+// Threads: any. Workers start on demand. Ownership: it owns all of those parts.
 
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <string>
-#include <thread>
 #include <utility>
 
 namespace missive::detail {
 
+class ThreadPool;
+
+// Null on other threads, and while the worker waits for a promise.
+struct CurrentWorker {
+    ThreadPool* pool = nullptr;
+    Worker* worker = nullptr;
+};
+[[gnu::visibility("default")]] inline constinit thread_local CurrentWorker currentWorker{};
+inline const AtFork leavePoolAtFork([] { currentWorker = {}; });
+
 class ThreadPool final : public Driver {
 public:
     explicit ThreadPool(const RpcEnvConfig& config)
-        : name_(config.name), threads_(config.threads),
-          maxThreads_(std::max(config.maxThreads, config.threads)) {}
+        : ThreadPool(config, std::max(config.maxThreads, config.threads)) {}
     ~ThreadPool() override {
         stop();
         join();
     }
 
-    void schedule(Job& job, When when) noexcept override {
-        Worker* const worker = currentWorker;
-        if (worker == nullptr || &worker->pool != this) {
-            scheduleFromOutside(job);
-            return;
-        }
-        Job* const waiting = when == When::Next ? worker->queue.putNext(job) : &job;
-        if (waiting != nullptr) [[unlikely]] {
-            enqueue(*worker, *waiting, when);
-        }
-    }
-
-    bool isRunningHere() const noexcept override {
-        return currentWorker != nullptr && &currentWorker->pool == this;
-    }
-
-    bool hasThreads() const noexcept override { return true; }
-    bool raisesYieldFlag() const noexcept override { return true; }
-
-    void doOwnChores() noexcept override {
-        if (isRunningHere()) {
-            doChoresOf(*currentWorker);
-        }
+    void start(std::function<void()> tick) override {
+        watchdogThread_.start(
+            name_.substr(0, 6) + "-watchdog",
+            [this, tick = std::move(tick)] {
+                workers_.startWantedWorkers();
+                tick();
+            },
+            [this] { Watchdog(workers_, shared_, token_, waiting_).makeRound(); });
     }
 
     // From now on idle workers wait in `poller`.
-    void attach(std::shared_ptr<Poller> poller) {
-        std::unique_lock guard(mutex_);
-        ownedPoller_ = std::move(poller);
-        poller_ = ownedPoller_.get();
-        wakeOne(guard);
+    void attach(std::shared_ptr<Poller> poller) noexcept {
+        token_.attach(std::move(poller));
+        workers_.wakeOne();
     }
 
-    void stop() noexcept override {
-        const std::lock_guard guard(mutex_);
-        stopping_ = true;
-        for (const auto& worker : workers_) {
-            worker->woken.notify_one();
+    void schedule(Job& job, When when) noexcept override {
+        if (currentWorker.pool != this) {
+            scheduleFromOutside(job);
+        } else if (!currentWorker.worker->tryAddQuickly(job, when)) {
+            scheduleOn(*currentWorker.worker, job, when);
         }
-        if (Poller* const poller = poller_) {
-            poller->interrupt();
-        }
-        setClock();
     }
 
-    // pool_watchdog.hpp
-    inline void start(std::function<void()> tick) override;
-    inline void tickAt(TimePoint time) noexcept override;
-    inline void startThread(const std::string& name, const std::function<void()>& body) override;
-    inline void join() override;
-
-    // pool_blocking.hpp
-    inline void block(Promise& promise) override;
-    inline void runBetweenWaits(Job& job) noexcept override;
-
-private:
-    using State = Worker::State;
-
-    static constexpr unsigned jobsPerFairness = 64;
-    static constexpr int mostCatchUpPatrols = 8;
-    static constexpr unsigned jobsPerPoll = 512;
-    static constexpr unsigned eventsPerPoll = 64;
-    static constexpr Duration lull = std::chrono::microseconds(6);
-    static constexpr Duration heavyJob = std::chrono::microseconds(80); // worth waking a core for
-    static constexpr Duration spareLifetime = std::chrono::seconds(1);
-    // A blocked handler is found within two of these.
-    static constexpr Duration patrolPeriod = std::chrono::microseconds(600);
-
-    [[gnu::noinline]] void enqueue(Worker& worker, Job& job, When when) noexcept {
-        RunQueue& queue = worker.queue;
-        if (when == When::AfterALull && queue.seemsEmpty()) {
-            worker.gathering = &job;
+    // The waiting thread runs no handler. If it is a worker, even another env's, its jobs go to
+    // the other workers now rather than at the watchdog's next round.
+    void block(Promise& promise) override {
+        const auto [pool, worker] = currentWorker;
+        const Scoped outsider(currentWorker, CurrentWorker());
+        const void* const target = dynamic_cast<const void*>(&promise.target());
+        if (pool != nullptr && !pool->tryBeginWait(*worker, target)) {
+            promise.giveUp({Errc::WouldDeadlock, "16 times maxThreads handlers already wait in "
+                                                 "get() or askSync(); use co_await or then()"});
             return;
         }
-        const bool isSurplus = when != When::InTurn && (queue.hasNext() || queue.size() > 1);
-        if (when == When::Urgent) {
-            worker.urgentAt = worker.jobsStarted;
+        const bool isRemote = !promise.target().isLocal() && token_.isAttached();
+        const bool borrows = isRemote && workers_.beginRemoteWait();
+        static thread_local PromiseWaiter waiter;
+        borrows ? waiter.poll(promise, token_, maySpin_) : waiter.sleep(promise, maySpin_);
+        if (pool != nullptr) {
+            pool->endWait(*worker, target);
         }
-        queue.push(job, when == When::Urgent && worker.catchUpPatrols > 0);
-        if (isSurplus && worker.state == State::Active) {
-            findHelp();
+        if (isRemote) {
+            workers_.endRemoteWait(borrows, pool == this);
         }
     }
+
+    bool isRunningHere() const noexcept override { return currentWorker.pool == this; }
+    bool hasThreads() const noexcept override { return true; }
+    bool raisesYieldFlag() const noexcept override { return true; }
+    void tickAt(TimePoint time) noexcept override { watchdogThread_.tickAt(time); }
+    void startThread(const std::string& name, const std::function<void()>& body) override {
+        watchdogThread_.startThread(name, body);
+    }
+
+    void stop() noexcept override { workers_.stop(); }
+
+    void join() override {
+        threads.join();
+        watchdogThread_.releaseEnv();
+        // What was posted last may hold the env, and so the very queue that it is in.
+        while (token_.poll(PollToken::eventsPerBatch)) {
+        }
+    }
+
+private:
+    static constexpr auto clock = [] { return std::chrono::steady_clock::now(); };
+
+    ThreadPool(const RpcEnvConfig& config, std::size_t maxThreads)
+        : name_(config.name), waiting_(maxThreads),
+          workers_({name_.substr(0, 8) + "-worker", config.threads, maxThreads,
+                    [this](Worker& worker) { work(worker); }},
+                   shared_, token_, watchdogThread_) {}
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
         shared_.push(job);
-        findHelp();
+        if (!workers_.callForHelp()) {
+            while (Job* const left = shared_.pop()) {
+                left->run(YieldFlag());
+            }
+        }
     }
 
-    // The queue's lock orders this against sleep(): the sleeper sees the job, or we the sleeper.
-    [[gnu::noinline]] void findHelp() noexcept {
-        if (spinning_ || active_ >= threads_) {
-            return;
+    [[gnu::noinline]] void scheduleOn(Worker& worker, Job& job, When when) noexcept {
+        // Another thread streams to the endpoint, and each turn takes the mailbox's cache line from
+        // it. Letting a batch gather doubles the rate of such a stream.
+        if (when == When::AfterALull && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {
+            Spinner::pause(std::chrono::microseconds(6));
         }
-        std::unique_lock guard(mutex_);
-        if (!stopping_ || living_ > 0) {
-            wakeOne(guard);
-            return;
-        }
-        guard.unlock();
-        while (Job* const job = shared_.pop()) {
-            job->run(YieldFlag());
+        if (worker.add(job, when)) {
+            workers_.callForHelp();
         }
     }
 
     void work(Worker& worker) {
+        const Scoped here(currentWorker, CurrentWorker{this, &worker});
         // If a handler forks and returns, the child's copy of this thread ends.
-        for (unsigned round = 1; !origin.isInherited(); ++round) {
-            Job* job = nullptr;
-            if (worker.overdue || round % jobsPerFairness == 0) [[unlikely]] {
-                job = beFair(worker, round);
+        while (!origin.isInherited()) {
+            if (worker.isSliceOver()) [[unlikely]] {
+                endSlice(worker);
             }
-            job = job != nullptr ? job : worker.queue.takeNext();
-            job = job != nullptr ? job : worker.queue.pop();
-            job = job != nullptr ? job : search(worker);
+            Job* job = worker.timer().isRunning() ? worker.takeNext() : nullptr;
+            job = job != nullptr ? job : findJob(worker);
             if (job != nullptr) {
-                worker.jobsStarted += 1;
-                job->run(worker.overdue);
-            } else if (!sleep(worker)) {
+                worker.run(*job);
+            } else if (workers_.sleep(worker)) {
+                holdBackIfCrowded(worker);
+            } else {
                 return;
             }
         }
     }
 
-    // Gives outsiders, the network and the longest waiter their turn amid local work.
-    [[gnu::noinline]] Job* beFair(Worker& worker, unsigned round) {
-        const bool wasOverdue = worker.overdue;
-        worker.isSearching = false;
-        worker.overdue = false;
-        if (Job* const job = std::exchange(worker.gathering, nullptr)) {
-            worker.queue.push(*job);
+    // Jobs from outside and from the network join the queue, so each waits for one turn of the
+    // others at most. A worker that is one too many gives its jobs away, and so goes to sleep.
+    [[gnu::noinline]] void endSlice(Worker& worker) {
+        worker.stopTimer(clock);
+        if (worker.isAskedToYield() && token_.poll(PollToken::eventsPerBatch)) {
+            holdBackIfCrowded(worker);
         }
-        if (worker.state == State::Stuck || active_ > threads_) {
-            const std::lock_guard guard(mutex_);
-            setState(worker, State::Active);
-            if (active_ > threads_) {
-                spill(worker);
-                return nullptr;
+        if (worker.state() == WorkerState::Blocked) {
+            workers_.setState(worker, WorkerState::Active);
+        }
+        const bool isOneTooMany = workers_.hasTooManyActive();
+        worker.startSlice(isOneTooMany ? JobList() : shared_.takeAll());
+        if (isOneTooMany) {
+            shared_.append(worker.takeAll());
+        }
+    }
+
+    // The timer runs only during handlers, since nobody gains by stealing from a worker's I/O.
+    [[gnu::noinline]] Job* findJob(Worker& worker) {
+        Job* job = worker.take();
+        if (job == nullptr && !workers_.hasTooManyActive()) {
+            job = shared_.pop();
+            job = job != nullptr ? job : search(worker);
+        }
+        if (job == nullptr || job->isChore()) {
+            worker.stopTimer(clock);
+        } else if (!worker.timer().isRunning()) {
+            worker.startTimer(clock);
+            // Unless somebody else reads the network, the next request waits for this job too.
+            // Counting it serves two clients 1.8 times as fast, if handlers take 300 us.
+            const bool isNetworkWaiting = token_.isFree() && !workers_.isPollerLent();
+            if (worker.timer().isWorthWaking(worker.length() + (isNetworkWaiting ? 1 : 0)) ||
+                shared_.seemsToHaveWork()) {
+                workers_.callForHelp();
             }
-        }
-        if (wasOverdue || round % jobsPerPoll == 0) {
-            pollSome(eventsPerPoll);
-        }
-        // Long jobs earn a backlog the right to go first for a while; brief ones never wait for it.
-        const bool isCatchingUp = worker.urgentAt == worker.jobsStarted;
-        if (wasOverdue) {
-            worker.catchUpPatrols =
-                isCatchingUp ? std::max(worker.catchUpPatrols - 1, 0) : mostCatchUpPatrols;
-        }
-        if (isCatchingUp && worker.catchUpPatrols > 0) {
-            return nullptr;
-        }
-        worker.favoursShared = !worker.favoursShared;
-        Job* const job = (worker.favoursShared ? shared_ : worker.queue).pop();
-        return job != nullptr ? job : (worker.favoursShared ? worker.queue : shared_).pop();
-    }
-
-    struct Sighting {
-        const Worker* worker = nullptr;
-        std::uint32_t jobsStarted = 0;
-    };
-
-    static void doChoresOf(Worker& worker) noexcept {
-        while (Job* const chore = worker.queue.popChore()) {
-            chore->run(YieldFlag());
-        }
-    }
-
-    void spill(Worker& worker) noexcept {
-        const auto handOn = [this](Job* job) {
-            if (job != nullptr) {
-                shared_.push(*job, job->isBehind());
-            }
-            return job != nullptr;
-        };
-        handOn(worker.queue.takeNext());
-        while (handOn(worker.queue.pop())) {
-        }
-    }
-
-    // pool_search.hpp
-    bool pollsWhileSearching() const noexcept { return poller_ != nullptr && maySpin_; }
-    Job* search(Worker& worker);
-    void beginWork(Worker& worker, bool isMoreWaiting) noexcept;
-    void weighWork(Worker& worker) noexcept;
-    Job* steal(Worker& thief, Sighting& lastSeen);
-    bool takePoller() noexcept;
-    void returnPoller() noexcept;
-    bool pollSome(unsigned atMost) noexcept;
-
-    // pool_sleep.hpp
-    bool sleep(Worker& worker);
-    void sleepInPoller(Worker& worker, Poller& poller, std::unique_lock<std::mutex>& guard);
-    void sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard);
-    void setState(Worker& worker, State state) noexcept;
-    bool wakeOne(std::unique_lock<std::mutex>& guard) noexcept;
-    bool startWorker() noexcept;
-
-    // pool_watchdog.hpp
-    void watch();
-    void startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept;
-    void patrol();
-    bool checkOn(Worker& worker);
-    void doChores();
-    bool needsWatching() const noexcept;
-    bool isWatchdog() const noexcept { return std::this_thread::get_id() == watchdog_; }
-    void rouseWatchdog() noexcept;
-    void restWatchdog(const Worker& lastAwake) noexcept;
-    void setClock() noexcept;
-
-    // pool_blocking.hpp
-    void standDown(Worker& worker);
-    bool beginRemoteWait();
-    void endRemoteWait(bool borrowed, bool isWorker);
-    void pollUntilSettled(Promise& promise, Spinner& spinner);
-    void sleepUntilSettled(Promise& promise, Spinner& spinner) const;
-
-    const std::string name_;
-    const std::size_t threads_;
-    const std::size_t maxThreads_;
-    const bool maySpin_ = usableCores() > 1;
-    std::atomic<Worker*> newest_{nullptr}; // a list that only grows
-    std::atomic<Poller*> poller_{nullptr};
-    Relaxed<std::size_t> active_; // written under mutex_, like lent_
-    Relaxed<bool> lent_;          // the poller is left to a thread that keeps calling askSync()
-
-    alignas(64) RunQueue shared_;
-    std::atomic<bool> spinning_{false}; // one worker at a time
-
-    alignas(64) std::atomic<bool> pollerTaken_{false};
-    Relaxed<bool> hasPolled_; // since the last patrol
-    Relaxed<bool> isWorkHeavy_;
-
-    alignas(64) std::mutex mutex_; // guards the rest
-    bool stopping_ = false;
-    std::size_t living_ = 0;
-    std::size_t workersWanted_ = 0; // for the watchdog to start
-    RetryingVector<std::unique_ptr<Worker>> workers_;
-    RetryingVector<Worker*> sleepers_;
-    Worker* pollingWorker_ = nullptr;
-    std::shared_ptr<Poller> ownedPoller_;
-
-    std::size_t remoteWaiters_ = 0;
-    bool borrowed_ = false;
-    unsigned waitsInARow_ = 0;
-    TimePoint lastWaitEnded_;
-
-    std::function<void()> tick_;
-    TimePoint nextTick_ = TimePoint::max();
-    TimePoint nextPatrol_ = TimePoint::max();
-    TimePoint clockSetFor_ = TimePoint::max();
-    AlarmClock clock_;
-    std::thread::id watchdog_;
-    CallQueue threadStarts_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/pool/pool_blocking.hpp
-// How a thread waits in get() or askSync(). It never runs the pool's jobs meanwhile.
-//
-// A thread that makes one remote call after another borrows the poller and reads its own replies,
-// which saves a hop between threads each time. The workers leave the poller alone between its
-// calls, until a patrol finds that the calls have ceased.
-
-#include <mutex>
-#include <thread>
-
-namespace missive::detail {
-
-inline void ThreadPool::block(Promise& promise) {
-    static thread_local Spinner spinner;
-    Worker* const worker = currentWorker; // perhaps another env's
-    const Scoped<Worker*> outsider(currentWorker, nullptr);
-    if (worker != nullptr) {
-        worker->pool.standDown(*worker);
-    }
-
-    const bool isRemote = !promise.target().isLocal() && poller_ != nullptr;
-    const bool borrows = isRemote && beginRemoteWait();
-    if (borrows) {
-        pollUntilSettled(promise, spinner);
-    } else {
-        sleepUntilSettled(promise, spinner);
-    }
-
-    if (worker != nullptr) {
-        const std::lock_guard guard(worker->pool.mutex_);
-        worker->pool.setState(*worker, State::Active);
-    }
-    if (isRemote) {
-        endRemoteWait(borrows, worker != nullptr && &worker->pool == this);
-    }
-}
-
-// The job counts as a call in the row, and its time as no pause. But the poller is not held
-// meanwhile, so a patrol takes it back if the job is slow.
-inline void ThreadPool::runBetweenWaits(Job& job) noexcept {
-    if (poller_ != nullptr) {
-        endRemoteWait(beginRemoteWait(), isRunningHere());
-    }
-    job.run(YieldFlag());
-    const std::lock_guard guard(mutex_);
-    lastWaitEnded_ = now();
-}
-
-// The worker's queue goes to the others now, not at the next patrol. But its unwritten asks it
-// writes itself, which is quicker than waking someone.
-inline void ThreadPool::standDown(Worker& worker) {
-    doChoresOf(worker);
-    spill(worker);
-    {
-        const std::lock_guard guard(mutex_);
-        setState(worker, State::Waiting);
-    }
-    if (!shared_.isEmpty()) {
-        findHelp();
-    }
-}
-
-inline bool ThreadPool::beginRemoteWait() {
-    // The last of a row leaves the network unread for up to a patrol, so the row must be long.
-    constexpr unsigned rowWorthLending = 16;
-    std::unique_lock guard(mutex_);
-    const bool isAlone = ++remoteWaiters_ == 1;
-    waitsInARow_ = isAlone && now() - lastWaitEnded_ < patrolPeriod / 8 ? waitsInARow_ + 1 : 0;
-    if (isAlone && (lent_ || waitsInARow_ >= rowWorthLending)) {
-        lent_ = borrowed_ = true;
-        if (pollingWorker_ != nullptr) {
-            poller_.load()->interrupt();
-        }
-        return true;
-    }
-    if (!borrowed_ && pollingWorker_ == nullptr && !spinning_) {
-        wakeOne(guard);
-    }
-    return false;
-}
-
-inline void ThreadPool::endRemoteWait(bool borrowed, bool isWorker) {
-    std::unique_lock guard(mutex_);
-    --remoteWaiters_;
-    lastWaitEnded_ = now();
-    if (!borrowed) {
-        return;
-    }
-    borrowed_ = false;
-    lent_ = remoteWaiters_ == 0 && !isWorker;
-    rouseWatchdog();
-    if (remoteWaiters_ > 0) {
-        wakeOne(guard);
-    }
-}
-
-inline void ThreadPool::pollUntilSettled(Promise& promise, Spinner& spinner) {
-    for (SpinWait wait; !takePoller(); wait.pause()) {
-        if (promise.isSettled()) {
-            return;
-        }
-    }
-    Poller& poller = *poller_;
-    const auto isAnswered = [&] {
-        return promise.isSettled() || (poller.poll() && promise.isSettled());
-    };
-    if (!maySpin_ || !spinner.pays() || !spinner.spin(isAnswered)) {
-        promise.whenSettled([&poller, waiter = std::this_thread::get_id()](Promise& /*settled*/) {
-            if (std::this_thread::get_id() != waiter) {
-                poller.interrupt();
-            }
-        });
-        spinner.sleep([&] {
-            while (!promise.isSettled() && !promise.failIfInherited()) {
-                poller.wait();
-            }
-        });
-    }
-    returnPoller();
-}
-
-inline void ThreadPool::sleepUntilSettled(Promise& promise, Spinner& spinner) const {
-    if (maySpin_ && spinner.pays() && spinner.spin([&] { return promise.isSettled(); })) {
-        return;
-    }
-    const Bell bell(promise);
-    spinner.sleep([&] { bell.wait(); });
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/pool/pool_search.hpp
-// How a worker with an empty queue finds a job: in the shared queue, on the network, or in another
-// worker's queue.
-
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-
-namespace missive::detail {
-
-// The worker's own queue is empty.
-[[gnu::noinline]] inline Job* ThreadPool::search(Worker& worker) {
-    if (Job* const job = std::exchange(worker.gathering, nullptr)) {
-        if (maySpin_ && shared_.seemsEmpty()) {
-            Spinner::pause(lull);
         }
         return job;
     }
-    if (active_ > threads_) {
+
+    Job* search(Worker& worker) {
+        worker.stopTimer(clock);
+        Job* job = nullptr;
+        const auto isFound = [&] {
+            job = shared_.pop();
+            while (job == nullptr && maySpin_ && !workers_.isPollerLent() && token_.poll(1)) {
+                holdBackIfCrowded(worker);
+                job = worker.take();
+            }
+            job = job != nullptr ? job : steal(worker);
+            return job != nullptr;
+        };
+        if (maySpin_ && worker.spinner.pays() && shared_.tryBeginSpinning()) {
+            worker.spinner.spin(isFound);
+            shared_.endSpinning();
+        } else {
+            isFound();
+        }
+        return job;
+    }
+
+    Job* steal(Worker& thief) noexcept {
+        for (Worker* victim = workers_.newest(); victim != nullptr; victim = victim->older()) {
+            if (victim == &thief || waiting_.limits().holdsBacklog()) {
+                continue;
+            }
+            if (Job* const job =
+                    thief.stealFrom(*victim, [] { Spinner::pause(JobTimer::stealCost / 2); })) {
+                if (victim->hasLongJobs()) {
+                    thief.spinner.expectMore();
+                }
+                return job;
+            }
+        }
         return nullptr;
     }
-    worker.isSearching = true;
-    const bool isNetworked = pollsWhileSearching();
-    if (isNetworked) {
-        weighWork(worker);
-    }
-    Job* job = nullptr;
-    Sighting lastSeen;
-    unsigned looks = 0;
-    const auto found = [&] {
-        job = shared_.pop();
-        while (job == nullptr && isNetworked && !lent_ && pollSome(1)) {
-            job = worker.queue.takeNext();
-            job = job != nullptr ? job : worker.queue.pop();
-        }
-        // Each look costs the victim a cache miss.
-        if (job == nullptr && looks++ % 32 == 0) {
-            job = steal(worker, lastSeen);
-        }
-        return job != nullptr;
-    };
-    if (maySpin_ && worker.spinner.pays() && !spinning_.exchange(true)) {
-        worker.spinner.spin(found);
-        spinning_ = false;
-    } else {
-        found();
-    }
-    if (job != nullptr) {
-        beginWork(worker, !shared_.seemsEmpty());
-    }
-    return job;
-}
 
-inline void ThreadPool::beginWork(Worker& worker, bool isMoreWaiting) noexcept {
-    worker.isSearching = false;
-    if (pollsWhileSearching()) {
-        worker.busySince = now();
-        worker.jobsBefore = worker.jobsStarted;
-        // Another should read the network meanwhile, or heavy requests would never overlap.
-        isMoreWaiting |= isWorkHeavy_ && !pollerTaken_;
-    }
-    if (isMoreWaiting) {
-        findHelp();
-    }
-}
-
-inline void ThreadPool::weighWork(Worker& worker) noexcept {
-    const std::uint32_t jobs =
-        worker.jobsStarted - std::exchange(worker.jobsBefore, worker.jobsStarted);
-    if (jobs > 0) {
-        isWorkHeavy_ = now() - worker.busySince > jobs * heavyJob;
-    }
-}
-
-// Takes half of another's queue, or its next job if it is still in the job last seen.
-inline Job* ThreadPool::steal(Worker& thief, Sighting& lastSeen) {
-    const Sighting previous = std::exchange(lastSeen, {});
-    for (Worker* victim = newest_; victim != nullptr; victim = victim->older) {
-        if (victim == &thief || victim->queue.seemsEmpty() || victim->isSearching) {
-            continue;
-        }
-        if (Job* const first = victim->queue.pop()) {
-            for (std::size_t left = victim->queue.size() / 2; left > 0; --left) {
-                if (Job* const job = victim->queue.pop()) {
-                    thief.queue.push(*job);
-                }
-            }
-            if (thief.queue.size() > 0) {
-                findHelp();
-            }
-            return first;
-        }
-        lastSeen = {victim, victim->jobsStarted};
-        if (previous.worker == victim && previous.jobsStarted == lastSeen.jobsStarted) {
-            return victim->queue.takeNext();
+    // After polling. What the network has woken may be yet more handlers that will wait.
+    void holdBackIfCrowded(Worker& worker) noexcept {
+        if (waiting_.limits().holdsNetwork()) [[unlikely]] {
+            shared_.append(worker.takeAll());
         }
     }
-    return nullptr;
-}
 
-// Acquire and release make each poller see what the last one did.
-inline bool ThreadPool::takePoller() noexcept {
-    return !pollerTaken_.load(std::memory_order_relaxed) &&
-           !pollerTaken_.exchange(true, std::memory_order_acquire);
-}
-
-inline void ThreadPool::returnPoller() noexcept {
-    hasPolled_ = true;
-    pollerTaken_.store(false, std::memory_order_release);
-}
-
-inline bool ThreadPool::pollSome(unsigned atMost) noexcept {
-    Poller* const poller = poller_;
-    if (poller == nullptr || !takePoller()) {
-        return false;
-    }
-    unsigned events = 0;
-    while (events < atMost && poller->poll()) {
-        ++events;
-    }
-    returnPoller();
-    return events > 0;
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/pool/pool_sleep.hpp
-// How workers start, sleep, wake and retire. One sleeps in the poller, the others on their own
-// condition variables.
-
-#include <algorithm>
-#include <exception>
-#include <memory>
-#include <mutex>
-
-namespace missive::detail {
-
-// Returns false if the thread is to end.
-[[gnu::noinline]] inline bool ThreadPool::sleep(Worker& worker) {
-    std::unique_lock guard(mutex_);
-    setState(worker, State::Asleep);
-    if (active_ < threads_ && !shared_.isEmpty()) {
-        setState(worker, State::Active);
+    // The worker writes its own asks: leaving that to another makes a remote askSync() take three
+    // times as long. The job that it woke last is most likely the one that it waits for.
+    bool tryBeginWait(Worker& worker, const void* target) noexcept {
+        if (!waiting_.tryAdd(target)) {
+            return false;
+        }
+        worker.stopTimer(clock);
+        for (JobList jobs = worker.takeIo(); Job* const job = jobs.pop();) {
+            job->run(YieldFlag());
+        }
+        if (Job* const job = worker.takeNext()) {
+            shared_.pushAwaited(*job);
+        }
+        shared_.append(worker.takeAll());
+        workers_.setState(worker, WorkerState::Waiting);
+        if (shared_.hasWork()) {
+            workers_.callForHelp();
+        }
         return true;
     }
-    worker.spinner.sleep([&] {
-        Poller* const poller = poller_;
-        if (poller != nullptr && !stopping_ && !lent_ && takePoller()) {
-            sleepInPoller(worker, *poller, guard);
-        } else {
-            sleepUntilWoken(worker, guard);
-        }
-    });
-    if (worker.state == State::Retired) {
-        return false; // once unlocked, `worker` may be another thread's
-    }
-    guard.unlock();
-    if (!worker.queue.seemsEmpty()) {
-        beginWork(worker, worker.queue.size() > 0 && worker.queue.hasNext());
-    }
-    return true;
-}
 
-inline void ThreadPool::sleepInPoller(Worker& worker, Poller& poller,
-                                      std::unique_lock<std::mutex>& guard) {
-    setState(worker, State::Polling);
-    pollingWorker_ = &worker;
-    restWatchdog(worker);
-    guard.unlock();
-    poller.wait();
-    guard.lock();
-    returnPoller();
-    pollingWorker_ = nullptr;
-    setState(worker, State::Active);
-}
-
-inline void ThreadPool::sleepUntilWoken(Worker& worker, std::unique_lock<std::mutex>& guard) {
-    sleepers_.push_back(&worker);
-    restWatchdog(worker);
-    const auto isCalled = [&] { return worker.state == State::Active || stopping_; };
-    while (!isCalled()) {
-        if (living_ <= threads_) {
-            worker.woken.wait(guard);
-        } else if (!worker.woken.wait_for(guard, spareLifetime, isCalled) && living_ > threads_) {
-            break;
-        }
-    }
-    if (worker.state == State::Active) {
-        return;
-    }
-    std::erase(sleepers_, &worker);
-    if (active_ < threads_ && !shared_.isEmpty()) {
-        setState(worker, State::Active);
-        return;
-    }
-    setState(worker, State::Retired);
-    --living_;
-    setClock();
-}
-
-// Call with mutex_ held.
-inline void ThreadPool::setState(Worker& worker, State state) noexcept {
-    const bool wasActive = worker.state == State::Active;
-    worker.state = state;
-    if (state == State::Active && !wasActive) {
-        active_ += 1;
-        worker.overdue = false;
-        rouseWatchdog();
-    } else if (state != State::Active && wasActive) {
-        active_ = active_ - 1;
-    }
-}
-
-// Puts one more worker to work, if there may be one. May unlock.
-inline bool ThreadPool::wakeOne(std::unique_lock<std::mutex>& guard) noexcept {
-    if (active_ >= threads_ || (stopping_ && living_ == 0)) {
-        return false;
-    }
-    if (!sleepers_.empty()) {
-        Worker& worker = *sleepers_.back();
-        sleepers_.pop_back();
-        setState(worker, State::Active);
-        guard.unlock();
-        worker.woken.notify_one();
-        return true;
-    }
-    const bool hasPoller = pollingWorker_ != nullptr && pollingWorker_->state == State::Polling;
-    if (active_ + (hasPoller ? 1 : 0) < threads_ && living_ < maxThreads_ && startWorker()) {
-        return true;
-    }
-    if (hasPoller) {
-        setState(*pollingWorker_, State::Active);
-        guard.unlock();
-        poller_.load()->interrupt();
-    }
-    return hasPoller;
-}
-
-inline bool ThreadPool::startWorker() noexcept {
-    if (!isWatchdog()) {
-        workersWanted_ = std::min(workersWanted_ + 1, threads_);
-        nextTick_ = TimePoint();
-        setClock();
-        return true;
-    }
-    Worker* worker = newest_;
-    while (worker != nullptr && worker->state != State::Retired) {
-        worker = worker->older;
-    }
-    if (worker == nullptr) {
-        worker = workers_.emplace_back(retrying([this] { return std::make_unique<Worker>(*this); }))
-                     .get();
-        worker->older = newest_;
-        newest_ = worker;
-    }
-    worker->probe.detach();
-    setState(*worker, State::Active);
-    try {
-        threads.start(name_.substr(0, 8) + "-worker", [this, worker] {
-            worker->probe.attach();
-            currentWorker = worker;
-            work(*worker);
-            currentWorker = nullptr;
-        });
-    } catch (const std::exception&) {
-        // Out of threads, or of memory. The watchdog tries again for as long as work is waiting.
-        setState(*worker, State::Retired);
-        return false;
-    }
-    ++living_;
-    return true;
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/pool/pool_watchdog.hpp
-// The pool's watchdog: one thread that rings the alarms, and patrols while any worker is busy.
-//
-// A worker that stays in one handler from one patrol to the next has its queue handed on. If it
-// is asleep there, it stops counting as active, so a spare stands in. If it only computes, another
-// thread would gain nothing; should every worker be computing, the watchdog does the I/O itself.
-//
-// It also starts the env's other threads. They thus inherit, through it, the state of the thread
-// that made the env. They could not set that themselves: raising a priority takes privileges.
-
-#include <algorithm>
-#include <bit>
-#include <functional>
-#include <mutex>
-#include <string>
-#include <thread>
-#include <utility>
-
-namespace missive::detail {
-
-inline void ThreadPool::start(std::function<void()> tick) {
-    const std::lock_guard guard(mutex_);
-    threads.start(name_.substr(0, 6) + "-watchdog", [this] { watch(); });
-    tick_ = std::move(tick); // last: it holds the env, which must go if the thread cannot start
-}
-
-inline void ThreadPool::startThread(const std::string& name, const std::function<void()>& body) {
-    const auto start = [&] { threads.start(name, body); };
-    std::unique_lock guard(mutex_);
-    const bool mayStartHere = isWatchdog();
-    guard.unlock();
-    mayStartHere ? start() : threadStarts_.call(start, [this] { tickAt(TimePoint()); });
-}
-
-inline void ThreadPool::tickAt(TimePoint time) noexcept {
-    const std::lock_guard guard(mutex_);
-    nextTick_ = std::min(nextTick_, time);
-    setClock();
-}
-
-inline void ThreadPool::join() {
-    threads.join();
-    tick_ = nullptr;
-    // What was posted last may hold the env, and so the very queue that it is in.
-    while (pollSome(eventsPerPoll)) {
-    }
-}
-
-inline void ThreadPool::watch() {
-    std::unique_lock guard(mutex_);
-    watchdog_ = std::this_thread::get_id();
-    while ((!stopping_ || living_ > 0) && !origin.isInherited()) {
-        setClock();
-        guard.unlock();
-        clock_.sleep();
-        guard.lock();
-        clockSetFor_ = TimePoint::max();
-        const TimePoint time = now();
-        if (time >= nextTick_) {
-            nextTick_ = TimePoint::max();
-            startWantedWorkers(guard);
-            guard.unlock();
-            threadStarts_.serve();
-            tick_();
-            guard.lock();
-        }
-        if (time >= nextPatrol_) {
-            guard.unlock();
-            patrol();
-            guard.lock();
-            nextPatrol_ = needsWatching() ? now() + patrolPeriod : TimePoint::max();
-        }
-    }
-    guard.unlock();
-    threadStarts_.close();
-}
-
-inline void ThreadPool::startWantedWorkers(std::unique_lock<std::mutex>& guard) noexcept {
-    for (std::size_t left = std::exchange(workersWanted_, 0); left > 0; --left) {
-        wakeOne(guard);
-        if (!guard.owns_lock()) {
-            guard.lock();
-        }
-    }
-    // Should no thread be had, a patrol tries again.
-    if (needsWatching()) {
-        rouseWatchdog();
-    }
-}
-
-inline void ThreadPool::patrol() {
-    bool someoneGoesOn = false;
-    for (Worker* worker = newest_; worker != nullptr; worker = worker->older) {
-        someoneGoesOn |= checkOn(*worker);
+    void endWait(Worker& worker, const void* target) noexcept {
+        waiting_.remove(target);
+        workers_.setState(worker, WorkerState::Active);
+        worker.startTimer(clock);
     }
 
-    std::unique_lock guard(mutex_);
-    if (lent_ && !borrowed_ && now() - lastWaitEnded_ > patrolPeriod / 8) {
-        lent_ = false;
-    }
-    const bool isNetworkUnattended = poller_ != nullptr && pollingWorker_ == nullptr && !lent_ &&
-                                     !stopping_ && (!hasPolled_ || active_ == 0);
-    hasPolled_ = false;
-    if ((shared_.seemsEmpty() && !isNetworkUnattended) || wakeOne(guard) || someoneGoesOn) {
-        return;
-    }
-    guard.unlock();
-    pollSome(eventsPerPoll);
-    doChores();
-    hasPolled_ = false;
-}
-
-// Returns whether the worker is getting through its jobs.
-inline bool ThreadPool::checkOn(Worker& worker) {
-    const State state = worker.state;
-    if (state != State::Active && state != State::Stuck) {
-        return false;
-    }
-    if (!worker.overdue) {
-        worker.overdue = true;
-        worker.patrolsStuck = 0;
-        return true;
-    }
-    spill(worker);
-
-    // Asking the system takes some 10 us, so a known sleeper is asked about less and less often.
-    const std::uint32_t patrols = ++worker.patrolsStuck;
-    const bool isWorthAsking =
-        state == State::Active || std::has_single_bit(patrols) || patrols % 256 == 0;
-    if (isWorthAsking) {
-        const bool isBlocked = retrying([&] { return worker.probe.isBlocked(patrols); });
-        const std::lock_guard guard(mutex_);
-        if (worker.state == state && worker.overdue) {
-            setState(worker, isBlocked ? State::Stuck : State::Active);
-            worker.overdue = true;
-        }
-    }
-    return false;
-}
-
-inline void ThreadPool::doChores() {
-    for (std::size_t left = shared_.size(); left > 0; --left) {
-        Job* const job = shared_.popChore();
-        if (job == nullptr) {
-            return;
-        }
-        job->run(YieldFlag());
-    }
-}
-
-// The rest is called with mutex_ held.
-
-inline bool ThreadPool::needsWatching() const noexcept {
-    const bool isNetworkAttended = poller_ == nullptr || pollingWorker_ != nullptr || borrowed_;
-    return !isNetworkAttended || !shared_.seemsEmpty() ||
-           std::ranges::any_of(workers_, [](const auto& worker) {
-               return worker->state == State::Active || worker->state == State::Stuck;
-           });
-}
-
-inline void ThreadPool::rouseWatchdog() noexcept {
-    if (nextPatrol_ == TimePoint::max()) {
-        nextPatrol_ = now() + patrolPeriod;
-        setClock();
-    }
-}
-
-// Under light traffic, calling a patrol off is cheaper than letting it find nothing.
-inline void ThreadPool::restWatchdog(const Worker& lastAwake) noexcept {
-    if (lastAwake.spinner.lastSleep() > patrolPeriod / 2 && !needsWatching()) {
-        nextPatrol_ = TimePoint::max();
-        setClock();
-    }
-}
-
-inline void ThreadPool::setClock() noexcept {
-    const bool isOver = stopping_ && living_ == 0;
-    const TimePoint time = isOver ? TimePoint() : std::min(nextTick_, nextPatrol_);
-    // A child process shares the clock with its parent.
-    if (std::exchange(clockSetFor_, time) != time && !origin.isInherited()) {
-        clock_.set(time);
-    }
-}
+    const std::string name_;
+    const bool maySpin_ = usableCores() > 1;
+    WatchdogThread watchdogThread_{threads};
+    WaitingHandlers waiting_;
+    SharedQueue shared_{waiting_.limits()};
+    PollToken token_;
+    IdleWorkers workers_;
+};
 
 } // namespace missive::detail
 

@@ -133,8 +133,8 @@ TEST_CASE("a wait that can never get a thread fails at once, and names the limit
     }
 }
 
-// The last two count the busy endpoints' messages, so that a slow machine does not matter. A worker
-// runs at most 256 jobs before it looks around, and a turn has at most 128 messages.
+// These two count the busy endpoints' messages, so that a slow machine does not matter. The bounds
+// allow for a few whole turns and time slices, in case the watchdog is kept from a core.
 
 TEST_CASE("timers that fall due together wait for about one turn of each busy endpoint") {
     const Signal rung;

@@ -20,6 +20,14 @@ public:
         item.*Next = std::exchange(head_, &item);
     }
 
+    // `others` is left with links into this queue, so it must not be used again.
+    void append(const IntrusiveQueue& others) noexcept {
+        if (!others.empty()) {
+            (empty() ? head_ : tail_->*Next) = others.head_;
+            tail_ = others.tail_;
+        }
+    }
+
     T* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->*Next); }
 
     // The first that matches. There must be one.

@@ -9,35 +9,35 @@
 #include <utility>
 
 #include <missive/detail/base/spin_lock.hpp>
-#include <missive/detail/dispatch/job.hpp>
+#include <missive/detail/dispatch/runner.hpp>
 
 namespace missive::detail {
 
 class JobList {
 public:
-    JobList() = default;
-
     std::size_t size() const noexcept { return size_; }
     bool hasOnlyIo() const noexcept { return ioJobs_ == size_; }
 
-    void push(Job& job) noexcept { append(JobList(job)); }
+    void push(Job& job) noexcept {
+        jobs_.push(job);
+        ++size_;
+        ioJobs_ += job.isChore() ? 1 : 0;
+    }
 
+    // `others` must not be used again.
     void append(const JobList& others) noexcept {
-        if (others.size_ > 0) {
-            (size_ == 0 ? first_ : last_->nextJob) = others.first_;
-            last_ = others.last_;
-            size_ += others.size_;
-            ioJobs_ += others.ioJobs_;
-        }
+        jobs_.append(others.jobs_);
+        size_ += others.size_;
+        ioJobs_ += others.ioJobs_;
     }
 
     Job* pop() noexcept {
-        if (size_ == 0) {
-            return nullptr;
+        Job* const job = jobs_.pop();
+        if (job != nullptr) {
+            --size_;
+            ioJobs_ -= ioJobs_ > 0 && job->isChore() ? 1 : 0;
         }
-        --size_;
-        ioJobs_ -= ioJobs_ > 0 && first_->isChore() ? 1 : 0;
-        return std::exchange(first_, first_->nextJob);
+        return job;
     }
 
     // Removes the jobs that match. Both lists keep their order.
@@ -56,11 +56,7 @@ public:
     }
 
 private:
-    explicit JobList(Job& job) noexcept
-        : first_(&job), last_(&job), size_(1), ioJobs_(job.isChore() ? 1 : 0) {}
-
-    Job* first_ = nullptr;
-    Job* last_ = nullptr;
+    JobQueue jobs_;
     std::size_t size_ = 0;
     std::size_t ioJobs_ = 0; // spares extractIo() a walk through a long list that has none
 };

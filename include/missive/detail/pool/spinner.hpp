@@ -1,7 +1,8 @@
 // Spinner: waits a moment without sleeping, but only while that has been paying.
 //
 // Waking a sleeping core costs about 18 us, several times a round trip over loopback. Spinning
-// saves that when the next event is near and a core is free, and is pure waste otherwise.
+// saves that when the next event is near and a core is free, and is pure waste otherwise. Without
+// it a remote ask takes four times as long; always spinning doubles the CPU time of light traffic.
 //
 // Threads: one.
 #pragma once
@@ -10,7 +11,8 @@
 #include <chrono>
 #include <thread>
 
-#include <missive/api/config.hpp>
+#include <missive/api/time.hpp>
+#include <missive/detail/base/backoff.hpp>
 #include <missive/detail/base/processor.hpp>
 
 namespace missive::detail {
@@ -38,12 +40,11 @@ public:
             } else if (time - start > limit) {
                 return pays_ = false;
             } else if (time - lastYield > yieldInterval) {
-                // The thread that we wait for may be queued behind us on this very core.
+                // The thread that we wait for may be queued behind us on this very core. Eight
+                // processes on two cores make four times as many asks for this.
                 std::this_thread::yield();
                 lastYield = now();
-                crowding_ =
-                    lastYield - time > idleYield ? crowding_ + 2 : std::max(crowding_ - 1, 0);
-                if (lastYield - time > crowdedYield || crowding_ > mostCrowding) {
+                if (isCrowded(lastYield - time)) {
                     backOff(lastYield);
                     return pays_ = false;
                 }
@@ -61,7 +62,9 @@ public:
         pays_ = lastSleep_ < 2 * limit && end >= crowdedUntil_;
     }
 
-    // There is reason to think that the next wait will be short.
+    // There is reason to think that the next wait will be short. Without this a worker that the
+    // watchdog has woken goes back to sleep, and rounds of two 5 us jobs lose a fifth of their
+    // speed.
     void expectMore() noexcept { pays_ = pays_ || now() >= crowdedUntil_; }
 
     Duration lastSleep() const noexcept { return lastSleep_; }
@@ -76,24 +79,34 @@ private:
     static constexpr Duration limit = std::chrono::microseconds(60);
     static constexpr Duration yieldInterval = std::chrono::microseconds(3);
     static constexpr Duration idleYield = std::chrono::microseconds(3); // longer: someone else ran
+    static constexpr Duration timeSlice = std::chrono::microseconds(500);
     static constexpr int mostCrowding = 8;
-    static constexpr Duration crowdedYield = std::chrono::microseconds(500);
-    static constexpr Duration longestAbstinence = std::chrono::milliseconds(250);
 
     static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
 
-    // Others want this core: one took a whole time slice, or several keep taking turns.
+    // Whether others want this core. One may take a whole time slice: beside two busy processes,
+    // spinning on halves the rate of asks. Or several may keep taking short turns: among eight
+    // processes that ask, it costs a third.
+    bool isCrowded(Duration yieldTime) noexcept {
+        crowding_ = yieldTime > idleYield ? crowding_ + 2 : std::max(crowding_ - 1, 0);
+        return yieldTime > timeSlice || crowding_ > mostCrowding;
+    }
+
+    // No spinning for a while, and for longer if the core was crowded only just now.
     void backOff(TimePoint time) noexcept {
-        const bool isRepeat = time - crowdedUntil_ < 4 * abstinence_ + 10 * crowdedYield;
-        abstinence_ = isRepeat ? std::min(4 * abstinence_, longestAbstinence) : crowdedYield;
-        crowdedUntil_ = time + abstinence_;
+        if (time - crowdedUntil_ > 4 * lastPause_ + 10 * timeSlice) {
+            pauses_.reset();
+        }
+        lastPause_ = pauses_.next();
+        crowdedUntil_ = time + lastPause_;
         crowding_ = 0;
     }
 
     bool pays_ = false;
     int crowding_ = 0;
     Duration lastSleep_{};
-    Duration abstinence_ = crowdedYield;
+    Backoff pauses_{4 * timeSlice, std::chrono::milliseconds(250)};
+    Duration lastPause_{};
     TimePoint crowdedUntil_;
 };
 
