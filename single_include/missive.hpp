@@ -9,6 +9,53 @@
 // Generated from include/ by `./dev single-header`. Do not edit.
 #pragma once
 
+// ---- missive/detail/base/sip_hash.hpp
+// SipHash-2-4 with 128 bits of output: a keyed hash that nobody can compute without the key,
+// however many of its other results they have seen.
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+namespace missive::detail {
+
+using SipKey = std::array<std::uint64_t, 2>;
+
+// The hash of one number. Key, number and result stand for their bytes in little-endian order.
+constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key, std::uint64_t number) noexcept {
+    std::uint64_t v0 = key[0] ^ 0x736f6d6570736575U;
+    std::uint64_t v1 = key[1] ^ 0x646f72616e646f6dU ^ 0xeeU;
+    std::uint64_t v2 = key[0] ^ 0x6c7967656e657261U;
+    std::uint64_t v3 = key[1] ^ 0x7465646279746573U;
+    const auto mix = [&](int rounds) {
+        for (; rounds > 0; --rounds) {
+            v0 += v1;
+            v2 += v3;
+            v1 = std::rotl(v1, 13) ^ v0;
+            v3 = std::rotl(v3, 16) ^ v2;
+            v0 = std::rotl(v0, 32) + v3;
+            v2 += v1;
+            v1 = std::rotl(v1, 17) ^ v2;
+            v3 = std::rotl(v3, 21) ^ v0;
+            v2 = std::rotl(v2, 32);
+        }
+    };
+    constexpr std::uint64_t lengthBlock = std::uint64_t{sizeof number} << 56U;
+    for (const std::uint64_t block : {number, lengthBlock}) {
+        v3 ^= block;
+        mix(2);
+        v0 ^= block;
+    }
+    v2 ^= 0xeeU;
+    mix(4);
+    const std::uint64_t first = v0 ^ v1 ^ v2 ^ v3;
+    v1 ^= 0xddU;
+    mix(4);
+    return {first, v0 ^ v1 ^ v2 ^ v3};
+}
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/processor.hpp
 // Hints to the processor.
 
@@ -510,208 +557,356 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/api/error.hpp
-// RpcError: the one exception type, and the codes that callers branch on.
+// ---- missive/detail/base/generated_name.hpp
+// The name that an unnamed endpoint goes by: a prefix, its serial number and a secret.
+//
+// Whoever knows the name can reach the endpoint, so the secret is a keyed hash of the serial
+// number. It is computed when needed, and costs an endpoint neither time to spawn nor memory.
+// Each life of an env has its own key, so no name has a successor.
 
-#include <array>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
-#include <iosfwd>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 
-namespace missive {
+namespace missive::detail {
 
-// The numbers travel on the wire: append, never reorder.
-enum class Errc : std::uint8_t {
-    Timeout,
-    Aborted,
-    EndpointNotFound,
-    EndpointStopped,
-    EnvStopped,
-    NameTaken,
-    HandlerFailed,
-    NoReply,
-    Unreachable,
-    ConnectionLost,
-    UnknownMessage,
-    BadMessage,
-    TooLarge,
-    Overloaded,
-    WouldDeadlock,
-    InvalidAddress,
-    InvalidConfig,
-    BindFailed,
-    AuthFailed,
-    FileNotFound,
-};
+inline constexpr std::string_view unnamedPrefix = "~unnamed-";
 
-namespace detail {
-inline constexpr auto errcNames = std::to_array<std::string_view>({
-    "Timeout",        "Aborted",       "EndpointNotFound", "EndpointStopped", "EnvStopped",
-    "NameTaken",      "HandlerFailed", "NoReply",          "Unreachable",     "ConnectionLost",
-    "UnknownMessage", "BadMessage",    "TooLarge",         "Overloaded",      "WouldDeadlock",
-    "InvalidAddress", "InvalidConfig", "BindFailed",       "AuthFailed",      "FileNotFound",
-});
-} // namespace detail
-
-constexpr std::string_view errcName(Errc code) {
-    return detail::errcNames.at(static_cast<std::size_t>(code));
+inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
+    constexpr std::size_t longest = unnamedPrefix.size() + 20 + 1 + 32;
+    std::string name;
+    name.reserve(longest);
+    name.append(unnamedPrefix).append(std::to_string(serial)).push_back('-');
+    for (const std::uint64_t half : sipHash(key, serial)) {
+        appendHex(name, half, 16);
+    }
+    return name;
 }
 
-template <class Traits>
-std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, Errc code) {
-    return out << errcName(code);
+// For the text of an error that goes to a peer, which may quote the URI of any endpoint.
+inline std::string withoutNameSecrets(std::string_view original) {
+    std::string text = join({original});
+    for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
+         at = text.find(unnamedPrefix, at)) {
+        at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());
+        text.erase(at, text.find_first_not_of("-0123456789abcdef", at) - at);
+    }
+    return text;
 }
 
-class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
-public:
-    [[gnu::cold, gnu::noinline]] RpcError(Errc code, const std::string& text,
-                                          bool mayHaveRun = false)
-        : std::runtime_error(baseWith(text)), code_(code), mayHaveRun_(mayHaveRun) {}
+} // namespace missive::detail
 
-    // The text is "<subject>: <cause>".
-    [[gnu::cold, gnu::noinline]] RpcError(Errc code, const std::string& subject,
-                                          std::string_view cause, bool mayHaveRun)
-        : RpcError(code, detail::join({subject, ": ", cause}), mayHaveRun) {
-        causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
-    }
-
-    // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
-    [[gnu::cold, gnu::noinline]] RpcError(const RpcError& other)
-        : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
-        causeStart_ = other.causeStart_;
-    }
-    RpcError(RpcError&&) noexcept = default;
-    RpcError& operator=(const RpcError& other) { return *this = RpcError(other); }
-    RpcError& operator=(RpcError&&) noexcept = default;
-    ~RpcError() override = default;
-
-    // The text, without what was being done and to whom.
-    const char* cause() const noexcept { return what() + causeStart_; }
-
-    Errc code() const noexcept { return code_; }
-
-    // False only when the handler certainly never saw the message, so that retrying is safe.
-    bool mayHaveRun() const noexcept { return mayHaveRun_; }
-
-private:
-    static std::runtime_error baseWith(const std::string& text) {
-        return detail::retrying([&] { return std::runtime_error(text); });
-    }
-
-    Errc code_;
-    bool mayHaveRun_;
-    std::uint32_t causeStart_ = 0;
-};
-
-namespace detail {
-
-// The cause of a failure for lack of memory.
-[[gnu::cold]] inline RpcError outOfMemory(Errc code) {
-    return {code, join({"this process ran out of memory"})};
-}
-
-[[gnu::cold]] inline std::string textOf(const std::exception_ptr& error) {
-    try {
-        if (error) {
-            std::rethrow_exception(error);
-        }
-        return join({"no cause was given"});
-    } catch (const std::exception& thrown) {
-        return join({thrown.what()});
-    } catch (...) {
-        return join({"an exception that is no std::exception"});
-    }
-}
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/api/result.hpp
-// Result<R>: a value or an RpcError, shaped like std::expected<R, RpcError>.
+// ---- missive/api/message.hpp
+// What makes a type a message: an optional Reply, and a wire name if it leaves the process.
+//
+// Use these concepts only where the message is complete: on a type that is merely declared they
+// are false, and stay so.
 
 #include <concepts>
-#include <optional>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
 #include <type_traits>
-#include <utility>
+#include <typeinfo>
 
 namespace missive {
 
-// Reading the value of a failed result throws its error, through `*` and `->` too.
-template <class R>
-class Result;
+// Specialise this with `wireName` and `Reply` for a type that you cannot edit.
+template <class M>
+struct MessageTraits {
+    using Unspecialised = void;
+};
 
-template <>
-class Result<void> {
+namespace detail {
+template <class M>
+using TraitsOf =
+    std::conditional_t<requires { typename MessageTraits<M>::Unspecialised; }, M, MessageTraits<M>>;
+} // namespace detail
+
+// A message that is asked rather than sent.
+template <class M>
+concept Request = requires { typename detail::TraitsOf<M>::Reply; };
+
+template <Request M>
+using ReplyOf = typename detail::TraitsOf<M>::Reply;
+
+// A message that may leave the process.
+template <class M>
+concept WireMessage = requires {
+    { detail::TraitsOf<M>::wireName } -> std::convertible_to<std::string_view>;
+};
+
+namespace detail {
+
+// 64-bit FNV-1a.
+constexpr std::uint64_t wireIdOf(std::string_view wireName) noexcept {
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char letter : wireName) {
+        hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+    }
+    return hash;
+}
+
+// The compiler's spelling serves for error texts alone: compilers disagree on it.
+template <class M>
+constexpr auto nameOf() noexcept {
+    if constexpr (WireMessage<M>) {
+        return std::string_view(TraitsOf<M>::wireName);
+    } else {
+        const std::string_view signature = __PRETTY_FUNCTION__;
+        const std::size_t start = signature.find("M = ") + 4;
+        return signature.substr(start, signature.size() - 1 - start);
+    }
+}
+
+struct MessageType {
+    std::string_view name;
+    std::uint64_t wireId;
+    const std::type_info* info;
+};
+
+template <class M>
+inline constexpr MessageType messageType{nameOf<M>(), wireIdOf(nameOf<M>()), &typeid(M)};
+
+// libc++ takes the hidden copies of one type in two libraries for different types. Their names
+// say otherwise, except in unnamed namespaces, which are all spelled alike.
+inline bool isSameType(const std::type_info& left, const std::type_info& right) noexcept {
+    const std::string_view name = left.name();
+    return left == right || (name == right.name() && name.find("_GLOBAL__N") == name.npos);
+}
+
+// Finds a message in a table with a `type` column. `hint` is its place in the sender's protocol,
+// which is usually the table's too. Each shared library may have its own copy of a MessageType.
+template <class Row>
+const Row* findRow(std::span<const Row> table, const MessageType& type, std::size_t hint) noexcept {
+    if (hint < table.size() && table[hint].type == &type) [[likely]] {
+        return &table[hint];
+    }
+    for (const Row& row : table) {
+        if (row.type->wireId == type.wireId && isSameType(*row.type->info, *type.info)) {
+            return &row;
+        }
+    }
+    return nullptr;
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/api/time.hpp
+// The library's units of time.
+
+#include <chrono>
+
+namespace missive {
+
+using Duration = std::chrono::nanoseconds;
+using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
+
+// A length of time as users give it: any std::chrono::duration. It rounds up, and what is too long
+// for a Duration, such as seconds::max(), stays as long as can be.
+struct Timespan : Duration {
+    constexpr Timespan() noexcept : Duration(0) {}
+
+    template <class Rep, class Period>
+    constexpr Timespan(std::chrono::duration<Rep, Period> length) noexcept
+        : Duration(fit(length)) {}
+
+private:
+    template <class Given>
+    static constexpr Duration fit(Given length) noexcept {
+        constexpr double longest = 9.2e9;
+        const double seconds = std::chrono::duration<double>(length).count();
+        if (seconds > -longest && seconds < longest) {
+            return std::chrono::ceil<Duration>(length);
+        }
+        return seconds < 0 ? -Duration::max() : Duration::max();
+    }
+};
+
+namespace detail {
+
+// Times near the end of the clock stand for "never", and must not wrap.
+constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
+    return delay > TimePoint::max() - time ? TimePoint::max() : time + delay;
+}
+
+} // namespace detail
+} // namespace missive
+
+// ---- missive/detail/base/counted.hpp
+// Intrusive reference counts: one word per handle, and no atomic operation for the last one.
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+// Born with one reference, which `make` or `Ptr::adopt` takes over. One that a child process has
+// inherited is never destroyed there.
+class Counted {
 public:
-    using value_type = void;
-    using error_type = RpcError;
+    Counted() = default;
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    virtual ~Counted() = default;
 
-    Result() = default;
-    Result(RpcError error) : error_(std::move(error)) {}
+    [[gnu::always_inline]] bool isInherited() const noexcept { return origin_.isInherited(); }
 
-    bool has_value() const noexcept { return !error_.has_value(); }
-    explicit operator bool() const noexcept { return has_value(); }
-    const RpcError& error() const { return error_.value(); }
-    void operator*() const { value(); }
-    void value() const {
-        if (error_) {
-            throw RpcError(*error_);
+    // Relaxed: the caller already holds a reference, so there is nothing new to see.
+    void retain(std::uint32_t references = 1) noexcept {
+        count_.fetch_add(references, std::memory_order_relaxed);
+    }
+
+    // For an object that no other thread has seen yet.
+    void retainUnshared() noexcept {
+        count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
+
+    // Out of line: it is everywhere, and g++ would warn of a use after free.
+    [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
+        // Each release publishes its holder's writes, and whoever finds itself last acquires them.
+        if ((count_.load(std::memory_order_acquire) == references ||
+             count_.fetch_sub(references, std::memory_order_acq_rel) == references) &&
+            !isInherited()) {
+            delete this;
         }
     }
 
 private:
-    std::optional<RpcError> error_;
+    std::atomic<std::uint32_t> count_{1};
+    ProcessStamp origin_;
 };
 
-template <class R>
-class Result {
+template <class T>
+class Ptr {
 public:
-    using value_type = R;
-    using error_type = RpcError;
-
-    Result(const R& value) : value_(value) {}
-    Result(R&& value) : value_(std::move(value)) {}
-    Result(RpcError error) : status_(std::move(error)) {}
-
-    bool has_value() const noexcept { return value_.has_value(); }
-    explicit operator bool() const noexcept { return has_value(); }
-    const RpcError& error() const { return status_.error(); }
-
-    const R& value() const& {
-        status_.value();
-        return *value_;
+    Ptr() = default;
+    Ptr(std::nullptr_t) noexcept {}
+    explicit Ptr(T* object) noexcept : object_(object) {
+        if (object_ != nullptr) {
+            object_->retain();
+        }
     }
-    R& value() & {
-        status_.value();
-        return *value_;
+    Ptr(const Ptr& other) noexcept : Ptr(other.object_) {}
+    Ptr(Ptr&& other) noexcept : object_(other.leak()) {}
+    template <std::derived_from<T> U>
+    Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
+    Ptr& operator=(Ptr other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
     }
-    R&& value() && { return std::move(value()); }
+    [[gnu::always_inline]] ~Ptr() {
+        if (object_ != nullptr) {
+            object_->release();
+        }
+    }
 
-    const R& operator*() const& { return value(); }
-    R& operator*() & { return value(); }
-    R&& operator*() && { return std::move(value()); }
-    const R* operator->() const { return &value(); }
-    R* operator->() { return &value(); }
+    static Ptr adopt(T* object) noexcept {
+        Ptr handle;
+        handle.object_ = object;
+        return handle;
+    }
+    T* leak() noexcept { return std::exchange(object_, nullptr); }
 
-    template <std::convertible_to<R> U>
-    R value_or(U&& fallback) const& {
-        return value_.value_or(std::forward<U>(fallback));
-    }
-    template <std::convertible_to<R> U>
-    R value_or(U&& fallback) && {
-        return std::move(value_).value_or(std::forward<U>(fallback));
-    }
+    T* get() const noexcept { return object_; }
+    T& operator*() const noexcept { return *object_; }
+    T* operator->() const noexcept { return object_; }
+    explicit operator bool() const noexcept { return object_ != nullptr; }
+    bool operator==(const Ptr&) const = default;
 
 private:
-    std::optional<R> value_;
-    Result<void> status_;
+    T* object_ = nullptr;
 };
 
-} // namespace missive
+template <std::derived_from<Counted> T, class... Args>
+Ptr<T> make(Args&&... args) {
+    return Ptr<T>::adopt(new T(std::forward<Args>(args)...));
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/retrying_containers.hpp
+// Containers for bookkeeping, which wait for memory when there is none. See allocation.hpp.
+
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+template <class T>
+struct RetryingAllocator {
+    using value_type = T;
+
+    RetryingAllocator() = default;
+    template <class Other>
+    RetryingAllocator(const RetryingAllocator<Other>& /*other*/) noexcept {}
+
+    // Containers keep `count` under max_size(), so the product does not overflow.
+    static T* allocate(std::size_t count) {
+        static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+        return static_cast<T*>(
+            allocateOrWait(count * sizeof(T))); // NOLINT(bugprone-sizeof-expression)
+    }
+    static void deallocate(T* block, std::size_t /*count*/) noexcept { ::operator delete(block); }
+
+    bool operator==(const RetryingAllocator&) const = default;
+};
+
+template <class T>
+using RetryingVector = std::vector<T, RetryingAllocator<T>>;
+
+template <class T>
+using RetryingList = std::list<T, RetryingAllocator<T>>;
+
+template <class Key, class Value>
+using RetryingMap =
+    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
+
+template <class Key, class Value>
+using RetryingMultimap =
+    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/alarm.hpp
+// Alarm: something that Alarms can ring.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class Alarm : public Counted {
+public:
+    // `cancelled` means that the env has ended before the time came.
+    virtual void ring(bool cancelled) noexcept = 0;
+    virtual bool isAsk() const noexcept = 0;
+
+    Duration delay() const noexcept { return delay_; }
+
+private:
+    friend class Alarms;
+    enum class State : std::uint8_t { Off, Undated, Dated };
+
+    State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
+    std::uint8_t shard_ = 0;
+    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
+    Duration delay_{};
+    std::uint32_t slot_ = 0;
+};
+
+} // namespace missive::detail
 
 // ---- missive/detail/base/pooled.hpp
 // Pooled: a base for small, short-lived objects that one thread makes and another frees.
@@ -892,6 +1087,126 @@ struct Pooled {
 };
 
 } // namespace missive::detail
+
+// ---- missive/api/error.hpp
+// RpcError: the one exception type, and the codes that callers branch on.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <iosfwd>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace missive {
+
+// The numbers travel on the wire: append, never reorder.
+enum class Errc : std::uint8_t {
+    Timeout,
+    Aborted,
+    EndpointNotFound,
+    EndpointStopped,
+    EnvStopped,
+    NameTaken,
+    HandlerFailed,
+    NoReply,
+    Unreachable,
+    ConnectionLost,
+    UnknownMessage,
+    BadMessage,
+    TooLarge,
+    Overloaded,
+    WouldDeadlock,
+    InvalidAddress,
+    InvalidConfig,
+    BindFailed,
+    AuthFailed,
+    FileNotFound,
+};
+
+namespace detail {
+inline constexpr auto errcNames = std::to_array<std::string_view>({
+    "Timeout",        "Aborted",       "EndpointNotFound", "EndpointStopped", "EnvStopped",
+    "NameTaken",      "HandlerFailed", "NoReply",          "Unreachable",     "ConnectionLost",
+    "UnknownMessage", "BadMessage",    "TooLarge",         "Overloaded",      "WouldDeadlock",
+    "InvalidAddress", "InvalidConfig", "BindFailed",       "AuthFailed",      "FileNotFound",
+});
+} // namespace detail
+
+constexpr std::string_view errcName(Errc code) {
+    return detail::errcNames.at(static_cast<std::size_t>(code));
+}
+
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, Errc code) {
+    return out << errcName(code);
+}
+
+class [[gnu::visibility("default")]] RpcError : public std::runtime_error {
+public:
+    [[gnu::cold, gnu::noinline]] RpcError(Errc code, const std::string& text,
+                                          bool mayHaveRun = false)
+        : std::runtime_error(baseWith(text)), code_(code), mayHaveRun_(mayHaveRun) {}
+
+    // The text is "<subject>: <cause>".
+    [[gnu::cold, gnu::noinline]] RpcError(Errc code, const std::string& subject,
+                                          std::string_view cause, bool mayHaveRun)
+        : RpcError(code, detail::join({subject, ": ", cause}), mayHaveRun) {
+        causeStart_ = static_cast<std::uint32_t>(subject.size() + 2);
+    }
+
+    // A copy has its own text. The base would share it, by a count that ThreadSanitizer cannot see.
+    [[gnu::cold, gnu::noinline]] RpcError(const RpcError& other)
+        : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
+        causeStart_ = other.causeStart_;
+    }
+    RpcError(RpcError&&) noexcept = default;
+    RpcError& operator=(const RpcError& other) { return *this = RpcError(other); }
+    RpcError& operator=(RpcError&&) noexcept = default;
+    ~RpcError() override = default;
+
+    // The text, without what was being done and to whom.
+    const char* cause() const noexcept { return what() + causeStart_; }
+
+    Errc code() const noexcept { return code_; }
+
+    // False only when the handler certainly never saw the message, so that retrying is safe.
+    bool mayHaveRun() const noexcept { return mayHaveRun_; }
+
+private:
+    static std::runtime_error baseWith(const std::string& text) {
+        return detail::retrying([&] { return std::runtime_error(text); });
+    }
+
+    Errc code_;
+    bool mayHaveRun_;
+    std::uint32_t causeStart_ = 0;
+};
+
+namespace detail {
+
+// The cause of a failure for lack of memory.
+[[gnu::cold]] inline RpcError outOfMemory(Errc code) {
+    return {code, join({"this process ran out of memory"})};
+}
+
+[[gnu::cold]] inline std::string textOf(const std::exception_ptr& error) {
+    try {
+        if (error) {
+            std::rethrow_exception(error);
+        }
+        return join({"no cause was given"});
+    } catch (const std::exception& thrown) {
+        return join({thrown.what()});
+    } catch (...) {
+        return join({"an exception that is no std::exception"});
+    }
+}
+
+} // namespace detail
+} // namespace missive
 
 // ---- missive/detail/base/host_names.hpp
 // Host names and IP literals as text: checking, normalising and classifying them.
@@ -1342,6 +1657,110 @@ struct std::hash<missive::Peer> {
     }
 };
 
+// ---- missive/detail/base/identity.hpp
+// Identity: where an endpoint lives, as a ref carries it.
+
+#include <string>
+
+namespace missive::detail {
+
+struct Identity {
+    Peer owner;
+    std::string name;
+    bool isDialable = true; // false once a loopback address has left its host
+
+    bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
+    std::string uri() const {
+        return retrying([this] { return RpcEndpointAddress{owner.address, name}.toUrl(); });
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/scoped.hpp
+// Scoped: gives a variable another value until the end of the scope.
+
+#include <utility>
+
+namespace missive::detail {
+
+template <class T>
+class Scoped {
+public:
+    Scoped(T& variable, T value) noexcept
+        : variable_(variable), outer_(std::exchange(variable, value)) {}
+    Scoped(const Scoped&) = delete;
+    Scoped& operator=(const Scoped&) = delete;
+    ~Scoped() { variable_ = outer_; }
+
+private:
+    T& variable_;
+    T outer_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/context.hpp
+// Context: what the current thread is in the middle of.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class Actor;
+
+// The cause of a piece of work. Work from one source keeps its order, and back-pressure holds it
+// back as a whole. An endpoint's id is its address; the two top bits mark the other kinds.
+using SourceId = std::uint64_t;
+inline constexpr SourceId noSource = 0;     // the library's own steps, which are never held back
+inline constexpr SourceId plainThreads = 1; // all threads outside endpoints, as one
+inline constexpr SourceId timerBit = SourceId{1} << 62U;
+inline constexpr SourceId peerBit = SourceId{1} << 63U;
+
+inline SourceId sourceOf(const void* endpoint) noexcept {
+    return reinterpret_cast<std::uintptr_t>(endpoint);
+}
+
+struct Context {
+    Actor* actor = nullptr;             // the endpoint whose code is running
+    SourceId source = noSource;         // what caused that code to run
+    const void* lastOverfull = nullptr; // the destination that it last reported as full
+    Counted* lease = nullptr;           // a coroutine handler keeps this alive until it ends
+    bool isReaction = false;            // the code is a then(), or a coroutine that has resumed
+    bool awaitHoldsMailbox = true;      // false where handlers may overlap
+    bool servesForeignAwait = false;    // another library's awaitable may depend on the code
+    bool mayBlock = true;               // false in the env's hooks, whose threads everyone needs
+    std::uint8_t lateCallbacks = 0;     // in the chain that led here, since the shutdown began
+};
+
+// Visible, so that shared libraries built with hidden visibility all see the same one.
+[[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/cause.hpp
+// Cause: why something was not delivered or answered, without saying what or to whom.
+
+#include <string>
+
+namespace missive::detail {
+
+struct Cause {
+    Errc code;
+    Retrying<std::string> text;
+    bool mayHaveRun = false;
+
+    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
+    static Cause inherited() {
+        return {Errc::EnvStopped, "the env belongs to the process that forked this one"};
+    }
+    static Cause waiterStopped() {
+        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
+    }
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/load.hpp
 // Load: an amount of messages, by count and by size. A plain value.
 
@@ -1375,400 +1794,22 @@ struct Load {
 
 } // namespace missive::detail
 
-// ---- missive/detail/base/sip_hash.hpp
-// SipHash-2-4 with 128 bits of output: a keyed hash that nobody can compute without the key,
-// however many of its other results they have seen.
-
-#include <array>
-#include <bit>
-#include <cstdint>
-
-namespace missive::detail {
-
-using SipKey = std::array<std::uint64_t, 2>;
-
-// The hash of one number. Key, number and result stand for their bytes in little-endian order.
-constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key, std::uint64_t number) noexcept {
-    std::uint64_t v0 = key[0] ^ 0x736f6d6570736575U;
-    std::uint64_t v1 = key[1] ^ 0x646f72616e646f6dU ^ 0xeeU;
-    std::uint64_t v2 = key[0] ^ 0x6c7967656e657261U;
-    std::uint64_t v3 = key[1] ^ 0x7465646279746573U;
-    const auto mix = [&](int rounds) {
-        for (; rounds > 0; --rounds) {
-            v0 += v1;
-            v2 += v3;
-            v1 = std::rotl(v1, 13) ^ v0;
-            v3 = std::rotl(v3, 16) ^ v2;
-            v0 = std::rotl(v0, 32) + v3;
-            v2 += v1;
-            v1 = std::rotl(v1, 17) ^ v2;
-            v3 = std::rotl(v3, 21) ^ v0;
-            v2 = std::rotl(v2, 32);
-        }
-    };
-    constexpr std::uint64_t lengthBlock = std::uint64_t{sizeof number} << 56U;
-    for (const std::uint64_t block : {number, lengthBlock}) {
-        v3 ^= block;
-        mix(2);
-        v0 ^= block;
-    }
-    v2 ^= 0xeeU;
-    mix(4);
-    const std::uint64_t first = v0 ^ v1 ^ v2 ^ v3;
-    v1 ^= 0xddU;
-    mix(4);
-    return {first, v0 ^ v1 ^ v2 ^ v3};
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/generated_name.hpp
-// The name that an unnamed endpoint goes by: a prefix, its serial number and a secret.
-//
-// Whoever knows the name can reach the endpoint, so the secret is a keyed hash of the serial
-// number. It is computed when needed, and costs an endpoint neither time to spawn nor memory.
-// Each life of an env has its own key, so no name has a successor.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-inline constexpr std::string_view unnamedPrefix = "~unnamed-";
-
-inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
-    constexpr std::size_t longest = unnamedPrefix.size() + 20 + 1 + 32;
-    std::string name;
-    name.reserve(longest);
-    name.append(unnamedPrefix).append(std::to_string(serial)).push_back('-');
-    for (const std::uint64_t half : sipHash(key, serial)) {
-        appendHex(name, half, 16);
-    }
-    return name;
-}
-
-// For the text of an error that goes to a peer, which may quote the URI of any endpoint.
-inline std::string withoutNameSecrets(std::string_view original) {
-    std::string text = join({original});
-    for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
-         at = text.find(unnamedPrefix, at)) {
-        at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());
-        text.erase(at, text.find_first_not_of("-0123456789abcdef", at) - at);
-    }
-    return text;
-}
-
-} // namespace missive::detail
-
-// ---- missive/api/message.hpp
-// What makes a type a message: an optional Reply, and a wire name if it leaves the process.
-//
-// Use these concepts only where the message is complete: on a type that is merely declared they
-// are false, and stay so.
-
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <span>
-#include <string_view>
-#include <type_traits>
-#include <typeinfo>
-
-namespace missive {
-
-// Specialise this with `wireName` and `Reply` for a type that you cannot edit.
-template <class M>
-struct MessageTraits {
-    using Unspecialised = void;
-};
-
-namespace detail {
-template <class M>
-using TraitsOf =
-    std::conditional_t<requires { typename MessageTraits<M>::Unspecialised; }, M, MessageTraits<M>>;
-} // namespace detail
-
-// A message that is asked rather than sent.
-template <class M>
-concept Request = requires { typename detail::TraitsOf<M>::Reply; };
-
-template <Request M>
-using ReplyOf = typename detail::TraitsOf<M>::Reply;
-
-// A message that may leave the process.
-template <class M>
-concept WireMessage = requires {
-    { detail::TraitsOf<M>::wireName } -> std::convertible_to<std::string_view>;
-};
-
-namespace detail {
-
-// 64-bit FNV-1a.
-constexpr std::uint64_t wireIdOf(std::string_view wireName) noexcept {
-    std::uint64_t hash = 0xcbf29ce484222325;
-    for (const char letter : wireName) {
-        hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
-    }
-    return hash;
-}
-
-// The compiler's spelling serves for error texts alone: compilers disagree on it.
-template <class M>
-constexpr auto nameOf() noexcept {
-    if constexpr (WireMessage<M>) {
-        return std::string_view(TraitsOf<M>::wireName);
-    } else {
-        const std::string_view signature = __PRETTY_FUNCTION__;
-        const std::size_t start = signature.find("M = ") + 4;
-        return signature.substr(start, signature.size() - 1 - start);
-    }
-}
-
-struct MessageType {
-    std::string_view name;
-    std::uint64_t wireId;
-    const std::type_info* info;
-};
-
-template <class M>
-inline constexpr MessageType messageType{nameOf<M>(), wireIdOf(nameOf<M>()), &typeid(M)};
-
-// libc++ takes the hidden copies of one type in two libraries for different types. Their names
-// say otherwise, except in unnamed namespaces, which are all spelled alike.
-inline bool isSameType(const std::type_info& left, const std::type_info& right) noexcept {
-    const std::string_view name = left.name();
-    return left == right || (name == right.name() && name.find("_GLOBAL__N") == name.npos);
-}
-
-// Finds a message in a table with a `type` column. `hint` is its place in the sender's protocol,
-// which is usually the table's too. Each shared library may have its own copy of a MessageType.
-template <class Row>
-const Row* findRow(std::span<const Row> table, const MessageType& type, std::size_t hint) noexcept {
-    if (hint < table.size() && table[hint].type == &type) [[likely]] {
-        return &table[hint];
-    }
-    for (const Row& row : table) {
-        if (row.type->wireId == type.wireId && isSameType(*row.type->info, *type.info)) {
-            return &row;
-        }
-    }
-    return nullptr;
-}
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/api/time.hpp
-// The library's units of time.
-
-#include <chrono>
-
-namespace missive {
-
-using Duration = std::chrono::nanoseconds;
-using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
-
-// A length of time as users give it: any std::chrono::duration. It rounds up, and what is too long
-// for a Duration, such as seconds::max(), stays as long as can be.
-struct Timespan : Duration {
-    constexpr Timespan() noexcept : Duration(0) {}
-
-    template <class Rep, class Period>
-    constexpr Timespan(std::chrono::duration<Rep, Period> length) noexcept
-        : Duration(fit(length)) {}
-
-private:
-    template <class Given>
-    static constexpr Duration fit(Given length) noexcept {
-        constexpr double longest = 9.2e9;
-        const double seconds = std::chrono::duration<double>(length).count();
-        if (seconds > -longest && seconds < longest) {
-            return std::chrono::ceil<Duration>(length);
-        }
-        return seconds < 0 ? -Duration::max() : Duration::max();
-    }
-};
-
-namespace detail {
-
-// Times near the end of the clock stand for "never", and must not wrap.
-constexpr TimePoint saturatingAdd(TimePoint time, Duration delay) noexcept {
-    return delay > TimePoint::max() - time ? TimePoint::max() : time + delay;
-}
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/detail/base/counted.hpp
-// Intrusive reference counts: one word per handle, and no atomic operation for the last one.
-
-#include <atomic>
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-#include <utility>
-
-namespace missive::detail {
-
-// Born with one reference, which `make` or `Ptr::adopt` takes over. One that a child process has
-// inherited is never destroyed there.
-class Counted {
-public:
-    Counted() = default;
-    Counted(const Counted&) = delete;
-    Counted& operator=(const Counted&) = delete;
-    virtual ~Counted() = default;
-
-    [[gnu::always_inline]] bool isInherited() const noexcept { return origin_.isInherited(); }
-
-    // Relaxed: the caller already holds a reference, so there is nothing new to see.
-    void retain(std::uint32_t references = 1) noexcept {
-        count_.fetch_add(references, std::memory_order_relaxed);
-    }
-
-    // For an object that no other thread has seen yet.
-    void retainUnshared() noexcept {
-        count_.store(count_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    }
-
-    // Out of line: it is everywhere, and g++ would warn of a use after free.
-    [[gnu::noinline]] void release(std::uint32_t references = 1) noexcept {
-        // Each release publishes its holder's writes, and whoever finds itself last acquires them.
-        if ((count_.load(std::memory_order_acquire) == references ||
-             count_.fetch_sub(references, std::memory_order_acq_rel) == references) &&
-            !isInherited()) {
-            delete this;
-        }
-    }
-
-private:
-    std::atomic<std::uint32_t> count_{1};
-    ProcessStamp origin_;
-};
-
-template <class T>
-class Ptr {
-public:
-    Ptr() = default;
-    Ptr(std::nullptr_t) noexcept {}
-    explicit Ptr(T* object) noexcept : object_(object) {
-        if (object_ != nullptr) {
-            object_->retain();
-        }
-    }
-    Ptr(const Ptr& other) noexcept : Ptr(other.object_) {}
-    Ptr(Ptr&& other) noexcept : object_(other.leak()) {}
-    template <std::derived_from<T> U>
-    Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
-    Ptr& operator=(Ptr other) noexcept {
-        std::swap(object_, other.object_);
-        return *this;
-    }
-    [[gnu::always_inline]] ~Ptr() {
-        if (object_ != nullptr) {
-            object_->release();
-        }
-    }
-
-    static Ptr adopt(T* object) noexcept {
-        Ptr handle;
-        handle.object_ = object;
-        return handle;
-    }
-    T* leak() noexcept { return std::exchange(object_, nullptr); }
-
-    T* get() const noexcept { return object_; }
-    T& operator*() const noexcept { return *object_; }
-    T* operator->() const noexcept { return object_; }
-    explicit operator bool() const noexcept { return object_ != nullptr; }
-    bool operator==(const Ptr&) const = default;
-
-private:
-    T* object_ = nullptr;
-};
-
-template <std::derived_from<Counted> T, class... Args>
-Ptr<T> make(Args&&... args) {
-    return Ptr<T>::adopt(new T(std::forward<Args>(args)...));
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/suspension.hpp
-// Suspension: a coroutine that is about to wait, and the handler that it is part of.
-
-#include <coroutine>
-
-namespace missive::detail {
-
-class Actor;
-
-// A handler, hook or callback of an endpoint that is a coroutine.
-struct CoroutineHandler {
-    std::coroutine_handle<> root; // its outermost frame, which owns the others
-    Actor* actor = nullptr;
-    bool holdsMailbox = false;
-};
-
-struct Suspension {
-    std::coroutine_handle<> coroutine;
-    const CoroutineHandler* handler = nullptr; // null if another library owns the coroutine
-
-    bool holdsMailbox() const noexcept { return handler != nullptr && handler->holdsMailbox; }
-
-    // Ends the handler without resuming it. Only destructors run.
-    void destroyHandler() const noexcept {
-        if (handler != nullptr) {
-            const std::coroutine_handle<> root = handler->root;
-            root.destroy();
-        }
-    }
-};
-
-} // namespace missive::detail
-
 // ---- missive/detail/dispatch/dispatcher.hpp
-// Dispatcher: all that endpoints, refs and futures ask of their env.
-//
-// It is abstract so that a file which only defines endpoints compiles none of the machinery.
-// env_dispatcher.hpp implements it.
+// Dispatcher: what the cells and promises of one env share, and ask of it.
 //
 // Threads: any.
 
 #include <atomic>
 #include <cstdint>
-#include <exception>
-#include <string>
-#include <string_view>
 
 namespace missive::detail {
 
-class Actor;
-class Job;
 class Promise;
 class Target;
 
-// Why something was not delivered or answered, without saying what or to whom.
-struct Cause {
-    Errc code;
-    Retrying<std::string> text;
-    bool mayHaveRun = false;
-
-    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
-    static Cause inherited() {
-        return {Errc::EnvStopped, "the env belongs to the process that forked this one"};
-    }
-    static Cause waiterStopped() {
-        return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
-    }
-};
-
-struct Timeout {
-    Duration length;
-    const char* setting; // where it came from
+struct MailboxLimits {
+    Load capacity; // from here on senders are slowed
+    Load maximum;  // from here on they are refused
 };
 
 enum class Stage : std::uint8_t {
@@ -1779,122 +1820,76 @@ enum class Stage : std::uint8_t {
 
 class Dispatcher : public Counted {
 public:
-    // In a child process an inherited env counts as stopped; see fork.hpp.
+    explicit Dispatcher(const MailboxLimits& mailboxes) noexcept : limits(mailboxes) {}
+
+    // In the child of a fork, an inherited env counts as stopped. See fork.hpp.
     bool isStopping() const noexcept { return stage != Stage::Running || isInherited(); }
-    virtual void shutdown() = 0;
+
     virtual TimePoint now() const noexcept = 0;
-
-    // An endpoint that is yet to be launched.
-    virtual Ptr<Actor> makeActor() = 0;
-
-    // Sending. The first returns false if the send has become a dead letter.
-    bool admitSend(Target& target, const MessageType& type) {
-        return !isStopping() || admitLateSend(target, type);
-    }
-    virtual void deadLetter(Target& target, const MessageType& type, const Cause& cause) = 0;
-
-    // For a sender that is no handler. Throws Overloaded after sendTimeout without progress.
-    virtual void waitForRoom(Target& target, const MessageType& type) = 0;
-
-    // Starts the timeout, askTimeout if there is none. Returns false if the ask has failed already.
-    virtual bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) = 0;
-
-    // Waiting. `suspend` returns false if the promise was given up instead.
-    virtual void block(Promise& promise) = 0;
-    virtual bool suspend(Promise& promise, const Suspension& suspension) = 0;
     virtual Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) = 0;
 
-    // For callbacks outside any endpoint.
-    virtual void runOnWorker(Job& job) noexcept = 0;
-    virtual void reportUncaught(const std::exception_ptr& error) noexcept = 0;
-
-    // A promise's dealings with its env.
-    virtual void bookOutcome(Promise& promise) noexcept = 0; // under its lock
-    virtual void expire(Promise& promise, bool isCancelled) noexcept = 0;
+    // Fails the promise with an error that also names its message and its target.
     virtual void fail(Promise& promise, const Cause& cause) noexcept = 0;
+    // Its alarm has rung, or was cancelled because the env has ended.
+    virtual void expire(Promise& promise, bool isCancelled) noexcept = 0;
+    // Disarms the promise's alarm, and counts it if it has failed. Called under its lock.
+    virtual void recordOutcome(Promise& promise) noexcept = 0;
 
+    const MailboxLimits limits;
     std::atomic<Stage> stage{Stage::Running};
-
-    // Set before a shutdown in which, of the user's code, only destructors may run.
-    std::atomic<bool> isKilled{false};
-
-protected:
-    virtual bool admitLateSend(Target& target, const MessageType& type) = 0;
+    std::atomic<bool> isKilled{false}; // of the user's code, only destructors may still run
 };
 
 } // namespace missive::detail
 
 // ---- missive/detail/dispatch/target.hpp
-// Target: what a ref points to, be it a mailbox here or an endpoint elsewhere.
+// Destination: anything that fills up with messages. Target: a destination that a ref can point to.
 //
 // Threads: any.
 
-#include <cstddef>
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 namespace missive::detail {
 
-class Runtime;
+struct Probe; // see hold.hpp
 
-// Where an endpoint lives, as a ref carries it.
-struct Identity {
-    Peer owner;
-    std::string name;
-    bool isDialable = true; // false once a loopback address has left its host
+// A waiting sender goes on when the fill has fallen to this, so that it can work in long runs.
+inline constexpr double roomyFill = 7.0 / 8;
 
-    bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
-    std::string uri() const {
-        return retrying([this] { return RpcEndpointAddress{owner.address, name}.toUrl(); });
-    }
+class Destination : public Counted {
+public:
+    // Its load as a fraction of its capacity. At 1 it is full.
+    virtual double fill() = 0;
+    // Grows as long as it gets through its messages.
+    virtual std::uint64_t progress() = 0;
+
+    // Settles the promise at `roomyFill`, or once all that `sender` has sent so far is handled.
+    virtual void awaitRoom(Promise& promise, SourceId sender) = 0;
+    virtual void stopAwaitingRoom(Promise& promise) noexcept = 0;
+
+    virtual void probe(const Probe& /*probe*/) {}
 };
 
-// Passed from each waiting endpoint to the one that it waits for. If it comes back to the paused
-// endpoint that sent it, they all wait in a circle, and that one must carry on.
-struct Probe {
-    static constexpr std::uint32_t longestCircle = 1U << 16U;
-
-    std::uint64_t env;
-    std::uint64_t endpoint;
-    std::uint32_t hopsLeft = longestCircle;
-};
-
-class Target : public Counted {
+class Target : public Destination {
 public:
     bool isLocal() const noexcept { return isLocal_; }
     Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
-    inline Runtime& runtime() const noexcept; // the same, for those that include runtime.hpp
-
     virtual Identity identity() const = 0;
     virtual Peer peer() const = 0;
 
-    // `seemsFull` is what the last delivery found, and spares most senders the real question.
-    bool isFull() { return seemsFull_ && !dispatcher_->isInherited() && !hasRoom(); }
+    // The source of the messages that it sends.
+    virtual SourceId asSource() const { return sourceOf(this); }
+
+    // What the last delivery found. It spares most senders the lock that fill() takes.
     bool seemsFull() const noexcept { return seemsFull_; }
-    virtual bool hasRoom() = 0;
 
-    // Grows as long as the endpoint gets through its messages.
-    virtual std::uint64_t progress() = 0;
-
-    virtual void awaitRoom(Promise& promise) = 0;
-
-    // Fails the promise when the endpoint is gone, after its last message to `watcher`.
+    // Fails the promise when the endpoint has ended, after its last message to `watcher`.
     virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;
 
-    // Lets go of a promise that is being given up, and discards its message if that is unsent and
-    // `recall` is set. Returns whether the message may be, or have been, handled.
+    // Forgets a promise that is being given up. With `recall`, its message is discarded if that
+    // has not left yet. Returns whether the message may be, or have been, handled.
     virtual bool withdraw(Promise& promise, bool recall) noexcept = 0;
-
-    // Returns the next target to show the probe to, if that is for the caller to do.
-    virtual Ptr<Target> inspect(Probe& probe) = 0;
-
-    void chase(Probe probe) {
-        for (Ptr<Target> next(this); next && probe.hopsLeft > 0;) {
-            --probe.hopsLeft;
-            next = next->inspect(probe);
-        }
-    }
 
 protected:
     Target(Dispatcher& dispatcher, bool isLocal) noexcept
@@ -1913,319 +1908,6 @@ private:
     Ptr<Dispatcher> dispatcher_;
 };
 
-class RemoteTarget : public Target {
-public:
-    // Encodes the message and queues it. Throws for a send that is refused outright; an ask fails.
-    virtual void transmit(const MessageType& type, std::size_t hint, const void* message,
-                          Ptr<Promise> ask) = 0;
-
-protected:
-    explicit RemoteTarget(Dispatcher& dispatcher) noexcept : Target(dispatcher, false) {}
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/envelope.hpp
-// Envelope: one entry of a mailbox. A message, a callback that is due, or an event.
-
-#include <cstdint>
-#include <string_view>
-
-namespace missive::detail {
-
-// A peer's line to one endpoint. Its messages are bounded by credit, not by the mailbox.
-class Source : public Counted {
-public:
-    // These messages are done with; `sends` of them were no asks.
-    virtual void settle(Load load, std::uint64_t sends) noexcept = 0;
-
-    // True while the peer is not reading its replies.
-    bool isStalled() const noexcept { return stalled_; }
-
-    // Calls `resume` once that has passed. Returns false instead if it already has.
-    virtual bool whenFlowing(Action resume) = 0;
-
-protected:
-    explicit Source(const Relaxed<bool>& stalled) noexcept : stalled_(stalled) {}
-
-private:
-    const Relaxed<bool>& stalled_;
-};
-
-// Opening or refusing an envelope also disposes of it, even if opening throws.
-class Envelope : public Pooled {
-public:
-    Envelope() = default;
-    Envelope(const Envelope&) = delete;
-    Envelope& operator=(const Envelope&) = delete;
-    virtual ~Envelope() = default;
-
-    virtual void open(Actor& actor) = 0;
-    virtual void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept { delete this; }
-
-    virtual std::string_view name() const noexcept { return {}; }
-
-    bool isMessage() const noexcept { return bytes != 0; }
-
-    Envelope* next = nullptr;
-    Source* source = nullptr; // carries one reference, which a Receipt gives back
-    std::uint32_t bytes = 0;
-    std::uint16_t hint = 0; // see findRow()
-    bool isSend = false;
-    bool isBundle = false;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/behaviour.hpp
-// Behaviour: a user's endpoint as the dispatcher sees it, and the ways in which it can be run.
-
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <exception>
-#include <functional>
-#include <memory>
-#include <optional>
-#include <string>
-
-namespace missive {
-
-// An option of setupEndpoint and spawn: when a handler throws, build the endpoint anew from the
-// same arguments. It keeps its name, its refs and its queued messages.
-struct Restart {
-    std::size_t maxRestarts = 10; // in a row; the next failure stops the endpoint
-    Timespan minBackoff = std::chrono::milliseconds(10);
-    Timespan maxBackoff = std::chrono::seconds(5);
-    Timespan resetAfter = std::chrono::minutes(1); // a run this long ends the row
-};
-
-namespace detail {
-
-struct NetworkEvent {
-    enum class Kind : std::uint8_t { Connected, Disconnected, Failed };
-    Kind kind;
-    Retrying<Peer> peer;
-    std::optional<RpcError> error{};
-};
-
-// Everything here runs user code, and may throw.
-class Behaviour {
-public:
-    Behaviour() = default;
-    Behaviour(const Behaviour&) = delete;
-    Behaviour& operator=(const Behaviour&) = delete;
-    virtual ~Behaviour() = default;
-
-    virtual void start() = 0;
-    virtual void receive(Actor& actor, const MessageType& type, Envelope& letter) = 0;
-    virtual void hear(const NetworkEvent& event) = 0;
-    virtual void stop() = 0;
-
-    // Returns false if the endpoint has no onError.
-    virtual bool tellError(const std::exception_ptr& error) = 0;
-};
-
-struct DecoderTable; // the remote layer's; an actor only keeps them
-
-class Runner;
-
-using Rebuild = std::function<std::unique_ptr<Behaviour>(Actor&)>;
-
-// How an endpoint is set up.
-struct Setup {
-    std::optional<std::string> name{};
-    std::shared_ptr<Runner> runner{}; // the env's driver if there is none
-    std::optional<Restart> restart{};
-    Rebuild rebuild{};
-    const DecoderTable* decoders = nullptr;
-    bool isIsolated = false;
-    bool isConcurrent = false;
-    bool hasOnStart = false;
-    bool hearsNetwork = false;
-};
-
-} // namespace detail
-} // namespace missive
-
-// ---- missive/detail/dispatch/actor.hpp
-// Actor: an endpoint of this process, as refs and its own code see it. Cell implements it.
-
-#include <exception>
-#include <memory>
-
-namespace missive::detail {
-
-class Callback;
-
-class Actor : public Target {
-public:
-    // Any thread may call these.
-
-    // Registers and starts the endpoint. Throws NameTaken or EnvStopped.
-    virtual void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) = 0;
-
-    // Delivers a message, or refuses it. Throws Overloaded for a send past the hard limit.
-    // `isStream` says that the sender is in a loop, so more is about to follow.
-    virtual void post(Envelope& letter, bool isStream) = 0;
-
-    // The callback's promise has been settled.
-    virtual void callBack(Callback& callback) noexcept = 0;
-
-    virtual void stop() noexcept = 0;
-    virtual void stopBearer() noexcept = 0; // whichever endpoint a ref to this one now reaches
-    virtual bool isOpen() const noexcept = 0;
-
-    // These are for the endpoint's own turn.
-
-    Behaviour& behaviour() const noexcept { return *behaviour_; }
-    virtual bool holdsMailboxToAwait() const noexcept = 0;
-
-    // An endpoint that is ending waits no more: this then gives the promise up, and returns false.
-    virtual bool admitWait(Promise& promise) noexcept = 0;
-
-    // A handler waits until another library's awaitable settles `release`.
-    virtual void awaitForeign(Promise& release, const Suspension& suspension) noexcept = 0;
-
-    // A handler has thrown.
-    virtual void fault(const std::exception_ptr& error) noexcept = 0;
-
-    // A handler has sent to a full target: pause afterwards.
-    virtual void noteOverdraft(Target& target) = 0;
-
-    // A callback is pending from the one to the other. `expect` takes it over.
-    virtual void expect(Callback& callback) noexcept = 0;
-    virtual void forget(Callback& callback) noexcept = 0;
-
-protected:
-    explicit Actor(Dispatcher& dispatcher) noexcept : Target(dispatcher, true) {}
-
-    std::unique_ptr<Behaviour> behaviour_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/scoped.hpp
-// Scoped: gives a variable another value until the end of the scope.
-
-#include <utility>
-
-namespace missive::detail {
-
-template <class T>
-class Scoped {
-public:
-    Scoped(T& variable, T value) noexcept
-        : variable_(variable), outer_(std::exchange(variable, value)) {}
-    Scoped(const Scoped&) = delete;
-    Scoped& operator=(const Scoped&) = delete;
-    ~Scoped() { variable_ = outer_; }
-
-private:
-    T& variable_;
-    T outer_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/context.hpp
-// What the current thread is in the middle of.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class Actor;
-class Target;
-
-struct Context {
-    Actor* actor = nullptr; // the endpoint whose handler is running
-    bool mayBlock = true;   // false inside the hooks, which run on threads that everyone needs
-    bool servesForeignAwait = false; // another library's awaitable may depend on the running code
-    std::uint8_t lateCallbacks = 0;  // in the chain that led here, since the shutdown began
-    std::uint32_t sends = 0;
-    const Target* overdrawn = nullptr; // the last that was noted
-};
-
-// Visible, so that shared libraries built with hidden visibility all see the same one.
-[[gnu::visibility("default")]] inline constinit thread_local Context currentContext{};
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/retrying_containers.hpp
-// Containers for bookkeeping, which wait for memory when there is none. See allocation.hpp.
-
-#include <cstddef>
-#include <functional>
-#include <list>
-#include <map>
-#include <memory>
-#include <utility>
-#include <vector>
-
-namespace missive::detail {
-
-template <class T>
-struct RetryingAllocator {
-    using value_type = T;
-
-    RetryingAllocator() = default;
-    template <class Other>
-    RetryingAllocator(const RetryingAllocator<Other>& /*other*/) noexcept {}
-
-    // Containers keep `count` under max_size(), so the product does not overflow.
-    static T* allocate(std::size_t count) {
-        static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
-        return static_cast<T*>(
-            allocateOrWait(count * sizeof(T))); // NOLINT(bugprone-sizeof-expression)
-    }
-    static void deallocate(T* block, std::size_t /*count*/) noexcept { ::operator delete(block); }
-
-    bool operator==(const RetryingAllocator&) const = default;
-};
-
-template <class T>
-using RetryingVector = std::vector<T, RetryingAllocator<T>>;
-
-template <class T>
-using RetryingList = std::list<T, RetryingAllocator<T>>;
-
-template <class Key, class Value>
-using RetryingMap =
-    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
-
-template <class Key, class Value>
-using RetryingMultimap =
-    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/alarm.hpp
-// Alarm: something that Alarms can ring.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class Alarm : public Counted {
-public:
-    // `cancelled` means that the env has ended before the time came.
-    virtual void ring(bool cancelled) noexcept = 0;
-    virtual bool isAsk() const noexcept = 0;
-
-    Duration delay() const noexcept { return delay_; }
-
-private:
-    friend class Alarms;
-    enum class State : std::uint8_t { Off, Undated, Dated };
-
-    State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
-    std::uint8_t shard_ = 0;
-    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
-    Duration delay_{};
-    std::uint32_t slot_ = 0;
-};
-
 } // namespace missive::detail
 
 // ---- missive/detail/dispatch/promise.hpp
@@ -2239,7 +1921,6 @@ private:
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <type_traits>
 #include <utility>
 
 namespace missive::detail {
@@ -2254,11 +1935,11 @@ protected:
 };
 
 enum class Purpose : std::uint8_t {
-    Reply,
-    Room,
-    Stop,
-    Delay,
-    Operation, // several asks in a row, such as a lookup
+    Reply,     // to an ask
+    Room,      // in a full destination
+    Stop,      // of a watched endpoint
+    Delay,     // of a timer
+    Operation, // anything else, such as a lookup
 };
 
 class Promise : public Alarm, public Pooled {
@@ -2282,7 +1963,7 @@ public:
             retainUnshared();
         }
     }
-    const char* setting() const noexcept { return setting_; }
+    const char* setting() const noexcept { return setting_; } // where its timeout came from
 
     void succeed() noexcept {
         settle([] {});
@@ -2304,11 +1985,7 @@ public:
     // In a child process nothing would settle a promise of an inherited env, and its lock may be
     // held for good. Returns whether it is such a one, and so has now ended.
     [[gnu::always_inline]] bool failIfInherited() noexcept {
-        if (target_->dispatcher().isInherited()) [[unlikely]] {
-            failAsInherited();
-            return true;
-        }
-        return false;
+        return target_->dispatcher().isInherited() && failAsInherited();
     }
 
     // How it ends then. Its listener is the parent's business, and error_ may be half written.
@@ -2351,12 +2028,17 @@ public:
 
     Relaxed<bool> isClaimed;              // a future's outcome is taken once
     Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
-    std::uint64_t ticket = 0;             // its place in the target's books, under their lock
+    std::uint64_t ticket = 0;             // its key in whichever table holds it, under that lock
     const MessageType* message = nullptr; // what was asked
 
 protected:
     // It is being given up. See Target::withdraw().
-    virtual bool withdraw(bool recall) noexcept { return target_->withdraw(*this, recall); }
+    virtual bool withdraw(bool recall) noexcept {
+        if (purpose_ == Purpose::Room) {
+            target_->stopAwaitingRoom(*this);
+        }
+        return purpose_ != Purpose::Room && target_->withdraw(*this, recall);
+    }
 
     template <class Store>
     void settle(const Store& store) noexcept {
@@ -2371,7 +2053,7 @@ protected:
         // Disarmed and counted first, so that whoever sees the outcome no longer counts it as
         // pending.
         if (isArmed_ || error_) {
-            target_->dispatcher().bookOutcome(*this);
+            target_->dispatcher().recordOutcome(*this);
         }
         settled_.store(true, std::memory_order_release);
         PromiseListener* const listener = listener_;
@@ -2385,7 +2067,10 @@ protected:
     }
 
 private:
-    [[gnu::cold, gnu::noinline]] void failAsInherited() noexcept { fail(Cause::inherited()); }
+    [[gnu::cold, gnu::noinline]] bool failAsInherited() noexcept {
+        fail(Cause::inherited());
+        return true;
+    }
 
     void ring(bool cancelled) noexcept override { target_->dispatcher().expire(*this, cancelled); }
 
@@ -2399,7 +2084,690 @@ private:
     std::optional<RpcError> error_;
 };
 
-// A promise with a value.
+// Promises that wait for one thing, oldest first. Its owner guards it.
+class PromiseSet {
+public:
+    bool empty() const noexcept { return promises_.empty(); }
+
+    void add(Promise& promise) {
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
+    }
+    // The caller holds a reference, so none is destroyed under the owner's lock.
+    void remove(const Promise& promise) noexcept {
+        if (const auto found = promises_.find(promise.ticket);
+            found != promises_.end() && found->second.get() == &promise) {
+            promises_.erase(found);
+        }
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->succeed();
+        }
+    }
+    void failAll(const Cause& cause) const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->fail(cause);
+        }
+    }
+
+private:
+    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
+};
+
+inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
+    return owner.dispatcher().delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/typed/access.hpp
+// Access: the library's way to the insides of the public classes, which befriend it.
+
+#include <utility>
+
+namespace missive::detail {
+
+struct Access {
+    template <class Handle, class... Args>
+    static Handle make(Args&&... args) {
+        return Handle(std::forward<Args>(args)...);
+    }
+    template <class Handle>
+    static auto& inside(Handle& handle) noexcept {
+        return handle.inside_;
+    }
+    template <class Handle>
+    static Ptr<Promise> claim(Handle future) {
+        future.claim();
+        return std::move(future.inside_);
+    }
+    template <class Option>
+    static auto makeRunner(const Option& option) {
+        return option.makeRunner();
+    }
+    template <class Source, class Config>
+    static auto makePlatform(const Source& source, const Config& config)
+        -> decltype(source.makePlatform(config)) {
+        return source.makePlatform(config);
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/api/any_ref.hpp
+// AnyRef: the base of every ref. It says which endpoint that is, whatever its protocol.
+//
+// Threads: any, and a ref may outlive its env.
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <string>
+#include <utility>
+
+namespace missive {
+
+class AnyRef {
+public:
+    explicit operator bool() const noexcept { return static_cast<bool>(inside_); }
+
+    // Empty for an endpoint made by spawn().
+    std::string name() const {
+        std::string name = identity().name;
+        return name.starts_with(detail::unnamedPrefix) ? std::string() : name;
+    }
+    // Throws InvalidAddress if the owner is in client mode.
+    RpcAddress address() const {
+        const detail::Identity where = identity();
+        if (!where.owner.address) {
+            throw RpcError(Errc::InvalidAddress, where.uri() + " has no address: nothing listens");
+        }
+        return *where.owner.address;
+    }
+    std::string uri() const { return inside_ ? identity().uri() : std::string(); }
+
+    // The env last reached through this ref. Its id is 0 before the first connection.
+    Peer peer() const { return inside_ ? inside_->peer() : Peer(); }
+
+    // Equal when name and address are; without a usable address, name and owner.
+    friend std::strong_ordering operator<=>(const AnyRef& left, const AnyRef& right) {
+        return left.inside_ == right.inside_ ? std::strong_ordering::equal
+                                             : left.key() <=> right.key();
+    }
+    friend bool operator==(const AnyRef& left, const AnyRef& right) {
+        return (left <=> right) == 0;
+    }
+
+    template <class Traits>
+    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                                        const AnyRef& ref) {
+        return out << (ref ? ref.uri() : std::string("(empty ref)"));
+    }
+
+    std::size_t hash() const { return std::hash<std::string>{}(identity().name); }
+
+protected:
+    AnyRef() = default;
+    explicit AnyRef(detail::Ptr<detail::Target> target) noexcept : inside_(std::move(target)) {}
+
+    detail::Target& target() const {
+        if (!inside_) [[unlikely]] {
+            throw RpcError(Errc::InvalidAddress, "this RpcEndpointRef is empty");
+        }
+        return *inside_;
+    }
+
+private:
+    friend detail::Access;
+
+    struct Key {
+        std::string name;
+        RpcAddress address;
+        std::uint64_t owner = 0;
+        std::strong_ordering operator<=>(const Key&) const = default;
+    };
+
+    detail::Identity identity() const { return inside_ ? inside_->identity() : detail::Identity(); }
+
+    Key key() const {
+        detail::Identity where = identity();
+        return where.hasUsableAddress() ? Key{std::move(where.name), *where.owner.address}
+                                        : Key{std::move(where.name), {}, where.owner.id};
+    }
+
+    detail::Ptr<detail::Target> inside_;
+};
+
+} // namespace missive
+
+// ---- missive/api/result.hpp
+// Result<R>: a value or an RpcError, shaped like std::expected<R, RpcError>.
+
+#include <concepts>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+// Reading the value of a failed result throws its error, through `*` and `->` too.
+template <class R>
+class Result;
+
+template <>
+class Result<void> {
+public:
+    using value_type = void;
+    using error_type = RpcError;
+
+    Result() = default;
+    Result(RpcError error) : error_(std::move(error)) {}
+
+    bool has_value() const noexcept { return !error_.has_value(); }
+    explicit operator bool() const noexcept { return has_value(); }
+    const RpcError& error() const { return error_.value(); }
+    void operator*() const { value(); }
+    void value() const {
+        if (error_) {
+            throw RpcError(*error_);
+        }
+    }
+
+private:
+    std::optional<RpcError> error_;
+};
+
+template <class R>
+class Result {
+public:
+    using value_type = R;
+    using error_type = RpcError;
+
+    Result(const R& value) : value_(value) {}
+    Result(R&& value) : value_(std::move(value)) {}
+    Result(RpcError error) : status_(std::move(error)) {}
+
+    bool has_value() const noexcept { return value_.has_value(); }
+    explicit operator bool() const noexcept { return has_value(); }
+    const RpcError& error() const { return status_.error(); }
+
+    const R& value() const& {
+        status_.value();
+        return *value_;
+    }
+    R& value() & {
+        status_.value();
+        return *value_;
+    }
+    R&& value() && { return std::move(value()); }
+
+    const R& operator*() const& { return value(); }
+    R& operator*() & { return value(); }
+    R&& operator*() && { return std::move(value()); }
+    const R* operator->() const { return &value(); }
+    R* operator->() { return &value(); }
+
+    template <std::convertible_to<R> U>
+    R value_or(U&& fallback) const& {
+        return value_.value_or(std::forward<U>(fallback));
+    }
+    template <std::convertible_to<R> U>
+    R value_or(U&& fallback) && {
+        return std::move(value_).value_or(std::forward<U>(fallback));
+    }
+
+private:
+    std::optional<R> value_;
+    Result<void> status_;
+};
+
+} // namespace missive
+
+// ---- missive/detail/base/intrusive_list.hpp
+// IntrusiveList: a first-in, first-out list that is linked through members of its items, and so
+// never allocates. With a `Previous` member, any item can be removed. It owns nothing.
+
+#include <utility>
+
+namespace missive::detail {
+
+template <class T, T* T::* Next, T* T::* Previous = nullptr>
+class IntrusiveList {
+public:
+    bool empty() const noexcept { return head_ == nullptr; }
+    T* front() const noexcept { return head_; }
+    T* back() const noexcept { return empty() ? nullptr : tail_; }
+
+    void push(T& item) noexcept {
+        item.*Next = nullptr;
+        if constexpr (isDoublyLinked) {
+            item.*Previous = back();
+        }
+        (empty() ? head_ : tail_->*Next) = &item;
+        tail_ = &item;
+    }
+
+    T* pop() noexcept {
+        T* const first = head_;
+        if (first != nullptr) {
+            unlink(*first, nullptr);
+        }
+        return first;
+    }
+
+    static constexpr bool isDoublyLinked = Previous != nullptr;
+
+    void remove(T& item) noexcept
+        requires isDoublyLinked
+    {
+        unlink(item, item.*Previous);
+    }
+
+    void pushFront(T& item) noexcept
+        requires(!isDoublyLinked)
+    {
+        tail_ = empty() ? &item : tail_;
+        item.*Next = std::exchange(head_, &item);
+    }
+
+    // `others` must not be used afterwards.
+    void append(const IntrusiveList& others) noexcept
+        requires(!isDoublyLinked)
+    {
+        if (!others.empty()) {
+            (empty() ? head_ : tail_->*Next) = others.head_;
+            tail_ = others.tail_;
+        }
+    }
+
+    // Empties the list. Returns its first item, from which `Next` still leads to the others.
+    T* take() noexcept { return std::exchange(head_, nullptr); }
+
+private:
+    void unlink(T& item, T* before) noexcept {
+        T* const after = item.*Next;
+        (before != nullptr ? before->*Next : head_) = after;
+        if (after == nullptr) {
+            tail_ = before;
+        } else if constexpr (isDoublyLinked) {
+            after->*Previous = before;
+        }
+    }
+
+    T* head_ = nullptr;
+    T* tail_ = nullptr;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/envelope.hpp
+// Envelope: one entry of a mailbox. Opening or refusing it also disposes of it, even on a throw.
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace missive::detail {
+
+// A sender that limits itself by credit, so that its messages do not count in the mailbox's load.
+// It is also the destination of their replies.
+class CreditLine : public Destination {
+public:
+    CreditLine(SourceId id, const Relaxed<bool>& hint) noexcept : source(id), seemsFull(hint) {}
+
+    // These messages are done with. `sends` of them were no asks.
+    virtual void returnCredit(Load load, std::uint64_t sends) noexcept = 0;
+    // So much of what was credited is to count as load all the same. See back_pressure.hpp.
+    virtual void setDebt(Load debt) noexcept = 0;
+
+    const SourceId source;
+    const Relaxed<bool>& seemsFull;
+};
+
+class Behaviour;
+
+class Envelope : public Pooled {
+public:
+    enum class Kind : std::uint8_t {
+        Send,
+        Ask,
+        Bundle,     // several of those two
+        Event,      // a timer, a watch, or a step of the library's own
+        Reaction,   // a then()
+        Resumption, // a coroutine whose wait has ended
+        Marker,     // opening it tells a sender that its earlier messages have been handled
+    };
+
+    explicit Envelope(Kind what, SourceId from = noSource) noexcept : kind(what), source_(from) {}
+    Envelope(const Envelope&) = delete;
+    Envelope& operator=(const Envelope&) = delete;
+    virtual ~Envelope() = default;
+
+    // `object` is null only for a signal, while the endpoint is between two objects.
+    virtual void open(Behaviour* object) = 0;
+    virtual void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept { delete this; }
+    virtual std::string_view name() const noexcept { return {}; }
+
+    bool isMessage() const noexcept { return kind <= Kind::Bundle; }
+    SourceId source() const noexcept { return isOnCredit_ ? line_->source : source_; }
+    CreditLine* creditLine() const noexcept { return isOnCredit_ ? line_ : nullptr; }
+
+    void setSource(SourceId source) noexcept { source_ = source; }
+    // Each message carries one reference to its line, which a Receipt gives back.
+    void setCreditLine(CreditLine& line) noexcept {
+        line_ = &line;
+        isOnCredit_ = true;
+    }
+
+    Envelope* next = nullptr;
+    std::uint32_t bytes = 0; // what a message adds to the load
+    std::uint16_t hint = 0;  // a message's place in its protocol; the size of a bundle
+    const Kind kind;
+    // A signal goes ahead of other envelopes, and gets into a mailbox that is paused or closed.
+    bool isSignal : 1 = false;
+    bool servesForeignAwait : 1 = false; // see foreign_waits.hpp
+
+private:
+    bool isOnCredit_ : 1 = false;
+    union { // one word for both keeps the smallest messages at 48 bytes
+        SourceId source_;
+        CreditLine* line_;
+    };
+};
+
+using EnvelopeList = IntrusiveList<Envelope, &Envelope::next>;
+
+// Messages that share one push, and get their own envelopes only as their turn comes.
+class Bundle : public Envelope {
+public:
+    Bundle() noexcept : Envelope(Kind::Bundle) {}
+
+    // Returns the first message. Its `next` is this bundle, or after the last, the bundle's `next`.
+    virtual Envelope& unpack() noexcept = 0;
+};
+
+// Takes the first envelope off a chain.
+inline Envelope& takeFirst(Envelope*& chain) noexcept {
+    Envelope& first =
+        chain->kind == Envelope::Kind::Bundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
+    chain = first.next;
+    return first;
+}
+
+// An envelope that calls `function(object)` when it is opened.
+template <std::invocable<Behaviour*> F>
+Envelope& makeTask(F function, SourceId source = noSource,
+                   Envelope::Kind kind = Envelope::Kind::Event) {
+    struct Task final : Envelope {
+        Task(F&& f, Kind what, SourceId from) : Envelope(what, from), body(std::move(f)) {}
+        void open(Behaviour* object) override { std::unique_ptr<Task>(this)->body(object); }
+        F body;
+    };
+    return *new Task(std::move(function), kind, source);
+}
+
+template <std::invocable F>
+Envelope& makeSignal(F function) {
+    Envelope& signal = makeTask([body = std::move(function)](Behaviour* /*object*/) { body(); });
+    signal.isSignal = true;
+    return signal;
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/actor.hpp
+// Behaviour: the user's object, as a cell sees it. Actor: a cell, as the user's code sees it.
+// Both are abstract, so that a file which only defines endpoints compiles no mailbox.
+
+#include <exception>
+
+namespace missive::detail {
+
+class Callback;
+struct NetworkEvent;
+
+// Everything here runs the user's code, and may throw.
+class Behaviour {
+public:
+    Behaviour() = default;
+    Behaviour(const Behaviour&) = delete;
+    Behaviour& operator=(const Behaviour&) = delete;
+    virtual ~Behaviour() = default;
+
+    virtual void onStart() = 0;
+    virtual void receive(const MessageType& type, Envelope& message) = 0;
+    virtual void onEvent(const NetworkEvent& /*event*/) {}
+    virtual bool onError(const std::exception_ptr& error) = 0; // false if it has no such hook
+    virtual void onStop() = 0;
+};
+
+class Actor : public Target {
+public:
+    // Any thread may call these.
+
+    // Delivers a message, or refuses it. Throws Overloaded for a send past the mailbox's maximum.
+    virtual void post(Envelope& message) = 0;
+    // Delivers a callback whose promise has been settled.
+    virtual void postCallback(Callback& callback) noexcept = 0;
+    // Refuses further messages. Those accepted are handled, and then onStop runs.
+    virtual void stop() noexcept = 0;
+    virtual bool isOpen() const noexcept = 0;
+
+    // These are for the endpoint's own code.
+
+    // The endpoint owns a callback from the one call to the other.
+    virtual void addCallback(Callback& callback) noexcept = 0;
+    virtual void removeCallback(Callback& callback) noexcept = 0;
+    // The user's code has thrown.
+    virtual void fault(const std::exception_ptr& error) noexcept = 0;
+
+protected:
+    explicit Actor(Dispatcher& dispatcher) noexcept : Target(dispatcher, true) {}
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/suspension.hpp
+// Suspension: a coroutine that is about to wait, and the handler that it is part of.
+
+#include <coroutine>
+
+namespace missive::detail {
+
+class Actor;
+
+// A handler, hook or callback of an endpoint that is a coroutine.
+struct CoroutineHandler {
+    std::coroutine_handle<> root; // its outermost frame, which owns the others
+    Actor* actor = nullptr;
+    bool holdsMailbox = false;
+};
+
+struct Suspension {
+    std::coroutine_handle<> coroutine;
+    const CoroutineHandler* handler = nullptr; // null if another library owns the coroutine
+
+    bool holdsMailbox() const noexcept { return handler != nullptr && handler->holdsMailbox; }
+
+    // Ends the handler without resuming it. Only destructors run.
+    void destroyHandler() const noexcept {
+        if (handler != nullptr) {
+            const std::coroutine_handle<> root = handler->root;
+            root.destroy();
+        }
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/api/options.hpp
+// The options of setupEndpoint and spawn, which come before the constructor's arguments.
+
+#include <chrono>
+#include <cstddef>
+
+namespace missive {
+
+// The endpoint has a thread of its own, which runs nothing else.
+struct Isolated {};
+
+// Its handlers run at once on several threads, in no order. It must guard its own state.
+struct Concurrent {};
+
+// When a handler throws, the endpoint is built anew from the same arguments. It keeps its name, its
+// refs and its queued messages.
+struct Restart {
+    std::size_t maxRestarts = 10; // in a row; the next failure stops the endpoint
+    Timespan minBackoff = std::chrono::milliseconds(10);
+    Timespan maxBackoff = std::chrono::seconds(5);
+    Timespan resetAfter = std::chrono::minutes(1); // a run this long ends the row
+};
+
+} // namespace missive
+
+// ---- missive/detail/typed/setup.hpp
+// Setup: how an endpoint is to be run, gathered from its options and its hooks.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace missive::detail {
+
+struct DecoderTable;
+class Runner;
+
+struct Setup {
+    std::optional<std::string> name{};
+    std::shared_ptr<Runner> runner{}; // the env's driver if there is none
+    std::optional<Restart> restart{};
+    std::function<std::unique_ptr<Behaviour>(Actor&)> rebuild{};
+    const DecoderTable* decoders = nullptr;
+    bool isIsolated = false;
+    bool isConcurrent = false;
+    bool hasOnStart = false;
+    bool hearsNetwork = false;
+};
+
+// What an endpoint with `hearsNetwork` is told.
+struct NetworkEvent {
+    enum class Kind : std::uint8_t { Connected, Disconnected, Failed };
+    Kind kind;
+    Retrying<Peer> peer;
+    std::optional<RpcError> error{};
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/typed/env_services.hpp
+// EnvServices: all that endpoints, refs and futures ask of their env.
+//
+// It is abstract, so that a file which only defines endpoints compiles none of the engine.
+// runtime/env_dispatcher.hpp implements it.
+//
+// Threads: any.
+
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <string>
+
+namespace missive::detail {
+
+class Job;
+
+struct Timeout {
+    Duration length;
+    const char* setting; // where it came from
+};
+
+class EnvServices : public Dispatcher {
+public:
+    using Dispatcher::Dispatcher;
+
+    virtual void shutdown() = 0;
+
+    // An object needs its actor in order to be built, hence two steps. The second throws NameTaken,
+    // InvalidConfig or EnvStopped.
+    virtual Ptr<Actor> makeActor() = 0;
+    virtual void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup setup) = 0;
+
+    // A ref to a stopped endpoint leads to whichever has its name now. So do these.
+    virtual void stop(Actor& actor) noexcept = 0;
+    virtual bool isFull(Target& target) = 0;
+    virtual Ptr<Promise> watch(Target& target, const std::string& watcher) = 0;
+
+    // Sending. The first returns false if the send has become a dead envelope.
+    bool admitSend(Target& target, const MessageType& type) {
+        return !isStopping() || admitLateSend(target, type);
+    }
+    virtual void deadLetter(Target& target, const MessageType& type, const Cause& cause) = 0;
+
+    // For a sender that is no handler. Throws Overloaded after sendTimeout without progress.
+    virtual void waitForRoom(Target& target, const MessageType& type) = 0;
+    // For a handler, which never waits: its source is held back afterwards instead.
+    void noteIfFull(Target& target) {
+        const Context& context = currentContext;
+        if (target.seemsFull() && context.actor != nullptr && context.lastOverfull != &target)
+            [[unlikely]] {
+            noteOverfull(target);
+        }
+    }
+
+    // Starts the timeout, askTimeout if there is none. Returns false if the ask has failed already.
+    virtual bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) = 0;
+
+    // Waiting. `suspend` returns false if the promise was given up instead.
+    virtual void block(Promise& promise) = 0;
+    virtual bool suspend(Promise& promise, const Suspension& suspension) = 0;
+
+    // A handler waits until another library's awaitable settles `release`. An endpoint that is
+    // ending waits no more: the first then gives the promise up, and returns false.
+    virtual bool admitWait(Actor& actor, Promise& release) noexcept = 0;
+    virtual void awaitForeign(Promise& release, const Suspension& suspension) noexcept = 0;
+
+    // For callbacks outside any endpoint.
+    virtual void runOnWorker(Job& job) noexcept = 0;
+    virtual void reportUncaught(const std::exception_ptr& error) noexcept = 0;
+
+protected:
+    virtual bool admitLateSend(Target& target, const MessageType& type) = 0;
+    virtual void noteOverfull(Target& target) = 0;
+};
+
+inline EnvServices& envOf(const Target& target) noexcept {
+    return static_cast<EnvServices&>(target.dispatcher());
+}
+
+class RemoteTarget : public Target {
+public:
+    // Encodes the message and queues it. Throws for a send that is refused outright; an ask fails.
+    virtual void transmit(const MessageType& type, std::size_t hint, const void* message,
+                          Ptr<Promise> ask) = 0;
+
+protected:
+    explicit RemoteTarget(Dispatcher& dispatcher) noexcept : Target(dispatcher, false) {}
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/typed/promise_of.hpp
+// PromiseOf<R>: a promise with a value.
+
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
 template <class R>
 class PromiseOf : public Promise {
 public:
@@ -2430,14 +2798,6 @@ Result<R> takeResult(Promise& promise) {
     } else {
         return std::move(static_cast<PromiseOf<R>&>(promise).value());
     }
-}
-
-inline Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) {
-    return owner.dispatcher().delayUntil(owner, deadline);
-}
-
-inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
-    return delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
 }
 
 } // namespace missive::detail
@@ -2699,13 +3059,13 @@ private:
     bool suspendHandler(const Suspension& suspension) {
         Actor& actor = *suspension.handler->actor;
         release_ = make<Promise>(actor, Purpose::Operation);
-        if (release_->failIfInherited() || !actor.admitWait(*release_)) {
+        if (release_->failIfInherited() || !envOf(actor).admitWait(actor, *release_)) {
             return false;
         }
         if (!offerStandIn() || release_->isSettled()) {
             return false;
         }
-        actor.awaitForeign(*release_, suspension);
+        envOf(actor).awaitForeign(*release_, suspension);
         return true;
     }
 
@@ -2783,9 +3143,9 @@ protected:
 struct Root {
     struct promise_type : PooledFrame {
         Root get_return_object() noexcept {
-            Actor* const actor = currentContext.actor;
-            handler = {std::coroutine_handle<promise_type>::from_promise(*this), actor,
-                       actor->holdsMailboxToAwait() && !currentContext.servesForeignAwait};
+            const Context& context = currentContext;
+            handler = {std::coroutine_handle<promise_type>::from_promise(*this), context.actor,
+                       context.awaitHoldsMailbox && !context.servesForeignAwait};
             return {};
         }
         std::suspend_never initial_suspend() const noexcept { return {}; }
@@ -2796,6 +3156,7 @@ struct Root {
         }
 
         CoroutineHandler handler;
+        Ptr<Counted> lease{currentContext.lease};
     };
 };
 
@@ -2977,15 +3338,177 @@ void invokeHandler(F&& function, Args&&... args) {
 } // namespace detail
 } // namespace missive
 
-// ---- missive/detail/dispatch/job.hpp
-// Job: what a runner runs.
+// ---- missive/detail/dispatch/callback.hpp
+// Callback: what an endpoint does when a promise is settled, such as a then(), a timer or a watch.
+//
+// It is on its endpoint's list until it runs, and travels through the mailbox once the promise is
+// settled. An object that ends cannot wait for that journey, so it cancels what is on the list.
+// The callback is then freed by whichever comes second: the cancellation or the journey's end.
+
+#include <atomic>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
 
 namespace missive::detail {
 
-// Raised by a runner to ask a job to return after the message in hand.
-using YieldFlag = Relaxed<bool>;
+class Callback : public Envelope, public PromiseListener {
+public:
+    Promise& promise() const noexcept { return *promise_; }
 
-// Something to run once per schedule(). It keeps itself alive until then.
+    // Gives the promise up. With `mayRun`, a then() or a coroutine runs now, to hear of that. A
+    // timer or a watch never does, since it would report something that has not happened.
+    void cancel(bool mayRun) {
+        const struct Cleanup {
+            Callback& self;
+            ~Cleanup() {
+                self.dropFunction();
+                self.freeIfSecond();
+            }
+        } cleanup{*this};
+        keptOwner_ = Ptr(&owner_);
+        const bool blamesEnv = kind == Kind::Resumption && owner_.dispatcher().isStopping();
+        promise_->giveUp(blamesEnv ? Cause::envStopped() : Cause::waiterStopped());
+        if (mayRun && kind != Kind::Event) {
+            call();
+        }
+    }
+
+    void onSettled(Promise& settled) noexcept override {
+        if (settled.purpose() == Purpose::Stop) {
+            setSource(settled.target().asSource()); // a watch follows its target's last message
+        }
+        owner_.postCallback(*this);
+    }
+
+    void open(Behaviour* /*object*/) override {
+        if (keptOwner_) {
+            freeIfSecond();
+            return;
+        }
+        owner_.removeCallback(*this);
+        const std::unique_ptr<Callback> self(this);
+        const Scoped reacting(currentContext.isReaction, kind != Kind::Event);
+        owner_.dispatcher().isKilled ? dropFunction() : call();
+    }
+
+    void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { freeIfSecond(); }
+
+    Callback* earlier = nullptr; // on its endpoint's list
+    Callback* later = nullptr;
+
+protected:
+    Callback(Kind what, SourceId from, Actor& owner, Ptr<Promise> promise) noexcept
+        : Envelope(what, from), promise_(std::move(promise)), owner_(owner) {}
+
+    virtual void call() = 0;
+    virtual void dropFunction() noexcept = 0;
+
+private:
+    void freeIfSecond() noexcept {
+        // Acquire and release: the second party frees what the first has finished with.
+        if (hasFirstCome_.exchange(true, std::memory_order_acq_rel)) {
+            delete this;
+        }
+    }
+
+    Ptr<Promise> promise_;
+    Actor& owner_;
+    Ptr<Actor> keptOwner_; // once cancelled: the journey still leads through its mailbox
+    std::atomic<bool> hasFirstCome_{false};
+};
+
+using CallbackList = IntrusiveList<Callback, &Callback::later, &Callback::earlier>;
+
+// The callbacks of one endpoint that have yet to run. It locks only once it is shared.
+class PendingCallbacks {
+public:
+    void shareBetweenThreads() noexcept { isShared_ = true; }
+    bool isShared() const noexcept { return isShared_; }
+
+    void add(Callback& callback) noexcept {
+        const Locked guard(lock_, isShared_);
+        list_.push(callback);
+    }
+    void remove(Callback& callback) noexcept {
+        const Locked guard(lock_, isShared_);
+        list_.remove(callback);
+    }
+
+    CallbackList take(bool sparesSignals) noexcept {
+        const Locked guard(lock_, isShared_);
+        CallbackList taken;
+        for (CallbackList all = std::exchange(list_, {}); Callback* const each = all.pop();) {
+            (sparesSignals && each->isSignal ? list_ : taken).push(*each);
+        }
+        return taken;
+    }
+
+    // Newest first.
+    template <std::predicate<const Callback&> Filter>
+    RetryingVector<Ptr<Promise>> promisesOf(const Filter& filter, std::size_t atMost = SIZE_MAX) {
+        const Locked guard(lock_, isShared_);
+        RetryingVector<Ptr<Promise>> found;
+        for (Callback* each = list_.back(); each && found.size() < atMost; each = each->earlier) {
+            if (filter(*each)) {
+                found.emplace_back(&each->promise());
+            }
+        }
+        return found;
+    }
+
+private:
+    CallbackList list_;
+    SpinLock lock_;
+    bool isShared_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/yield_flag.hpp
+// YieldFlag: how a runner asks a job to return after the step in hand.
+
+#include <bit>
+#include <chrono>
+#include <cstdint>
+
+namespace missive::detail {
+
+class YieldFlag : public Relaxed<bool> {
+public:
+    using Relaxed::operator=;
+
+    YieldFlag() = default;
+
+    // For a runner that has no second thread to raise the flag.
+    static YieldFlag afterAMillisecond() noexcept {
+        return YieldFlag(std::chrono::steady_clock::now() + std::chrono::milliseconds(1));
+    }
+
+    // The clock costs as much as a quick step, so it is read ever more rarely.
+    bool isDue(std::uint64_t stepsSoFar) const noexcept {
+        return *this || (deadline_ != TimePoint() && std::has_single_bit(stepsSoFar) &&
+                         std::chrono::steady_clock::now() > deadline_);
+    }
+
+private:
+    explicit YieldFlag(TimePoint deadline) noexcept : deadline_(deadline) {}
+
+    TimePoint deadline_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/runner.hpp
+// Runner: whatever runs jobs. It may be a pool, one thread, the user's executor or the simulator.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+// Something to run once for each schedule(). It keeps itself alive until then.
 class Job {
 public:
     Job() = default;
@@ -2994,11 +3517,8 @@ public:
 
     virtual void run(const YieldFlag& shouldYield) noexcept = 0;
 
-    // A chore is brief and runs no handler, so even a watchdog may do it.
-    virtual bool isChore() const noexcept { return false; }
-
-    // It has more mail than it should, and had better run before those who send it more.
-    virtual bool isBehind() const noexcept { return false; }
+    // An I/O job is brief and runs no handler, so any thread may run it.
+    virtual bool isIo() const noexcept { return false; }
 
     Job* nextJob = nullptr;
 
@@ -3006,16 +3526,42 @@ protected:
     ~Job() = default;
 };
 
+using JobQueue = IntrusiveList<Job, &Job::nextJob>;
+
+// When a job would best run. A runner may ignore it.
+enum class When : std::uint8_t {
+    Next,        // it has just been sent a message, which is still in this core's cache
+    Later,       // after the jobs that are already waiting
+    LaterHere,   // the same, and it is too brief to wake another thread for
+    AfterAPause, // a thread is streaming messages to it, so let some gather first
+};
+
+class Runner {
+public:
+    Runner() = default;
+    Runner(const Runner&) = delete;
+    Runner& operator=(const Runner&) = delete;
+    virtual ~Runner() = default;
+
+    // Any thread. Only a runner that has stopped runs the job before it returns.
+    virtual void schedule(Job& job, When when) noexcept = 0;
+
+    // Finishes what is queued, and lets go of its threads.
+    virtual void stop() noexcept {}
+
+    // For runners on the user's event loop: the shutdown is overdue, or the process has forked.
+    virtual void handOverTo(Runner& /*fallback*/) noexcept {}
+    virtual void abandonIfInherited() noexcept {}
+
+    const ProcessStamp origin{};
+};
+
 } // namespace missive::detail
 
-// ---- missive/detail/dispatch/callback.hpp
-// Callback: an endpoint's reaction to a promise, such as a `then`, a timer or a watch.
-//
-// It is on its endpoint's list until it runs, and travels through the mailbox once the promise is
-// settled. An endpoint that ends cannot wait for that: it runs or drops what is on its list, and
-// leaves a husk. Whichever comes second, that or the end of the journey, frees the callback.
+// ---- missive/detail/typed/callbacks.hpp
+// The two ways to run a function of the user's once a promise is settled.
 
-#include <atomic>
+#include <concepts>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -3024,94 +3570,15 @@ protected:
 
 namespace missive::detail {
 
-// What becomes of a callback that is still pending when its endpoint ends.
-enum class IfCutShort : std::uint8_t {
-    Run,    // a then()
-    Resume, // a coroutine that does not hold the mailbox
-    Drop,   // a timer or a watch, which would report something that has not happened
-};
-
-class Callback : public Envelope, public PromiseListener {
-public:
-    Promise& promise() const noexcept { return *promise_; }
-    bool resumesCoroutine() const noexcept { return fate_ == IfCutShort::Resume; }
-    bool isTimerOrWatch() const noexcept { return fate_ == IfCutShort::Drop; }
-
-    // Takes the callback out of the endpoint's life.
-    void cutShort(bool mayRun) {
-        const struct Husk {
-            Callback& self;
-            ~Husk() {
-                self.dropFunction();
-                self.letGo();
-            }
-        } husk{*this};
-        keptOwner_ = Ptr(&owner_);
-        promise_->giveUp(fate_ == IfCutShort::Resume && owner_.dispatcher().isStopping()
-                             ? Cause::envStopped()
-                             : Cause::waiterStopped());
-        if (mayRun && fate_ != IfCutShort::Drop) {
-            call();
-        }
-    }
-
-    // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
-    void turnDown() noexcept {
-        if (fate_ == IfCutShort::Drop) {
-            promise_->giveUp(Cause::waiterStopped());
-        }
-        delete this;
-    }
-
-    void onSettled(Promise& /*promise*/) noexcept override { owner_.callBack(*this); }
-
-    void open(Actor& /*actor*/) override {
-        if (keptOwner_) {
-            letGo();
-            return;
-        }
-        owner_.forget(*this);
-        const std::unique_ptr<Callback> self(this);
-        call();
-    }
-
-    void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { letGo(); }
-
-    bool bypassesMailbox = false; // it is queued in ForeignWaits instead
-
-protected:
-    Callback(Actor& owner, Ptr<Promise> promise, IfCutShort fate) noexcept
-        : fate_(fate), promise_(std::move(promise)), owner_(owner) {}
-
-    virtual void call() = 0;
-    virtual void dropFunction() noexcept = 0;
-
-    void letGo() noexcept {
-        // Acquire and release: the second party frees what the first has finished with.
-        if (halfDone_.exchange(true, std::memory_order_acq_rel)) {
-            delete this;
-        }
-    }
-
-private:
-    friend class CallbackList;
-
-    IfCutShort fate_;
-    std::atomic<bool> halfDone_{false};
-    Callback* earlier_ = this;
-    Callback* later_ = this;
-    Ptr<Promise> promise_;
-    Actor& owner_;
-    Ptr<Actor> keptOwner_; // a husk still has to be handed to its mailbox
-};
-
-// Runs `function(promise)` in the endpoint's turn once the promise is settled.
-template <class F>
-void callBack(Actor& actor, Ptr<Promise> promise, IfCutShort fate, F function) {
+// In the endpoint's turn. A reply belongs to the source whose work asked for it.
+template <std::invocable<Promise&> F>
+void callBack(Actor& actor, Ptr<Promise> promise, F function,
+              Envelope::Kind kind = Envelope::Kind::Reaction,
+              SourceId source = currentContext.source) {
     class Bound final : public Callback {
     public:
-        Bound(Actor& owner, Ptr<Promise>&& awaited, IfCutShort ifCutShort, F&& body)
-            : Callback(owner, std::move(awaited), ifCutShort), body_(std::move(body)) {}
+        Bound(Kind what, SourceId from, Actor& owner, Ptr<Promise>&& awaited, F&& body)
+            : Callback(what, from, owner, std::move(awaited)), body_(std::move(body)) {}
 
     private:
         void call() override { (*body_)(promise()); }
@@ -3119,11 +3586,11 @@ void callBack(Actor& actor, Ptr<Promise> promise, IfCutShort fate, F function) {
 
         std::optional<F> body_;
     };
-    actor.expect(*new Bound(actor, std::move(promise), fate, std::move(function)));
+    actor.addCallback(*new Bound(kind, source, actor, std::move(promise), std::move(function)));
 }
 
-// The same outside an endpoint: on a worker.
-template <class F>
+// Outside an endpoint: on a worker.
+template <std::invocable<Promise&> F>
 void callBackOnWorker(Ptr<Promise> promise, F function) {
     class Unbound final : public Job, public PromiseListener, public Pooled {
     public:
@@ -3131,7 +3598,7 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
             : promise(std::move(awaited)), body_(std::move(body)), late_(late) {}
 
         void onSettled(Promise& settled) noexcept override {
-            settled.target().dispatcher().runOnWorker(*this);
+            envOf(settled.target()).runOnWorker(*this);
         }
 
         void run(const YieldFlag& /*shouldYield*/) noexcept override {
@@ -3143,7 +3610,7 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
             try {
                 body_(*promise);
             } catch (...) {
-                promise->target().dispatcher().reportUncaught(std::current_exception());
+                envOf(promise->target()).reportUncaught(std::current_exception());
             }
         }
 
@@ -3170,39 +3637,14 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
 
 } // namespace missive::detail
 
-// ---- missive/api/future.hpp
-// Future<R>: the outcome of an ask, a lookup or a delay, still to come.
-//
-// Take the outcome once, by get(), result(), then() or co_await. Copies are handles on the same
-// outcome, and any of them may abort() it from any thread. Dropping a future aborts nothing.
+// ---- missive/detail/typed/future_awaiter.hpp
+// FutureAwaiter: how a coroutine awaits a Future.
 
-#include <concepts>
 #include <coroutine>
-#include <stdexcept>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
-namespace missive {
-
-namespace detail {
-
-// The library's way to the insides of the public handles.
-struct Access {
-    template <class Handle, class... Args>
-    static Handle make(Args&&... args) {
-        return Handle(std::forward<Args>(args)...);
-    }
-    template <class Handle>
-    static auto& inside(Handle& handle) noexcept {
-        return handle.inside_;
-    }
-    template <class Handle>
-    static Ptr<Promise> claim(Handle future) {
-        future.claim();
-        return std::move(future.inside_);
-    }
-};
+namespace missive::detail {
 
 template <class R, bool Throws>
 class FutureAwaiter : public NativeAwaiter {
@@ -3225,13 +3667,12 @@ public:
     template <class Frame>
     bool await_suspend(std::coroutine_handle<Frame> coroutine) {
         isWaiting_ = true;
-        Dispatcher& dispatcher = promise_->target().dispatcher();
+        EnvServices& env = envOf(promise_->target());
         if constexpr (std::is_base_of_v<TaskFrame, Frame>) {
             TaskFrame& frame = coroutine.promise();
-            return frame.leaveLoop(
-                [&] { return dispatcher.suspend(*promise_, frame.suspension()); });
+            return frame.leaveLoop([&] { return env.suspend(*promise_, frame.suspension()); });
         } else {
-            return dispatcher.suspend(*promise_, {coroutine});
+            return env.suspend(*promise_, {coroutine});
         }
     }
 
@@ -3249,12 +3690,28 @@ private:
     bool isWaiting_ = false;
 };
 
-} // namespace detail
+} // namespace missive::detail
+
+// ---- missive/api/future.hpp
+// Future<R>: the outcome of an ask, a lookup or a delay, still to come.
+//
+// Take the outcome once, by get(), result(), then() or co_await. Copies are handles on the same
+// outcome, and any of them may abort() it from any thread. Dropping a future aborts nothing.
+
+#include <concepts>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace missive {
 
 template <class R>
 class Future {
 public:
     using value_type = R;
+    using Awaiter = detail::FutureAwaiter<R, true>;
+    using ResultAwaiter = detail::FutureAwaiter<R, false>;
 
     Future() = default;
 
@@ -3266,7 +3723,7 @@ public:
     R get() const { return result().value(); }
     Result<R> result() const {
         claim();
-        inside_->target().dispatcher().block(*inside_);
+        detail::envOf(inside_->target()).block(*inside_);
         return detail::takeResult<R>(*inside_);
     }
 
@@ -3282,8 +3739,7 @@ public:
             detail::invokeHandler(std::move(callback), detail::takeResult<R>(promise));
         };
         if (detail::Actor* const actor = detail::currentContext.actor) {
-            detail::callBack(*actor, std::move(inside_), detail::IfCutShort::Run,
-                             std::move(deliver));
+            detail::callBack(*actor, std::move(inside_), std::move(deliver));
         } else {
             detail::callBackOnWorker(std::move(inside_), std::move(deliver));
         }
@@ -3297,16 +3753,14 @@ public:
     }
 
     // `co_await future` throws the error; `co_await future.asResult()` gives a Result.
-    detail::FutureAwaiter<R, true> operator co_await() const& {
-        return Future(*this).operator co_await();
-    }
-    detail::FutureAwaiter<R, true> operator co_await() && {
+    Awaiter operator co_await() const& { return Future(*this).operator co_await(); }
+    Awaiter operator co_await() && {
         claim();
-        return detail::FutureAwaiter<R, true>(std::move(inside_));
+        return Awaiter(std::move(inside_));
     }
-    detail::FutureAwaiter<R, false> asResult() const {
+    ResultAwaiter asResult() const {
         claim();
-        return detail::FutureAwaiter<R, false>(inside_);
+        return ResultAwaiter(inside_);
     }
 
 protected:
@@ -3886,9 +4340,9 @@ namespace detail {
 using Encoder = void (*)(const void* value, ByteBuffer& out);
 
 // The source of remote messages, as far as answering them goes.
-class Caller : public Source {
+class Caller : public CreditLine {
 public:
-    using Source::Source;
+    using CreditLine::CreditLine;
 
     virtual void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept = 0;
     virtual void fail(std::uint64_t askId, const Cause& cause) noexcept = 0;
@@ -4032,7 +4486,7 @@ private:
 } // namespace missive
 
 // ---- missive/detail/typed/message_envelope.hpp
-// Letter<M>: the envelope of a user's message.
+// MessageEnvelope<M>: the envelope of a user's message.
 
 #include <algorithm>
 #include <cstddef>
@@ -4044,9 +4498,11 @@ private:
 
 namespace missive::detail {
 
-// What all letters share, so that refusing one is compiled once.
-class AnyLetter : public Envelope {
+// What all of them share, so that refusing one is compiled once.
+class AnyMessageEnvelope : public Envelope {
 public:
+    using Envelope::Envelope;
+
     void weigh(std::size_t size) noexcept {
         bytes = static_cast<std::uint32_t>(
             std::min<std::size_t>(size, std::numeric_limits<std::uint32_t>::max()));
@@ -4057,10 +4513,10 @@ protected:
                               const Cause& cause) noexcept {
         if (replyTo != nullptr) {
             replyTo->fail(cause);
-        } else if (source != nullptr) {
-            static_cast<Caller*>(source)->reject(type, cause);
+        } else if (creditLine() != nullptr) {
+            static_cast<Caller*>(creditLine())->reject(type, cause);
         } else {
-            target.dispatcher().deadLetter(target, type, cause);
+            envOf(target).deadLetter(target, type, cause);
         }
         delete this;
     }
@@ -4069,15 +4525,16 @@ protected:
 struct NoReplyTo {};
 
 template <class M>
-class Letter final : public AnyLetter {
+class MessageEnvelope final : public AnyMessageEnvelope {
 public:
     template <class... Args>
-    explicit Letter(std::uint16_t place, Args&&... args) : message(std::forward<Args>(args)...) {
+    explicit MessageEnvelope(std::uint16_t place, Args&&... args)
+        : AnyMessageEnvelope(Request<M> ? Kind::Ask : Kind::Send),
+          message(std::forward<Args>(args)...) {
         hint = place;
-        isSend = !Request<M>;
     }
 
-    void open(Actor& actor) override { actor.behaviour().receive(actor, messageType<M>, *this); }
+    void open(Behaviour* object) override { object->receive(messageType<M>, *this); }
 
     std::string_view name() const noexcept override { return messageType<M>.name; }
 
@@ -4095,101 +4552,14 @@ public:
 
 } // namespace missive::detail
 
-// ---- missive/api/ref.hpp
-// RpcEndpointRef<P>: the way to an endpoint that accepts the messages of P, here or elsewhere.
-//
-// Messages from one sender through one ref, or its copies, arrive in order and at most once.
-// Threads: any, and a ref may outlive its env.
+// ---- missive/detail/typed/sending.hpp
+// The steps of a send and of an ask, and the checks that explain a wrong one.
 
-#include <compare>
-#include <concepts>
-#include <cstddef>
-#include <functional>
-#include <iosfwd>
-#include <optional>
-#include <string>
+#include <cstdint>
 #include <type_traits>
 #include <utility>
 
-namespace missive {
-
-namespace detail {
-
-// Turns refs into text and back. The remote layer defines it.
-template <class Serializer, class P>
-struct RefCodec;
-
-// The part of a ref that does not depend on its protocol.
-class AnyRef {
-public:
-    explicit operator bool() const noexcept { return static_cast<bool>(inside_); }
-
-    // Empty for an endpoint made by spawn().
-    std::string name() const {
-        std::string name = identity().name;
-        return name.starts_with(unnamedPrefix) ? std::string() : name;
-    }
-    // Throws InvalidAddress if the owner is in client mode.
-    RpcAddress address() const {
-        const Identity where = identity();
-        if (!where.owner.address) {
-            throw RpcError(Errc::InvalidAddress, where.uri() + " has no address: nothing listens");
-        }
-        return *where.owner.address;
-    }
-    std::string uri() const { return inside_ ? identity().uri() : std::string(); }
-
-    // The env last reached through this ref. Its id is 0 before the first connection.
-    Peer peer() const { return inside_ ? inside_->peer() : Peer(); }
-
-    // Equal when name and address are; without a usable address, name and owner.
-    friend std::strong_ordering operator<=>(const AnyRef& left, const AnyRef& right) {
-        return left.inside_ == right.inside_ ? std::strong_ordering::equal
-                                             : left.key() <=> right.key();
-    }
-    friend bool operator==(const AnyRef& left, const AnyRef& right) {
-        return (left <=> right) == 0;
-    }
-
-    template <class Traits>
-    friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
-                                                        const AnyRef& ref) {
-        return out << (ref ? ref.uri() : std::string("(empty ref)"));
-    }
-
-    std::size_t hash() const { return std::hash<std::string>{}(identity().name); }
-
-protected:
-    AnyRef() = default;
-    explicit AnyRef(Ptr<Target> target) noexcept : inside_(std::move(target)) {}
-
-    Target& target() const {
-        if (!inside_) [[unlikely]] {
-            throw RpcError(Errc::InvalidAddress, "this RpcEndpointRef is empty");
-        }
-        return *inside_;
-    }
-
-private:
-    friend Access;
-
-    struct Key {
-        std::string name;
-        RpcAddress address;
-        std::uint64_t owner = 0;
-        std::strong_ordering operator<=>(const Key&) const = default;
-    };
-
-    Identity identity() const { return inside_ ? inside_->identity() : Identity(); }
-
-    Key key() const {
-        Identity where = identity();
-        return where.hasUsableAddress() ? Key{std::move(where.name), *where.owner.address}
-                                        : Key{std::move(where.name), {}, where.owner.id};
-    }
-
-    Ptr<Target> inside_;
-};
+namespace missive::detail {
 
 template <class M, class P>
 constexpr bool checkMember() {
@@ -4220,13 +4590,6 @@ template <class M>
 struct ReplyOrVoid : std::type_identity<void> {};
 template <Request M>
 struct ReplyOrVoid<M> : std::type_identity<ReplyOf<M>> {};
-template <class Arg>
-using ReplyTypeOf = typename ReplyOrVoid<std::remove_cvref_t<Arg>>::type;
-
-template <class Arg>
-using FutureOfAsk = std::conditional_t<hasCoroutineFaults && std::is_aggregate_v<Arg> &&
-                                           !std::is_trivially_destructible_v<Arg>,
-                                       UnsafeToAwait<ReplyTypeOf<Arg>>, Future<ReplyTypeOf<Arg>>>;
 
 // `ask` is null for a send.
 template <class Arg, class Ask>
@@ -4238,16 +4601,14 @@ template <class Arg, class Ask>
                                                     std::move(ask));
         return;
     }
-    auto& letter = *new Letter<M>(place, std::forward<Arg>(message));
-    letter.weigh(sizeof letter + heapBytesOf(letter.message));
+    auto& envelope = *new MessageEnvelope<M>(place, std::forward<Arg>(message));
+    envelope.weigh(sizeof envelope + heapBytesOf(envelope.message));
     if constexpr (Request<M>) {
-        letter.replyTo = ReplyTo(std::move(ask));
+        envelope.replyTo = ReplyTo(std::move(ask));
     }
-    // Many sends in one turn, like any from a plain thread, suggest a loop.
-    constexpr std::size_t manySends = 4096;
-    Context& context = currentContext;
-    static_cast<Actor&>(target).post(
-        letter, !Request<M> && (context.actor == nullptr || ++context.sends > manySends));
+    const Actor* const sender = currentContext.actor;
+    envelope.setSource(sender != nullptr ? sourceOf(sender) : plainThreads);
+    static_cast<Actor&>(target).post(envelope);
 }
 
 template <class Arg>
@@ -4258,21 +4619,55 @@ Ptr<Promise> startAsk(Target& target, std::uint16_t place, Arg&& message, const 
     promise->retainUnshared();
     auto forTarget = Ptr<Promise>::adopt(promise.get());
     promise->message = &messageType<M>;
-    if (target.dispatcher().admitAsk(*promise, timeout, willBlock)) [[likely]] {
+    if (envOf(target).admitAsk(*promise, timeout, willBlock)) [[likely]] {
         try {
             deliver(target, place, std::forward<Arg>(message), std::move(forTarget));
         } catch (...) {
             promise->giveUp({Errc::Aborted, "copying the message threw"});
             throw;
         }
+        envOf(target).noteIfFull(target);
     }
     return promise;
 }
 
+} // namespace missive::detail
+
+// ---- missive/api/ref.hpp
+// RpcEndpointRef<P>: the way to an endpoint that accepts the messages of P, here or elsewhere.
+//
+// Messages from one sender through one ref, or its copies, arrive in order and at most once.
+// Threads: any, and a ref may outlive its env.
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+// Turns refs into text and back. ref_codec.hpp defines it.
+template <class Serializer, class P>
+struct RefCodec;
+
 } // namespace detail
 
+// What asking a message gives: its Reply, and a Future of that.
+template <class Message>
+using ReplyFor = typename detail::ReplyOrVoid<std::remove_cvref_t<Message>>::type;
+template <class Message>
+using FutureFor =
+    std::conditional_t<detail::hasCoroutineFaults && std::is_aggregate_v<Message> &&
+                           !std::is_trivially_destructible_v<Message>,
+                       detail::UnsafeToAwait<ReplyFor<Message>>, Future<ReplyFor<Message>>>;
+
 template <AnyProtocol P>
-class RpcEndpointRef : public detail::AnyRef {
+class RpcEndpointRef : public AnyRef {
 public:
     RpcEndpointRef() = default;
 
@@ -4281,23 +4676,19 @@ public:
     RpcEndpointRef(RpcEndpointRef<Wider> wider) noexcept : AnyRef(std::move(wider)) {}
 
     // Outside a handler this waits for room, and throws Overloaded after sendTimeout without
-    // progress. In a handler it never waits: the endpoint is paused afterwards instead.
+    // progress. In a handler it never waits: the handler's source is held back instead.
     template <class Message>
     void send(Message&& message) const {
         using M = std::remove_cvref_t<Message>;
         if constexpr (detail::checkSend<M, P>()) {
             detail::Target& to = target();
-            detail::Actor* const sender = detail::currentContext.actor;
-            if (sender == nullptr && to.seemsFull()) [[unlikely]] {
-                to.dispatcher().waitForRoom(to, detail::messageType<M>);
+            if (detail::currentContext.actor == nullptr && to.seemsFull()) [[unlikely]] {
+                detail::envOf(to).waitForRoom(to, detail::messageType<M>);
             }
-            if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
+            if (detail::envOf(to).admitSend(to, detail::messageType<M>)) {
                 detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message),
                                 nullptr);
-                if (sender != nullptr && to.seemsFull() && detail::currentContext.overdrawn != &to)
-                    [[unlikely]] {
-                    sender->noteOverdraft(to);
-                }
+                detail::envOf(to).noteIfFull(to);
             }
         }
     }
@@ -4308,10 +4699,10 @@ public:
         using M = std::remove_cvref_t<Message>;
         if constexpr (detail::checkSend<M, P>()) {
             detail::Target& to = target();
-            if (to.isFull()) {
+            if (to.seemsFull() && detail::envOf(to).isFull(to)) {
                 return false;
             }
-            if (to.dispatcher().admitSend(to, detail::messageType<M>)) {
+            if (detail::envOf(to).admitSend(to, detail::messageType<M>)) {
                 detail::deliver(to, P::template indexOf<M>, std::forward<Message>(message),
                                 nullptr);
             }
@@ -4321,16 +4712,15 @@ public:
 
     // Never waits. The timeout, askTimeout by default, covers connecting.
     template <std::same_as<void> = void, class Message>
-    detail::FutureOfAsk<Message> ask(Message&& message,
-                                     std::optional<Timespan> timeout = {}) const {
-        return detail::Access::make<detail::FutureOfAsk<Message>>(
+    FutureFor<Message> ask(Message&& message, std::optional<Timespan> timeout = {}) const {
+        return detail::Access::make<FutureFor<Message>>(
             start(std::forward<Message>(message), timeout, false));
     }
 
     // Makes the message from its fields, or from its constructor's arguments.
     template <class M, class... Args>
         requires std::is_class_v<M>
-    Future<detail::ReplyTypeOf<M>> ask(Args&&... args) const {
+    Future<ReplyFor<M>> ask(Args&&... args) const {
         if constexpr (std::is_constructible_v<M, Args...>) {
             return ask(M(std::forward<Args>(args)...));
         } else {
@@ -4340,9 +4730,8 @@ public:
 
     // Blocks for the reply, and throws RpcError without one.
     template <class Message>
-    detail::ReplyTypeOf<Message> askSync(Message&& message,
-                                         std::optional<Timespan> timeout = {}) const {
-        return detail::Access::make<Future<detail::ReplyTypeOf<Message>>>(
+    ReplyFor<Message> askSync(Message&& message, std::optional<Timespan> timeout = {}) const {
+        return detail::Access::make<Future<ReplyFor<Message>>>(
                    start(std::forward<Message>(message), timeout, true))
             .get();
     }
@@ -4739,7 +5128,7 @@ void completeFrom(const Future<R>& future, Handler handler) {
     if constexpr (QueuesOnContext<Executor>) {
         completeOnContext(contextOf(executor), *promise, std::move(operation));
     } else if (Actor* const actor = currentContext.actor; actor && runsInPlace(executor)) {
-        callBack(*actor, promise, IfCutShort::Run, completing(std::move(operation)));
+        callBack(*actor, promise, completing(std::move(operation)));
     } else {
         completeOnWorker(promise, std::move(operation));
     }
@@ -4760,7 +5149,7 @@ auto asyncWait(Future<R> future, Token&& token) {
 template <AnyProtocol P, class Message, class Token>
 auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Timespan> timeout,
               Token&& token) {
-    using R = detail::ReplyTypeOf<Message>;
+    using R = ReplyFor<Message>;
     auto initiate = [ref = std::move(ref), timeout](auto handler,
                                                     std::remove_cvref_t<Message> asked) {
         detail::completeFrom<R>(ref.ask(std::move(asked), timeout), std::move(handler));
@@ -4770,9 +5159,8 @@ auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Timespan> 
             std::move(initiate), token, std::forward<Message>(message));
     };
     static_assert(
-        std::is_same_v<detail::FutureOfAsk<Message>, Future<R>> || !requires {
-            start().await_ready();
-        }, "missive: g++ 12 would free this message twice; give it a name, and pass that.");
+        std::is_same_v<FutureFor<Message>, Future<R>> || !requires { start().await_ready(); },
+        "missive: g++ 12 would free this message twice; give it a name, and pass that.");
     return start();
 }
 
@@ -4782,672 +5170,6 @@ auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, Token&& token) {
                     std::forward<Token>(token));
 }
 
-} // namespace missive
-
-// ---- missive/detail/dispatch/cancellation.hpp
-// Cancellation: ends a series of waits, such as a timer's ticks or a lookup's asks.
-//
-// Threads: any.
-
-#include <utility>
-
-namespace missive::detail {
-
-class Cancellation : public Counted {
-public:
-    bool isCancelled() const noexcept { return isCancelled_; }
-
-    void cancel() noexcept {
-        isCancelled_ = true;
-        if (const Ptr<Promise> wait = isInherited() ? nullptr : replace(nullptr)) {
-            wait->giveUp({Errc::Aborted, {}});
-        }
-    }
-
-    // A cancel() that comes before the lock is seen after it.
-    void track(Ptr<Promise> wait) noexcept {
-        replace(std::move(wait));
-        if (isCancelled()) {
-            cancel();
-        }
-    }
-
-private:
-    Ptr<Promise> replace(Ptr<Promise> wait) noexcept {
-        const Locked guard(lock_);
-        return std::exchange(current_, std::move(wait));
-    }
-
-    SpinLock lock_;
-    Relaxed<bool> isCancelled_;
-    Ptr<Promise> current_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/api/timer.hpp
-// Timer: the handle of an endpoint's after() or every(). Dropping it cancels nothing.
-//
-// Threads: cancel() may be called from any. From the endpoint's own handlers it also stops a tick
-// that is already due.
-
-#include <memory>
-#include <optional>
-#include <utility>
-
-namespace missive {
-
-namespace detail {
-
-// The handles and the pending callback share the state; only the callback has the function, which
-// therefore ends with the timer or its endpoint.
-template <class F>
-void armTimer(Actor& actor, const Ptr<Cancellation>& state, TimePoint due,
-              std::optional<Duration> period, std::shared_ptr<F> function) {
-    Ptr<Promise> tick = delayUntil(actor, due);
-    state->track(tick);
-    callBack(actor, std::move(tick), IfCutShort::Drop, [=, &actor](const Promise& rung) {
-        // Stopping silences timers, except those that a waiting handler may need to get to its end.
-        const bool isStopping = !actor.isOpen() || actor.dispatcher().isStopping();
-        if (rung.error() || state->isCancelled() ||
-            (isStopping && !currentContext.servesForeignAwait)) {
-            return;
-        }
-        if (period) {
-            const auto missed = (actor.dispatcher().now() - due) / *period;
-            armTimer(actor, state, saturatingAdd(due + missed * *period, *period), period,
-                     function);
-        }
-        invokeHandler([function] { return (*function)(); });
-    });
-}
-
-} // namespace detail
-
-class Timer {
-public:
-    Timer() = default;
-
-    void cancel() const noexcept {
-        if (state_) {
-            state_->cancel();
-        }
-    }
-
-private:
-    friend detail::Access;
-    explicit Timer(detail::Ptr<detail::Cancellation> state) noexcept : state_(std::move(state)) {}
-
-    detail::Ptr<detail::Cancellation> state_;
-};
-
-} // namespace missive
-
-// ---- missive/api/rpc_endpoint.hpp
-// RpcEndpoint<P>: the base of every endpoint.
-//
-// Give the derived class a public handler for each message of P, and any of the hooks:
-//
-//     Reply receive(M);                               // or Task<Reply>
-//     void receiveAndReply(M, RpcCallContext<Reply>); // to answer later
-//
-// Promises: onStart runs first, onStop last and once. Handlers, hooks, timers and then() callbacks
-// never overlap and see each other's writes, on whichever threads they run.
-
-#include <concepts>
-#include <exception>
-#include <memory>
-#include <optional>
-#include <stdexcept>
-#include <type_traits>
-#include <utility>
-
-namespace missive {
-
-template <AnyProtocol P>
-class RpcEndpoint;
-
-namespace detail {
-template <class P>
-P protocolOf(const RpcEndpoint<P>&);
-} // namespace detail
-
-template <class E>
-concept Endpoint = requires(const E& endpoint) { detail::protocolOf(endpoint); };
-
-template <Endpoint E>
-using ProtocolOf = decltype(detail::protocolOf(std::declval<const E&>()));
-
-namespace detail {
-
-// What the hooks that an endpoint leaves out return.
-struct NoHook {};
-
-// launch.hpp
-template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&... args);
-
-} // namespace detail
-
-// What an endpoint may do with its env.
-class EnvHandle {
-public:
-    // Sets up an endpoint without a name. Options come first, then the constructor's arguments.
-    template <Endpoint E, class... Args>
-    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
-        return detail::launch<E>(*dispatcher_, {}, std::forward<Args>(args)...);
-    }
-
-    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
-    void stop(const detail::AnyRef& ref) const {
-        const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
-        if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_.get()) {
-            throw RpcError(Errc::InvalidAddress,
-                           detail::join({"cannot stop ", target ? ref.uri() : "an empty ref",
-                                         ": it is no endpoint of this env"}));
-        }
-        static_cast<detail::Actor&>(*target).stopBearer();
-    }
-
-    // Starts the shutdown and returns at once.
-    void shutdown() const { dispatcher_->shutdown(); }
-
-    // Whether the shutdown has begun, or the env is inherited.
-    bool isStopping() const noexcept { return dispatcher_->isStopping(); }
-
-    // Whether this process was forked from the one that made the env.
-    bool isInherited() const noexcept { return dispatcher_->isInherited(); }
-
-private:
-    friend detail::Access;
-    explicit EnvHandle(detail::Dispatcher& dispatcher) noexcept : dispatcher_(&dispatcher) {}
-
-    detail::Ptr<detail::Dispatcher> dispatcher_;
-};
-
-template <AnyProtocol P>
-class RpcEndpoint {
-public:
-    // Hide these with your own, which return void. All but onStop and onError may return Task<>.
-    detail::NoHook onStart() const noexcept { return {}; }
-    detail::NoHook onStop() const noexcept { return {}; }
-    detail::NoHook onError(const std::exception_ptr& /*error*/) const noexcept { return {}; }
-    detail::NoHook onConnected(const Peer& /*peer*/) const noexcept { return {}; }
-    detail::NoHook onDisconnected(const Peer& /*peer*/) const noexcept { return {}; }
-    detail::NoHook onNetworkError(const RpcError& /*error*/, const Peer& /*peer*/) const noexcept {
-        return {};
-    }
-
-    // The helpers work from onStart on. These three may be called from any thread.
-
-    RpcEndpointRef<P> self() const {
-        return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&actor()));
-    }
-    EnvHandle env() const { return detail::Access::make<EnvHandle>(actor().dispatcher()); }
-    void stop() const { actor().stop(); }
-
-    // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
-
-    template <std::invocable F>
-    Timer after(Timespan delay, F function) const {
-        return startTimer(delay, std::nullopt, std::move(function));
-    }
-
-    // Ticks that are overdue merge into one.
-    template <std::invocable F>
-    Timer every(Timespan period, F function) const {
-        if (period <= Duration::zero()) {
-            throw RpcError(Errc::InvalidConfig, "the period of every() must be positive");
-        }
-        return startTimer(period, period, std::move(function));
-    }
-
-    // For co_await.
-    Future<void> delay(Timespan length) const {
-        return detail::Access::make<Future<void>>(detail::delayFor(actor(), length));
-    }
-
-    // Calls `function` once, after the last message from the watched endpoint, with the reason:
-    // it has stopped, was not found, or is out of reach. Cancel the handle to stop watching.
-    template <std::invocable<const RpcError&> F>
-    Timer watch(const detail::AnyRef& ref, F function) const {
-        const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
-        if (!target) {
-            throw RpcError(Errc::InvalidAddress, "cannot watch an empty ref");
-        }
-        detail::Actor& watcher = ownTurn();
-        const auto state = detail::make<detail::Cancellation>();
-        auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
-        if (!end->failIfInherited()) {
-            target->awaitStop(*end, watcher.identity().name);
-        }
-        state->track(end);
-        detail::callBack(watcher, std::move(end), detail::IfCutShort::Drop,
-                         [state, function = std::move(function)](auto& ended) mutable {
-                             if (const auto& reason = ended.error(); !state->isCancelled()) {
-                                 detail::invokeHandler(std::move(function), *reason);
-                             }
-                         });
-        return detail::Access::make<Timer>(state);
-    }
-
-private:
-    friend detail::Access;
-
-    detail::Actor& actor() const {
-        if (inside_ == nullptr) {
-            throw std::logic_error("an endpoint's helpers work from onStart on, not in its "
-                                   "constructor");
-        }
-        return *inside_;
-    }
-
-    detail::Actor& ownTurn() const {
-        if (detail::currentContext.actor != &actor()) {
-            throw std::logic_error("after(), every() and watch() are for the endpoint's own "
-                                   "handlers; from elsewhere, send it a message");
-        }
-        return *inside_;
-    }
-
-    template <class F>
-    Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
-        detail::Actor& owner = ownTurn();
-        const auto state = detail::make<detail::Cancellation>();
-        detail::armTimer(owner, state, detail::saturatingAdd(owner.dispatcher().now(), delay),
-                         period, std::make_shared<F>(std::move(function)));
-        return detail::Access::make<Timer>(state);
-    }
-
-    detail::Actor* inside_ = nullptr;
-};
-
-} // namespace missive
-
-// ---- missive/detail/typed/checks.hpp
-// The compile-time checks of an endpoint. Each failure is one sentence that says what to do, and
-// each check returns its verdict, so that nothing more is compiled on top of a mistake.
-
-#include <exception>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail {
-
-template <class E, class M>
-concept Receives = requires(E& endpoint, M&& message) { endpoint.receive(std::move(message)); };
-
-template <class E, class M>
-concept AnswersLater = Request<M> && requires(E& endpoint, M&& message) {
-    endpoint.receiveAndReply(std::move(message), std::declval<RpcCallContext<ReplyOf<M>>>());
-};
-
-template <class E, class M>
-using ReceiveResult = decltype(std::declval<E&>().receive(std::declval<M>()));
-
-template <class T>
-struct Awaited : std::type_identity<T> {};
-template <class R>
-struct Awaited<Task<R>> : std::type_identity<R> {};
-
-// Any implicit conversion will do but one that could change a number.
-template <class From, class To>
-concept FitsReply =
-    std::is_convertible_v<From, To> &&
-    (!std::is_arithmetic_v<To> || requires(From&& value) { To{std::forward<From>(value)}; });
-
-template <class M, class E>
-constexpr bool checkHandler() {
-    if constexpr (AnswersLater<E, M>) {
-        constexpr bool isVoid = std::is_void_v<decltype(std::declval<E&>().receiveAndReply(
-            std::declval<M>(), std::declval<RpcCallContext<ReplyOf<M>>>()))>;
-        static_assert(isVoid, "missive: receiveAndReply must return void; answer through its "
-                              "context, or use receive() to return the reply or a Task.");
-        return isVoid;
-    } else if constexpr (Receives<E, M>) {
-        using Returned = typename Awaited<ReceiveResult<E, M>>::type;
-        constexpr bool fits = FitsReply<Returned, ReplyTypeOf<M>>;
-        static_assert(fits || !Request<M>,
-                      "missive: receive() must return this message's Reply type, or a Task of it.");
-        static_assert(fits || Request<M>,
-                      "missive: this message has no Reply, so its receive() must return void.");
-        return fits;
-    } else {
-        static_assert(Receives<E, M>,
-                      "missive: the endpoint has no handler for this message; add a public "
-                      "receive(Message) or receiveAndReply(Message, RpcCallContext<Reply>).");
-        return false;
-    }
-}
-
-template <class T>
-concept PlainHook = std::is_void_v<T> || std::is_same_v<T, NoHook>;
-template <class T>
-concept Hook = PlainHook<T> || std::is_same_v<T, Task<>>;
-
-// A hook of any other shape hides the default, and so cannot be overlooked.
-template <class E>
-constexpr bool checkHooks() {
-    constexpr bool start = requires(E& e) {
-        { e.onStart() } -> Hook;
-    };
-    constexpr bool stop = requires(E& e) {
-        { e.onStop() } -> PlainHook;
-    };
-    constexpr bool error = requires(E& e, const std::exception_ptr& thrown) {
-        { e.onError(thrown) } -> PlainHook;
-    };
-    constexpr bool connected = requires(E& e, const Peer& peer) {
-        { e.onConnected(peer) } -> Hook;
-    };
-    constexpr bool disconnected = requires(E& e, const Peer& peer) {
-        { e.onDisconnected(peer) } -> Hook;
-    };
-    constexpr bool failed = requires(E& e, const RpcError& cause, const Peer& peer) {
-        { e.onNetworkError(cause, peer) } -> Hook;
-    };
-    static_assert(start, "missive: declare the hook as a public `void onStart()`.");
-    static_assert(stop, "missive: declare the hook as a public `void onStop()`.");
-    static_assert(error,
-                  "missive: declare the hook as a public `void onError(std::exception_ptr)`.");
-    static_assert(connected,
-                  "missive: declare the hook as a public `void onConnected(const Peer&)`.");
-    static_assert(disconnected,
-                  "missive: declare the hook as a public `void onDisconnected(const Peer&)`.");
-    static_assert(failed, "missive: declare the hook as a public `void onNetworkError(const "
-                          "RpcError&, const Peer&)`.");
-    return start && stop && error && connected && disconnected && failed;
-}
-
-template <class M, class... All>
-constexpr bool checkWireName() {
-    constexpr bool isUnique =
-        !WireMessage<M> ||
-        ((WireMessage<All> && messageType<All>.wireId == messageType<M>.wireId ? 1 : 0) + ...) == 1;
-    static_assert(isUnique, "missive: two messages of this protocol have the same wireName; give "
-                            "each its own.");
-    return isUnique;
-}
-
-template <class... Ms>
-constexpr bool checkWireNames(Protocol<Ms...> /*protocol*/) {
-    return (checkWireName<Ms, Ms...>() && ...);
-}
-
-template <class E, class... Ms>
-constexpr bool checkHandlers(Protocol<Ms...> /*protocol*/) {
-    return (checkHandler<Ms, E>() && ...);
-}
-
-template <Endpoint E>
-constexpr bool checkEndpoint() {
-    return checkHandlers<E>(ProtocolOf<E>()) && checkHooks<E>() && checkWireNames(ProtocolOf<E>());
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/typed/host.hpp
-// Host<E>: holds a user's endpoint, and turns envelopes into calls of its handlers.
-
-#include <array>
-#include <exception>
-#include <memory>
-#include <span>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail {
-
-template <class M, class Produce>
-void answer(const Letter<M>& letter, const Produce& produce) {
-    if constexpr (!Request<M>) {
-        produce();
-    } else if constexpr (std::is_void_v<ReplyOf<M>>) {
-        produce();
-        letter.replyTo.reply();
-    } else {
-        letter.replyTo.template reply<ReplyOf<M>>(produce());
-    }
-}
-
-// Call this in a catch block.
-template <class M>
-[[noreturn]] void failAndRethrow(const Letter<M>& letter) {
-    if constexpr (Request<M>) {
-        letter.replyTo.failWith(std::current_exception());
-    }
-    throw;
-}
-
-// g++ minds that the frame, a type with linkage, holds the user's, which may have none.
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wsubobject-linkage"
-#endif
-template <class E, class M>
-Root receiveTask(E& endpoint, std::unique_ptr<Letter<M>> letter) {
-    try {
-        auto task = endpoint.receive(std::move(letter->message));
-        if constexpr (std::is_void_v<ReplyTypeOf<M>>) {
-            co_await task;
-            answer(*letter, [] {});
-        } else {
-            ReplyOf<M> reply = co_await task;
-            letter->replyTo.reply(std::move(reply));
-        }
-    } catch (...) {
-        failAndRethrow(*letter);
-    }
-}
-
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic pop
-#endif
-
-template <class E, class M>
-void receiveAndReply(E& endpoint, Letter<M>& letter) {
-    const Scoped answering(currentAnswering, Answering{&letter.replyTo});
-    endpoint.receiveAndReply(std::move(letter.message),
-                             Access::make<RpcCallContext<ReplyOf<M>>>(letter.replyTo));
-    if (currentAnswering.wasDropped) {
-        letter.replyTo.failUnanswered();
-    }
-}
-
-template <class E, class M>
-concept ReceivesInTask = !AnswersLater<E, M> && isTask<ReceiveResult<E, M>>;
-
-template <class E, class M>
-void handle(E& endpoint, Envelope& envelope) {
-    std::unique_ptr<Letter<M>> letter(&static_cast<Letter<M>&>(envelope));
-    if constexpr (ReceivesInTask<E, M>) {
-        receiveTask(endpoint, std::move(letter));
-    } else {
-        try {
-            if constexpr (AnswersLater<E, M>) {
-                receiveAndReply(endpoint, *letter);
-            } else {
-                answer(*letter, [&] { return endpoint.receive(std::move(letter->message)); });
-            }
-        } catch (...) {
-            failAndRethrow(*letter);
-        }
-    }
-}
-
-template <class E>
-struct HandlerRow {
-    const MessageType* type;
-    void (*handle)(E&, Envelope&);
-};
-
-template <class E, class... Ms>
-constexpr std::array<HandlerRow<E>, sizeof...(Ms)> handlersFor(Protocol<Ms...> /*protocol*/) {
-    return {HandlerRow<E>{&messageType<Ms>, &handle<E, Ms>}...};
-}
-
-inline Cause unknownMessage() {
-    return {Errc::UnknownMessage, "the endpoint's protocol has no such message"};
-}
-
-template <class T>
-inline constexpr bool isDefined = !std::is_same_v<T, NoHook>;
-
-template <Endpoint E>
-class Host final : public Behaviour {
-    E endpoint_;
-
-public:
-    template <class... Args>
-    explicit Host(Actor& actor, Args&&... args) : endpoint_(build(std::forward<Args>(args)...)) {
-        Access::inside(static_cast<RpcEndpoint<ProtocolOf<E>>&>(endpoint_)) = &actor;
-    }
-
-    static constexpr bool hasOnStart = isDefined<decltype(endpoint_.onStart())>;
-    static constexpr bool hearsNetwork =
-        isDefined<decltype(endpoint_.onConnected(std::declval<const Peer&>()))> ||
-        isDefined<decltype(endpoint_.onDisconnected(std::declval<const Peer&>()))> ||
-        isDefined<decltype(endpoint_.onNetworkError(std::declval<const RpcError&>(),
-                                                    std::declval<const Peer&>()))>;
-
-    E& endpoint() noexcept { return endpoint_; }
-
-    void start() override {
-        invokeHandler([this] { return endpoint_.onStart(); });
-    }
-
-    void receive(Actor& actor, const MessageType& type, Envelope& letter) override {
-        static constexpr auto handlers = handlersFor<E>(ProtocolOf<E>());
-        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, letter.hint)) [[likely]] {
-            row->handle(endpoint_, letter);
-        } else {
-            letter.refuse(actor, unknownMessage());
-        }
-    }
-
-    void hear([[maybe_unused]] const NetworkEvent& event) override {
-        if constexpr (hearsNetwork) {
-            if (event.kind == NetworkEvent::Kind::Connected) {
-                invokeHandler([this, event] { return endpoint_.onConnected(event.peer); });
-            } else if (event.kind == NetworkEvent::Kind::Disconnected) {
-                invokeHandler([this, event] { return endpoint_.onDisconnected(event.peer); });
-            } else {
-                invokeHandler(
-                    [this, event] { return endpoint_.onNetworkError(*event.error, event.peer); });
-            }
-        }
-    }
-
-    void stop() override { endpoint_.onStop(); }
-
-    bool tellError(const std::exception_ptr& error) override {
-        endpoint_.onError(error);
-        return isDefined<decltype(endpoint_.onError(error))>;
-    }
-
-private:
-    // An endpoint without a constructor takes the arguments as its first members.
-    template <class... Args>
-    static E build(Args&&... args) {
-        if constexpr (std::is_aggregate_v<E> && sizeof...(Args) > 0) {
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-            return E{{}, std::forward<Args>(args)...};
-#pragma GCC diagnostic pop
-        } else {
-            return E(std::forward<Args>(args)...);
-        }
-    }
-};
-
-} // namespace missive::detail
-
-// ---- missive/api/options.hpp
-// Setting up an endpoint, and the options that may come before its constructor's arguments.
-
-#include <concepts>
-#include <memory>
-#include <type_traits>
-#include <utility>
-
-namespace missive {
-
-// The endpoint has a thread of its own, which runs nothing else.
-struct Isolated {};
-
-// Its handlers run at once on several threads, in no order. It must guard its own state.
-struct Concurrent {};
-
-namespace detail {
-
-inline void apply(Isolated /*option*/, Setup& setup) {
-    setup.isIsolated = true;
-}
-
-inline void apply(Concurrent /*option*/, Setup& setup) {
-    setup.isConcurrent = true;
-}
-
-inline void apply(const Restart& option, Setup& setup) {
-    setup.restart = option;
-}
-
-// Other headers add options by deriving from this, with a member makeRunner().
-struct RunnerOption {};
-
-void apply(const std::derived_from<RunnerOption> auto& option, Setup& setup) {
-    setup.runner = option.makeRunner();
-}
-
-template <class T>
-concept EndpointOption = std::same_as<T, Isolated> || std::same_as<T, Concurrent> ||
-                         std::same_as<T, Restart> || std::derived_from<T, RunnerOption>;
-
-template <class E, bool Restarts>
-struct Launcher {
-    template <class Option, class... Args>
-        requires EndpointOption<std::remove_cvref_t<Option>>
-    static Ptr<Actor> launch(Dispatcher& dispatcher, Setup& setup, Option&& option,
-                             Args&&... args) {
-        detail::apply(option, setup);
-        constexpr bool isRestart = std::is_same_v<std::remove_cvref_t<Option>, Restart>;
-        return Launcher<E, (Restarts || isRestart)>::launch(dispatcher, setup,
-                                                            std::forward<Args>(args)...);
-    }
-
-    template <class... Args>
-    static Ptr<Actor> launch(Dispatcher& dispatcher, Setup& setup, Args&&... args) {
-        setup.hasOnStart = Host<E>::hasOnStart;
-        setup.hearsNetwork = Host<E>::hearsNetwork;
-        auto actor = dispatcher.makeActor();
-        std::unique_ptr<Behaviour> behaviour;
-        if constexpr (Restarts) {
-            static_assert((std::copy_constructible<std::decay_t<Args>> && ...),
-                          "missive: Restart keeps copies of the constructor's arguments; pass "
-                          "copyable ones, and std::ref(x) for a reference.");
-            setup.rebuild = [... kept = std::forward<Args>(args)](Actor& owner) {
-                return std::make_unique<Host<E>>(owner, kept...);
-            };
-            behaviour = setup.rebuild(*actor);
-        } else {
-            behaviour = std::make_unique<Host<E>>(*actor, std::forward<Args>(args)...);
-        }
-        actor->launch(std::move(behaviour), std::move(setup));
-        return actor;
-    }
-};
-
-template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&... args) {
-    if constexpr (checkEndpoint<E>()) {
-        return Access::make<RpcEndpointRef<ProtocolOf<E>>>(
-            Launcher<E, false>::launch(dispatcher, setup, std::forward<Args>(args)...));
-    } else {
-        return {};
-    }
-}
-
-} // namespace detail
 } // namespace missive
 
 // ---- missive/detail/base/system.hpp
@@ -5879,132 +5601,6 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/base/intrusive_queue.hpp
-// IntrusiveQueue: first in, first out, linked through the `Next` member of what it holds.
-
-#include <utility>
-
-namespace missive::detail {
-
-template <class T, T* T::* Next>
-class IntrusiveQueue {
-public:
-    bool empty() const noexcept { return head_ == nullptr; }
-
-    void push(T& item) noexcept {
-        item.*Next = nullptr;
-        (empty() ? head_ : tail_->*Next) = &item;
-        tail_ = &item;
-    }
-    void pushFront(T& item) noexcept {
-        tail_ = empty() ? &item : tail_;
-        item.*Next = std::exchange(head_, &item);
-    }
-
-    // `others` is left with links into this queue, so it must not be used again.
-    void append(const IntrusiveQueue& others) noexcept {
-        if (!others.empty()) {
-            (empty() ? head_ : tail_->*Next) = others.head_;
-            tail_ = others.tail_;
-        }
-    }
-
-    T* pop() noexcept { return empty() ? nullptr : std::exchange(head_, head_->*Next); }
-
-    // The first that matches. There must be one.
-    template <class Matches>
-    T* popFirst(const Matches& matches) noexcept {
-        if (matches(*head_)) {
-            return pop();
-        }
-        T* before = head_;
-        while (!matches(*(before->*Next))) {
-            before = before->*Next;
-        }
-        T* const found = std::exchange(before->*Next, before->*Next->*Next);
-        tail_ = tail_ == found ? before : tail_;
-        return found;
-    }
-
-    // Empties the queue into a chain, with `rest` behind it.
-    T* take(T* rest = nullptr) noexcept {
-        if (empty()) {
-            return rest;
-        }
-        if (rest != nullptr) {
-            tail_->*Next = rest;
-        }
-        return std::exchange(head_, nullptr);
-    }
-
-private:
-    T* head_ = nullptr;
-    T* tail_ = nullptr;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/runner.hpp
-// The seam for who runs a mailbox: a pool, a thread of its own, the user's executor, a simulator.
-
-#include <cstdint>
-#include <functional>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-using JobQueue = IntrusiveQueue<Job, &Job::nextJob>;
-
-// When a job would best run. A runner may ignore it.
-enum class When : std::uint8_t {
-    Next,       // just woken: its message is in this core's cache
-    Urgent,     // far behind: before the jobs that might add to its backlog
-    Later,      // after what is already waiting
-    InTurn,     // the same, and too slight to wake another thread for
-    AfterALull, // another thread is streaming to it: let a batch gather
-};
-
-class Runner {
-public:
-    Runner() = default;
-    Runner(const Runner&) = delete;
-    Runner& operator=(const Runner&) = delete;
-    virtual ~Runner() = default;
-
-    // Any thread. Runs the job before returning only once the runner has stopped.
-    virtual void schedule(Job& job, When when) noexcept = 0;
-
-    // Its work is done: it finishes what is queued and lets go of its threads.
-    virtual void stop() noexcept {}
-
-    // The shutdown is overdue. A runner that depends on the user's loop passes its jobs on.
-    virtual void handOverTo(Runner& /*fallback*/) noexcept {}
-
-    // In the child of a fork, while it has one thread: lets go of the user's loop.
-    virtual void abandonIfInherited() noexcept {}
-
-    const ProcessStamp origin{};
-};
-
-template <class F>
-void runLater(Runner& runner, F function) {
-    class Once final : public Job, public Pooled {
-    public:
-        explicit Once(F&& body) : body_(std::move(body)) {}
-        void run(const YieldFlag& /*shouldYield*/) noexcept override {
-            body_();
-            delete this;
-        }
-
-    private:
-        F body_;
-    };
-    runner.schedule(*new Once(std::move(function)), When::Later);
-}
-
-} // namespace missive::detail
-
 // ---- missive/detail/pool/own_thread.hpp
 // OwnThread: the runner of an isolated endpoint. One thread runs its jobs in order.
 //
@@ -6049,13 +5645,12 @@ private:
     };
 
     static void work(Queue& queue) {
-        const YieldFlag never;
         const ProcessStamp process;
         std::unique_lock guard(queue.mutex);
         while (!queue.isStopping || !queue.jobs.empty()) {
             if (Job* const job = queue.jobs.pop()) {
                 guard.unlock();
-                job->run(never);
+                job->run(YieldFlag::afterAMillisecond());
                 if (process.isInherited()) {
                     return;
                 }
@@ -6089,7 +5684,6 @@ class Promise;
 class Driver : public Runner {
 public:
     virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
-    virtual bool isSimulated() const noexcept { return false; }
 
     // `tick` is called at or after the earliest time given to tickAt() since it was last called.
     virtual void start(std::function<void()> tick) = 0;
@@ -6097,9 +5691,6 @@ public:
 
     // How late a long timeout may ring. With zero, every alarm rings at its exact time.
     virtual Duration timerSlack() const noexcept { return std::chrono::milliseconds(10); }
-
-    // Whether a long job is asked to yield. If not, the job must watch the clock itself.
-    virtual bool raisesYieldFlag() const noexcept { return false; }
 
     // The runner of an isolated endpoint, or null if this driver runs those too. Throws
     // std::system_error.
@@ -6278,6 +5869,74 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/pool/blocking_wait.hpp
+// BlockingWait: lets a thread sleep until a promise is settled.
+//
+// Threads: the one that waits. Ownership: the promise's listener shares the condition variable,
+// since it may still be signalling when the waiter has gone.
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+namespace missive::detail {
+
+class BlockingWait {
+public:
+    explicit BlockingWait(Promise& promise) : promise_(promise) {
+        promise.whenSettled([shared = shared_](Promise& /*settled*/) {
+            // After this the waiter is either asleep, or has yet to look at the promise.
+            std::unique_lock(shared->mutex).unlock();
+            shared->settled.notify_one();
+        });
+    }
+
+    void wait() const {
+        std::unique_lock guard(shared_->mutex);
+        shared_->settled.wait(guard, [&] { return promise_.isSettled(); });
+    }
+
+    // Returns whether the promise is settled.
+    bool waitFor(Duration time) const {
+        std::unique_lock guard(shared_->mutex);
+        return shared_->settled.wait_for(guard, time, [&] { return promise_.isSettled(); });
+    }
+
+private:
+    struct Shared {
+        std::mutex mutex;
+        std::condition_variable settled;
+    };
+
+    Promise& promise_;
+    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/pool/run_later.hpp
+// runLater: has a runner call a function.
+
+#include <concepts>
+#include <utility>
+
+namespace missive::detail {
+
+template <std::invocable F>
+void runLater(Runner& runner, F function) {
+    struct Once final : Job, Pooled {
+        explicit Once(F&& f) : body(std::move(f)) {}
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            body();
+            delete this;
+        }
+        F body;
+    };
+    runner.schedule(*new Once(std::move(function)), When::Later);
+}
+
+} // namespace missive::detail
+
 // ---- missive/api/config.hpp
 // RpcEnvConfig: every setting of an env, and what its hooks are given.
 
@@ -6347,6 +6006,907 @@ struct RpcEnvConfig {
 };
 
 } // namespace missive
+
+// ---- missive/detail/dispatch/mailbox.hpp
+// Mailbox: the envelopes that wait for one endpoint, and the right to open them.
+//
+// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts until
+// refill() finds nothing to do. So handlers never overlap, and because every hand-over goes through
+// the lock, each sees what the last one wrote.
+//
+// Threads: any, but only the claimant may refill.
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+// Adds up the messages that a turn has consumed, so that their room is given back in bulk.
+class Receipt {
+public:
+    // Call this before the envelope is disposed of. Its credit line lives until the next call.
+    void add(const Envelope& envelope) noexcept {
+        if (!envelope.isMessage()) {
+            return;
+        }
+        ++messages;
+        if (envelope.creditLine() == nullptr) {
+            load += {1, envelope.bytes};
+            return;
+        }
+        if (envelope.creditLine() != line_) {
+            returnCredit();
+            line_ = envelope.creditLine();
+        }
+        credit_ += {1, envelope.bytes};
+        sends_ += envelope.kind == Envelope::Kind::Send ? 1 : 0;
+    }
+
+    void returnCredit() noexcept {
+        if (line_ != nullptr) {
+            repay(*std::exchange(line_, nullptr));
+        }
+    }
+
+    std::uint64_t messages = 0;
+    Load load; // of those that count in the mailbox
+
+private:
+    [[gnu::noinline]] void repay(CreditLine& line) noexcept {
+        line.returnCredit(credit_, std::exchange(sends_, 0));
+        line.release(static_cast<std::uint32_t>(std::exchange(credit_, {}).messages));
+    }
+
+    CreditLine* line_ = nullptr;
+    Load credit_;
+    std::uint64_t sends_ = 0;
+};
+
+class Mailbox {
+public:
+    enum class State : std::uint8_t {
+        Idle,
+        Claimed,
+        Paused, // only a signal claims it; other envelopes queue
+    };
+    enum class Outcome : std::uint8_t {
+        Queued,
+        Claimed, // the envelope was not queued: the caller hands it to the endpoint
+        Closed,
+        Overloaded,
+    };
+    struct Pushed {
+        Outcome outcome;
+        bool isFull = false;
+    };
+
+    [[gnu::always_inline]] Pushed push(Envelope& envelope, const MailboxLimits& limits) noexcept {
+        // Read before the lock, whose atomic operation would otherwise hold these loads up.
+        const Load added{1, envelope.bytes};
+        const Load capacity = limits.capacity;
+        const bool addsLoad = envelope.isMessage() && envelope.creditLine() == nullptr;
+        const Locked guard(lock_);
+        if (isClosed_ && (isSealed_ || !envelope.isSignal)) [[unlikely]] {
+            return {Outcome::Closed};
+        }
+        const bool isFull = addsLoad && (load_ + added).reaches(capacity);
+        if (isFull && load_.reaches(limits.maximum)) [[unlikely]] {
+            return {Outcome::Overloaded, true};
+        }
+        if (addsLoad) [[likely]] {
+            load_ += added;
+            ++accepted_;
+        } else if (envelope.isMessage()) {
+            accepted_ += envelope.kind == Envelope::Kind::Bundle ? envelope.hint : 1;
+        }
+        if (state_ == State::Idle || (state_ == State::Paused && envelope.isSignal)) {
+            state_ = State::Claimed;
+            return {Outcome::Claimed, isFull};
+        }
+        envelope.isSignal ? queue_.pushFront(envelope) : queue_.push(envelope);
+        return {Outcome::Queued, isFull};
+    }
+
+    enum class Next : std::uint8_t {
+        Continue,
+        Released, // the claim is gone, so the caller must not touch its endpoint any more
+        Drained,  // it is closed and empty, and the caller keeps the claim
+    };
+
+    // Books the receipt, puts signals in front of `batch`, and refills that if it is empty. If
+    // there is then nothing to open, the mailbox goes to the state `otherwise`.
+    [[gnu::always_inline]] Next refill(Receipt& receipt, Envelope*& batch, State otherwise,
+                                       const MailboxLimits& limits) noexcept {
+        receipt.returnCredit();
+        Locked guard(lock_);
+        const Waiters woken = book(receipt, limits);
+        while (!queue_.empty() && queue_.front()->isSignal) {
+            Envelope* const signal = queue_.pop();
+            signal->next = std::exchange(batch, signal);
+        }
+        batch = batch != nullptr ? batch : queue_.take();
+        Next next = Next::Continue;
+        if (otherwise != State::Claimed &&
+            (batch == nullptr || (otherwise == State::Paused && !batch->isSignal))) {
+            next = isClosed_ && otherwise == State::Idle ? Next::Drained : Next::Released;
+            state_ = next == Next::Released ? otherwise : State::Claimed;
+        }
+        guard.unlock();
+        wake(woken);
+        return next;
+    }
+
+    // Books a receipt outside a turn, and counts `debt` as load until a later receipt has it.
+    void adjust(Receipt& receipt, Load debt, const MailboxLimits& limits) noexcept {
+        receipt.returnCredit();
+        Locked guard(lock_);
+        load_ += debt;
+        const Waiters woken = book(receipt, limits);
+        guard.unlock();
+        wake(woken);
+    }
+
+    // From now on only signals get in.
+    void close() noexcept {
+        const Locked guard(lock_);
+        isClosed_ = true;
+    }
+
+    // From now on nothing does. Returns the chain of what was still queued.
+    Envelope* seal() noexcept {
+        const Locked guard(lock_);
+        isClosed_ = isSealed_ = true;
+        return queue_.take();
+    }
+
+    // Senders that wait for room. Adding returns false, and keeps nothing, if there is no need.
+    bool addWaiter(Promise& promise, const MailboxLimits& limits) {
+        const Locked guard(lock_);
+        if (isClosed_ || !load_.reaches(limits.capacity)) {
+            return false;
+        }
+        if (!waiters_) {
+            waiters_ = retrying([] { return std::make_unique<PromiseSet>(); });
+        }
+        waiters_->add(promise);
+        return true;
+    }
+    void removeWaiter(const Promise& promise) noexcept {
+        if (const Locked guard(lock_); waiters_) {
+            waiters_->remove(promise);
+        }
+    }
+    void wakeWaiters() noexcept {
+        Locked guard(lock_);
+        const Waiters woken = std::move(waiters_);
+        guard.unlock();
+        wake(woken);
+    }
+
+    struct Status {
+        bool isIdle; // with no message left anywhere in the cell
+        bool isSealed;
+        Load load;
+        std::uint64_t accepted; // messages so far
+        std::uint64_t handled;
+    };
+    Status status() const noexcept {
+        const Locked guard(lock_);
+        return {state_ == State::Idle && accepted_ == handled_, isSealed_, load_, accepted_,
+                handled_};
+    }
+
+private:
+    using Waiters = std::unique_ptr<PromiseSet>;
+
+    // Call with the lock held. Returns the senders that now have room.
+    Waiters book(Receipt& receipt, const MailboxLimits& limits) noexcept {
+        load_ -= std::exchange(receipt.load, {});
+        handled_ += std::exchange(receipt.messages, 0);
+        return waiters_ && load_.fractionOf(limits.capacity) <= roomyFill ? std::move(waiters_)
+                                                                          : nullptr;
+    }
+    static void wake(const Waiters& woken) noexcept {
+        if (woken) [[unlikely]] {
+            woken->succeedAll();
+        }
+    }
+
+    mutable SpinLock lock_;        // guards everything
+    State state_ = State::Claimed; // by whoever sets the endpoint up
+    bool isClosed_ = false;
+    bool isSealed_ = false;
+    EnvelopeList queue_; // signals stand at its front, newest first
+    Load load_;
+    std::uint64_t accepted_ = 0;
+    std::uint64_t handled_ = 0;
+    Waiters waiters_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/policy.hpp
+// Policy: a feature that is attached to a cell only when its endpoint uses it. The cell calls these
+// hooks in its turn, in the order in which the policies were attached.
+
+#include <memory>
+
+namespace missive::detail {
+
+class Policy : public Counted, public Pooled {
+public:
+    // Returns true to take the envelope over, instead of having it opened now.
+    virtual bool intercept(Envelope& /*envelope*/) noexcept { return false; }
+    // Called between envelopes, unless the cell is paused. May return one to go next.
+    virtual Envelope* beforeNext() noexcept { return nullptr; }
+    // The user's code has thrown. Returns true if the policy will replace the object.
+    virtual bool onFault(bool /*isStarting*/) noexcept { return false; }
+    // The endpoint was told to stop, or its env's shutdown has moved on.
+    virtual void onInterrupt() noexcept {}
+    // The mailbox is drained. Returns false to put the end off until after the next signal.
+    virtual bool mayFinish() noexcept { return true; }
+    // The object has had its onStop. Returns true if the policy takes it, to destroy it later.
+    virtual bool keepsObject(std::unique_ptr<Behaviour>& /*object*/) noexcept { return false; }
+
+    Ptr<Policy> nextPolicy;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/cell.hpp
+// Cell: one endpoint, which is a mailbox and the user's object. It calls onStart first, then opens
+// envelopes one at a time, and calls onStop last.
+//
+// A cell runs in turns, on whichever thread its runner picks. To wait without a thread, as for a
+// coroutine, it pauses: then it opens only signals, one of which will resume it.
+//
+// Threads: the first group of members is for any thread, and the rest for the cell's own turn.
+// Forks: after the user's code has forked, the child leaves the turn without touching anything.
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class Cell : public Actor, private Job {
+public:
+    // Call this once. Until then the mailbox keeps what it is sent.
+    void launch(std::unique_ptr<Behaviour> object, bool hasOnStart) noexcept {
+        object_ = std::move(object);
+        phase_ = hasOnStart ? Phase::Unstarted : Phase::Running;
+        hasStarted_ = !hasOnStart;
+        Receipt nothing;
+        if (hasOnStart || refill(nothing, Mailbox::State::Idle) != Mailbox::Next::Released) {
+            runner().schedule(*this, When::Later);
+        }
+    }
+
+    void post(Envelope& message) final {
+        const bool addsLoad = message.creditLine() == nullptr;
+        const auto [outcome, isFull] = mailbox_.push(message, dispatcher().limits);
+        if (addsLoad) {
+            noteFull(isFull);
+        }
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(message);
+        } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
+            turnAway(message, outcome);
+        }
+    }
+
+    // Like post(), for an envelope that is no message.
+    void notify(Envelope& envelope) noexcept {
+        const Mailbox::Outcome outcome = mailbox_.push(envelope, dispatcher().limits).outcome;
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(envelope);
+        } else if (outcome == Mailbox::Outcome::Closed) {
+            envelope.refuse(*this, {Errc::EndpointStopped, {}});
+        }
+    }
+
+    bool isOpen() const noexcept final { return isOpen_; }
+    void stop() noexcept final {
+        if (!dispatcher().isInherited() && isOpen_.exchange(false)) {
+            const Ptr<Cell> alive(this); // once closed, it may finish at any moment
+            mailbox_.close();
+            interrupt();
+        }
+    }
+
+    // Ends the waits that a stop or a shutdown does not sit out.
+    void interrupt() noexcept {
+        mailbox_.wakeWaiters();
+        notify(makeSignal([this] {
+            const auto ends = [this](const Callback& each) { return endsAtShutdown(each); };
+            for (const Ptr<Promise>& promise : callbacks_.promisesOf(ends)) {
+                promise->giveUp(Cause::envStopped());
+            }
+            for (Policy* each = policies_.get(); each != nullptr; each = each->nextPolicy.get()) {
+                each->onInterrupt();
+            }
+        }));
+    }
+
+    Mailbox::Status status() const noexcept { return mailbox_.status(); }
+    void adjustLoad(Receipt& consumed, Load debt = {}) noexcept {
+        mailbox_.adjust(consumed, debt, dispatcher().limits);
+    }
+    double fill() final { return status().load.fractionOf(dispatcher().limits.capacity); }
+    std::uint64_t progress() final { return status().handled; }
+    void stopAwaitingRoom(Promise& promise) noexcept final { mailbox_.removeWaiter(promise); }
+    void awaitRoom(Promise& promise, SourceId sender) final {
+        if (!mailbox_.addWaiter(promise, dispatcher().limits)) {
+            promise.succeed();
+            return;
+        }
+        const auto letGo = [this, room = Ptr(&promise)](Behaviour* /*object*/) {
+            stopAwaitingRoom(*room);
+            room->succeed();
+        };
+        notify(makeTask(letGo, sender, Envelope::Kind::Marker));
+    }
+
+    virtual Runner& runner() const noexcept = 0;
+    virtual Cause whyGone() const = 0; // what the messages that it refuses are told
+
+    // The cell's own turn.
+
+    void attach(Ptr<Policy> policy) noexcept {
+        Ptr<Policy>* end = &policies_;
+        while (*end) {
+            end = &(*end)->nextPolicy;
+        }
+        *end = std::move(policy);
+    }
+
+    void pause() noexcept { ++pauses_; }
+    void resume() noexcept { --pauses_; }
+    bool isPaused() const noexcept { return pauses_ > 0; }
+    bool isStarting() const noexcept { return phase_ == Phase::Starting; }
+    bool hasFailed() const noexcept { return phase_ == Phase::Failed; }
+    bool isEndingObject() const noexcept { return phase_ == Phase::EndingObject; }
+
+    // Makes the envelope the next one to be opened.
+    void putFirst(Envelope& envelope) noexcept { envelope.next = std::exchange(batch_, &envelope); }
+
+    void open(Envelope& envelope) noexcept {
+        currentContext.source = envelope.source();
+        callUser([&] { envelope.open(object_.get()); });
+    }
+
+    void addCallback(Callback& callback) noexcept override {
+        // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
+        if (isEndingObject()) [[unlikely]] {
+            if (callback.kind == Envelope::Kind::Event) {
+                callback.promise().giveUp(Cause::waiterStopped());
+            }
+            delete &callback;
+            return;
+        }
+        callbacks_.add(callback);
+        if (endsAtShutdown(callback)) [[unlikely]] {
+            callback.promise().giveUp(Cause::envStopped());
+        }
+        callback.promise().listen(callback);
+    }
+    void removeCallback(Callback& callback) noexcept final { callbacks_.remove(callback); }
+    PendingCallbacks& callbacks() noexcept { return callbacks_; }
+
+    // Cancels the pending callbacks, or only those that are no signals.
+    void cancelCallbacks(bool sparesSignals) noexcept {
+        const bool mayRun = hasStarted_ && !dispatcher().isKilled;
+        for (CallbackList doomed = callbacks_.take(sparesSignals);
+             !doomed.empty() && !dispatcher().isInherited();) {
+            callUser([&] { doomed.pop()->cancel(mayRun); });
+        }
+    }
+
+    // Only notes what must follow, since the code that threw may still be on the stack.
+    [[gnu::cold]] void fault(const std::exception_ptr& error) noexcept final {
+        if (dispatcher().isInherited() || dispatcher().isKilled) {
+            return;
+        }
+        const bool isReplaced =
+            anyPolicy([this](Policy& policy) { return policy.onFault(isStarting()); });
+        if (isStarting()) {
+            hasStarted_ = false;
+            phase_ = Phase::Running;
+            if (!isReplaced) {
+                fail({Errc::EndpointStopped, join({"its onStart threw: ", textOf(error)})});
+            }
+        }
+        try {
+            if (!object_ || !object_->onError(error)) {
+                onUnhandled(error, "");
+            }
+        } catch (...) {
+            onUnhandled(std::current_exception(), "onError of ");
+        }
+    }
+
+    // Stops the endpoint, and refuses what is queued.
+    void fail(Cause cause) noexcept {
+        hasStarted_ = hasStarted_ && !isStarting();
+        phase_ = Phase::Failed;
+        onFailed(std::move(cause));
+        stop();
+    }
+
+    // `build` makes the object, if there is none.
+    template <std::invocable Build>
+    void startObject(const Build& build) noexcept {
+        phase_ = Phase::Starting;
+        hasStarted_ = true;
+        currentContext.source = asSource();
+        callUser([&] {
+            object_ = object_ ? std::move(object_) : build();
+            object_->onStart();
+        });
+    }
+
+    // Ends the pending callbacks, runs onStop if onStart has succeeded, and destroys the object.
+    void endObject() noexcept {
+        const Phase before = std::exchange(phase_, Phase::EndingObject);
+        cancelCallbacks(false);
+        if (std::exchange(hasStarted_, false) && !dispatcher().isKilled &&
+            !dispatcher().isInherited()) {
+            callUser([this] { object_->onStop(); });
+        }
+        if (!dispatcher().isInherited()) {
+            anyPolicy([this](Policy& policy) { return policy.keepsObject(object_); });
+            object_.reset();
+            phase_ = before;
+        }
+    }
+
+protected:
+    explicit Cell(Dispatcher& dispatcher) noexcept : Actor(dispatcher) {}
+
+    // Refuses a message, or a bundle, that the mailbox did not take.
+    virtual void turnAway(Envelope& message, Mailbox::Outcome why) = 0;
+    virtual void onRepliesPileUp(CreditLine& /*line*/) noexcept {} // before each of its messages
+    virtual void onUnhandled(const std::exception_ptr& error, const char* culprit) noexcept = 0;
+    virtual void onFailed(Cause cause) noexcept = 0;
+    virtual void onFinished() noexcept = 0; // may destroy the cell
+
+    // Nothing gets in from now on.
+    void seal() noexcept {
+        isOpen_ = false;
+        for (Envelope* rest = mailbox_.seal(); rest != nullptr;) {
+            takeFirst(rest).refuse(*this, {Errc::EndpointStopped, {}});
+        }
+    }
+
+private:
+    enum class Phase : std::uint8_t { Unstarted, Starting, Running, EndingObject, Failed };
+
+    // A signal keeps its endpoint from ending, so a shutdown fails what it waits for.
+    bool endsAtShutdown(const Callback& callback) const noexcept {
+        return callback.isSignal && callback.kind != Envelope::Kind::Event &&
+               dispatcher().isStopping();
+    }
+
+    void wakeWith(Envelope& envelope) noexcept {
+        putFirst(envelope);
+        runner().schedule(*this, When::Next);
+    }
+
+    [[gnu::always_inline]] Mailbox::Next refill(Receipt& receipt,
+                                                Mailbox::State otherwise) noexcept {
+        return mailbox_.refill(receipt, batch_, otherwise, dispatcher().limits);
+    }
+
+    // One turn. It is long enough to spread its cost, and short enough for replies to be written
+    // and for senders to get room, both of which happen only between turns.
+    void run(const YieldFlag& shouldYield) noexcept final {
+        const Scoped context(currentContext, Context{this});
+        const Dispatcher& env = dispatcher();
+        const Load budget{std::min<std::uint64_t>(128, env.limits.capacity.messages / 4 + 1),
+                          env.limits.capacity.bytes / 4 + 1};
+        Receipt receipt;
+        for (Load used;;) {
+            const bool mayHaveMore = openNext(env, receipt, used);
+            if (env.isInherited()) [[unlikely]] {
+                return;
+            }
+            const bool isOver = used.reaches(budget) || shouldYield.isDue(used.messages);
+            if (mayHaveMore && !isOver) {
+                continue;
+            }
+            Mailbox::Next next = refill(receipt, stateWhenEmpty(mayHaveMore));
+            if (next == Mailbox::Next::Drained) [[unlikely]] {
+                next = tryToFinish(receipt);
+            }
+            if (next == Mailbox::Next::Released) {
+                return;
+            }
+            if (isOver || (batch_ != nullptr && batch_->kind == Envelope::Kind::Send &&
+                           batch_->source() == plainThreads)) {
+                runner().schedule(*this, isOver ? When::Later : When::AfterAPause);
+                return;
+            }
+        }
+    }
+
+    // A policy may hold envelopes of its own, so the claim is kept until it has been asked.
+    Mailbox::State stateWhenEmpty(bool mayHaveMore) const noexcept {
+        if (isPaused()) {
+            return Mailbox::State::Paused;
+        }
+        return mayHaveMore && policies_ ? Mailbox::State::Claimed : Mailbox::State::Idle;
+    }
+
+    // Returns whether there may be more to do without a refill.
+    [[gnu::always_inline]] bool openNext(const Dispatcher& env, Receipt& receipt,
+                                         Load& used) noexcept {
+        const bool isPlain =
+            phase_ == Phase::Running && !isPaused() && !policies_ && env.stage != Stage::Overdue;
+        Envelope* const envelope =
+            isPlain ? (batch_ != nullptr ? &takeFirst(batch_) : nullptr) : chooseNext();
+        if (envelope == nullptr) {
+            return false;
+        }
+        const std::uint32_t bytes = envelope->bytes;
+        const CreditLine* const line = envelope->creditLine();
+        if ((isPlain && (line == nullptr || !line->seemsFull)) || !divert(*envelope, receipt)) {
+            receipt.add(*envelope);
+            open(*envelope);
+        }
+        used += {1, bytes};
+        return batch_ != nullptr || policies_ || !isPlain;
+    }
+
+    // The order is: onStart, signals, what the policies give back, the batch.
+    [[gnu::noinline]] Envelope* chooseNext() noexcept {
+        if (phase_ == Phase::Unstarted) {
+            dispatcher().isKilled ? fail(Cause::envStopped())
+                                  : startObject([] { return std::unique_ptr<Behaviour>(); });
+        }
+        if (isStarting() && !isPaused()) {
+            phase_ = Phase::Running;
+        }
+        Envelope* given = nullptr;
+        if (batch_ == nullptr || !batch_->isSignal) {
+            anyPolicy([&](Policy& policy) {
+                given = isPaused() ? nullptr : policy.beforeNext();
+                return given != nullptr;
+            });
+        }
+        const bool mayTake = given == nullptr && batch_ != nullptr &&
+                             (batch_->isSignal || !isPaused()) && !dispatcher().isInherited();
+        return mayTake ? &takeFirst(batch_) : given;
+    }
+
+    // Returns true if the envelope was refused, or if a policy has taken it.
+    [[gnu::noinline]] bool divert(Envelope& envelope, Receipt& receipt) noexcept {
+        if (!envelope.isSignal && (hasFailed() || dispatcher().stage == Stage::Overdue)) {
+            receipt.add(envelope);
+            envelope.refuse(*this, whyGone());
+            return true;
+        }
+        if (CreditLine* const line = envelope.creditLine(); line && line->seemsFull) {
+            onRepliesPileUp(*line);
+        }
+        return anyPolicy([&](Policy& policy) { return policy.intercept(envelope); });
+    }
+
+    [[gnu::noinline]] Mailbox::Next tryToFinish(Receipt& receipt) noexcept {
+        const bool mustWait = anyPolicy([](Policy& policy) { return !policy.mayFinish(); });
+        if (!mustWait) {
+            endObject();
+        }
+        if (dispatcher().isInherited()) {
+            return Mailbox::Next::Released;
+        }
+        if (mustWait) {
+            return refill(receipt, Mailbox::State::Paused);
+        }
+        policies_ = nullptr; // they may hold refs to this cell, which would keep it alive
+        seal();
+        onFinished();
+        return Mailbox::Next::Released;
+    }
+
+    template <std::invocable Code>
+    void callUser(const Code& code) noexcept {
+        try {
+            code();
+        } catch (...) {
+            fault(std::current_exception());
+        }
+    }
+
+    template <std::predicate<Policy&> Hook>
+    bool anyPolicy(const Hook& hook) const noexcept {
+        Policy* each = policies_.get();
+        while (each != nullptr && !hook(*each)) {
+            each = each->nextPolicy.get();
+        }
+        return each != nullptr;
+    }
+
+    // Senders write the mailbox for every message, and the turn uses the members from `phase_`
+    // on. Those in between keep the two off each other's cache line.
+    Mailbox mailbox_;
+
+public:
+    std::uint64_t serial = 0; // these three are the registry's
+    Cell* older = nullptr;
+    Cell* newer = nullptr;
+
+private:
+    [[no_unique_address]] PendingCallbacks callbacks_;
+    Phase phase_ = Phase::Unstarted;
+    std::uint8_t pauses_ = 0;
+    bool hasStarted_ = false; // onStop is owed
+    std::atomic<bool> isOpen_{true};
+    Ptr<Policy> policies_;
+    std::unique_ptr<Behaviour> object_;
+    Envelope* batch_ = nullptr; // a chain that was taken from the mailbox and is not yet opened
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/dispatch/registry.hpp
+// Registry: the living endpoints of an env, by age and by name.
+//
+// Threads: any; one mutex guards everything. Sending never comes here while its target lives.
+// Ownership: it keeps each endpoint alive from add() to remove().
+
+#include <cstdint>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+namespace missive::detail {
+
+// A Resident is a Cell.
+template <class Resident>
+class Registry {
+public:
+    // `name` is empty for an unnamed endpoint. Throws EnvStopped or NameTaken.
+    void add(Resident& resident, const std::string& name) {
+        const std::lock_guard guard(mutex_);
+        if (isClosed_) {
+            throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
+        }
+        if (!name.empty()) {
+            // A name is free as soon as its endpoint is told to stop.
+            if (const Resident* const bearer = bearerOf(name); bearer && bearer->isOpen()) {
+                throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(name),
+                                                      "\" already exists"}));
+            }
+            bearers_[name] = &resident;
+        }
+        resident.serial = ++serials_;
+        residents_.push(resident);
+        resident.retain();
+    }
+
+    // Lets an unnamed endpoint be found by its generated name, unless it has stopped.
+    void addName(Resident& resident, const std::string& name) {
+        const std::lock_guard guard(mutex_);
+        if (resident.isOpen() && bearerOf(name) == nullptr) {
+            bearers_[name] = &resident;
+        }
+    }
+
+    // Returns the registry's reference.
+    Ptr<Resident> remove(Resident& resident, const std::string& name) {
+        const std::lock_guard guard(mutex_);
+        residents_.remove(resident);
+        if (bearerOf(name) == &resident) {
+            bearers_.erase(name);
+        }
+        return Ptr<Resident>::adopt(&resident);
+    }
+
+    void close() {
+        const std::lock_guard guard(mutex_);
+        isClosed_ = true;
+    }
+
+    // The endpoint that has the name, which may be stopping.
+    Ptr<Resident> find(std::string_view name) const {
+        const std::lock_guard guard(mutex_);
+        return Ptr<Resident>(bearerOf(name));
+    }
+    Ptr<Resident> findOpen(std::string_view name) const {
+        Ptr<Resident> found = find(name);
+        return found && found->isOpen() ? found : nullptr;
+    }
+    Ptr<Resident> newest() const {
+        const std::lock_guard guard(mutex_);
+        return Ptr<Resident>(static_cast<Resident*>(residents_.back()));
+    }
+
+    RetryingVector<Ptr<Resident>> all() const { // newest first
+        const std::lock_guard guard(mutex_);
+        RetryingVector<Ptr<Resident>> living;
+        for (Cell* each = residents_.back(); each != nullptr; each = each->older) {
+            living.emplace_back(static_cast<Resident*>(each));
+        }
+        return living;
+    }
+
+private:
+    Resident* bearerOf(std::string_view name) const noexcept {
+        const auto found = bearers_.find(name);
+        return found != bearers_.end() ? found->second : nullptr;
+    }
+
+    mutable std::mutex mutex_;
+    bool isClosed_ = false;
+    std::uint64_t serials_ = 0;
+    IntrusiveList<Cell, &Cell::newer, &Cell::older> residents_;
+    RetryingMap<std::string, Resident*> bearers_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/runtime/alarms.hpp
+// Alarms: all timeouts and timers of an env, on the driver's one timer.
+//
+// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
+// is armed. It waits in a plain list, and the few still there at the next tick are dated from
+// then: never early, at most the driver's slack late, and with no clock read on the way.
+//
+// Threads: any. Each thread arms in its own shard.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+class Alarms {
+public:
+    explicit Alarms(Driver& driver) : driver_(driver), slack_(driver.timerSlack()) {}
+
+    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
+    // is disarmed or has rung.
+    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
+    void armTimeout(Alarm& alarm, Duration delay) {
+        alarm.delay_ = delay;
+        if (slack_ > Duration() && delay / 100 >= slack_) {
+            arm(alarm, nullptr);
+        } else {
+            armAt(alarm, saturatingAdd(driver_.now(), delay));
+        }
+    }
+
+    void disarm(Alarm& alarm) noexcept {
+        Shard& shard = shards_[alarm.shard_];
+        const Locked guard(shard.lock);
+        if (alarm.state_ == Alarm::State::Undated) {
+            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
+            shard.undated.pop_back();
+        } else if (alarm.state_ == Alarm::State::Dated) {
+            shard.dated.erase(alarm.place_);
+        }
+        alarm.state_ = Alarm::State::Off;
+    }
+
+    void tick() noexcept { ringAll(false); }
+
+    // Rings every alarm as cancelled, and from now on each one as it is armed.
+    void close() noexcept { ringAll(true); }
+
+    std::size_t countAsks() {
+        std::size_t count = 0;
+        for (Shard& shard : shards_) {
+            const Locked guard(shard.lock);
+            for (const Alarm* alarm : shard.undated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+            for (const auto& [deadline, alarm] : shard.dated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+        }
+        return count;
+    }
+
+private:
+    static constexpr std::size_t shardCount = 16;
+
+    struct alignas(64) Shard {
+        SpinLock lock;
+        bool closed = false;
+        bool datingIsDue = false;
+        TimePoint nextTick = TimePoint::max();
+        RetryingVector<Alarm*> undated;
+        RetryingMultimap<TimePoint, Alarm*> dated;
+
+        void date(Alarm& alarm, TimePoint deadline) {
+            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
+            alarm.state_ = Alarm::State::Dated;
+        }
+    };
+
+    static std::uint8_t ownShard() noexcept {
+        static constinit std::atomic<unsigned> threads{0};
+        static constinit thread_local unsigned number = 0;
+        if (number == 0) [[unlikely]] {
+            number = ++threads;
+        }
+        return static_cast<std::uint8_t>(number % shardCount);
+    }
+
+    void arm(Alarm& alarm, const TimePoint* deadline) {
+        alarm.shard_ = slack_ > Duration() ? ownShard() : 0; // exact times need one order
+        Shard& shard = shards_[alarm.shard_];
+        Locked guard(shard.lock);
+        if (shard.closed) [[unlikely]] {
+            guard.unlock();
+            alarm.ring(true);
+            return;
+        }
+
+        if (deadline != nullptr) {
+            shard.date(alarm, *deadline);
+        } else {
+            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
+            shard.undated.push_back(&alarm);
+            alarm.state_ = Alarm::State::Undated;
+            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
+                return;
+            }
+        }
+        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + slack_;
+        if (tick < shard.nextTick) {
+            shard.nextTick = tick;
+            guard.unlock();
+            driver_.tickAt(tick);
+        }
+    }
+
+    void ringAll(bool closing) noexcept {
+        for (Shard& shard : shards_) {
+            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
+                alarm->ring(closing);
+            }
+        }
+    }
+
+    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
+        Locked guard(shard.lock);
+        shard.closed |= closing;
+        shard.datingIsDue = false;
+        shard.nextTick = TimePoint::max();
+        if (shard.undated.empty() && shard.dated.empty()) {
+            return nullptr;
+        }
+        // Read under the lock, so that it is later than every arming seen here.
+        const TimePoint now = driver_.now();
+        for (Alarm* alarm : shard.undated) {
+            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
+        }
+        shard.undated.clear();
+        const auto [deadline, alarm] = *shard.dated.begin();
+        if (deadline > now && !closing) {
+            shard.nextTick = deadline;
+            guard.unlock();
+            driver_.tickAt(deadline);
+            return nullptr;
+        }
+        shard.dated.erase(shard.dated.begin());
+        alarm->state_ = Alarm::State::Off;
+        return Ptr(alarm);
+    }
+
+    Driver& driver_;
+    const Duration slack_;
+    std::array<Shard, shardCount> shards_;
+};
+
+} // namespace missive::detail
 
 // ---- missive/detail/base/lingering_map.hpp
 // LingeringMap: a map whose entries are counted by their users, and outlast the last one for a
@@ -6439,339 +6999,72 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/dispatch/registry.hpp
-// Registry: the living endpoints of an env, by age and by name.
+// ---- missive/detail/runtime/handled_counts.hpp
+// HandledCounts: the messages that ended endpoints have handled, so that no metric ever falls.
 //
-// Threads: any; one mutex guards everything. Sending never comes here while its target lives.
-// Ownership: it keeps each endpoint alive from add() to remove().
+// Threads: any.
 
+#include <concepts>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
-#include <string_view>
-#include <utility>
 
 namespace missive::detail {
 
-template <class Resident>
-struct RegistryEntry {
-    std::uint64_t serial = 0;
-    Resident* older = nullptr;
-    Resident* newer = nullptr;
-};
-
-// A Resident is Counted and has a RegistryEntry `entry_`.
-template <class Resident>
-class Registry {
+class HandledCounts {
 public:
-    void add(Resident& resident, const std::string* name, bool hearsNetwork) {
-        const std::lock_guard guard(mutex_);
-        if (closed_) {
-            throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
-        }
-        if (name != nullptr) {
-            Resident*& bearer = named_.acquire(*name).bearer;
-            if (bearer != nullptr && bearer->isOpen()) {
-                named_.release(*name, [](const NameRecord& /*unchanged*/) {});
-                throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(*name),
-                                                      "\" already exists"}));
-            }
-            bearer = &resident;
-        }
-        resident.entry_ = {++serials_, newest_, nullptr};
-        if (newest_ != nullptr) {
-            newest_->entry_.newer = &resident;
-        }
-        newest_ = &resident;
-        if (hearsNetwork) {
-            listeners_.emplace(serials_, &resident);
-        }
-        resident.retain();
-    }
-
-    // Makes an unnamed endpoint reachable. `isOpen` is checked under the lock, so that this
-    // cannot come after the remove() that follows its closing.
-    void name(Resident& resident, const std::string& name) {
-        const std::lock_guard guard(mutex_);
-        if (resident.isOpen() && bearerOf(name) == nullptr) {
-            named_.acquire(name).bearer = &resident;
-        }
-    }
-
-    // May destroy the resident.
-    void remove(Resident& resident, const std::string& name, std::uint64_t handled) {
-        const auto reference = Ptr<Resident>::adopt(&resident);
-        std::unique_lock guard(mutex_);
-        const auto [serial, older, newer] = resident.entry_;
-        if (older != nullptr) {
-            older->entry_.newer = newer;
-        }
-        (newer != nullptr ? newer->entry_.older : newest_) = older;
-        listeners_.erase(serial);
-        const bool isUnnamed = name.empty() || name.starts_with(unnamedPrefix);
-        if (!name.empty()) {
-            named_.release(name, [&](NameRecord& record) {
-                record.bearer = record.bearer == &resident ? nullptr : record.bearer;
-                record.handledEarlier += isUnnamed ? 0 : handled;
-            });
-        }
-        handledByTheUnnamed_ += isUnnamed ? handled : 0;
-        handledByTheDead_ += handled;
-        const auto onGone = newer == nullptr ? std::exchange(onNewestGone_, {}) : Action();
-        guard.unlock();
-        if (onGone) {
-            onGone();
-        }
-    }
-
-    void close() {
-        const std::lock_guard guard(mutex_);
-        closed_ = true;
-    }
-
-    // A name is free as soon as its endpoint is told to stop.
-    Ptr<Resident> find(std::string_view name) const {
-        Ptr<Resident> found = findUnended(name);
-        return found && found->isOpen() ? found : nullptr;
-    }
-
-    // Also one that is still working through its last messages.
-    Ptr<Resident> findUnended(std::string_view name) const {
-        const std::lock_guard guard(mutex_);
-        return Ptr<Resident>(bearerOf(name));
-    }
-
-    // After close(): the newest resident, if there is one. `onGone` is called when it is removed.
-    Ptr<Resident> awaitNewest(Action onGone) {
-        const std::lock_guard guard(mutex_);
-        if (newest_ != nullptr) {
-            onNewestGone_ = std::move(onGone);
-        }
-        return Ptr<Resident>(newest_);
-    }
-
-    struct Census {
-        RetryingVector<Ptr<Resident>> living; // newest first
-        std::uint64_t handledByTheDead;
+    struct Counts {
+        std::uint64_t total = 0;
         // The part of that for each name in use, and under the empty name for all the unnamed.
-        RetryingMap<std::string, std::uint64_t> handledEarlier;
+        std::map<std::string, std::uint64_t> byName;
     };
-    Census census() const {
+
+    void begin(const std::string& name) {
         const std::lock_guard guard(mutex_);
-        Census census{{}, handledByTheDead_, {}};
-        if (handledByTheUnnamed_ > 0) {
-            census.handledEarlier[""] = handledByTheUnnamed_;
-        }
-        named_.forEachInUse([&](const std::string& name, const NameRecord& record) {
-            if (record.handledEarlier > 0) {
-                retrying([&] { census.handledEarlier[name] = record.handledEarlier; });
-            }
-        });
-        for (Resident* each = newest_; each != nullptr; each = each->entry_.older) {
-            census.living.emplace_back(each);
-        }
-        return census;
+        retrying([&] { named_.acquire(name); });
     }
 
-    RetryingVector<Ptr<Resident>> networkListeners() const {
+    // In these two, `step` changes or reads which endpoints are alive. It runs under the lock, so
+    // that none is ever counted both as living and as ended.
+
+    template <std::invocable Step>
+    void end(const std::string& name, std::uint64_t handled, const Step& step) {
         const std::lock_guard guard(mutex_);
-        RetryingVector<Ptr<Resident>> listeners;
-        listeners.reserve(listeners_.size());
-        for (const auto& [serial, listener] : listeners_) {
-            listeners.emplace_back(listener);
+        total_ += handled;
+        if (name.empty() || name.starts_with(unnamedPrefix)) {
+            unnamed_ += handled;
+        } else {
+            named_.release(name, [&](std::uint64_t& earlier) { earlier += handled; });
         }
-        return listeners;
+        step();
+    }
+
+    template <std::invocable Step>
+    Counts read(const Step& step) const {
+        const std::lock_guard guard(mutex_);
+        Counts counts{total_, {}};
+        const auto add = [&](const std::string& name, std::uint64_t handled) {
+            if (handled > 0) {
+                counts.byName[name] = handled;
+            }
+        };
+        add("", unnamed_);
+        named_.forEachInUse(add);
+        step();
+        return counts;
     }
 
 private:
-    // The users of a name are its bearer, and earlier ones that are still stopping.
-    struct NameRecord {
-        Resident* bearer = nullptr;
-        std::uint64_t handledEarlier = 0;
-
-        bool operator==(const NameRecord&) const = default;
-    };
-
-    Resident* bearerOf(std::string_view name) const noexcept {
-        const NameRecord* const record = named_.find(name);
-        return record != nullptr ? record->bearer : nullptr;
-    }
-
     mutable std::mutex mutex_;
-    bool closed_ = false;
-    std::uint64_t serials_ = 0;
-    std::uint64_t handledByTheDead_ = 0;
-    std::uint64_t handledByTheUnnamed_ = 0; // of the dead
-    Resident* newest_ = nullptr;
-    Action onNewestGone_;
-    LingeringMap<std::string, NameRecord> named_;
-    RetryingMap<std::uint64_t, Resident*> listeners_;
+    std::uint64_t total_ = 0;
+    std::uint64_t unnamed_ = 0;
+    LingeringMap<std::string, std::uint64_t> named_;
 };
 
 } // namespace missive::detail
 
-// ---- missive/detail/env/alarms.hpp
-// Alarms: all timeouts and timers of an env, on the driver's one timer.
-//
-// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
-// is armed. It waits in a plain list, and the few still there at the next tick are dated from
-// then: never early, at most `datingDelay` late, and with no clock read on the way.
-//
-// Threads: any. Each thread arms in its own shard.
-
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
-
-namespace missive::detail {
-
-class Alarms {
-public:
-    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
-
-    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
-    // is disarmed or has rung.
-    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
-    void armTimeout(Alarm& alarm, Duration delay) {
-        alarm.delay_ = delay;
-        if (delay >= shortestUndated && isRealTime_) {
-            arm(alarm, nullptr);
-        } else {
-            armAt(alarm, saturatingAdd(driver_.now(), delay));
-        }
-    }
-
-    void disarm(Alarm& alarm) noexcept {
-        Shard& shard = shards_[alarm.shard_];
-        const Locked guard(shard.lock);
-        if (alarm.state_ == Alarm::State::Undated) {
-            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
-            shard.undated.pop_back();
-        } else if (alarm.state_ == Alarm::State::Dated) {
-            shard.dated.erase(alarm.place_);
-        }
-        alarm.state_ = Alarm::State::Off;
-    }
-
-    void tick() noexcept { ringAll(false); }
-
-    // Rings every alarm as cancelled, and from now on each one as it is armed.
-    void close() noexcept { ringAll(true); }
-
-    std::size_t countAsks() {
-        std::size_t count = 0;
-        for (Shard& shard : shards_) {
-            const Locked guard(shard.lock);
-            for (const Alarm* alarm : shard.undated) {
-                count += alarm->isAsk() ? 1 : 0;
-            }
-            for (const auto& [deadline, alarm] : shard.dated) {
-                count += alarm->isAsk() ? 1 : 0;
-            }
-        }
-        return count;
-    }
-
-private:
-    static constexpr Duration datingDelay = std::chrono::milliseconds(10);
-    static constexpr Duration shortestUndated = 100 * datingDelay;
-    static constexpr std::size_t shardCount = 16;
-
-    struct alignas(64) Shard {
-        SpinLock lock;
-        bool closed = false;
-        bool datingIsDue = false;
-        TimePoint nextTick = TimePoint::max();
-        RetryingVector<Alarm*> undated;
-        RetryingMultimap<TimePoint, Alarm*> dated;
-
-        void date(Alarm& alarm, TimePoint deadline) {
-            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
-            alarm.state_ = Alarm::State::Dated;
-        }
-    };
-
-    static std::uint8_t ownShard() noexcept {
-        static constinit std::atomic<unsigned> threads{0};
-        static constinit thread_local unsigned number = 0;
-        if (number == 0) [[unlikely]] {
-            number = ++threads;
-        }
-        return static_cast<std::uint8_t>(number % shardCount);
-    }
-
-    void arm(Alarm& alarm, const TimePoint* deadline) {
-        alarm.shard_ = isRealTime_ ? ownShard() : 0;
-        Shard& shard = shards_[alarm.shard_];
-        Locked guard(shard.lock);
-        if (shard.closed) [[unlikely]] {
-            guard.unlock();
-            alarm.ring(true);
-            return;
-        }
-
-        if (deadline != nullptr) {
-            shard.date(alarm, *deadline);
-        } else {
-            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
-            shard.undated.push_back(&alarm);
-            alarm.state_ = Alarm::State::Undated;
-            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
-                return;
-            }
-        }
-        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + datingDelay;
-        if (tick < shard.nextTick) {
-            shard.nextTick = tick;
-            guard.unlock();
-            driver_.tickAt(tick);
-        }
-    }
-
-    void ringAll(bool closing) noexcept {
-        for (Shard& shard : shards_) {
-            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
-                alarm->ring(closing);
-            }
-        }
-    }
-
-    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
-        Locked guard(shard.lock);
-        shard.closed |= closing;
-        shard.datingIsDue = false;
-        shard.nextTick = TimePoint::max();
-        if (shard.undated.empty() && shard.dated.empty()) {
-            return nullptr;
-        }
-        // Read under the lock, so that it is later than every arming seen here.
-        const TimePoint now = driver_.now();
-        for (Alarm* alarm : shard.undated) {
-            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
-        }
-        shard.undated.clear();
-        const auto [deadline, alarm] = *shard.dated.begin();
-        if (deadline > now && !closing) {
-            shard.nextTick = deadline;
-            guard.unlock();
-            driver_.tickAt(deadline);
-            return nullptr;
-        }
-        shard.dated.erase(shard.dated.begin());
-        alarm->state_ = Alarm::State::Off;
-        return Ptr(alarm);
-    }
-
-    Driver& driver_;
-    bool isRealTime_; // a simulation needs exact times, and one order
-    std::array<Shard, shardCount> shards_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/env/reporter.hpp
+// ---- missive/detail/runtime/reporter.hpp
 // Reporter: the way to the user's log and dead-letter hooks.
 //
 // Threads: any, with no lock held.
@@ -6935,7 +7228,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/env/runtime.hpp
+// ---- missive/detail/runtime/runtime.hpp
 // Runtime: what the endpoints of one env share. It lives as long as any ref or future does, which
 // is what makes them safe to use after the env is gone.
 
@@ -6947,16 +7240,30 @@ private:
 
 namespace missive::detail {
 
-class Cell;
+class LocalEndpoint;
+
+// What a sender is slowed at, and what it is refused at.
+inline Load capacityOf(const RpcEnvConfig& config) noexcept {
+    return {config.mailboxCapacity, config.mailboxBytes};
+}
+inline Load hardLimitOf(const RpcEnvConfig& config) noexcept {
+    return {config.maxBacklogMessages, config.maxBacklogBytes};
+}
+
+inline Cause backlogIsFull(const RpcEnvConfig& config) {
+    return {Errc::Overloaded,
+            join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
+                  ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
+}
 
 // A handler that forks is, in the child, a plain thread.
 inline const AtFork leaveContextAtFork([] { currentContext = {}; });
 
-class Runtime : public Dispatcher {
+class Runtime : public EnvServices {
 public:
     Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
-        : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
-          reporter(config, *driver) {}
+        : EnvServices({capacityOf(settings), hardLimitOf(settings)}), config(std::move(settings)),
+          driver(std::move(runner)), self{id}, alarms(*driver), reporter(config, *driver) {}
 
     TimePoint now() const noexcept final { return driver->now(); }
 
@@ -6980,7 +7287,8 @@ public:
 
     Alarms alarms;
     Reporter reporter;
-    Registry<Cell> registry;
+    Registry<LocalEndpoint> registry;
+    HandledCounts handled;
     std::atomic<std::uint64_t> failedAsks{0};
     std::atomic<std::uint64_t> timedOutAsks{0};
 
@@ -6995,35 +7303,60 @@ public:
     }
 
     bool hasOwnThreads() {
-        const std::lock_guard guard(runnersMutex_);
+        const std::lock_guard guard(mutex_);
         return driver->hasThreads() || !runners_.empty() || !driver->threads.isEmpty();
     }
 
     // The runners of single endpoints, until those have stopped.
     void adopt(std::shared_ptr<Runner> runner) {
-        const std::lock_guard guard(runnersMutex_);
+        const std::lock_guard guard(mutex_);
         runners_[runner.get()].swap(runner);
     }
     void retire(Runner& runner) {
         runner.stop();
-        const std::lock_guard guard(runnersMutex_);
+        const std::lock_guard guard(mutex_);
         runners_.erase(&runner); // its endpoint still has it
     }
     void reclaimRunners() {
-        const std::lock_guard guard(runnersMutex_);
+        const std::lock_guard guard(mutex_);
         for (const auto& [runner, owner] : runners_) {
             runner->handOverTo(*driver);
         }
     }
 
+    // The endpoints that have a hook for network events.
+    void addListener(Cell& cell) {
+        const std::lock_guard guard(mutex_);
+        listeners_[cell.serial] = &cell;
+    }
+    void removeListener(const Cell& cell) {
+        const std::lock_guard guard(mutex_);
+        listeners_.erase(cell.serial);
+    }
+
+    // The event has the peer for its source, and so follows that peer's messages.
+    void tellListeners(const NetworkEvent& event) {
+        RetryingVector<Ptr<Cell>> cells;
+        std::unique_lock guard(mutex_);
+        for (const auto& [serial, cell] : listeners_) {
+            cells.emplace_back(cell);
+        }
+        guard.unlock();
+        for (const Ptr<Cell>& cell : cells) {
+            cell->notify(makeTask([event](Behaviour* object) { object->onEvent(event); },
+                                  event.peer.id | peerBit));
+        }
+    }
+
 private:
     Action beginShutdown_;
-    std::mutex runnersMutex_;
+    std::mutex mutex_; // guards the rest
+    RetryingMap<std::uint64_t, Cell*> listeners_;
     RetryingMap<Runner*, std::shared_ptr<Runner>> runners_;
 };
 
-inline Runtime& Target::runtime() const noexcept {
-    return static_cast<Runtime&>(dispatcher());
+inline Runtime& runtimeOf(const Target& target) noexcept {
+    return static_cast<Runtime&>(target.dispatcher());
 }
 
 inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
@@ -7038,51 +7371,6 @@ inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::str
         return DeadLetter{uri, std::string(message), sendError(uri, message, cause), count};
     }));
 }
-
-} // namespace missive::detail
-
-// ---- missive/detail/pool/blocking_wait.hpp
-// BlockingWait: lets a thread sleep until a promise is settled.
-//
-// Threads: the one that waits. Ownership: the promise's listener shares the condition variable,
-// since it may still be signalling when the waiter has gone.
-
-#include <condition_variable>
-#include <memory>
-#include <mutex>
-
-namespace missive::detail {
-
-class BlockingWait {
-public:
-    explicit BlockingWait(Promise& promise) : promise_(promise) {
-        promise.whenSettled([shared = shared_](Promise& /*settled*/) {
-            // After this the waiter is either asleep, or has yet to look at the promise.
-            std::unique_lock(shared->mutex).unlock();
-            shared->settled.notify_one();
-        });
-    }
-
-    void wait() const {
-        std::unique_lock guard(shared_->mutex);
-        shared_->settled.wait(guard, [&] { return promise_.isSettled(); });
-    }
-
-    // Returns whether the promise is settled.
-    bool waitFor(Duration time) const {
-        std::unique_lock guard(shared_->mutex);
-        return shared_->settled.wait_for(guard, time, [&] { return promise_.isSettled(); });
-    }
-
-private:
-    struct Shared {
-        std::mutex mutex;
-        std::condition_variable settled;
-    };
-
-    Promise& promise_;
-    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
-};
 
 } // namespace missive::detail
 
@@ -7133,7 +7421,7 @@ public:
                 self->hasRun_ = true;
                 --self->jobsWaiting_;
                 if (!self->origin.isInherited()) {
-                    job.run(YieldFlag());
+                    job.run(YieldFlag::afterAMillisecond());
                 }
             });
         });
@@ -7187,7 +7475,7 @@ public:
     // A shutdown must finish. If nobody else runs the loop, this thread does, and with it any
     // other handlers that are ready there.
     void blockForEnd(Promise& promise) override {
-        Runtime& runtime = promise.target().runtime();
+        Runtime& runtime = runtimeOf(promise.target());
         const BlockingWait wait(promise);
         for (TimePoint start = now();;) {
             if (!runtime.isStopping()) {
@@ -7584,12 +7872,6 @@ struct Platform {
     SipKey nameKey{randomNumber(), randomNumber()};
 };
 
-// Something to give an env's constructor in place of the pool.
-template <class T>
-concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
-    { source.makePlatform(config) } -> std::same_as<Platform>;
-};
-
 // A seam; see src.hpp.
 template <class = void>
 Platform makePoolPlatform(const RpcEnvConfig& config);
@@ -7597,6 +7879,671 @@ Platform makePoolPlatform(const RpcEnvConfig& config);
 struct OwnPool {
     static Platform makePlatform(const RpcEnvConfig& config) { return makePoolPlatform(config); }
 };
+
+} // namespace missive::detail
+
+// ---- missive/detail/typed/cancellation.hpp
+// Cancellation: ends a series of waits, such as a timer's ticks or a lookup's asks.
+//
+// Threads: any.
+
+#include <utility>
+
+namespace missive::detail {
+
+class Cancellation : public Counted {
+public:
+    bool isCancelled() const noexcept { return isCancelled_; }
+
+    void cancel() noexcept {
+        isCancelled_ = true;
+        if (const Ptr<Promise> wait = isInherited() ? nullptr : replace(nullptr)) {
+            wait->giveUp({Errc::Aborted, {}});
+        }
+    }
+
+    // A cancel() that comes before the lock is seen after it.
+    void track(Ptr<Promise> wait) noexcept {
+        replace(std::move(wait));
+        if (isCancelled()) {
+            cancel();
+        }
+    }
+
+private:
+    Ptr<Promise> replace(Ptr<Promise> wait) noexcept {
+        const Locked guard(lock_);
+        return std::exchange(current_, std::move(wait));
+    }
+
+    SpinLock lock_;
+    Relaxed<bool> isCancelled_;
+    Ptr<Promise> current_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/api/timer.hpp
+// Timer: the handle of an endpoint's after() or every(). Dropping it cancels nothing.
+//
+// Threads: cancel() may be called from any. From the endpoint's own handlers it also stops a tick
+// that is already due.
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace missive {
+
+namespace detail {
+
+// Each timer is a source of its own. But one that is started by a timer's work continues that
+// source, or a chain of after() calls would escape back-pressure.
+inline SourceId sourceOfNewTimer() noexcept {
+    static constinit std::atomic<SourceId> timers{0};
+    const SourceId current = currentContext.source;
+    return (current & (peerBit | timerBit)) == timerBit ? current : timerBit | ++timers;
+}
+
+// The handles and the pending callback share the state; only the callback has the function, which
+// therefore ends with the timer or its endpoint.
+template <class F>
+void armTimer(Actor& actor, const Ptr<Cancellation>& state, SourceId source, TimePoint due,
+              std::optional<Duration> period, std::shared_ptr<F> function) {
+    Ptr<Promise> tick = actor.dispatcher().delayUntil(actor, due);
+    state->track(tick);
+    auto onTick = [=, &actor](const Promise& rung) {
+        // Stopping silences timers, except those that a waiting handler may need to get to its end.
+        const bool isStopping = !actor.isOpen() || actor.dispatcher().isStopping();
+        if (rung.error() || state->isCancelled() ||
+            (isStopping && !currentContext.servesForeignAwait)) {
+            return;
+        }
+        if (period) {
+            const auto missed = (actor.dispatcher().now() - due) / *period;
+            armTimer(actor, state, source, saturatingAdd(due + missed * *period, *period), period,
+                     function);
+        }
+        invokeHandler([function] { return (*function)(); });
+    };
+    callBack(actor, std::move(tick), std::move(onTick), Envelope::Kind::Event, source);
+}
+
+} // namespace detail
+
+class Timer {
+public:
+    Timer() = default;
+
+    void cancel() const noexcept {
+        if (state_) {
+            state_->cancel();
+        }
+    }
+
+private:
+    friend detail::Access;
+    explicit Timer(detail::Ptr<detail::Cancellation> state) noexcept : state_(std::move(state)) {}
+
+    detail::Ptr<detail::Cancellation> state_;
+};
+
+} // namespace missive
+
+// ---- missive/api/rpc_endpoint.hpp
+// RpcEndpoint<P>: the base of every endpoint.
+//
+// Give the derived class a public handler for each message of P, and any of the hooks:
+//
+//     Reply receive(M);                               // or Task<Reply>
+//     void receiveAndReply(M, RpcCallContext<Reply>); // to answer later
+//
+// Promises: onStart runs first, onStop last and once. Handlers, hooks, timers and then() callbacks
+// never overlap and see each other's writes, on whichever threads they run.
+
+#include <concepts>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <type_traits>
+#include <utility>
+
+namespace missive {
+
+template <AnyProtocol P>
+class RpcEndpoint;
+
+namespace detail {
+template <class P>
+P protocolOf(const RpcEndpoint<P>&);
+} // namespace detail
+
+template <class E>
+concept Endpoint = requires(const E& endpoint) { detail::protocolOf(endpoint); };
+
+template <Endpoint E>
+using ProtocolOf = decltype(detail::protocolOf(std::declval<const E&>()));
+
+// What the hooks that an endpoint leaves out return.
+struct NoHook {};
+
+namespace detail {
+
+// launch.hpp
+template <Endpoint E, class... Args>
+RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup setup, Args&&... args);
+
+} // namespace detail
+
+// What an endpoint may do with its env.
+class EnvHandle {
+public:
+    // Sets up an endpoint without a name. Options come first, then the constructor's arguments.
+    template <Endpoint E, class... Args>
+    RpcEndpointRef<ProtocolOf<E>> spawn(Args&&... args) const {
+        return detail::launch<E>(*dispatcher_, {}, std::forward<Args>(args)...);
+    }
+
+    // Returns at once. The endpoint handles what it has accepted, then runs onStop.
+    void stop(const AnyRef& ref) const {
+        const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
+        if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_.get()) {
+            throw RpcError(Errc::InvalidAddress,
+                           detail::join({"cannot stop ", target ? ref.uri() : "an empty ref",
+                                         ": it is no endpoint of this env"}));
+        }
+        dispatcher_->stop(static_cast<detail::Actor&>(*target));
+    }
+
+    // Starts the shutdown and returns at once.
+    void shutdown() const { dispatcher_->shutdown(); }
+
+    // Whether the shutdown has begun, or the env is inherited.
+    bool isStopping() const noexcept { return dispatcher_->isStopping(); }
+
+    // Whether this process was forked from the one that made the env.
+    bool isInherited() const noexcept { return dispatcher_->isInherited(); }
+
+private:
+    friend detail::Access;
+    explicit EnvHandle(detail::EnvServices& dispatcher) noexcept : dispatcher_(&dispatcher) {}
+
+    detail::Ptr<detail::EnvServices> dispatcher_;
+};
+
+template <AnyProtocol P>
+class RpcEndpoint {
+public:
+    // Hide these with your own, which return void. All but onStop and onError may return Task<>.
+    NoHook onStart() const noexcept { return {}; }
+    NoHook onStop() const noexcept { return {}; }
+    NoHook onError(const std::exception_ptr& /*error*/) const noexcept { return {}; }
+    NoHook onConnected(const Peer& /*peer*/) const noexcept { return {}; }
+    NoHook onDisconnected(const Peer& /*peer*/) const noexcept { return {}; }
+    NoHook onNetworkError(const RpcError& /*error*/, const Peer& /*peer*/) const noexcept {
+        return {};
+    }
+
+    // The helpers work from onStart on. These three may be called from any thread.
+
+    RpcEndpointRef<P> self() const {
+        return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&actor()));
+    }
+    EnvHandle env() const { return detail::Access::make<EnvHandle>(detail::envOf(actor())); }
+    void stop() const { actor().stop(); }
+
+    // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
+
+    template <std::invocable F>
+    Timer after(Timespan delay, F function) const {
+        return startTimer(delay, std::nullopt, std::move(function));
+    }
+
+    // Ticks that are overdue merge into one.
+    template <std::invocable F>
+    Timer every(Timespan period, F function) const {
+        if (period <= Duration::zero()) {
+            throw RpcError(Errc::InvalidConfig, "the period of every() must be positive");
+        }
+        return startTimer(period, period, std::move(function));
+    }
+
+    // For co_await.
+    Future<void> delay(Timespan length) const {
+        return detail::Access::make<Future<void>>(detail::delayFor(actor(), length));
+    }
+
+    // Calls `function` once, after the last message from the watched endpoint, with the reason:
+    // it has stopped, was not found, or is out of reach. Cancel the handle to stop watching.
+    template <std::invocable<const RpcError&> F>
+    Timer watch(const AnyRef& ref, F function) const {
+        const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
+        if (!target) {
+            throw RpcError(Errc::InvalidAddress, "cannot watch an empty ref");
+        }
+        detail::Actor& watcher = ownTurn();
+        const auto state = detail::make<detail::Cancellation>();
+        auto end = detail::envOf(*target).watch(*target, watcher.identity().name);
+        state->track(end);
+        auto onEnd = [state, function = std::move(function)](detail::Promise& ended) mutable {
+            if (const auto& reason = ended.error(); !state->isCancelled()) {
+                detail::invokeHandler(std::move(function), *reason);
+            }
+        };
+        detail::callBack(watcher, std::move(end), std::move(onEnd), detail::Envelope::Kind::Event);
+        return detail::Access::make<Timer>(state);
+    }
+
+private:
+    friend detail::Access;
+
+    detail::Actor& actor() const {
+        if (inside_ == nullptr) {
+            throw std::logic_error("an endpoint's helpers work from onStart on, not in its "
+                                   "constructor");
+        }
+        return *inside_;
+    }
+
+    detail::Actor& ownTurn() const {
+        if (detail::currentContext.actor != &actor()) {
+            throw std::logic_error("after(), every() and watch() are for the endpoint's own "
+                                   "handlers; from elsewhere, send it a message");
+        }
+        return *inside_;
+    }
+
+    template <class F>
+    Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
+        detail::Actor& owner = ownTurn();
+        const auto state = detail::make<detail::Cancellation>();
+        detail::armTimer(owner, state, detail::sourceOfNewTimer(),
+                         detail::saturatingAdd(owner.dispatcher().now(), delay), period,
+                         std::make_shared<F>(std::move(function)));
+        return detail::Access::make<Timer>(state);
+    }
+
+    detail::Actor* inside_ = nullptr;
+};
+
+} // namespace missive
+
+// ---- missive/detail/typed/checks.hpp
+// The compile-time checks of an endpoint. Each failure is one sentence that says what to do, and
+// each check returns its verdict, so that nothing more is compiled on top of a mistake.
+
+#include <exception>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+template <class E, class M>
+concept Receives = requires(E& endpoint, M&& message) { endpoint.receive(std::move(message)); };
+
+template <class E, class M>
+concept AnswersLater = Request<M> && requires(E& endpoint, M&& message) {
+    endpoint.receiveAndReply(std::move(message), std::declval<RpcCallContext<ReplyOf<M>>>());
+};
+
+template <class E, class M>
+using ReceiveResult = decltype(std::declval<E&>().receive(std::declval<M>()));
+
+template <class T>
+struct Awaited : std::type_identity<T> {};
+template <class R>
+struct Awaited<Task<R>> : std::type_identity<R> {};
+
+// Any implicit conversion will do but one that could change a number.
+template <class From, class To>
+concept FitsReply =
+    std::is_convertible_v<From, To> &&
+    (!std::is_arithmetic_v<To> || requires(From&& value) { To{std::forward<From>(value)}; });
+
+template <class M, class E>
+constexpr bool checkHandler() {
+    if constexpr (AnswersLater<E, M>) {
+        constexpr bool isVoid = std::is_void_v<decltype(std::declval<E&>().receiveAndReply(
+            std::declval<M>(), std::declval<RpcCallContext<ReplyOf<M>>>()))>;
+        static_assert(isVoid, "missive: receiveAndReply must return void; answer through its "
+                              "context, or use receive() to return the reply or a Task.");
+        return isVoid;
+    } else if constexpr (Receives<E, M>) {
+        using Returned = typename Awaited<ReceiveResult<E, M>>::type;
+        constexpr bool fits = FitsReply<Returned, ReplyFor<M>>;
+        static_assert(fits || !Request<M>,
+                      "missive: receive() must return this message's Reply type, or a Task of it.");
+        static_assert(fits || Request<M>,
+                      "missive: this message has no Reply, so its receive() must return void.");
+        return fits;
+    } else {
+        static_assert(Receives<E, M>,
+                      "missive: the endpoint has no handler for this message; add a public "
+                      "receive(Message) or receiveAndReply(Message, RpcCallContext<Reply>).");
+        return false;
+    }
+}
+
+template <class T>
+concept PlainHook = std::is_void_v<T> || std::is_same_v<T, NoHook>;
+template <class T>
+concept Hook = PlainHook<T> || std::is_same_v<T, Task<>>;
+
+// A hook of any other shape hides the default, and so cannot be overlooked.
+template <class E>
+constexpr bool checkHooks() {
+    constexpr bool start = requires(E& e) {
+        { e.onStart() } -> Hook;
+    };
+    constexpr bool stop = requires(E& e) {
+        { e.onStop() } -> PlainHook;
+    };
+    constexpr bool error = requires(E& e, const std::exception_ptr& thrown) {
+        { e.onError(thrown) } -> PlainHook;
+    };
+    constexpr bool connected = requires(E& e, const Peer& peer) {
+        { e.onConnected(peer) } -> Hook;
+    };
+    constexpr bool disconnected = requires(E& e, const Peer& peer) {
+        { e.onDisconnected(peer) } -> Hook;
+    };
+    constexpr bool failed = requires(E& e, const RpcError& cause, const Peer& peer) {
+        { e.onNetworkError(cause, peer) } -> Hook;
+    };
+    static_assert(start, "missive: declare the hook as a public `void onStart()`.");
+    static_assert(stop, "missive: declare the hook as a public `void onStop()`.");
+    static_assert(error,
+                  "missive: declare the hook as a public `void onError(std::exception_ptr)`.");
+    static_assert(connected,
+                  "missive: declare the hook as a public `void onConnected(const Peer&)`.");
+    static_assert(disconnected,
+                  "missive: declare the hook as a public `void onDisconnected(const Peer&)`.");
+    static_assert(failed, "missive: declare the hook as a public `void onNetworkError(const "
+                          "RpcError&, const Peer&)`.");
+    return start && stop && error && connected && disconnected && failed;
+}
+
+template <class M, class... All>
+constexpr bool checkWireName() {
+    constexpr bool isUnique =
+        !WireMessage<M> ||
+        ((WireMessage<All> && messageType<All>.wireId == messageType<M>.wireId ? 1 : 0) + ...) == 1;
+    static_assert(isUnique, "missive: two messages of this protocol have the same wireName; give "
+                            "each its own.");
+    return isUnique;
+}
+
+template <class... Ms>
+constexpr bool checkWireNames(Protocol<Ms...> /*protocol*/) {
+    return (checkWireName<Ms, Ms...>() && ...);
+}
+
+template <class E, class... Ms>
+constexpr bool checkHandlers(Protocol<Ms...> /*protocol*/) {
+    return (checkHandler<Ms, E>() && ...);
+}
+
+template <Endpoint E>
+constexpr bool checkEndpoint() {
+    return checkHandlers<E>(ProtocolOf<E>()) && checkHooks<E>() && checkWireNames(ProtocolOf<E>());
+}
+
+} // namespace missive::detail
+
+// ---- missive/detail/typed/host.hpp
+// Host<E>: holds a user's endpoint, and turns envelopes into calls of its handlers.
+
+#include <array>
+#include <exception>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+template <class M, class Produce>
+void answer(const MessageEnvelope<M>& envelope, const Produce& produce) {
+    if constexpr (!Request<M>) {
+        produce();
+    } else if constexpr (std::is_void_v<ReplyOf<M>>) {
+        produce();
+        envelope.replyTo.reply();
+    } else {
+        envelope.replyTo.template reply<ReplyOf<M>>(produce());
+    }
+}
+
+// Call this in a catch block.
+template <class M>
+[[noreturn]] void failAndRethrow(const MessageEnvelope<M>& envelope) {
+    if constexpr (Request<M>) {
+        envelope.replyTo.failWith(std::current_exception());
+    }
+    throw;
+}
+
+// g++ minds that the frame, a type with linkage, holds the user's, which may have none.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wsubobject-linkage"
+#endif
+template <class E, class M>
+Root receiveTask(E& endpoint, std::unique_ptr<MessageEnvelope<M>> envelope) {
+    try {
+        auto task = endpoint.receive(std::move(envelope->message));
+        if constexpr (std::is_void_v<ReplyFor<M>>) {
+            co_await task;
+            answer(*envelope, [] {});
+        } else {
+            ReplyOf<M> reply = co_await task;
+            envelope->replyTo.reply(std::move(reply));
+        }
+    } catch (...) {
+        failAndRethrow(*envelope);
+    }
+}
+
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
+
+template <class E, class M>
+void receiveAndReply(E& endpoint, MessageEnvelope<M>& envelope) {
+    const Scoped answering(currentAnswering, Answering{&envelope.replyTo});
+    endpoint.receiveAndReply(std::move(envelope.message),
+                             Access::make<RpcCallContext<ReplyOf<M>>>(envelope.replyTo));
+    if (currentAnswering.wasDropped) {
+        envelope.replyTo.failUnanswered();
+    }
+}
+
+template <class E, class M>
+concept ReceivesInTask = !AnswersLater<E, M> && isTask<ReceiveResult<E, M>>;
+
+template <class E, class M>
+void handle(E& endpoint, Envelope& untyped) {
+    std::unique_ptr<MessageEnvelope<M>> envelope(&static_cast<MessageEnvelope<M>&>(untyped));
+    if constexpr (ReceivesInTask<E, M>) {
+        receiveTask(endpoint, std::move(envelope));
+    } else {
+        try {
+            if constexpr (AnswersLater<E, M>) {
+                receiveAndReply(endpoint, *envelope);
+            } else {
+                answer(*envelope, [&] { return endpoint.receive(std::move(envelope->message)); });
+            }
+        } catch (...) {
+            failAndRethrow(*envelope);
+        }
+    }
+}
+
+template <class E>
+struct HandlerRow {
+    const MessageType* type;
+    void (*handle)(E&, Envelope&);
+};
+
+template <class E, class... Ms>
+constexpr std::array<HandlerRow<E>, sizeof...(Ms)> handlersFor(Protocol<Ms...> /*protocol*/) {
+    return {HandlerRow<E>{&messageType<Ms>, &handle<E, Ms>}...};
+}
+
+inline Cause unknownMessage() {
+    return {Errc::UnknownMessage, "the endpoint's protocol has no such message"};
+}
+
+template <class T>
+inline constexpr bool isDefined = !std::is_same_v<T, NoHook>;
+
+template <Endpoint E>
+class Host final : public Behaviour {
+    E endpoint_;
+
+public:
+    template <class... Args>
+    explicit Host(Actor& actor, Args&&... args) : endpoint_(build(std::forward<Args>(args)...)) {
+        Access::inside(static_cast<RpcEndpoint<ProtocolOf<E>>&>(endpoint_)) = &actor;
+    }
+
+    static constexpr bool hasOnStart = isDefined<decltype(endpoint_.onStart())>;
+    static constexpr bool hearsNetwork =
+        isDefined<decltype(endpoint_.onConnected(std::declval<const Peer&>()))> ||
+        isDefined<decltype(endpoint_.onDisconnected(std::declval<const Peer&>()))> ||
+        isDefined<decltype(endpoint_.onNetworkError(std::declval<const RpcError&>(),
+                                                    std::declval<const Peer&>()))>;
+
+    E& endpoint() noexcept { return endpoint_; }
+
+    void onStart() override {
+        invokeHandler([this] { return endpoint_.onStart(); });
+    }
+
+    void receive(const MessageType& type, Envelope& envelope) override {
+        static constexpr auto handlers = handlersFor<E>(ProtocolOf<E>());
+        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, envelope.hint)) [[likely]] {
+            row->handle(endpoint_, envelope);
+        } else {
+            envelope.refuse(*currentContext.actor, unknownMessage());
+        }
+    }
+
+    void onEvent([[maybe_unused]] const NetworkEvent& event) override {
+        if constexpr (hearsNetwork) {
+            if (event.kind == NetworkEvent::Kind::Connected) {
+                invokeHandler([this, event] { return endpoint_.onConnected(event.peer); });
+            } else if (event.kind == NetworkEvent::Kind::Disconnected) {
+                invokeHandler([this, event] { return endpoint_.onDisconnected(event.peer); });
+            } else {
+                invokeHandler(
+                    [this, event] { return endpoint_.onNetworkError(*event.error, event.peer); });
+            }
+        }
+    }
+
+    void onStop() override { endpoint_.onStop(); }
+
+    bool onError(const std::exception_ptr& error) override {
+        endpoint_.onError(error);
+        return isDefined<decltype(endpoint_.onError(error))>;
+    }
+
+private:
+    // An endpoint without a constructor takes the arguments as its first members.
+    template <class... Args>
+    static E build(Args&&... args) {
+        if constexpr (std::is_aggregate_v<E> && sizeof...(Args) > 0) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
+            return E{{}, std::forward<Args>(args)...};
+#pragma GCC diagnostic pop
+        } else {
+            return E(std::forward<Args>(args)...);
+        }
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/typed/launch.hpp
+// Setting up an endpoint: its options are taken from the front of its constructor's arguments.
+
+#include <concepts>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+inline void apply(Isolated /*option*/, Setup& setup) {
+    setup.isIsolated = true;
+}
+
+inline void apply(Concurrent /*option*/, Setup& setup) {
+    setup.isConcurrent = true;
+}
+
+inline void apply(const Restart& option, Setup& setup) {
+    setup.restart = option;
+}
+
+// Other headers add options by deriving from this, with a member makeRunner().
+struct RunnerOption {};
+
+void apply(const std::derived_from<RunnerOption> auto& option, Setup& setup) {
+    setup.runner = Access::makeRunner(option);
+}
+
+template <class T>
+concept EndpointOption = std::same_as<T, Isolated> || std::same_as<T, Concurrent> ||
+                         std::same_as<T, Restart> || std::derived_from<T, RunnerOption>;
+
+template <class E, bool Restarts>
+struct Launcher {
+    template <class Option, class... Args>
+        requires EndpointOption<std::remove_cvref_t<Option>>
+    static Ptr<Actor> launch(EnvServices& dispatcher, Setup& setup, Option&& option,
+                             Args&&... args) {
+        detail::apply(option, setup);
+        constexpr bool isRestart = std::is_same_v<std::remove_cvref_t<Option>, Restart>;
+        return Launcher<E, (Restarts || isRestart)>::launch(dispatcher, setup,
+                                                            std::forward<Args>(args)...);
+    }
+
+    template <class... Args>
+    static Ptr<Actor> launch(EnvServices& dispatcher, Setup& setup, Args&&... args) {
+        setup.hasOnStart = Host<E>::hasOnStart;
+        setup.hearsNetwork = Host<E>::hearsNetwork;
+        auto actor = dispatcher.makeActor();
+        std::unique_ptr<Behaviour> behaviour;
+        if constexpr (Restarts) {
+            static_assert((std::copy_constructible<std::decay_t<Args>> && ...),
+                          "missive: Restart keeps copies of the constructor's arguments; pass "
+                          "copyable ones, and std::ref(x) for a reference.");
+            setup.rebuild = [... kept = std::forward<Args>(args)](Actor& owner) {
+                return std::make_unique<Host<E>>(owner, kept...);
+            };
+            behaviour = setup.rebuild(*actor);
+        } else {
+            behaviour = std::make_unique<Host<E>>(*actor, std::forward<Args>(args)...);
+        }
+        dispatcher.launch(*actor, std::move(behaviour), std::move(setup));
+        return actor;
+    }
+};
+
+template <Endpoint E, class... Args>
+RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup setup, Args&&... args) {
+    if constexpr (checkEndpoint<E>()) {
+        return Access::make<RpcEndpointRef<ProtocolOf<E>>>(
+            Launcher<E, false>::launch(dispatcher, setup, std::forward<Args>(args)...));
+    } else {
+        return {};
+    }
+}
 
 } // namespace missive::detail
 
@@ -7650,7 +8597,7 @@ public:
         retrying([this] {
             asio::post(work_->get_executor(), [self = this->shared_from_this()] {
                 if (Job* const due = self->origin.isInherited() ? nullptr : self->takeJob()) {
-                    due->run(YieldFlag());
+                    due->run(YieldFlag::afterAMillisecond());
                 }
             });
         });
@@ -7694,6 +8641,9 @@ private:
 template <class Executor>
 struct RunOn : detail::RunnerOption {
     Executor executor;
+
+private:
+    friend detail::Access;
 
     std::shared_ptr<detail::Runner> makeRunner() const {
         auto runner = std::make_shared<detail::Pinned<Executor>>(executor);
@@ -8149,14 +9099,14 @@ void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const Decode
 }
 
 template <class S, class M, std::uint16_t Place>
-Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
-                       [[maybe_unused]] std::uint64_t askId) {
-    auto letter = std::make_unique<Letter<M>>(Place);
-    CodecOf<S, M>::decode(payload, letter->message, limits);
+Envelope* decodeMessage(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
+                        [[maybe_unused]] std::uint64_t askId) {
+    auto envelope = std::make_unique<MessageEnvelope<M>>(Place);
+    CodecOf<S, M>::decode(payload, envelope->message, limits);
     if constexpr (Request<M>) {
-        letter->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
+        envelope->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
     }
-    return letter.release();
+    return envelope.release();
 }
 
 template <class T, class S>
@@ -8171,16 +9121,16 @@ constexpr bool checkTravels() {
     static_assert(!WireMessage<M> || Travels<M, S>,
                   "missive: this message has a wireName but cannot be serialized; give it a "
                   "`void serialize(auto& ar)` of its own and a default constructor.");
-    static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
+    static_assert(!WireMessage<M> || Travels<ReplyFor<M>, S>,
                   "missive: this message's Reply cannot be serialized; give that type a "
                   "`void serialize(auto& ar)` of its own and a default constructor.");
-    return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
+    return WireMessage<M> && Travels<M, S> && Travels<ReplyFor<M>, S>;
 }
 
 template <class S, class M>
 constexpr EncoderRow encoderRow() {
     if constexpr (checkTravels<M, S>()) {
-        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyTypeOf<M>>};
+        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyFor<M>>};
     }
     return {};
 }
@@ -8189,7 +9139,7 @@ template <class S, class M, std::uint16_t Place>
 constexpr DecoderRow decoderRow() {
     if constexpr (WireMessage<M>) {
         if constexpr (checkTravels<M, S>()) {
-            return {&messageType<M>, Request<M>, &decodeLetter<S, M, Place>};
+            return {&messageType<M>, Request<M>, &decodeMessage<S, M, Place>};
         }
     }
     return {&messageType<M>, false, nullptr};
@@ -8273,7 +9223,7 @@ public:
     Engine& operator=(const Engine&) = delete;
     virtual ~Engine() = default;
 
-    virtual Dispatcher& dispatcher() const noexcept = 0;
+    virtual EnvServices& dispatcher() const noexcept = 0;
     virtual RpcAddress address() const = 0;
     virtual Peer peer() const = 0;
     virtual const RpcEnvConfig& config() const noexcept = 0;
@@ -8371,7 +9321,7 @@ public:
     }
 
     // Returns at once. The endpoint handles what it has accepted, then runs onStop.
-    void stop(const detail::AnyRef& ref) const { handle().stop(ref); }
+    void stop(const AnyRef& ref) const { handle().stop(ref); }
 
     Metrics metrics() const { return detail::metricsOf(*engine_); }
 
@@ -8505,6 +9455,12 @@ RpcEndpointRef<P> decodeRef(std::string_view text) {
 
 namespace missive {
 
+// Something for an env to run on in place of its own threads, such as the result of runOn().
+template <class T>
+concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
+    detail::Access::makePlatform(source, config);
+};
+
 template <Serializer S, Transport T>
 class BasicRpcEnv : public AnyEnv {
 public:
@@ -8518,11 +9474,13 @@ public:
     BasicRpcEnv& operator=(const BasicRpcEnv&) = delete;
 
     // Runs on something else than threads of its own; see <missive/asio.hpp>.
-    template <detail::PlatformSource Source>
+    template <PlatformSource Source>
     explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
         : AnyEnv(detail::startEngine(
               std::move(config),
-              [&source](const RpcEnvConfig& checked) { return source.makePlatform(checked); },
+              [&source](const RpcEnvConfig& checked) {
+                  return detail::Access::makePlatform(source, checked);
+              },
               {S::name, std::make_shared<detail::TransportAdapter<T>>(std::move(transport))})) {}
 
     ~BasicRpcEnv() { engine().close(); }
@@ -8633,7 +9591,7 @@ public:
         state_ = detail::make<State>(target, std::move(onAbort));
         // A timeout that never expires: the env cancels its timeouts when it ends.
         const detail::Timeout never{Duration::max(), ""};
-        target.dispatcher().admitAsk(*state_, &never, false);
+        detail::envOf(target).admitAsk(*state_, &never, false);
     }
 
     Promise(Promise&&) noexcept = default;
@@ -14890,7 +15848,7 @@ inline void copyAccess(const std::string& /*path*/, const File& /*file*/) {}
 } // namespace missive::detail
 
 // ---- missive/addons/files/file_destination.hpp
-// Destination: a download's outcome, and the names of its file. They are one object so that an
+// PartialFile: a download's outcome, and the names of its file. They are one object so that an
 // abort removes the temporary file before the waiter hears of it.
 //
 // Promises: once it has ended, either it has succeeded and the file is in place, or the temporary
@@ -14909,11 +15867,11 @@ inline void copyAccess(const std::string& /*path*/, const File& /*file*/) {}
 namespace missive::detail {
 
 template <class Unused = void>
-class Destination {
+class PartialFile {
 public:
-    static std::shared_ptr<Destination>
+    static std::shared_ptr<PartialFile>
     start(EnvHandle env, const RpcEndpointRef<Protocol<>>& server, const std::string& path) {
-        auto destination = std::make_shared<Destination>(std::move(env), path);
+        auto destination = std::make_shared<PartialFile>(std::move(env), path);
         // Weak, since the promise keeps its hook, and the destination its promise.
         destination->outcome_ = Outcome(server, [weak = std::weak_ptr(destination)] {
             if (const auto alive = weak.lock()) {
@@ -14923,7 +15881,7 @@ public:
         return destination;
     }
 
-    Destination(EnvHandle env, const std::string& path)
+    PartialFile(EnvHandle env, const std::string& path)
         : env_(std::move(env)), path_(path), temporary_(directoryOf(path) + ".missive-") {
         appendHex(temporary_, randomNameBits(), 16);
     }
@@ -15060,7 +16018,7 @@ public:
                               OnProgress onProgress) {
         Reader reader(env, std::move(uri));
         reader.next(); // the first range travels while the endpoint starts and creates the file
-        const auto destination = Destination<Unused>::start(env.handle(), reader.server(), path);
+        const auto destination = PartialFile<Unused>::start(env.handle(), reader.server(), path);
         const RpcError tooLate = reader.envStopped();
         try {
             if (env.hasWorkers()) {
@@ -15075,7 +16033,7 @@ public:
         return destination->future();
     }
 
-    Download(Reader reader, std::shared_ptr<Destination<Unused>> destination, OnProgress onProgress)
+    Download(Reader reader, std::shared_ptr<PartialFile<Unused>> destination, OnProgress onProgress)
         : reader_(std::move(reader)), destination_(std::move(destination)),
           onProgress_(std::move(onProgress)) {}
 
@@ -15154,7 +16112,7 @@ private:
     }
 
     Reader reader_;
-    std::shared_ptr<Destination<Unused>> destination_;
+    std::shared_ptr<PartialFile<Unused>> destination_;
     OnProgress onProgress_;
     File file_;
 };
@@ -15536,606 +16494,6 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/dispatch/callback_list.hpp
-// CallbackList: the pending callbacks of an endpoint. A ring, oldest first.
-
-#include <utility>
-
-namespace missive::detail {
-
-class CallbackList {
-public:
-    void add(Callback& callback) noexcept {
-        if (first_ == nullptr) {
-            first_ = callback.earlier_ = callback.later_ = &callback;
-            return;
-        }
-        callback.later_ = first_;
-        callback.earlier_ = std::exchange(first_->earlier_, &callback);
-        callback.earlier_->later_ = &callback;
-    }
-
-    void remove(Callback& callback) noexcept {
-        callback.earlier_->later_ = callback.later_;
-        callback.later_->earlier_ = callback.earlier_;
-        if (first_ == &callback) {
-            first_ = callback.later_ != &callback ? callback.later_ : nullptr;
-        }
-    }
-
-    Callback* pop() noexcept {
-        Callback* const first = first_;
-        if (first != nullptr) {
-            remove(*first);
-        }
-        return first;
-    }
-
-    // Moves those that travel through the mailbox to a list of their own.
-    CallbackList takeMailboxBound() noexcept {
-        CallbackList all = std::exchange(*this, {});
-        CallbackList taken;
-        while (Callback* const callback = all.pop()) {
-            (callback->bypassesMailbox ? *this : taken).add(*callback);
-        }
-        return taken;
-    }
-
-private:
-    Callback* first_ = nullptr;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/envelope_chain.hpp
-// Envelopes in a row: a list to add to, and a chain to take from.
-
-#include <cstdint>
-#include <exception>
-
-namespace missive::detail {
-
-// Several messages from one source that are still encoded. Taking them out one by one in the
-// endpoint's turn lets each reuse the memory of the last, and they share one push.
-class Bundle : public Envelope {
-public:
-    Bundle() noexcept { isBundle = true; }
-
-    // Returns the first, with the rest of the chain behind it. The last takes the bundle with it.
-    virtual Envelope& unpack() noexcept = 0;
-
-    std::uint32_t count = 0;
-
-private:
-    void open(Actor& /*actor*/) final { std::terminate(); }
-};
-
-// The first envelope of a chain, which is moved on.
-inline Envelope& takeFirst(Envelope*& chain) noexcept {
-    Envelope& first = chain->isBundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
-    chain = first.next;
-    return first;
-}
-
-using EnvelopeList = IntrusiveQueue<Envelope, &Envelope::next>;
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/promise_set.hpp
-// PromiseSet: promises that wait for one thing, oldest first. Its owner guards it.
-
-#include <cstdint>
-
-namespace missive::detail {
-
-class PromiseSet {
-public:
-    bool empty() const noexcept { return promises_.empty(); }
-
-    void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
-        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
-    }
-    // The caller holds a reference, so none is destroyed under the owner's lock.
-    void remove(const Promise& promise) noexcept {
-        if (const auto found = promises_.find(promise.ticket);
-            found != promises_.end() && found->second.get() == &promise) {
-            promises_.erase(found);
-        }
-    }
-
-    void succeedAll() const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->succeed();
-        }
-    }
-    void failAll(const Cause& cause) const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->fail(cause);
-        }
-    }
-
-private:
-    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/receipt.hpp
-// The books of a mailbox: its limits, and what a turn has consumed.
-
-#include <cstdint>
-#include <utility>
-
-namespace missive::detail {
-
-// What a sender waits at, and what nobody may overdraw.
-inline Load capacityOf(const RpcEnvConfig& config) noexcept {
-    return {config.mailboxCapacity, config.mailboxBytes};
-}
-inline Load hardLimitOf(const RpcEnvConfig& config) noexcept {
-    return {config.maxBacklogMessages, config.maxBacklogBytes};
-}
-
-inline Cause overdrawn(const RpcEnvConfig& config) {
-    return {Errc::Overloaded,
-            join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
-                  ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
-}
-
-// Adds up what a turn has consumed, so that senders are repaid once per run of messages.
-class Receipt {
-public:
-    Receipt() = default;
-    Receipt(const Receipt&) = delete;
-    Receipt& operator=(const Receipt&) = delete;
-    ~Receipt() = default;
-
-    // Call this before the envelope is disposed of. Its source stays alive until the next call.
-    void add(const Envelope& envelope) noexcept {
-        if (!envelope.isMessage()) {
-            return;
-        }
-        ++messages;
-        if (envelope.source == nullptr) {
-            local += {1, envelope.bytes};
-            return;
-        }
-        if (envelope.source != source_) {
-            repaySource();
-            source_ = envelope.source;
-        }
-        remote_ += {1, envelope.bytes};
-        sends_ += envelope.isSend ? 1 : 0;
-    }
-
-    // Call this last.
-    [[gnu::always_inline]] void repaySource() noexcept {
-        if (source_ != nullptr) {
-            repay(*std::exchange(source_, nullptr));
-        }
-    }
-
-    std::uint64_t messages = 0;
-    Load local;
-
-private:
-    [[gnu::noinline]] void repay(Source& source) noexcept {
-        source.settle(remote_, std::exchange(sends_, 0));
-        source.release(static_cast<std::uint32_t>(std::exchange(remote_, {}).messages));
-    }
-
-    Source* source_ = nullptr;
-    Load remote_;
-    std::uint64_t sends_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/mailbox.hpp
-// Mailbox: the envelopes waiting for one endpoint, and the right to open them.
-//
-// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts
-// until settle() finds nothing left. So handlers never overlap, and because every hand-over goes
-// through the lock, each sees what the last one wrote.
-//
-// Threads: anyone may push; only the claimant may settle.
-
-#include <cstdint>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class Mailbox {
-public:
-    enum class Outcome : std::uint8_t {
-        Queued,
-        Claimed, // the envelope was not queued: the caller hands it to the endpoint
-        Closed,
-        Overdrawn,
-    };
-    struct Pushed {
-        Outcome outcome;
-        bool isFull = false;
-    };
-
-    [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
-                                       bool isStream) noexcept {
-        // Read before the lock, whose atomic operation would otherwise hold these loads up.
-        const Load added{1, envelope.bytes};
-        const Load capacity = capacityOf(config);
-        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
-        const Locked guard(lock_);
-        if (closed_) [[unlikely]] {
-            return {Outcome::Closed};
-        }
-        const bool isFull = isLocalMessage && (load_ + added).reaches(capacity);
-        if (isFull && load_.reaches(hardLimitOf(config))) [[unlikely]] {
-            return {Outcome::Overdrawn, true};
-        }
-        if (isLocalMessage) [[likely]] {
-            load_ += added;
-            ++accepted_;
-        } else if (envelope.isMessage()) {
-            accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
-        }
-        if (!std::exchange(claimed_, true)) {
-            return {Outcome::Claimed, isFull};
-        }
-        queue_.push(envelope);
-        streaming_ = isStream;
-        return {Outcome::Queued, isFull};
-    }
-
-    enum class Next : std::uint8_t { Idle, Continue, Gather, CatchUp, Finish };
-
-    // Books what a turn has consumed, and refills `batch` if that is empty. Unless `keepClaim` is
-    // set, an empty mailbox goes idle, after which the caller must not touch its endpoint.
-    Next settle(Receipt& receipt, Envelope*& batch, bool keepClaim,
-                const RpcEnvConfig& config) noexcept {
-        std::unique_ptr<PromiseSet> woken;
-        Locked guard(lock_);
-        load_ -= std::exchange(receipt.local, {});
-        handled_ += std::exchange(receipt.messages, 0);
-        // Waking senders at half lets them work in long runs.
-        if (waiters_ && !(load_ + load_).reaches(capacityOf(config))) [[unlikely]] {
-            woken = std::move(waiters_);
-        }
-        Next next = Next::Continue;
-        if (batch == nullptr) {
-            batch = queue_.take();
-            if (std::exchange(streaming_, false)) {
-                next = Next::Gather;
-            } else if (batch == nullptr && !keepClaim) {
-                next = closed_ ? Next::Finish : Next::Idle;
-                claimed_ = closed_;
-            }
-        }
-        if (batch != nullptr &&
-            Load{load_.messages / 2, load_.bytes / 2}.reaches(capacityOf(config))) [[unlikely]] {
-            next = Next::CatchUp;
-        }
-        guard.unlock();
-        if (woken) [[unlikely]] {
-            woken->succeedAll();
-        }
-        return next;
-    }
-
-    // Refuses whatever comes from now on. Returns whether the caller has claimed the mailbox.
-    [[nodiscard]] bool close() noexcept {
-        Locked guard(lock_);
-        closed_ = true;
-        const bool claimed = !std::exchange(claimed_, true);
-        guard.unlock();
-        releaseWaiters();
-        return claimed;
-    }
-
-    void releaseWaiters() noexcept {
-        Locked guard(lock_);
-        const std::unique_ptr<PromiseSet> woken = std::move(waiters_);
-        guard.unlock();
-        if (woken) {
-            woken->succeedAll();
-        }
-    }
-
-    // Returns false, and keeps nothing, if there is no need to wait.
-    bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
-        const Locked guard(lock_);
-        if (closed_ || !load_.reaches(capacityOf(config))) {
-            return false;
-        }
-        if (!waiters_) {
-            waiters_ = retrying([] { return std::make_unique<PromiseSet>(); });
-        }
-        waiters_->add(promise);
-        return true;
-    }
-    void removeWaiter(const Promise& promise) noexcept {
-        const Locked guard(lock_);
-        if (waiters_) {
-            waiters_->remove(promise);
-        }
-    }
-
-    struct Status {
-        bool isClaimed;
-        bool isClosed;
-        Load load;
-        std::uint64_t accepted;
-        std::uint64_t handled;
-    };
-    Status status() const noexcept {
-        const Locked guard(lock_);
-        return {claimed_, closed_, load_, accepted_, handled_};
-    }
-
-private:
-    mutable SpinLock lock_; // guards everything
-    bool claimed_ = true;   // by whoever sets the endpoint up
-    bool closed_ = false;
-    bool streaming_ = false;
-    EnvelopeList queue_;
-    Load load_; // of messages from this process
-    std::uint64_t accepted_ = 0;
-    std::uint64_t handled_ = 0;
-    std::unique_ptr<PromiseSet> waiters_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/turn_limit.hpp
-// TurnLimit: when an endpoint's turn is over. After so many messages, about a millisecond, or
-// a quarter of its mailbox: senders get their room back at the end of a turn.
-
-#include <algorithm>
-#include <bit>
-#include <chrono>
-#include <cstddef>
-
-namespace missive::detail {
-
-class TurnLimit {
-public:
-    // Without a watchdog to raise the flag, the turn reads the clock itself, ever more rarely.
-    TurnLimit(const RpcEnvConfig& config, bool isStreamedTo, bool isWatched,
-              const YieldFlag& shouldYield) noexcept
-        : shouldYield_(shouldYield),
-          budget_(std::min(isStreamedTo ? streamedPerTurn : messagesPerTurn,
-                           config.mailboxCapacity / 4 + 1)),
-          byteBudget_(config.mailboxBytes / 4), isWatched_(isWatched) {
-        if (!isWatched_) [[unlikely]] {
-            deadline_ = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
-        }
-    }
-
-    void count(std::size_t bytes) noexcept {
-        ++opened_;
-        bytes_ += bytes;
-        if (!isWatched_) [[unlikely]] {
-            if (std::has_single_bit(opened_) && std::chrono::steady_clock::now() > deadline_) {
-                budget_ = opened_;
-            }
-        }
-    }
-
-    bool isSpent() const noexcept { return opened_ == budget_ || bytes_ > byteBudget_; }
-    bool isReached() const noexcept { return isSpent() || shouldYield_; }
-
-private:
-    // Long enough to spread the cost of a turn, short enough for replies to be written meanwhile.
-    static constexpr std::size_t messagesPerTurn = 128;
-    // The end of a turn takes the mailbox's cache line from a sender that is streaming.
-    static constexpr std::size_t streamedPerTurn = 1024;
-
-    const YieldFlag& shouldYield_;
-    std::size_t opened_ = 0;
-    std::size_t bytes_ = 0;
-    std::size_t budget_;
-    std::size_t byteBudget_;
-    bool isWatched_;
-    TimePoint deadline_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/policies/foreign_waits.hpp
-// ForeignWaits: the handlers of one endpoint that wait for awaitables of other libraries.
-//
-// Such a handler holds the mailbox like any other. But its awaitable may be a coroutine that awaits
-// a Future, or may rely on a then(), and those callbacks would wait behind the handler for ever. So
-// they are queued here instead of in the mailbox, and run in the endpoint's turn even while it is
-// held. So are the coroutines of other libraries that await a Future, since a handler may come to
-// await any of them.
-//
-// A handler cannot be resumed or destroyed before its awaitable lets go of it, because that may
-// still write into its frame or its endpoint. If the endpoint must end sooner, both are kept here.
-//
-// Threads: any may add. The rest is for the endpoint's own turn.
-
-#include <cstddef>
-#include <functional>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class ForeignWaits final : public Counted {
-public:
-    // Puts something into the mailbox that calls onNotice().
-    using PostNotice = std::function<void(ForeignWaits&)>;
-
-    explicit ForeignWaits(PostNotice postNotice) : postNotice_(std::move(postNotice)) {}
-
-    void addCallback(Callback& callback) {
-        callback.bypassesMailbox = true;
-        add({Ptr(&callback.promise()), &callback, {}});
-    }
-
-    // `release` is settled when the awaitable lets go of the handler.
-    void addHandler(Promise& release, const Suspension& suspension) {
-        add({Ptr(&release), nullptr, suspension});
-    }
-
-    bool holdsMailbox() const noexcept {
-        const Locked guard(lock_);
-        return isHolding();
-    }
-
-    // The endpoint is stopping. Returns whether there is a handler to wait for.
-    bool holdUntilNoneIsLeft() noexcept {
-        const Locked guard(lock_);
-        isStopping_ = true;
-        return isHolding();
-    }
-
-    void onNotice(Actor& actor) {
-        Locked guard(lock_);
-        --notices_;
-        guard.unlock();
-        runNext(actor);
-    }
-
-    // Returns false if nothing is ready. Throws what a callback throws.
-    bool runNext(Actor& actor) {
-        Entries taken;
-        Locked guard(lock_);
-        if (ready_.empty()) {
-            return false;
-        }
-        taken.splice(taken.end(), ready_, ready_.begin());
-        const Entry& entry = taken.front();
-        handlers_ -= entry.callback == nullptr ? 1 : 0;
-        hasHolder_ = hasHolder_ && !entry.suspension.holdsMailbox();
-        const Scoped serving(currentContext.servesForeignAwait,
-                             !entry.suspension.holdsMailbox() && (handlers_ > 0 || isStopping_));
-        guard.unlock();
-        announce();
-        entry.callback != nullptr ? entry.callback->open(actor)
-                                  : entry.suspension.coroutine.resume();
-        return true;
-    }
-
-    // While the mailbox is held: settles the promise once something is ready.
-    void awaitReady(Promise& promise) noexcept {
-        Ptr<Promise> waiter(&promise);
-        Locked guard(lock_);
-        std::swap(waiter_, waiter);
-        guard.unlock();
-        announce();
-    }
-
-    // Spares timers and watches: a failed timer never calls its function, which an awaitable may
-    // need in order to resume its handler.
-    void failCallbacks(const Cause& cause) const {
-        RetryingVector<Ptr<Promise>> promises;
-        Locked guard(lock_);
-        for (const Entry& entry : pending_) {
-            if (entry.callback != nullptr && !entry.callback->isTimerOrWatch()) {
-                promises.push_back(entry.promise);
-            }
-        }
-        guard.unlock();
-        for (const Ptr<Promise>& promise : promises) {
-            promise->giveUp(cause);
-        }
-    }
-
-    // Nothing runs from now on. The endpoint's object is destroyed after the last handler.
-    // Returns how many handlers never got to their end.
-    std::size_t close(std::unique_ptr<Behaviour> behaviour) noexcept {
-        Locked guard(lock_);
-        isClosed_ = true;
-        const std::size_t abandoned = handlers_;
-        if (abandoned > 0) {
-            behaviour_ = std::move(behaviour);
-        }
-        const Entries ready = std::exchange(ready_, {});
-        guard.unlock();
-        discard(ready);
-        return abandoned;
-    }
-
-private:
-    struct Entry {
-        Ptr<Promise> promise;
-        Callback* callback; // null for a handler
-        Suspension suspension;
-    };
-    using Entries = RetryingList<Entry>;
-
-    bool isHolding() const noexcept { return hasHolder_ || (isStopping_ && handlers_ > 0); }
-
-    void add(const Entry& entry) {
-        Entries added{entry};
-        const auto place = added.begin();
-        Locked guard(lock_);
-        pending_.splice(pending_.end(), added);
-        handlers_ += entry.callback == nullptr ? 1 : 0;
-        hasHolder_ = hasHolder_ || entry.suspension.holdsMailbox();
-        guard.unlock();
-        entry.promise->whenSettled(
-            [self = Ptr(this), place](Promise& /*settled*/) { self->makeReady(place); });
-    }
-
-    void makeReady(Entries::iterator place) noexcept {
-        Entries late;
-        Locked guard(lock_);
-        Entries& queue = isClosed_ ? late : ready_;
-        queue.splice(queue.end(), pending_, place);
-        guard.unlock();
-        late.empty() ? announce() : discard(late);
-    }
-
-    // Wakes the turn if the mailbox is held. Otherwise each ready entry gets a place in it.
-    void announce() noexcept {
-        Locked guard(lock_);
-        const Ptr<Promise> waiter = ready_.empty() ? nullptr : std::move(waiter_);
-        std::size_t missing =
-            isHolding() || ready_.size() < notices_ ? 0 : ready_.size() - notices_;
-        notices_ += missing;
-        guard.unlock();
-        if (waiter) {
-            waiter->succeed();
-        }
-        for (; missing > 0; --missing) {
-            postNotice_(*this);
-        }
-    }
-
-    void discard(const Entries& entries) noexcept {
-        for (const Entry& entry : entries) {
-            if (entry.callback != nullptr) {
-                entry.callback->refuse(entry.promise->target(), Cause::waiterStopped());
-                continue;
-            }
-            entry.suspension.destroyHandler();
-            Locked guard(lock_);
-            const std::unique_ptr<Behaviour> last =
-                --handlers_ == 0 ? std::move(behaviour_) : nullptr;
-            guard.unlock();
-        }
-    }
-
-    const PostNotice postNotice_;
-
-    mutable SpinLock lock_; // guards the rest
-    Entries pending_;
-    Entries ready_;
-    std::size_t handlers_ = 0; // pending or ready
-    std::size_t notices_ = 0;  // posted and not yet opened
-    bool hasHolder_ = false;   // one of the handlers holds the mailbox
-    bool isStopping_ = false;
-    bool isClosed_ = false;
-    Ptr<Promise> waiter_;
-    std::unique_ptr<Behaviour> behaviour_; // once closed
-};
-
-} // namespace missive::detail
-
 // ---- missive/detail/base/backoff.hpp
 // Backoff: the pauses between attempts at something that keeps failing. Each is twice the last.
 
@@ -16164,61 +16522,926 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/policies/restarter.hpp
-// Restarter: when an endpoint that has failed is built anew.
+// ---- missive/detail/policies/hold.hpp
+// Hold: one wait for room at a destination that an endpoint has overfilled.
+//
+// While it waits it sends probes, at growing intervals, which tell the destination that it holds
+// somebody up. back_pressure.hpp says what becomes of them.
+//
+// Threads: the cell's turn.
 
-#include <cstddef>
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+struct Probe {
+    // Endpoints that await each other would pass a probe round for ever. The figures fit those of
+    // version 1 of the wire format, where crossing a connection takes 1,024 from the budget.
+    static constexpr std::uint32_t fullBudget = 1U << 16U;
+    static constexpr std::uint32_t costOfAHop = 64;
+
+    SourceId sender;                   // the endpoint or peer that it comes from
+    double fill;                       // of the destination that it was first sent to
+    std::uint32_t budget = fullBudget; // less, once it has been passed on
+    std::uint64_t origin = 0;          // set by peers of release 0.1.0, and only passed on
+
+    bool isPassedOn() const noexcept { return budget < fullBudget; }
+};
+
+class Hold {
+public:
+    // A circle that no probe can see still moves once in this time.
+    static constexpr Duration lifetime = std::chrono::seconds(1);
+
+    // `wake` is called on any thread when isOver() may have news.
+    Hold(Cell& cell, Ptr<Destination> destination, Action wake, bool followsExpiry)
+        : cell_(cell), destination_(std::move(destination)), wake_(std::move(wake)),
+          room_(make<Promise>(cell, Purpose::Room)),
+          probePauses_(followsExpiry ? lifetime : firstProbePause, lifetime) {
+        destination_->awaitRoom(*room_, cell.asSource());
+        wakeAt(*room_);
+        renew();
+    }
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold() {
+        destination_->stopAwaitingRoom(*room_);
+        cancel(*room_);
+        cancel(*timer_);
+    }
+
+    Destination& destination() const noexcept { return *destination_; }
+    bool hasRoom() const noexcept { return room_->isSettled(); }
+
+    // An infinite fill says that nothing at all may be added, however long that lasts.
+    bool isStrict() const { return std::isinf(destination_->fill()); }
+
+    // Something has changed that may have closed a circle.
+    void probeAfresh() {
+        probePauses_ = {firstProbePause, lifetime};
+        renew();
+    }
+
+    // Lifting a hold forgives its debt, so one with debt expires only if nothing has moved.
+    bool isOver(bool hasDebt) {
+        if (hasRoom() || !timer_->isSettled()) {
+            return hasRoom();
+        }
+        if (timer_->error()) {
+            return true; // the env's clock has stopped
+        }
+        if (cell_.dispatcher().now() < expiry_) {
+            probe();
+        } else if (isStrict() || (hasDebt && destination_->progress() != progress_)) {
+            renew();
+        } else {
+            return true;
+        }
+        return false;
+    }
+
+private:
+    static constexpr Duration firstProbePause = std::chrono::milliseconds(1);
+
+    void renew() {
+        expiry_ = cell_.dispatcher().now() + lifetime;
+        progress_ = destination_->progress();
+        probe();
+    }
+
+    void probe() {
+        if (timer_) {
+            cancel(*timer_);
+        }
+        Dispatcher& env = cell_.dispatcher();
+        timer_ = env.delayUntil(cell_, std::min(env.now() + probePauses_.next(), expiry_));
+        wakeAt(*timer_);
+        destination_->probe({cell_.asSource(), destination_->fill()});
+    }
+
+    void wakeAt(Promise& promise) const {
+        promise.whenSettled([wake = wake_](const Promise& settled) {
+            if (!settled.hasLostAwaiter) {
+                wake();
+            }
+        });
+    }
+    static void cancel(Promise& promise) noexcept {
+        promise.hasLostAwaiter = true;
+        promise.succeed();
+    }
+
+    Cell& cell_;
+    const Ptr<Destination> destination_;
+    const Action wake_;
+    const Ptr<Promise> room_;
+    Ptr<Promise> timer_; // for the next probe, or the expiry
+    Backoff probePauses_;
+    TimePoint expiry_;
+    std::uint64_t progress_ = 0; // of the destination, when the hold was last renewed
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/lane.hpp
+// Lane: the work from one source that back-pressure has set aside, and the hold that keeps it
+// there. back_pressure.hpp explains pressure, loans and debt.
+//
+// Threads: the cell's turn.
+
+#include <cstdint>
 #include <optional>
 #include <utility>
 
 namespace missive::detail {
 
-class Restarter {
+class Lane {
 public:
-    Restarter(const Restart& policy, Rebuild rebuild)
-        : build(std::move(rebuild)), policy_(policy),
-          backoff_(policy.minBackoff, policy.maxBackoff) {}
+    // `wake` is called on any thread when review() should be.
+    Lane(Cell& cell, SourceId id, Action wake) noexcept
+        : source(id), cell_(cell), wake_(std::move(wake)) {}
 
-    // How long to rest after a failure at `now`; nothing if the cap is reached.
-    std::optional<Duration> nextBackoff(TimePoint now) {
-        if (restarts_ == 0 || now - resumed_ >= policy_.resetAfter) {
-            restarts_ = 0;
-            backoff_.reset();
+    bool isHeld() const noexcept { return hold_.has_value(); }
+    bool isHeldStrictly() const { return hold_ && hold_->isStrict(); }
+    bool isBlocked() const noexcept { return overfull_ || (hold_ && !isPassing_); }
+    bool hasWork() const noexcept { return !queue_.empty() || !reactions_.empty(); }
+    bool blocksReactions() const noexcept { return holdsReactions_ && isBlocked(); }
+    double size() const noexcept { return fractionOf(load_ + debt_); }
+
+    // The running handler has left a destination full. Only the fullest is waited for: any other
+    // that stays full becomes the fullest soon enough. Returns true for the handler's first.
+    bool noteOverfull(Destination& destination, bool isReaction) {
+        holdsReactions_ |= isReaction;
+        const bool isFirst = !overfull_;
+        if (isFirst || destination.fill() > overfull_->fill()) {
+            overfull_ = Ptr(&destination);
         }
-        if (restarts_++ == policy_.maxRestarts) {
-            return std::nullopt;
-        }
-        const Duration pause = backoff_.next();
-        resumed_ = saturatingAdd(now, pause);
-        return pause;
+        return isFirst;
     }
 
-    bool hasRestarted() const noexcept { return restarts_ > 0; }
-    std::size_t maxRestarts() const noexcept { return policy_.maxRestarts; }
+    // Returns whether the source is a peer whose replies pile up. That counts as overfilling.
+    bool noteIfRepliesPileUp() {
+        return creditLine_ && creditLine_->seemsFull && !isBlocked() && creditLine_->fill() >= 1 &&
+               noteOverfull(*creditLine_, false);
+    }
 
-    Rebuild build;
+    // Returns false if the envelope need not wait.
+    bool setAside(Envelope& envelope) {
+        if (envelope.kind == Kind::Reaction || envelope.kind == Kind::Resumption) {
+            const bool waits = holdsReactions_ || !reactions_.empty();
+            if (waits) {
+                reactions_.push(envelope);
+            }
+            return waits;
+        }
+        queue_.push(envelope);
+        if (envelope.isMessage()) {
+            load_ += {1, envelope.bytes};
+        }
+        if (envelope.creditLine() != nullptr && debt_.messages == 0) {
+            creditLine_ = Ptr(envelope.creditLine());
+        }
+        // Whoever waits for this ask may be the very destination that the lane waits for.
+        if (envelope.kind == Kind::Ask && asks_++ == 0 && hold_ && !isPassing_) {
+            hold_->probeAfresh();
+        }
+        return true;
+    }
+
+    // The next envelope that may go on. Reactions come first, since they add no new asks.
+    Envelope* take() noexcept {
+        if (isBlocked() || !reactions_.empty()) {
+            return isBlocked() ? nullptr : reactions_.pop();
+        }
+        // A marker would tell its sender that there is room, which debt denies.
+        while (isOnLoan_ && !queue_.empty() && queue_.front()->kind == Kind::Marker) {
+            markers_.push(*queue_.pop());
+        }
+        Envelope* const envelope = queue_.pop();
+        if (envelope != nullptr && envelope->isMessage()) {
+            const Load load{1, envelope->bytes};
+            load_ -= load;
+            asks_ -= envelope->kind == Kind::Ask ? 1 : 0;
+            if (isOnLoan_) {
+                addDebt(load);
+            } else {
+                pressure_ -= fractionOf(load);
+            }
+        }
+        return envelope;
+    }
+
+    // Call review() next. A loan is taken only if it lets the lane pass, and then it stays until
+    // pressure would do as well.
+    void press(double fill, bool isLoan) {
+        if (hold_ && (fill >= hold_->destination().fill() || (!isLoan && !isOnLoan_))) {
+            pressure_ = fill;
+            isOnLoan_ = isLoan;
+        }
+    }
+
+    // Decides anew whether the lane is blocked, passes in spite of its hold, or is free.
+    void review() {
+        if (const Ptr<Destination> overfull = std::move(overfull_)) {
+            holdFor(overfull);
+        }
+        if (hold_ && hold_->isOver(debt_.messages > 0)) {
+            hasExpired_ = !hold_->hasRoom();
+            lift();
+        } else if (hold_ && hold_->destination().fill() <= pressure_) {
+            isPassing_ = true;
+            if (!isOnLoan_) {
+                forgiveDebt();
+            }
+        }
+    }
+
+    void lift() noexcept {
+        hold_.reset();
+        isPassing_ = holdsReactions_ = false;
+        pressure_ = std::exchange(isOnLoan_, false) ? 0 : pressure_;
+        forgiveDebt();
+    }
+
+    const SourceId source;
 
 private:
-    Restart policy_;
-    std::size_t restarts_ = 0;
-    Backoff backoff_;
-    TimePoint resumed_;
+    using Kind = Envelope::Kind;
+
+    // How much fuller than its pressure a lane may make a destination. Without it, a circle across
+    // the network would move one message for each round trip.
+    static constexpr double slack = 1.0 / 8;
+
+    double fractionOf(const Load& load) const noexcept {
+        return load.fractionOf(cell_.dispatcher().limits.capacity);
+    }
+
+    void holdFor(const Ptr<Destination>& destination) {
+        const double fill = destination->fill();
+        if (fill < 1) {
+            return;
+        }
+        const bool wasBlocked = hold_ && !isPassing_;
+        isPassing_ = !wasBlocked && fill <= pressure_ + slack;
+        if (!hold_ ||
+            (destination.get() != &hold_->destination() && fill > hold_->destination().fill())) {
+            hold_.emplace(cell_, destination, wake_, std::exchange(hasExpired_, false));
+        } else if (!wasBlocked && !isPassing_) {
+            hold_->probeAfresh();
+        }
+    }
+
+    void addDebt(const Load& load) noexcept {
+        debt_ += load;
+        Receipt nothing;
+        creditLine_ ? creditLine_->setDebt(debt_) : cell_.adjustLoad(nothing, load);
+    }
+
+    void forgiveDebt() noexcept {
+        Receipt repaid;
+        repaid.load = std::exchange(debt_, {});
+        if (repaid.load.messages > 0) {
+            creditLine_ ? creditLine_->setDebt({}) : cell_.adjustLoad(repaid);
+        }
+        while (Envelope* const marker = markers_.pop()) {
+            marker->open(nullptr);
+        }
+    }
+
+    Cell& cell_;
+    const Action wake_;
+
+    EnvelopeList queue_;     // messages, events and markers
+    EnvelopeList reactions_; // to the replies that this source's work has asked for
+    EnvelopeList markers_;   // those that a loan has passed over
+    Load load_;              // of queue_
+    std::uint64_t asks_ = 0; // in queue_
+    Load debt_;
+    Ptr<CreditLine> creditLine_; // where the debt counts, if the source is a peer
+
+    Ptr<Destination> overfull_; // until the running handler has ended
+    std::optional<Hold> hold_;
+    bool holdsReactions_ = false; // they go on until one of them overfills something
+    bool hasExpired_ = false;     // that is how the last hold ended
+
+    double pressure_ = 0;
+    bool isOnLoan_ = false;  // the pressure is borrowed
+    bool isPassing_ = false; // the pressure overrides the hold
 };
 
 } // namespace missive::detail
 
-// ---- missive/detail/dispatch/cell.hpp
-// Cell: one endpoint with its mailbox.
+// ---- missive/detail/policies/back_pressure.hpp
+// BackPressure: holds back the sources whose work has overfilled some destination.
 //
-// A cell runs in turns. Between two messages it may have something else to attend to: starting,
-// waiting for a coroutine or for room, restarting. To wait, it keeps its claim on the mailbox and
-// listens to a promise, so nothing else runs meanwhile and no thread is held.
+// When a handler leaves a destination full, what else comes from its source waits in a *lane*, in
+// order, and still counts as load. Other sources go on.
 //
-// This file is the path of a message; cell_lifecycle.hpp and cell_waiting.hpp hold the rest.
+// Holds can form a circle, in which everyone waits for the next. Two rules open every circle,
+// although nobody knows its shape. Both use the probes that a hold sends to its destination.
 //
-// Threads: the first group of members is for anyone, the second for the endpoint's own turn.
+// - *Pressure.* A mailbox that is probed lets its largest lane pass to any destination that is no
+//   fuller than itself. So the fullest mailbox of a circle always moves.
+// - *Loans.* An endpoint that is waiting for a reply passes the probe on to where its ask lies. If
+//   that is in a lane, the lane passes under the same condition. What passes on a loan goes on
+//   counting as load (*debt*) until the hold ends. Otherwise each ask would make room for more.
+//
+// Threads: the cell's turn.
 
-#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+class BackPressure final : public Policy {
+public:
+    // A stopping endpoint has a bounded amount left to do, so it ignores its holds. Strict ones it
+    // keeps for `patienceAtStop`, and then refuses the asks in their lanes.
+    BackPressure(Cell& cell, Duration patienceAtStop) noexcept
+        : cell_(cell), patienceAtStop_(patienceAtStop) {}
+
+    // Work from `source` has left the destination full. That is judged after the running handler.
+    void noteOverfull(SourceId source, Destination& destination, bool isReaction) {
+        if (cell_.isEndingObject()) {
+            return;
+        }
+        Entry* entry = find(source);
+        if (entry == nullptr) {
+            const auto wake = [this, cell = Ptr(&cell_), source] {
+                cell->notify(reviewOf(source));
+            };
+            entry = &lanes_.try_emplace(source, cell_, source, wake).first->second;
+            byAge_.push(*entry);
+        }
+        if (entry->noteOverfull(destination, isReaction)) {
+            cell_.putFirst(reviewOf(source));
+        }
+    }
+
+    // Returns false if what the probe's sender waits for is in no lane here.
+    bool answer(const Probe& probe) {
+        Entry* lane = find(probe.sender);
+        if (lane != nullptr) {
+            nominate(*lane);
+        }
+        if (resumption_ != nullptr) {
+            lane = find(resumption_->source());
+        } else if (!probe.isPassedOn() && !isPeer(probe.sender)) {
+            lane = largest_;
+        }
+        const bool hasWork = lane != nullptr && (lane->hasWork() || resumption_ != nullptr);
+        if (lane != nullptr) {
+            lane->press(probe.fill, probe.isPassedOn());
+            review(*lane);
+        }
+        return hasWork;
+    }
+
+    bool intercept(Envelope& envelope) noexcept override {
+        const bool isReleased = &envelope == std::exchange(released_, nullptr);
+        Entry* const lane = envelope.servesForeignAwait ? nullptr : find(envelope.source());
+        if (lane == nullptr) {
+            return false;
+        }
+        if (isReleased) {
+            return lane->refusesAsks && refuseIfAsk(envelope);
+        }
+        if (envelope.isSignal) { // the handler that has paused the cell is about to resume
+            resumption_ = lane->blocksReactions() ? &envelope : nullptr;
+            return resumption_ != nullptr;
+        }
+        const bool waits = lane->setAside(envelope);
+        update(*lane);
+        return waits;
+    }
+
+    // What was held back is older than anything in the mailbox, so it goes first.
+    Envelope* beforeNext() noexcept override {
+        while (Entry* const lane = ready_.front()) {
+            if (!lane->refusesAsks && lane->noteIfRepliesPileUp()) {
+                review(*lane);
+            }
+            released_ = lane->take();
+            if (released_ != nullptr) {
+                return released_;
+            }
+            ready_.pop()->isReady = false;
+            update(*lane);
+        }
+        return nullptr;
+    }
+
+    void onInterrupt() noexcept override {
+        for (Entry* next = byAge_.front(); next != nullptr;) {
+            review(*std::exchange(next, next->newer));
+        }
+    }
+
+    bool mayFinish() noexcept override {
+        for (Entry* each = byAge_.front(); each != nullptr; each = each->newer) {
+            if (each->hasWork()) {
+                return false;
+            }
+            each->lift();
+        }
+        return true;
+    }
+
+private:
+    struct Entry : Lane {
+        using Lane::Lane;
+
+        bool refusesAsks = false;
+        bool isReady = false; // it is in ready_
+        Entry* nextReady = nullptr;
+        Entry* older = nullptr;
+        Entry* newer = nullptr;
+    };
+
+    static bool isPeer(SourceId source) noexcept { return (source & peerBit) != 0; }
+
+    Entry* find(SourceId source) noexcept {
+        const auto found = lanes_.find(source);
+        return found != lanes_.end() ? &found->second : nullptr;
+    }
+
+    Envelope& reviewOf(SourceId source) {
+        return makeSignal([this, source] {
+            currentContext.lastOverfull = nullptr;
+            if (Entry* const lane = find(source)) {
+                review(*lane);
+            }
+        });
+    }
+
+    void review(Entry& lane) {
+        lane.review();
+        if (lane.isHeld() && (!cell_.isOpen() || cell_.dispatcher().isStopping())) {
+            lane.refusesAsks = lane.isHeldStrictly() && hasLostPatience();
+            if (lane.refusesAsks || !lane.isHeldStrictly()) {
+                lane.lift();
+            }
+        }
+        if (resumption_ != nullptr && resumption_->source() == lane.source && !lane.isBlocked()) {
+            cell_.putFirst(*std::exchange(resumption_, nullptr));
+        }
+        update(lane);
+    }
+
+    // Files the lane according to its state. May erase it.
+    void update(Entry& lane) noexcept {
+        nominate(lane);
+        if (lane.isBlocked() || lane.isReady) {
+            return;
+        }
+        if (lane.hasWork()) {
+            lane.isReady = true;
+            ready_.push(lane);
+        } else if (!lane.isHeld()) {
+            largest_ = largest_ != &lane ? largest_ : nullptr;
+            byAge_.remove(lane);
+            lanes_.erase(SourceId{lane.source});
+        }
+    }
+
+    // Each lane is nominated when it grows and at each of its reviews, so `largest_` is soon right
+    // without a search. A peer's lane takes no part: it has a load, and so a pressure, of its own.
+    void nominate(Entry& lane) noexcept {
+        if (!isPeer(lane.source) && lane.isHeld() &&
+            (largest_ == nullptr || !largest_->isHeld() || lane.size() > largest_->size())) {
+            largest_ = &lane;
+        }
+    }
+
+    bool hasLostPatience() {
+        if (!patience_) {
+            patience_ = delayFor(cell_, patienceAtStop_);
+            patience_->whenSettled([cell = Ptr(&cell_)](Promise& /*over*/) { cell->interrupt(); });
+        }
+        return patience_->isSettled();
+    }
+
+    bool refuseIfAsk(Envelope& envelope) noexcept {
+        if (envelope.kind != Envelope::Kind::Ask) {
+            return false;
+        }
+        Receipt receipt;
+        receipt.add(envelope);
+        envelope.refuse(cell_, {Errc::Overloaded, "the endpoint has stopped while earlier replies "
+                                                  "were still unread"});
+        cell_.adjustLoad(receipt);
+        return true;
+    }
+
+    Cell& cell_; // it owns this policy, and opens no signal once it has let go of it
+    const Duration patienceAtStop_;
+    Ptr<Promise> patience_;
+
+    RetryingMap<SourceId, Entry> lanes_;
+    // Ids are addresses, and going through lanes in their order would make simulations differ.
+    IntrusiveList<Entry, &Entry::newer, &Entry::older> byAge_;
+    IntrusiveList<Entry, &Entry::nextReady> ready_; // those that may have something to give back
+    Entry* largest_ = nullptr;
+
+    Envelope* resumption_ = nullptr; // of a handler that has paused the cell and is held back
+    Envelope* released_ = nullptr;   // on its way back to the cell
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/concurrency.hpp
+// Concurrency: runs each handler of an endpoint as a job of its own, so that they overlap.
+//
+// Timers and then() callbacks still run one at a time, in the cell's turn. A message counts as load
+// until its handler has ended, however often that is suspended on the way.
+//
+// Threads: the hooks are the cell's turn; handlers end on any thread.
+
+#include <cstddef>
+#include <utility>
+
+namespace missive::detail {
+
+class Concurrency final : public Policy {
+public:
+    Concurrency(Cell& cell, std::size_t mostJobs) noexcept : cell_(cell), mostJobs_(mostJobs) {
+        cell.callbacks().shareBetweenThreads();
+    }
+
+    bool intercept(Envelope& envelope) noexcept override {
+        currentContext.awaitHoldsMailbox = cell_.isStarting();
+        if (envelope.kind == Envelope::Kind::Marker) {
+            return keepBehindHandlers(envelope);
+        }
+        const bool isResumption = envelope.kind == Envelope::Kind::Resumption && !envelope.isSignal;
+        if (!envelope.isMessage() && !isResumption) {
+            return false;
+        }
+        auto& job = *new HandlerJob(*this, envelope);
+        Locked guard(lock_);
+        if (++jobs_ == mostJobs_) {
+            wantsSignal_ = true;
+            isPausing_ = true;
+            cell_.pause();
+        }
+        guard.unlock();
+        cell_.runner().schedule(job, When::Later);
+        return true;
+    }
+
+    bool mayFinish() noexcept override {
+        const Locked guard(lock_);
+        wantsSignal_ = jobs_ > 0;
+        return jobs_ == 0;
+    }
+
+private:
+    // One message whose handler has begun and not ended. Its job and its coroutine each hold it.
+    struct Lease final : Counted, Pooled {
+        Lease(Concurrency& owner, const Envelope& message) noexcept
+            : policy(&owner), cell(&owner.cell_) {
+            receipt.add(message);
+            const Locked guard(owner.lock_);
+            owner.leases_.push(*this);
+        }
+        ~Lease() override {
+            if (!isInherited()) {
+                policy->end(*this);
+            }
+        }
+
+        Ptr<Concurrency> policy;
+        Ptr<Cell> cell;
+        Receipt receipt;
+        EnvelopeList markers; // those that came after this message, and before the next
+        Lease* older = nullptr;
+        Lease* newer = nullptr;
+    };
+
+    class HandlerJob final : public Job, public Pooled {
+    public:
+        HandlerJob(Concurrency& owner, Envelope& envelope)
+            : policy_(&owner), cell_(&owner.cell_), envelope_(envelope),
+              lease_(envelope.isMessage() ? make<Lease>(owner, envelope) : nullptr) {}
+
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            const Scoped context(
+                currentContext,
+                Context{.actor = cell_.get(), .lease = lease_.get(), .awaitHoldsMailbox = false});
+            cell_->dispatcher().stage == Stage::Overdue ? envelope_.refuse(*cell_, cell_->whyGone())
+                                                        : cell_->open(envelope_);
+            if (!cell_->isInherited()) {
+                lease_ = nullptr;
+                policy_->onJobEnded();
+                delete this;
+            }
+        }
+
+    private:
+        Ptr<Concurrency> policy_;
+        Ptr<Cell> cell_;
+        Envelope& envelope_;
+        Ptr<Lease> lease_;
+    };
+
+    // A marker says that the messages before it are handled, so it waits for their handlers.
+    bool keepBehindHandlers(Envelope& marker) noexcept {
+        const Locked guard(lock_);
+        if (!leases_.empty()) {
+            leases_.back()->markers.push(marker);
+        }
+        return !leases_.empty();
+    }
+
+    void end(Lease& lease) noexcept {
+        Locked guard(lock_);
+        while (lease.older != nullptr && !lease.markers.empty()) {
+            lease.older->markers.push(*lease.markers.pop());
+        }
+        leases_.remove(lease);
+        guard.unlock();
+        cell_.adjustLoad(lease.receipt);
+        while (Envelope* const marker = lease.markers.pop()) {
+            marker->open(nullptr);
+        }
+    }
+
+    void onJobEnded() noexcept {
+        Locked guard(lock_);
+        --jobs_;
+        const bool signals = std::exchange(wantsSignal_, false);
+        guard.unlock();
+        if (signals) {
+            cell_.notify(makeSignal([self = Ptr(this)] {
+                if (std::exchange(self->isPausing_, false)) {
+                    self->cell_.resume();
+                }
+            }));
+        }
+    }
+
+    Cell& cell_;
+    const std::size_t mostJobs_;
+    bool isPausing_ = false; // the turn's own
+
+    SpinLock lock_; // guards the rest
+    std::size_t jobs_ = 0;
+    bool wantsSignal_ = false;
+    IntrusiveList<Lease, &Lease::newer, &Lease::older> leases_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/foreign_waits.hpp
+// ForeignWaits: the handlers of one endpoint that wait for awaitables of other libraries.
+//
+// Such a handler pauses the cell like any other. But its awaitable may be a coroutine that awaits a
+// Future, or may rely on a then(), and those callbacks would wait behind the handler for ever. So
+// they are signals, marked `servesForeignAwait`. So are the coroutines of other libraries that
+// await a Future, since a handler may come to await any of them.
+//
+// A handler cannot be resumed or destroyed before its awaitable lets go of it, because that may
+// still write into its frame or its object. If the object must end sooner, both are kept until
+// then.
+//
+// Threads: the cell's turn, but the handlers of a concurrent endpoint call add() on their own.
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class ForeignWaits final : public Policy {
+public:
+    // `warn` is called when an object ends while some of its handlers still wait.
+    ForeignWaits(Cell& cell, Action warn) noexcept : cell_(cell), warn_(std::move(warn)) {}
+
+    // `release` is settled when the awaitable lets go of the handler.
+    void add(Promise& release, const Suspension& suspension) noexcept {
+        if (suspension.holdsMailbox()) {
+            isHolding_ = true;
+            cell_.pause();
+            while (Envelope* const callback = deferred_.pop()) {
+                cell_.notify(*callback);
+            }
+            onInterrupt();
+        }
+        ++life_->handlers;
+        release.listen(*new Release(*this, suspension));
+    }
+
+    bool intercept(Envelope& envelope) noexcept override {
+        if (!envelope.servesForeignAwait) {
+            return false;
+        }
+        if (cell_.hasFailed() && !isHolding_) {
+            envelope.refuse(cell_, cell_.whyGone());
+        } else if (cell_.isPaused() && !isHolding_) {
+            deferred_.push(envelope); // nothing may change under a handler that awaits a Future
+        } else {
+            const Scoped serving(currentContext.servesForeignAwait,
+                                 life_->handlers > 0 || isFinishing_);
+            cell_.open(envelope);
+        }
+        return true;
+    }
+
+    Envelope* beforeNext() noexcept override { return deferred_.pop(); }
+
+    // At shutdownTimeout the cell goes on without the handler.
+    void onInterrupt() noexcept override {
+        if (isHolding_ && cell_.dispatcher().stage == Stage::Overdue) {
+            letGo();
+            if (cell_.isStarting()) {
+                cell_.fail(Cause::envStopped());
+            }
+        }
+    }
+
+    bool mayFinish() noexcept override {
+        if (life_->handlers == 0 || cell_.dispatcher().stage == Stage::Overdue) {
+            return true;
+        }
+        // Only signals get through the closed mailbox, and an awaitable may depend on any callback.
+        isFinishing_ = true;
+        const Scoped serving(currentContext.servesForeignAwait, true);
+        cell_.cancelCallbacks(true);
+        return false;
+    }
+
+    bool keepsObject(std::unique_ptr<Behaviour>& object) noexcept override {
+        if (life_->handlers == 0) {
+            return false;
+        }
+        life_->object = std::move(object);
+        life_ = make<Life>();
+        if (!cell_.dispatcher().isKilled) {
+            warn_();
+        }
+        return true;
+    }
+
+private:
+    // The waiting handlers of one object. The last of them destroys it, if it has ended.
+    struct Life final : Counted, Pooled {
+        std::atomic<std::size_t> handlers{0};
+        std::unique_ptr<Behaviour> object;
+    };
+
+    // Takes a handler back to its cell, or destroys it if that is too late.
+    class Release final : public Envelope, public PromiseListener {
+    public:
+        Release(ForeignWaits& owner, const Suspension& suspension) noexcept
+            : Envelope(Kind::Resumption, currentContext.source), owner_(owner), cell_(&owner.cell_),
+              life_(owner.life_), suspension_(suspension) {
+            isSignal = servesForeignAwait = true;
+        }
+
+        void onSettled(Promise& /*release*/) noexcept override { Ptr(cell_)->notify(*this); }
+
+        void open(Behaviour* /*object*/) override {
+            const bool isLate = life_ != owner_.life_ || cell_->dispatcher().isKilled ||
+                                (suspension_.holdsMailbox() && !owner_.isHolding_);
+            if (suspension_.holdsMailbox() && owner_.isHolding_) {
+                owner_.letGo();
+            }
+            if (isLate) {
+                refuse(*cell_, Cause::envStopped());
+                return;
+            }
+            const std::unique_ptr<Release> self(this);
+            const bool othersWait = --life_->handlers > 0 || owner_.isFinishing_;
+            currentContext.servesForeignAwait = othersWait && !suspension_.holdsMailbox();
+            suspension_.coroutine.resume();
+        }
+
+        void refuse(Target& /*cell*/, const Cause& /*cause*/) noexcept override {
+            suspension_.destroyHandler();
+            --life_->handlers;
+            delete this;
+        }
+
+    private:
+        ForeignWaits& owner_; // it lives as long as the cell opens envelopes
+        Ptr<Cell> cell_;
+        Ptr<Life> life_;
+        Suspension suspension_;
+    };
+
+    void letGo() noexcept {
+        isHolding_ = false;
+        cell_.resume();
+    }
+
+    Cell& cell_;
+    const Action warn_;
+    Ptr<Life> life_ = make<Life>();
+    EnvelopeList deferred_;
+    bool isHolding_ = false; // one of the handlers has paused the cell
+    bool isFinishing_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/restart_policy.hpp
+// RestartPolicy: replaces the object of an endpoint whose code has thrown, after a pause.
+//
+// Threads: the cell's turn.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class RestartPolicy final : public Policy {
+public:
+    using Build = std::function<std::unique_ptr<Behaviour>(Actor&)>;
+
+    RestartPolicy(Cell& cell, const Restart& options, Build build)
+        : cell_(cell), options_(options), build_(std::move(build)),
+          backoff_(options.minBackoff, options.maxBackoff) {}
+
+    // A first onStart that throws is taken for a mistake that no restart would cure.
+    bool onFault(bool isStarting) noexcept override {
+        const bool mayRetryStart = restarts_ > 0 && !cell_.dispatcher().isStopping();
+        isBroken_ = !cell_.isEndingObject() && (!isStarting || mayRetryStart);
+        return isBroken_;
+    }
+
+    Envelope* beforeNext() noexcept override {
+        if (std::exchange(isBroken_, false)) {
+            cell_.pause();
+            cell_.endObject();
+            if (!cell_.dispatcher().isInherited()) {
+                restartOrFail();
+            }
+        }
+        return nullptr;
+    }
+
+    // A stop does not sit out the pause.
+    void onInterrupt() noexcept override {
+        if (pause_) {
+            pause_->succeed();
+        }
+    }
+
+private:
+    void restartOrFail() noexcept {
+        const TimePoint now = cell_.dispatcher().now();
+        if (now - restartedAt_ >= options_.resetAfter) {
+            restarts_ = 0;
+            backoff_.reset();
+        }
+        if (restarts_++ == options_.maxRestarts) {
+            cell_.resume();
+            cell_.fail({Errc::EndpointStopped,
+                        join({"it kept failing after maxRestarts (", options_.maxRestarts, ")"})});
+            return;
+        }
+        const bool isStopping = !cell_.isOpen() || cell_.dispatcher().isStopping();
+        restartedAt_ = saturatingAdd(now, isStopping ? Duration() : backoff_.next());
+        pause_ = cell_.dispatcher().delayUntil(cell_, restartedAt_);
+        pause_->whenSettled([this, cell = Ptr(&cell_)](Promise& /*over*/) {
+            cell->notify(makeSignal([this] { restart(); }));
+        });
+    }
+
+    void restart() noexcept {
+        pause_ = nullptr;
+        cell_.resume();
+        cell_.startObject([this] { return build_(cell_); });
+    }
+
+    Cell& cell_; // it owns this policy, and cannot finish while it is paused
+    const Restart options_;
+    const Build build_;
+    Backoff backoff_;
+    bool isBroken_ = false;
+    std::size_t restarts_ = 0; // in a row
+    TimePoint restartedAt_;
+    Ptr<Promise> pause_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/runtime/local_endpoint.hpp
+// LocalEndpoint: a cell as part of an env. It has a name, watchers, decoders and policies.
+//
+// Refs keep pointing to it after it has stopped. It then forwards their messages to whichever
+// endpoint has its name now, its *successor*.
+//
+// Threads: any, except where noted.
+
+#include <algorithm>
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <optional>
@@ -16228,1268 +17451,378 @@ private:
 
 namespace missive::detail {
 
-class Cell final : public Actor, private Job, private PromiseListener {
+class LocalEndpoint final : public Cell {
 public:
-    explicit Cell(Runtime& runtime) noexcept : Actor(runtime) {}
+    explicit LocalEndpoint(Runtime& runtime) noexcept : Cell(runtime) {}
+    ~LocalEndpoint() override { delete extras_.load(); }
 
-    inline void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) override;
-
-    // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
-    static Ptr<Cell> named(Runtime& runtime, const std::string& name);
-
-    void post(Envelope& letter, bool isStream) override {
-        const bool isLocal = letter.source == nullptr;
-        const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
-        if (isLocal) {
-            noteFull(isFull);
+    // The endpoint of that name, or else a stopped one that stands for whichever comes to have it.
+    static Ptr<LocalEndpoint> named(Runtime& runtime, const std::string& name) {
+        Ptr<LocalEndpoint> found = runtime.registry.findOpen(name);
+        if (!found) {
+            found = retrying([&] { return make<LocalEndpoint>(runtime); });
+            found->extras().name = name;
+            if (!name.starts_with(unnamedPrefix)) {
+                found->extras().failure = {Errc::EndpointNotFound, "no endpoint has that name"};
+            }
+            found->seal();
         }
-        if (outcome == Mailbox::Outcome::Claimed) {
-            wakeWith(letter);
-        } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
-            turnAway(letter, outcome);
-        }
+        return found;
     }
 
-    // Like post(), for anything that is no message. It touches nothing once the envelope is out of
-    // its hands, since by then the cell may be gone.
-    void notify(Envelope& envelope) noexcept {
-        const Mailbox::Outcome outcome = mailbox_.push(envelope, runtime().config, false).outcome;
-        if (outcome == Mailbox::Outcome::Claimed) {
-            wakeWith(envelope);
-        } else if (outcome == Mailbox::Outcome::Closed) {
-            envelope.refuse(*this, {Errc::EndpointStopped, {}});
+    // What a ref to `target` reaches now.
+    static Ptr<Target> resolve(Target& target) {
+        Ptr<Target> next =
+            target.isLocal() ? static_cast<LocalEndpoint&>(target).successor() : nullptr;
+        return next ? next : Ptr(&target);
+    }
+
+    static LocalEndpoint* current() noexcept {
+        return static_cast<LocalEndpoint*>(currentContext.actor);
+    }
+
+    Runtime& runtime() const noexcept { return runtimeOf(*this); }
+
+    void setUp(std::unique_ptr<Behaviour> object, Setup setup) {
+        Runtime& env = runtime();
+        env.throwIfInherited();
+        if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
+            throw RpcError(Errc::InvalidConfig,
+                           "Concurrent cannot be combined with another option");
+        }
+        if (setup.isIsolated) {
+            setup.runner = env.driver->makeOwnRunner(setup.name.value_or("isolated"));
+        }
+        const std::string name = std::move(setup.name).value_or("");
+        if (!name.empty() || setup.runner || setup.hearsNetwork) {
+            extras().name = name;
+            extras().runner = setup.runner;
+            extras().hearsNetwork = setup.hearsNetwork;
+        }
+        if (setup.decoders != nullptr) {
+            extras().decoders.push_back(setup.decoders);
+        }
+        Ptr<Policy> restart =
+            setup.restart ? make<RestartPolicy>(*this, *setup.restart, std::move(setup.rebuild))
+                          : nullptr;
+        env.registry.add(*this, name);
+        // From here on nothing may throw.
+        if (!name.empty()) {
+            env.handled.begin(name);
+        }
+        if (restart) {
+            attach(std::move(restart));
+        }
+        if (setup.isConcurrent) { // its handlers could not attach the other two from their threads
+            backPressure();
+            attach(make<Concurrency>(*this, env.config.maxThreads));
+            foreignWaits();
+        }
+        if (setup.runner) {
+            env.adopt(std::move(setup.runner));
+        }
+        if (setup.hearsNetwork) {
+            env.addListener(*this);
+        }
+        launch(std::move(object), setup.hasOnStart);
+    }
+
+    Runner& runner() const noexcept override {
+        const Extras* const more = findExtras();
+        return more != nullptr && more->runner ? *more->runner : *runtime().driver;
+    }
+
+    Peer peer() const override { return Retrying<Peer>(runtime().self); }
+    Identity identity() const override {
+        return retrying([this]() -> Identity {
+            std::string name = givenName();
+            return {runtime().self, name.empty() ? generatedName(runtime().nameKey, serial) : name};
+        });
+    }
+
+    Cause whyGone() const override {
+        if (runtime().isStopping()) {
+            return Cause::envStopped();
+        }
+        const Locked guard(extras().lock);
+        return extras().failure.value_or(Cause{Errc::EndpointStopped, "the endpoint has stopped"});
+    }
+
+    // Lets peers reach an unnamed endpoint with the messages in `table`.
+    void expose(const DecoderTable& table) {
+        if (runtime().isInherited()) {
+            return;
+        }
+        const std::string name = identity().name;
+        Extras& more = extras();
+        Locked guard(more.lock);
+        if (std::ranges::find(more.decoders, &table) == more.decoders.end()) {
+            more.decoders.push_back(&table);
+        }
+        more.name = name;
+        guard.unlock();
+        // Whoever sends the ref on must find it by that name, even if another thread was first.
+        runtime().registry.addName(*this, name);
+    }
+    std::vector<const DecoderTable*> decoders() const {
+        const Locked guard(extras().lock);
+        return extras().decoders;
+    }
+
+    void awaitStop(Promise& promise, const std::string& /*watcher*/) override {
+        Locked guard(extras().lock);
+        extras().watchers.add(promise);
+        guard.unlock();
+        // The cell is sealed before onFinished() takes the watchers, so one of us sees the other.
+        if (status().isSealed) {
+            withdraw(promise, false);
+            promise.fail(whyGone());
         }
     }
-
-    // Whoever settles a promise keeps its env alive, but not another's driver or a cell's own
-    // runner, which it is about to call.
-    Ptr<Cell> keepAliveFor(const Promise& promise) noexcept {
-        return Ptr(hasOwnRunner_ || &runtime() != &promise.target().runtime() ? this : nullptr);
+    bool withdraw(Promise& promise, bool /*recall*/) noexcept override {
+        if (promise.purpose() == Purpose::Stop) {
+            const Locked guard(extras().lock);
+            extras().watchers.remove(promise);
+        }
+        return promise.isAsk();
     }
 
-    void callBack(Callback& callback) noexcept override {
-        const Ptr<Cell> alive = keepAliveFor(callback.promise());
+    // Whoever settles a promise keeps its env alive, but not another env's driver or an endpoint's
+    // own runner, which it is about to call.
+    void postCallback(Callback& callback) noexcept override {
+        const bool isSafe = &callback.promise().target().dispatcher() == &dispatcher() &&
+                            &runner() == runtime().driver.get();
+        const Ptr<Cell> alive(isSafe ? nullptr : this);
         notify(callback);
     }
 
-    inline void stop() noexcept override;
-    inline void stopBearer() noexcept override;
-    void interruptWait() noexcept;
-    void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
-    bool isOpen() const noexcept override { return isOpen_; }
-    bool answersFor(Target& target);
-    Mailbox::Status status() const noexcept { return mailbox_.status(); }
-    Cause whyGone() const;
-
-    // Lets peers reach the endpoint with the messages in `table`.
-    void expose(const DecoderTable& table);
-    std::vector<const DecoderTable*> decoders() const;
-
-    inline Identity identity() const override;
-    Peer peer() const override { return Retrying<Peer>(runtime().self); }
-    inline bool hasRoom() override;
-    inline std::uint64_t progress() override;
-    inline void awaitRoom(Promise& promise) override;
-    inline void awaitStop(Promise& promise, const std::string& watcher) override;
-    inline bool withdraw(Promise& promise, bool recall) noexcept override;
-    inline Ptr<Target> inspect(Probe& probe) override;
-
-    // The endpoint's own turn.
-
-    bool holdsMailboxToAwait() const noexcept override {
-        return !isConcurrent_ || phase_ == Phase::Starting;
+    // The endpoint's own code has left the destination full.
+    void noteOverfull(Destination& destination) {
+        auto note = [this, full = Ptr(&destination), source = currentContext.source,
+                     isReaction = currentContext.isReaction] {
+            backPressure().noteOverfull(source, *full, isReaction);
+        };
+        callbacks().isShared() ? notify(makeSignal(std::move(note))) : note();
     }
-    bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
 
-    inline void fault(const std::exception_ptr& error) noexcept override;
-    inline void noteOverdraft(Target& target) override;
-
-    // A coroutine handler waits, and holds the mailbox.
-    void suspend(Promise& promise, const Suspension& suspension) noexcept;
-    inline bool admitWait(Promise& promise) noexcept override;
-    inline void awaitForeign(Promise& release, const Suspension& suspension) noexcept override;
-
-    // A handler waits on its thread; null when it has finished waiting.
-    void noteBlockedOn(Promise* promise) noexcept;
-
-    void expect(Callback& callback) noexcept override {
-        if (isWindingUp()) [[unlikely]] {
-            callback.turnDown();
-            return;
+    // A blocked handler keeps the cell from opening a signal, so its ask is followed from here.
+    void probe(const Probe& probe) override {
+        constexpr unsigned mostQueued = 16; // probes are sent again, and so may be dropped
+        Extras& more = extras();
+        Locked guard(more.lock);
+        if (const BlockedAsk* const blocked = more.blockedAsks.front()) {
+            const Ptr<Promise> ask(&blocked->promise);
+            guard.unlock();
+            passOn(probe, *ask);
+        } else if (more.queuedProbes < mostQueued) {
+            ++more.queuedProbes;
+            guard.unlock();
+            notify(makeSignal([this, probe] { answer(probe); }));
         }
-        {
-            const Locked guard(lock_, isConcurrent_);
-            callbacks_.add(callback);
+    }
+
+    // Exists while a handler waits on its thread for a reply.
+    struct BlockedAsk {
+        BlockedAsk(LocalEndpoint& waiter, Promise& ask) : endpoint(waiter), promise(ask) {
+            const Locked guard(endpoint.extras().lock);
+            endpoint.extras().blockedAsks.push(*this);
         }
+        BlockedAsk(const BlockedAsk&) = delete;
+        BlockedAsk& operator=(const BlockedAsk&) = delete;
+        ~BlockedAsk() {
+            const Locked guard(endpoint.extras().lock);
+            endpoint.extras().blockedAsks.remove(*this);
+        }
+
+        LocalEndpoint& endpoint;
+        Promise& promise;
+        BlockedAsk* older = nullptr;
+        BlockedAsk* newer = nullptr;
+    };
+
+    // These two are for the endpoint's own code.
+
+    void addCallback(Callback& callback) noexcept override {
         // A coroutine that leaves the mailbox free may be what a later handler comes to await.
-        if (currentContext.servesForeignAwait ||
-            (callback.resumesCoroutine() && holdsMailboxToAwait())) [[unlikely]] {
-            foreignWaits().addCallback(callback);
-        } else {
-            callback.promise().listen(callback);
+        const bool mayServe =
+            currentContext.servesForeignAwait ||
+            (callback.kind == Envelope::Kind::Resumption && currentContext.awaitHoldsMailbox);
+        if (mayServe && !callback.isSignal && !isEndingObject()) [[unlikely]] {
+            foreignWaits();
+            callback.isSignal = callback.servesForeignAwait = true;
         }
+        Cell::addCallback(callback);
     }
-    void forget(Callback& callback) noexcept override {
-        const Locked guard(lock_, isConcurrent_);
-        callbacks_.remove(callback);
+
+    ForeignWaits& foreignWaits() {
+        return attachOnce(extras().foreignWaits, [this] {
+            runtime().reporter.warn(
+                Topic::Handlers, {identity().uri(), " has ended while a handler waits for another "
+                                                    "library's awaitable; it will not be resumed"});
+        });
     }
 
 private:
-    enum class Phase : std::uint8_t {
-        Unstarted,
-        Starting,
-        FailedToStart,
-        Running,
-        Broken,
-        WindingUp,
-        Dead,
-    };
-    enum class Wait : std::uint8_t {
-        None,
-        Blocked,
-        Suspended,
-        Paused,
-        Resting,
-        Crew,
-        DeafPeer,
-        Foreign,
-    };
-
     // What few endpoints need, kept apart so that the others stay small.
     struct Extras : Pooled {
+        std::shared_ptr<Runner> runner; // these two are set before the launch
+        bool hearsNetwork = false;
+
+        BackPressure* backPressure = nullptr; // these two are the turn's, and the cell owns them
+        ForeignWaits* foreignWaits = nullptr;
+
+        SpinLock lock; // guards the rest
         Retrying<std::string> name;
         std::optional<Cause> failure;
         PromiseSet watchers;
         std::vector<const DecoderTable*> decoders;
-        RetryingVector<Ptr<Target>> overdrawn;
-        std::size_t crew = 0; // concurrent handlers under way
-        Ptr<ForeignWaits> foreignWaits;
-
-        // These are for the turn alone, and need no lock.
-        std::shared_ptr<Runner> runner;
-        std::unique_ptr<Restarter> restarter;
-        RetryingVector<std::pair<Source*, EnvelopeList>> heldBack;
-        Suspension suspended;
-        bool refusesTheDeaf = false;
-        Stage stageAtWait = Stage::Running; // others read it, under lock_, during Wait::Foreign
-        std::uint64_t noPauseUntil = 0;
-        Duration probeInterval{};
+        IntrusiveList<BlockedAsk, &BlockedAsk::newer, &BlockedAsk::older> blockedAsks;
+        unsigned queuedProbes = 0;
     };
 
-    Runner& runner() const noexcept { return hasOwnRunner_ ? *extras_->runner : *runtime().driver; }
-
-    void wakeWith(Envelope& envelope) noexcept {
-        envelope.next = nullptr;
-        batch_ = &envelope;
-        runner().schedule(*this, When::Next);
-    }
-
-    bool isBehind() const noexcept override { return seemsFull(); }
-
-    void run(const YieldFlag& shouldYield) noexcept override {
-        const Scoped context(currentContext, Context{this});
-        const Runtime& shared = runtime();
-        TurnLimit limit(shared.config, isStreamedTo_, isWatched_, shouldYield);
-        Receipt receipt;
-        // Any of the user's code may fork. In the child, the turn then ends without a trace.
-        while (!shared.isInherited()) {
-            bool isReady = !needsAttention_ || attend();
-            while (isReady && batch_ != nullptr) {
-                Envelope& envelope = takeFirst(batch_);
-                const std::size_t bytes = envelope.bytes;
-                if (isStreamedTo_) {
-                    prefetchBeyond(envelope);
-                }
-                if (needsAttention_ || shared.stage == Stage::Overdue ||
-                    (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
-                    openWithCare(envelope, receipt);
-                } else {
-                    receipt.add(envelope);
-                    open(envelope);
-                }
-                isReady = !shared.isInherited() && (!needsAttention_ || attend());
-                limit.count(bytes);
-                if (limit.isReached()) {
-                    break;
-                }
-            }
-            if (shared.isInherited()) [[unlikely]] {
-                return;
-            }
-            receipt.repaySource();
-            const bool batchIsSpent = batch_ == nullptr;
-            const Mailbox::Next next = mailbox_.settle(receipt, batch_, !isReady, shared.config);
-            if (next == Mailbox::Next::Idle) {
-                return;
-            }
-            if (!isReady) {
-                awaited_->listen(*this);
-                return;
-            }
-            if (next == Mailbox::Next::Finish) {
-                finish();
-                return;
-            }
-            if (batchIsSpent || next == Mailbox::Next::CatchUp) {
-                isStreamedTo_ = next != Mailbox::Next::Continue;
-            }
-            if (next == Mailbox::Next::Gather && !limit.isSpent()) {
-                runner().schedule(*this, When::AfterALull);
-                return;
-            }
-            if (limit.isReached()) {
-                runner().schedule(*this,
-                                  next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
-                return;
-            }
+    // Acquire pairs with the exchange in extras(), which publishes them.
+    Extras* findExtras() const noexcept { return extras_.load(std::memory_order_acquire); }
+    [[gnu::noinline]] Extras& extras() const {
+        Extras* found = findExtras();
+        if (found == nullptr) {
+            auto made = std::make_unique<Extras>();
+            found = extras_.compare_exchange_strong(found, made.get()) ? made.release() : found;
         }
+        return *found;
     }
 
-    // A sender's letters tend to lie at even steps, so the chain need not be followed miss by miss.
-    static void prefetchBeyond(const Envelope& envelope) noexcept {
-        const auto here = reinterpret_cast<std::uintptr_t>(&envelope);
-        const std::uintptr_t step = reinterpret_cast<std::uintptr_t>(envelope.next) - here;
-        constexpr std::uintptr_t longestStep = 256; // either way
-        if (step + longestStep <= 2 * longestStep) {
-            // NOLINTNEXTLINE(performance-no-int-to-ptr): a guess, never dereferenced
-            __builtin_prefetch(reinterpret_cast<const void*>(here + 24 * step));
+    std::string givenName() const {
+        Extras* const more = findExtras();
+        if (more == nullptr) {
+            return {};
         }
+        const Locked guard(runtime().isInherited() ? forkLock : more->lock);
+        return Retrying<std::string>(more->name);
     }
 
-    void open(Envelope& envelope) noexcept {
-        guarded([&] { envelope.open(*this); });
+    Ptr<LocalEndpoint> successor() const {
+        return isOpen() || runtime().isInherited() ? nullptr
+                                                   : runtime().registry.findOpen(identity().name);
     }
 
-    template <class F>
-    void guarded(const F& userCode) noexcept {
-        try {
-            userCode();
-        } catch (...) {
-            fault(std::current_exception());
+    template <std::derived_from<Policy> P, class Argument>
+    P& attachOnce(P*& policy, const Argument& argument) {
+        if (policy == nullptr) {
+            Ptr<P> made = make<P>(*this, argument);
+            policy = made.get();
+            attach(std::move(made));
         }
+        return *policy;
     }
 
-    void onSettled(Promise& promise) noexcept override {
-        const Ptr<Cell> alive = keepAliveFor(promise);
-        runner().schedule(*this, When::Next);
+    // Waiting for a peer at a stop must leave later endpoints time to meet the shutdown's deadline.
+    BackPressure& backPressure() {
+        const RpcEnvConfig& config = runtime().config;
+        return attachOnce(extras().backPressure,
+                          std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2));
     }
 
-    // Call with lock_ held. Once the turn has called it, it may use `extras_` directly.
-    Extras& extras() {
-        if (!extras_) {
-            extras_ = std::make_unique<Extras>();
-        }
-        return *extras_;
-    }
-
-    // cell_lifecycle.hpp
-    void turnAway(Envelope& letter, Mailbox::Outcome outcome);
-    Ptr<Cell> successor() const;
-    void awaitOwnStop(Promise& promise);
-    bool advancePhase() noexcept;
-    void report(const std::exception_ptr& error) noexcept;
-    void recover() noexcept;
-    void die(Cause cause) noexcept;
-    void cutShort(CallbackList& callbacks, bool mayRun) noexcept;
-    void endLife() noexcept;
-    void finish() noexcept;
-
-    // cell_waiting.hpp
-    bool attend() noexcept;
-    void waitFor(Ptr<Promise> promise, Wait reason, const Suspension& suspension = {}) noexcept;
-    void endWait() noexcept;
-    ForeignWaits& foreignWaits();
-    void attendToForeignWaits() noexcept;
-    bool waitForForeignHandlers() noexcept;
-    bool pauseForRoom() noexcept;
-    bool waitForCrew(std::size_t atMost) noexcept;
-    void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
-    bool holdBack(Envelope& envelope) noexcept;
-    void releaseHeldBack(const Source* source) noexcept;
-    void waitForDeafPeer() noexcept;
-    void openAlongside(Envelope& letter) noexcept;
-
-    // Senders write the mailbox, and a turn its last few members, for every message. The rarely
-    // used ones in between keep the two off each other's cache line.
-    Mailbox mailbox_;
-
-    friend class Registry<Cell>;
-    RegistryEntry<Cell> entry_;
-    std::unique_ptr<Extras> extras_;
-    Ptr<Promise> awaited_;
-
-    CallbackList callbacks_;
-    Envelope* batch_ = nullptr; // taken from the mailbox, not yet opened
-    mutable SpinLock lock_;     // guards extras_, awaited_ and wait_ against other threads
-    Wait wait_ = Wait::None;
-    Phase phase_ = Phase::Unstarted;
-    Relaxed<bool> isOpen_;
-    bool hasEnded_ = false; // under lock_: too late to watch
-    bool isConcurrent_ = false;
-    bool hasOwnRunner_ = false;
-    bool needsAttention_ : 1 = true; // these are the turn's alone
-    bool hasOverdrawn_ : 1 = false;
-    bool isHoldingBack_ : 1 = false;
-    bool isSuspended_ : 1 = false;
-    bool awaitsForeign_ : 1 = false;
-    bool isStreamedTo_ : 1 = false;
-    bool isWatched_ : 1 = false;
-};
-
-inline Cell* currentCell() noexcept {
-    return static_cast<Cell*>(currentContext.actor);
-}
-
-enum class IfRefused : std::uint8_t { Drop, StopCell };
-
-// An envelope that calls `function(cell)`.
-template <IfRefused Fate = IfRefused::Drop, class F>
-Envelope& errand(F function) {
-    struct Errand final : Envelope {
-        explicit Errand(F&& f) : body(std::move(f)) {}
-        void open(Actor& actor) override {
-            const std::unique_ptr<Errand> self(this);
-            body(static_cast<Cell&>(actor));
-        }
-        void refuse(Target& cell, const Cause& /*cause*/) noexcept override {
-            const std::unique_ptr<Errand> self(this);
-            if (Fate == IfRefused::StopCell) {
-                static_cast<Cell&>(cell).stop();
-            }
-        }
-        F body;
-    };
-    return *new Errand(std::move(function));
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/cell_lifecycle.hpp
-// A cell's life: its name, start, failure, restart and end.
-
-#include <algorithm>
-#include <memory>
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace missive::detail {
-
-inline void Cell::launch(std::unique_ptr<Behaviour> behaviour, Setup setup) {
-    runtime().throwIfInherited();
-    if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
-        throw RpcError(Errc::InvalidConfig, "Concurrent cannot be combined with another option");
-    }
-    if (setup.isIsolated) {
-        setup.runner = runtime().driver->makeOwnRunner(setup.name.value_or("isolated"));
-    }
-    isConcurrent_ = setup.isConcurrent;
-    if (setup.name || setup.runner || setup.restart || isConcurrent_) {
-        extras().name = setup.name.value_or("");
-        if (setup.restart) {
-            extras_->restarter =
-                std::make_unique<Restarter>(*setup.restart, std::move(setup.rebuild));
-        }
-        extras_->runner = setup.runner;
-        hasOwnRunner_ = setup.runner != nullptr;
-    }
-    isWatched_ =
-        !hasOwnRunner_ && (runtime().driver->hasThreads() || runtime().driver->isSimulated());
-    isOpen_ = true;
-    if (setup.decoders != nullptr) {
-        extras().decoders.push_back(setup.decoders);
-    }
-    runtime().registry.add(*this, setup.name ? &*setup.name : nullptr, setup.hearsNetwork);
-    behaviour_ = std::move(behaviour);
-    if (setup.runner) {
-        runtime().adopt(std::move(setup.runner));
-    }
-    if (!setup.hasOnStart) {
-        // With nothing to start, an endpoint that has no mail yet need not run at all.
-        phase_ = Phase::Running;
-        needsAttention_ = isConcurrent_;
-        Receipt nothing;
-        if (mailbox_.settle(nothing, batch_, false, runtime().config) == Mailbox::Next::Idle) {
-            return;
-        }
-    }
-    runner().schedule(*this, When::Later);
-}
-
-inline Ptr<Cell> Cell::named(Runtime& runtime, const std::string& name) {
-    Ptr<Cell> cell = runtime.registry.find(name);
-    if (!cell) {
-        cell = retrying([&] { return make<Cell>(runtime); });
-        cell->extras().name = name;
-        if (!name.starts_with(unnamedPrefix)) {
-            cell->extras_->failure = {Errc::EndpointNotFound, "no endpoint has that name"};
-        }
-        cell->hasEnded_ = true;
-        static_cast<void>(cell->mailbox_.close());
-    }
-    return cell;
-}
-
-inline Identity Cell::identity() const {
-    return retrying([this]() -> Identity {
-        Locked guard(runtime().isInherited() ? forkLock : lock_);
-        std::string name = extras_ ? extras_->name : std::string();
+    // What the probe's sender waits for is in a lane here, or depends on an ask made from here.
+    void answer(const Probe& probe) {
+        Extras& more = extras();
+        Locked guard(more.lock);
+        --more.queuedProbes;
         guard.unlock();
-        if (name.empty()) {
-            name = generatedName(runtime().nameKey, entry_.serial);
-        }
-        return {runtime().self, std::move(name)};
-    });
-}
-
-inline void Cell::expose(const DecoderTable& table) {
-    if (runtime().isInherited()) {
-        return;
-    }
-    const std::string name = identity().name;
-    Locked guard(lock_);
-    auto& tables = extras().decoders;
-    if (std::find(tables.begin(), tables.end(), &table) == tables.end()) {
-        tables.push_back(&table);
-    }
-    extras_->name = name;
-    guard.unlock();
-    // Whoever sends the ref on must find it named, even if another thread got here first.
-    if (name.starts_with(unnamedPrefix)) {
-        runtime().registry.name(*this, name);
-    }
-}
-
-inline std::vector<const DecoderTable*> Cell::decoders() const {
-    const Locked guard(lock_);
-    return extras_ ? extras_->decoders : std::vector<const DecoderTable*>();
-}
-
-// Whoever bears this cell's name now that it has stopped.
-inline Ptr<Cell> Cell::successor() const {
-    Ptr<Cell> next =
-        isOpen() || runtime().isInherited() ? nullptr : runtime().registry.find(identity().name);
-    return next.get() != this ? next : nullptr;
-}
-
-inline bool Cell::answersFor(Target& target) {
-    return &target == this ||
-           (target.isLocal() && static_cast<Cell&>(target).successor().get() == this);
-}
-
-inline Cause Cell::whyGone() const {
-    const Locked guard(lock_);
-    if (runtime().isStopping()) {
-        return Cause::envStopped();
-    }
-    return extras_ && extras_->failure ? *extras_->failure
-                                       : Cause{Errc::EndpointStopped, "the endpoint has stopped"};
-}
-
-[[gnu::cold, gnu::noinline]] inline void Cell::turnAway(Envelope& letter,
-                                                        Mailbox::Outcome outcome) {
-    if (outcome == Mailbox::Outcome::Overdrawn && letter.isSend) {
-        const std::unique_ptr<Envelope> unsent(&letter);
-        throw sendError(identity().uri(), letter.name(), overdrawn(runtime().config));
-    }
-    if (outcome == Mailbox::Outcome::Overdrawn) {
-        letter.refuse(*this, overdrawn(runtime().config));
-    } else if (const Ptr<Cell> next = letter.source == nullptr ? successor() : nullptr) {
-        next->post(letter, false);
-        noteFull(next->seemsFull());
-    } else {
-        Receipt receipt;
-        for (Envelope* chain = &letter; chain != nullptr;) {
-            Envelope& refused = takeFirst(chain);
-            receipt.add(refused);
-            refused.refuse(*this, whyGone());
-        }
-        receipt.repaySource();
-    }
-}
-
-inline void Cell::stop() noexcept {
-    if (runtime().isInherited()) {
-        return;
-    }
-    isOpen_ = false;
-    if (mailbox_.close()) {
-        runner().schedule(*this, When::Next);
-    } else {
-        interruptWait();
-    }
-}
-
-inline void Cell::stopBearer() noexcept {
-    const Ptr<Cell> next = successor();
-    (next ? *next : *this).stop();
-}
-
-inline void Cell::awaitOwnStop(Promise& promise) {
-    Locked guard(lock_);
-    if (!hasEnded_) {
-        extras().watchers.add(promise);
-        return;
-    }
-    guard.unlock();
-    promise.fail(whyGone());
-}
-
-inline void Cell::awaitStop(Promise& promise, const std::string& /*watcher*/) {
-    const Ptr<Cell> latest = isOpen() ? nullptr : runtime().registry.findUnended(identity().name);
-    (latest ? *latest : *this).awaitOwnStop(promise);
-}
-
-inline void Cell::report(const std::exception_ptr& error) noexcept {
-    if (runtime().isKilled) {
-        return;
-    }
-    const char* culprit = "";
-    std::exception_ptr unhandled = error;
-    try {
-        if (behaviour_ && behaviour_->tellError(error)) {
-            return;
-        }
-    } catch (...) {
-        culprit = "onError of ";
-        unhandled = std::current_exception();
-    }
-    try {
-        std::rethrow_exception(unhandled);
-    } catch (const RpcError& thrown) {
-        if (thrown.code() == Errc::EnvStopped && runtime().isStopping()) {
-            return; // the ordinary end of a handler that was waiting
-        }
-    } catch (...) { // NOLINT(bugprone-empty-catch): logged below
-    }
-    runtime().reporter.uncaught(unhandled,
-                                {culprit, identity().uri(), " threw: ", textOf(unhandled)});
-}
-
-// Only notes what must follow: the code that threw may still be on the stack.
-[[gnu::cold]] inline void Cell::fault(const std::exception_ptr& error) noexcept {
-    if (runtime().isInherited()) {
-        return;
-    }
-    Locked guard(lock_);
-    const Restarter* const restarter = extras_ ? extras_->restarter.get() : nullptr;
-    guard.unlock();
-    if (phase_ == Phase::Starting) {
-        phase_ = Phase::FailedToStart;
-        if (restarter == nullptr || !restarter->hasRestarted() || runtime().isStopping()) {
-            die({Errc::EndpointStopped, join({"its onStart threw: ", textOf(error)})});
-        }
-    } else if (phase_ == Phase::Running && restarter != nullptr) {
-        phase_ = Phase::Broken;
-        needsAttention_ = true;
-    }
-    report(error);
-}
-
-// Stops for good, refusing what is queued.
-inline void Cell::die(Cause cause) noexcept {
-    Locked guard(lock_);
-    extras().failure = std::move(cause);
-    guard.unlock();
-    phase_ = Phase::Dead;
-    stop();
-}
-
-// Takes one step towards running. Returns false if there is none to take.
-inline bool Cell::advancePhase() noexcept {
-    if (phase_ == Phase::Unstarted && runtime().isKilled) {
-        die(Cause::envStopped());
-    } else if (phase_ == Phase::Unstarted) {
-        phase_ = Phase::Starting;
-        guarded([&] {
-            if (!behaviour_) {
-                behaviour_ = extras_->restarter->build(*this);
-            }
-            behaviour_->start();
-        });
-    } else if (phase_ == Phase::Starting) {
-        phase_ = Phase::Running;
-    } else if (phase_ == Phase::Broken || phase_ == Phase::FailedToStart) {
-        recover();
-    } else {
-        return false;
-    }
-    return true;
-}
-
-inline void Cell::recover() noexcept {
-    endLife();
-    if (runtime().isInherited()) {
-        return;
-    }
-    Restarter& restarter = *extras_->restarter;
-    if (const auto backoff = restarter.nextBackoff(runtime().driver->now())) {
-        phase_ = Phase::Unstarted;
-        waitFor(delayFor(*this, *backoff), Wait::Resting);
-    } else {
-        die({Errc::EndpointStopped,
-             join({"it kept failing after maxRestarts (", restarter.maxRestarts(), ")"})});
-    }
-}
-
-inline void Cell::cutShort(CallbackList& callbacks, bool mayRun) noexcept {
-    while (Callback* const callback = runtime().isInherited() ? nullptr : callbacks.pop()) {
-        guarded([&] { callback->cutShort(mayRun); });
-    }
-}
-
-// Ends the user's object: pending callbacks, onStop, destructor. Without a start, only the last.
-inline void Cell::endLife() noexcept {
-    const Phase last = std::exchange(phase_, Phase::WindingUp);
-    const bool hasStarted =
-        (last == Phase::Running || last == Phase::Broken) && !runtime().isKilled;
-    cutShort(callbacks_, hasStarted);
-    if (runtime().isInherited()) {
-        return;
-    }
-    if (hasStarted) {
-        guarded([&] { behaviour_->stop(); });
-        if (runtime().isInherited()) {
-            return;
-        }
-    }
-    Locked guard(lock_);
-    const Ptr<ForeignWaits> waits = extras_ ? std::move(extras_->foreignWaits) : nullptr;
-    guard.unlock();
-    if (waits && waits->close(std::move(behaviour_)) > 0) {
-        runtime().reporter.warn(Topic::Handlers,
-                                {identity().uri(), " has ended while a handler waits for another "
-                                                   "library's awaitable; it will not be resumed"});
-    }
-    behaviour_.reset();
-}
-
-// The mailbox is closed and empty.
-inline void Cell::finish() noexcept {
-    if (isHoldingBack_) {
-        waitForDeafPeer();
-        awaited_->listen(*this);
-        return;
-    }
-    if (isConcurrent_ && waitForCrew(0)) {
-        awaited_->listen(*this);
-        return;
-    }
-    if (waitForForeignHandlers()) {
-        if (!runtime().isInherited()) {
-            runner().schedule(*this, When::Later);
-        }
-        return;
-    }
-    endLife();
-    if (runtime().isInherited()) {
-        return;
-    }
-
-    // Whatever might hold a ref to this cell goes now, or the two would keep each other alive.
-    Extras dropped;
-    Locked guard(lock_);
-    hasEnded_ = true;
-    if (extras_) {
-        dropped.name = extras_->name;
-        std::swap(dropped.watchers, extras_->watchers);
-        std::swap(dropped.overdrawn, extras_->overdrawn);
-        std::swap(dropped.restarter, extras_->restarter);
-    }
-    guard.unlock();
-    dropped.restarter.reset();
-    if (hasOwnRunner_) {
-        runtime().retire(runner());
-    }
-    if (!dropped.watchers.empty()) {
-        Cause cause = whyGone();
-        cause.code = Errc::EndpointStopped;
-        dropped.watchers.failAll(cause);
-    }
-    runtime().registry.remove(*this, dropped.name, mailbox_.status().handled);
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/cell_waiting.hpp
-// How a cell waits: for a coroutine, for another library's awaitable, for room where it has
-// overdrawn, for a peer that does not read its replies, and for its own concurrent handlers.
-
-#include <algorithm>
-#include <chrono>
-#include <utility>
-
-namespace missive::detail {
-
-// Returns whether the next message may be opened. If not, `awaited_` is what to listen to.
-inline bool Cell::attend() noexcept {
-    if (wait_ != Wait::None && awaited_->isSettled()) {
-        endWait();
-    }
-    while (wait_ == Wait::None && !runtime().isInherited() && !pauseForRoom()) {
-        if (isSuspended_) {
-            isSuspended_ = false;
-            runtime().isKilled ? extras_->suspended.destroyHandler()
-                               : extras_->suspended.coroutine.resume();
-        } else if (awaitsForeign_) {
-            attendToForeignWaits();
-        } else if (!advancePhase() &&
-                   !(isConcurrent_ && waitForCrew(runtime().config.maxThreads - 1))) {
-            needsAttention_ = isConcurrent_ || isHoldingBack_ || phase_ == Phase::Dead;
-            return true;
-        }
-    }
-    return false;
-}
-
-inline void Cell::waitFor(Ptr<Promise> promise, Wait reason,
-                          const Suspension& suspension) noexcept {
-    Locked guard(lock_);
-    if (suspension.coroutine) {
-        extras().suspended = suspension;
-    }
-    awaited_ = std::move(promise);
-    wait_ = reason;
-    guard.unlock();
-    // Whoever stops the cell sets these first and takes the lock second, so one of us sees it.
-    if (!isOpen() || runtime().isStopping()) [[unlikely]] {
-        interruptWait();
-    }
-}
-
-inline void Cell::endWait() noexcept {
-    Locked guard(lock_);
-    const Ptr<Promise> ended = std::move(awaited_);
-    const Wait reason = std::exchange(wait_, Wait::None);
-    if (reason == Wait::DeafPeer) {
-        extras_->refusesTheDeaf = ended->error().has_value();
-        releaseHeldBack(nullptr);
-    }
-    if (reason != Wait::Paused) {
-        return;
-    }
-    const auto& error = ended->error();
-    if (!error || error->code() != Errc::Timeout) {
-        extras_->probeInterval = {};
-    }
-    if (error && error->code() == Errc::WouldDeadlock) {
-        // Working off its whole backlog gives the others in the circle room to go on.
-        extras_->noPauseUntil = mailbox_.status().accepted;
-    }
-}
-
-// A cell that is told to stop has a bounded amount left to do, and no longer pauses or rests.
-inline void Cell::interruptWait() noexcept {
-    Locked guard(lock_);
-    const bool ends = wait_ == Wait::Paused || wait_ == Wait::Resting ||
-                      (wait_ == Wait::Suspended && runtime().isStopping()) ||
-                      (wait_ == Wait::Foreign && runtime().stage != extras_->stageAtWait);
-    const Ptr<Promise> promise = ends ? awaited_ : nullptr;
-    guard.unlock();
-    if (promise) {
-        promise->giveUp(Cause::envStopped());
-    }
-}
-
-inline void Cell::suspend(Promise& promise, const Suspension& suspension) noexcept {
-    isSuspended_ = needsAttention_ = true;
-    waitFor(Ptr(&promise), Wait::Suspended, suspension);
-}
-
-inline bool Cell::admitWait(Promise& promise) noexcept {
-    if (isWindingUp()) [[unlikely]] {
-        promise.giveUp(runtime().isStopping() ? Cause::envStopped() : Cause::waiterStopped());
-    }
-    return !isWindingUp();
-}
-
-inline ForeignWaits& Cell::foreignWaits() {
-    const Locked guard(lock_);
-    Ptr<ForeignWaits>& waits = extras().foreignWaits;
-    if (!waits) {
-        const auto postNotice = [self = Ptr(this)](ForeignWaits& queue) {
-            self->notify(errand([kept = Ptr(&queue)](Cell& cell) { kept->onNotice(cell); }));
+        const auto newestAsk = [this](const auto& matters) {
+            const auto filter = [&](const Callback& each) {
+                return each.promise().isAsk() && !each.promise().isSettled() && matters(each);
+            };
+            const auto asks = callbacks().promisesOf(filter, 1);
+            return asks.empty() ? nullptr : asks.front();
         };
-        waits = retrying([&] { return make<ForeignWaits>(postNotice); });
-    }
-    return *waits;
-}
-
-inline void Cell::awaitForeign(Promise& release, const Suspension& suspension) noexcept {
-    if (suspension.holdsMailbox()) {
-        awaitsForeign_ = needsAttention_ = true;
-    }
-    foreignWaits().addHandler(release, suspension);
-}
-
-// Takes one step while the mailbox is held for an awaitable. At shutdownTimeout it is let go.
-inline void Cell::attendToForeignWaits() noexcept {
-    ForeignWaits& waits = foreignWaits();
-    const Stage stage = runtime().stage;
-    if (!waits.holdsMailbox()) {
-        awaitsForeign_ = false;
-    } else if (stage == Stage::Overdue) {
-        awaitsForeign_ = false;
-        if (phase_ == Phase::Starting) {
-            die(Cause::envStopped());
+        Ptr<Promise> ask =
+            isPaused() ? newestAsk([](const Callback& each) { return each.isSignal; }) : nullptr;
+        if (!ask && (more.backPressure == nullptr || !more.backPressure->answer(probe))) {
+            ask = newestAsk([&](const Callback& each) { return each.source() == probe.sender; });
         }
-    } else {
-        guarded([&] {
-            if (waits.runNext(*this)) {
-                return;
-            }
-            if (stage == Stage::Stopping) {
-                waits.failCallbacks(Cause::envStopped());
-            }
-            const auto ready = make<Promise>(*this, Purpose::Delay);
-            waits.awaitReady(*ready);
-            extras_->stageAtWait = stage;
-            waitFor(ready, Wait::Foreign);
-        });
-    }
-}
-
-// A stopping endpoint also waits for handlers that await another library without holding the
-// mailbox. Returns whether there are any.
-inline bool Cell::waitForForeignHandlers() noexcept {
-    Locked guard(lock_);
-    ForeignWaits* const waits = extras_ ? extras_->foreignWaits.get() : nullptr;
-    guard.unlock();
-    if (waits == nullptr || runtime().stage == Stage::Overdue || !waits->holdUntilNoneIsLeft()) {
-        return false;
-    }
-    awaitsForeign_ = needsAttention_ = true;
-    // No callback gets through the closed mailbox, and an awaitable may depend on any of them.
-    CallbackList stranded = callbacks_.takeMailboxBound();
-    const Scoped serving(currentContext.servesForeignAwait, true);
-    cutShort(stranded, phase_ == Phase::Running || phase_ == Phase::Broken);
-    return true;
-}
-
-inline void Cell::noteBlockedOn(Promise* promise) noexcept {
-    if (isConcurrent_) {
-        return;
-    }
-    if (promise != nullptr) {
-        waitFor(Ptr(promise), Wait::Blocked);
-    } else {
-        endWait();
-    }
-}
-
-inline void Cell::noteOverdraft(Target& target) {
-    if (&target == this) {
-        return;
-    }
-    const Locked guard(lock_);
-    auto& overdrawn = extras().overdrawn;
-    if (overdrawn.empty() || overdrawn.back().get() != &target) {
-        overdrawn.emplace_back(&target);
-    }
-    currentContext.overdrawn = &target;
-    if (!isConcurrent_) {
-        hasOverdrawn_ = needsAttention_ = true;
-    }
-}
-
-inline bool Cell::pauseForRoom() noexcept {
-    while (hasOverdrawn_ || isConcurrent_) {
-        Locked guard(lock_);
-        if (extras_->overdrawn.empty()) {
-            hasOverdrawn_ = false;
-            break;
+        if (ask) {
+            passOn(probe, *ask);
         }
-        const Ptr<Target> target = std::move(extras_->overdrawn.back());
-        extras_->overdrawn.pop_back();
-        currentContext.overdrawn = nullptr;
+    }
+
+    void passOn(Probe probe, const Promise& ask) const {
+        if (probe.budget > Probe::costOfAHop) {
+            probe.budget -= Probe::costOfAHop;
+            probe.sender = asSource();
+            resolve(ask.target())->probe(probe);
+        }
+    }
+
+    [[gnu::cold]] void turnAway(Envelope& message, Mailbox::Outcome why) override {
+        const bool isLocal = message.creditLine() == nullptr;
+        if (why == Mailbox::Outcome::Overloaded && message.kind == Envelope::Kind::Send) {
+            const std::unique_ptr<Envelope> unsent(&message);
+            throw sendError(identity().uri(), message.name(), backlogIsFull(runtime().config));
+        }
+        if (why == Mailbox::Outcome::Overloaded) {
+            message.refuse(*this, backlogIsFull(runtime().config));
+        } else if (const Ptr<LocalEndpoint> next = isLocal ? successor() : nullptr) {
+            next->post(message);
+            noteFull(next->seemsFull());
+        } else {
+            Receipt receipt;
+            for (Envelope* chain = &message; chain != nullptr;) {
+                Envelope& refused = takeFirst(chain);
+                receipt.add(refused);
+                refused.refuse(*this, whyGone());
+            }
+            receipt.returnCredit();
+        }
+    }
+
+    void onRepliesPileUp(CreditLine& line) noexcept override {
+        if (line.fill() >= 1) {
+            backPressure().noteOverfull(line.source, line, false);
+        }
+    }
+
+    [[gnu::cold]] void onUnhandled(const std::exception_ptr& error,
+                                   const char* culprit) noexcept override {
+        try {
+            std::rethrow_exception(error);
+        } catch (const RpcError& thrown) {
+            if (thrown.code() == Errc::EnvStopped && runtime().isStopping()) {
+                return; // the ordinary end of a handler that was waiting
+            }
+        } catch (...) { // NOLINT(bugprone-empty-catch): reported below
+        }
+        runtime().reporter.uncaught(error, {culprit, identity().uri(), " threw: ", textOf(error)});
+    }
+
+    void onFailed(Cause cause) noexcept override {
+        const Locked guard(extras().lock);
+        extras().failure = std::move(cause);
+    }
+
+    void onFinished() noexcept override {
+        Runtime& env = runtime();
+        const std::string name = givenName();
+        Ptr<LocalEndpoint> last; // the registry's reference
+        env.handled.end(name, status().handled, [&] { last = env.registry.remove(*this, name); });
+        Extras* const more = findExtras();
+        if (more == nullptr) {
+            return;
+        }
+        if (more->runner) {
+            env.retire(*more->runner);
+        }
+        if (more->hearsNetwork) {
+            env.removeListener(*this);
+        }
+        Locked guard(more->lock);
+        const PromiseSet watchers = std::exchange(more->watchers, {});
         guard.unlock();
-        if (!isOpen() || runtime().isStopping() || status().handled < extras_->noPauseUntil ||
-            target->hasRoom()) {
-            continue;
-        }
-        noteOverdraft(*target);
-
-        // A circle may close later, when another endpoint blocks: so time out and probe again.
-        using namespace std::chrono_literals;
-        extras_->probeInterval = std::clamp<Duration>(2 * extras_->probeInterval, 10ms, 1s);
-        const auto room = make<Promise>(*target, Purpose::Room);
-        target->runtime().expireAfter(*room, {extras_->probeInterval, "a pause"});
-        target->awaitRoom(*room);
-        waitFor(room, Wait::Paused);
-        target->chase({runtime().self.id, entry_.serial});
-        return true;
-    }
-    return false;
-}
-
-inline Ptr<Target> Cell::inspect(Probe& probe) {
-    Locked guard(lock_);
-    const Ptr<Promise> promise = awaited_;
-    const bool isPaused = wait_ == Wait::Paused;
-    guard.unlock();
-    if (!promise) {
-        return successor();
-    }
-    const bool isHome = probe.env == runtime().self.id && probe.endpoint == entry_.serial;
-    if (isHome && isPaused) {
-        promise->giveUp({Errc::WouldDeadlock, {}});
-    }
-    const bool leadsOn = !isHome && !promise->isSettled() && &promise->target() != this;
-    return Ptr(leadsOn ? &promise->target() : nullptr);
-}
-
-inline bool Cell::hasRoom() {
-    const Mailbox::Status now = status();
-    if (const Ptr<Cell> next = now.isClosed ? successor() : nullptr) {
-        return next->hasRoom();
-    }
-    return now.isClosed || !now.load.reaches(capacityOf(runtime().config));
-}
-
-inline std::uint64_t Cell::progress() {
-    const Ptr<Cell> next = successor();
-    return (next ? *next : *this).status().handled;
-}
-
-inline void Cell::awaitRoom(Promise& promise) {
-    const Ptr<Cell> next = successor();
-    if (!(next ? *next : *this).mailbox_.addWaiter(promise, runtime().config)) {
-        promise.succeed();
-    }
-}
-
-inline bool Cell::withdraw(Promise& promise, bool recall) noexcept {
-    if (promise.purpose() == Purpose::Room) {
-        mailbox_.removeWaiter(promise);
-    } else if (promise.purpose() == Purpose::Stop) {
-        const Locked guard(lock_);
-        if (extras_) {
-            extras_->watchers.remove(promise);
-        }
-    } else {
-        return promise.isAsk();
-    }
-    const Ptr<Cell> next = successor();
-    return next && next->withdraw(promise, recall);
-}
-
-inline void Cell::openWithCare(Envelope& envelope, Receipt& receipt) noexcept {
-    const bool isOver = phase_ == Phase::Dead || runtime().stage == Stage::Overdue;
-    // An endpoint that peers reach has its decoders in `extras_`.
-    const bool isRemote = envelope.source != nullptr;
-    if (isRemote && !isOver && !extras_->refusesTheDeaf && holdBack(envelope)) {
-        return;
-    }
-    receipt.add(envelope);
-    if (isOver) {
-        envelope.refuse(*this, whyGone());
-    } else if (isRemote && extras_->refusesTheDeaf && envelope.source->isStalled() &&
-               !envelope.isSend) {
-        envelope.refuse(
-            *this,
-            {Errc::Overloaded, "the endpoint has stopped while earlier replies were still unread"});
-    } else if (isConcurrent_ && envelope.isMessage()) {
-        openAlongside(envelope);
-    } else {
-        open(envelope);
-    }
-}
-
-// Sets aside, in order, the messages of a peer whose replies are piling up. Others go on.
-inline bool Cell::holdBack(Envelope& envelope) noexcept {
-    Source* const source = envelope.source;
-    if (isHoldingBack_) {
-        for (auto& [stalled, held] : extras_->heldBack) {
-            if (stalled == source) {
-                held.push(envelope);
-                return true;
-            }
-        }
-    }
-    if (!source->isStalled() || !source->whenFlowing([self = Ptr(this), source] {
-            self->notify(errand([source](Cell& cell) { cell.releaseHeldBack(source); }));
-        })) {
-        return false;
-    }
-    extras_->heldBack.emplace_back(source, EnvelopeList()).second.push(envelope);
-    isHoldingBack_ = needsAttention_ = true;
-    return true;
-}
-
-// The endpoint is stopping. Running what is held back would buffer every reply, so it waits for the
-// peer; but not for so long that the endpoints after it miss the shutdown's deadline.
-inline void Cell::waitForDeafPeer() noexcept {
-    const RpcEnvConfig& config = runtime().config;
-    const auto flowing = make<Promise>(*this, Purpose::Room);
-    runtime().expireAfter(
-        *flowing,
-        {std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2), "sendTimeout"});
-    if (!extras_->heldBack.front().first->whenFlowing([flowing] { flowing->succeed(); })) {
-        flowing->succeed();
-    }
-    waitFor(flowing, Wait::DeafPeer);
-}
-
-// Null stands for every source.
-inline void Cell::releaseHeldBack(const Source* source) noexcept {
-    for (auto& [stalled, held] : extras_->heldBack) {
-        if (source == nullptr || stalled == source) {
-            batch_ = held.take(batch_);
-        }
-    }
-    std::erase_if(extras_->heldBack, [](const auto& each) { return each.second.empty(); });
-    isHoldingBack_ = !extras_->heldBack.empty();
-}
-
-inline void Cell::openAlongside(Envelope& letter) noexcept {
-    Locked guard(lock_);
-    ++extras_->crew;
-    guard.unlock();
-    runLater(runner(), [self = Ptr(this), &letter] {
-        const Scoped context(currentContext, Context{self.get()});
-        self->runtime().isKilled ? letter.refuse(*self, Cause::envStopped()) : self->open(letter);
-        if (self->runtime().isInherited()) {
-            return;
-        }
-        Locked leaving(self->lock_);
-        --self->extras_->crew;
-        const Ptr<Promise> waiting = self->wait_ == Wait::Crew ? self->awaited_ : nullptr;
-        leaving.unlock();
-        if (waiting) {
-            waiting->succeed();
-        }
-    });
-}
-
-inline bool Cell::waitForCrew(std::size_t atMost) noexcept {
-    const Locked guard(lock_);
-    if (extras_->crew <= atMost) {
-        return false;
-    }
-    awaited_ = make<Promise>(*this, Purpose::Delay);
-    wait_ = Wait::Crew;
-    return true;
-}
-
-} // namespace missive::detail
-
-// ---- missive/detail/dispatch/resumption.hpp
-// Resumption: the callback of a coroutine that waits for a promise without holding the mailbox.
-
-#include <utility>
-
-namespace missive::detail {
-
-class Resumption final : public Callback {
-public:
-    Resumption(Actor& owner, Promise& promise, const Suspension& suspension) noexcept
-        : Callback(owner, Ptr(&promise), IfCutShort::Resume), suspension_(suspension) {}
-
-private:
-    void call() override {
-        const Suspension due = std::exchange(suspension_, {});
-        if (!promise().hasLostAwaiter) {
-            due.coroutine.resume();
-        }
-    }
-    void dropFunction() noexcept override { std::exchange(suspension_, {}).destroyHandler(); }
-
-    Suspension suspension_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/env/env_dispatcher.hpp
-// EnvDispatcher: the dispatcher of an env. It admits sends and asks, and lets their callers wait.
-
-#include <cstdint>
-#include <exception>
-#include <optional>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-// Unwinds a handler that was blocked when its env was killed. It is no std::exception, so that the
-// handler does not take it for a failed wait and carry on.
-struct Killed {};
-
-class EnvDispatcher final : public Runtime {
-public:
-    using Runtime::Runtime;
-
-    Ptr<Actor> makeActor() override { return make<Cell>(*this); }
-
-    void deadLetter(Target& target, const MessageType& type, const Cause& cause) override {
-        reportDeadLetters(*this, target.identity().uri(), type.name, cause);
-    }
-
-    [[gnu::cold]] void waitForRoom(Target& target, const MessageType& type) override {
-        while (mayBlock() && !isStopping() && !target.hasRoom()) {
-            const std::uint64_t before = target.progress();
-            const auto room = make<Promise>(target, Purpose::Room);
-            expireAfter(*room, {config.sendTimeout, "sendTimeout"});
-            target.awaitRoom(*room);
-            if (isStopping()) {
-                room->giveUp(Cause::envStopped()); // too late to be released with the others
-            }
-            block(*room);
-            const auto& error = room->error();
-            if (error && error->code() == Errc::Timeout && target.progress() == before) {
-                throw sendError(target.identity().uri(), type.name,
-                                {Errc::Overloaded,
-                                 join({"it is at its mailboxCapacity or mailboxBytes, and made no "
-                                       "progress within ",
-                                       config.sendTimeout, " (sendTimeout)"})});
-            }
+        if (!watchers.empty()) {
+            watchers.failAll({Errc::EndpointStopped, whyGone().text});
         }
     }
 
-    bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) override {
-        if (isRefusingCaller()) [[unlikely]] {
-            promise.fail(Cause::envStopped());
-        } else if (const char* const risk = willBlock ? blockingRisk(promise) : nullptr) {
-            promise.fail({Errc::WouldDeadlock, risk});
-        } else {
-            expireAfter(promise,
-                        timeout != nullptr ? *timeout : Timeout{config.askTimeout, "askTimeout"});
-        }
-        return !promise.isSettled();
-    }
-
-    void block(Promise& promise) override {
-        if (promise.isSettled() || promise.failIfInherited()) {
-            return;
-        }
-        if (const char* const risk = blockingRisk(promise)) {
-            promise.giveUp({Errc::WouldDeadlock, risk});
-            return;
-        }
-        Cell* const cell = currentCell();
-        const bool isLiveHandler = cell != nullptr && !cell->runtime().isKilled;
-        if (cell != nullptr) {
-            cell->noteBlockedOn(&promise);
-        }
-        {
-            const Scoped outside(currentContext, Context{});
-            driver->block(promise);
-        }
-        if (cell != nullptr) {
-            cell->noteBlockedOn(nullptr);
-        }
-        if (isLiveHandler && cell->runtime().isKilled) {
-            throw Killed();
-        }
-    }
-
-    bool suspend(Promise& promise, const Suspension& suspension) override {
-        Cell* const cell = currentCell();
-        if (cell == nullptr) {
-            callBackOnWorker(Ptr(&promise), [suspension](const Promise& settled) {
-                if (!settled.hasLostAwaiter) {
-                    suspension.coroutine.resume();
-                }
-            });
-        } else if (!cell->admitWait(promise)) {
-            return false;
-        } else if (!suspension.holdsMailbox()) {
-            cell->expect(*new Resumption(*cell, promise, suspension));
-        } else if (const char* const risk = deadlockRisk(promise)) {
-            promise.giveUp({Errc::WouldDeadlock, risk});
-            return false;
-        } else {
-            cell->suspend(promise, suspension);
-        }
-        return true;
-    }
-
-    Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
-        auto promise = make<Promise>(owner, Purpose::Delay);
-        if (!promise->failIfInherited()) {
-            promise->prepareToArm("");
-            alarms.armAt(*promise, deadline);
-        }
-        return promise;
-    }
-
-    void runOnWorker(Job& job) noexcept override {
-        isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::InTurn);
-    }
-
-    void reportUncaught(const std::exception_ptr& error) noexcept override {
-        reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
-    }
-
-    void bookOutcome(Promise& promise) noexcept override {
-        alarms.disarm(promise);
-        if (const auto& error = promise.error(); error && promise.isAsk()) {
-            ++failedAsks;
-            timedOutAsks += error->code() == Errc::Timeout ? 1 : 0;
-        }
-    }
-
-    void expire(Promise& promise, bool isCancelled) noexcept override {
-        if (isCancelled) {
-            promise.giveUp(Cause::envStopped());
-        } else if (promise.purpose() == Purpose::Delay) {
-            promise.succeed();
-        } else {
-            promise.giveUp({Errc::Timeout, join({"no reply within ", promise.delay(), " (",
-                                                 promise.setting(), ")"})});
-        }
-    }
-
-    [[gnu::cold]] void fail(Promise& promise, const Cause& cause) noexcept override {
-        if (promise.isSettled()) {
-            return;
-        }
-        if (isInherited()) {
-            // What was under way at the fork goes on in the parent.
-            promise.failInChild({Errc::EnvStopped, subjectOf(promise), Cause::inherited().text,
-                                 promise.isAsk() && promise.isInherited()});
-        } else {
-            promise.failWith(
-                {cause.code, subjectOf(promise), printable(cause.text), cause.mayHaveRun});
-        }
-    }
-
-private:
-    [[gnu::cold]] bool admitLateSend(Target& target, const MessageType& type) override {
-        const bool isRefused = isRefusingCaller();
-        if (isRefused) {
-            deadLetter(target, type, isInherited() ? Cause::inherited() : Cause::envStopped());
-        }
-        return !isRefused;
-    }
-
-    // Shutdown refuses new work, except from the handlers that it is draining.
-    bool isRefusingCaller() const noexcept {
-        return isStopping() &&
-               (isInherited() || currentCell() == nullptr || &currentCell()->runtime() != this);
-    }
-
-    bool mayBlock() const noexcept { return currentContext.mayBlock && driver->mayBlock(); }
-
-    // Why the caller must not wait for the promise, or null.
-    static const char* deadlockRisk(const Promise& promise) {
-        Cell* const cell = currentCell();
-        return cell != nullptr && promise.isAsk() && cell->answersFor(promise.target())
-                   ? "an endpoint cannot wait for its own reply; use then()"
-                   : nullptr;
-    }
-    const char* blockingRisk(const Promise& promise) const {
-        return mayBlock()
-                   ? deadlockRisk(promise)
-                   : "a hook or the env's own event loop cannot block; use then() or asyncAsk()";
-    }
-
-    static std::string subjectOf(const Promise& promise) {
-        const std::string uri = promise.target().identity().uri();
-        if (promise.message != nullptr) {
-            return join({"asking ", promise.message->name, " of ", uri, " failed"});
-        }
-        return join({promise.purpose() == Purpose::Stop ? "lost " : "waiting on ", uri});
-    }
+    mutable std::atomic<Extras*> extras_{nullptr};
 };
 
 } // namespace missive::detail
@@ -17543,7 +17876,8 @@ private:
     }
 
     void armDeadline() {
-        const auto timer = delayFor(*Cell::named(*runtime_, {}), runtime_->config.shutdownTimeout);
+        const auto timer =
+            delayFor(*LocalEndpoint::named(*runtime_, {}), runtime_->config.shutdownTimeout);
         timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
             if (!deadline.error()) {
                 self->giveUp();
@@ -17556,14 +17890,13 @@ private:
             barrier; // the last marker to be opened, or refused, takes the next step
         bool isQuiet = true;
         std::uint64_t accepted = 0;
-        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
-            cell->interruptWait();
-            cell->releaseSenders();
+        for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
             const Mailbox::Status status = cell->status();
             accepted += status.accepted;
-            if (status.isClaimed) {
+            if (!status.isIdle) {
                 isQuiet = false;
-                cell->notify(errand([barrier](Cell& /*cell*/) {}));
+                cell->interrupt();
+                cell->notify(makeTask([barrier](Behaviour* /*object*/) {}));
             }
         }
         // One that was idle when we looked may have had mail since from one that is idle now.
@@ -17573,7 +17906,10 @@ private:
     }
 
     void stopNewest() {
-        if (const Ptr<Cell> cell = runtime_->registry.awaitNewest(later(&Shutdown::stopNewest))) {
+        if (const Ptr<LocalEndpoint> cell = runtime_->registry.newest()) {
+            const auto end = make<Promise>(*cell, Purpose::Stop);
+            cell->awaitStop(*end, {});
+            end->whenSettled([next = later(&Shutdown::stopNewest)](Promise& /*end*/) { next(); });
             cell->stop();
         } else {
             steps_.flushNetwork(later(&Shutdown::finish));
@@ -17588,14 +17924,14 @@ private:
 
     void giveUp() {
         runtime_->stage = Stage::Overdue;
-        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
-            if (cell->status().isClaimed) {
+        for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
+            if (!cell->status().isIdle) {
                 runtime_->reporter.log(LogLevel::Warning,
                                        {cell->identity().uri(), " is still running after ",
                                         runtime_->config.shutdownTimeout,
                                         " (shutdownTimeout); waiting for it"});
+                cell->interrupt();
             }
-            cell->interruptWait();
         }
         runtime_->reclaimRunners();
         steps_.cutNetwork();
@@ -18253,7 +18589,7 @@ private:
         Silent, // said goodbye; the peer's last credit is still to come
         Closed,
     };
-    using Line = IntrusiveQueue<OutChannel, &OutChannel::nextInLine>;
+    using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
 
     bool mayLeave() const noexcept {
         return state_ == State::Draining && queued_.load.messages == 0 && transfers_ == 0;
@@ -18976,6 +19312,10 @@ public:
 
     // Whether answers pile up, so that the requests of some channels must wait.
     const Relaxed<bool>& isStalled() const noexcept { return isStalled_; }
+    bool stalls(const CreditAccount& account) const noexcept {
+        const Locked guard(queue_.lock);
+        return isStalled_ && stall_.stalls(*queue_, account.channel);
+    }
     bool isSwamped() const noexcept {
         if (!isStalled_) {
             return false;
@@ -19114,7 +19454,7 @@ public:
     // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
     Outbox(Target& clock, WriteQueue::Drain& drain, std::optional<RpcAddress> dialled,
            bool isPeerDown)
-        : runtime_(clock.runtime()), queue_(drain, capacityOf(runtime_.config)),
+        : runtime_(runtimeOf(clock)), queue_(drain, capacityOf(runtime_.config)),
           isPeerDown_(isPeerDown), peersLimit_(runtime_.config.maxMessageBytes),
           responder_(*this, queue_, clock, runtime_.config), clock_(&clock),
           dialled_(std::move(dialled)) {}
@@ -19170,7 +19510,7 @@ public:
             Yes,
             Closed,
             TooLarge,
-            Overdrawn,
+            BacklogFull,
             PeerDown
         } outcome : 3 = Yes;
         bool isFull : 1 = false;
@@ -19191,7 +19531,7 @@ public:
             return {Accepted::PeerDown};
         }
         if (channel->queued.load.reaches(hardLimitOf(runtime_.config))) [[unlikely]] {
-            return {Accepted::Overdrawn, true};
+            return {Accepted::BacklogFull, true};
         }
         std::uint64_t askId = 0;
         if (isSend) {
@@ -19213,8 +19553,8 @@ public:
         if (accepted.outcome == Accepted::TooLarge) {
             return tooLarge("the message", mail.payloadSize, "receiver's", peersLimit_);
         }
-        return accepted.outcome == Accepted::Overdrawn
-                   ? overdrawn(runtime_.config)
+        return accepted.outcome == Accepted::BacklogFull
+                   ? backlogIsFull(runtime_.config)
                    : Cause{Errc::Unreachable,
                            "its env is down, and mailboxCapacity or mailboxBytes "
                            "is queued for it already"};
@@ -19448,6 +19788,7 @@ public:
 // It keeps to one outbox until that closes, and asks the router for another at its next message.
 // That is how refs heal.
 
+#include <bit>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -19475,7 +19816,7 @@ public:
     }
 
     Peer peer() const override {
-        if (runtime().isInherited()) {
+        if (dispatcher().isInherited()) {
             return identity_.owner;
         }
         const Locked guard(lock_);
@@ -19496,7 +19837,7 @@ public:
             beginFrame(mail.frame, FrameKind::Send, noChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",
-                                             {runtime().config.maxMessageBytes, "sender's"}))
+                                             {runtimeOf(*this).config.maxMessageBytes, "sender's"}))
             [[unlikely]] {
             refuse(mail, *cause);
         } else {
@@ -19511,23 +19852,25 @@ public:
         submit(mail);
     }
 
-    bool hasRoom() override { return status().fill < 1; }
+    SourceId asSource() const override { return peer().id | peerBit; }
+
+    double fill() override { return status().fill; }
     std::uint64_t progress() override { return status().confirmed; }
 
-    void awaitRoom(Promise& promise) override {
+    // The peer takes this whole env for one sender.
+    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
         if (!status(&promise).isWaiting) {
             promise.succeed();
+        }
+    }
+    void stopAwaitingRoom(Promise& promise) noexcept override {
+        if (const Locked guard(lock_); outbox_) {
+            outbox_->removeRoomWaiter(channel_, promise);
         }
     }
 
     bool withdraw(Promise& promise, bool recall) noexcept override {
         Locked guard(lock_);
-        if (promise.purpose() == Purpose::Room) {
-            if (outbox_) {
-                outbox_->removeRoomWaiter(channel_, promise);
-            }
-            return false;
-        }
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (const auto withdrawn = outbox->withdraw(promise, recall)) {
                 guard.unlock();
@@ -19543,20 +19886,18 @@ public:
         return promise.ticket != neverSubmit;
     }
 
-    Ptr<Target> inspect(Probe& probe) override {
-        constexpr std::uint32_t costOfAHop = 1024;
+    void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
         guard.unlock();
         while (Ptr<Outbox> next = outbox ? outbox->successor() : nullptr) {
             outbox = std::move(next);
         }
-        if (outbox && probe.hopsLeft > costOfAHop && outbox->peer().id != 0 &&
-            !outbox->responder().isStalled()) {
-            outbox->responder().answer(makeFrame(FrameKind::Probe, identity_.name, probe.env,
-                                                 probe.endpoint, probe.hopsLeft - costOfAHop));
+        if (outbox && outbox->peer().id != 0 && !outbox->responder().isStalled()) {
+            outbox->responder().answer(makeFrame(FrameKind::Probe, identity_.name, probe.origin,
+                                                 std::bit_cast<std::uint64_t>(probe.fill),
+                                                 probe.budget));
         }
-        return nullptr;
     }
 
 private:
@@ -19596,7 +19937,7 @@ private:
         } else if (cause.code == Errc::Overloaded || cause.code == Errc::BadMessage) {
             throw sendError(identity_.uri(), mail.type->name, cause);
         } else {
-            reportDeadLetters(runtime(), identity_.uri(), mail.type->name, cause);
+            reportDeadLetters(runtimeOf(*this), identity_.uri(), mail.type->name, cause);
         }
     }
 
@@ -19690,7 +20031,7 @@ inline Ptr<Target> targetFor(Router& router, Identity identity,
         (identity.owner == runtime.self ||
          (identity.hasUsableAddress() && identity.owner.address == runtime.self.address &&
           !router.isConnectedTo(identity.owner)))) {
-        return Cell::named(runtime, identity.name);
+        return LocalEndpoint::named(runtime, identity.name);
     }
     return make<RemoteEndpoint>(router, std::move(identity), encoders);
 }
@@ -19707,7 +20048,7 @@ std::string writeRef(Target* target, const DecoderTable& decoders) {
     // A named endpoint got its decoders when it was set up.
     const Identity identity = target->identity();
     if (target->isLocal() && identity.name.starts_with(unnamedPrefix)) {
-        static_cast<Cell*>(target)->expose(decoders);
+        static_cast<LocalEndpoint*>(target)->expose(decoders);
     }
     std::string text;
     appendHex(text, identity.owner.id, refIdDigits);
@@ -19750,6 +20091,8 @@ Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders)
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19766,7 +20109,8 @@ class InChannel final : public Caller {
 public:
     InChannel(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
               Arrival arrival)
-        : Caller(outbox.responder().isStalled()), outbox_(&outbox), name_(std::move(name)),
+        : Caller(outbox.peer().id | peerBit, outbox.responder().isStalled()), outbox_(&outbox),
+          name_(std::move(name)),
           replyLimit_(lowerLimit(outbox.runtime().config.maxMessageBytes, peersLimit)),
           arrival_(arrival), account_(make<CreditAccount>(channel)) {}
 
@@ -19774,17 +20118,25 @@ public:
     CreditAccount& account() const noexcept { return *account_; }
     Responder& responder() const noexcept { return outbox_->responder(); }
 
-    void settle(Load load, std::uint64_t sends) noexcept override {
+    void returnCredit(Load load, std::uint64_t sends) noexcept override {
         responder().returnCredit(*account_, {load, sends});
     }
-    bool whenFlowing(Action resume) override {
-        const auto flowing = make<Promise>(outbox_->clock(), Purpose::Room);
-        if (!responder().addFlowWaiter(*account_, *flowing)) {
-            return false;
-        }
-        flowing->whenSettled([resume = std::move(resume)](Promise& /*flowing*/) { resume(); });
-        return true;
+    void setDebt(Load debt) noexcept override { responder().announceDebt(*account_, debt); }
+
+    // As the destination of replies, it takes none at all while the peer does not read them.
+    double fill() override {
+        return responder().stalls(*account_) ? std::numeric_limits<double>::infinity() : 0;
     }
+    std::uint64_t progress() override { return 0; }
+    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
+        if (!responder().addFlowWaiter(*account_, promise)) {
+            promise.succeed();
+        }
+    }
+    void stopAwaitingRoom(Promise& promise) noexcept override {
+        responder().removeFlowWaiter(*account_, promise);
+    }
+
     Peer peer() const override { return outbox_->peer(); }
 
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
@@ -19837,10 +20189,10 @@ public:
     void confirmAll() { responder().closeAccount(*account_); }
 
     // The endpoint that bears the name now, or null.
-    Cell* endpoint() {
+    LocalEndpoint* endpoint() {
         if (!cell_ || !cell_->isOpen()) [[unlikely]] {
             flush();
-            Ptr<Cell> found = outbox_->runtime().registry.find(name_);
+            Ptr<LocalEndpoint> found = outbox_->runtime().registry.findOpen(name_);
             if (!found) {
                 return nullptr;
             }
@@ -19855,24 +20207,16 @@ public:
         if (runtime.isStopping()) {
             return {Errc::EnvStopped, "its env is shutting down"};
         }
-        return (cell_ ? cell_ : Cell::named(runtime, name_))->whyGone();
-    }
-
-    // Hands over an envelope that stands for the frame, whose credit it will return.
-    void post(Cell& cell, Envelope& envelope, const Fields& frame) {
-        retain();
-        envelope.source = this;
-        envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
-        cell.post(envelope, false);
+        return (cell_ ? cell_ : LocalEndpoint::named(runtime, name_))->whyGone();
     }
 
     // Small messages gather in a bundle until this is called. Call it before acting on any other
     // frame. Posting each alone costs a one-way stream 26%, and one from eight threads 77%.
     void flush() noexcept {
         // It is empty if there was no memory for its first message.
-        if (gathered_ && gathered_->count > 0) {
-            retain(gathered_->count);
-            cell_->post(*gathered_.release(), false);
+        if (gathered_ && gathered_->hint > 0) {
+            retain(gathered_->hint);
+            cell_->post(*gathered_.release());
         }
     }
 
@@ -19908,10 +20252,7 @@ private:
 
     class Gathered final : public Bundle {
     public:
-        explicit Gathered(InChannel& channel) noexcept {
-            source = &channel;
-            bytes = 1;
-        }
+        explicit Gathered(InChannel& channel) noexcept { setCreditLine(channel); }
 
         // Returns the size so far. It writes field by field, since reading back a struct that was
         // just written in pieces stalls.
@@ -19924,7 +20265,7 @@ private:
             store(place + offsetof(Encoded, payloadSize),
                   static_cast<std::uint32_t>(payload.size()));
             std::copy_n(payload.data(), payload.size(), place + sizeof(Encoded));
-            ++count;
+            ++hint;
             return contents_.size();
         }
 
@@ -19933,39 +20274,39 @@ private:
             const Bytes payload =
                 contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
             taken_ += sizeof message + payload.size();
-            Envelope& envelope = static_cast<InChannel*>(source)->decode(message, payload);
-            envelope.source = source;
-            envelope.bytes = message.frameSize;
-            envelope.next = --count > 0 ? this : next;
-            if (count == 0) {
+            Envelope& envelope = static_cast<InChannel*>(creditLine())->decode(message, payload);
+            envelope.next = --hint > 0 ? this : next;
+            if (hint == 0) {
                 delete this;
             }
             return envelope;
         }
 
     private:
+        void open(Behaviour* /*object*/) override { std::terminate(); } // it is only unpacked
+
         ByteBuffer contents_;
         std::size_t taken_ = 0;
     };
 
     // Has failed already, and keeps the message's place so that its credit is returned.
     struct Undecodable final : Envelope {
-        Undecodable(InChannel& channel, const Encoded& message, const std::string& why) {
+        Undecodable(InChannel& channel, const Encoded& message, const std::string& why)
+            : Envelope(message.row->isRequest ? Kind::Ask : Kind::Send) {
             const MessageType& type = *message.row->type;
             channel.outbox_->runtime().reporter.warn(
                 Topic::Peers, {"peer ", channel.peer().toString(), " sent \"", channel.name_,
                                "\" a ", type.name, " that cannot be decoded: ", why});
             const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
-            isSend = !message.row->isRequest;
-            isSend ? channel.reject(type, cause) : channel.fail(message.askId, cause);
+            kind == Kind::Send ? channel.reject(type, cause) : channel.fail(message.askId, cause);
         }
-        void open(Actor& /*actor*/) override { delete this; }
+        void open(Behaviour* /*object*/) override { delete this; }
     };
 
     std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,
                                     std::uint64_t askId) {
         Runtime& runtime = outbox_->runtime();
-        Cell* const cell = runtime.isStopping() ? nullptr : endpoint();
+        LocalEndpoint* const cell = runtime.isStopping() ? nullptr : endpoint();
         if (cell == nullptr) [[unlikely]] {
             return whyNoEndpoint();
         }
@@ -19983,7 +20324,8 @@ private:
         const auto frameSize = static_cast<std::uint32_t>(frame.frameSize());
         if (frame.frameSize() > largestGathered) {
             flush();
-            post(*cell, decode({row, askId, frameSize, 0}, frame.tail()), frame);
+            retain();
+            cell->post(decode({row, askId, frameSize, 0}, frame.tail()));
         } else {
             if (!gathered_) {
                 gathered_ = std::make_unique<Gathered>(*this);
@@ -19996,6 +20338,16 @@ private:
     }
 
     Envelope& decode(const Encoded& message, Bytes payload) noexcept {
+        Envelope& envelope = tryDecode(message, payload);
+        envelope.setCreditLine(*this);
+        envelope.bytes = message.frameSize;
+        return envelope;
+    }
+
+    Envelope& tryDecode(const Encoded& message, Bytes payload) noexcept {
+        // Decoding is no handler, even in a cell's turn.
+        const Scoped<Actor*> outside(currentContext.actor, nullptr);
+        const Scoped brief(currentContext.mayBlock, false);
         const Scoped arrival(currentArrival, &arrival_);
         try {
             return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
@@ -20034,7 +20386,7 @@ private:
     const Ptr<CreditAccount> account_;
     Load knownGranted_;
     std::unique_ptr<Gathered> gathered_;
-    Ptr<Cell> cell_;
+    Ptr<LocalEndpoint> cell_;
     std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };
 
@@ -20063,7 +20415,7 @@ public:
         return active_.size();
     }
 
-    void add(std::uint64_t id, Cell& watched, const std::string& watcher) {
+    void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
         if (const Locked guard(lock_); !active_.emplace(id, end).second) {
             violate("it used the id of a watch twice");
@@ -20072,7 +20424,7 @@ public:
         end->whenSettled(
             [self = Ptr(this), id, watcher = Retrying<std::string>(watcher)](const Promise& ended) {
                 if (self->take(id)) {
-                    Cause cause = static_cast<Cell&>(ended.target()).whyGone();
+                    Cause cause = static_cast<LocalEndpoint&>(ended.target()).whyGone();
                     cause.code = ended.error().value().code();
                     self->notify(id, watcher, cause);
                 }
@@ -20130,6 +20482,7 @@ private:
 // Threads: the connection's reader.
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -20276,9 +20629,9 @@ private:
 
     void onWatch(InChannel& channel, const Fields& frame, std::uint64_t id) {
         checkChannels(std::max(watches().size(), outbox_.countHeldFor(frame.name())));
-        channel
-            .endpoint(); // so that it can tell, later, one that has stopped from one that never was
-        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(channel.name())) {
+        // So that the channel can tell, later, one that has stopped from one that never was.
+        channel.endpoint();
+        if (const Ptr<LocalEndpoint> watched = outbox_.runtime().registry.find(channel.name())) {
             watches().add(id, *watched, frame.name());
         } else {
             watches().notify(id, frame.name(), channel.whyNoEndpoint());
@@ -20286,26 +20639,11 @@ private:
         channel.returnCreditAtOnce(frame);
     }
 
-    // It queues like a message, since the watcher may have set earlier ones aside.
-    void onNotice(InChannel& channel, const Fields& frame, std::uint64_t id, Cause cause) {
-        struct Notice final : Envelope {
-            Ptr<Promise> watch;
-            Cause cause{};
-            void open(Actor& /*actor*/) override { delete this; }
-            ~Notice() override {
-                if (watch) {
-                    watch->fail(cause);
-                }
-            }
-        };
-        auto notice = std::make_unique<Notice>();
-        notice->watch = outbox_.takeAsk(id).promise;
-        notice->cause = std::move(cause);
-        if (Cell* const watcher = channel.endpoint()) {
-            channel.post(*watcher, *notice.release(), frame);
-        } else {
-            channel.returnCreditAtOnce(frame);
+    void onNotice(InChannel& channel, const Fields& frame, std::uint64_t id, const Cause& cause) {
+        if (const Ptr<Promise> watch = outbox_.takeAsk(id).promise) {
+            watch->fail(cause);
         }
+        channel.returnCreditAtOnce(frame);
     }
 
     void onReply(Fields& frame) {
@@ -20356,10 +20694,19 @@ private:
     }
 
     void onProbe(Fields& frame) {
-        const Probe probe{frame.get<std::uint64_t>(), frame.get<std::uint64_t>(),
-                          std::min(frame.get<std::uint32_t>(), Probe::longestCircle)};
-        if (const Ptr<Cell> cell = outbox_.runtime().registry.find(frame.name())) {
-            cell->chase(probe);
+        const auto origin = frame.get<std::uint64_t>();
+        const auto claimed = std::bit_cast<double>(frame.get<std::uint64_t>());
+        const auto budget = std::min(frame.get<std::uint32_t>(), Probe::fullBudget);
+        const std::string name = frame.name();
+        // A sender that is held back needs its credit now, to know how full the channel really is.
+        if (const auto found = byName_.find(name); found != byName_.end()) {
+            outbox_.responder().expediteCredit(found->second->account());
+        }
+        const MailboxLimits& limits = outbox_.runtime().limits;
+        const double fill =
+            claimed > 0 ? std::min(claimed, limits.maximum.fractionOf(limits.capacity)) : 0;
+        if (const Ptr<LocalEndpoint> endpoint = outbox_.runtime().registry.find(name)) {
+            endpoint->probe({outbox_.peer().id | peerBit, fill, budget, origin});
         }
     }
 
@@ -20397,9 +20744,10 @@ public:
         std::function<void()> activate; // called once, before the executor is first used
     };
 
-    IoQueue(Runtime& runtime, Io io) : clock_(Cell::named(runtime, {})), io_(std::move(io)) {}
+    IoQueue(Runtime& runtime, Io io)
+        : clock_(LocalEndpoint::named(runtime, {})), io_(std::move(io)) {}
 
-    Runtime& runtime() const noexcept { return clock_->runtime(); }
+    Runtime& runtime() const noexcept { return runtimeOf(*clock_); }
 
     // The target of the network's timers.
     Target& clock() const noexcept { return *clock_; }
@@ -20484,7 +20832,7 @@ public:
         const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
                                                driver_.now() - lastWrite_ >= burstGap);
         isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
-        isLone ? write() : driver_.schedule(*this, When::InTurn);
+        isLone ? write() : driver_.schedule(*this, When::LaterHere);
     }
 
     // Any thread. Lets go of the memory that a burst needed.
@@ -20501,7 +20849,7 @@ private:
     static constexpr Duration corkTime = std::chrono::microseconds(400);
     static constexpr std::size_t streamSize = 2048; // gathered while a worker came to write
 
-    bool isChore() const noexcept override { return true; }
+    bool isIo() const noexcept override { return true; }
     void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
 
     void write() noexcept {
@@ -20574,7 +20922,7 @@ private:
         guard.unlock();
         flowing.succeedAll();
         if (goesOn) {
-            driver_.schedule(*this, When::InTurn);
+            driver_.schedule(*this, When::LaterHere);
         } else if (isClosed) {
             io_.post([this] { owner_.onWriterStopped(false); });
         }
@@ -21907,9 +22255,7 @@ private:
             runtime_->reporter.log(LogLevel::Info, {"peer ", event.peer.toString(),
                                                     isUp ? " connected" : " disconnected"});
         }
-        for (const Ptr<Cell>& listener : runtime_->registry.networkListeners()) {
-            listener->notify(errand([event](Cell& cell) { cell.behaviour().hear(event); }));
-        }
+        runtime_->tellListeners(event);
     }
 
     void startTimers() {
@@ -22014,14 +22360,15 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     metrics.asksFailed = runtime.failedAsks;
     metrics.deadLetters = runtime.reporter.deadLetters();
 
-    const auto [living, handledByTheDead, handledEarlier] = runtime.registry.census();
+    RetryingVector<Ptr<LocalEndpoint>> living;
+    const auto ended = runtime.handled.read([&] { living = runtime.registry.all(); });
     metrics.liveEndpoints = living.size();
-    metrics.messagesHandled = handledByTheDead;
+    metrics.messagesHandled = ended.total;
     std::map<std::string, EndpointMetrics> endpoints;
-    for (const auto& [name, handled] : handledEarlier) {
+    for (const auto& [name, handled] : ended.byName) {
         endpoints[name].messagesHandled = handled;
     }
-    for (const Ptr<Cell>& cell : living) {
+    for (const Ptr<LocalEndpoint>& cell : living) {
         const Mailbox::Status status = cell->status();
         const std::string name = cell->identity().name;
         EndpointMetrics& row = endpoints[name.starts_with(unnamedPrefix) ? "" : name];
@@ -22044,6 +22391,296 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
 
 } // namespace missive::detail
 
+// ---- missive/detail/runtime/resumption.hpp
+// Resumption: the callback that resumes a coroutine. That of a handler which holds the mailbox
+// pauses the cell meanwhile, and is the signal that resumes it.
+
+#include <utility>
+
+namespace missive::detail {
+
+class Resumption final : public Callback {
+public:
+    Resumption(Cell& owner, Promise& promise, const Suspension& suspension) noexcept
+        : Callback(Kind::Resumption, currentContext.source, owner, Ptr(&promise)),
+          suspension_(suspension), paused_(suspension.holdsMailbox() ? &owner : nullptr) {
+        if (paused_ != nullptr) {
+            isSignal = true;
+            paused_->pause();
+        }
+    }
+
+private:
+    void call() override {
+        const Suspension due = take();
+        if (!promise().hasLostAwaiter) {
+            due.coroutine.resume();
+        }
+    }
+    void dropFunction() noexcept override { take().destroyHandler(); }
+
+    Suspension take() noexcept {
+        if (Cell* const cell = std::exchange(paused_, nullptr)) {
+            cell->resume();
+        }
+        return std::exchange(suspension_, {});
+    }
+
+    Suspension suspension_;
+    Cell* paused_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/runtime/env_dispatcher.hpp
+// EnvDispatcher: the dispatcher of an env. It admits sends and asks, and lets their callers wait.
+
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+// Unwinds a handler that was blocked when its env was killed. It is no std::exception, so that the
+// handler does not take it for a failed wait and carry on.
+struct Killed {};
+
+class EnvDispatcher final : public Runtime {
+public:
+    using Runtime::Runtime;
+
+    Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
+
+    void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup setup) override {
+        static_cast<LocalEndpoint&>(actor).setUp(std::move(object), std::move(setup));
+    }
+
+    void stop(Actor& actor) noexcept override {
+        static_cast<Actor&>(*LocalEndpoint::resolve(actor)).stop();
+    }
+
+    // A stopped endpoint takes no room: what it is sent becomes a dead letter.
+    bool isFull(Target& target) override {
+        if (isInherited()) {
+            return false;
+        }
+        const Ptr<Target> reached = LocalEndpoint::resolve(target);
+        return (!reached->isLocal() || static_cast<Actor&>(*reached).isOpen()) &&
+               reached->fill() >= 1;
+    }
+
+    Ptr<Promise> watch(Target& target, const std::string& watcher) override {
+        const bool hasStopped =
+            target.isLocal() && !static_cast<Actor&>(target).isOpen() && !isInherited();
+        const Ptr<Target> latest = hasStopped ? registry.find(target.identity().name) : nullptr;
+        auto end = make<Promise>(latest ? *latest : target, Purpose::Stop);
+        if (!end->failIfInherited()) {
+            end->target().awaitStop(*end, watcher);
+        }
+        return end;
+    }
+
+    void deadLetter(Target& target, const MessageType& type, const Cause& cause) override {
+        reportDeadLetters(*this, target.identity().uri(), type.name, cause);
+    }
+
+    [[gnu::cold]] void waitForRoom(Target& target, const MessageType& type) override {
+        while (mayBlock() && !isStopping() && isFull(target)) {
+            const Ptr<Target> full = LocalEndpoint::resolve(target);
+            const std::uint64_t before = full->progress();
+            const auto room = make<Promise>(*full, Purpose::Room);
+            expireAfter(*room, {config.sendTimeout, "sendTimeout"});
+            full->awaitRoom(*room, plainThreads);
+            if (isStopping()) {
+                room->giveUp(Cause::envStopped()); // too late to be released with the others
+            }
+            block(*room);
+            const auto& error = room->error();
+            if (!error) {
+                return;
+            }
+            if (error->code() == Errc::Timeout && full->progress() == before) {
+                throw sendError(target.identity().uri(), type.name,
+                                {Errc::Overloaded,
+                                 join({"it is at its mailboxCapacity or mailboxBytes, and made no "
+                                       "progress within ",
+                                       config.sendTimeout, " (sendTimeout)"})});
+            }
+        }
+    }
+
+    bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) override {
+        if (isRefusingCaller()) [[unlikely]] {
+            promise.fail(Cause::envStopped());
+        } else if (const char* const risk = willBlock ? blockingRisk(promise) : nullptr) {
+            promise.fail({Errc::WouldDeadlock, risk});
+        } else {
+            expireAfter(promise,
+                        timeout != nullptr ? *timeout : Timeout{config.askTimeout, "askTimeout"});
+        }
+        return !promise.isSettled();
+    }
+
+    void block(Promise& promise) override {
+        if (promise.isSettled() || promise.failIfInherited()) {
+            return;
+        }
+        if (const char* const risk = blockingRisk(promise)) {
+            promise.giveUp({Errc::WouldDeadlock, risk});
+            return;
+        }
+        LocalEndpoint* const waiter = LocalEndpoint::current();
+        const bool isLiveHandler = waiter != nullptr && !waiter->runtime().isKilled;
+        std::optional<LocalEndpoint::BlockedAsk> blocked;
+        if (waiter != nullptr && promise.isAsk()) {
+            blocked.emplace(*waiter, promise);
+        }
+        const Scoped outside(currentContext, Context{});
+        driver->block(promise);
+        if (isLiveHandler && waiter->runtime().isKilled) {
+            throw Killed();
+        }
+    }
+
+    bool suspend(Promise& promise, const Suspension& suspension) override {
+        LocalEndpoint* const waiter = LocalEndpoint::current();
+        if (waiter == nullptr) {
+            callBackOnWorker(Ptr(&promise), [suspension](const Promise& settled) {
+                if (!settled.hasLostAwaiter) {
+                    suspension.coroutine.resume();
+                }
+            });
+            return true;
+        }
+        if (const char* const risk = suspension.holdsMailbox() ? deadlockRisk(promise) : nullptr) {
+            promise.giveUp({Errc::WouldDeadlock, risk});
+            return false;
+        }
+        if (!admitWait(*waiter, promise)) {
+            return false;
+        }
+        waiter->addCallback(*new Resumption(*waiter, promise, suspension));
+        return true;
+    }
+
+    bool admitWait(Actor& actor, Promise& promise) noexcept override {
+        const bool isEnding = static_cast<Cell&>(actor).isEndingObject();
+        if (isEnding) [[unlikely]] {
+            promise.giveUp(actor.dispatcher().isStopping() ? Cause::envStopped()
+                                                           : Cause::waiterStopped());
+        }
+        return !isEnding;
+    }
+
+    void awaitForeign(Promise& release, const Suspension& suspension) noexcept override {
+        static_cast<LocalEndpoint&>(release.target()).foreignWaits().add(release, suspension);
+    }
+
+    Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
+        auto promise = make<Promise>(owner, Purpose::Delay);
+        if (!promise->failIfInherited()) {
+            promise->prepareToArm("");
+            alarms.armAt(*promise, deadline);
+        }
+        return promise;
+    }
+
+    void runOnWorker(Job& job) noexcept override {
+        isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::LaterHere);
+    }
+
+    void reportUncaught(const std::exception_ptr& error) noexcept override {
+        reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
+    }
+
+    void recordOutcome(Promise& promise) noexcept override {
+        alarms.disarm(promise);
+        if (const auto& error = promise.error(); error && promise.isAsk()) {
+            ++failedAsks;
+            timedOutAsks += error->code() == Errc::Timeout ? 1 : 0;
+        }
+    }
+
+    void expire(Promise& promise, bool isCancelled) noexcept override {
+        if (isCancelled) {
+            promise.giveUp(Cause::envStopped());
+        } else if (promise.purpose() == Purpose::Delay) {
+            promise.succeed();
+        } else {
+            promise.giveUp({Errc::Timeout, join({"no reply within ", promise.delay(), " (",
+                                                 promise.setting(), ")"})});
+        }
+    }
+
+    [[gnu::cold]] void fail(Promise& promise, const Cause& cause) noexcept override {
+        if (promise.isSettled()) {
+            return;
+        }
+        if (isInherited()) {
+            // What was under way at the fork goes on in the parent.
+            promise.failInChild({Errc::EnvStopped, subjectOf(promise), Cause::inherited().text,
+                                 promise.isAsk() && promise.isInherited()});
+        } else {
+            promise.failWith(
+                {cause.code, subjectOf(promise), printable(cause.text), cause.mayHaveRun});
+        }
+    }
+
+private:
+    [[gnu::cold]] void noteOverfull(Target& target) override {
+        if (!isInherited() && currentContext.source != noSource) {
+            LocalEndpoint::current()->noteOverfull(*LocalEndpoint::resolve(target));
+            currentContext.lastOverfull = &target;
+        }
+    }
+
+    [[gnu::cold]] bool admitLateSend(Target& target, const MessageType& type) override {
+        const bool isRefused = isRefusingCaller();
+        if (isRefused) {
+            deadLetter(target, type, isInherited() ? Cause::inherited() : Cause::envStopped());
+        }
+        return !isRefused;
+    }
+
+    // Shutdown refuses new work, except from the handlers that it is draining.
+    bool isRefusingCaller() const noexcept {
+        const Actor* const caller = currentContext.actor;
+        return isStopping() &&
+               (isInherited() || caller == nullptr || &caller->dispatcher() != this);
+    }
+
+    bool mayBlock() const noexcept { return currentContext.mayBlock && driver->mayBlock(); }
+
+    // Why the caller must not wait for the promise, or null.
+    static const char* deadlockRisk(const Promise& promise) {
+        const Actor* const caller = currentContext.actor;
+        Target& asked = promise.target();
+        const bool mayBeForwarded = asked.isLocal() && !static_cast<Actor&>(asked).isOpen();
+        return caller != nullptr && promise.isAsk() &&
+                       (&asked == caller ||
+                        (mayBeForwarded && LocalEndpoint::resolve(asked).get() == caller))
+                   ? "an endpoint cannot wait for its own reply; use then()"
+                   : nullptr;
+    }
+    const char* blockingRisk(const Promise& promise) const {
+        return mayBlock()
+                   ? deadlockRisk(promise)
+                   : "a hook or the env's own event loop cannot block; use then() or asyncAsk()";
+    }
+
+    static std::string subjectOf(const Promise& promise) {
+        const std::string uri = promise.target().identity().uri();
+        if (promise.message != nullptr) {
+            return join({"asking ", promise.message->name, " of ", uri, " failed"});
+        }
+        return join({promise.purpose() == Purpose::Stop ? "lost " : "waiting on ", uri});
+    }
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/env/termination.hpp
 // Termination: the end of an env, which any number of threads may wait for.
 
@@ -22057,7 +22694,7 @@ namespace missive::detail {
 
 class Termination : public std::enable_shared_from_this<Termination> {
 public:
-    explicit Termination(Runtime& runtime) : anchor_(Cell::named(runtime, {})) {}
+    explicit Termination(Runtime& runtime) : anchor_(LocalEndpoint::named(runtime, {})) {}
 
     bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
 
@@ -22095,7 +22732,7 @@ public:
     }
 
 private:
-    Ptr<Cell> anchor_;
+    Ptr<LocalEndpoint> anchor_;
     std::atomic<bool> isOver_{false};
     std::mutex mutex_; // guards waiters_
     PromiseSet waiters_;
@@ -22143,7 +22780,7 @@ public:
     explicit Verifier(Runtime& runtime) : runtime_(runtime) {}
 
     Existence receive(const CheckExistence& check) const {
-        return {static_cast<bool>(runtime_.registry.find(check.name))};
+        return {static_cast<bool>(runtime_.registry.findOpen(check.name))};
     }
 
     static void setUp(Runtime& runtime) {
@@ -22189,7 +22826,8 @@ public:
             const Runtime& runtime = router_->runtime();
             runtime.isStopping()
                 ? retryOrFail(Errc::EnvStopped, Cause::envStopped().text)
-                : conclude(static_cast<bool>(runtime.registry.find(wanted_.name)), runtime.self);
+                : conclude(static_cast<bool>(runtime.registry.findOpen(wanted_.name)),
+                           runtime.self);
             return;
         }
         const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
@@ -22240,7 +22878,8 @@ private:
             return;
         }
         lastCause_ = std::move(cause);
-        follow(delayUntil(result_->target(), std::min(deadline_, now() + backoff_.next())),
+        follow(result_->target().dispatcher().delayUntil(
+                   result_->target(), std::min(deadline_, now() + backoff_.next())),
                &Lookup::onPauseEnded);
     }
 
@@ -22329,7 +22968,7 @@ public:
 
     Runtime& runtime() const noexcept { return *runtime_; }
     Network& network() const noexcept { return *network_; }
-    Dispatcher& dispatcher() const noexcept override { return *runtime_; }
+    EnvServices& dispatcher() const noexcept override { return *runtime_; }
 
     RpcAddress address() const override {
         if (!runtime_->self.address) {
@@ -22397,9 +23036,9 @@ public:
 
 private:
     bool isNeededHere() const noexcept {
-        const Cell* const cell = currentCell();
+        const Actor* const caller = currentContext.actor;
         return runtime_->driver->needsThisThread() || !currentContext.mayBlock ||
-               (cell != nullptr && &cell->runtime() == runtime_.get());
+               (caller != nullptr && &caller->dispatcher() == runtime_.get());
     }
 
     Ptr<Runtime> runtime_;
@@ -22745,7 +23384,7 @@ public:
     void push(Job& job) noexcept {
         jobs_.push(job);
         ++size_;
-        ioJobs_ += job.isChore() ? 1 : 0;
+        ioJobs_ += job.isIo() ? 1 : 0;
     }
 
     // `others` must not be used again.
@@ -22759,7 +23398,7 @@ public:
         Job* const job = jobs_.pop();
         if (job != nullptr) {
             --size_;
-            ioJobs_ -= ioJobs_ > 0 && job->isChore() ? 1 : 0;
+            ioJobs_ -= ioJobs_ > 0 && job->isIo() ? 1 : 0;
         }
         return job;
     }
@@ -22776,7 +23415,7 @@ public:
     }
 
     JobList extractIo() noexcept {
-        return ioJobs_ > 0 ? extract([](const Job& job) { return job.isChore(); }) : JobList();
+        return ioJobs_ > 0 ? extract([](const Job& job) { return job.isIo(); }) : JobList();
     }
 
 private:
@@ -22942,7 +23581,7 @@ class alignas(64) SharedQueue {
 public:
     explicit SharedQueue(const WaitLimits& limits) noexcept : limits_(limits) {}
 
-    void push(Job& job) noexcept { (job.isChore() ? priority_ : backlog_).push(job); }
+    void push(Job& job) noexcept { (job.isIo() ? priority_ : backlog_).push(job); }
     void pushAwaited(Job& job) noexcept { priority_.push(job); }
     void append(JobList jobs) noexcept {
         priority_.append(jobs.extractIo());
@@ -23502,7 +24141,7 @@ public:
             queue_.push(*queued);
         }
         // A job that schedules itself is at the end of its turn, so nothing waits for that turn.
-        return hasLongJobs_ && when != When::InTurn && timer_.isRunning() &&
+        return hasLongJobs_ && when != When::LaterHere && timer_.isRunning() &&
                timer_.isWorthWaking(length() - (&job == running_ ? 1 : 0));
     }
     void addAll(const JobList& jobs) noexcept { queue_.append(jobs); }
@@ -24251,7 +24890,6 @@ public:
 
     bool isRunningHere() const noexcept override { return currentWorker.pool == this; }
     bool hasThreads() const noexcept override { return true; }
-    bool raisesYieldFlag() const noexcept override { return true; }
     void tickAt(TimePoint time) noexcept override { watchdogThread_.tickAt(time); }
     void startThread(const std::string& name, const std::function<void()>& body) override {
         watchdogThread_.startThread(name, body);
@@ -24288,7 +24926,7 @@ private:
     [[gnu::noinline]] void scheduleOn(Worker& worker, Job& job, When when) noexcept {
         // Another thread streams to the endpoint, and each turn takes the mailbox's cache line from
         // it. Letting a batch gather doubles the rate of such a stream.
-        if (when == When::AfterALull && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {
+        if (when == When::AfterAPause && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {
             Spinner::pause(std::chrono::microseconds(6));
         }
         if (worker.add(job, when)) {
@@ -24339,7 +24977,7 @@ private:
             job = shared_.pop();
             job = job != nullptr ? job : search(worker);
         }
-        if (job == nullptr || job->isChore()) {
+        if (job == nullptr || job->isIo()) {
             worker.stopTimer(clock);
         } else if (!worker.timer().isRunning()) {
             worker.startTimer(clock);
@@ -25018,9 +25656,7 @@ public:
     }
 
     TimePoint now() const noexcept override { return scheduler_->now(); }
-    bool isSimulated() const noexcept override { return true; }
     Duration timerSlack() const noexcept override { return {}; }
-    bool raisesYieldFlag() const noexcept override { return true; }
     std::shared_ptr<Runner> makeOwnRunner(const std::string& /*name*/) override { return nullptr; }
     bool isRunningHere() const noexcept override { return scheduler_->currentLane() == &lane_; }
 
@@ -25245,7 +25881,8 @@ private:
     // Only a hash of the name travels, but the endpoint that decodes the message knows the rest.
     static std::string nameOf(const Process& reader, const std::string& endpoint,
                               std::uint64_t wireId) {
-        const Ptr<Cell> cell = reader.runtime ? reader.runtime->registry.find(endpoint) : nullptr;
+        const Ptr<LocalEndpoint> cell =
+            reader.runtime ? reader.runtime->registry.findOpen(endpoint) : nullptr;
         for (const DecoderTable* table : cell ? cell->decoders() : decltype(cell->decoders())()) {
             for (const DecoderRow& row : table->rows) {
                 if (row.type->wireId == wireId) {
@@ -25714,8 +26351,8 @@ private:
         runtime.stage = Stage::Overdue;
         network.cut();
         runtime.alarms.close();
-        for (const auto& cell : runtime.registry.census().living) {
-            cell->interruptWait();
+        for (const auto& cell : runtime.registry.all()) {
+            cell->interrupt();
         }
     }
 

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <utility>
 
-#include <missive/api/options.hpp>
 #include <missive/detail/env/engine.hpp>
+#include <missive/detail/typed/launch.hpp>
 
 namespace missive {
 
@@ -57,7 +57,7 @@ public:
     }
 
     // Returns at once. The endpoint handles what it has accepted, then runs onStop.
-    void stop(const detail::AnyRef& ref) const { handle().stop(ref); }
+    void stop(const AnyRef& ref) const { handle().stop(ref); }
 
     Metrics metrics() const { return detail::metricsOf(*engine_); }
 

@@ -121,7 +121,7 @@ void completeFrom(const Future<R>& future, Handler handler) {
     if constexpr (QueuesOnContext<Executor>) {
         completeOnContext(contextOf(executor), *promise, std::move(operation));
     } else if (Actor* const actor = currentContext.actor; actor && runsInPlace(executor)) {
-        callBack(*actor, promise, IfCutShort::Run, completing(std::move(operation)));
+        callBack(*actor, promise, completing(std::move(operation)));
     } else {
         completeOnWorker(promise, std::move(operation));
     }
@@ -142,7 +142,7 @@ auto asyncWait(Future<R> future, Token&& token) {
 template <AnyProtocol P, class Message, class Token>
 auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Timespan> timeout,
               Token&& token) {
-    using R = detail::ReplyTypeOf<Message>;
+    using R = ReplyFor<Message>;
     auto initiate = [ref = std::move(ref), timeout](auto handler,
                                                     std::remove_cvref_t<Message> asked) {
         detail::completeFrom<R>(ref.ask(std::move(asked), timeout), std::move(handler));
@@ -152,9 +152,8 @@ auto asyncAsk(RpcEndpointRef<P> ref, Message&& message, std::optional<Timespan> 
             std::move(initiate), token, std::forward<Message>(message));
     };
     static_assert(
-        std::is_same_v<detail::FutureOfAsk<Message>, Future<R>> || !requires {
-            start().await_ready();
-        }, "missive: g++ 12 would free this message twice; give it a name, and pass that.");
+        std::is_same_v<FutureFor<Message>, Future<R>> || !requires { start().await_ready(); },
+        "missive: g++ 12 would free this message twice; give it a name, and pass that.");
     return start();
 }
 

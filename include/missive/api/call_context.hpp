@@ -24,9 +24,9 @@ namespace detail {
 using Encoder = void (*)(const void* value, ByteBuffer& out);
 
 // The source of remote messages, as far as answering them goes.
-class Caller : public Source {
+class Caller : public CreditLine {
 public:
-    using Source::Source;
+    using CreditLine::CreditLine;
 
     virtual void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept = 0;
     virtual void fail(std::uint64_t askId, const Cause& cause) noexcept = 0;

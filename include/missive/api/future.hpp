@@ -5,7 +5,6 @@
 #pragma once
 
 #include <concepts>
-#include <coroutine>
 #include <stdexcept>
 #include <type_traits>
 #include <utility>
@@ -13,80 +12,18 @@
 
 #include <missive/api/result.hpp>
 #include <missive/api/task.hpp>
-#include <missive/detail/dispatch/callback.hpp>
+#include <missive/detail/typed/access.hpp>
+#include <missive/detail/typed/callbacks.hpp>
+#include <missive/detail/typed/future_awaiter.hpp>
 
 namespace missive {
-
-namespace detail {
-
-// The library's way to the insides of the public handles.
-struct Access {
-    template <class Handle, class... Args>
-    static Handle make(Args&&... args) {
-        return Handle(std::forward<Args>(args)...);
-    }
-    template <class Handle>
-    static auto& inside(Handle& handle) noexcept {
-        return handle.inside_;
-    }
-    template <class Handle>
-    static Ptr<Promise> claim(Handle future) {
-        future.claim();
-        return std::move(future.inside_);
-    }
-};
-
-template <class R, bool Throws>
-class FutureAwaiter : public NativeAwaiter {
-public:
-    explicit FutureAwaiter(Ptr<Promise> promise) noexcept : promise_(std::move(promise)) {}
-    FutureAwaiter(const FutureAwaiter&) = default;
-    FutureAwaiter(FutureAwaiter&&) noexcept = default;
-    FutureAwaiter& operator=(const FutureAwaiter&) = default;
-    FutureAwaiter& operator=(FutureAwaiter&&) noexcept = default;
-    ~FutureAwaiter() {
-        if (isWaiting_) {
-            promise_->hasLostAwaiter = true;
-        }
-    }
-
-    bool await_ready() const noexcept {
-        return promise_->isSettled() || promise_->failIfInherited();
-    }
-
-    template <class Frame>
-    bool await_suspend(std::coroutine_handle<Frame> coroutine) {
-        isWaiting_ = true;
-        Dispatcher& dispatcher = promise_->target().dispatcher();
-        if constexpr (std::is_base_of_v<TaskFrame, Frame>) {
-            TaskFrame& frame = coroutine.promise();
-            return frame.leaveLoop(
-                [&] { return dispatcher.suspend(*promise_, frame.suspension()); });
-        } else {
-            return dispatcher.suspend(*promise_, {coroutine});
-        }
-    }
-
-    std::conditional_t<Throws, R, Result<R>> await_resume() {
-        isWaiting_ = false;
-        if constexpr (Throws) {
-            return takeResult<R>(*promise_).value();
-        } else {
-            return takeResult<R>(*promise_);
-        }
-    }
-
-private:
-    Ptr<Promise> promise_;
-    bool isWaiting_ = false;
-};
-
-} // namespace detail
 
 template <class R>
 class Future {
 public:
     using value_type = R;
+    using Awaiter = detail::FutureAwaiter<R, true>;
+    using ResultAwaiter = detail::FutureAwaiter<R, false>;
 
     Future() = default;
 
@@ -98,7 +35,7 @@ public:
     R get() const { return result().value(); }
     Result<R> result() const {
         claim();
-        inside_->target().dispatcher().block(*inside_);
+        detail::envOf(inside_->target()).block(*inside_);
         return detail::takeResult<R>(*inside_);
     }
 
@@ -114,8 +51,7 @@ public:
             detail::invokeHandler(std::move(callback), detail::takeResult<R>(promise));
         };
         if (detail::Actor* const actor = detail::currentContext.actor) {
-            detail::callBack(*actor, std::move(inside_), detail::IfCutShort::Run,
-                             std::move(deliver));
+            detail::callBack(*actor, std::move(inside_), std::move(deliver));
         } else {
             detail::callBackOnWorker(std::move(inside_), std::move(deliver));
         }
@@ -129,16 +65,14 @@ public:
     }
 
     // `co_await future` throws the error; `co_await future.asResult()` gives a Result.
-    detail::FutureAwaiter<R, true> operator co_await() const& {
-        return Future(*this).operator co_await();
-    }
-    detail::FutureAwaiter<R, true> operator co_await() && {
+    Awaiter operator co_await() const& { return Future(*this).operator co_await(); }
+    Awaiter operator co_await() && {
         claim();
-        return detail::FutureAwaiter<R, true>(std::move(inside_));
+        return Awaiter(std::move(inside_));
     }
-    detail::FutureAwaiter<R, false> asResult() const {
+    ResultAwaiter asResult() const {
         claim();
-        return detail::FutureAwaiter<R, false>(inside_);
+        return ResultAwaiter(inside_);
     }
 
 protected:

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include <missive/api/ref.hpp>
-#include <missive/detail/dispatch/cancellation.hpp>
+#include <missive/detail/typed/cancellation.hpp>
 
 namespace missive {
 

@@ -1,12 +1,10 @@
-// Setting up an endpoint, and the options that may come before its constructor's arguments.
+// The options of setupEndpoint and spawn, which come before the constructor's arguments.
 #pragma once
 
-#include <concepts>
-#include <memory>
-#include <type_traits>
-#include <utility>
+#include <chrono>
+#include <cstddef>
 
-#include <missive/detail/typed/host.hpp>
+#include <missive/api/time.hpp>
 
 namespace missive {
 
@@ -16,74 +14,13 @@ struct Isolated {};
 // Its handlers run at once on several threads, in no order. It must guard its own state.
 struct Concurrent {};
 
-namespace detail {
-
-inline void apply(Isolated /*option*/, Setup& setup) {
-    setup.isIsolated = true;
-}
-
-inline void apply(Concurrent /*option*/, Setup& setup) {
-    setup.isConcurrent = true;
-}
-
-inline void apply(const Restart& option, Setup& setup) {
-    setup.restart = option;
-}
-
-// Other headers add options by deriving from this, with a member makeRunner().
-struct RunnerOption {};
-
-void apply(const std::derived_from<RunnerOption> auto& option, Setup& setup) {
-    setup.runner = option.makeRunner();
-}
-
-template <class T>
-concept EndpointOption = std::same_as<T, Isolated> || std::same_as<T, Concurrent> ||
-                         std::same_as<T, Restart> || std::derived_from<T, RunnerOption>;
-
-template <class E, bool Restarts>
-struct Launcher {
-    template <class Option, class... Args>
-        requires EndpointOption<std::remove_cvref_t<Option>>
-    static Ptr<Actor> launch(Dispatcher& dispatcher, Setup& setup, Option&& option,
-                             Args&&... args) {
-        detail::apply(option, setup);
-        constexpr bool isRestart = std::is_same_v<std::remove_cvref_t<Option>, Restart>;
-        return Launcher<E, (Restarts || isRestart)>::launch(dispatcher, setup,
-                                                            std::forward<Args>(args)...);
-    }
-
-    template <class... Args>
-    static Ptr<Actor> launch(Dispatcher& dispatcher, Setup& setup, Args&&... args) {
-        setup.hasOnStart = Host<E>::hasOnStart;
-        setup.hearsNetwork = Host<E>::hearsNetwork;
-        auto actor = dispatcher.makeActor();
-        std::unique_ptr<Behaviour> behaviour;
-        if constexpr (Restarts) {
-            static_assert((std::copy_constructible<std::decay_t<Args>> && ...),
-                          "missive: Restart keeps copies of the constructor's arguments; pass "
-                          "copyable ones, and std::ref(x) for a reference.");
-            setup.rebuild = [... kept = std::forward<Args>(args)](Actor& owner) {
-                return std::make_unique<Host<E>>(owner, kept...);
-            };
-            behaviour = setup.rebuild(*actor);
-        } else {
-            behaviour = std::make_unique<Host<E>>(*actor, std::forward<Args>(args)...);
-        }
-        actor->launch(std::move(behaviour), std::move(setup));
-        return actor;
-    }
+// When a handler throws, the endpoint is built anew from the same arguments. It keeps its name, its
+// refs and its queued messages.
+struct Restart {
+    std::size_t maxRestarts = 10; // in a row; the next failure stops the endpoint
+    Timespan minBackoff = std::chrono::milliseconds(10);
+    Timespan maxBackoff = std::chrono::seconds(5);
+    Timespan resetAfter = std::chrono::minutes(1); // a run this long ends the row
 };
 
-template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&... args) {
-    if constexpr (checkEndpoint<E>()) {
-        return Access::make<RpcEndpointRef<ProtocolOf<E>>>(
-            Launcher<E, false>::launch(dispatcher, setup, std::forward<Args>(args)...));
-    } else {
-        return {};
-    }
-}
-
-} // namespace detail
 } // namespace missive

@@ -36,7 +36,7 @@ public:
         state_ = detail::make<State>(target, std::move(onAbort));
         // A timeout that never expires: the env cancels its timeouts when it ends.
         const detail::Timeout never{Duration::max(), ""};
-        target.dispatcher().admitAsk(*state_, &never, false);
+        detail::envOf(target).admitAsk(*state_, &never, false);
     }
 
     Promise(Promise&&) noexcept = default;

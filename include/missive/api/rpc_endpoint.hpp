@@ -36,14 +36,14 @@ concept Endpoint = requires(const E& endpoint) { detail::protocolOf(endpoint); }
 template <Endpoint E>
 using ProtocolOf = decltype(detail::protocolOf(std::declval<const E&>()));
 
-namespace detail {
-
 // What the hooks that an endpoint leaves out return.
 struct NoHook {};
 
+namespace detail {
+
 // launch.hpp
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(Dispatcher& dispatcher, Setup setup, Args&&... args);
+RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup setup, Args&&... args);
 
 } // namespace detail
 
@@ -57,14 +57,14 @@ public:
     }
 
     // Returns at once. The endpoint handles what it has accepted, then runs onStop.
-    void stop(const detail::AnyRef& ref) const {
+    void stop(const AnyRef& ref) const {
         const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
         if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_.get()) {
             throw RpcError(Errc::InvalidAddress,
                            detail::join({"cannot stop ", target ? ref.uri() : "an empty ref",
                                          ": it is no endpoint of this env"}));
         }
-        static_cast<detail::Actor&>(*target).stopBearer();
+        dispatcher_->stop(static_cast<detail::Actor&>(*target));
     }
 
     // Starts the shutdown and returns at once.
@@ -78,21 +78,21 @@ public:
 
 private:
     friend detail::Access;
-    explicit EnvHandle(detail::Dispatcher& dispatcher) noexcept : dispatcher_(&dispatcher) {}
+    explicit EnvHandle(detail::EnvServices& dispatcher) noexcept : dispatcher_(&dispatcher) {}
 
-    detail::Ptr<detail::Dispatcher> dispatcher_;
+    detail::Ptr<detail::EnvServices> dispatcher_;
 };
 
 template <AnyProtocol P>
 class RpcEndpoint {
 public:
     // Hide these with your own, which return void. All but onStop and onError may return Task<>.
-    detail::NoHook onStart() const noexcept { return {}; }
-    detail::NoHook onStop() const noexcept { return {}; }
-    detail::NoHook onError(const std::exception_ptr& /*error*/) const noexcept { return {}; }
-    detail::NoHook onConnected(const Peer& /*peer*/) const noexcept { return {}; }
-    detail::NoHook onDisconnected(const Peer& /*peer*/) const noexcept { return {}; }
-    detail::NoHook onNetworkError(const RpcError& /*error*/, const Peer& /*peer*/) const noexcept {
+    NoHook onStart() const noexcept { return {}; }
+    NoHook onStop() const noexcept { return {}; }
+    NoHook onError(const std::exception_ptr& /*error*/) const noexcept { return {}; }
+    NoHook onConnected(const Peer& /*peer*/) const noexcept { return {}; }
+    NoHook onDisconnected(const Peer& /*peer*/) const noexcept { return {}; }
+    NoHook onNetworkError(const RpcError& /*error*/, const Peer& /*peer*/) const noexcept {
         return {};
     }
 
@@ -101,7 +101,7 @@ public:
     RpcEndpointRef<P> self() const {
         return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&actor()));
     }
-    EnvHandle env() const { return detail::Access::make<EnvHandle>(actor().dispatcher()); }
+    EnvHandle env() const { return detail::Access::make<EnvHandle>(detail::envOf(actor())); }
     void stop() const { actor().stop(); }
 
     // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
@@ -128,24 +128,21 @@ public:
     // Calls `function` once, after the last message from the watched endpoint, with the reason:
     // it has stopped, was not found, or is out of reach. Cancel the handle to stop watching.
     template <std::invocable<const RpcError&> F>
-    Timer watch(const detail::AnyRef& ref, F function) const {
+    Timer watch(const AnyRef& ref, F function) const {
         const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
         if (!target) {
             throw RpcError(Errc::InvalidAddress, "cannot watch an empty ref");
         }
         detail::Actor& watcher = ownTurn();
         const auto state = detail::make<detail::Cancellation>();
-        auto end = detail::make<detail::Promise>(*target, detail::Purpose::Stop);
-        if (!end->failIfInherited()) {
-            target->awaitStop(*end, watcher.identity().name);
-        }
+        auto end = detail::envOf(*target).watch(*target, watcher.identity().name);
         state->track(end);
-        detail::callBack(watcher, std::move(end), detail::IfCutShort::Drop,
-                         [state, function = std::move(function)](auto& ended) mutable {
-                             if (const auto& reason = ended.error(); !state->isCancelled()) {
-                                 detail::invokeHandler(std::move(function), *reason);
-                             }
-                         });
+        auto onEnd = [state, function = std::move(function)](detail::Promise& ended) mutable {
+            if (const auto& reason = ended.error(); !state->isCancelled()) {
+                detail::invokeHandler(std::move(function), *reason);
+            }
+        };
+        detail::callBack(watcher, std::move(end), std::move(onEnd), detail::Envelope::Kind::Event);
         return detail::Access::make<Timer>(state);
     }
 
@@ -172,8 +169,9 @@ private:
     Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
         detail::Actor& owner = ownTurn();
         const auto state = detail::make<detail::Cancellation>();
-        detail::armTimer(owner, state, detail::saturatingAdd(owner.dispatcher().now(), delay),
-                         period, std::make_shared<F>(std::move(function)));
+        detail::armTimer(owner, state, detail::sourceOfNewTimer(),
+                         detail::saturatingAdd(owner.dispatcher().now(), delay), period,
+                         std::make_shared<F>(std::move(function)));
         return detail::Access::make<Timer>(state);
     }
 

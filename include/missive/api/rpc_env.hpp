@@ -21,6 +21,12 @@
 
 namespace missive {
 
+// Something for an env to run on in place of its own threads, such as the result of runOn().
+template <class T>
+concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
+    detail::Access::makePlatform(source, config);
+};
+
 template <Serializer S, Transport T>
 class BasicRpcEnv : public AnyEnv {
 public:
@@ -34,11 +40,13 @@ public:
     BasicRpcEnv& operator=(const BasicRpcEnv&) = delete;
 
     // Runs on something else than threads of its own; see <missive/asio.hpp>.
-    template <detail::PlatformSource Source>
+    template <PlatformSource Source>
     explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
         : AnyEnv(detail::startEngine(
               std::move(config),
-              [&source](const RpcEnvConfig& checked) { return source.makePlatform(checked); },
+              [&source](const RpcEnvConfig& checked) {
+                  return detail::Access::makePlatform(source, checked);
+              },
               {S::name, std::make_shared<detail::TransportAdapter<T>>(std::move(transport))})) {}
 
     ~BasicRpcEnv() { engine().close(); }

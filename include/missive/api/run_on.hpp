@@ -15,12 +15,12 @@
 #include <asio/post.hpp>
 #include <asio/strand.hpp>
 
-#include <missive/api/options.hpp>
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/env/context_shutdown.hpp>
 #include <missive/detail/env/event_loop.hpp>
 #include <missive/detail/env/fork_service.hpp>
 #include <missive/detail/env/platform.hpp>
+#include <missive/detail/typed/launch.hpp>
 
 namespace missive {
 
@@ -55,7 +55,7 @@ public:
         retrying([this] {
             asio::post(work_->get_executor(), [self = this->shared_from_this()] {
                 if (Job* const due = self->origin.isInherited() ? nullptr : self->takeJob()) {
-                    due->run(YieldFlag());
+                    due->run(YieldFlag::afterAMillisecond());
                 }
             });
         });
@@ -99,6 +99,9 @@ private:
 template <class Executor>
 struct RunOn : detail::RunnerOption {
     Executor executor;
+
+private:
+    friend detail::Access;
 
     std::shared_ptr<detail::Runner> makeRunner() const {
         auto runner = std::make_shared<detail::Pinned<Executor>>(executor);

@@ -52,9 +52,9 @@ protected:
 struct Root {
     struct promise_type : PooledFrame {
         Root get_return_object() noexcept {
-            Actor* const actor = currentContext.actor;
-            handler = {std::coroutine_handle<promise_type>::from_promise(*this), actor,
-                       actor->holdsMailboxToAwait() && !currentContext.servesForeignAwait};
+            const Context& context = currentContext;
+            handler = {std::coroutine_handle<promise_type>::from_promise(*this), context.actor,
+                       context.awaitHoldsMailbox && !context.servesForeignAwait};
             return {};
         }
         std::suspend_never initial_suspend() const noexcept { return {}; }
@@ -65,6 +65,7 @@ struct Root {
         }
 
         CoroutineHandler handler;
+        Ptr<Counted> lease{currentContext.lease};
     };
 };
 

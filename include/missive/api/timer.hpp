@@ -4,25 +4,34 @@
 // that is already due.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <utility>
 
 #include <missive/api/future.hpp>
-#include <missive/detail/dispatch/cancellation.hpp>
+#include <missive/detail/typed/cancellation.hpp>
 
 namespace missive {
 
 namespace detail {
 
+// Each timer is a source of its own. But one that is started by a timer's work continues that
+// source, or a chain of after() calls would escape back-pressure.
+inline SourceId sourceOfNewTimer() noexcept {
+    static constinit std::atomic<SourceId> timers{0};
+    const SourceId current = currentContext.source;
+    return (current & (peerBit | timerBit)) == timerBit ? current : timerBit | ++timers;
+}
+
 // The handles and the pending callback share the state; only the callback has the function, which
 // therefore ends with the timer or its endpoint.
 template <class F>
-void armTimer(Actor& actor, const Ptr<Cancellation>& state, TimePoint due,
+void armTimer(Actor& actor, const Ptr<Cancellation>& state, SourceId source, TimePoint due,
               std::optional<Duration> period, std::shared_ptr<F> function) {
-    Ptr<Promise> tick = delayUntil(actor, due);
+    Ptr<Promise> tick = actor.dispatcher().delayUntil(actor, due);
     state->track(tick);
-    callBack(actor, std::move(tick), IfCutShort::Drop, [=, &actor](const Promise& rung) {
+    auto onTick = [=, &actor](const Promise& rung) {
         // Stopping silences timers, except those that a waiting handler may need to get to its end.
         const bool isStopping = !actor.isOpen() || actor.dispatcher().isStopping();
         if (rung.error() || state->isCancelled() ||
@@ -31,11 +40,12 @@ void armTimer(Actor& actor, const Ptr<Cancellation>& state, TimePoint due,
         }
         if (period) {
             const auto missed = (actor.dispatcher().now() - due) / *period;
-            armTimer(actor, state, saturatingAdd(due + missed * *period, *period), period,
+            armTimer(actor, state, source, saturatingAdd(due + missed * *period, *period), period,
                      function);
         }
         invokeHandler([function] { return (*function)(); });
-    });
+    };
+    callBack(actor, std::move(tick), std::move(onTick), Envelope::Kind::Event, source);
 }
 
 } // namespace detail

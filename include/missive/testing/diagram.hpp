@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include <missive/detail/runtime/local_endpoint.hpp>
 #include <missive/detail/typed/codecs.hpp>
 #include <missive/detail/wire/frame_reader.hpp>
 #include <missive/testing/process.hpp>
@@ -142,7 +143,8 @@ private:
     // Only a hash of the name travels, but the endpoint that decodes the message knows the rest.
     static std::string nameOf(const Process& reader, const std::string& endpoint,
                               std::uint64_t wireId) {
-        const Ptr<Cell> cell = reader.runtime ? reader.runtime->registry.find(endpoint) : nullptr;
+        const Ptr<LocalEndpoint> cell =
+            reader.runtime ? reader.runtime->registry.findOpen(endpoint) : nullptr;
         for (const DecoderTable* table : cell ? cell->decoders() : decltype(cell->decoders())()) {
             for (const DecoderRow& row : table->rows) {
                 if (row.type->wireId == wireId) {

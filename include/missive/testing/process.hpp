@@ -56,9 +56,7 @@ public:
     }
 
     TimePoint now() const noexcept override { return scheduler_->now(); }
-    bool isSimulated() const noexcept override { return true; }
     Duration timerSlack() const noexcept override { return {}; }
-    bool raisesYieldFlag() const noexcept override { return true; }
     std::shared_ptr<Runner> makeOwnRunner(const std::string& /*name*/) override { return nullptr; }
     bool isRunningHere() const noexcept override { return scheduler_->currentLane() == &lane_; }
 

@@ -72,8 +72,8 @@ private:
         runtime.stage = Stage::Overdue;
         network.cut();
         runtime.alarms.close();
-        for (const auto& cell : runtime.registry.census().living) {
-            cell->interruptWait();
+        for (const auto& cell : runtime.registry.all()) {
+            cell->interrupt();
         }
     }
 

@@ -42,14 +42,16 @@ std::string payload(int number, std::size_t size) {
     return text;
 }
 
+constexpr std::size_t theTest = targetCount;
+
 // One env, from its start to its crash or the end of the run.
 struct Life {
     std::size_t host = 0;
     bool hasCrashed = false;
     bool hasLeft = false;
     std::array<ServiceRef, targetCount> refs{};
-    std::array<int, targetCount> lastHandled{};
-    std::array<std::size_t, targetCount> reported{};        // dead letters
+    std::array<std::array<int, targetCount>, targetCount + 1> lastHandled{}; // by author, by target
+    std::array<std::size_t, targetCount> reported{};                         // dead letters
     std::array<std::size_t, targetCount> reportedCertain{}; // those that say they never ran
     SharedScript observer{};
 };
@@ -59,6 +61,7 @@ struct Message {
     std::size_t target;
     std::size_t size;
     bool isAsk;
+    std::size_t author = theTest; // or the target whose handler sent it
     int timesHandled = 0;
     int timesEnded = 0;
     bool wasRefused = false; // failed, and said that it cannot have run
@@ -159,9 +162,9 @@ private:
         script.timePerNote = pick<Duration>({0ms, 0ms, 1ms, 30ms});
         script.onNote = [this, target](Actor& /*actor*/, const Note& note) {
             onHandled(target, note.number, note.text);
-            // Sends from handlers overdraw, and so make endpoints pause and wait in circles.
+            // Sends from handlers overfill mailboxes, and so lead to holds and to circles of them.
             while (isStormy_ && sim_.random(3) == 0) {
-                send(*current_[hostOf(target)], true);
+                send(*current_[hostOf(target)], target);
             }
         };
         script.onEcho = [this, target](Actor& /*actor*/, const Echo& echo) {
@@ -184,11 +187,12 @@ private:
     }
     Message& message(int number) { return messages_[static_cast<std::size_t>(number)]; }
 
-    void send(Life& sender, bool mayOverdraw) {
+    void send(Life& sender, std::size_t author) {
         const int number = newMessage(sender, false);
+        message(number).author = author;
         const ServiceRef& ref = sender.refs[message(number).target];
         Note note{.text = payload(number, message(number).size), .number = number};
-        if (mayOverdraw) {
+        if (author != theTest) {
             ref.send(std::move(note));
         } else if (!ref.trySend(std::move(note))) {
             messages_.pop_back();
@@ -221,7 +225,7 @@ private:
         const std::size_t host = sim_.random(hostCount);
         const std::uint64_t choice = sim_.random(20);
         if (choice < 10) {
-            send(*current_[host], false);
+            send(*current_[host], theTest);
         } else if (choice < 18) {
             ask(*current_[host]);
         } else if (choice < 19) {
@@ -328,8 +332,9 @@ private:
         expect(++handled.timesHandled == 1, "nothing is delivered twice", subject);
         expect(handled.target == target && text == payload(number, handled.size),
                "a message arrives intact, where it was sent", subject);
-        const int last = std::exchange(handled.sender->lastHandled[target], number);
-        expect(last <= number || wasReplaced_[target], "order holds", subject);
+        const int last = std::exchange(handled.sender->lastHandled[handled.author][target], number);
+        const bool hasNewAuthor = handled.author != theTest && wasReplaced_[handled.author];
+        expect(last <= number || wasReplaced_[target] || hasNewAuthor, "order holds", subject);
     }
 
     void onDead(std::size_t host, const DeadLetter& letter) {

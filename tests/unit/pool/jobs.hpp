@@ -19,7 +19,7 @@ struct NamedJob final : missive::detail::Job {
             body();
         }
     }
-    bool isChore() const noexcept override { return name >= 'A' && name <= 'Z'; }
+    bool isIo() const noexcept override { return name >= 'A' && name <= 'Z'; }
 
     char name;
     std::function<void()> body;

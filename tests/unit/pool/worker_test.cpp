@@ -31,7 +31,7 @@ struct TwoWorkers : Jobs {
 };
 
 TEST_CASE_FIXTURE(TwoWorkers, "the job woken last runs first, and the others in order") {
-    worker.add(job('W'), When::InTurn);
+    worker.add(job('W'), When::LaterHere);
     worker.add(job('a'), When::Next);
     worker.add(job('b'), When::Later);
     worker.add(job('c'), When::Next);
@@ -78,7 +78,7 @@ TEST_CASE_FIXTURE(TwoWorkers, "short jobs wake nobody, and are stolen once for e
 
 TEST_CASE_FIXTURE(TwoWorkers, "a worker offers neither its writes nor a short next job") {
     runJobsOf(50ns);
-    worker.add(job('W'), When::InTurn);
+    worker.add(job('W'), When::LaterHere);
     worker.add(job('a'), When::Next);
     CHECK(!worker.offerWork());
     runJobsOf(5us);

@@ -1,4 +1,4 @@
-// Destination: a download's outcome, and the names of its file. They are one object so that an
+// PartialFile: a download's outcome, and the names of its file. They are one object so that an
 // abort removes the temporary file before the waiter hears of it.
 //
 // Promises: once it has ended, either it has succeeded and the file is in place, or the temporary
@@ -22,11 +22,11 @@
 namespace missive::detail {
 
 template <class Unused = void>
-class Destination {
+class PartialFile {
 public:
-    static std::shared_ptr<Destination>
+    static std::shared_ptr<PartialFile>
     start(EnvHandle env, const RpcEndpointRef<Protocol<>>& server, const std::string& path) {
-        auto destination = std::make_shared<Destination>(std::move(env), path);
+        auto destination = std::make_shared<PartialFile>(std::move(env), path);
         // Weak, since the promise keeps its hook, and the destination its promise.
         destination->outcome_ = Outcome(server, [weak = std::weak_ptr(destination)] {
             if (const auto alive = weak.lock()) {
@@ -36,7 +36,7 @@ public:
         return destination;
     }
 
-    Destination(EnvHandle env, const std::string& path)
+    PartialFile(EnvHandle env, const std::string& path)
         : env_(std::move(env)), path_(path), temporary_(directoryOf(path) + ".missive-") {
         appendHex(temporary_, randomNameBits(), 16);
     }

@@ -27,7 +27,7 @@ public:
                               OnProgress onProgress) {
         Reader reader(env, std::move(uri));
         reader.next(); // the first range travels while the endpoint starts and creates the file
-        const auto destination = Destination<Unused>::start(env.handle(), reader.server(), path);
+        const auto destination = PartialFile<Unused>::start(env.handle(), reader.server(), path);
         const RpcError tooLate = reader.envStopped();
         try {
             if (env.hasWorkers()) {
@@ -42,7 +42,7 @@ public:
         return destination->future();
     }
 
-    Download(Reader reader, std::shared_ptr<Destination<Unused>> destination, OnProgress onProgress)
+    Download(Reader reader, std::shared_ptr<PartialFile<Unused>> destination, OnProgress onProgress)
         : reader_(std::move(reader)), destination_(std::move(destination)),
           onProgress_(std::move(onProgress)) {}
 
@@ -121,7 +121,7 @@ private:
     }
 
     Reader reader_;
-    std::shared_ptr<Destination<Unused>> destination_;
+    std::shared_ptr<PartialFile<Unused>> destination_;
     OnProgress onProgress_;
     File file_;
 };

@@ -1,59 +1,56 @@
-// Cell: one endpoint with its mailbox.
+// Cell: one endpoint, which is a mailbox and the user's object. It calls onStart first, then opens
+// envelopes one at a time, and calls onStop last.
 //
-// A cell runs in turns. Between two messages it may have something else to attend to: starting,
-// waiting for a coroutine or for room, restarting. To wait, it keeps its claim on the mailbox and
-// listens to a promise, so nothing else runs meanwhile and no thread is held.
+// A cell runs in turns, on whichever thread its runner picks. To wait without a thread, as for a
+// coroutine, it pauses: then it opens only signals, one of which will resume it.
 //
-// This file is the path of a message; cell_lifecycle.hpp and cell_waiting.hpp hold the rest.
-//
-// Threads: the first group of members is for anyone, the second for the endpoint's own turn.
+// Threads: the first group of members is for any thread, and the rest for the cell's own turn.
+// Forks: after the user's code has forked, the child leaves the turn without touching anything.
 #pragma once
 
+#include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <exception>
 #include <memory>
-#include <optional>
-#include <string>
 #include <utility>
-#include <vector>
 
-#include <missive/detail/base/allocation.hpp>
-#include <missive/detail/base/retrying_containers.hpp>
-#include <missive/detail/dispatch/callback_list.hpp>
+#include <missive/detail/dispatch/callback.hpp>
 #include <missive/detail/dispatch/mailbox.hpp>
-#include <missive/detail/dispatch/turn_limit.hpp>
-#include <missive/detail/env/runtime.hpp>
-#include <missive/detail/policies/foreign_waits.hpp>
-#include <missive/detail/policies/restarter.hpp>
+#include <missive/detail/dispatch/policy.hpp>
+#include <missive/detail/dispatch/runner.hpp>
 
 namespace missive::detail {
 
-class Cell final : public Actor, private Job, private PromiseListener {
+class Cell : public Actor, private Job {
 public:
-    explicit Cell(Runtime& runtime) noexcept : Actor(runtime) {}
-
-    inline void launch(std::unique_ptr<Behaviour> behaviour, Setup setup) override;
-
-    // The endpoint of that name, or else a stand-in that forwards to whichever comes to bear it.
-    static Ptr<Cell> named(Runtime& runtime, const std::string& name);
-
-    void post(Envelope& letter, bool isStream) override {
-        const bool isLocal = letter.source == nullptr;
-        const auto [outcome, isFull] = mailbox_.push(letter, runtime().config, isStream);
-        if (isLocal) {
-            noteFull(isFull);
-        }
-        if (outcome == Mailbox::Outcome::Claimed) {
-            wakeWith(letter);
-        } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
-            turnAway(letter, outcome);
+    // Call this once. Until then the mailbox keeps what it is sent.
+    void launch(std::unique_ptr<Behaviour> object, bool hasOnStart) noexcept {
+        object_ = std::move(object);
+        phase_ = hasOnStart ? Phase::Unstarted : Phase::Running;
+        hasStarted_ = !hasOnStart;
+        Receipt nothing;
+        if (hasOnStart || refill(nothing, Mailbox::State::Idle) != Mailbox::Next::Released) {
+            runner().schedule(*this, When::Later);
         }
     }
 
-    // Like post(), for anything that is no message. It touches nothing once the envelope is out of
-    // its hands, since by then the cell may be gone.
+    void post(Envelope& message) final {
+        const bool addsLoad = message.creditLine() == nullptr;
+        const auto [outcome, isFull] = mailbox_.push(message, dispatcher().limits);
+        if (addsLoad) {
+            noteFull(isFull);
+        }
+        if (outcome == Mailbox::Outcome::Claimed) {
+            wakeWith(message);
+        } else if (outcome != Mailbox::Outcome::Queued) [[unlikely]] {
+            turnAway(message, outcome);
+        }
+    }
+
+    // Like post(), for an envelope that is no message.
     void notify(Envelope& envelope) noexcept {
-        const Mailbox::Outcome outcome = mailbox_.push(envelope, runtime().config, false).outcome;
+        const Mailbox::Outcome outcome = mailbox_.push(envelope, dispatcher().limits).outcome;
         if (outcome == Mailbox::Outcome::Claimed) {
             wakeWith(envelope);
         } else if (outcome == Mailbox::Outcome::Closed) {
@@ -61,305 +58,345 @@ public:
         }
     }
 
-    // Whoever settles a promise keeps its env alive, but not another's driver or a cell's own
-    // runner, which it is about to call.
-    Ptr<Cell> keepAliveFor(const Promise& promise) noexcept {
-        return Ptr(hasOwnRunner_ || &runtime() != &promise.target().runtime() ? this : nullptr);
+    bool isOpen() const noexcept final { return isOpen_; }
+    void stop() noexcept final {
+        if (!dispatcher().isInherited() && isOpen_.exchange(false)) {
+            const Ptr<Cell> alive(this); // once closed, it may finish at any moment
+            mailbox_.close();
+            interrupt();
+        }
     }
 
-    void callBack(Callback& callback) noexcept override {
-        const Ptr<Cell> alive = keepAliveFor(callback.promise());
-        notify(callback);
+    // Ends the waits that a stop or a shutdown does not sit out.
+    void interrupt() noexcept {
+        mailbox_.wakeWaiters();
+        notify(makeSignal([this] {
+            const auto ends = [this](const Callback& each) { return endsAtShutdown(each); };
+            for (const Ptr<Promise>& promise : callbacks_.promisesOf(ends)) {
+                promise->giveUp(Cause::envStopped());
+            }
+            for (Policy* each = policies_.get(); each != nullptr; each = each->nextPolicy.get()) {
+                each->onInterrupt();
+            }
+        }));
     }
 
-    inline void stop() noexcept override;
-    inline void stopBearer() noexcept override;
-    void interruptWait() noexcept;
-    void releaseSenders() noexcept { mailbox_.releaseWaiters(); }
-    bool isOpen() const noexcept override { return isOpen_; }
-    bool answersFor(Target& target);
     Mailbox::Status status() const noexcept { return mailbox_.status(); }
-    Cause whyGone() const;
-
-    // Lets peers reach the endpoint with the messages in `table`.
-    void expose(const DecoderTable& table);
-    std::vector<const DecoderTable*> decoders() const;
-
-    inline Identity identity() const override;
-    Peer peer() const override { return Retrying<Peer>(runtime().self); }
-    inline bool hasRoom() override;
-    inline std::uint64_t progress() override;
-    inline void awaitRoom(Promise& promise) override;
-    inline void awaitStop(Promise& promise, const std::string& watcher) override;
-    inline bool withdraw(Promise& promise, bool recall) noexcept override;
-    inline Ptr<Target> inspect(Probe& probe) override;
-
-    // The endpoint's own turn.
-
-    bool holdsMailboxToAwait() const noexcept override {
-        return !isConcurrent_ || phase_ == Phase::Starting;
+    void adjustLoad(Receipt& consumed, Load debt = {}) noexcept {
+        mailbox_.adjust(consumed, debt, dispatcher().limits);
     }
-    bool isWindingUp() const noexcept { return phase_ == Phase::WindingUp; }
-
-    inline void fault(const std::exception_ptr& error) noexcept override;
-    inline void noteOverdraft(Target& target) override;
-
-    // A coroutine handler waits, and holds the mailbox.
-    void suspend(Promise& promise, const Suspension& suspension) noexcept;
-    inline bool admitWait(Promise& promise) noexcept override;
-    inline void awaitForeign(Promise& release, const Suspension& suspension) noexcept override;
-
-    // A handler waits on its thread; null when it has finished waiting.
-    void noteBlockedOn(Promise* promise) noexcept;
-
-    void expect(Callback& callback) noexcept override {
-        if (isWindingUp()) [[unlikely]] {
-            callback.turnDown();
+    double fill() final { return status().load.fractionOf(dispatcher().limits.capacity); }
+    std::uint64_t progress() final { return status().handled; }
+    void stopAwaitingRoom(Promise& promise) noexcept final { mailbox_.removeWaiter(promise); }
+    void awaitRoom(Promise& promise, SourceId sender) final {
+        if (!mailbox_.addWaiter(promise, dispatcher().limits)) {
+            promise.succeed();
             return;
         }
-        {
-            const Locked guard(lock_, isConcurrent_);
-            callbacks_.add(callback);
+        const auto letGo = [this, room = Ptr(&promise)](Behaviour* /*object*/) {
+            stopAwaitingRoom(*room);
+            room->succeed();
+        };
+        notify(makeTask(letGo, sender, Envelope::Kind::Marker));
+    }
+
+    virtual Runner& runner() const noexcept = 0;
+    virtual Cause whyGone() const = 0; // what the messages that it refuses are told
+
+    // The cell's own turn.
+
+    void attach(Ptr<Policy> policy) noexcept {
+        Ptr<Policy>* end = &policies_;
+        while (*end) {
+            end = &(*end)->nextPolicy;
         }
-        // A coroutine that leaves the mailbox free may be what a later handler comes to await.
-        if (currentContext.servesForeignAwait ||
-            (callback.resumesCoroutine() && holdsMailboxToAwait())) [[unlikely]] {
-            foreignWaits().addCallback(callback);
-        } else {
-            callback.promise().listen(callback);
+        *end = std::move(policy);
+    }
+
+    void pause() noexcept { ++pauses_; }
+    void resume() noexcept { --pauses_; }
+    bool isPaused() const noexcept { return pauses_ > 0; }
+    bool isStarting() const noexcept { return phase_ == Phase::Starting; }
+    bool hasFailed() const noexcept { return phase_ == Phase::Failed; }
+    bool isEndingObject() const noexcept { return phase_ == Phase::EndingObject; }
+
+    // Makes the envelope the next one to be opened.
+    void putFirst(Envelope& envelope) noexcept { envelope.next = std::exchange(batch_, &envelope); }
+
+    void open(Envelope& envelope) noexcept {
+        currentContext.source = envelope.source();
+        callUser([&] { envelope.open(object_.get()); });
+    }
+
+    void addCallback(Callback& callback) noexcept override {
+        // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
+        if (isEndingObject()) [[unlikely]] {
+            if (callback.kind == Envelope::Kind::Event) {
+                callback.promise().giveUp(Cause::waiterStopped());
+            }
+            delete &callback;
+            return;
+        }
+        callbacks_.add(callback);
+        if (endsAtShutdown(callback)) [[unlikely]] {
+            callback.promise().giveUp(Cause::envStopped());
+        }
+        callback.promise().listen(callback);
+    }
+    void removeCallback(Callback& callback) noexcept final { callbacks_.remove(callback); }
+    PendingCallbacks& callbacks() noexcept { return callbacks_; }
+
+    // Cancels the pending callbacks, or only those that are no signals.
+    void cancelCallbacks(bool sparesSignals) noexcept {
+        const bool mayRun = hasStarted_ && !dispatcher().isKilled;
+        for (CallbackList doomed = callbacks_.take(sparesSignals);
+             !doomed.empty() && !dispatcher().isInherited();) {
+            callUser([&] { doomed.pop()->cancel(mayRun); });
         }
     }
-    void forget(Callback& callback) noexcept override {
-        const Locked guard(lock_, isConcurrent_);
-        callbacks_.remove(callback);
+
+    // Only notes what must follow, since the code that threw may still be on the stack.
+    [[gnu::cold]] void fault(const std::exception_ptr& error) noexcept final {
+        if (dispatcher().isInherited() || dispatcher().isKilled) {
+            return;
+        }
+        const bool isReplaced =
+            anyPolicy([this](Policy& policy) { return policy.onFault(isStarting()); });
+        if (isStarting()) {
+            hasStarted_ = false;
+            phase_ = Phase::Running;
+            if (!isReplaced) {
+                fail({Errc::EndpointStopped, join({"its onStart threw: ", textOf(error)})});
+            }
+        }
+        try {
+            if (!object_ || !object_->onError(error)) {
+                onUnhandled(error, "");
+            }
+        } catch (...) {
+            onUnhandled(std::current_exception(), "onError of ");
+        }
+    }
+
+    // Stops the endpoint, and refuses what is queued.
+    void fail(Cause cause) noexcept {
+        hasStarted_ = hasStarted_ && !isStarting();
+        phase_ = Phase::Failed;
+        onFailed(std::move(cause));
+        stop();
+    }
+
+    // `build` makes the object, if there is none.
+    template <std::invocable Build>
+    void startObject(const Build& build) noexcept {
+        phase_ = Phase::Starting;
+        hasStarted_ = true;
+        currentContext.source = asSource();
+        callUser([&] {
+            object_ = object_ ? std::move(object_) : build();
+            object_->onStart();
+        });
+    }
+
+    // Ends the pending callbacks, runs onStop if onStart has succeeded, and destroys the object.
+    void endObject() noexcept {
+        const Phase before = std::exchange(phase_, Phase::EndingObject);
+        cancelCallbacks(false);
+        if (std::exchange(hasStarted_, false) && !dispatcher().isKilled &&
+            !dispatcher().isInherited()) {
+            callUser([this] { object_->onStop(); });
+        }
+        if (!dispatcher().isInherited()) {
+            anyPolicy([this](Policy& policy) { return policy.keepsObject(object_); });
+            object_.reset();
+            phase_ = before;
+        }
+    }
+
+protected:
+    explicit Cell(Dispatcher& dispatcher) noexcept : Actor(dispatcher) {}
+
+    // Refuses a message, or a bundle, that the mailbox did not take.
+    virtual void turnAway(Envelope& message, Mailbox::Outcome why) = 0;
+    virtual void onRepliesPileUp(CreditLine& /*line*/) noexcept {} // before each of its messages
+    virtual void onUnhandled(const std::exception_ptr& error, const char* culprit) noexcept = 0;
+    virtual void onFailed(Cause cause) noexcept = 0;
+    virtual void onFinished() noexcept = 0; // may destroy the cell
+
+    // Nothing gets in from now on.
+    void seal() noexcept {
+        isOpen_ = false;
+        for (Envelope* rest = mailbox_.seal(); rest != nullptr;) {
+            takeFirst(rest).refuse(*this, {Errc::EndpointStopped, {}});
+        }
     }
 
 private:
-    enum class Phase : std::uint8_t {
-        Unstarted,
-        Starting,
-        FailedToStart,
-        Running,
-        Broken,
-        WindingUp,
-        Dead,
-    };
-    enum class Wait : std::uint8_t {
-        None,
-        Blocked,
-        Suspended,
-        Paused,
-        Resting,
-        Crew,
-        DeafPeer,
-        Foreign,
-    };
+    enum class Phase : std::uint8_t { Unstarted, Starting, Running, EndingObject, Failed };
 
-    // What few endpoints need, kept apart so that the others stay small.
-    struct Extras : Pooled {
-        Retrying<std::string> name;
-        std::optional<Cause> failure;
-        PromiseSet watchers;
-        std::vector<const DecoderTable*> decoders;
-        RetryingVector<Ptr<Target>> overdrawn;
-        std::size_t crew = 0; // concurrent handlers under way
-        Ptr<ForeignWaits> foreignWaits;
-
-        // These are for the turn alone, and need no lock.
-        std::shared_ptr<Runner> runner;
-        std::unique_ptr<Restarter> restarter;
-        RetryingVector<std::pair<Source*, EnvelopeList>> heldBack;
-        Suspension suspended;
-        bool refusesTheDeaf = false;
-        Stage stageAtWait = Stage::Running; // others read it, under lock_, during Wait::Foreign
-        std::uint64_t noPauseUntil = 0;
-        Duration probeInterval{};
-    };
-
-    Runner& runner() const noexcept { return hasOwnRunner_ ? *extras_->runner : *runtime().driver; }
+    // A signal keeps its endpoint from ending, so a shutdown fails what it waits for.
+    bool endsAtShutdown(const Callback& callback) const noexcept {
+        return callback.isSignal && callback.kind != Envelope::Kind::Event &&
+               dispatcher().isStopping();
+    }
 
     void wakeWith(Envelope& envelope) noexcept {
-        envelope.next = nullptr;
-        batch_ = &envelope;
+        putFirst(envelope);
         runner().schedule(*this, When::Next);
     }
 
-    bool isBehind() const noexcept override { return seemsFull(); }
+    [[gnu::always_inline]] Mailbox::Next refill(Receipt& receipt,
+                                                Mailbox::State otherwise) noexcept {
+        return mailbox_.refill(receipt, batch_, otherwise, dispatcher().limits);
+    }
 
-    void run(const YieldFlag& shouldYield) noexcept override {
+    // One turn. It is long enough to spread its cost, and short enough for replies to be written
+    // and for senders to get room, both of which happen only between turns.
+    void run(const YieldFlag& shouldYield) noexcept final {
         const Scoped context(currentContext, Context{this});
-        const Runtime& shared = runtime();
-        TurnLimit limit(shared.config, isStreamedTo_, isWatched_, shouldYield);
+        const Dispatcher& env = dispatcher();
+        const Load budget{std::min<std::uint64_t>(128, env.limits.capacity.messages / 4 + 1),
+                          env.limits.capacity.bytes / 4 + 1};
         Receipt receipt;
-        // Any of the user's code may fork. In the child, the turn then ends without a trace.
-        while (!shared.isInherited()) {
-            bool isReady = !needsAttention_ || attend();
-            while (isReady && batch_ != nullptr) {
-                Envelope& envelope = takeFirst(batch_);
-                const std::size_t bytes = envelope.bytes;
-                if (isStreamedTo_) {
-                    prefetchBeyond(envelope);
-                }
-                if (needsAttention_ || shared.stage == Stage::Overdue ||
-                    (envelope.source != nullptr && envelope.source->isStalled())) [[unlikely]] {
-                    openWithCare(envelope, receipt);
-                } else {
-                    receipt.add(envelope);
-                    open(envelope);
-                }
-                isReady = !shared.isInherited() && (!needsAttention_ || attend());
-                limit.count(bytes);
-                if (limit.isReached()) {
-                    break;
-                }
-            }
-            if (shared.isInherited()) [[unlikely]] {
+        for (Load used;;) {
+            const bool mayHaveMore = openNext(env, receipt, used);
+            if (env.isInherited()) [[unlikely]] {
                 return;
             }
-            receipt.repaySource();
-            const bool batchIsSpent = batch_ == nullptr;
-            const Mailbox::Next next = mailbox_.settle(receipt, batch_, !isReady, shared.config);
-            if (next == Mailbox::Next::Idle) {
+            const bool isOver = used.reaches(budget) || shouldYield.isDue(used.messages);
+            if (mayHaveMore && !isOver) {
+                continue;
+            }
+            Mailbox::Next next = refill(receipt, stateWhenEmpty(mayHaveMore));
+            if (next == Mailbox::Next::Drained) [[unlikely]] {
+                next = tryToFinish(receipt);
+            }
+            if (next == Mailbox::Next::Released) {
                 return;
             }
-            if (!isReady) {
-                awaited_->listen(*this);
-                return;
-            }
-            if (next == Mailbox::Next::Finish) {
-                finish();
-                return;
-            }
-            if (batchIsSpent || next == Mailbox::Next::CatchUp) {
-                isStreamedTo_ = next != Mailbox::Next::Continue;
-            }
-            if (next == Mailbox::Next::Gather && !limit.isSpent()) {
-                runner().schedule(*this, When::AfterALull);
-                return;
-            }
-            if (limit.isReached()) {
-                runner().schedule(*this,
-                                  next == Mailbox::Next::CatchUp ? When::Urgent : When::Later);
+            if (isOver || (batch_ != nullptr && batch_->kind == Envelope::Kind::Send &&
+                           batch_->source() == plainThreads)) {
+                runner().schedule(*this, isOver ? When::Later : When::AfterAPause);
                 return;
             }
         }
     }
 
-    // A sender's letters tend to lie at even steps, so the chain need not be followed miss by miss.
-    static void prefetchBeyond(const Envelope& envelope) noexcept {
-        const auto here = reinterpret_cast<std::uintptr_t>(&envelope);
-        const std::uintptr_t step = reinterpret_cast<std::uintptr_t>(envelope.next) - here;
-        constexpr std::uintptr_t longestStep = 256; // either way
-        if (step + longestStep <= 2 * longestStep) {
-            // NOLINTNEXTLINE(performance-no-int-to-ptr): a guess, never dereferenced
-            __builtin_prefetch(reinterpret_cast<const void*>(here + 24 * step));
+    // A policy may hold envelopes of its own, so the claim is kept until it has been asked.
+    Mailbox::State stateWhenEmpty(bool mayHaveMore) const noexcept {
+        if (isPaused()) {
+            return Mailbox::State::Paused;
         }
+        return mayHaveMore && policies_ ? Mailbox::State::Claimed : Mailbox::State::Idle;
     }
 
-    void open(Envelope& envelope) noexcept {
-        guarded([&] { envelope.open(*this); });
+    // Returns whether there may be more to do without a refill.
+    [[gnu::always_inline]] bool openNext(const Dispatcher& env, Receipt& receipt,
+                                         Load& used) noexcept {
+        const bool isPlain =
+            phase_ == Phase::Running && !isPaused() && !policies_ && env.stage != Stage::Overdue;
+        Envelope* const envelope =
+            isPlain ? (batch_ != nullptr ? &takeFirst(batch_) : nullptr) : chooseNext();
+        if (envelope == nullptr) {
+            return false;
+        }
+        const std::uint32_t bytes = envelope->bytes;
+        const CreditLine* const line = envelope->creditLine();
+        if ((isPlain && (line == nullptr || !line->seemsFull)) || !divert(*envelope, receipt)) {
+            receipt.add(*envelope);
+            open(*envelope);
+        }
+        used += {1, bytes};
+        return batch_ != nullptr || policies_ || !isPlain;
     }
 
-    template <class F>
-    void guarded(const F& userCode) noexcept {
+    // The order is: onStart, signals, what the policies give back, the batch.
+    [[gnu::noinline]] Envelope* chooseNext() noexcept {
+        if (phase_ == Phase::Unstarted) {
+            dispatcher().isKilled ? fail(Cause::envStopped())
+                                  : startObject([] { return std::unique_ptr<Behaviour>(); });
+        }
+        if (isStarting() && !isPaused()) {
+            phase_ = Phase::Running;
+        }
+        Envelope* given = nullptr;
+        if (batch_ == nullptr || !batch_->isSignal) {
+            anyPolicy([&](Policy& policy) {
+                given = isPaused() ? nullptr : policy.beforeNext();
+                return given != nullptr;
+            });
+        }
+        const bool mayTake = given == nullptr && batch_ != nullptr &&
+                             (batch_->isSignal || !isPaused()) && !dispatcher().isInherited();
+        return mayTake ? &takeFirst(batch_) : given;
+    }
+
+    // Returns true if the envelope was refused, or if a policy has taken it.
+    [[gnu::noinline]] bool divert(Envelope& envelope, Receipt& receipt) noexcept {
+        if (!envelope.isSignal && (hasFailed() || dispatcher().stage == Stage::Overdue)) {
+            receipt.add(envelope);
+            envelope.refuse(*this, whyGone());
+            return true;
+        }
+        if (CreditLine* const line = envelope.creditLine(); line && line->seemsFull) {
+            onRepliesPileUp(*line);
+        }
+        return anyPolicy([&](Policy& policy) { return policy.intercept(envelope); });
+    }
+
+    [[gnu::noinline]] Mailbox::Next tryToFinish(Receipt& receipt) noexcept {
+        const bool mustWait = anyPolicy([](Policy& policy) { return !policy.mayFinish(); });
+        if (!mustWait) {
+            endObject();
+        }
+        if (dispatcher().isInherited()) {
+            return Mailbox::Next::Released;
+        }
+        if (mustWait) {
+            return refill(receipt, Mailbox::State::Paused);
+        }
+        policies_ = nullptr; // they may hold refs to this cell, which would keep it alive
+        seal();
+        onFinished();
+        return Mailbox::Next::Released;
+    }
+
+    template <std::invocable Code>
+    void callUser(const Code& code) noexcept {
         try {
-            userCode();
+            code();
         } catch (...) {
             fault(std::current_exception());
         }
     }
 
-    void onSettled(Promise& promise) noexcept override {
-        const Ptr<Cell> alive = keepAliveFor(promise);
-        runner().schedule(*this, When::Next);
-    }
-
-    // Call with lock_ held. Once the turn has called it, it may use `extras_` directly.
-    Extras& extras() {
-        if (!extras_) {
-            extras_ = std::make_unique<Extras>();
+    template <std::predicate<Policy&> Hook>
+    bool anyPolicy(const Hook& hook) const noexcept {
+        Policy* each = policies_.get();
+        while (each != nullptr && !hook(*each)) {
+            each = each->nextPolicy.get();
         }
-        return *extras_;
+        return each != nullptr;
     }
 
-    // cell_lifecycle.hpp
-    void turnAway(Envelope& letter, Mailbox::Outcome outcome);
-    Ptr<Cell> successor() const;
-    void awaitOwnStop(Promise& promise);
-    bool advancePhase() noexcept;
-    void report(const std::exception_ptr& error) noexcept;
-    void recover() noexcept;
-    void die(Cause cause) noexcept;
-    void cutShort(CallbackList& callbacks, bool mayRun) noexcept;
-    void endLife() noexcept;
-    void finish() noexcept;
-
-    // cell_waiting.hpp
-    bool attend() noexcept;
-    void waitFor(Ptr<Promise> promise, Wait reason, const Suspension& suspension = {}) noexcept;
-    void endWait() noexcept;
-    ForeignWaits& foreignWaits();
-    void attendToForeignWaits() noexcept;
-    bool waitForForeignHandlers() noexcept;
-    bool pauseForRoom() noexcept;
-    bool waitForCrew(std::size_t atMost) noexcept;
-    void openWithCare(Envelope& envelope, Receipt& receipt) noexcept;
-    bool holdBack(Envelope& envelope) noexcept;
-    void releaseHeldBack(const Source* source) noexcept;
-    void waitForDeafPeer() noexcept;
-    void openAlongside(Envelope& letter) noexcept;
-
-    // Senders write the mailbox, and a turn its last few members, for every message. The rarely
-    // used ones in between keep the two off each other's cache line.
+    // Senders write the mailbox for every message, and the turn uses the members from `phase_`
+    // on. Those in between keep the two off each other's cache line.
     Mailbox mailbox_;
 
-    friend class Registry<Cell>;
-    RegistryEntry<Cell> entry_;
-    std::unique_ptr<Extras> extras_;
-    Ptr<Promise> awaited_;
+public:
+    std::uint64_t serial = 0; // these three are the registry's
+    Cell* older = nullptr;
+    Cell* newer = nullptr;
 
-    CallbackList callbacks_;
-    Envelope* batch_ = nullptr; // taken from the mailbox, not yet opened
-    mutable SpinLock lock_;     // guards extras_, awaited_ and wait_ against other threads
-    Wait wait_ = Wait::None;
+private:
+    [[no_unique_address]] PendingCallbacks callbacks_;
     Phase phase_ = Phase::Unstarted;
-    Relaxed<bool> isOpen_;
-    bool hasEnded_ = false; // under lock_: too late to watch
-    bool isConcurrent_ = false;
-    bool hasOwnRunner_ = false;
-    bool needsAttention_ : 1 = true; // these are the turn's alone
-    bool hasOverdrawn_ : 1 = false;
-    bool isHoldingBack_ : 1 = false;
-    bool isSuspended_ : 1 = false;
-    bool awaitsForeign_ : 1 = false;
-    bool isStreamedTo_ : 1 = false;
-    bool isWatched_ : 1 = false;
+    std::uint8_t pauses_ = 0;
+    bool hasStarted_ = false; // onStop is owed
+    std::atomic<bool> isOpen_{true};
+    Ptr<Policy> policies_;
+    std::unique_ptr<Behaviour> object_;
+    Envelope* batch_ = nullptr; // a chain that was taken from the mailbox and is not yet opened
 };
-
-inline Cell* currentCell() noexcept {
-    return static_cast<Cell*>(currentContext.actor);
-}
-
-enum class IfRefused : std::uint8_t { Drop, StopCell };
-
-// An envelope that calls `function(cell)`.
-template <IfRefused Fate = IfRefused::Drop, class F>
-Envelope& errand(F function) {
-    struct Errand final : Envelope {
-        explicit Errand(F&& f) : body(std::move(f)) {}
-        void open(Actor& actor) override {
-            const std::unique_ptr<Errand> self(this);
-            body(static_cast<Cell&>(actor));
-        }
-        void refuse(Target& cell, const Cause& /*cause*/) noexcept override {
-            const std::unique_ptr<Errand> self(this);
-            if (Fate == IfRefused::StopCell) {
-                static_cast<Cell&>(cell).stop();
-            }
-        }
-        F body;
-    };
-    return *new Errand(std::move(function));
-}
 
 } // namespace missive::detail

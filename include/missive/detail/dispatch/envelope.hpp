@@ -1,56 +1,121 @@
-// Envelope: one entry of a mailbox. A message, a callback that is due, or an event.
+// Envelope: one entry of a mailbox. Opening or refusing it also disposes of it, even on a throw.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
+#include <memory>
 #include <string_view>
+#include <utility>
 
-#include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/intrusive_list.hpp>
 #include <missive/detail/base/load.hpp>
 #include <missive/detail/base/pooled.hpp>
 #include <missive/detail/dispatch/target.hpp>
 
 namespace missive::detail {
 
-// A peer's line to one endpoint. Its messages are bounded by credit, not by the mailbox.
-class Source : public Counted {
+// A sender that limits itself by credit, so that its messages do not count in the mailbox's load.
+// It is also the destination of their replies.
+class CreditLine : public Destination {
 public:
-    // These messages are done with; `sends` of them were no asks.
-    virtual void settle(Load load, std::uint64_t sends) noexcept = 0;
+    CreditLine(SourceId id, const Relaxed<bool>& hint) noexcept : source(id), seemsFull(hint) {}
 
-    // True while the peer is not reading its replies.
-    bool isStalled() const noexcept { return stalled_; }
+    // These messages are done with. `sends` of them were no asks.
+    virtual void returnCredit(Load load, std::uint64_t sends) noexcept = 0;
+    // So much of what was credited is to count as load all the same. See back_pressure.hpp.
+    virtual void setDebt(Load debt) noexcept = 0;
 
-    // Calls `resume` once that has passed. Returns false instead if it already has.
-    virtual bool whenFlowing(Action resume) = 0;
-
-protected:
-    explicit Source(const Relaxed<bool>& stalled) noexcept : stalled_(stalled) {}
-
-private:
-    const Relaxed<bool>& stalled_;
+    const SourceId source;
+    const Relaxed<bool>& seemsFull;
 };
 
-// Opening or refusing an envelope also disposes of it, even if opening throws.
+class Behaviour;
+
 class Envelope : public Pooled {
 public:
-    Envelope() = default;
+    enum class Kind : std::uint8_t {
+        Send,
+        Ask,
+        Bundle,     // several of those two
+        Event,      // a timer, a watch, or a step of the library's own
+        Reaction,   // a then()
+        Resumption, // a coroutine whose wait has ended
+        Marker,     // opening it tells a sender that its earlier messages have been handled
+    };
+
+    explicit Envelope(Kind what, SourceId from = noSource) noexcept : kind(what), source_(from) {}
     Envelope(const Envelope&) = delete;
     Envelope& operator=(const Envelope&) = delete;
     virtual ~Envelope() = default;
 
-    virtual void open(Actor& actor) = 0;
+    // `object` is null only for a signal, while the endpoint is between two objects.
+    virtual void open(Behaviour* object) = 0;
     virtual void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept { delete this; }
-
     virtual std::string_view name() const noexcept { return {}; }
 
-    bool isMessage() const noexcept { return bytes != 0; }
+    bool isMessage() const noexcept { return kind <= Kind::Bundle; }
+    SourceId source() const noexcept { return isOnCredit_ ? line_->source : source_; }
+    CreditLine* creditLine() const noexcept { return isOnCredit_ ? line_ : nullptr; }
+
+    void setSource(SourceId source) noexcept { source_ = source; }
+    // Each message carries one reference to its line, which a Receipt gives back.
+    void setCreditLine(CreditLine& line) noexcept {
+        line_ = &line;
+        isOnCredit_ = true;
+    }
 
     Envelope* next = nullptr;
-    Source* source = nullptr; // carries one reference, which a Receipt gives back
-    std::uint32_t bytes = 0;
-    std::uint16_t hint = 0; // see findRow()
-    bool isSend = false;
-    bool isBundle = false;
+    std::uint32_t bytes = 0; // what a message adds to the load
+    std::uint16_t hint = 0;  // a message's place in its protocol; the size of a bundle
+    const Kind kind;
+    // A signal goes ahead of other envelopes, and gets into a mailbox that is paused or closed.
+    bool isSignal : 1 = false;
+    bool servesForeignAwait : 1 = false; // see foreign_waits.hpp
+
+private:
+    bool isOnCredit_ : 1 = false;
+    union { // one word for both keeps the smallest messages at 48 bytes
+        SourceId source_;
+        CreditLine* line_;
+    };
 };
+
+using EnvelopeList = IntrusiveList<Envelope, &Envelope::next>;
+
+// Messages that share one push, and get their own envelopes only as their turn comes.
+class Bundle : public Envelope {
+public:
+    Bundle() noexcept : Envelope(Kind::Bundle) {}
+
+    // Returns the first message. Its `next` is this bundle, or after the last, the bundle's `next`.
+    virtual Envelope& unpack() noexcept = 0;
+};
+
+// Takes the first envelope off a chain.
+inline Envelope& takeFirst(Envelope*& chain) noexcept {
+    Envelope& first =
+        chain->kind == Envelope::Kind::Bundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
+    chain = first.next;
+    return first;
+}
+
+// An envelope that calls `function(object)` when it is opened.
+template <std::invocable<Behaviour*> F>
+Envelope& makeTask(F function, SourceId source = noSource,
+                   Envelope::Kind kind = Envelope::Kind::Event) {
+    struct Task final : Envelope {
+        Task(F&& f, Kind what, SourceId from) : Envelope(what, from), body(std::move(f)) {}
+        void open(Behaviour* object) override { std::unique_ptr<Task>(this)->body(object); }
+        F body;
+    };
+    return *new Task(std::move(function), kind, source);
+}
+
+template <std::invocable F>
+Envelope& makeSignal(F function) {
+    Envelope& signal = makeTask([body = std::move(function)](Behaviour* /*object*/) { body(); });
+    signal.isSignal = true;
+    return signal;
+}
 
 } // namespace missive::detail

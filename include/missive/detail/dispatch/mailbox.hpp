@@ -1,123 +1,163 @@
-// Mailbox: the envelopes waiting for one endpoint, and the right to open them.
+// Mailbox: the envelopes that wait for one endpoint, and the right to open them.
 //
-// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts
-// until settle() finds nothing left. So handlers never overlap, and because every hand-over goes
-// through the lock, each sees what the last one wrote.
+// Whoever pushes into an idle mailbox claims it, and must see that it is run. The claim lasts until
+// refill() finds nothing to do. So handlers never overlap, and because every hand-over goes through
+// the lock, each sees what the last one wrote.
 //
-// Threads: anyone may push; only the claimant may settle.
+// Threads: any, but only the claimant may refill.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <utility>
 
-#include <missive/detail/base/allocation.hpp>
-#include <missive/detail/base/spin_lock.hpp>
-#include <missive/detail/dispatch/envelope_chain.hpp>
-#include <missive/detail/dispatch/promise_set.hpp>
-#include <missive/detail/dispatch/receipt.hpp>
+#include <missive/detail/dispatch/envelope.hpp>
+#include <missive/detail/dispatch/promise.hpp>
 
 namespace missive::detail {
 
+// Adds up the messages that a turn has consumed, so that their room is given back in bulk.
+class Receipt {
+public:
+    // Call this before the envelope is disposed of. Its credit line lives until the next call.
+    void add(const Envelope& envelope) noexcept {
+        if (!envelope.isMessage()) {
+            return;
+        }
+        ++messages;
+        if (envelope.creditLine() == nullptr) {
+            load += {1, envelope.bytes};
+            return;
+        }
+        if (envelope.creditLine() != line_) {
+            returnCredit();
+            line_ = envelope.creditLine();
+        }
+        credit_ += {1, envelope.bytes};
+        sends_ += envelope.kind == Envelope::Kind::Send ? 1 : 0;
+    }
+
+    void returnCredit() noexcept {
+        if (line_ != nullptr) {
+            repay(*std::exchange(line_, nullptr));
+        }
+    }
+
+    std::uint64_t messages = 0;
+    Load load; // of those that count in the mailbox
+
+private:
+    [[gnu::noinline]] void repay(CreditLine& line) noexcept {
+        line.returnCredit(credit_, std::exchange(sends_, 0));
+        line.release(static_cast<std::uint32_t>(std::exchange(credit_, {}).messages));
+    }
+
+    CreditLine* line_ = nullptr;
+    Load credit_;
+    std::uint64_t sends_ = 0;
+};
+
 class Mailbox {
 public:
+    enum class State : std::uint8_t {
+        Idle,
+        Claimed,
+        Paused, // only a signal claims it; other envelopes queue
+    };
     enum class Outcome : std::uint8_t {
         Queued,
         Claimed, // the envelope was not queued: the caller hands it to the endpoint
         Closed,
-        Overdrawn,
+        Overloaded,
     };
     struct Pushed {
         Outcome outcome;
         bool isFull = false;
     };
 
-    [[gnu::always_inline]] Pushed push(Envelope& envelope, const RpcEnvConfig& config,
-                                       bool isStream) noexcept {
+    [[gnu::always_inline]] Pushed push(Envelope& envelope, const MailboxLimits& limits) noexcept {
         // Read before the lock, whose atomic operation would otherwise hold these loads up.
         const Load added{1, envelope.bytes};
-        const Load capacity = capacityOf(config);
-        const bool isLocalMessage = envelope.isMessage() && envelope.source == nullptr;
+        const Load capacity = limits.capacity;
+        const bool addsLoad = envelope.isMessage() && envelope.creditLine() == nullptr;
         const Locked guard(lock_);
-        if (closed_) [[unlikely]] {
+        if (isClosed_ && (isSealed_ || !envelope.isSignal)) [[unlikely]] {
             return {Outcome::Closed};
         }
-        const bool isFull = isLocalMessage && (load_ + added).reaches(capacity);
-        if (isFull && load_.reaches(hardLimitOf(config))) [[unlikely]] {
-            return {Outcome::Overdrawn, true};
+        const bool isFull = addsLoad && (load_ + added).reaches(capacity);
+        if (isFull && load_.reaches(limits.maximum)) [[unlikely]] {
+            return {Outcome::Overloaded, true};
         }
-        if (isLocalMessage) [[likely]] {
+        if (addsLoad) [[likely]] {
             load_ += added;
             ++accepted_;
         } else if (envelope.isMessage()) {
-            accepted_ += envelope.isBundle ? static_cast<Bundle&>(envelope).count : 1;
+            accepted_ += envelope.kind == Envelope::Kind::Bundle ? envelope.hint : 1;
         }
-        if (!std::exchange(claimed_, true)) {
+        if (state_ == State::Idle || (state_ == State::Paused && envelope.isSignal)) {
+            state_ = State::Claimed;
             return {Outcome::Claimed, isFull};
         }
-        queue_.push(envelope);
-        streaming_ = isStream;
+        envelope.isSignal ? queue_.pushFront(envelope) : queue_.push(envelope);
         return {Outcome::Queued, isFull};
     }
 
-    enum class Next : std::uint8_t { Idle, Continue, Gather, CatchUp, Finish };
+    enum class Next : std::uint8_t {
+        Continue,
+        Released, // the claim is gone, so the caller must not touch its endpoint any more
+        Drained,  // it is closed and empty, and the caller keeps the claim
+    };
 
-    // Books what a turn has consumed, and refills `batch` if that is empty. Unless `keepClaim` is
-    // set, an empty mailbox goes idle, after which the caller must not touch its endpoint.
-    Next settle(Receipt& receipt, Envelope*& batch, bool keepClaim,
-                const RpcEnvConfig& config) noexcept {
-        std::unique_ptr<PromiseSet> woken;
+    // Books the receipt, puts signals in front of `batch`, and refills that if it is empty. If
+    // there is then nothing to open, the mailbox goes to the state `otherwise`.
+    [[gnu::always_inline]] Next refill(Receipt& receipt, Envelope*& batch, State otherwise,
+                                       const MailboxLimits& limits) noexcept {
+        receipt.returnCredit();
         Locked guard(lock_);
-        load_ -= std::exchange(receipt.local, {});
-        handled_ += std::exchange(receipt.messages, 0);
-        // Waking senders at half lets them work in long runs.
-        if (waiters_ && !(load_ + load_).reaches(capacityOf(config))) [[unlikely]] {
-            woken = std::move(waiters_);
+        const Waiters woken = book(receipt, limits);
+        while (!queue_.empty() && queue_.front()->isSignal) {
+            Envelope* const signal = queue_.pop();
+            signal->next = std::exchange(batch, signal);
         }
+        batch = batch != nullptr ? batch : queue_.take();
         Next next = Next::Continue;
-        if (batch == nullptr) {
-            batch = queue_.take();
-            if (std::exchange(streaming_, false)) {
-                next = Next::Gather;
-            } else if (batch == nullptr && !keepClaim) {
-                next = closed_ ? Next::Finish : Next::Idle;
-                claimed_ = closed_;
-            }
-        }
-        if (batch != nullptr &&
-            Load{load_.messages / 2, load_.bytes / 2}.reaches(capacityOf(config))) [[unlikely]] {
-            next = Next::CatchUp;
+        if (otherwise != State::Claimed &&
+            (batch == nullptr || (otherwise == State::Paused && !batch->isSignal))) {
+            next = isClosed_ && otherwise == State::Idle ? Next::Drained : Next::Released;
+            state_ = next == Next::Released ? otherwise : State::Claimed;
         }
         guard.unlock();
-        if (woken) [[unlikely]] {
-            woken->succeedAll();
-        }
+        wake(woken);
         return next;
     }
 
-    // Refuses whatever comes from now on. Returns whether the caller has claimed the mailbox.
-    [[nodiscard]] bool close() noexcept {
+    // Books a receipt outside a turn, and counts `debt` as load until a later receipt has it.
+    void adjust(Receipt& receipt, Load debt, const MailboxLimits& limits) noexcept {
+        receipt.returnCredit();
         Locked guard(lock_);
-        closed_ = true;
-        const bool claimed = !std::exchange(claimed_, true);
+        load_ += debt;
+        const Waiters woken = book(receipt, limits);
         guard.unlock();
-        releaseWaiters();
-        return claimed;
+        wake(woken);
     }
 
-    void releaseWaiters() noexcept {
-        Locked guard(lock_);
-        const std::unique_ptr<PromiseSet> woken = std::move(waiters_);
-        guard.unlock();
-        if (woken) {
-            woken->succeedAll();
-        }
-    }
-
-    // Returns false, and keeps nothing, if there is no need to wait.
-    bool addWaiter(Promise& promise, const RpcEnvConfig& config) {
+    // From now on only signals get in.
+    void close() noexcept {
         const Locked guard(lock_);
-        if (closed_ || !load_.reaches(capacityOf(config))) {
+        isClosed_ = true;
+    }
+
+    // From now on nothing does. Returns the chain of what was still queued.
+    Envelope* seal() noexcept {
+        const Locked guard(lock_);
+        isClosed_ = isSealed_ = true;
+        return queue_.take();
+    }
+
+    // Senders that wait for room. Adding returns false, and keeps nothing, if there is no need.
+    bool addWaiter(Promise& promise, const MailboxLimits& limits) {
+        const Locked guard(lock_);
+        if (isClosed_ || !load_.reaches(limits.capacity)) {
             return false;
         }
         if (!waiters_) {
@@ -127,34 +167,55 @@ public:
         return true;
     }
     void removeWaiter(const Promise& promise) noexcept {
-        const Locked guard(lock_);
-        if (waiters_) {
+        if (const Locked guard(lock_); waiters_) {
             waiters_->remove(promise);
         }
     }
+    void wakeWaiters() noexcept {
+        Locked guard(lock_);
+        const Waiters woken = std::move(waiters_);
+        guard.unlock();
+        wake(woken);
+    }
 
     struct Status {
-        bool isClaimed;
-        bool isClosed;
+        bool isIdle; // with no message left anywhere in the cell
+        bool isSealed;
         Load load;
-        std::uint64_t accepted;
+        std::uint64_t accepted; // messages so far
         std::uint64_t handled;
     };
     Status status() const noexcept {
         const Locked guard(lock_);
-        return {claimed_, closed_, load_, accepted_, handled_};
+        return {state_ == State::Idle && accepted_ == handled_, isSealed_, load_, accepted_,
+                handled_};
     }
 
 private:
-    mutable SpinLock lock_; // guards everything
-    bool claimed_ = true;   // by whoever sets the endpoint up
-    bool closed_ = false;
-    bool streaming_ = false;
-    EnvelopeList queue_;
-    Load load_; // of messages from this process
+    using Waiters = std::unique_ptr<PromiseSet>;
+
+    // Call with the lock held. Returns the senders that now have room.
+    Waiters book(Receipt& receipt, const MailboxLimits& limits) noexcept {
+        load_ -= std::exchange(receipt.load, {});
+        handled_ += std::exchange(receipt.messages, 0);
+        return waiters_ && load_.fractionOf(limits.capacity) <= roomyFill ? std::move(waiters_)
+                                                                          : nullptr;
+    }
+    static void wake(const Waiters& woken) noexcept {
+        if (woken) [[unlikely]] {
+            woken->succeedAll();
+        }
+    }
+
+    mutable SpinLock lock_;        // guards everything
+    State state_ = State::Claimed; // by whoever sets the endpoint up
+    bool isClosed_ = false;
+    bool isSealed_ = false;
+    EnvelopeList queue_; // signals stand at its front, newest first
+    Load load_;
     std::uint64_t accepted_ = 0;
     std::uint64_t handled_ = 0;
-    std::unique_ptr<PromiseSet> waiters_;
+    Waiters waiters_;
 };
 
 } // namespace missive::detail

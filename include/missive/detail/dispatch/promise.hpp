@@ -9,13 +9,13 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <type_traits>
 #include <utility>
 
-#include <missive/api/result.hpp>
+#include <missive/api/message.hpp>
+#include <missive/detail/base/alarm.hpp>
 #include <missive/detail/base/fork.hpp>
 #include <missive/detail/base/pooled.hpp>
-#include <missive/detail/dispatch/alarm.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/dispatch/target.hpp>
 
 namespace missive::detail {
@@ -30,11 +30,11 @@ protected:
 };
 
 enum class Purpose : std::uint8_t {
-    Reply,
-    Room,
-    Stop,
-    Delay,
-    Operation, // several asks in a row, such as a lookup
+    Reply,     // to an ask
+    Room,      // in a full destination
+    Stop,      // of a watched endpoint
+    Delay,     // of a timer
+    Operation, // anything else, such as a lookup
 };
 
 class Promise : public Alarm, public Pooled {
@@ -58,7 +58,7 @@ public:
             retainUnshared();
         }
     }
-    const char* setting() const noexcept { return setting_; }
+    const char* setting() const noexcept { return setting_; } // where its timeout came from
 
     void succeed() noexcept {
         settle([] {});
@@ -80,11 +80,7 @@ public:
     // In a child process nothing would settle a promise of an inherited env, and its lock may be
     // held for good. Returns whether it is such a one, and so has now ended.
     [[gnu::always_inline]] bool failIfInherited() noexcept {
-        if (target_->dispatcher().isInherited()) [[unlikely]] {
-            failAsInherited();
-            return true;
-        }
-        return false;
+        return target_->dispatcher().isInherited() && failAsInherited();
     }
 
     // How it ends then. Its listener is the parent's business, and error_ may be half written.
@@ -127,12 +123,17 @@ public:
 
     Relaxed<bool> isClaimed;              // a future's outcome is taken once
     Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
-    std::uint64_t ticket = 0;             // its place in the target's books, under their lock
+    std::uint64_t ticket = 0;             // its key in whichever table holds it, under that lock
     const MessageType* message = nullptr; // what was asked
 
 protected:
     // It is being given up. See Target::withdraw().
-    virtual bool withdraw(bool recall) noexcept { return target_->withdraw(*this, recall); }
+    virtual bool withdraw(bool recall) noexcept {
+        if (purpose_ == Purpose::Room) {
+            target_->stopAwaitingRoom(*this);
+        }
+        return purpose_ != Purpose::Room && target_->withdraw(*this, recall);
+    }
 
     template <class Store>
     void settle(const Store& store) noexcept {
@@ -147,7 +148,7 @@ protected:
         // Disarmed and counted first, so that whoever sees the outcome no longer counts it as
         // pending.
         if (isArmed_ || error_) {
-            target_->dispatcher().bookOutcome(*this);
+            target_->dispatcher().recordOutcome(*this);
         }
         settled_.store(true, std::memory_order_release);
         PromiseListener* const listener = listener_;
@@ -161,7 +162,10 @@ protected:
     }
 
 private:
-    [[gnu::cold, gnu::noinline]] void failAsInherited() noexcept { fail(Cause::inherited()); }
+    [[gnu::cold, gnu::noinline]] bool failAsInherited() noexcept {
+        fail(Cause::inherited());
+        return true;
+    }
 
     void ring(bool cancelled) noexcept override { target_->dispatcher().expire(*this, cancelled); }
 
@@ -175,45 +179,40 @@ private:
     std::optional<RpcError> error_;
 };
 
-// A promise with a value.
-template <class R>
-class PromiseOf : public Promise {
+// Promises that wait for one thing, oldest first. Its owner guards it.
+class PromiseSet {
 public:
-    using Promise::Promise;
+    bool empty() const noexcept { return promises_.empty(); }
 
-    // The value is moved in before the race to settle, so that no user code runs under the lock.
-    // That is safe because only one party ever holds the answer.
-    void fulfil(R&& value) {
-        value_.emplace(std::move(value));
-        succeed();
+    void add(Promise& promise) {
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
     }
-    R& value() { return *value_; }
+    // The caller holds a reference, so none is destroyed under the owner's lock.
+    void remove(const Promise& promise) noexcept {
+        if (const auto found = promises_.find(promise.ticket);
+            found != promises_.end() && found->second.get() == &promise) {
+            promises_.erase(found);
+        }
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->succeed();
+        }
+    }
+    void failAll(const Cause& cause) const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->fail(cause);
+        }
+    }
 
 private:
-    std::optional<R> value_;
+    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
 };
 
-template <class R>
-using PromiseFor = std::conditional_t<std::is_void_v<R>, Promise, PromiseOf<R>>;
-
-template <class R>
-Result<R> takeResult(Promise& promise) {
-    if (const auto& error = promise.error()) {
-        return *error;
-    }
-    if constexpr (std::is_void_v<R>) {
-        return {};
-    } else {
-        return std::move(static_cast<PromiseOf<R>&>(promise).value());
-    }
-}
-
-inline Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) {
-    return owner.dispatcher().delayUntil(owner, deadline);
-}
-
 inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
-    return delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
+    return owner.dispatcher().delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
 }
 
 } // namespace missive::detail

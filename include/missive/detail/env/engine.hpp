@@ -25,7 +25,7 @@ public:
     Engine& operator=(const Engine&) = delete;
     virtual ~Engine() = default;
 
-    virtual Dispatcher& dispatcher() const noexcept = 0;
+    virtual EnvServices& dispatcher() const noexcept = 0;
     virtual RpcAddress address() const = 0;
     virtual Peer peer() const = 0;
     virtual const RpcEnvConfig& config() const noexcept = 0;

@@ -60,7 +60,7 @@ public:
 
     Runtime& runtime() const noexcept { return *runtime_; }
     Network& network() const noexcept { return *network_; }
-    Dispatcher& dispatcher() const noexcept override { return *runtime_; }
+    EnvServices& dispatcher() const noexcept override { return *runtime_; }
 
     RpcAddress address() const override {
         if (!runtime_->self.address) {
@@ -128,9 +128,9 @@ public:
 
 private:
     bool isNeededHere() const noexcept {
-        const Cell* const cell = currentCell();
+        const Actor* const caller = currentContext.actor;
         return runtime_->driver->needsThisThread() || !currentContext.mayBlock ||
-               (cell != nullptr && &cell->runtime() == runtime_.get());
+               (caller != nullptr && &caller->dispatcher() == runtime_.get());
     }
 
     Ptr<Runtime> runtime_;

@@ -20,8 +20,9 @@
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/env/fork_service.hpp>
-#include <missive/detail/env/runtime.hpp>
 #include <missive/detail/pool/blocking_wait.hpp>
+#include <missive/detail/pool/run_later.hpp>
+#include <missive/detail/runtime/runtime.hpp>
 
 namespace missive::detail {
 
@@ -50,7 +51,7 @@ public:
                 self->hasRun_ = true;
                 --self->jobsWaiting_;
                 if (!self->origin.isInherited()) {
-                    job.run(YieldFlag());
+                    job.run(YieldFlag::afterAMillisecond());
                 }
             });
         });
@@ -104,7 +105,7 @@ public:
     // A shutdown must finish. If nobody else runs the loop, this thread does, and with it any
     // other handlers that are ready there.
     void blockForEnd(Promise& promise) override {
-        Runtime& runtime = promise.target().runtime();
+        Runtime& runtime = runtimeOf(promise.target());
         const BlockingWait wait(promise);
         for (TimePoint start = now();;) {
             if (!runtime.isStopping()) {

@@ -21,12 +21,6 @@ struct Platform {
     SipKey nameKey{randomNumber(), randomNumber()};
 };
 
-// Something to give an env's constructor in place of the pool.
-template <class T>
-concept PlatformSource = requires(const T& source, const RpcEnvConfig& config) {
-    { source.makePlatform(config) } -> std::same_as<Platform>;
-};
-
 // A seam; see src.hpp.
 template <class = void>
 Platform makePoolPlatform(const RpcEnvConfig& config);

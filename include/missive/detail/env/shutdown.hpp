@@ -18,7 +18,8 @@
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/on_last_release.hpp>
-#include <missive/detail/env/env_dispatcher.hpp>
+#include <missive/detail/pool/run_later.hpp>
+#include <missive/detail/runtime/local_endpoint.hpp>
 
 namespace missive::detail {
 
@@ -51,7 +52,8 @@ private:
     }
 
     void armDeadline() {
-        const auto timer = delayFor(*Cell::named(*runtime_, {}), runtime_->config.shutdownTimeout);
+        const auto timer =
+            delayFor(*LocalEndpoint::named(*runtime_, {}), runtime_->config.shutdownTimeout);
         timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
             if (!deadline.error()) {
                 self->giveUp();
@@ -64,14 +66,13 @@ private:
             barrier; // the last marker to be opened, or refused, takes the next step
         bool isQuiet = true;
         std::uint64_t accepted = 0;
-        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
-            cell->interruptWait();
-            cell->releaseSenders();
+        for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
             const Mailbox::Status status = cell->status();
             accepted += status.accepted;
-            if (status.isClaimed) {
+            if (!status.isIdle) {
                 isQuiet = false;
-                cell->notify(errand([barrier](Cell& /*cell*/) {}));
+                cell->interrupt();
+                cell->notify(makeTask([barrier](Behaviour* /*object*/) {}));
             }
         }
         // One that was idle when we looked may have had mail since from one that is idle now.
@@ -81,7 +82,10 @@ private:
     }
 
     void stopNewest() {
-        if (const Ptr<Cell> cell = runtime_->registry.awaitNewest(later(&Shutdown::stopNewest))) {
+        if (const Ptr<LocalEndpoint> cell = runtime_->registry.newest()) {
+            const auto end = make<Promise>(*cell, Purpose::Stop);
+            cell->awaitStop(*end, {});
+            end->whenSettled([next = later(&Shutdown::stopNewest)](Promise& /*end*/) { next(); });
             cell->stop();
         } else {
             steps_.flushNetwork(later(&Shutdown::finish));
@@ -96,14 +100,14 @@ private:
 
     void giveUp() {
         runtime_->stage = Stage::Overdue;
-        for (const Ptr<Cell>& cell : runtime_->registry.census().living) {
-            if (cell->status().isClaimed) {
+        for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
+            if (!cell->status().isIdle) {
                 runtime_->reporter.log(LogLevel::Warning,
                                        {cell->identity().uri(), " is still running after ",
                                         runtime_->config.shutdownTimeout,
                                         " (shutdownTimeout); waiting for it"});
+                cell->interrupt();
             }
-            cell->interruptWait();
         }
         runtime_->reclaimRunners();
         steps_.cutNetwork();

@@ -21,14 +21,15 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     metrics.asksFailed = runtime.failedAsks;
     metrics.deadLetters = runtime.reporter.deadLetters();
 
-    const auto [living, handledByTheDead, handledEarlier] = runtime.registry.census();
+    RetryingVector<Ptr<LocalEndpoint>> living;
+    const auto ended = runtime.handled.read([&] { living = runtime.registry.all(); });
     metrics.liveEndpoints = living.size();
-    metrics.messagesHandled = handledByTheDead;
+    metrics.messagesHandled = ended.total;
     std::map<std::string, EndpointMetrics> endpoints;
-    for (const auto& [name, handled] : handledEarlier) {
+    for (const auto& [name, handled] : ended.byName) {
         endpoints[name].messagesHandled = handled;
     }
-    for (const Ptr<Cell>& cell : living) {
+    for (const Ptr<LocalEndpoint>& cell : living) {
         const Mailbox::Status status = cell->status();
         const std::string name = cell->identity().name;
         EndpointMetrics& row = endpoints[name.starts_with(unnamedPrefix) ? "" : name];

@@ -8,13 +8,13 @@
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
-#include <missive/detail/env/env_dispatcher.hpp>
+#include <missive/detail/runtime/env_dispatcher.hpp>
 
 namespace missive::detail {
 
 class Termination : public std::enable_shared_from_this<Termination> {
 public:
-    explicit Termination(Runtime& runtime) : anchor_(Cell::named(runtime, {})) {}
+    explicit Termination(Runtime& runtime) : anchor_(LocalEndpoint::named(runtime, {})) {}
 
     bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
 
@@ -52,7 +52,7 @@ public:
     }
 
 private:
-    Ptr<Cell> anchor_;
+    Ptr<LocalEndpoint> anchor_;
     std::atomic<bool> isOver_{false};
     std::mutex mutex_; // guards waiters_
     PromiseSet waiters_;

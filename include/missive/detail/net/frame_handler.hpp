@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -155,9 +156,9 @@ private:
 
     void onWatch(InChannel& channel, const Fields& frame, std::uint64_t id) {
         checkChannels(std::max(watches().size(), outbox_.countHeldFor(frame.name())));
-        channel
-            .endpoint(); // so that it can tell, later, one that has stopped from one that never was
-        if (const Ptr<Cell> watched = outbox_.runtime().registry.findUnended(channel.name())) {
+        // So that the channel can tell, later, one that has stopped from one that never was.
+        channel.endpoint();
+        if (const Ptr<LocalEndpoint> watched = outbox_.runtime().registry.find(channel.name())) {
             watches().add(id, *watched, frame.name());
         } else {
             watches().notify(id, frame.name(), channel.whyNoEndpoint());
@@ -165,26 +166,11 @@ private:
         channel.returnCreditAtOnce(frame);
     }
 
-    // It queues like a message, since the watcher may have set earlier ones aside.
-    void onNotice(InChannel& channel, const Fields& frame, std::uint64_t id, Cause cause) {
-        struct Notice final : Envelope {
-            Ptr<Promise> watch;
-            Cause cause{};
-            void open(Actor& /*actor*/) override { delete this; }
-            ~Notice() override {
-                if (watch) {
-                    watch->fail(cause);
-                }
-            }
-        };
-        auto notice = std::make_unique<Notice>();
-        notice->watch = outbox_.takeAsk(id).promise;
-        notice->cause = std::move(cause);
-        if (Cell* const watcher = channel.endpoint()) {
-            channel.post(*watcher, *notice.release(), frame);
-        } else {
-            channel.returnCreditAtOnce(frame);
+    void onNotice(InChannel& channel, const Fields& frame, std::uint64_t id, const Cause& cause) {
+        if (const Ptr<Promise> watch = outbox_.takeAsk(id).promise) {
+            watch->fail(cause);
         }
+        channel.returnCreditAtOnce(frame);
     }
 
     void onReply(Fields& frame) {
@@ -235,10 +221,19 @@ private:
     }
 
     void onProbe(Fields& frame) {
-        const Probe probe{frame.get<std::uint64_t>(), frame.get<std::uint64_t>(),
-                          std::min(frame.get<std::uint32_t>(), Probe::longestCircle)};
-        if (const Ptr<Cell> cell = outbox_.runtime().registry.find(frame.name())) {
-            cell->chase(probe);
+        const auto origin = frame.get<std::uint64_t>();
+        const auto claimed = std::bit_cast<double>(frame.get<std::uint64_t>());
+        const auto budget = std::min(frame.get<std::uint32_t>(), Probe::fullBudget);
+        const std::string name = frame.name();
+        // A sender that is held back needs its credit now, to know how full the channel really is.
+        if (const auto found = byName_.find(name); found != byName_.end()) {
+            outbox_.responder().expediteCredit(found->second->account());
+        }
+        const MailboxLimits& limits = outbox_.runtime().limits;
+        const double fill =
+            claimed > 0 ? std::min(claimed, limits.maximum.fractionOf(limits.capacity)) : 0;
+        if (const Ptr<LocalEndpoint> endpoint = outbox_.runtime().registry.find(name)) {
+            endpoint->probe({outbox_.peer().id | peerBit, fill, budget, origin});
         }
     }
 

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,7 +29,8 @@ class InChannel final : public Caller {
 public:
     InChannel(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
               Arrival arrival)
-        : Caller(outbox.responder().isStalled()), outbox_(&outbox), name_(std::move(name)),
+        : Caller(outbox.peer().id | peerBit, outbox.responder().isStalled()), outbox_(&outbox),
+          name_(std::move(name)),
           replyLimit_(lowerLimit(outbox.runtime().config.maxMessageBytes, peersLimit)),
           arrival_(arrival), account_(make<CreditAccount>(channel)) {}
 
@@ -35,17 +38,25 @@ public:
     CreditAccount& account() const noexcept { return *account_; }
     Responder& responder() const noexcept { return outbox_->responder(); }
 
-    void settle(Load load, std::uint64_t sends) noexcept override {
+    void returnCredit(Load load, std::uint64_t sends) noexcept override {
         responder().returnCredit(*account_, {load, sends});
     }
-    bool whenFlowing(Action resume) override {
-        const auto flowing = make<Promise>(outbox_->clock(), Purpose::Room);
-        if (!responder().addFlowWaiter(*account_, *flowing)) {
-            return false;
-        }
-        flowing->whenSettled([resume = std::move(resume)](Promise& /*flowing*/) { resume(); });
-        return true;
+    void setDebt(Load debt) noexcept override { responder().announceDebt(*account_, debt); }
+
+    // As the destination of replies, it takes none at all while the peer does not read them.
+    double fill() override {
+        return responder().stalls(*account_) ? std::numeric_limits<double>::infinity() : 0;
     }
+    std::uint64_t progress() override { return 0; }
+    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
+        if (!responder().addFlowWaiter(*account_, promise)) {
+            promise.succeed();
+        }
+    }
+    void stopAwaitingRoom(Promise& promise) noexcept override {
+        responder().removeFlowWaiter(*account_, promise);
+    }
+
     Peer peer() const override { return outbox_->peer(); }
 
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
@@ -98,10 +109,10 @@ public:
     void confirmAll() { responder().closeAccount(*account_); }
 
     // The endpoint that bears the name now, or null.
-    Cell* endpoint() {
+    LocalEndpoint* endpoint() {
         if (!cell_ || !cell_->isOpen()) [[unlikely]] {
             flush();
-            Ptr<Cell> found = outbox_->runtime().registry.find(name_);
+            Ptr<LocalEndpoint> found = outbox_->runtime().registry.findOpen(name_);
             if (!found) {
                 return nullptr;
             }
@@ -116,24 +127,16 @@ public:
         if (runtime.isStopping()) {
             return {Errc::EnvStopped, "its env is shutting down"};
         }
-        return (cell_ ? cell_ : Cell::named(runtime, name_))->whyGone();
-    }
-
-    // Hands over an envelope that stands for the frame, whose credit it will return.
-    void post(Cell& cell, Envelope& envelope, const Fields& frame) {
-        retain();
-        envelope.source = this;
-        envelope.bytes = static_cast<std::uint32_t>(frame.frameSize());
-        cell.post(envelope, false);
+        return (cell_ ? cell_ : LocalEndpoint::named(runtime, name_))->whyGone();
     }
 
     // Small messages gather in a bundle until this is called. Call it before acting on any other
     // frame. Posting each alone costs a one-way stream 26%, and one from eight threads 77%.
     void flush() noexcept {
         // It is empty if there was no memory for its first message.
-        if (gathered_ && gathered_->count > 0) {
-            retain(gathered_->count);
-            cell_->post(*gathered_.release(), false);
+        if (gathered_ && gathered_->hint > 0) {
+            retain(gathered_->hint);
+            cell_->post(*gathered_.release());
         }
     }
 
@@ -169,10 +172,7 @@ private:
 
     class Gathered final : public Bundle {
     public:
-        explicit Gathered(InChannel& channel) noexcept {
-            source = &channel;
-            bytes = 1;
-        }
+        explicit Gathered(InChannel& channel) noexcept { setCreditLine(channel); }
 
         // Returns the size so far. It writes field by field, since reading back a struct that was
         // just written in pieces stalls.
@@ -185,7 +185,7 @@ private:
             store(place + offsetof(Encoded, payloadSize),
                   static_cast<std::uint32_t>(payload.size()));
             std::copy_n(payload.data(), payload.size(), place + sizeof(Encoded));
-            ++count;
+            ++hint;
             return contents_.size();
         }
 
@@ -194,39 +194,39 @@ private:
             const Bytes payload =
                 contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
             taken_ += sizeof message + payload.size();
-            Envelope& envelope = static_cast<InChannel*>(source)->decode(message, payload);
-            envelope.source = source;
-            envelope.bytes = message.frameSize;
-            envelope.next = --count > 0 ? this : next;
-            if (count == 0) {
+            Envelope& envelope = static_cast<InChannel*>(creditLine())->decode(message, payload);
+            envelope.next = --hint > 0 ? this : next;
+            if (hint == 0) {
                 delete this;
             }
             return envelope;
         }
 
     private:
+        void open(Behaviour* /*object*/) override { std::terminate(); } // it is only unpacked
+
         ByteBuffer contents_;
         std::size_t taken_ = 0;
     };
 
     // Has failed already, and keeps the message's place so that its credit is returned.
     struct Undecodable final : Envelope {
-        Undecodable(InChannel& channel, const Encoded& message, const std::string& why) {
+        Undecodable(InChannel& channel, const Encoded& message, const std::string& why)
+            : Envelope(message.row->isRequest ? Kind::Ask : Kind::Send) {
             const MessageType& type = *message.row->type;
             channel.outbox_->runtime().reporter.warn(
                 Topic::Peers, {"peer ", channel.peer().toString(), " sent \"", channel.name_,
                                "\" a ", type.name, " that cannot be decoded: ", why});
             const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
-            isSend = !message.row->isRequest;
-            isSend ? channel.reject(type, cause) : channel.fail(message.askId, cause);
+            kind == Kind::Send ? channel.reject(type, cause) : channel.fail(message.askId, cause);
         }
-        void open(Actor& /*actor*/) override { delete this; }
+        void open(Behaviour* /*object*/) override { delete this; }
     };
 
     std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,
                                     std::uint64_t askId) {
         Runtime& runtime = outbox_->runtime();
-        Cell* const cell = runtime.isStopping() ? nullptr : endpoint();
+        LocalEndpoint* const cell = runtime.isStopping() ? nullptr : endpoint();
         if (cell == nullptr) [[unlikely]] {
             return whyNoEndpoint();
         }
@@ -244,7 +244,8 @@ private:
         const auto frameSize = static_cast<std::uint32_t>(frame.frameSize());
         if (frame.frameSize() > largestGathered) {
             flush();
-            post(*cell, decode({row, askId, frameSize, 0}, frame.tail()), frame);
+            retain();
+            cell->post(decode({row, askId, frameSize, 0}, frame.tail()));
         } else {
             if (!gathered_) {
                 gathered_ = std::make_unique<Gathered>(*this);
@@ -257,6 +258,16 @@ private:
     }
 
     Envelope& decode(const Encoded& message, Bytes payload) noexcept {
+        Envelope& envelope = tryDecode(message, payload);
+        envelope.setCreditLine(*this);
+        envelope.bytes = message.frameSize;
+        return envelope;
+    }
+
+    Envelope& tryDecode(const Encoded& message, Bytes payload) noexcept {
+        // Decoding is no handler, even in a cell's turn.
+        const Scoped<Actor*> outside(currentContext.actor, nullptr);
+        const Scoped brief(currentContext.mayBlock, false);
         const Scoped arrival(currentArrival, &arrival_);
         try {
             return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
@@ -295,7 +306,7 @@ private:
     const Ptr<CreditAccount> account_;
     Load knownGranted_;
     std::unique_ptr<Gathered> gathered_;
-    Ptr<Cell> cell_;
+    Ptr<LocalEndpoint> cell_;
     std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };
 

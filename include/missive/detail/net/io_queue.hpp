@@ -10,7 +10,7 @@
 #include <optional>
 #include <utility>
 
-#include <missive/detail/env/env_dispatcher.hpp>
+#include <missive/detail/runtime/local_endpoint.hpp>
 #include <missive/transport/post.hpp>
 
 namespace missive::detail {
@@ -24,9 +24,10 @@ public:
         std::function<void()> activate; // called once, before the executor is first used
     };
 
-    IoQueue(Runtime& runtime, Io io) : clock_(Cell::named(runtime, {})), io_(std::move(io)) {}
+    IoQueue(Runtime& runtime, Io io)
+        : clock_(LocalEndpoint::named(runtime, {})), io_(std::move(io)) {}
 
-    Runtime& runtime() const noexcept { return clock_->runtime(); }
+    Runtime& runtime() const noexcept { return runtimeOf(*clock_); }
 
     // The target of the network's timers.
     Target& clock() const noexcept { return *clock_; }

@@ -32,7 +32,8 @@ public:
             const Runtime& runtime = router_->runtime();
             runtime.isStopping()
                 ? retryOrFail(Errc::EnvStopped, Cause::envStopped().text)
-                : conclude(static_cast<bool>(runtime.registry.find(wanted_.name)), runtime.self);
+                : conclude(static_cast<bool>(runtime.registry.findOpen(wanted_.name)),
+                           runtime.self);
             return;
         }
         const Ptr<Target> verifier = targetFor(*router_, {wanted_.owner, std::string(verifierName)},
@@ -83,7 +84,8 @@ private:
             return;
         }
         lastCause_ = std::move(cause);
-        follow(delayUntil(result_->target(), std::min(deadline_, now() + backoff_.next())),
+        follow(result_->target().dispatcher().delayUntil(
+                   result_->target(), std::min(deadline_, now() + backoff_.next())),
                &Lookup::onPauseEnded);
     }
 

@@ -209,9 +209,7 @@ private:
             runtime_->reporter.log(LogLevel::Info, {"peer ", event.peer.toString(),
                                                     isUp ? " connected" : " disconnected"});
         }
-        for (const Ptr<Cell>& listener : runtime_->registry.networkListeners()) {
-            listener->notify(errand([event](Cell& cell) { cell.behaviour().hear(event); }));
-        }
+        runtime_->tellListeners(event);
     }
 
     void startTimers() {

@@ -11,9 +11,9 @@
 #include <string>
 #include <utility>
 
-#include <missive/detail/env/env_dispatcher.hpp>
 #include <missive/detail/net/outgoing.hpp>
 #include <missive/detail/net/responder.hpp>
+#include <missive/detail/runtime/local_endpoint.hpp>
 
 namespace missive::detail {
 
@@ -22,7 +22,7 @@ public:
     // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
     Outbox(Target& clock, WriteQueue::Drain& drain, std::optional<RpcAddress> dialled,
            bool isPeerDown)
-        : runtime_(clock.runtime()), queue_(drain, capacityOf(runtime_.config)),
+        : runtime_(runtimeOf(clock)), queue_(drain, capacityOf(runtime_.config)),
           isPeerDown_(isPeerDown), peersLimit_(runtime_.config.maxMessageBytes),
           responder_(*this, queue_, clock, runtime_.config), clock_(&clock),
           dialled_(std::move(dialled)) {}
@@ -78,7 +78,7 @@ public:
             Yes,
             Closed,
             TooLarge,
-            Overdrawn,
+            BacklogFull,
             PeerDown
         } outcome : 3 = Yes;
         bool isFull : 1 = false;
@@ -99,7 +99,7 @@ public:
             return {Accepted::PeerDown};
         }
         if (channel->queued.load.reaches(hardLimitOf(runtime_.config))) [[unlikely]] {
-            return {Accepted::Overdrawn, true};
+            return {Accepted::BacklogFull, true};
         }
         std::uint64_t askId = 0;
         if (isSend) {
@@ -121,8 +121,8 @@ public:
         if (accepted.outcome == Accepted::TooLarge) {
             return tooLarge("the message", mail.payloadSize, "receiver's", peersLimit_);
         }
-        return accepted.outcome == Accepted::Overdrawn
-                   ? overdrawn(runtime_.config)
+        return accepted.outcome == Accepted::BacklogFull
+                   ? backlogIsFull(runtime_.config)
                    : Cause{Errc::Unreachable,
                            "its env is down, and mailboxCapacity or mailboxBytes "
                            "is queued for it already"};

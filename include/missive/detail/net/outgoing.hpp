@@ -9,8 +9,8 @@
 #include <string_view>
 #include <utility>
 
-#include <missive/detail/env/runtime.hpp>
 #include <missive/detail/net/ask_table.hpp>
+#include <missive/detail/runtime/runtime.hpp>
 
 namespace missive::detail {
 

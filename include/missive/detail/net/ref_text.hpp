@@ -39,7 +39,7 @@ inline Ptr<Target> targetFor(Router& router, Identity identity,
         (identity.owner == runtime.self ||
          (identity.hasUsableAddress() && identity.owner.address == runtime.self.address &&
           !router.isConnectedTo(identity.owner)))) {
-        return Cell::named(runtime, identity.name);
+        return LocalEndpoint::named(runtime, identity.name);
     }
     return make<RemoteEndpoint>(router, std::move(identity), encoders);
 }
@@ -56,7 +56,7 @@ std::string writeRef(Target* target, const DecoderTable& decoders) {
     // A named endpoint got its decoders when it was set up.
     const Identity identity = target->identity();
     if (target->isLocal() && identity.name.starts_with(unnamedPrefix)) {
-        static_cast<Cell*>(target)->expose(decoders);
+        static_cast<LocalEndpoint*>(target)->expose(decoders);
     }
     std::string text;
     appendHex(text, identity.owner.id, refIdDigits);

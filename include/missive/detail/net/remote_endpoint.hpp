@@ -4,6 +4,7 @@
 // That is how refs heal.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -35,7 +36,7 @@ public:
     }
 
     Peer peer() const override {
-        if (runtime().isInherited()) {
+        if (dispatcher().isInherited()) {
             return identity_.owner;
         }
         const Locked guard(lock_);
@@ -56,7 +57,7 @@ public:
             beginFrame(mail.frame, FrameKind::Send, noChannel, type.wireId);
         }
         if (const auto cause = encodePayload(mail, row.encode, message, "the message",
-                                             {runtime().config.maxMessageBytes, "sender's"}))
+                                             {runtimeOf(*this).config.maxMessageBytes, "sender's"}))
             [[unlikely]] {
             refuse(mail, *cause);
         } else {
@@ -71,23 +72,25 @@ public:
         submit(mail);
     }
 
-    bool hasRoom() override { return status().fill < 1; }
+    SourceId asSource() const override { return peer().id | peerBit; }
+
+    double fill() override { return status().fill; }
     std::uint64_t progress() override { return status().confirmed; }
 
-    void awaitRoom(Promise& promise) override {
+    // The peer takes this whole env for one sender.
+    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
         if (!status(&promise).isWaiting) {
             promise.succeed();
+        }
+    }
+    void stopAwaitingRoom(Promise& promise) noexcept override {
+        if (const Locked guard(lock_); outbox_) {
+            outbox_->removeRoomWaiter(channel_, promise);
         }
     }
 
     bool withdraw(Promise& promise, bool recall) noexcept override {
         Locked guard(lock_);
-        if (promise.purpose() == Purpose::Room) {
-            if (outbox_) {
-                outbox_->removeRoomWaiter(channel_, promise);
-            }
-            return false;
-        }
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (const auto withdrawn = outbox->withdraw(promise, recall)) {
                 guard.unlock();
@@ -103,20 +106,18 @@ public:
         return promise.ticket != neverSubmit;
     }
 
-    Ptr<Target> inspect(Probe& probe) override {
-        constexpr std::uint32_t costOfAHop = 1024;
+    void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
         guard.unlock();
         while (Ptr<Outbox> next = outbox ? outbox->successor() : nullptr) {
             outbox = std::move(next);
         }
-        if (outbox && probe.hopsLeft > costOfAHop && outbox->peer().id != 0 &&
-            !outbox->responder().isStalled()) {
-            outbox->responder().answer(makeFrame(FrameKind::Probe, identity_.name, probe.env,
-                                                 probe.endpoint, probe.hopsLeft - costOfAHop));
+        if (outbox && outbox->peer().id != 0 && !outbox->responder().isStalled()) {
+            outbox->responder().answer(makeFrame(FrameKind::Probe, identity_.name, probe.origin,
+                                                 std::bit_cast<std::uint64_t>(probe.fill),
+                                                 probe.budget));
         }
-        return nullptr;
     }
 
 private:
@@ -156,7 +157,7 @@ private:
         } else if (cause.code == Errc::Overloaded || cause.code == Errc::BadMessage) {
             throw sendError(identity_.uri(), mail.type->name, cause);
         } else {
-            reportDeadLetters(runtime(), identity_.uri(), mail.type->name, cause);
+            reportDeadLetters(runtimeOf(*this), identity_.uri(), mail.type->name, cause);
         }
     }
 

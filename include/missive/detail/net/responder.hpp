@@ -46,6 +46,10 @@ public:
 
     // Whether answers pile up, so that the requests of some channels must wait.
     const Relaxed<bool>& isStalled() const noexcept { return isStalled_; }
+    bool stalls(const CreditAccount& account) const noexcept {
+        const Locked guard(queue_.lock);
+        return isStalled_ && stall_.stalls(*queue_, account.channel);
+    }
     bool isSwamped() const noexcept {
         if (!isStalled_) {
             return false;

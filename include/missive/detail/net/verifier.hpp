@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include <missive/api/options.hpp>
 #include <missive/detail/net/ref_text.hpp>
+#include <missive/detail/typed/launch.hpp>
 
 namespace missive::detail {
 
@@ -40,7 +40,7 @@ public:
     explicit Verifier(Runtime& runtime) : runtime_(runtime) {}
 
     Existence receive(const CheckExistence& check) const {
-        return {static_cast<bool>(runtime_.registry.find(check.name))};
+        return {static_cast<bool>(runtime_.registry.findOpen(check.name))};
     }
 
     static void setUp(Runtime& runtime) {

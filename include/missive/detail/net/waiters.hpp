@@ -8,7 +8,7 @@
 #include <utility>
 
 #include <missive/detail/base/retrying_containers.hpp>
-#include <missive/detail/dispatch/promise_set.hpp>
+#include <missive/detail/dispatch/promise.hpp>
 
 namespace missive::detail {
 

@@ -24,7 +24,7 @@ public:
         return active_.size();
     }
 
-    void add(std::uint64_t id, Cell& watched, const std::string& watcher) {
+    void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
         if (const Locked guard(lock_); !active_.emplace(id, end).second) {
             violate("it used the id of a watch twice");
@@ -33,7 +33,7 @@ public:
         end->whenSettled(
             [self = Ptr(this), id, watcher = Retrying<std::string>(watcher)](const Promise& ended) {
                 if (self->take(id)) {
-                    Cause cause = static_cast<Cell&>(ended.target()).whyGone();
+                    Cause cause = static_cast<LocalEndpoint&>(ended.target()).whyGone();
                     cause.code = ended.error().value().code();
                     self->notify(id, watcher, cause);
                 }

@@ -42,7 +42,7 @@ public:
         const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
                                                driver_.now() - lastWrite_ >= burstGap);
         isForBurst_ = isForOutsider_ && !isLone && by == WriteBy::Sender;
-        isLone ? write() : driver_.schedule(*this, When::InTurn);
+        isLone ? write() : driver_.schedule(*this, When::LaterHere);
     }
 
     // Any thread. Lets go of the memory that a burst needed.
@@ -59,7 +59,7 @@ private:
     static constexpr Duration corkTime = std::chrono::microseconds(400);
     static constexpr std::size_t streamSize = 2048; // gathered while a worker came to write
 
-    bool isChore() const noexcept override { return true; }
+    bool isIo() const noexcept override { return true; }
     void run(const YieldFlag& /*shouldYield*/) noexcept override { write(); }
 
     void write() noexcept {
@@ -132,7 +132,7 @@ private:
         guard.unlock();
         flowing.succeedAll();
         if (goesOn) {
-            driver_.schedule(*this, When::InTurn);
+            driver_.schedule(*this, When::LaterHere);
         } else if (isClosed) {
             io_.post([this] { owner_.onWriterStopped(false); });
         }

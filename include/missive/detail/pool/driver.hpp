@@ -21,7 +21,6 @@ class Promise;
 class Driver : public Runner {
 public:
     virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
-    virtual bool isSimulated() const noexcept { return false; }
 
     // `tick` is called at or after the earliest time given to tickAt() since it was last called.
     virtual void start(std::function<void()> tick) = 0;
@@ -29,9 +28,6 @@ public:
 
     // How late a long timeout may ring. With zero, every alarm rings at its exact time.
     virtual Duration timerSlack() const noexcept { return std::chrono::milliseconds(10); }
-
-    // Whether a long job is asked to yield. If not, the job must watch the clock itself.
-    virtual bool raisesYieldFlag() const noexcept { return false; }
 
     // The runner of an isolated endpoint, or null if this driver runs those too. Throws
     // std::system_error.

@@ -44,13 +44,12 @@ private:
     };
 
     static void work(Queue& queue) {
-        const YieldFlag never;
         const ProcessStamp process;
         std::unique_lock guard(queue.mutex);
         while (!queue.isStopping || !queue.jobs.empty()) {
             if (Job* const job = queue.jobs.pop()) {
                 guard.unlock();
-                job->run(never);
+                job->run(YieldFlag::afterAMillisecond());
                 if (process.isInherited()) {
                     return;
                 }

@@ -21,7 +21,7 @@ public:
     void push(Job& job) noexcept {
         jobs_.push(job);
         ++size_;
-        ioJobs_ += job.isChore() ? 1 : 0;
+        ioJobs_ += job.isIo() ? 1 : 0;
     }
 
     // `others` must not be used again.
@@ -35,7 +35,7 @@ public:
         Job* const job = jobs_.pop();
         if (job != nullptr) {
             --size_;
-            ioJobs_ -= ioJobs_ > 0 && job->isChore() ? 1 : 0;
+            ioJobs_ -= ioJobs_ > 0 && job->isIo() ? 1 : 0;
         }
         return job;
     }
@@ -52,7 +52,7 @@ public:
     }
 
     JobList extractIo() noexcept {
-        return ioJobs_ > 0 ? extract([](const Job& job) { return job.isChore(); }) : JobList();
+        return ioJobs_ > 0 ? extract([](const Job& job) { return job.isIo(); }) : JobList();
     }
 
 private:

@@ -19,7 +19,7 @@ class alignas(64) SharedQueue {
 public:
     explicit SharedQueue(const WaitLimits& limits) noexcept : limits_(limits) {}
 
-    void push(Job& job) noexcept { (job.isChore() ? priority_ : backlog_).push(job); }
+    void push(Job& job) noexcept { (job.isIo() ? priority_ : backlog_).push(job); }
     void pushAwaited(Job& job) noexcept { priority_.push(job); }
     void append(JobList jobs) noexcept {
         priority_.append(jobs.extractIo());

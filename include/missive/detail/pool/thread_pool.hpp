@@ -91,7 +91,6 @@ public:
 
     bool isRunningHere() const noexcept override { return currentWorker.pool == this; }
     bool hasThreads() const noexcept override { return true; }
-    bool raisesYieldFlag() const noexcept override { return true; }
     void tickAt(TimePoint time) noexcept override { watchdogThread_.tickAt(time); }
     void startThread(const std::string& name, const std::function<void()>& body) override {
         watchdogThread_.startThread(name, body);
@@ -128,7 +127,7 @@ private:
     [[gnu::noinline]] void scheduleOn(Worker& worker, Job& job, When when) noexcept {
         // Another thread streams to the endpoint, and each turn takes the mailbox's cache line from
         // it. Letting a batch gather doubles the rate of such a stream.
-        if (when == When::AfterALull && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {
+        if (when == When::AfterAPause && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {
             Spinner::pause(std::chrono::microseconds(6));
         }
         if (worker.add(job, when)) {
@@ -179,7 +178,7 @@ private:
             job = shared_.pop();
             job = job != nullptr ? job : search(worker);
         }
-        if (job == nullptr || job->isChore()) {
+        if (job == nullptr || job->isIo()) {
             worker.stopTimer(clock);
         } else if (!worker.timer().isRunning()) {
             worker.startTimer(clock);

@@ -57,7 +57,7 @@ public:
             queue_.push(*queued);
         }
         // A job that schedules itself is at the end of its turn, so nothing waits for that turn.
-        return hasLongJobs_ && when != When::InTurn && timer_.isRunning() &&
+        return hasLongJobs_ && when != When::LaterHere && timer_.isRunning() &&
                timer_.isWorthWaking(length() - (&job == running_ ? 1 : 0));
     }
     void addAll(const JobList& jobs) noexcept { queue_.append(jobs); }

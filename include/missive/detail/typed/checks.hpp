@@ -42,7 +42,7 @@ constexpr bool checkHandler() {
         return isVoid;
     } else if constexpr (Receives<E, M>) {
         using Returned = typename Awaited<ReceiveResult<E, M>>::type;
-        constexpr bool fits = FitsReply<Returned, ReplyTypeOf<M>>;
+        constexpr bool fits = FitsReply<Returned, ReplyFor<M>>;
         static_assert(fits || !Request<M>,
                       "missive: receive() must return this message's Reply type, or a Task of it.");
         static_assert(fits || Request<M>,

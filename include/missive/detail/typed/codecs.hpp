@@ -74,14 +74,14 @@ void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const Decode
 }
 
 template <class S, class M, std::uint16_t Place>
-Envelope* decodeLetter(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
-                       [[maybe_unused]] std::uint64_t askId) {
-    auto letter = std::make_unique<Letter<M>>(Place);
-    CodecOf<S, M>::decode(payload, letter->message, limits);
+Envelope* decodeMessage(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
+                        [[maybe_unused]] std::uint64_t askId) {
+    auto envelope = std::make_unique<MessageEnvelope<M>>(Place);
+    CodecOf<S, M>::decode(payload, envelope->message, limits);
     if constexpr (Request<M>) {
-        letter->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
+        envelope->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
     }
-    return letter.release();
+    return envelope.release();
 }
 
 template <class T, class S>
@@ -96,16 +96,16 @@ constexpr bool checkTravels() {
     static_assert(!WireMessage<M> || Travels<M, S>,
                   "missive: this message has a wireName but cannot be serialized; give it a "
                   "`void serialize(auto& ar)` of its own and a default constructor.");
-    static_assert(!WireMessage<M> || Travels<ReplyTypeOf<M>, S>,
+    static_assert(!WireMessage<M> || Travels<ReplyFor<M>, S>,
                   "missive: this message's Reply cannot be serialized; give that type a "
                   "`void serialize(auto& ar)` of its own and a default constructor.");
-    return WireMessage<M> && Travels<M, S> && Travels<ReplyTypeOf<M>, S>;
+    return WireMessage<M> && Travels<M, S> && Travels<ReplyFor<M>, S>;
 }
 
 template <class S, class M>
 constexpr EncoderRow encoderRow() {
     if constexpr (checkTravels<M, S>()) {
-        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyTypeOf<M>>};
+        return {&messageType<M>, &encodeAs<S, M>, &decodeReplyAs<S, ReplyFor<M>>};
     }
     return {};
 }
@@ -114,7 +114,7 @@ template <class S, class M, std::uint16_t Place>
 constexpr DecoderRow decoderRow() {
     if constexpr (WireMessage<M>) {
         if constexpr (checkTravels<M, S>()) {
-            return {&messageType<M>, Request<M>, &decodeLetter<S, M, Place>};
+            return {&messageType<M>, Request<M>, &decodeMessage<S, M, Place>};
         }
     }
     return {&messageType<M>, false, nullptr};

@@ -9,9 +9,8 @@
 #include <type_traits>
 #include <utility>
 
-#include <missive/detail/dispatch/actor.hpp>
-#include <missive/detail/dispatch/context.hpp>
-#include <missive/detail/dispatch/promise.hpp>
+#include <missive/detail/typed/env_services.hpp>
+#include <missive/detail/typed/promise_of.hpp>
 #include <missive/detail/typed/task_frame.hpp>
 
 namespace missive::detail {
@@ -118,13 +117,13 @@ private:
     bool suspendHandler(const Suspension& suspension) {
         Actor& actor = *suspension.handler->actor;
         release_ = make<Promise>(actor, Purpose::Operation);
-        if (release_->failIfInherited() || !actor.admitWait(*release_)) {
+        if (release_->failIfInherited() || !envOf(actor).admitWait(actor, *release_)) {
             return false;
         }
         if (!offerStandIn() || release_->isSettled()) {
             return false;
         }
-        actor.awaitForeign(*release_, suspension);
+        envOf(actor).awaitForeign(*release_, suspension);
         return true;
     }
 

@@ -13,22 +13,22 @@
 namespace missive::detail {
 
 template <class M, class Produce>
-void answer(const Letter<M>& letter, const Produce& produce) {
+void answer(const MessageEnvelope<M>& envelope, const Produce& produce) {
     if constexpr (!Request<M>) {
         produce();
     } else if constexpr (std::is_void_v<ReplyOf<M>>) {
         produce();
-        letter.replyTo.reply();
+        envelope.replyTo.reply();
     } else {
-        letter.replyTo.template reply<ReplyOf<M>>(produce());
+        envelope.replyTo.template reply<ReplyOf<M>>(produce());
     }
 }
 
 // Call this in a catch block.
 template <class M>
-[[noreturn]] void failAndRethrow(const Letter<M>& letter) {
+[[noreturn]] void failAndRethrow(const MessageEnvelope<M>& envelope) {
     if constexpr (Request<M>) {
-        letter.replyTo.failWith(std::current_exception());
+        envelope.replyTo.failWith(std::current_exception());
     }
     throw;
 }
@@ -39,18 +39,18 @@ template <class M>
 #pragma GCC diagnostic ignored "-Wsubobject-linkage"
 #endif
 template <class E, class M>
-Root receiveTask(E& endpoint, std::unique_ptr<Letter<M>> letter) {
+Root receiveTask(E& endpoint, std::unique_ptr<MessageEnvelope<M>> envelope) {
     try {
-        auto task = endpoint.receive(std::move(letter->message));
-        if constexpr (std::is_void_v<ReplyTypeOf<M>>) {
+        auto task = endpoint.receive(std::move(envelope->message));
+        if constexpr (std::is_void_v<ReplyFor<M>>) {
             co_await task;
-            answer(*letter, [] {});
+            answer(*envelope, [] {});
         } else {
             ReplyOf<M> reply = co_await task;
-            letter->replyTo.reply(std::move(reply));
+            envelope->replyTo.reply(std::move(reply));
         }
     } catch (...) {
-        failAndRethrow(*letter);
+        failAndRethrow(*envelope);
     }
 }
 
@@ -59,12 +59,12 @@ Root receiveTask(E& endpoint, std::unique_ptr<Letter<M>> letter) {
 #endif
 
 template <class E, class M>
-void receiveAndReply(E& endpoint, Letter<M>& letter) {
-    const Scoped answering(currentAnswering, Answering{&letter.replyTo});
-    endpoint.receiveAndReply(std::move(letter.message),
-                             Access::make<RpcCallContext<ReplyOf<M>>>(letter.replyTo));
+void receiveAndReply(E& endpoint, MessageEnvelope<M>& envelope) {
+    const Scoped answering(currentAnswering, Answering{&envelope.replyTo});
+    endpoint.receiveAndReply(std::move(envelope.message),
+                             Access::make<RpcCallContext<ReplyOf<M>>>(envelope.replyTo));
     if (currentAnswering.wasDropped) {
-        letter.replyTo.failUnanswered();
+        envelope.replyTo.failUnanswered();
     }
 }
 
@@ -72,19 +72,19 @@ template <class E, class M>
 concept ReceivesInTask = !AnswersLater<E, M> && isTask<ReceiveResult<E, M>>;
 
 template <class E, class M>
-void handle(E& endpoint, Envelope& envelope) {
-    std::unique_ptr<Letter<M>> letter(&static_cast<Letter<M>&>(envelope));
+void handle(E& endpoint, Envelope& untyped) {
+    std::unique_ptr<MessageEnvelope<M>> envelope(&static_cast<MessageEnvelope<M>&>(untyped));
     if constexpr (ReceivesInTask<E, M>) {
-        receiveTask(endpoint, std::move(letter));
+        receiveTask(endpoint, std::move(envelope));
     } else {
         try {
             if constexpr (AnswersLater<E, M>) {
-                receiveAndReply(endpoint, *letter);
+                receiveAndReply(endpoint, *envelope);
             } else {
-                answer(*letter, [&] { return endpoint.receive(std::move(letter->message)); });
+                answer(*envelope, [&] { return endpoint.receive(std::move(envelope->message)); });
             }
         } catch (...) {
-            failAndRethrow(*letter);
+            failAndRethrow(*envelope);
         }
     }
 }
@@ -126,20 +126,20 @@ public:
 
     E& endpoint() noexcept { return endpoint_; }
 
-    void start() override {
+    void onStart() override {
         invokeHandler([this] { return endpoint_.onStart(); });
     }
 
-    void receive(Actor& actor, const MessageType& type, Envelope& letter) override {
+    void receive(const MessageType& type, Envelope& envelope) override {
         static constexpr auto handlers = handlersFor<E>(ProtocolOf<E>());
-        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, letter.hint)) [[likely]] {
-            row->handle(endpoint_, letter);
+        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, envelope.hint)) [[likely]] {
+            row->handle(endpoint_, envelope);
         } else {
-            letter.refuse(actor, unknownMessage());
+            envelope.refuse(*currentContext.actor, unknownMessage());
         }
     }
 
-    void hear([[maybe_unused]] const NetworkEvent& event) override {
+    void onEvent([[maybe_unused]] const NetworkEvent& event) override {
         if constexpr (hearsNetwork) {
             if (event.kind == NetworkEvent::Kind::Connected) {
                 invokeHandler([this, event] { return endpoint_.onConnected(event.peer); });
@@ -152,9 +152,9 @@ public:
         }
     }
 
-    void stop() override { endpoint_.onStop(); }
+    void onStop() override { endpoint_.onStop(); }
 
-    bool tellError(const std::exception_ptr& error) override {
+    bool onError(const std::exception_ptr& error) override {
         endpoint_.onError(error);
         return isDefined<decltype(endpoint_.onError(error))>;
     }

@@ -1,4 +1,4 @@
-// Letter<M>: the envelope of a user's message.
+// MessageEnvelope<M>: the envelope of a user's message.
 #pragma once
 
 #include <algorithm>
@@ -15,9 +15,11 @@
 
 namespace missive::detail {
 
-// What all letters share, so that refusing one is compiled once.
-class AnyLetter : public Envelope {
+// What all of them share, so that refusing one is compiled once.
+class AnyMessageEnvelope : public Envelope {
 public:
+    using Envelope::Envelope;
+
     void weigh(std::size_t size) noexcept {
         bytes = static_cast<std::uint32_t>(
             std::min<std::size_t>(size, std::numeric_limits<std::uint32_t>::max()));
@@ -28,10 +30,10 @@ protected:
                               const Cause& cause) noexcept {
         if (replyTo != nullptr) {
             replyTo->fail(cause);
-        } else if (source != nullptr) {
-            static_cast<Caller*>(source)->reject(type, cause);
+        } else if (creditLine() != nullptr) {
+            static_cast<Caller*>(creditLine())->reject(type, cause);
         } else {
-            target.dispatcher().deadLetter(target, type, cause);
+            envOf(target).deadLetter(target, type, cause);
         }
         delete this;
     }
@@ -40,15 +42,16 @@ protected:
 struct NoReplyTo {};
 
 template <class M>
-class Letter final : public AnyLetter {
+class MessageEnvelope final : public AnyMessageEnvelope {
 public:
     template <class... Args>
-    explicit Letter(std::uint16_t place, Args&&... args) : message(std::forward<Args>(args)...) {
+    explicit MessageEnvelope(std::uint16_t place, Args&&... args)
+        : AnyMessageEnvelope(Request<M> ? Kind::Ask : Kind::Send),
+          message(std::forward<Args>(args)...) {
         hint = place;
-        isSend = !Request<M>;
     }
 
-    void open(Actor& actor) override { actor.behaviour().receive(actor, messageType<M>, *this); }
+    void open(Behaviour* object) override { object->receive(messageType<M>, *this); }
 
     std::string_view name() const noexcept override { return messageType<M>.name; }
 

@@ -11,7 +11,7 @@
 #include <coroutine>
 #include <utility>
 
-#include <missive/detail/dispatch/suspension.hpp>
+#include <missive/detail/base/suspension.hpp>
 
 namespace missive::detail {
 

@@ -16,7 +16,7 @@
 #include <string>
 #include <utility>
 
-#include <missive/detail/base/intrusive_queue.hpp>
+#include <missive/detail/base/intrusive_list.hpp>
 #include <missive/detail/wire/batch.hpp>
 #include <missive/detail/wire/channel_table.hpp>
 
@@ -196,7 +196,7 @@ private:
         Silent, // said goodbye; the peer's last credit is still to come
         Closed,
     };
-    using Line = IntrusiveQueue<OutChannel, &OutChannel::nextInLine>;
+    using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
 
     bool mayLeave() const noexcept {
         return state_ == State::Draining && queued_.load.messages == 0 && transfers_ == 0;

@@ -15,25 +15,39 @@
 #include <missive/detail/base/fork.hpp>
 #include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/base/sip_hash.hpp>
-#include <missive/detail/dispatch/context.hpp>
-#include <missive/detail/dispatch/promise.hpp>
 #include <missive/detail/dispatch/registry.hpp>
-#include <missive/detail/env/alarms.hpp>
-#include <missive/detail/env/reporter.hpp>
 #include <missive/detail/pool/driver.hpp>
+#include <missive/detail/runtime/alarms.hpp>
+#include <missive/detail/runtime/handled_counts.hpp>
+#include <missive/detail/runtime/reporter.hpp>
+#include <missive/detail/typed/env_services.hpp>
 
 namespace missive::detail {
 
-class Cell;
+class LocalEndpoint;
+
+// What a sender is slowed at, and what it is refused at.
+inline Load capacityOf(const RpcEnvConfig& config) noexcept {
+    return {config.mailboxCapacity, config.mailboxBytes};
+}
+inline Load hardLimitOf(const RpcEnvConfig& config) noexcept {
+    return {config.maxBacklogMessages, config.maxBacklogBytes};
+}
+
+inline Cause backlogIsFull(const RpcEnvConfig& config) {
+    return {Errc::Overloaded,
+            join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
+                  ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
+}
 
 // A handler that forks is, in the child, a plain thread.
 inline const AtFork leaveContextAtFork([] { currentContext = {}; });
 
-class Runtime : public Dispatcher {
+class Runtime : public EnvServices {
 public:
     Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
-        : config(std::move(settings)), driver(std::move(runner)), self{id}, alarms(*driver),
-          reporter(config, *driver) {}
+        : EnvServices({capacityOf(settings), hardLimitOf(settings)}), config(std::move(settings)),
+          driver(std::move(runner)), self{id}, alarms(*driver), reporter(config, *driver) {}
 
     TimePoint now() const noexcept final { return driver->now(); }
 
@@ -57,7 +71,8 @@ public:
 
     Alarms alarms;
     Reporter reporter;
-    Registry<Cell> registry;
+    Registry<LocalEndpoint> registry;
+    HandledCounts handled;
     std::atomic<std::uint64_t> failedAsks{0};
     std::atomic<std::uint64_t> timedOutAsks{0};
 
@@ -72,35 +87,60 @@ public:
     }
 
     bool hasOwnThreads() {
-        const std::lock_guard guard(runnersMutex_);
+        const std::lock_guard guard(mutex_);
         return driver->hasThreads() || !runners_.empty() || !driver->threads.isEmpty();
     }
 
     // The runners of single endpoints, until those have stopped.
     void adopt(std::shared_ptr<Runner> runner) {
-        const std::lock_guard guard(runnersMutex_);
+        const std::lock_guard guard(mutex_);
         runners_[runner.get()].swap(runner);
     }
     void retire(Runner& runner) {
         runner.stop();
-        const std::lock_guard guard(runnersMutex_);
+        const std::lock_guard guard(mutex_);
         runners_.erase(&runner); // its endpoint still has it
     }
     void reclaimRunners() {
-        const std::lock_guard guard(runnersMutex_);
+        const std::lock_guard guard(mutex_);
         for (const auto& [runner, owner] : runners_) {
             runner->handOverTo(*driver);
         }
     }
 
+    // The endpoints that have a hook for network events.
+    void addListener(Cell& cell) {
+        const std::lock_guard guard(mutex_);
+        listeners_[cell.serial] = &cell;
+    }
+    void removeListener(const Cell& cell) {
+        const std::lock_guard guard(mutex_);
+        listeners_.erase(cell.serial);
+    }
+
+    // The event has the peer for its source, and so follows that peer's messages.
+    void tellListeners(const NetworkEvent& event) {
+        RetryingVector<Ptr<Cell>> cells;
+        std::unique_lock guard(mutex_);
+        for (const auto& [serial, cell] : listeners_) {
+            cells.emplace_back(cell);
+        }
+        guard.unlock();
+        for (const Ptr<Cell>& cell : cells) {
+            cell->notify(makeTask([event](Behaviour* object) { object->onEvent(event); },
+                                  event.peer.id | peerBit));
+        }
+    }
+
 private:
     Action beginShutdown_;
-    std::mutex runnersMutex_;
+    std::mutex mutex_; // guards the rest
+    RetryingMap<std::uint64_t, Cell*> listeners_;
     RetryingMap<Runner*, std::shared_ptr<Runner>> runners_;
 };
 
-inline Runtime& Target::runtime() const noexcept {
-    return static_cast<Runtime&>(dispatcher());
+inline Runtime& runtimeOf(const Target& target) noexcept {
+    return static_cast<Runtime&>(target.dispatcher());
 }
 
 inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {

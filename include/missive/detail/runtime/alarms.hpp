@@ -2,7 +2,7 @@
 //
 // Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
 // is armed. It waits in a plain list, and the few still there at the next tick are dated from
-// then: never early, at most `datingDelay` late, and with no clock read on the way.
+// then: never early, at most the driver's slack late, and with no clock read on the way.
 //
 // Threads: any. Each thread arms in its own shard.
 #pragma once
@@ -13,25 +13,25 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <missive/detail/base/alarm.hpp>
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/counted.hpp>
 #include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/base/spin_lock.hpp>
-#include <missive/detail/dispatch/alarm.hpp>
 #include <missive/detail/pool/driver.hpp>
 
 namespace missive::detail {
 
 class Alarms {
 public:
-    explicit Alarms(Driver& driver) : driver_(driver), isRealTime_(!driver.isSimulated()) {}
+    explicit Alarms(Driver& driver) : driver_(driver), slack_(driver.timerSlack()) {}
 
     // Arm an alarm once, before any other thread sees it. It must be kept alive until it
     // is disarmed or has rung.
     void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
     void armTimeout(Alarm& alarm, Duration delay) {
         alarm.delay_ = delay;
-        if (delay >= shortestUndated && isRealTime_) {
+        if (slack_ > Duration() && delay / 100 >= slack_) {
             arm(alarm, nullptr);
         } else {
             armAt(alarm, saturatingAdd(driver_.now(), delay));
@@ -70,8 +70,6 @@ public:
     }
 
 private:
-    static constexpr Duration datingDelay = std::chrono::milliseconds(10);
-    static constexpr Duration shortestUndated = 100 * datingDelay;
     static constexpr std::size_t shardCount = 16;
 
     struct alignas(64) Shard {
@@ -98,7 +96,7 @@ private:
     }
 
     void arm(Alarm& alarm, const TimePoint* deadline) {
-        alarm.shard_ = isRealTime_ ? ownShard() : 0;
+        alarm.shard_ = slack_ > Duration() ? ownShard() : 0; // exact times need one order
         Shard& shard = shards_[alarm.shard_];
         Locked guard(shard.lock);
         if (shard.closed) [[unlikely]] {
@@ -117,7 +115,7 @@ private:
                 return;
             }
         }
-        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + datingDelay;
+        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + slack_;
         if (tick < shard.nextTick) {
             shard.nextTick = tick;
             guard.unlock();
@@ -160,7 +158,7 @@ private:
     }
 
     Driver& driver_;
-    bool isRealTime_; // a simulation needs exact times, and one order
+    const Duration slack_;
     std::array<Shard, shardCount> shards_;
 };
 

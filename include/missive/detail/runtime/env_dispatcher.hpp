@@ -7,10 +7,9 @@
 #include <string>
 #include <utility>
 
-#include <missive/detail/dispatch/cell.hpp>
-#include <missive/detail/dispatch/cell_lifecycle.hpp>
-#include <missive/detail/dispatch/cell_waiting.hpp>
-#include <missive/detail/dispatch/resumption.hpp>
+#include <missive/detail/runtime/local_endpoint.hpp>
+#include <missive/detail/runtime/resumption.hpp>
+#include <missive/detail/typed/callbacks.hpp>
 
 namespace missive::detail {
 
@@ -22,24 +21,57 @@ class EnvDispatcher final : public Runtime {
 public:
     using Runtime::Runtime;
 
-    Ptr<Actor> makeActor() override { return make<Cell>(*this); }
+    Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
+
+    void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup setup) override {
+        static_cast<LocalEndpoint&>(actor).setUp(std::move(object), std::move(setup));
+    }
+
+    void stop(Actor& actor) noexcept override {
+        static_cast<Actor&>(*LocalEndpoint::resolve(actor)).stop();
+    }
+
+    // A stopped endpoint takes no room: what it is sent becomes a dead letter.
+    bool isFull(Target& target) override {
+        if (isInherited()) {
+            return false;
+        }
+        const Ptr<Target> reached = LocalEndpoint::resolve(target);
+        return (!reached->isLocal() || static_cast<Actor&>(*reached).isOpen()) &&
+               reached->fill() >= 1;
+    }
+
+    Ptr<Promise> watch(Target& target, const std::string& watcher) override {
+        const bool hasStopped =
+            target.isLocal() && !static_cast<Actor&>(target).isOpen() && !isInherited();
+        const Ptr<Target> latest = hasStopped ? registry.find(target.identity().name) : nullptr;
+        auto end = make<Promise>(latest ? *latest : target, Purpose::Stop);
+        if (!end->failIfInherited()) {
+            end->target().awaitStop(*end, watcher);
+        }
+        return end;
+    }
 
     void deadLetter(Target& target, const MessageType& type, const Cause& cause) override {
         reportDeadLetters(*this, target.identity().uri(), type.name, cause);
     }
 
     [[gnu::cold]] void waitForRoom(Target& target, const MessageType& type) override {
-        while (mayBlock() && !isStopping() && !target.hasRoom()) {
-            const std::uint64_t before = target.progress();
-            const auto room = make<Promise>(target, Purpose::Room);
+        while (mayBlock() && !isStopping() && isFull(target)) {
+            const Ptr<Target> full = LocalEndpoint::resolve(target);
+            const std::uint64_t before = full->progress();
+            const auto room = make<Promise>(*full, Purpose::Room);
             expireAfter(*room, {config.sendTimeout, "sendTimeout"});
-            target.awaitRoom(*room);
+            full->awaitRoom(*room, plainThreads);
             if (isStopping()) {
                 room->giveUp(Cause::envStopped()); // too late to be released with the others
             }
             block(*room);
             const auto& error = room->error();
-            if (error && error->code() == Errc::Timeout && target.progress() == before) {
+            if (!error) {
+                return;
+            }
+            if (error->code() == Errc::Timeout && full->progress() == before) {
                 throw sendError(target.identity().uri(), type.name,
                                 {Errc::Overloaded,
                                  join({"it is at its mailboxCapacity or mailboxBytes, and made no "
@@ -69,42 +101,51 @@ public:
             promise.giveUp({Errc::WouldDeadlock, risk});
             return;
         }
-        Cell* const cell = currentCell();
-        const bool isLiveHandler = cell != nullptr && !cell->runtime().isKilled;
-        if (cell != nullptr) {
-            cell->noteBlockedOn(&promise);
+        LocalEndpoint* const waiter = LocalEndpoint::current();
+        const bool isLiveHandler = waiter != nullptr && !waiter->runtime().isKilled;
+        std::optional<LocalEndpoint::BlockedAsk> blocked;
+        if (waiter != nullptr && promise.isAsk()) {
+            blocked.emplace(*waiter, promise);
         }
-        {
-            const Scoped outside(currentContext, Context{});
-            driver->block(promise);
-        }
-        if (cell != nullptr) {
-            cell->noteBlockedOn(nullptr);
-        }
-        if (isLiveHandler && cell->runtime().isKilled) {
+        const Scoped outside(currentContext, Context{});
+        driver->block(promise);
+        if (isLiveHandler && waiter->runtime().isKilled) {
             throw Killed();
         }
     }
 
     bool suspend(Promise& promise, const Suspension& suspension) override {
-        Cell* const cell = currentCell();
-        if (cell == nullptr) {
+        LocalEndpoint* const waiter = LocalEndpoint::current();
+        if (waiter == nullptr) {
             callBackOnWorker(Ptr(&promise), [suspension](const Promise& settled) {
                 if (!settled.hasLostAwaiter) {
                     suspension.coroutine.resume();
                 }
             });
-        } else if (!cell->admitWait(promise)) {
-            return false;
-        } else if (!suspension.holdsMailbox()) {
-            cell->expect(*new Resumption(*cell, promise, suspension));
-        } else if (const char* const risk = deadlockRisk(promise)) {
+            return true;
+        }
+        if (const char* const risk = suspension.holdsMailbox() ? deadlockRisk(promise) : nullptr) {
             promise.giveUp({Errc::WouldDeadlock, risk});
             return false;
-        } else {
-            cell->suspend(promise, suspension);
         }
+        if (!admitWait(*waiter, promise)) {
+            return false;
+        }
+        waiter->addCallback(*new Resumption(*waiter, promise, suspension));
         return true;
+    }
+
+    bool admitWait(Actor& actor, Promise& promise) noexcept override {
+        const bool isEnding = static_cast<Cell&>(actor).isEndingObject();
+        if (isEnding) [[unlikely]] {
+            promise.giveUp(actor.dispatcher().isStopping() ? Cause::envStopped()
+                                                           : Cause::waiterStopped());
+        }
+        return !isEnding;
+    }
+
+    void awaitForeign(Promise& release, const Suspension& suspension) noexcept override {
+        static_cast<LocalEndpoint&>(release.target()).foreignWaits().add(release, suspension);
     }
 
     Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
@@ -117,14 +158,14 @@ public:
     }
 
     void runOnWorker(Job& job) noexcept override {
-        isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::InTurn);
+        isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::LaterHere);
     }
 
     void reportUncaught(const std::exception_ptr& error) noexcept override {
         reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
     }
 
-    void bookOutcome(Promise& promise) noexcept override {
+    void recordOutcome(Promise& promise) noexcept override {
         alarms.disarm(promise);
         if (const auto& error = promise.error(); error && promise.isAsk()) {
             ++failedAsks;
@@ -158,6 +199,13 @@ public:
     }
 
 private:
+    [[gnu::cold]] void noteOverfull(Target& target) override {
+        if (!isInherited() && currentContext.source != noSource) {
+            LocalEndpoint::current()->noteOverfull(*LocalEndpoint::resolve(target));
+            currentContext.lastOverfull = &target;
+        }
+    }
+
     [[gnu::cold]] bool admitLateSend(Target& target, const MessageType& type) override {
         const bool isRefused = isRefusingCaller();
         if (isRefused) {
@@ -168,16 +216,21 @@ private:
 
     // Shutdown refuses new work, except from the handlers that it is draining.
     bool isRefusingCaller() const noexcept {
+        const Actor* const caller = currentContext.actor;
         return isStopping() &&
-               (isInherited() || currentCell() == nullptr || &currentCell()->runtime() != this);
+               (isInherited() || caller == nullptr || &caller->dispatcher() != this);
     }
 
     bool mayBlock() const noexcept { return currentContext.mayBlock && driver->mayBlock(); }
 
     // Why the caller must not wait for the promise, or null.
     static const char* deadlockRisk(const Promise& promise) {
-        Cell* const cell = currentCell();
-        return cell != nullptr && promise.isAsk() && cell->answersFor(promise.target())
+        const Actor* const caller = currentContext.actor;
+        Target& asked = promise.target();
+        const bool mayBeForwarded = asked.isLocal() && !static_cast<Actor&>(asked).isOpen();
+        return caller != nullptr && promise.isAsk() &&
+                       (&asked == caller ||
+                        (mayBeForwarded && LocalEndpoint::resolve(asked).get() == caller))
                    ? "an endpoint cannot wait for its own reply; use then()"
                    : nullptr;
     }

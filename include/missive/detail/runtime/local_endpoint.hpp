@@ -1,0 +1,401 @@
+// LocalEndpoint: a cell as part of an env. It has a name, watchers, decoders and policies.
+//
+// Refs keep pointing to it after it has stopped. It then forwards their messages to whichever
+// endpoint has its name now, its *successor*.
+//
+// Threads: any, except where noted.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <missive/detail/base/generated_name.hpp>
+#include <missive/detail/policies/back_pressure.hpp>
+#include <missive/detail/policies/concurrency.hpp>
+#include <missive/detail/policies/foreign_waits.hpp>
+#include <missive/detail/policies/restart_policy.hpp>
+#include <missive/detail/runtime/runtime.hpp>
+
+namespace missive::detail {
+
+class LocalEndpoint final : public Cell {
+public:
+    explicit LocalEndpoint(Runtime& runtime) noexcept : Cell(runtime) {}
+    ~LocalEndpoint() override { delete extras_.load(); }
+
+    // The endpoint of that name, or else a stopped one that stands for whichever comes to have it.
+    static Ptr<LocalEndpoint> named(Runtime& runtime, const std::string& name) {
+        Ptr<LocalEndpoint> found = runtime.registry.findOpen(name);
+        if (!found) {
+            found = retrying([&] { return make<LocalEndpoint>(runtime); });
+            found->extras().name = name;
+            if (!name.starts_with(unnamedPrefix)) {
+                found->extras().failure = {Errc::EndpointNotFound, "no endpoint has that name"};
+            }
+            found->seal();
+        }
+        return found;
+    }
+
+    // What a ref to `target` reaches now.
+    static Ptr<Target> resolve(Target& target) {
+        Ptr<Target> next =
+            target.isLocal() ? static_cast<LocalEndpoint&>(target).successor() : nullptr;
+        return next ? next : Ptr(&target);
+    }
+
+    static LocalEndpoint* current() noexcept {
+        return static_cast<LocalEndpoint*>(currentContext.actor);
+    }
+
+    Runtime& runtime() const noexcept { return runtimeOf(*this); }
+
+    void setUp(std::unique_ptr<Behaviour> object, Setup setup) {
+        Runtime& env = runtime();
+        env.throwIfInherited();
+        if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
+            throw RpcError(Errc::InvalidConfig,
+                           "Concurrent cannot be combined with another option");
+        }
+        if (setup.isIsolated) {
+            setup.runner = env.driver->makeOwnRunner(setup.name.value_or("isolated"));
+        }
+        const std::string name = std::move(setup.name).value_or("");
+        if (!name.empty() || setup.runner || setup.hearsNetwork) {
+            extras().name = name;
+            extras().runner = setup.runner;
+            extras().hearsNetwork = setup.hearsNetwork;
+        }
+        if (setup.decoders != nullptr) {
+            extras().decoders.push_back(setup.decoders);
+        }
+        Ptr<Policy> restart =
+            setup.restart ? make<RestartPolicy>(*this, *setup.restart, std::move(setup.rebuild))
+                          : nullptr;
+        env.registry.add(*this, name);
+        // From here on nothing may throw.
+        if (!name.empty()) {
+            env.handled.begin(name);
+        }
+        if (restart) {
+            attach(std::move(restart));
+        }
+        if (setup.isConcurrent) { // its handlers could not attach the other two from their threads
+            backPressure();
+            attach(make<Concurrency>(*this, env.config.maxThreads));
+            foreignWaits();
+        }
+        if (setup.runner) {
+            env.adopt(std::move(setup.runner));
+        }
+        if (setup.hearsNetwork) {
+            env.addListener(*this);
+        }
+        launch(std::move(object), setup.hasOnStart);
+    }
+
+    Runner& runner() const noexcept override {
+        const Extras* const more = findExtras();
+        return more != nullptr && more->runner ? *more->runner : *runtime().driver;
+    }
+
+    Peer peer() const override { return Retrying<Peer>(runtime().self); }
+    Identity identity() const override {
+        return retrying([this]() -> Identity {
+            std::string name = givenName();
+            return {runtime().self, name.empty() ? generatedName(runtime().nameKey, serial) : name};
+        });
+    }
+
+    Cause whyGone() const override {
+        if (runtime().isStopping()) {
+            return Cause::envStopped();
+        }
+        const Locked guard(extras().lock);
+        return extras().failure.value_or(Cause{Errc::EndpointStopped, "the endpoint has stopped"});
+    }
+
+    // Lets peers reach an unnamed endpoint with the messages in `table`.
+    void expose(const DecoderTable& table) {
+        if (runtime().isInherited()) {
+            return;
+        }
+        const std::string name = identity().name;
+        Extras& more = extras();
+        Locked guard(more.lock);
+        if (std::ranges::find(more.decoders, &table) == more.decoders.end()) {
+            more.decoders.push_back(&table);
+        }
+        more.name = name;
+        guard.unlock();
+        // Whoever sends the ref on must find it by that name, even if another thread was first.
+        runtime().registry.addName(*this, name);
+    }
+    std::vector<const DecoderTable*> decoders() const {
+        const Locked guard(extras().lock);
+        return extras().decoders;
+    }
+
+    void awaitStop(Promise& promise, const std::string& /*watcher*/) override {
+        Locked guard(extras().lock);
+        extras().watchers.add(promise);
+        guard.unlock();
+        // The cell is sealed before onFinished() takes the watchers, so one of us sees the other.
+        if (status().isSealed) {
+            withdraw(promise, false);
+            promise.fail(whyGone());
+        }
+    }
+    bool withdraw(Promise& promise, bool /*recall*/) noexcept override {
+        if (promise.purpose() == Purpose::Stop) {
+            const Locked guard(extras().lock);
+            extras().watchers.remove(promise);
+        }
+        return promise.isAsk();
+    }
+
+    // Whoever settles a promise keeps its env alive, but not another env's driver or an endpoint's
+    // own runner, which it is about to call.
+    void postCallback(Callback& callback) noexcept override {
+        const bool isSafe = &callback.promise().target().dispatcher() == &dispatcher() &&
+                            &runner() == runtime().driver.get();
+        const Ptr<Cell> alive(isSafe ? nullptr : this);
+        notify(callback);
+    }
+
+    // The endpoint's own code has left the destination full.
+    void noteOverfull(Destination& destination) {
+        auto note = [this, full = Ptr(&destination), source = currentContext.source,
+                     isReaction = currentContext.isReaction] {
+            backPressure().noteOverfull(source, *full, isReaction);
+        };
+        callbacks().isShared() ? notify(makeSignal(std::move(note))) : note();
+    }
+
+    // A blocked handler keeps the cell from opening a signal, so its ask is followed from here.
+    void probe(const Probe& probe) override {
+        constexpr unsigned mostQueued = 16; // probes are sent again, and so may be dropped
+        Extras& more = extras();
+        Locked guard(more.lock);
+        if (const BlockedAsk* const blocked = more.blockedAsks.front()) {
+            const Ptr<Promise> ask(&blocked->promise);
+            guard.unlock();
+            passOn(probe, *ask);
+        } else if (more.queuedProbes < mostQueued) {
+            ++more.queuedProbes;
+            guard.unlock();
+            notify(makeSignal([this, probe] { answer(probe); }));
+        }
+    }
+
+    // Exists while a handler waits on its thread for a reply.
+    struct BlockedAsk {
+        BlockedAsk(LocalEndpoint& waiter, Promise& ask) : endpoint(waiter), promise(ask) {
+            const Locked guard(endpoint.extras().lock);
+            endpoint.extras().blockedAsks.push(*this);
+        }
+        BlockedAsk(const BlockedAsk&) = delete;
+        BlockedAsk& operator=(const BlockedAsk&) = delete;
+        ~BlockedAsk() {
+            const Locked guard(endpoint.extras().lock);
+            endpoint.extras().blockedAsks.remove(*this);
+        }
+
+        LocalEndpoint& endpoint;
+        Promise& promise;
+        BlockedAsk* older = nullptr;
+        BlockedAsk* newer = nullptr;
+    };
+
+    // These two are for the endpoint's own code.
+
+    void addCallback(Callback& callback) noexcept override {
+        // A coroutine that leaves the mailbox free may be what a later handler comes to await.
+        const bool mayServe =
+            currentContext.servesForeignAwait ||
+            (callback.kind == Envelope::Kind::Resumption && currentContext.awaitHoldsMailbox);
+        if (mayServe && !callback.isSignal && !isEndingObject()) [[unlikely]] {
+            foreignWaits();
+            callback.isSignal = callback.servesForeignAwait = true;
+        }
+        Cell::addCallback(callback);
+    }
+
+    ForeignWaits& foreignWaits() {
+        return attachOnce(extras().foreignWaits, [this] {
+            runtime().reporter.warn(
+                Topic::Handlers, {identity().uri(), " has ended while a handler waits for another "
+                                                    "library's awaitable; it will not be resumed"});
+        });
+    }
+
+private:
+    // What few endpoints need, kept apart so that the others stay small.
+    struct Extras : Pooled {
+        std::shared_ptr<Runner> runner; // these two are set before the launch
+        bool hearsNetwork = false;
+
+        BackPressure* backPressure = nullptr; // these two are the turn's, and the cell owns them
+        ForeignWaits* foreignWaits = nullptr;
+
+        SpinLock lock; // guards the rest
+        Retrying<std::string> name;
+        std::optional<Cause> failure;
+        PromiseSet watchers;
+        std::vector<const DecoderTable*> decoders;
+        IntrusiveList<BlockedAsk, &BlockedAsk::newer, &BlockedAsk::older> blockedAsks;
+        unsigned queuedProbes = 0;
+    };
+
+    // Acquire pairs with the exchange in extras(), which publishes them.
+    Extras* findExtras() const noexcept { return extras_.load(std::memory_order_acquire); }
+    [[gnu::noinline]] Extras& extras() const {
+        Extras* found = findExtras();
+        if (found == nullptr) {
+            auto made = std::make_unique<Extras>();
+            found = extras_.compare_exchange_strong(found, made.get()) ? made.release() : found;
+        }
+        return *found;
+    }
+
+    std::string givenName() const {
+        Extras* const more = findExtras();
+        if (more == nullptr) {
+            return {};
+        }
+        const Locked guard(runtime().isInherited() ? forkLock : more->lock);
+        return Retrying<std::string>(more->name);
+    }
+
+    Ptr<LocalEndpoint> successor() const {
+        return isOpen() || runtime().isInherited() ? nullptr
+                                                   : runtime().registry.findOpen(identity().name);
+    }
+
+    template <std::derived_from<Policy> P, class Argument>
+    P& attachOnce(P*& policy, const Argument& argument) {
+        if (policy == nullptr) {
+            Ptr<P> made = make<P>(*this, argument);
+            policy = made.get();
+            attach(std::move(made));
+        }
+        return *policy;
+    }
+
+    // Waiting for a peer at a stop must leave later endpoints time to meet the shutdown's deadline.
+    BackPressure& backPressure() {
+        const RpcEnvConfig& config = runtime().config;
+        return attachOnce(extras().backPressure,
+                          std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2));
+    }
+
+    // What the probe's sender waits for is in a lane here, or depends on an ask made from here.
+    void answer(const Probe& probe) {
+        Extras& more = extras();
+        Locked guard(more.lock);
+        --more.queuedProbes;
+        guard.unlock();
+        const auto newestAsk = [this](const auto& matters) {
+            const auto filter = [&](const Callback& each) {
+                return each.promise().isAsk() && !each.promise().isSettled() && matters(each);
+            };
+            const auto asks = callbacks().promisesOf(filter, 1);
+            return asks.empty() ? nullptr : asks.front();
+        };
+        Ptr<Promise> ask =
+            isPaused() ? newestAsk([](const Callback& each) { return each.isSignal; }) : nullptr;
+        if (!ask && (more.backPressure == nullptr || !more.backPressure->answer(probe))) {
+            ask = newestAsk([&](const Callback& each) { return each.source() == probe.sender; });
+        }
+        if (ask) {
+            passOn(probe, *ask);
+        }
+    }
+
+    void passOn(Probe probe, const Promise& ask) const {
+        if (probe.budget > Probe::costOfAHop) {
+            probe.budget -= Probe::costOfAHop;
+            probe.sender = asSource();
+            resolve(ask.target())->probe(probe);
+        }
+    }
+
+    [[gnu::cold]] void turnAway(Envelope& message, Mailbox::Outcome why) override {
+        const bool isLocal = message.creditLine() == nullptr;
+        if (why == Mailbox::Outcome::Overloaded && message.kind == Envelope::Kind::Send) {
+            const std::unique_ptr<Envelope> unsent(&message);
+            throw sendError(identity().uri(), message.name(), backlogIsFull(runtime().config));
+        }
+        if (why == Mailbox::Outcome::Overloaded) {
+            message.refuse(*this, backlogIsFull(runtime().config));
+        } else if (const Ptr<LocalEndpoint> next = isLocal ? successor() : nullptr) {
+            next->post(message);
+            noteFull(next->seemsFull());
+        } else {
+            Receipt receipt;
+            for (Envelope* chain = &message; chain != nullptr;) {
+                Envelope& refused = takeFirst(chain);
+                receipt.add(refused);
+                refused.refuse(*this, whyGone());
+            }
+            receipt.returnCredit();
+        }
+    }
+
+    void onRepliesPileUp(CreditLine& line) noexcept override {
+        if (line.fill() >= 1) {
+            backPressure().noteOverfull(line.source, line, false);
+        }
+    }
+
+    [[gnu::cold]] void onUnhandled(const std::exception_ptr& error,
+                                   const char* culprit) noexcept override {
+        try {
+            std::rethrow_exception(error);
+        } catch (const RpcError& thrown) {
+            if (thrown.code() == Errc::EnvStopped && runtime().isStopping()) {
+                return; // the ordinary end of a handler that was waiting
+            }
+        } catch (...) { // NOLINT(bugprone-empty-catch): reported below
+        }
+        runtime().reporter.uncaught(error, {culprit, identity().uri(), " threw: ", textOf(error)});
+    }
+
+    void onFailed(Cause cause) noexcept override {
+        const Locked guard(extras().lock);
+        extras().failure = std::move(cause);
+    }
+
+    void onFinished() noexcept override {
+        Runtime& env = runtime();
+        const std::string name = givenName();
+        Ptr<LocalEndpoint> last; // the registry's reference
+        env.handled.end(name, status().handled, [&] { last = env.registry.remove(*this, name); });
+        Extras* const more = findExtras();
+        if (more == nullptr) {
+            return;
+        }
+        if (more->runner) {
+            env.retire(*more->runner);
+        }
+        if (more->hearsNetwork) {
+            env.removeListener(*this);
+        }
+        Locked guard(more->lock);
+        const PromiseSet watchers = std::exchange(more->watchers, {});
+        guard.unlock();
+        if (!watchers.empty()) {
+            watchers.failAll({Errc::EndpointStopped, whyGone().text});
+        }
+    }
+
+    mutable std::atomic<Extras*> extras_{nullptr};
+};
+
+} // namespace missive::detail
