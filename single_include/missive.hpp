@@ -2493,7 +2493,7 @@ public:
 };
 
 // Takes the first envelope off a chain.
-inline Envelope& takeFirst(Envelope*& chain) noexcept {
+[[gnu::always_inline]] inline Envelope& takeFirst(Envelope*& chain) noexcept {
     Envelope& first =
         chain->kind == Envelope::Kind::Bundle ? static_cast<Bundle*>(chain)->unpack() : *chain;
     chain = first.next;

@@ -33,7 +33,8 @@ public:
     bool run(const ServedFile& file) {
         auto work = asio::make_work_guard(loop_);
         std::thread looping([this] { loop_.run(); });
-        const ReadyPlatform onLoop{runOn(loop_.get_executor()).makePlatform({})};
+        const ReadyPlatform onLoop{
+            missive::detail::Access::makePlatform(runOn(loop_.get_executor()), RpcEnvConfig())};
         bool hasRead = false;
         {
             const HeapMayFail mayFail;
