@@ -18628,7 +18628,7 @@ private:
         if (!channel.backlog.empty()) {
             lineUp(channel);
         } else if (channel.name.empty()) {
-            replies_.erase(ChannelId{channel.id});
+            replies_.erase(replies_.find(channel.id));
         } else {
             reclaimIfIdle(channel);
         }
