@@ -72,7 +72,7 @@ public:
 
     virtual std::uint16_t port() const = 0;
 
-    // Waits for one connection. After an error the env pauses, then calls again.
+    // Waits for one connection. The env calls again after `done`, and pauses after an error.
     virtual void accept(Accepted done) = 0;
 
     virtual void close() = 0;
