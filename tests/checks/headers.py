@@ -9,16 +9,53 @@ from amalgamate import (OUR_INCLUDE, OUTPUT, all_headers, amalgamate, closure, e
 
 HEADERS = all_headers()
 
-# A header may include those of its own layer and of the layers before it. The first match counts.
 VALUES = "address|bytes|config|error|may_be_missing|message|peer|protocol|result|serializer_of|time"
-LAYERS = [rf"detail/base/|api/({VALUES})\.hpp", "detail/|api/|serializer/|transport/|addons/",
-          "testing/", r"\w+\.hpp"]
+ENV_API = "any_env|rpc_env|run_on|async_ask|metrics"
+
+# Lowest first. A header may include those of its own layer and of the layers before it.
+LAYERS = {
+    "base": rf"detail/base/|api/({VALUES})\.hpp",
+    "dispatch": "detail/dispatch/",
+    "wire": "detail/wire/",
+    "policies": "detail/policies/",
+    "pool": "detail/pool/",
+    "typed": rf"detail/typed/|api/(?!({ENV_API})\.hpp)",
+    "models": "serializer/|transport/",
+    "net": "detail/net/",
+    "env": "detail/env/|api/",
+    "addons": "addons/",
+    "testing": "testing/",
+    "entries": r"\w+\.hpp",
+}
+# These stand on fewer.
+ONLY_ON = {"wire": ["base"], "policies": ["base", "dispatch"], "pool": ["base", "dispatch"]}
+MOST_DISPATCH_LINES = 1500
 
 
 def layer(header):
-    found = [place for place, pattern in enumerate(LAYERS) if re.match(f"missive/({pattern})", header)]
+    found = [name for name, pattern in LAYERS.items() if re.match(f"missive/({pattern})", header)]
     expect(found, f"{header} is in no known layer")
     return found[0]
+
+
+def may_include(header, included):
+    own, other = layer(header), layer(included)
+    if own == "addons":  # a user could have written them
+        return included.startswith(("missive/api/", os.path.dirname(header) + "/"))
+    if own == other:
+        return True
+    if other == "addons":  # the env forwards to the file server
+        return own == "entries" or header == "missive/api/rpc_env.hpp"
+    order = list(LAYERS)
+    return other in ONLY_ON.get(own, order[:order.index(own)])
+
+
+def code(header):
+    return re.sub("//.*", "", read(header))
+
+
+def headers_of(name):
+    return [header for header in HEADERS if layer(header) == name]
 
 
 def expect_none(offenders):
@@ -28,14 +65,33 @@ def expect_none(offenders):
 def includes_follow_the_layers():
     expect_none([f"{header} includes {included}"
                  for header in HEADERS for included in OUR_INCLUDE.findall(read(header))
-                 if layer(included) > layer(header)])
+                 if not may_include(header, included)])
 
 
-def an_addon_includes_only_the_api_and_itself():
-    expect_none([f"{header} includes {included}"
-                 for header in HEADERS if header.startswith("missive/addons/")
-                 for included in OUR_INCLUDE.findall(read(header))
-                 if not included.startswith(("missive/api/", os.path.dirname(header) + "/"))])
+def the_wire_protocol_has_no_lock_clock_or_socket():
+    banned = r"asio|mutex|atomic|condition_variable|<thread>|lock_guard|[sS]pin_?[lL]ock|\bnow\(\)"
+    expect_none([f"{header} has {word}" for header in headers_of("wire")
+                 for word in sorted(set(re.findall(banned, code(header))))]
+                + [f"{header} reaches Asio" for header in headers_of("wire")
+                   if reaching(header, "asio")])
+
+
+def the_dispatcher_is_tiny():
+    lines = sum(read(header).count("\n") for header in headers_of("dispatch"))
+    expect(lines <= MOST_DISPATCH_LINES, f"detail/dispatch/ has {lines} lines")
+
+
+def no_class_has_members_defined_in_another_header():
+    # Only what stands in a namespace is not indented, and there `Name::` precedes a member.
+    member = r"^(?:[^\s#][^(=\n]*?)??\b(\w+)(?:<[^<>]*>)?::(?:operator[^(\n]*|~?\w+)\("
+    nested = r"^(?:class|struct) (\w+)(?:<.*>)?::\w+ [^;]*{"
+    classes = {header: set(re.findall(r"\b(?:class|struct) (?:\[\[.*?]] )?(\w+)(?: final)? [:{]",
+                                      code(header))) for header in HEADERS}
+    everywhere = set().union(*classes.values())
+    expect_none([f"{header} defines members of {name}" for header in HEADERS
+                 for name in sorted({*re.findall(member, code(header), re.M),
+                                     *re.findall(nested, code(header), re.M)})
+                 if name in everywhere - classes[header]])
 
 
 def includes_are_spelled_with_angle_brackets():
@@ -79,8 +135,9 @@ def the_single_header_is_not_stale():
     expect(OUTPUT.read_text(encoding="utf-8") == amalgamate(), "run ./dev single-header")
 
 
-check(named(includes_follow_the_layers, includes_are_spelled_with_angle_brackets,
-            an_addon_includes_only_the_api_and_itself,
+check(named(includes_follow_the_layers, the_wire_protocol_has_no_lock_clock_or_socket,
+            the_dispatcher_is_tiny, no_class_has_members_defined_in_another_header,
+            includes_are_spelled_with_angle_brackets,
             every_header_is_reached_from_an_entry_header,
             defining_an_endpoint_needs_neither_asio_nor_cereal,
             the_default_header_needs_neither_openssl_nor_json, no_macro_leaks, no_using_leaks,
