@@ -21,6 +21,7 @@ LAYERS = {
     "pool": "detail/pool/",
     "typed": rf"detail/typed/|api/(?!({ENV_API})\.hpp)",
     "models": "serializer/|transport/",
+    "runtime": "detail/runtime/",
     "net": "detail/net/",
     "env": "detail/env/|api/",
     "addons": "addons/",
