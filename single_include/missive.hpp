@@ -859,7 +859,9 @@ struct RetryingAllocator {
         return static_cast<T*>(
             allocateOrWait(count * sizeof(T))); // NOLINT(bugprone-sizeof-expression)
     }
-    static void deallocate(T* block, std::size_t /*count*/) noexcept { ::operator delete(block); }
+    static void deallocate(T* block, std::size_t /*count*/) noexcept {
+        ::operator delete(static_cast<void*>(block));
+    }
 
     bool operator==(const RetryingAllocator&) const = default;
 };
