@@ -1727,12 +1727,12 @@ struct Context {
     Actor* actor = nullptr;             // the endpoint whose code is running
     SourceId source = noSource;         // what caused that code to run
     const void* lastOverfull = nullptr; // the destination that it last reported as full
-    Counted* lease = nullptr;           // a coroutine handler keeps this alive until it ends
+    Counted* lease = nullptr;           // a coroutine holds it; see policies/concurrency.hpp
     bool isReaction = false;            // the code is a then(), or a coroutine that has resumed
     bool awaitHoldsMailbox = true;      // false where handlers may overlap
-    bool servesForeignAwait = false;    // another library's awaitable may depend on the code
+    bool servesForeignAwait = false;    // see policies/foreign_waits.hpp
     bool mayBlock = true;               // false in the env's hooks, whose threads everyone needs
-    std::uint8_t lateCallbacks = 0;     // in the chain that led here, since the shutdown began
+    std::uint8_t lateCallbacks = 0;     // see typed/callbacks.hpp
 };
 
 // Visible, so that shared libraries built with hidden visibility all see the same one.
@@ -1854,7 +1854,7 @@ public:
 
 namespace missive::detail {
 
-struct Probe; // see hold.hpp
+struct Probe; // see policies/prober.hpp
 
 // A waiting sender goes on when the fill has fallen to this, so that it can work in long runs.
 inline constexpr double roomyFill = 7.0 / 8;
@@ -1870,7 +1870,7 @@ public:
     virtual void awaitRoom(Promise& promise, SourceId sender) = 0;
     virtual void stopAwaitingRoom(Promise& promise) noexcept = 0;
 
-    virtual void probe(const Probe& /*probe*/) {}
+    virtual void startProbing(SourceId /*sender*/) {} // which is held back, and waits for room
 };
 
 class Target : public Destination {
@@ -1885,6 +1885,8 @@ public:
 
     // What the last delivery found. It spares most senders the lock that fill() takes.
     bool seemsFull() const noexcept { return seemsFull_; }
+
+    virtual void probe(const Probe& /*probe*/) {}
 
     // Fails the promise when the endpoint has ended, after its last message to `watcher`.
     virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;
@@ -2028,13 +2030,13 @@ public:
         listen(*new Reaction(std::move(reaction)));
     }
 
-    Relaxed<bool> isClaimed;              // a future's outcome is taken once
+    Relaxed<bool> isTaken;                // a future's outcome is taken once
     Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
     std::uint64_t ticket = 0;             // its key in whichever table holds it, under that lock
     const MessageType* message = nullptr; // what was asked
 
 protected:
-    // It is being given up. See Target::withdraw().
+    // It is being given up. Returns whether its message may have run.
     virtual bool withdraw(bool recall) noexcept {
         if (purpose_ == Purpose::Room) {
             target_->stopAwaitingRoom(*this);
@@ -2407,7 +2409,7 @@ private:
 } // namespace missive::detail
 
 // ---- missive/detail/dispatch/envelope.hpp
-// Envelope: one entry of a mailbox. Opening or refusing it also disposes of it, even on a throw.
+// Envelope: one entry of a mailbox. Whoever opens or refuses it gives it up, even on a throw.
 
 #include <concepts>
 #include <cstdint>
@@ -2417,8 +2419,8 @@ private:
 
 namespace missive::detail {
 
-// A sender that limits itself by credit, so that its messages do not count in the mailbox's load.
-// It is also the destination of their replies.
+// A sender that keeps its own count of unhandled messages, and is told (*credited*) when they are
+// done with. They do not count in the mailbox's load. It is also the destination of their replies.
 class CreditLine : public Destination {
 public:
     CreditLine(SourceId id, const Relaxed<bool>& hint) noexcept : source(id), seemsFull(hint) {}
@@ -2443,7 +2445,7 @@ public:
         Event,      // a timer, a watch, or a step of the library's own
         Reaction,   // a then()
         Resumption, // a coroutine whose wait has ended
-        Marker,     // opening it tells a sender that its earlier messages have been handled
+        Marker,     // see policies/marker.hpp
     };
 
     explicit Envelope(Kind what, SourceId from = noSource) noexcept : kind(what), source_(from) {}
@@ -2469,11 +2471,11 @@ public:
 
     Envelope* next = nullptr;
     std::uint32_t bytes = 0; // what a message adds to the load
-    std::uint16_t hint = 0;  // a message's place in its protocol; the size of a bundle
+    std::uint16_t hint = 0;  // of a message, its index in the protocol; of a bundle, its size
     const Kind kind;
     // A signal goes ahead of other envelopes, and gets into a mailbox that is paused or closed.
     bool isSignal : 1 = false;
-    bool servesForeignAwait : 1 = false; // see foreign_waits.hpp
+    bool servesForeignAwait : 1 = false; // see policies/foreign_waits.hpp
 
 private:
     bool isOnCredit_ : 1 = false;
@@ -3386,7 +3388,7 @@ public:
     }
 
     void open(Behaviour* /*object*/) override {
-        if (keptOwner_) {
+        if (const bool isCancelled = keptOwner_ != nullptr; isCancelled) {
             freeIfSecond();
             return;
         }
@@ -3396,6 +3398,7 @@ public:
         owner_.dispatcher().isKilled ? dropFunction() : call();
     }
 
+    // It stays on the list, so that cancel() still runs it.
     void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { freeIfSecond(); }
 
     Callback* earlier = nullptr; // on its endpoint's list
@@ -3545,7 +3548,7 @@ public:
     Runner& operator=(const Runner&) = delete;
     virtual ~Runner() = default;
 
-    // Any thread. Only a runner that has stopped runs the job before it returns.
+    // Any thread. It never runs the job inside this call, unless it has stopped.
     virtual void schedule(Job& job, When when) noexcept = 0;
 
     // Finishes what is queued, and lets go of its threads.
@@ -3772,10 +3775,10 @@ private:
     friend detail::Access;
 
     void claim() const {
-        if (!inside_ || inside_->isClaimed) {
+        if (!inside_ || inside_->isTaken) {
             throw std::logic_error("this Future is empty, or its outcome has been taken already");
         }
-        inside_->isClaimed = true;
+        inside_->isTaken = true;
     }
 
     detail::Ptr<detail::Promise> inside_;
@@ -6084,7 +6087,7 @@ public:
     };
 
     [[gnu::always_inline]] Pushed push(Envelope& envelope, const MailboxLimits& limits) noexcept {
-        // Read before the lock, whose atomic operation would otherwise hold these loads up.
+        // Read before the lock, whose atomic operation would ifEmpty hold these loads up.
         const Load added{1, envelope.bytes};
         const Load capacity = limits.capacity;
         const bool addsLoad = envelope.isMessage() && envelope.creditLine() == nullptr;
@@ -6117,8 +6120,8 @@ public:
     };
 
     // Books the receipt, puts signals in front of `batch`, and refills that if it is empty. If
-    // there is then nothing to open, the mailbox goes to the state `otherwise`.
-    [[gnu::always_inline]] Next refill(Receipt& receipt, Envelope*& batch, State otherwise,
+    // there is then nothing to open, the mailbox goes to `ifEmpty`. Claimed keeps the claim.
+    [[gnu::always_inline]] Next refill(Receipt& receipt, Envelope*& batch, State ifEmpty,
                                        const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
@@ -6129,17 +6132,17 @@ public:
         }
         batch = batch != nullptr ? batch : queue_.take();
         Next next = Next::Continue;
-        if (otherwise != State::Claimed &&
-            (batch == nullptr || (otherwise == State::Paused && !batch->isSignal))) {
-            next = isClosed_ && otherwise == State::Idle ? Next::Drained : Next::Released;
-            state_ = next == Next::Released ? otherwise : State::Claimed;
+        if (ifEmpty != State::Claimed &&
+            (batch == nullptr || (ifEmpty == State::Paused && !batch->isSignal))) {
+            next = isClosed_ && ifEmpty == State::Idle ? Next::Drained : Next::Released;
+            state_ = next == Next::Released ? ifEmpty : State::Claimed;
         }
         guard.unlock();
         wake(woken);
         return next;
     }
 
-    // Books a receipt outside a turn, and counts `debt` as load until a later receipt has it.
+    // Books a receipt outside a turn, and adds `debt` to the load until a later receipt has it.
     void adjust(Receipt& receipt, Load debt, const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
@@ -6262,6 +6265,7 @@ public:
 //
 // A cell runs in turns, on whichever thread its runner picks. To wait without a thread, as for a
 // coroutine, it pauses: then it opens only signals, one of which will resume it.
+// See runtime/resumption.hpp for that.
 //
 // Threads: the first group of members is for any thread, and the rest for the cell's own turn.
 // Forks: after the user's code has forked, the child leaves the turn without touching anything.
@@ -6281,7 +6285,7 @@ public:
     void launch(std::unique_ptr<Behaviour> object, bool hasOnStart) noexcept {
         object_ = std::move(object);
         phase_ = hasOnStart ? Phase::Unstarted : Phase::Running;
-        hasStarted_ = !hasOnStart;
+        owesOnStop_ = !hasOnStart;
         Receipt nothing;
         if (hasOnStart || refill(nothing, Mailbox::State::Idle) != Mailbox::Next::Released) {
             runner().schedule(*this, When::Later);
@@ -6313,14 +6317,18 @@ public:
 
     bool isOpen() const noexcept final { return isOpen_; }
     void stop() noexcept final {
-        if (!dispatcher().isInherited() && isOpen_.exchange(false)) {
+        if (!dispatcher().isInherited()) {
             const Ptr<Cell> alive(this); // once closed, it may finish at any moment
+            const bool wasOpen = isOpen_.exchange(false);
             mailbox_.close();
-            interrupt();
+            if (wasOpen) {
+                interrupt();
+            }
         }
     }
 
-    // Ends the waits that a stop or a shutdown does not sit out.
+    // Ends the waits that a stop does not sit out. If the env is stopping, so are coroutines'
+    // waits.
     void interrupt() noexcept {
         mailbox_.wakeWaiters();
         notify(makeSignal([this] {
@@ -6341,16 +6349,10 @@ public:
     double fill() final { return status().load.fractionOf(dispatcher().limits.capacity); }
     std::uint64_t progress() final { return status().handled; }
     void stopAwaitingRoom(Promise& promise) noexcept final { mailbox_.removeWaiter(promise); }
-    void awaitRoom(Promise& promise, SourceId sender) final {
+    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
         if (!mailbox_.addWaiter(promise, dispatcher().limits)) {
             promise.succeed();
-            return;
         }
-        const auto letGo = [this, room = Ptr(&promise)](Behaviour* /*object*/) {
-            stopAwaitingRoom(*room);
-            room->succeed();
-        };
-        notify(makeTask(letGo, sender, Envelope::Kind::Marker));
     }
 
     virtual Runner& runner() const noexcept = 0;
@@ -6371,7 +6373,7 @@ public:
     bool isPaused() const noexcept { return pauses_ > 0; }
     bool isStarting() const noexcept { return phase_ == Phase::Starting; }
     bool hasFailed() const noexcept { return phase_ == Phase::Failed; }
-    bool isEndingObject() const noexcept { return phase_ == Phase::EndingObject; }
+    bool isObjectOver() const noexcept { return phase_ == Phase::ObjectOver; }
 
     // Makes the envelope the next one to be opened.
     void putFirst(Envelope& envelope) noexcept { envelope.next = std::exchange(batch_, &envelope); }
@@ -6383,7 +6385,7 @@ public:
 
     void addCallback(Callback& callback) noexcept override {
         // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
-        if (isEndingObject()) [[unlikely]] {
+        if (isObjectOver()) [[unlikely]] {
             if (callback.kind == Envelope::Kind::Event) {
                 callback.promise().giveUp(Cause::waiterStopped());
             }
@@ -6401,7 +6403,7 @@ public:
 
     // Cancels the pending callbacks, or only those that are no signals.
     void cancelCallbacks(bool sparesSignals) noexcept {
-        const bool mayRun = hasStarted_ && !dispatcher().isKilled;
+        const bool mayRun = owesOnStop_ && !dispatcher().isKilled;
         for (CallbackList doomed = callbacks_.take(sparesSignals);
              !doomed.empty() && !dispatcher().isInherited();) {
             callUser([&] { doomed.pop()->cancel(mayRun); });
@@ -6416,7 +6418,7 @@ public:
         const bool isReplaced =
             anyPolicy([this](Policy& policy) { return policy.onFault(isStarting()); });
         if (isStarting()) {
-            hasStarted_ = false;
+            owesOnStop_ = false;
             phase_ = Phase::Running;
             if (!isReplaced) {
                 fail({Errc::EndpointStopped, join({"its onStart threw: ", textOf(error)})});
@@ -6433,7 +6435,7 @@ public:
 
     // Stops the endpoint, and refuses what is queued.
     void fail(Cause cause) noexcept {
-        hasStarted_ = hasStarted_ && !isStarting();
+        owesOnStop_ = owesOnStop_ && !isStarting();
         phase_ = Phase::Failed;
         onFailed(std::move(cause));
         stop();
@@ -6443,7 +6445,7 @@ public:
     template <std::invocable Build>
     void startObject(const Build& build) noexcept {
         phase_ = Phase::Starting;
-        hasStarted_ = true;
+        owesOnStop_ = true;
         currentContext.source = asSource();
         callUser([&] {
             object_ = object_ ? std::move(object_) : build();
@@ -6453,16 +6455,15 @@ public:
 
     // Ends the pending callbacks, runs onStop if onStart has succeeded, and destroys the object.
     void endObject() noexcept {
-        const Phase before = std::exchange(phase_, Phase::EndingObject);
+        phase_ = Phase::ObjectOver;
         cancelCallbacks(false);
-        if (std::exchange(hasStarted_, false) && !dispatcher().isKilled &&
+        if (std::exchange(owesOnStop_, false) && !dispatcher().isKilled &&
             !dispatcher().isInherited()) {
             callUser([this] { object_->onStop(); });
         }
         if (!dispatcher().isInherited()) {
             anyPolicy([this](Policy& policy) { return policy.keepsObject(object_); });
             object_.reset();
-            phase_ = before;
         }
     }
 
@@ -6485,7 +6486,7 @@ protected:
     }
 
 private:
-    enum class Phase : std::uint8_t { Unstarted, Starting, Running, EndingObject, Failed };
+    enum class Phase : std::uint8_t { Unstarted, Starting, Running, ObjectOver, Failed };
 
     // A signal keeps its endpoint from ending, so a shutdown fails what it waits for.
     bool endsAtShutdown(const Callback& callback) const noexcept {
@@ -6498,9 +6499,8 @@ private:
         runner().schedule(*this, When::Next);
     }
 
-    [[gnu::always_inline]] Mailbox::Next refill(Receipt& receipt,
-                                                Mailbox::State otherwise) noexcept {
-        return mailbox_.refill(receipt, batch_, otherwise, dispatcher().limits);
+    [[gnu::always_inline]] Mailbox::Next refill(Receipt& receipt, Mailbox::State ifEmpty) noexcept {
+        return mailbox_.refill(receipt, batch_, ifEmpty, dispatcher().limits);
     }
 
     // One turn. It is long enough to spread its cost, and short enough for replies to be written
@@ -6527,8 +6527,9 @@ private:
             if (next == Mailbox::Next::Released) {
                 return;
             }
-            if (isOver || (batch_ != nullptr && batch_->kind == Envelope::Kind::Send &&
-                           batch_->source() == plainThreads)) {
+            const bool isStreamedTo = batch_ != nullptr && batch_->kind == Envelope::Kind::Send &&
+                                      batch_->source() == plainThreads;
+            if (isOver || isStreamedTo) {
                 runner().schedule(*this, isOver ? When::Later : When::AfterAPause);
                 return;
             }
@@ -6555,7 +6556,8 @@ private:
         }
         const std::uint32_t bytes = envelope->bytes;
         const CreditLine* const line = envelope->creditLine();
-        if ((isPlain && (line == nullptr || !line->seemsFull)) || !divert(*envelope, receipt)) {
+        const bool mayBeDiverted = !isPlain || (line != nullptr && line->seemsFull);
+        if (const bool isDiverted = mayBeDiverted && divert(*envelope, receipt); !isDiverted) {
             receipt.add(*envelope);
             open(*envelope);
         }
@@ -6645,7 +6647,7 @@ private:
     [[no_unique_address]] PendingCallbacks callbacks_;
     Phase phase_ = Phase::Unstarted;
     std::uint8_t pauses_ = 0;
-    bool hasStarted_ = false; // onStop is owed
+    bool owesOnStop_ = false;
     std::atomic<bool> isOpen_{true};
     Ptr<Policy> policies_;
     std::unique_ptr<Behaviour> object_;
@@ -8816,7 +8818,7 @@ private:
 } // namespace missive
 
 // ---- missive/api/lookup.hpp
-// The options and the outcome of looking an endpoint up. verifier.hpp does the asking.
+// The options and the outcome of looking an endpoint up. net/lookup.hpp does the asking.
 
 #include <optional>
 #include <utility>
@@ -16496,43 +16498,12 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/base/backoff.hpp
-// Backoff: the pauses between attempts at something that keeps failing. Each is twice the last.
-
-#include <algorithm>
-
-namespace missive::detail {
-
-class Backoff {
-public:
-    Backoff(Duration shortest, Duration longest) noexcept
-        : shortest_(shortest), longest_(longest) {}
-
-    Duration next() noexcept {
-        const Duration doubled = 2 * std::min(last_, Duration::max() / 2);
-        return last_ = std::min(std::max(doubled, shortest_), longest_);
-    }
-
-    // The next pause is the shortest again.
-    void reset() noexcept { last_ = {}; }
-
-private:
-    Duration shortest_;
-    Duration longest_;
-    Duration last_{};
-};
-
-} // namespace missive::detail
-
 // ---- missive/detail/policies/hold.hpp
-// Hold: one wait for room at a destination that an endpoint has overfilled.
-//
-// While it waits it sends probes, at growing intervals, which tell the destination that it holds
-// somebody up. back_pressure.hpp says what becomes of them.
+// Hold: one wait for room at a destination that an endpoint has overfilled. It also ends after a
+// second, so that a circle which no probe can see still moves.
 //
 // Threads: the cell's turn.
 
-#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdint>
@@ -16540,111 +16511,91 @@ private:
 
 namespace missive::detail {
 
-struct Probe {
-    // Endpoints that await each other would pass a probe round for ever. The figures fit those of
-    // version 1 of the wire format, where crossing a connection takes 1,024 from the budget.
-    static constexpr std::uint32_t fullBudget = 1U << 16U;
-    static constexpr std::uint32_t costOfAHop = 64;
-
-    SourceId sender;                   // the endpoint or peer that it comes from
-    double fill;                       // of the destination that it was first sent to
-    std::uint32_t budget = fullBudget; // less, once it has been passed on
-    std::uint64_t origin = 0;          // set by peers of release 0.1.0, and only passed on
-
-    bool isPassedOn() const noexcept { return budget < fullBudget; }
-};
-
 class Hold {
 public:
-    // A circle that no probe can see still moves once in this time.
     static constexpr Duration lifetime = std::chrono::seconds(1);
 
-    // `wake` is called on any thread when isOver() may have news.
-    Hold(Cell& cell, Ptr<Destination> destination, Action wake, bool followsExpiry)
-        : cell_(cell), destination_(std::move(destination)), wake_(std::move(wake)),
-          room_(make<Promise>(cell, Purpose::Room)),
-          probePauses_(followsExpiry ? lifetime : firstProbePause, lifetime) {
-        destination_->awaitRoom(*room_, cell.asSource());
-        wakeAt(*room_);
-        renew();
+    // The cell gets `signal` when the wait has ended.
+    Hold(Cell& cell, Ptr<Destination> destination, Envelope& signal)
+        : destination_(std::move(destination)), progress_(destination_->progress()),
+          expiry_(cell.dispatcher().now() + lifetime),
+          end_(cell.dispatcher().delayUntil(cell, expiry_)) {
+        destination_->awaitRoom(*end_, cell.asSource());
+        end_->whenSettled([&cell, &signal](const Promise& end) {
+            if (end.hasLostAwaiter) {
+                delete &signal;
+            } else {
+                cell.notify(signal);
+            }
+        });
+        probe();
     }
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
     ~Hold() {
-        destination_->stopAwaitingRoom(*room_);
-        cancel(*room_);
-        cancel(*timer_);
+        destination_->stopAwaitingRoom(*end_);
+        end_->hasLostAwaiter = true;
+        end_->succeed();
     }
 
     Destination& destination() const noexcept { return *destination_; }
-    bool hasRoom() const noexcept { return room_->isSettled(); }
+    void probe() const { destination_->startProbing(end_->target().asSource()); }
 
     // An infinite fill says that nothing at all may be added, however long that lasts.
     bool isStrict() const { return std::isinf(destination_->fill()); }
 
-    // Something has changed that may have closed a circle.
-    void probeAfresh() {
-        probePauses_ = {firstProbePause, lifetime};
-        renew();
-    }
+    bool hasEnded() const noexcept { return end_->isSettled(); }
 
-    // Lifting a hold forgives its debt, so one with debt expires only if nothing has moved.
-    bool isOver(bool hasDebt) {
-        if (hasRoom() || !timer_->isSettled()) {
-            return hasRoom();
-        }
-        if (timer_->error()) {
-            return true; // the env's clock has stopped
-        }
-        if (cell_.dispatcher().now() < expiry_) {
-            probe();
-        } else if (isStrict() || (hasDebt && destination_->progress() != progress_)) {
-            renew();
-        } else {
-            return true;
-        }
-        return false;
+    // Whether another hold must follow this one. Going free forgives a lane's debt, so with debt
+    // the end of the second does that only if the destination has not moved.
+    bool needsRenewal(bool hasDebt) const {
+        const bool hasExpired = end_->target().dispatcher().now() >= expiry_;
+        return !end_->error() &&
+               (isStrict() || (hasExpired && hasDebt && destination_->progress() != progress_));
     }
 
 private:
-    static constexpr Duration firstProbePause = std::chrono::milliseconds(1);
-
-    void renew() {
-        expiry_ = cell_.dispatcher().now() + lifetime;
-        progress_ = destination_->progress();
-        probe();
-    }
-
-    void probe() {
-        if (timer_) {
-            cancel(*timer_);
-        }
-        Dispatcher& env = cell_.dispatcher();
-        timer_ = env.delayUntil(cell_, std::min(env.now() + probePauses_.next(), expiry_));
-        wakeAt(*timer_);
-        destination_->probe({cell_.asSource(), destination_->fill()});
-    }
-
-    void wakeAt(Promise& promise) const {
-        promise.whenSettled([wake = wake_](const Promise& settled) {
-            if (!settled.hasLostAwaiter) {
-                wake();
-            }
-        });
-    }
-    static void cancel(Promise& promise) noexcept {
-        promise.hasLostAwaiter = true;
-        promise.succeed();
-    }
-
-    Cell& cell_;
     const Ptr<Destination> destination_;
-    const Action wake_;
-    const Ptr<Promise> room_;
-    Ptr<Promise> timer_; // for the next probe, or the expiry
-    Backoff probePauses_;
-    TimePoint expiry_;
-    std::uint64_t progress_ = 0; // of the destination, when the hold was last renewed
+    const std::uint64_t progress_; // of the destination, at the start
+    const TimePoint expiry_;
+    const Ptr<Promise> end_; // a timer, which the destination settles early if it has room
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/marker.hpp
+// Marker: follows a waiting sender's messages through a full mailbox, and lets that sender go on
+// when they have been handled. Without it, a mailbox that is full of one source's held messages
+// would hold up every other sender too.
+
+#include <memory>
+
+namespace missive::detail {
+
+class Marker final : public Envelope {
+public:
+    Marker(Cell& cell, Promise& room, SourceId sender) noexcept
+        : Envelope(Kind::Marker, sender), cell_(cell), room_(&room) {}
+
+    // Any thread may call this.
+    void open(Behaviour* /*object*/) override {
+        const std::unique_ptr<Marker> self(this);
+        cell_.stopAwaitingRoom(*room_);
+        room_->succeed();
+    }
+
+    // Adds a marker to a list that may last long, and drops from its front those whose senders
+    // have stopped waiting.
+    static void keep(Envelope& marker, EnvelopeList& markers) noexcept {
+        markers.push(marker);
+        while (!markers.empty() && static_cast<Marker*>(markers.front())->room_->isSettled()) {
+            delete markers.pop();
+        }
+    }
+
+private:
+    Cell& cell_;
+    Ptr<Promise> room_;
 };
 
 } // namespace missive::detail
@@ -16663,9 +16614,16 @@ namespace missive::detail {
 
 class Lane {
 public:
-    // `wake` is called on any thread when review() should be.
-    Lane(Cell& cell, SourceId id, Action wake) noexcept
-        : source(id), cell_(cell), wake_(std::move(wake)) {}
+    class Owner {
+    public:
+        // Makes a signal that calls review() on the lane of that source.
+        virtual Envelope& reviewOf(SourceId source) = 0;
+
+    protected:
+        ~Owner() = default;
+    };
+
+    Lane(Cell& cell, Owner& owner, SourceId id) noexcept : source(id), cell_(cell), owner_(owner) {}
 
     bool isHeld() const noexcept { return hold_.has_value(); }
     bool isHeldStrictly() const { return hold_ && hold_->isStrict(); }
@@ -16709,7 +16667,7 @@ public:
         }
         // Whoever waits for this ask may be the very destination that the lane waits for.
         if (envelope.kind == Kind::Ask && asks_++ == 0 && hold_ && !isPassing_) {
-            hold_->probeAfresh();
+            hold_->probe();
         }
         return true;
     }
@@ -16721,7 +16679,7 @@ public:
         }
         // A marker would tell its sender that there is room, which debt denies.
         while (isOnLoan_ && !queue_.empty() && queue_.front()->kind == Kind::Marker) {
-            markers_.push(*queue_.pop());
+            Marker::keep(*queue_.pop(), markers_);
         }
         Envelope* const envelope = queue_.pop();
         if (envelope != nullptr && envelope->isMessage()) {
@@ -16751,10 +16709,12 @@ public:
         if (const Ptr<Destination> overfull = std::move(overfull_)) {
             holdFor(overfull);
         }
-        if (hold_ && hold_->isOver(debt_.messages > 0)) {
-            hasExpired_ = !hold_->hasRoom();
+        if (hold_ && hold_->hasEnded() && hold_->needsRenewal(debt_.messages > 0)) {
+            hold_.emplace(cell_, Ptr(&hold_->destination()), owner_.reviewOf(source));
+        } else if (hold_ && hold_->hasEnded()) {
             lift();
-        } else if (hold_ && hold_->destination().fill() <= pressure_) {
+        }
+        if (hold_ && pressure_ > 0 && hold_->destination().fill() <= pressure_) {
             isPassing_ = true;
             if (!isOnLoan_) {
                 forgiveDebt();
@@ -16791,9 +16751,9 @@ private:
         isPassing_ = !wasBlocked && fill <= pressure_ + slack;
         if (!hold_ ||
             (destination.get() != &hold_->destination() && fill > hold_->destination().fill())) {
-            hold_.emplace(cell_, destination, wake_, std::exchange(hasExpired_, false));
+            hold_.emplace(cell_, destination, owner_.reviewOf(source));
         } else if (!wasBlocked && !isPassing_) {
-            hold_->probeAfresh();
+            hold_->probe();
         }
     }
 
@@ -16815,7 +16775,7 @@ private:
     }
 
     Cell& cell_;
-    const Action wake_;
+    Owner& owner_;
 
     EnvelopeList queue_;     // messages, events and markers
     EnvelopeList reactions_; // to the replies that this source's work has asked for
@@ -16828,11 +16788,72 @@ private:
     Ptr<Destination> overfull_; // until the running handler has ended
     std::optional<Hold> hold_;
     bool holdsReactions_ = false; // they go on until one of them overfills something
-    bool hasExpired_ = false;     // that is how the last hold ended
 
     double pressure_ = 0;
     bool isOnLoan_ = false;  // the pressure is borrowed
     bool isPassing_ = false; // the pressure overrides the hold
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/prober.hpp
+// Probe: a note to a full destination that it holds somebody up. back_pressure.hpp says what
+// becomes of it. Prober: sends them, for one destination.
+//
+// A circle may close at any time after a hold has begun, so a probe is repeated at growing
+// intervals. One series serves all who wait, or a crowd of senders would spend its time on timers.
+//
+// Threads: any. Ownership: a member of its destination, which a pending timer keeps alive.
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+namespace missive::detail {
+
+struct Probe {
+    // Endpoints that await each other would pass a probe round for ever.
+    static constexpr std::uint32_t fullBudget = 1U << 16U;
+    static constexpr std::uint32_t costOfAHop = 64;
+
+    SourceId sender;                   // the endpoint or peer that it comes from
+    double fill;                       // of the destination that it was first sent to
+    std::uint32_t budget = fullBudget; // less, once it has been passed on
+    std::uint64_t origin = 0;          // set by peers of release 0.1.0, and only passed on
+
+    bool isPassedOn() const noexcept { return budget < fullBudget; }
+};
+
+class Prober {
+public:
+    // Probes now, and again for about a second while the target stays full.
+    void start(Target& target, SourceId sender) {
+        sender_ = sender;
+        if (!isJustStarted_.exchange(true)) {
+            repeat(target, std::chrono::milliseconds(1), ++series_);
+        }
+        target.probe({sender, target.fill()});
+    }
+
+private:
+    void repeat(Target& target, Duration pause, std::uint32_t series) {
+        delayFor(target, pause)->whenSettled([this, pause, series](const Promise& due) {
+            if (series != series_) {
+                return;
+            }
+            isJustStarted_ = false;
+            if (const double fill = due.target().fill(); !due.error() && fill > roomyFill) {
+                due.target().probe({sender_, fill});
+                if (pause < std::chrono::milliseconds(500)) {
+                    repeat(due.target(), 2 * pause, series);
+                }
+            }
+        });
+    }
+
+    Relaxed<SourceId> sender_;               // the latest
+    std::atomic<std::uint32_t> series_{0};   // a new one ends the one before
+    std::atomic<bool> isJustStarted_{false}; // the first repetition is still to come
 };
 
 } // namespace missive::detail
@@ -16858,7 +16879,7 @@ private:
 
 namespace missive::detail {
 
-class BackPressure final : public Policy {
+class BackPressure final : public Policy, private Lane::Owner {
 public:
     // A stopping endpoint has a bounded amount left to do, so it ignores its holds. Strict ones it
     // keeps for `patienceAtStop`, and then refuses the asks in their lanes.
@@ -16867,15 +16888,10 @@ public:
 
     // Work from `source` has left the destination full. That is judged after the running handler.
     void noteOverfull(SourceId source, Destination& destination, bool isReaction) {
-        if (cell_.isEndingObject()) {
-            return;
-        }
         Entry* entry = find(source);
         if (entry == nullptr) {
-            const auto wake = [this, cell = Ptr(&cell_), source] {
-                cell->notify(reviewOf(source));
-            };
-            entry = &lanes_.try_emplace(source, cell_, source, wake).first->second;
+            Lane::Owner& owner = *this;
+            entry = &lanes_.try_emplace(source, cell_, owner, source).first->second;
             byAge_.push(*entry);
         }
         if (entry->noteOverfull(destination, isReaction)) {
@@ -16886,8 +16902,10 @@ public:
     // Returns false if what the probe's sender waits for is in no lane here.
     bool answer(const Probe& probe) {
         Entry* lane = find(probe.sender);
-        if (lane != nullptr) {
-            nominate(*lane);
+        int candidates = 64; // any number finds the largest of a few lanes, and bounds the search
+        for (Entry* each = byAge_.front(); each != nullptr && candidates-- > 0;
+             each = each->newer) {
+            nominate(*each);
         }
         if (resumption_ != nullptr) {
             lane = find(resumption_->source());
@@ -16912,7 +16930,8 @@ public:
             return lane->refusesAsks && refuseIfAsk(envelope);
         }
         if (envelope.isSignal) { // the handler that has paused the cell is about to resume
-            resumption_ = lane->blocksReactions() ? &envelope : nullptr;
+            // A strict hold may last for ever, and so must not keep other sources waiting.
+            resumption_ = lane->blocksReactions() && !lane->isHeldStrictly() ? &envelope : nullptr;
             return resumption_ != nullptr;
         }
         const bool waits = lane->setAside(envelope);
@@ -16970,7 +16989,7 @@ private:
         return found != lanes_.end() ? &found->second : nullptr;
     }
 
-    Envelope& reviewOf(SourceId source) {
+    Envelope& reviewOf(SourceId source) override {
         return makeSignal([this, source] {
             currentContext.lastOverfull = nullptr;
             if (Entry* const lane = find(source)) {
@@ -17010,7 +17029,8 @@ private:
     }
 
     // Each lane is nominated when it grows and at each of its reviews, so `largest_` is soon right
-    // without a search. A peer's lane takes no part: it has a load, and so a pressure, of its own.
+    // without a full search. A peer's lane takes no part: it has a load, and so a pressure, of its
+    // own.
     void nominate(Entry& lane) noexcept {
         if (!isPeer(lane.source) && lane.isHeld() &&
             (largest_ == nullptr || !largest_->isHeld() || lane.size() > largest_->size())) {
@@ -17153,7 +17173,7 @@ private:
     bool keepBehindHandlers(Envelope& marker) noexcept {
         const Locked guard(lock_);
         if (!leases_.empty()) {
-            leases_.back()->markers.push(marker);
+            Marker::keep(marker, leases_.back()->markers);
         }
         return !leases_.empty();
     }
@@ -17161,7 +17181,7 @@ private:
     void end(Lease& lease) noexcept {
         Locked guard(lock_);
         while (lease.older != nullptr && !lease.markers.empty()) {
-            lease.older->markers.push(*lease.markers.pop());
+            Marker::keep(*lease.markers.pop(), lease.older->markers);
         }
         leases_.remove(lease);
         guard.unlock();
@@ -17243,11 +17263,14 @@ public:
         }
         if (cell_.hasFailed() && !isHolding_) {
             envelope.refuse(cell_, cell_.whyGone());
+        } else if (life_->handlers == 0 && isWatch(envelope)) {
+            // No awaitable needs it now, and it must not overtake its target's last message.
+            envelope.isSignal = envelope.servesForeignAwait = false;
+            cell_.notify(envelope);
         } else if (cell_.isPaused() && !isHolding_) {
             deferred_.push(envelope); // nothing may change under a handler that awaits a Future
         } else {
-            const Scoped serving(currentContext.servesForeignAwait,
-                                 life_->handlers > 0 || isFinishing_);
+            const Scoped serving(currentContext.servesForeignAwait, life_->handlers > 0);
             cell_.open(envelope);
         }
         return true;
@@ -17270,7 +17293,6 @@ public:
             return true;
         }
         // Only signals get through the closed mailbox, and an awaitable may depend on any callback.
-        isFinishing_ = true;
         const Scoped serving(currentContext.servesForeignAwait, true);
         cell_.cancelCallbacks(true);
         return false;
@@ -17317,7 +17339,7 @@ private:
                 return;
             }
             const std::unique_ptr<Release> self(this);
-            const bool othersWait = --life_->handlers > 0 || owner_.isFinishing_;
+            const bool othersWait = --life_->handlers > 0;
             currentContext.servesForeignAwait = othersWait && !suspension_.holdsMailbox();
             suspension_.coroutine.resume();
         }
@@ -17335,6 +17357,11 @@ private:
         Suspension suspension_;
     };
 
+    static bool isWatch(const Envelope& envelope) noexcept {
+        return envelope.kind == Envelope::Kind::Event &&
+               static_cast<const Callback&>(envelope).promise().purpose() == Purpose::Stop;
+    }
+
     void letGo() noexcept {
         isHolding_ = false;
         cell_.resume();
@@ -17345,7 +17372,34 @@ private:
     Ptr<Life> life_ = make<Life>();
     EnvelopeList deferred_;
     bool isHolding_ = false; // one of the handlers has paused the cell
-    bool isFinishing_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/backoff.hpp
+// Backoff: the pauses between attempts at something that keeps failing. Each is twice the last.
+
+#include <algorithm>
+
+namespace missive::detail {
+
+class Backoff {
+public:
+    Backoff(Duration shortest, Duration longest) noexcept
+        : shortest_(shortest), longest_(longest) {}
+
+    Duration next() noexcept {
+        const Duration doubled = 2 * std::min(last_, Duration::max() / 2);
+        return last_ = std::min(std::max(doubled, shortest_), longest_);
+    }
+
+    // The next pause is the shortest again.
+    void reset() noexcept { last_ = {}; }
+
+private:
+    Duration shortest_;
+    Duration longest_;
+    Duration last_{};
 };
 
 } // namespace missive::detail
@@ -17373,7 +17427,7 @@ public:
     // A first onStart that throws is taken for a mistake that no restart would cure.
     bool onFault(bool isStarting) noexcept override {
         const bool mayRetryStart = restarts_ > 0 && !cell_.dispatcher().isStopping();
-        isBroken_ = !cell_.isEndingObject() && (!isStarting || mayRetryStart);
+        isBroken_ = !cell_.isObjectOver() && !cell_.hasFailed() && (!isStarting || mayRetryStart);
         return isBroken_;
     }
 
@@ -17419,7 +17473,8 @@ private:
     void restart() noexcept {
         pause_ = nullptr;
         cell_.resume();
-        cell_.startObject([this] { return build_(cell_); });
+        cell_.dispatcher().isKilled ? cell_.fail(Cause::envStopped())
+                                    : cell_.startObject([this] { return build_(cell_); });
     }
 
     Cell& cell_; // it owns this policy, and cannot finish while it is paused
@@ -17604,8 +17659,18 @@ public:
                      isReaction = currentContext.isReaction] {
             backPressure().noteOverfull(source, *full, isReaction);
         };
-        callbacks().isShared() ? notify(makeSignal(std::move(note))) : note();
+        if (!isObjectOver()) {
+            callbacks().isShared() ? notify(makeSignal(std::move(note))) : note();
+        }
     }
+
+    void awaitRoom(Promise& promise, SourceId sender) override {
+        Cell::awaitRoom(promise, sender);
+        if (!promise.isSettled()) {
+            notify(*new Marker(*this, promise, sender));
+        }
+    }
+    void startProbing(SourceId sender) override { extras().prober.start(*this, sender); }
 
     // A blocked handler keeps the cell from opening a signal, so its ask is followed from here.
     void probe(const Probe& probe) override {
@@ -17649,7 +17714,9 @@ public:
         const bool mayServe =
             currentContext.servesForeignAwait ||
             (callback.kind == Envelope::Kind::Resumption && currentContext.awaitHoldsMailbox);
-        if (mayServe && !callback.isSignal && !isEndingObject()) [[unlikely]] {
+        // After shutdownTimeout no handler is waited for, so nothing need get past the mailbox.
+        if (mayServe && !callback.isSignal && !isObjectOver() &&
+            dispatcher().stage != Stage::Overdue) [[unlikely]] {
             foreignWaits();
             callback.isSignal = callback.servesForeignAwait = true;
         }
@@ -17672,6 +17739,8 @@ private:
 
         BackPressure* backPressure = nullptr; // these two are the turn's, and the cell owns them
         ForeignWaits* foreignWaits = nullptr;
+
+        Prober prober;
 
         SpinLock lock; // guards the rest
         Retrying<std::string> name;
@@ -19888,6 +19957,7 @@ public:
         return promise.ticket != neverSubmit;
     }
 
+    void startProbing(SourceId sender) override { prober_.start(*this, sender); }
     void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
@@ -19987,6 +20057,7 @@ private:
     Ptr<Router> router_;
     const Identity identity_;
     std::span<const EncoderRow> encoders_;
+    Prober prober_;
 
     mutable SpinLock lock_; // guards the rest; taken before an outbox's
     Ptr<Outbox> outbox_;
@@ -20697,7 +20768,7 @@ private:
 
     void onProbe(Fields& frame) {
         const auto origin = frame.get<std::uint64_t>();
-        const auto claimed = std::bit_cast<double>(frame.get<std::uint64_t>());
+        const auto claimed = frame.get<std::uint64_t>();
         const auto budget = std::min(frame.get<std::uint32_t>(), Probe::fullBudget);
         const std::string name = frame.name();
         // A sender that is held back needs its credit now, to know how full the channel really is.
@@ -20705,8 +20776,9 @@ private:
             outbox_.responder().expediteCredit(found->second->account());
         }
         const MailboxLimits& limits = outbox_.runtime().limits;
-        const double fill =
-            claimed > 0 ? std::min(claimed, limits.maximum.fractionOf(limits.capacity)) : 0;
+        // Limited as an integer, which also covers NaN and leaves the numbers of 0.1.0 as they are.
+        const auto most = std::bit_cast<std::uint64_t>(limits.maximum.fractionOf(limits.capacity));
+        const auto fill = std::bit_cast<double>(std::min(claimed, most));
         if (const Ptr<LocalEndpoint> endpoint = outbox_.runtime().registry.find(name)) {
             endpoint->probe({outbox_.peer().id | peerBit, fill, budget, origin});
         }
@@ -21263,8 +21335,18 @@ public:
         const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
         route->second.connection = connection;
         routesOf_.emplace(connection, route);
+        const auto silent = silentPeers_.find(peer);
         return {std::max(route->second.notBefore - now, Duration()),
-                !isNew || silentPeers_.contains(peer)};
+                (!isNew && now - route->second.notBefore < memory) ||
+                    (silent != silentPeers_.end() && now - silent->second < memory)};
+    }
+
+    // A peer that says it listens there has connected. That leads no traffic to it.
+    void forgetFailure(const RpcAddress& address) noexcept {
+        if (const auto found = routes_.find(address);
+            found != routes_.end() && found->second.connection == noConnection) {
+            routes_.erase(found);
+        }
     }
 
     // A dial has reached `peer`. Returns the connection that it must join; if none, it claims.
@@ -21324,6 +21406,8 @@ public:
                 routes_.erase(entry.mapped());
             } else if (loss == Loss::NeverUp) {
                 backOff(route, now);
+            } else {
+                route.notBefore = now;
             }
         }
         ignoredClaims_.erase(connection);
@@ -21345,6 +21429,9 @@ public:
     }
 
 private:
+    // For so long after a failure, the peer is taken to be still down.
+    static constexpr Duration memory = std::chrono::minutes(1);
+
     struct Current {
         ConnectionId connection = noConnection;
         std::uint64_t ordinal = 0; // the peer's, once it is up
@@ -21393,9 +21480,8 @@ private:
         std::erase_if(routes_, [now](const auto& entry) {
             return entry.second.connection == noConnection && entry.second.notBefore < now;
         });
-        std::erase_if(silentPeers_, [now](const auto& entry) {
-            return now - entry.second > std::chrono::minutes(1);
-        });
+        std::erase_if(silentPeers_,
+                      [now](const auto& entry) { return now - entry.second > memory; });
         nextSweep_ = std::max(nextSweep_, 2 * (routes_.size() + silentPeers_.size()));
     }
 
@@ -22206,6 +22292,9 @@ private:
     void bringUp(Connection& connection, bool isNewPeer) {
         acceptor_.endHandshake(connection.id());
         connections_.onUp(connection);
+        if (const auto& address = connection.claimedPeer().address) {
+            connections_.withTable([&](PeerTable& table) { table.forgetFailure(*address); });
+        }
         connection.establish();
         if (isNewPeer && connection.claimedPeer() != hello_.peer) {
             announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
@@ -22568,7 +22657,7 @@ public:
     }
 
     bool admitWait(Actor& actor, Promise& promise) noexcept override {
-        const bool isEnding = static_cast<Cell&>(actor).isEndingObject();
+        const bool isEnding = static_cast<Cell&>(actor).isObjectOver();
         if (isEnding) [[unlikely]] {
             promise.giveUp(actor.dispatcher().isStopping() ? Cause::envStopped()
                                                            : Cause::waiterStopped());

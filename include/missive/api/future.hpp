@@ -82,10 +82,10 @@ private:
     friend detail::Access;
 
     void claim() const {
-        if (!inside_ || inside_->isClaimed) {
+        if (!inside_ || inside_->isTaken) {
             throw std::logic_error("this Future is empty, or its outcome has been taken already");
         }
-        inside_->isClaimed = true;
+        inside_->isTaken = true;
     }
 
     detail::Ptr<detail::Promise> inside_;

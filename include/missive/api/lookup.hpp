@@ -1,4 +1,4 @@
-// The options and the outcome of looking an endpoint up. verifier.hpp does the asking.
+// The options and the outcome of looking an endpoint up. net/lookup.hpp does the asking.
 #pragma once
 
 #include <optional>

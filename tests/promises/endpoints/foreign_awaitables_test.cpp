@@ -355,6 +355,67 @@ TEST_CASE("a callback that runs as its endpoint ends cannot start to await anoth
     CHECK(parking.parked.size() == 0);
 }
 
+// Asks again whenever the ask fails, for as long as its endpoint runs callbacks.
+void keepAsking(const ServiceRef& gone) {
+    gone.ask(Echo{}).then([gone](const Result<std::string>& /*failure*/) { keepAsking(gone); });
+}
+
+TEST_CASE("callbacks that keep retrying do not put off the end of a handler's endpoint") {
+    const ObservedEnv env({.shutdownTimeout = 20ms});
+    const ActorRef gone = env.actor();
+    env.stop(gone);
+    const Parking parking;
+    const Script script{.onStop = writes("stop")};
+    SUBCASE("at shutdownTimeout, when the awaitable has started them") {
+        start(env.actor(script), [&](Actor& /*self*/) -> Task<> {
+            Custom<void> retrying([&](Handle waiting) {
+                keepAsking(gone);
+                parking.await_suspend(waiting);
+            });
+            co_await retrying;
+        });
+        const Handle waiting = parking.parked.first();
+        env.finish();
+        waiting.destroy();
+    }
+    SUBCASE("at a stop, once the handler has ended") {
+        const ActorRef actor = env.spawn<Actor>(Concurrent{}, script);
+        start(actor, [&](Actor& /*self*/) -> Task<> { co_await parking; });
+        const Handle waiting = parking.parked.first();
+        within(actor, [&](Actor& self) {
+            self.delay(1h).then([&, waiting](const Result<void>& /*cancelled*/) {
+                keepAsking(gone);
+                waiting.resume();
+            });
+        });
+        env.stop(actor);
+    }
+    CHECK(script.diary.text(1) == "stop");
+}
+
+TEST_CASE("a watch that an awaitable has begun still follows its target's last message") {
+    const ObservedEnv env;
+    const Script script;
+    const ActorRef watcher = env.actor(script);
+    const ActorRef watched = env.actor({.onStop = [&](Actor&) { watcher.send(Note{"last"}); }});
+    start(watcher, [&](Actor& self) -> Task<> {
+        Custom<bool> watching([&](Handle /*waiting*/) {
+            self.watch(watched, [&self](const RpcError& /*reason*/) { self.write("gone"); });
+            return false;
+        });
+        co_await watching;
+    }).get();
+    const Signal hasEnded;
+    within(env.actor(), [&](Actor& self) {
+        self.watch(watched, [=](const RpcError& /*reason*/) { hasEnded.raise(); });
+    });
+    const Hold hold(watcher);
+    env.stop(watched);
+    hasEnded.await();
+    hold.release();
+    CHECK(script.diary.text(2) == "last, gone");
+}
+
 struct ParkedStarter : RpcEndpoint<Protocol<Echo>> {
     Parking parking;
     std::string greeting{};

@@ -68,6 +68,25 @@ TEST_CASE("an onStart that fails after a restart is tried again") {
     CHECK(script.diary.text() == "error: crash, error: not yet, ack");
 }
 
+TEST_CASE("a callback that a kept argument registers as it is destroyed is dropped") {
+    const ObservedEnv env;
+    const Script answering;
+    const ActorRef other = env.actor(answering);
+    const Signal ran;
+    const auto askOnRelease = [&](void* /*nothing*/) {
+        other.ask(Query{}).then([ran](const Result<std::string>& /*reply*/) { ran.raise(); });
+    };
+    const Signal mayStop;
+    env.stop(env.spawn<Actor>(
+        Restart{}, Script{.onStop = [mayStop, guard = std::shared_ptr<void>(nullptr, askOnRelease)](
+                                        Actor&) { mayStop.await(); }}));
+    // The temporaries are gone by now, so the endpoint has the last copy.
+    mayStop.raise();
+    answering.unanswered.first()->reply("late");
+    env.finish();
+    CHECK(ran.count() == 0);
+}
+
 TEST_CASE("a back-off does not hold up a stop or a shutdown") {
     const ObservedEnv env({.shutdownTimeout = 1h});
     const Script script = lifeStory();

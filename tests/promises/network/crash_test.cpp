@@ -74,6 +74,18 @@ TEST_CASE("after a crash no hook, handler or callback runs, and everything is fr
     }
 }
 
+TEST_CASE("an endpoint that is waiting to restart does not start after a crash") {
+    const auto disk = std::make_shared<std::string>();
+    Simulator sim;
+    SimNode node(sim, "node");
+    node->spawn<Store>(Restart{.minBackoff = 1h, .maxBackoff = 1h}, disk)
+        .send(Job{[](Store& /*store*/) -> Task<> { throw std::runtime_error("boom"); }});
+    sim.advance(1s);
+    node.crash();
+    sim.advance(2h);
+    CHECK(*disk == "start error stop ");
+}
+
 TEST_CASE("a crash at any step keeps the rest from running") {
     for (int steps = 0; steps < 8; ++steps) {
         CAPTURE(steps);

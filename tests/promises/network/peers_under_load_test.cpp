@@ -33,6 +33,21 @@ TEST_CASE("after a failed dial, sends beyond the window are dead letters at once
     CHECK(sender.lostSends() == 100 - window);
 }
 
+TEST_CASE("a peer is no longer taken to be down once it has dialled us, or a minute has passed") {
+    for (const bool dialsUs : {false, true}) {
+        CAPTURE(dialsUs);
+        Simulator sim;
+        const Machine sender(sim, "sender", narrow);
+        const ServiceRef ref = sender.refAt("late");
+        REQUIRE(errorOf(ref.ask(Echo{})).code() == Errc::Unreachable);
+        const Machine late(sim, "late");
+        dialsUs ? static_cast<void>(answers(late.refTo(sender))) : sim.advance(61s);
+        sendNotes(ref, 100);
+        sim.advance(1s);
+        CHECK(late.numbers == upTo(100));
+    }
+}
+
 TEST_CASE("a first dial that is merely slow loses nothing") {
     Simulator sim;
     const Machine sender(sim, "sender", narrow);

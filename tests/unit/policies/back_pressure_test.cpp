@@ -1,6 +1,5 @@
 // BackPressure on a cell without an env, with a destination whose fill the test sets.
 #include <limits>
-#include <vector>
 
 #include <doctest/doctest.h>
 
@@ -18,7 +17,7 @@ struct Sink final : Destination {
     std::uint64_t progress() override { return handled; }
     void awaitRoom(detail::Promise& promise, SourceId /*sender*/) override { waiters.add(promise); }
     void stopAwaitingRoom(detail::Promise& promise) noexcept override { waiters.remove(promise); }
-    void probe(const Probe& probe) override { probes.push_back(probe.fill); }
+    void startProbing(SourceId /*sender*/) override { ++probes; }
 
     void empty() {
         level = 0;
@@ -28,7 +27,7 @@ struct Sink final : Destination {
     double level = 1;
     std::uint64_t handled = 0;
     PromiseSet waiters;
-    std::vector<double> probes;
+    int probes = 0;
 };
 
 constexpr SourceId feeder = 10;
@@ -88,13 +87,13 @@ TEST_CASE_FIXTURE(Relay, "only the source that overfilled waits, in order, and c
     CHECK(cell.status().isIdle);
 }
 
-TEST_CASE_FIXTURE(Relay, "a stuck destination gets one message a second, and ever fewer probes") {
+TEST_CASE_FIXTURE(Relay, "a stuck destination gets one message a second, and is probed each time") {
     relay("abcd");
     CHECK(cell.advance(999ms) == "a ");
-    CHECK(sink->probes.size() == 10);
+    CHECK(sink->probes == 1);
     CHECK(cell.advance(1ms) == "b ");
     CHECK(cell.advance(2s) == "c d ");
-    CHECK(sink->probes.size() == 13);
+    CHECK(sink->probes == 4);
 }
 
 TEST_CASE_FIXTURE(Relay, "reactions go on until one overfills, and then go before new messages") {
@@ -146,8 +145,8 @@ TEST_CASE_FIXTURE(Relay, "a sender whose messages are handled need not wait for 
     cell.advance();
     const auto roomForOther = make<detail::Promise>(cell, Purpose::Room);
     const auto roomForFeeder = make<detail::Promise>(cell, Purpose::Room);
-    cell.awaitRoom(*roomForOther, other);
-    cell.awaitRoom(*roomForFeeder, feeder);
+    cell.notify(*new Marker(cell, *roomForOther, other));
+    cell.notify(*new Marker(cell, *roomForFeeder, feeder));
     cell.advance();
     CHECK(roomForOther->isSettled());
     CHECK(!roomForFeeder->isSettled());

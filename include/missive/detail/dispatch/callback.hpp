@@ -48,7 +48,7 @@ public:
     }
 
     void open(Behaviour* /*object*/) override {
-        if (keptOwner_) {
+        if (const bool isCancelled = keptOwner_ != nullptr; isCancelled) {
             freeIfSecond();
             return;
         }
@@ -58,6 +58,7 @@ public:
         owner_.dispatcher().isKilled ? dropFunction() : call();
     }
 
+    // It stays on the list, so that cancel() still runs it.
     void refuse(Target& /*target*/, const Cause& /*cause*/) noexcept override { freeIfSecond(); }
 
     Callback* earlier = nullptr; // on its endpoint's list

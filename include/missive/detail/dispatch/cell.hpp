@@ -3,6 +3,7 @@
 //
 // A cell runs in turns, on whichever thread its runner picks. To wait without a thread, as for a
 // coroutine, it pauses: then it opens only signals, one of which will resume it.
+// See runtime/resumption.hpp for that.
 //
 // Threads: the first group of members is for any thread, and the rest for the cell's own turn.
 // Forks: after the user's code has forked, the child leaves the turn without touching anything.
@@ -28,7 +29,7 @@ public:
     void launch(std::unique_ptr<Behaviour> object, bool hasOnStart) noexcept {
         object_ = std::move(object);
         phase_ = hasOnStart ? Phase::Unstarted : Phase::Running;
-        hasStarted_ = !hasOnStart;
+        owesOnStop_ = !hasOnStart;
         Receipt nothing;
         if (hasOnStart || refill(nothing, Mailbox::State::Idle) != Mailbox::Next::Released) {
             runner().schedule(*this, When::Later);
@@ -60,14 +61,18 @@ public:
 
     bool isOpen() const noexcept final { return isOpen_; }
     void stop() noexcept final {
-        if (!dispatcher().isInherited() && isOpen_.exchange(false)) {
+        if (!dispatcher().isInherited()) {
             const Ptr<Cell> alive(this); // once closed, it may finish at any moment
+            const bool wasOpen = isOpen_.exchange(false);
             mailbox_.close();
-            interrupt();
+            if (wasOpen) {
+                interrupt();
+            }
         }
     }
 
-    // Ends the waits that a stop or a shutdown does not sit out.
+    // Ends the waits that a stop does not sit out. If the env is stopping, so are coroutines'
+    // waits.
     void interrupt() noexcept {
         mailbox_.wakeWaiters();
         notify(makeSignal([this] {
@@ -88,16 +93,10 @@ public:
     double fill() final { return status().load.fractionOf(dispatcher().limits.capacity); }
     std::uint64_t progress() final { return status().handled; }
     void stopAwaitingRoom(Promise& promise) noexcept final { mailbox_.removeWaiter(promise); }
-    void awaitRoom(Promise& promise, SourceId sender) final {
+    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
         if (!mailbox_.addWaiter(promise, dispatcher().limits)) {
             promise.succeed();
-            return;
         }
-        const auto letGo = [this, room = Ptr(&promise)](Behaviour* /*object*/) {
-            stopAwaitingRoom(*room);
-            room->succeed();
-        };
-        notify(makeTask(letGo, sender, Envelope::Kind::Marker));
     }
 
     virtual Runner& runner() const noexcept = 0;
@@ -118,7 +117,7 @@ public:
     bool isPaused() const noexcept { return pauses_ > 0; }
     bool isStarting() const noexcept { return phase_ == Phase::Starting; }
     bool hasFailed() const noexcept { return phase_ == Phase::Failed; }
-    bool isEndingObject() const noexcept { return phase_ == Phase::EndingObject; }
+    bool isObjectOver() const noexcept { return phase_ == Phase::ObjectOver; }
 
     // Makes the envelope the next one to be opened.
     void putFirst(Envelope& envelope) noexcept { envelope.next = std::exchange(batch_, &envelope); }
@@ -130,7 +129,7 @@ public:
 
     void addCallback(Callback& callback) noexcept override {
         // Nothing runs after onStop, and a callback that retries must not put onStop off for ever.
-        if (isEndingObject()) [[unlikely]] {
+        if (isObjectOver()) [[unlikely]] {
             if (callback.kind == Envelope::Kind::Event) {
                 callback.promise().giveUp(Cause::waiterStopped());
             }
@@ -148,7 +147,7 @@ public:
 
     // Cancels the pending callbacks, or only those that are no signals.
     void cancelCallbacks(bool sparesSignals) noexcept {
-        const bool mayRun = hasStarted_ && !dispatcher().isKilled;
+        const bool mayRun = owesOnStop_ && !dispatcher().isKilled;
         for (CallbackList doomed = callbacks_.take(sparesSignals);
              !doomed.empty() && !dispatcher().isInherited();) {
             callUser([&] { doomed.pop()->cancel(mayRun); });
@@ -163,7 +162,7 @@ public:
         const bool isReplaced =
             anyPolicy([this](Policy& policy) { return policy.onFault(isStarting()); });
         if (isStarting()) {
-            hasStarted_ = false;
+            owesOnStop_ = false;
             phase_ = Phase::Running;
             if (!isReplaced) {
                 fail({Errc::EndpointStopped, join({"its onStart threw: ", textOf(error)})});
@@ -180,7 +179,7 @@ public:
 
     // Stops the endpoint, and refuses what is queued.
     void fail(Cause cause) noexcept {
-        hasStarted_ = hasStarted_ && !isStarting();
+        owesOnStop_ = owesOnStop_ && !isStarting();
         phase_ = Phase::Failed;
         onFailed(std::move(cause));
         stop();
@@ -190,7 +189,7 @@ public:
     template <std::invocable Build>
     void startObject(const Build& build) noexcept {
         phase_ = Phase::Starting;
-        hasStarted_ = true;
+        owesOnStop_ = true;
         currentContext.source = asSource();
         callUser([&] {
             object_ = object_ ? std::move(object_) : build();
@@ -200,16 +199,15 @@ public:
 
     // Ends the pending callbacks, runs onStop if onStart has succeeded, and destroys the object.
     void endObject() noexcept {
-        const Phase before = std::exchange(phase_, Phase::EndingObject);
+        phase_ = Phase::ObjectOver;
         cancelCallbacks(false);
-        if (std::exchange(hasStarted_, false) && !dispatcher().isKilled &&
+        if (std::exchange(owesOnStop_, false) && !dispatcher().isKilled &&
             !dispatcher().isInherited()) {
             callUser([this] { object_->onStop(); });
         }
         if (!dispatcher().isInherited()) {
             anyPolicy([this](Policy& policy) { return policy.keepsObject(object_); });
             object_.reset();
-            phase_ = before;
         }
     }
 
@@ -232,7 +230,7 @@ protected:
     }
 
 private:
-    enum class Phase : std::uint8_t { Unstarted, Starting, Running, EndingObject, Failed };
+    enum class Phase : std::uint8_t { Unstarted, Starting, Running, ObjectOver, Failed };
 
     // A signal keeps its endpoint from ending, so a shutdown fails what it waits for.
     bool endsAtShutdown(const Callback& callback) const noexcept {
@@ -245,9 +243,8 @@ private:
         runner().schedule(*this, When::Next);
     }
 
-    [[gnu::always_inline]] Mailbox::Next refill(Receipt& receipt,
-                                                Mailbox::State otherwise) noexcept {
-        return mailbox_.refill(receipt, batch_, otherwise, dispatcher().limits);
+    [[gnu::always_inline]] Mailbox::Next refill(Receipt& receipt, Mailbox::State ifEmpty) noexcept {
+        return mailbox_.refill(receipt, batch_, ifEmpty, dispatcher().limits);
     }
 
     // One turn. It is long enough to spread its cost, and short enough for replies to be written
@@ -274,8 +271,9 @@ private:
             if (next == Mailbox::Next::Released) {
                 return;
             }
-            if (isOver || (batch_ != nullptr && batch_->kind == Envelope::Kind::Send &&
-                           batch_->source() == plainThreads)) {
+            const bool isStreamedTo = batch_ != nullptr && batch_->kind == Envelope::Kind::Send &&
+                                      batch_->source() == plainThreads;
+            if (isOver || isStreamedTo) {
                 runner().schedule(*this, isOver ? When::Later : When::AfterAPause);
                 return;
             }
@@ -302,7 +300,8 @@ private:
         }
         const std::uint32_t bytes = envelope->bytes;
         const CreditLine* const line = envelope->creditLine();
-        if ((isPlain && (line == nullptr || !line->seemsFull)) || !divert(*envelope, receipt)) {
+        const bool mayBeDiverted = !isPlain || (line != nullptr && line->seemsFull);
+        if (const bool isDiverted = mayBeDiverted && divert(*envelope, receipt); !isDiverted) {
             receipt.add(*envelope);
             open(*envelope);
         }
@@ -392,7 +391,7 @@ private:
     [[no_unique_address]] PendingCallbacks callbacks_;
     Phase phase_ = Phase::Unstarted;
     std::uint8_t pauses_ = 0;
-    bool hasStarted_ = false; // onStop is owed
+    bool owesOnStop_ = false;
     std::atomic<bool> isOpen_{true};
     Ptr<Policy> policies_;
     std::unique_ptr<Behaviour> object_;

@@ -26,12 +26,12 @@ struct Context {
     Actor* actor = nullptr;             // the endpoint whose code is running
     SourceId source = noSource;         // what caused that code to run
     const void* lastOverfull = nullptr; // the destination that it last reported as full
-    Counted* lease = nullptr;           // a coroutine handler keeps this alive until it ends
+    Counted* lease = nullptr;           // a coroutine holds it; see policies/concurrency.hpp
     bool isReaction = false;            // the code is a then(), or a coroutine that has resumed
     bool awaitHoldsMailbox = true;      // false where handlers may overlap
-    bool servesForeignAwait = false;    // another library's awaitable may depend on the code
+    bool servesForeignAwait = false;    // see policies/foreign_waits.hpp
     bool mayBlock = true;               // false in the env's hooks, whose threads everyone needs
-    std::uint8_t lateCallbacks = 0;     // in the chain that led here, since the shutdown began
+    std::uint8_t lateCallbacks = 0;     // see typed/callbacks.hpp
 };
 
 // Visible, so that shared libraries built with hidden visibility all see the same one.

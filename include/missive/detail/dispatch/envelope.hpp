@@ -1,4 +1,4 @@
-// Envelope: one entry of a mailbox. Opening or refusing it also disposes of it, even on a throw.
+// Envelope: one entry of a mailbox. Whoever opens or refuses it gives it up, even on a throw.
 #pragma once
 
 #include <concepts>
@@ -14,8 +14,8 @@
 
 namespace missive::detail {
 
-// A sender that limits itself by credit, so that its messages do not count in the mailbox's load.
-// It is also the destination of their replies.
+// A sender that keeps its own count of unhandled messages, and is told (*credited*) when they are
+// done with. They do not count in the mailbox's load. It is also the destination of their replies.
 class CreditLine : public Destination {
 public:
     CreditLine(SourceId id, const Relaxed<bool>& hint) noexcept : source(id), seemsFull(hint) {}
@@ -40,7 +40,7 @@ public:
         Event,      // a timer, a watch, or a step of the library's own
         Reaction,   // a then()
         Resumption, // a coroutine whose wait has ended
-        Marker,     // opening it tells a sender that its earlier messages have been handled
+        Marker,     // see policies/marker.hpp
     };
 
     explicit Envelope(Kind what, SourceId from = noSource) noexcept : kind(what), source_(from) {}
@@ -66,11 +66,11 @@ public:
 
     Envelope* next = nullptr;
     std::uint32_t bytes = 0; // what a message adds to the load
-    std::uint16_t hint = 0;  // a message's place in its protocol; the size of a bundle
+    std::uint16_t hint = 0;  // of a message, its index in the protocol; of a bundle, its size
     const Kind kind;
     // A signal goes ahead of other envelopes, and gets into a mailbox that is paused or closed.
     bool isSignal : 1 = false;
-    bool servesForeignAwait : 1 = false; // see foreign_waits.hpp
+    bool servesForeignAwait : 1 = false; // see policies/foreign_waits.hpp
 
 private:
     bool isOnCredit_ : 1 = false;

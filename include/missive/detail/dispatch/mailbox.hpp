@@ -76,7 +76,7 @@ public:
     };
 
     [[gnu::always_inline]] Pushed push(Envelope& envelope, const MailboxLimits& limits) noexcept {
-        // Read before the lock, whose atomic operation would otherwise hold these loads up.
+        // Read before the lock, whose atomic operation would ifEmpty hold these loads up.
         const Load added{1, envelope.bytes};
         const Load capacity = limits.capacity;
         const bool addsLoad = envelope.isMessage() && envelope.creditLine() == nullptr;
@@ -109,8 +109,8 @@ public:
     };
 
     // Books the receipt, puts signals in front of `batch`, and refills that if it is empty. If
-    // there is then nothing to open, the mailbox goes to the state `otherwise`.
-    [[gnu::always_inline]] Next refill(Receipt& receipt, Envelope*& batch, State otherwise,
+    // there is then nothing to open, the mailbox goes to `ifEmpty`. Claimed keeps the claim.
+    [[gnu::always_inline]] Next refill(Receipt& receipt, Envelope*& batch, State ifEmpty,
                                        const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
@@ -121,17 +121,17 @@ public:
         }
         batch = batch != nullptr ? batch : queue_.take();
         Next next = Next::Continue;
-        if (otherwise != State::Claimed &&
-            (batch == nullptr || (otherwise == State::Paused && !batch->isSignal))) {
-            next = isClosed_ && otherwise == State::Idle ? Next::Drained : Next::Released;
-            state_ = next == Next::Released ? otherwise : State::Claimed;
+        if (ifEmpty != State::Claimed &&
+            (batch == nullptr || (ifEmpty == State::Paused && !batch->isSignal))) {
+            next = isClosed_ && ifEmpty == State::Idle ? Next::Drained : Next::Released;
+            state_ = next == Next::Released ? ifEmpty : State::Claimed;
         }
         guard.unlock();
         wake(woken);
         return next;
     }
 
-    // Books a receipt outside a turn, and counts `debt` as load until a later receipt has it.
+    // Books a receipt outside a turn, and adds `debt` to the load until a later receipt has it.
     void adjust(Receipt& receipt, Load debt, const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);

@@ -121,13 +121,13 @@ public:
         listen(*new Reaction(std::move(reaction)));
     }
 
-    Relaxed<bool> isClaimed;              // a future's outcome is taken once
+    Relaxed<bool> isTaken;                // a future's outcome is taken once
     Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
     std::uint64_t ticket = 0;             // its key in whichever table holds it, under that lock
     const MessageType* message = nullptr; // what was asked
 
 protected:
-    // It is being given up. See Target::withdraw().
+    // It is being given up. Returns whether its message may have run.
     virtual bool withdraw(bool recall) noexcept {
         if (purpose_ == Purpose::Room) {
             target_->stopAwaitingRoom(*this);

@@ -44,7 +44,7 @@ public:
     Runner& operator=(const Runner&) = delete;
     virtual ~Runner() = default;
 
-    // Any thread. Only a runner that has stopped runs the job before it returns.
+    // Any thread. It never runs the job inside this call, unless it has stopped.
     virtual void schedule(Job& job, When when) noexcept = 0;
 
     // Finishes what is queued, and lets go of its threads.

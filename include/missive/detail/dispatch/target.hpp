@@ -12,7 +12,7 @@
 
 namespace missive::detail {
 
-struct Probe; // see hold.hpp
+struct Probe; // see policies/prober.hpp
 
 // A waiting sender goes on when the fill has fallen to this, so that it can work in long runs.
 inline constexpr double roomyFill = 7.0 / 8;
@@ -28,7 +28,7 @@ public:
     virtual void awaitRoom(Promise& promise, SourceId sender) = 0;
     virtual void stopAwaitingRoom(Promise& promise) noexcept = 0;
 
-    virtual void probe(const Probe& /*probe*/) {}
+    virtual void startProbing(SourceId /*sender*/) {} // which is held back, and waits for room
 };
 
 class Target : public Destination {
@@ -43,6 +43,8 @@ public:
 
     // What the last delivery found. It spares most senders the lock that fill() takes.
     bool seemsFull() const noexcept { return seemsFull_; }
+
+    virtual void probe(const Probe& /*probe*/) {}
 
     // Fails the promise when the endpoint has ended, after its last message to `watcher`.
     virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;

@@ -222,7 +222,7 @@ private:
 
     void onProbe(Fields& frame) {
         const auto origin = frame.get<std::uint64_t>();
-        const auto claimed = std::bit_cast<double>(frame.get<std::uint64_t>());
+        const auto claimed = frame.get<std::uint64_t>();
         const auto budget = std::min(frame.get<std::uint32_t>(), Probe::fullBudget);
         const std::string name = frame.name();
         // A sender that is held back needs its credit now, to know how full the channel really is.
@@ -230,8 +230,9 @@ private:
             outbox_.responder().expediteCredit(found->second->account());
         }
         const MailboxLimits& limits = outbox_.runtime().limits;
-        const double fill =
-            claimed > 0 ? std::min(claimed, limits.maximum.fractionOf(limits.capacity)) : 0;
+        // Limited as an integer, which also covers NaN and leaves the numbers of 0.1.0 as they are.
+        const auto most = std::bit_cast<std::uint64_t>(limits.maximum.fractionOf(limits.capacity));
+        const auto fill = std::bit_cast<double>(std::min(claimed, most));
         if (const Ptr<LocalEndpoint> endpoint = outbox_.runtime().registry.find(name)) {
             endpoint->probe({outbox_.peer().id | peerBit, fill, budget, origin});
         }

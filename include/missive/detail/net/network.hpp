@@ -158,6 +158,9 @@ private:
     void bringUp(Connection& connection, bool isNewPeer) {
         acceptor_.endHandshake(connection.id());
         connections_.onUp(connection);
+        if (const auto& address = connection.claimedPeer().address) {
+            connections_.withTable([&](PeerTable& table) { table.forgetFailure(*address); });
+        }
         connection.establish();
         if (isNewPeer && connection.claimedPeer() != hello_.peer) {
             announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});

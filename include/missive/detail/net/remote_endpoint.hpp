@@ -106,6 +106,7 @@ public:
         return promise.ticket != neverSubmit;
     }
 
+    void startProbing(SourceId sender) override { prober_.start(*this, sender); }
     void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
@@ -205,6 +206,7 @@ private:
     Ptr<Router> router_;
     const Identity identity_;
     std::span<const EncoderRow> encoders_;
+    Prober prober_;
 
     mutable SpinLock lock_; // guards the rest; taken before an outbox's
     Ptr<Outbox> outbox_;

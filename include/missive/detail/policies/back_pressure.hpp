@@ -18,10 +18,11 @@
 #include <utility>
 
 #include <missive/detail/policies/lane.hpp>
+#include <missive/detail/policies/prober.hpp>
 
 namespace missive::detail {
 
-class BackPressure final : public Policy {
+class BackPressure final : public Policy, private Lane::Owner {
 public:
     // A stopping endpoint has a bounded amount left to do, so it ignores its holds. Strict ones it
     // keeps for `patienceAtStop`, and then refuses the asks in their lanes.
@@ -30,15 +31,10 @@ public:
 
     // Work from `source` has left the destination full. That is judged after the running handler.
     void noteOverfull(SourceId source, Destination& destination, bool isReaction) {
-        if (cell_.isEndingObject()) {
-            return;
-        }
         Entry* entry = find(source);
         if (entry == nullptr) {
-            const auto wake = [this, cell = Ptr(&cell_), source] {
-                cell->notify(reviewOf(source));
-            };
-            entry = &lanes_.try_emplace(source, cell_, source, wake).first->second;
+            Lane::Owner& owner = *this;
+            entry = &lanes_.try_emplace(source, cell_, owner, source).first->second;
             byAge_.push(*entry);
         }
         if (entry->noteOverfull(destination, isReaction)) {
@@ -49,8 +45,10 @@ public:
     // Returns false if what the probe's sender waits for is in no lane here.
     bool answer(const Probe& probe) {
         Entry* lane = find(probe.sender);
-        if (lane != nullptr) {
-            nominate(*lane);
+        int candidates = 64; // any number finds the largest of a few lanes, and bounds the search
+        for (Entry* each = byAge_.front(); each != nullptr && candidates-- > 0;
+             each = each->newer) {
+            nominate(*each);
         }
         if (resumption_ != nullptr) {
             lane = find(resumption_->source());
@@ -75,7 +73,8 @@ public:
             return lane->refusesAsks && refuseIfAsk(envelope);
         }
         if (envelope.isSignal) { // the handler that has paused the cell is about to resume
-            resumption_ = lane->blocksReactions() ? &envelope : nullptr;
+            // A strict hold may last for ever, and so must not keep other sources waiting.
+            resumption_ = lane->blocksReactions() && !lane->isHeldStrictly() ? &envelope : nullptr;
             return resumption_ != nullptr;
         }
         const bool waits = lane->setAside(envelope);
@@ -133,7 +132,7 @@ private:
         return found != lanes_.end() ? &found->second : nullptr;
     }
 
-    Envelope& reviewOf(SourceId source) {
+    Envelope& reviewOf(SourceId source) override {
         return makeSignal([this, source] {
             currentContext.lastOverfull = nullptr;
             if (Entry* const lane = find(source)) {
@@ -173,7 +172,8 @@ private:
     }
 
     // Each lane is nominated when it grows and at each of its reviews, so `largest_` is soon right
-    // without a search. A peer's lane takes no part: it has a load, and so a pressure, of its own.
+    // without a full search. A peer's lane takes no part: it has a load, and so a pressure, of its
+    // own.
     void nominate(Entry& lane) noexcept {
         if (!isPeer(lane.source) && lane.isHeld() &&
             (largest_ == nullptr || !largest_->isHeld() || lane.size() > largest_->size())) {

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <utility>
 
-#include <missive/detail/dispatch/cell.hpp>
+#include <missive/detail/policies/marker.hpp>
 
 namespace missive::detail {
 
@@ -99,7 +99,7 @@ private:
     bool keepBehindHandlers(Envelope& marker) noexcept {
         const Locked guard(lock_);
         if (!leases_.empty()) {
-            leases_.back()->markers.push(marker);
+            Marker::keep(marker, leases_.back()->markers);
         }
         return !leases_.empty();
     }
@@ -107,7 +107,7 @@ private:
     void end(Lease& lease) noexcept {
         Locked guard(lock_);
         while (lease.older != nullptr && !lease.markers.empty()) {
-            lease.older->markers.push(*lease.markers.pop());
+            Marker::keep(*lease.markers.pop(), lease.older->markers);
         }
         leases_.remove(lease);
         guard.unlock();

@@ -47,11 +47,14 @@ public:
         }
         if (cell_.hasFailed() && !isHolding_) {
             envelope.refuse(cell_, cell_.whyGone());
+        } else if (life_->handlers == 0 && isWatch(envelope)) {
+            // No awaitable needs it now, and it must not overtake its target's last message.
+            envelope.isSignal = envelope.servesForeignAwait = false;
+            cell_.notify(envelope);
         } else if (cell_.isPaused() && !isHolding_) {
             deferred_.push(envelope); // nothing may change under a handler that awaits a Future
         } else {
-            const Scoped serving(currentContext.servesForeignAwait,
-                                 life_->handlers > 0 || isFinishing_);
+            const Scoped serving(currentContext.servesForeignAwait, life_->handlers > 0);
             cell_.open(envelope);
         }
         return true;
@@ -74,7 +77,6 @@ public:
             return true;
         }
         // Only signals get through the closed mailbox, and an awaitable may depend on any callback.
-        isFinishing_ = true;
         const Scoped serving(currentContext.servesForeignAwait, true);
         cell_.cancelCallbacks(true);
         return false;
@@ -121,7 +123,7 @@ private:
                 return;
             }
             const std::unique_ptr<Release> self(this);
-            const bool othersWait = --life_->handlers > 0 || owner_.isFinishing_;
+            const bool othersWait = --life_->handlers > 0;
             currentContext.servesForeignAwait = othersWait && !suspension_.holdsMailbox();
             suspension_.coroutine.resume();
         }
@@ -139,6 +141,11 @@ private:
         Suspension suspension_;
     };
 
+    static bool isWatch(const Envelope& envelope) noexcept {
+        return envelope.kind == Envelope::Kind::Event &&
+               static_cast<const Callback&>(envelope).promise().purpose() == Purpose::Stop;
+    }
+
     void letGo() noexcept {
         isHolding_ = false;
         cell_.resume();
@@ -149,7 +156,6 @@ private:
     Ptr<Life> life_ = make<Life>();
     EnvelopeList deferred_;
     bool isHolding_ = false; // one of the handlers has paused the cell
-    bool isFinishing_ = false;
 };
 
 } // namespace missive::detail

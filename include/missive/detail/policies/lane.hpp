@@ -9,14 +9,22 @@
 #include <utility>
 
 #include <missive/detail/policies/hold.hpp>
+#include <missive/detail/policies/marker.hpp>
 
 namespace missive::detail {
 
 class Lane {
 public:
-    // `wake` is called on any thread when review() should be.
-    Lane(Cell& cell, SourceId id, Action wake) noexcept
-        : source(id), cell_(cell), wake_(std::move(wake)) {}
+    class Owner {
+    public:
+        // Makes a signal that calls review() on the lane of that source.
+        virtual Envelope& reviewOf(SourceId source) = 0;
+
+    protected:
+        ~Owner() = default;
+    };
+
+    Lane(Cell& cell, Owner& owner, SourceId id) noexcept : source(id), cell_(cell), owner_(owner) {}
 
     bool isHeld() const noexcept { return hold_.has_value(); }
     bool isHeldStrictly() const { return hold_ && hold_->isStrict(); }
@@ -60,7 +68,7 @@ public:
         }
         // Whoever waits for this ask may be the very destination that the lane waits for.
         if (envelope.kind == Kind::Ask && asks_++ == 0 && hold_ && !isPassing_) {
-            hold_->probeAfresh();
+            hold_->probe();
         }
         return true;
     }
@@ -72,7 +80,7 @@ public:
         }
         // A marker would tell its sender that there is room, which debt denies.
         while (isOnLoan_ && !queue_.empty() && queue_.front()->kind == Kind::Marker) {
-            markers_.push(*queue_.pop());
+            Marker::keep(*queue_.pop(), markers_);
         }
         Envelope* const envelope = queue_.pop();
         if (envelope != nullptr && envelope->isMessage()) {
@@ -102,10 +110,12 @@ public:
         if (const Ptr<Destination> overfull = std::move(overfull_)) {
             holdFor(overfull);
         }
-        if (hold_ && hold_->isOver(debt_.messages > 0)) {
-            hasExpired_ = !hold_->hasRoom();
+        if (hold_ && hold_->hasEnded() && hold_->needsRenewal(debt_.messages > 0)) {
+            hold_.emplace(cell_, Ptr(&hold_->destination()), owner_.reviewOf(source));
+        } else if (hold_ && hold_->hasEnded()) {
             lift();
-        } else if (hold_ && hold_->destination().fill() <= pressure_) {
+        }
+        if (hold_ && pressure_ > 0 && hold_->destination().fill() <= pressure_) {
             isPassing_ = true;
             if (!isOnLoan_) {
                 forgiveDebt();
@@ -142,9 +152,9 @@ private:
         isPassing_ = !wasBlocked && fill <= pressure_ + slack;
         if (!hold_ ||
             (destination.get() != &hold_->destination() && fill > hold_->destination().fill())) {
-            hold_.emplace(cell_, destination, wake_, std::exchange(hasExpired_, false));
+            hold_.emplace(cell_, destination, owner_.reviewOf(source));
         } else if (!wasBlocked && !isPassing_) {
-            hold_->probeAfresh();
+            hold_->probe();
         }
     }
 
@@ -166,7 +176,7 @@ private:
     }
 
     Cell& cell_;
-    const Action wake_;
+    Owner& owner_;
 
     EnvelopeList queue_;     // messages, events and markers
     EnvelopeList reactions_; // to the replies that this source's work has asked for
@@ -179,7 +189,6 @@ private:
     Ptr<Destination> overfull_; // until the running handler has ended
     std::optional<Hold> hold_;
     bool holdsReactions_ = false; // they go on until one of them overfills something
-    bool hasExpired_ = false;     // that is how the last hold ended
 
     double pressure_ = 0;
     bool isOnLoan_ = false;  // the pressure is borrowed

@@ -25,7 +25,7 @@ public:
     // A first onStart that throws is taken for a mistake that no restart would cure.
     bool onFault(bool isStarting) noexcept override {
         const bool mayRetryStart = restarts_ > 0 && !cell_.dispatcher().isStopping();
-        isBroken_ = !cell_.isEndingObject() && (!isStarting || mayRetryStart);
+        isBroken_ = !cell_.isObjectOver() && !cell_.hasFailed() && (!isStarting || mayRetryStart);
         return isBroken_;
     }
 
@@ -71,7 +71,8 @@ private:
     void restart() noexcept {
         pause_ = nullptr;
         cell_.resume();
-        cell_.startObject([this] { return build_(cell_); });
+        cell_.dispatcher().isKilled ? cell_.fail(Cause::envStopped())
+                                    : cell_.startObject([this] { return build_(cell_); });
     }
 
     Cell& cell_; // it owns this policy, and cannot finish while it is paused

@@ -136,7 +136,7 @@ public:
     }
 
     bool admitWait(Actor& actor, Promise& promise) noexcept override {
-        const bool isEnding = static_cast<Cell&>(actor).isEndingObject();
+        const bool isEnding = static_cast<Cell&>(actor).isObjectOver();
         if (isEnding) [[unlikely]] {
             promise.giveUp(actor.dispatcher().isStopping() ? Cause::envStopped()
                                                            : Cause::waiterStopped());

@@ -175,8 +175,18 @@ public:
                      isReaction = currentContext.isReaction] {
             backPressure().noteOverfull(source, *full, isReaction);
         };
-        callbacks().isShared() ? notify(makeSignal(std::move(note))) : note();
+        if (!isObjectOver()) {
+            callbacks().isShared() ? notify(makeSignal(std::move(note))) : note();
+        }
     }
+
+    void awaitRoom(Promise& promise, SourceId sender) override {
+        Cell::awaitRoom(promise, sender);
+        if (!promise.isSettled()) {
+            notify(*new Marker(*this, promise, sender));
+        }
+    }
+    void startProbing(SourceId sender) override { extras().prober.start(*this, sender); }
 
     // A blocked handler keeps the cell from opening a signal, so its ask is followed from here.
     void probe(const Probe& probe) override {
@@ -220,7 +230,9 @@ public:
         const bool mayServe =
             currentContext.servesForeignAwait ||
             (callback.kind == Envelope::Kind::Resumption && currentContext.awaitHoldsMailbox);
-        if (mayServe && !callback.isSignal && !isEndingObject()) [[unlikely]] {
+        // After shutdownTimeout no handler is waited for, so nothing need get past the mailbox.
+        if (mayServe && !callback.isSignal && !isObjectOver() &&
+            dispatcher().stage != Stage::Overdue) [[unlikely]] {
             foreignWaits();
             callback.isSignal = callback.servesForeignAwait = true;
         }
@@ -243,6 +255,8 @@ private:
 
         BackPressure* backPressure = nullptr; // these two are the turn's, and the cell owns them
         ForeignWaits* foreignWaits = nullptr;
+
+        Prober prober;
 
         SpinLock lock; // guards the rest
         Retrying<std::string> name;

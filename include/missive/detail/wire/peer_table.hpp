@@ -55,8 +55,18 @@ public:
         const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
         route->second.connection = connection;
         routesOf_.emplace(connection, route);
+        const auto silent = silentPeers_.find(peer);
         return {std::max(route->second.notBefore - now, Duration()),
-                !isNew || silentPeers_.contains(peer)};
+                (!isNew && now - route->second.notBefore < memory) ||
+                    (silent != silentPeers_.end() && now - silent->second < memory)};
+    }
+
+    // A peer that says it listens there has connected. That leads no traffic to it.
+    void forgetFailure(const RpcAddress& address) noexcept {
+        if (const auto found = routes_.find(address);
+            found != routes_.end() && found->second.connection == noConnection) {
+            routes_.erase(found);
+        }
     }
 
     // A dial has reached `peer`. Returns the connection that it must join; if none, it claims.
@@ -116,6 +126,8 @@ public:
                 routes_.erase(entry.mapped());
             } else if (loss == Loss::NeverUp) {
                 backOff(route, now);
+            } else {
+                route.notBefore = now;
             }
         }
         ignoredClaims_.erase(connection);
@@ -137,6 +149,9 @@ public:
     }
 
 private:
+    // For so long after a failure, the peer is taken to be still down.
+    static constexpr Duration memory = std::chrono::minutes(1);
+
     struct Current {
         ConnectionId connection = noConnection;
         std::uint64_t ordinal = 0; // the peer's, once it is up
@@ -185,9 +200,8 @@ private:
         std::erase_if(routes_, [now](const auto& entry) {
             return entry.second.connection == noConnection && entry.second.notBefore < now;
         });
-        std::erase_if(silentPeers_, [now](const auto& entry) {
-            return now - entry.second > std::chrono::minutes(1);
-        });
+        std::erase_if(silentPeers_,
+                      [now](const auto& entry) { return now - entry.second > memory; });
         nextSweep_ = std::max(nextSweep_, 2 * (routes_.size() + silentPeers_.size()));
     }
 
