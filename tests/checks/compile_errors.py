@@ -20,7 +20,9 @@ from pathlib import Path
 from harness import CXX, ROOT, WITH_LIBRARY, check, expect, run
 
 SCRATCH = tempfile.TemporaryDirectory(prefix="missive-")
-COMPILER = [*CXX, WITH_LIBRARY, "-DMISSIVE_SEPARATE_COMPILATION"]
+# Without ccache, which may write paths into a precompiled header that hold in one folder only.
+COMPILER = [*(word for word in CXX if Path(word).name != "ccache"), WITH_LIBRARY,
+            "-DMISSIVE_SEPARATE_COMPILATION"]
 
 
 @cache
