@@ -402,4 +402,22 @@ TEST_CASE("a peer cannot raise the bound on what waits for it by claiming a huge
     CHECK(offered < 64 * mib);
 }
 
+TEST_CASE("a peer that sends frames without end does not keep the only worker from other work") {
+    Siege siege({.threads = 1});
+    siege.hostile.greet();
+    const auto local = siege.server.env.spawn<Witness>(siege.events);
+    std::string pongs;
+    while (pongs.size() < 1024 * kib) {
+        pongs += frame(Pong);
+    }
+    const std::jthread flood([&](const std::stop_token& stop) {
+        for (int left = 2000; left > 0 && !stop.stop_requested(); --left) {
+            siege.hostile.write(pongs);
+        }
+    });
+    for (int round = 0; round < 20; ++round) {
+        CHECK(local.ask(Add{}, std::chrono::seconds(5)).result());
+    }
+}
+
 } // namespace wire_test::hostile_peer

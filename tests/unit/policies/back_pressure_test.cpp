@@ -17,7 +17,7 @@ struct Sink final : Destination {
     std::uint64_t progress() override { return handled; }
     void awaitRoom(detail::Promise& promise, SourceId /*sender*/) override { waiters.add(promise); }
     void stopAwaitingRoom(detail::Promise& promise) noexcept override { waiters.remove(promise); }
-    void startProbing(SourceId /*sender*/) override { ++probes; }
+    void keepProbing(SourceId /*sender*/) override { ++probes; }
 
     void empty() {
         level = 0;
@@ -145,8 +145,8 @@ TEST_CASE_FIXTURE(Relay, "a sender whose messages are handled need not wait for 
     cell.advance();
     const auto roomForOther = make<detail::Promise>(cell, Purpose::Room);
     const auto roomForFeeder = make<detail::Promise>(cell, Purpose::Room);
-    cell.notify(*new Marker(cell, *roomForOther, other));
-    cell.notify(*new Marker(cell, *roomForFeeder, feeder));
+    cell.notify(*new Marker(*roomForOther, other));
+    cell.notify(*new Marker(*roomForFeeder, feeder));
     cell.advance();
     CHECK(roomForOther->isSettled());
     CHECK(!roomForFeeder->isSettled());

@@ -41,7 +41,8 @@ TEST_CASE_FIXTURE(TwoWorkers, "the job woken last runs first, and the others in 
 TEST_CASE_FIXTURE(TwoWorkers, "jobs that keep waking each other go behind all others in the end") {
     NamedJob& ping = job('p');
     ping.body = [&] { worker.add(ping, When::Next); };
-    worker.addAll(list("ab"));
+    worker.add(job('a'), When::Later);
+    worker.add(job('b'), When::Later);
     worker.run(ping);
     std::uint32_t runs = 1;
     for (; !worker.isSliceOver(); ++runs) {

@@ -43,7 +43,7 @@ public:
         Marker,     // see policies/marker.hpp
     };
 
-    explicit Envelope(Kind what, SourceId from = noSource) noexcept : kind(what), source_(from) {}
+    explicit Envelope(Kind what, SourceId from = noSource) noexcept : kind(what), sourceId(from) {}
     Envelope(const Envelope&) = delete;
     Envelope& operator=(const Envelope&) = delete;
     virtual ~Envelope() = default;
@@ -54,13 +54,13 @@ public:
     virtual std::string_view name() const noexcept { return {}; }
 
     bool isMessage() const noexcept { return kind <= Kind::Bundle; }
-    SourceId source() const noexcept { return isOnCredit_ ? line_->source : source_; }
-    CreditLine* creditLine() const noexcept { return isOnCredit_ ? line_ : nullptr; }
+    SourceId source() const noexcept { return isOnCredit_ ? line->source : sourceId; }
+    CreditLine* creditLine() const noexcept { return isOnCredit_ ? line : nullptr; }
 
-    void setSource(SourceId source) noexcept { source_ = source; }
+    void setSource(SourceId source) noexcept { sourceId = source; }
     // Each message carries one reference to its line, which a Receipt gives back.
-    void setCreditLine(CreditLine& line) noexcept {
-        line_ = &line;
+    void setCreditLine(CreditLine& sender) noexcept {
+        line = &sender;
         isOnCredit_ = true;
     }
 
@@ -75,8 +75,8 @@ public:
 private:
     bool isOnCredit_ : 1 = false;
     union { // one word for both keeps the smallest messages at 48 bytes
-        SourceId source_;
-        CreditLine* line_;
+        SourceId sourceId;
+        CreditLine* line;
     };
 };
 

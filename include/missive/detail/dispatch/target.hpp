@@ -28,7 +28,8 @@ public:
     virtual void awaitRoom(Promise& promise, SourceId sender) = 0;
     virtual void stopAwaitingRoom(Promise& promise) noexcept = 0;
 
-    virtual void startProbing(SourceId /*sender*/) {} // which is held back, and waits for room
+    virtual void probe(const Probe& /*probe*/) {}
+    virtual void keepProbing(SourceId /*sender*/) {}
 };
 
 class Target : public Destination {
@@ -43,8 +44,6 @@ public:
 
     // What the last delivery found. It spares most senders the lock that fill() takes.
     bool seemsFull() const noexcept { return seemsFull_; }
-
-    virtual void probe(const Probe& /*probe*/) {}
 
     // Fails the promise when the endpoint has ended, after its last message to `watcher`.
     virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;

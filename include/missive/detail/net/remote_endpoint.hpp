@@ -106,7 +106,7 @@ public:
         return promise.ticket != neverSubmit;
     }
 
-    void startProbing(SourceId sender) override { prober_.start(*this, sender); }
+    void keepProbing(SourceId sender) override { prober_.start(*this, sender); }
     void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;

@@ -18,7 +18,6 @@
 #include <utility>
 
 #include <missive/detail/policies/lane.hpp>
-#include <missive/detail/policies/prober.hpp>
 
 namespace missive::detail {
 

@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <utility>
 
+#include <missive/detail/dispatch/cell.hpp>
 #include <missive/detail/policies/marker.hpp>
 
 namespace missive::detail {

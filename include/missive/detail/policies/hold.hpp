@@ -6,10 +6,10 @@
 
 #include <chrono>
 #include <cmath>
-#include <cstdint>
 #include <utility>
 
 #include <missive/detail/dispatch/cell.hpp>
+#include <missive/detail/policies/prober.hpp>
 
 namespace missive::detail {
 
@@ -17,9 +17,10 @@ class Hold {
 public:
     static constexpr Duration lifetime = std::chrono::seconds(1);
 
-    // The cell gets `signal` when the wait has ended.
-    Hold(Cell& cell, Ptr<Destination> destination, Envelope& signal)
-        : destination_(std::move(destination)), progress_(destination_->progress()),
+    // The cell gets `signal` when the wait has ended. An infinite `fill` makes the hold *strict*:
+    // nothing at all may be added to the destination, however long that lasts.
+    Hold(Cell& cell, Ptr<Destination> destination, double fill, Envelope& signal)
+        : destination_(std::move(destination)), isStrict_(std::isinf(fill)),
           expiry_(cell.dispatcher().now() + lifetime),
           end_(cell.dispatcher().delayUntil(cell, expiry_)) {
         destination_->awaitRoom(*end_, cell.asSource());
@@ -30,7 +31,7 @@ public:
                 cell.notify(signal);
             }
         });
-        probe();
+        destination_->keepProbing(cell.asSource());
     }
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
@@ -41,24 +42,24 @@ public:
     }
 
     Destination& destination() const noexcept { return *destination_; }
-    void probe() const { destination_->startProbing(end_->target().asSource()); }
-
-    // An infinite fill says that nothing at all may be added, however long that lasts.
-    bool isStrict() const { return std::isinf(destination_->fill()); }
-
+    bool isStrict() const noexcept { return isStrict_; }
     bool hasEnded() const noexcept { return end_->isSettled(); }
 
-    // Whether another hold must follow this one. Going free forgives a lane's debt, so with debt
-    // the end of the second does that only if the destination has not moved.
-    bool needsRenewal(bool hasDebt) const {
-        const bool hasExpired = end_->target().dispatcher().now() >= expiry_;
-        return !end_->error() &&
-               (isStrict() || (hasExpired && hasDebt && destination_->progress() != progress_));
+    // Whether it has ended only because its second is over.
+    bool hasExpired() const noexcept {
+        return !end_->error() && end_->target().dispatcher().now() >= expiry_;
+    }
+
+    // Something has changed that may have closed a circle.
+    void probeNow() const {
+        const SourceId sender = end_->target().asSource();
+        destination_->keepProbing(sender);
+        destination_->probe({sender, destination_->fill()});
     }
 
 private:
     const Ptr<Destination> destination_;
-    const std::uint64_t progress_; // of the destination, at the start
+    const bool isStrict_;
     const TimePoint expiry_;
     const Ptr<Promise> end_; // a timer, which the destination settles early if it has room
 };

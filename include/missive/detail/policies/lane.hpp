@@ -27,7 +27,7 @@ public:
     Lane(Cell& cell, Owner& owner, SourceId id) noexcept : source(id), cell_(cell), owner_(owner) {}
 
     bool isHeld() const noexcept { return hold_.has_value(); }
-    bool isHeldStrictly() const { return hold_ && hold_->isStrict(); }
+    bool isHeldStrictly() const noexcept { return hold_ && hold_->isStrict(); }
     bool isBlocked() const noexcept { return overfull_ || (hold_ && !isPassing_); }
     bool hasWork() const noexcept { return !queue_.empty() || !reactions_.empty(); }
     bool blocksReactions() const noexcept { return holdsReactions_ && isBlocked(); }
@@ -68,7 +68,7 @@ public:
         }
         // Whoever waits for this ask may be the very destination that the lane waits for.
         if (envelope.kind == Kind::Ask && asks_++ == 0 && hold_ && !isPassing_) {
-            hold_->probe();
+            hold_->probeNow();
         }
         return true;
     }
@@ -110,8 +110,9 @@ public:
         if (const Ptr<Destination> overfull = std::move(overfull_)) {
             holdFor(overfull);
         }
-        if (hold_ && hold_->hasEnded() && hold_->needsRenewal(debt_.messages > 0)) {
-            hold_.emplace(cell_, Ptr(&hold_->destination()), owner_.reviewOf(source));
+        if (hold_ && hold_->hasEnded() && mustRenew()) {
+            const Ptr<Destination> same(&hold_->destination());
+            hold_.emplace(cell_, same, same->fill(), owner_.reviewOf(source));
         } else if (hold_ && hold_->hasEnded()) {
             lift();
         }
@@ -152,13 +153,26 @@ private:
         isPassing_ = !wasBlocked && fill <= pressure_ + slack;
         if (!hold_ ||
             (destination.get() != &hold_->destination() && fill > hold_->destination().fill())) {
-            hold_.emplace(cell_, destination, owner_.reviewOf(source));
-        } else if (!wasBlocked && !isPassing_) {
-            hold_->probe();
+            hold_.emplace(cell_, destination, fill, owner_.reviewOf(source));
+        }
+        if (!wasBlocked && !isPassing_ && pressure_ > 0) { // pass the pressure on
+            hold_->probeNow();
         }
     }
 
+    // Going free forgives the debt, so a second does that only if the destination has not moved.
+    bool mustRenew() {
+        if (!hold_->isStrict() && debt_.messages == 0) {
+            return false;
+        }
+        const std::uint64_t before = std::exchange(progress_, hold_->destination().progress());
+        return hold_->hasExpired() && (hold_->isStrict() || progress_ != before);
+    }
+
     void addDebt(const Load& load) noexcept {
+        if (debt_.messages == 0) {
+            progress_ = hold_->destination().progress();
+        }
         debt_ += load;
         Receipt nothing;
         creditLine_ ? creditLine_->setDebt(debt_) : cell_.adjustLoad(nothing, load);
@@ -184,6 +198,7 @@ private:
     Load load_;              // of queue_
     std::uint64_t asks_ = 0; // in queue_
     Load debt_;
+    std::uint64_t progress_ = 0; // of the destination, when the debt began or was last renewed
     Ptr<CreditLine> creditLine_; // where the debt counts, if the source is a peer
 
     Ptr<Destination> overfull_; // until the running handler has ended

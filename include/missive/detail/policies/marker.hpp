@@ -5,21 +5,18 @@
 
 #include <memory>
 
-#include <missive/detail/dispatch/cell.hpp>
+#include <missive/detail/dispatch/envelope.hpp>
+#include <missive/detail/dispatch/promise.hpp>
 
 namespace missive::detail {
 
 class Marker final : public Envelope {
 public:
-    Marker(Cell& cell, Promise& room, SourceId sender) noexcept
-        : Envelope(Kind::Marker, sender), cell_(cell), room_(&room) {}
+    Marker(Promise& room, SourceId sender) noexcept
+        : Envelope(Kind::Marker, sender), room_(&room) {}
 
     // Any thread may call this.
-    void open(Behaviour* /*object*/) override {
-        const std::unique_ptr<Marker> self(this);
-        cell_.stopAwaitingRoom(*room_);
-        room_->succeed();
-    }
+    void open(Behaviour* /*object*/) override { std::unique_ptr<Marker>(this)->room_->succeed(); }
 
     // Adds a marker to a list that may last long, and drops from its front those whose senders
     // have stopped waiting.
@@ -31,7 +28,6 @@ public:
     }
 
 private:
-    Cell& cell_;
     Ptr<Promise> room_;
 };
 

@@ -30,13 +30,12 @@ struct Probe {
 
 class Prober {
 public:
-    // Probes now, and again for about a second while the target stays full.
+    // Probes after a millisecond, and again for about a second while the target stays full.
     void start(Target& target, SourceId sender) {
         sender_ = sender;
         if (!isJustStarted_.exchange(true)) {
             repeat(target, std::chrono::milliseconds(1), ++series_);
         }
-        target.probe({sender, target.fill()});
     }
 
 private:
@@ -57,7 +56,7 @@ private:
 
     Relaxed<SourceId> sender_;               // the latest
     std::atomic<std::uint32_t> series_{0};   // a new one ends the one before
-    std::atomic<bool> isJustStarted_{false}; // the first repetition is still to come
+    std::atomic<bool> isJustStarted_{false}; // the first probe is still to come
 };
 
 } // namespace missive::detail

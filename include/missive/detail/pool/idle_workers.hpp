@@ -230,7 +230,7 @@ private:
         startRounds(); // if nobody can be had now, each round tries again
         auto [worker, needsNewThread] = states_.chooseWakeup();
         if (needsNewThread) {
-            if (startWorker()) {
+            if (startOrRequestWorker()) {
                 return true;
             }
             worker = states_.polling();
@@ -245,7 +245,7 @@ private:
         return true;
     }
 
-    [[gnu::cold]] bool startWorker() noexcept {
+    [[gnu::cold]] bool startOrRequestWorker() noexcept {
         if (!watchdog_.isThisThread()) {
             workersWanted_ = std::min(workersWanted_ + 1, setup_.threads);
             watchdog_.tickAt(WatchdogThread::atOnce);

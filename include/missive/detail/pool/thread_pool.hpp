@@ -117,7 +117,7 @@ private:
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
         shared_.push(job);
-        if (!workers_.callForHelp()) {
+        if (const bool hasEnded = !workers_.callForHelp(); hasEnded) {
             while (Job* const left = shared_.pop()) {
                 left->run(YieldFlag());
             }
@@ -142,12 +142,13 @@ private:
             if (worker.isSliceOver()) [[unlikely]] {
                 endSlice(worker);
             }
+            // The timer runs from one handler to the next. If it stands, findJob() must start it.
             Job* job = worker.timer().isRunning() ? worker.takeNext() : nullptr;
             job = job != nullptr ? job : findJob(worker);
             if (job != nullptr) {
                 worker.run(*job);
             } else if (workers_.sleep(worker)) {
-                holdBackIfCrowded(worker);
+                holdBackIfTooManyWait(worker);
             } else {
                 return;
             }
@@ -159,7 +160,7 @@ private:
     [[gnu::noinline]] void endSlice(Worker& worker) {
         worker.stopTimer(clock);
         if (worker.isAskedToYield() && token_.poll(PollToken::eventsPerBatch)) {
-            holdBackIfCrowded(worker);
+            holdBackIfTooManyWait(worker);
         }
         if (worker.state() == WorkerState::Blocked) {
             workers_.setState(worker, WorkerState::Active);
@@ -199,8 +200,9 @@ private:
         const auto isFound = [&] {
             job = shared_.pop();
             while (job == nullptr && maySpin_ && !workers_.isPollerLent() && token_.poll(1)) {
-                holdBackIfCrowded(worker);
+                holdBackIfTooManyWait(worker);
                 job = worker.take();
+                job = job != nullptr ? job : shared_.pop(); // a peer may never fall silent
             }
             job = job != nullptr ? job : steal(worker);
             return job != nullptr;
@@ -231,7 +233,7 @@ private:
     }
 
     // After polling. What the network has woken may be yet more handlers that will wait.
-    void holdBackIfCrowded(Worker& worker) noexcept {
+    void holdBackIfTooManyWait(Worker& worker) noexcept {
         if (waiting_.limits().holdsNetwork()) [[unlikely]] {
             shared_.append(worker.takeAll());
         }

@@ -4,7 +4,7 @@
 // any job that starts may be one more waiter, so there are three limits:
 //
 // - At `maxThreads` waiters, the backlog of the shared queue is held back.
-// - If as many again begin to wait meanwhile, so is what arrives from the network.
+// - If another `maxThreads` begin to wait meanwhile, so is what arrives from the network.
 // - At 16 times `maxThreads`, a further wait fails at once.
 //
 // The pool cannot see every dependency: a waiter's answer may hang on a job that is held back. So
@@ -30,7 +30,7 @@ public:
     bool holdsNetwork() const noexcept { return holdsNetwork_; }
 
     bool tryBeginWait() noexcept {
-        if (hasReached(16)) {
+        if (waitersReachMaxThreadsTimes(16)) {
             return false;
         }
         ++waiting_;
@@ -41,7 +41,7 @@ public:
     void endWait() noexcept {
         --waiting_;
         // The backlog gets at least one whole round, or one busy waiter could starve it.
-        if (!hasReached(1) || roundsHeld_ > roundsOfPatience) {
+        if (!waitersReachMaxThreadsTimes(1) || roundsHeld_ > roundsOfPatience) {
             roundsHeld_ = 0;
         }
         publish();
@@ -49,14 +49,14 @@ public:
 
     // Once in each of the watchdog's rounds.
     void countRound() noexcept {
-        if (hasReached(1) && roundsHeld_ <= roundsOfPatience) {
+        if (waitersReachMaxThreadsTimes(1) && roundsHeld_ <= roundsOfPatience) {
             ++roundsHeld_;
             publish();
         }
     }
 
 private:
-    bool hasReached(std::size_t multiple) const noexcept {
+    bool waitersReachMaxThreadsTimes(std::size_t multiple) const noexcept {
         return waiting_ / multiple >= maxThreads_;
     }
 
@@ -64,7 +64,7 @@ private:
         if (!holdsBacklog_) {
             waitingBeforeHold_ = waiting_;
         }
-        holdsBacklog_ = hasReached(1) && roundsHeld_ < roundsOfPatience;
+        holdsBacklog_ = waitersReachMaxThreadsTimes(1) && roundsHeld_ < roundsOfPatience;
         holdsNetwork_ = holdsBacklog_ && waiting_ >= waitingBeforeHold_ + maxThreads_;
     }
 

@@ -29,8 +29,8 @@ namespace missive::detail {
 
 enum class WorkerState : std::uint8_t {
     Active,  // running jobs, or looking for them
-    Blocked, // the watchdog found it asleep in a handler
-    Waiting, // in get() or askSync()
+    Blocked, // asleep in the user's code, as the watchdog has found
+    Waiting, // for a promise, in get() or askSync(), as it has said itself
     Asleep,
     Polling, // asleep in the poller
     Retired,
@@ -60,12 +60,10 @@ public:
         return hasLongJobs_ && when != When::LaterHere && timer_.isRunning() &&
                timer_.isWorthWaking(length() - (&job == running_ ? 1 : 0));
     }
-    void addAll(const JobList& jobs) noexcept { queue_.append(jobs); }
 
-    Job* takeQueued() noexcept { return queue_.pop(); }
     Job* take() noexcept {
         Job* const job = takeNext();
-        return job != nullptr ? job : takeQueued();
+        return job != nullptr ? job : queue_.pop();
     }
     JobList takeIo() noexcept { return queue_.takeIo(); }
 

@@ -67,6 +67,7 @@ public:
                 room->giveUp(Cause::envStopped()); // too late to be released with the others
             }
             block(*room);
+            full->stopAwaitingRoom(*room);
             const auto& error = room->error();
             if (!error) {
                 return;

@@ -183,10 +183,10 @@ public:
     void awaitRoom(Promise& promise, SourceId sender) override {
         Cell::awaitRoom(promise, sender);
         if (!promise.isSettled()) {
-            notify(*new Marker(*this, promise, sender));
+            notify(*new Marker(promise, sender));
         }
     }
-    void startProbing(SourceId sender) override { extras().prober.start(*this, sender); }
+    void keepProbing(SourceId sender) override { extras().prober.start(*this, sender); }
 
     // A blocked handler keeps the cell from opening a signal, so its ask is followed from here.
     void probe(const Probe& probe) override {
