@@ -1870,7 +1870,8 @@ public:
     virtual void awaitRoom(Promise& promise, SourceId sender) = 0;
     virtual void stopAwaitingRoom(Promise& promise) noexcept = 0;
 
-    virtual void startProbing(SourceId /*sender*/) {} // which is held back, and waits for room
+    virtual void probe(const Probe& /*probe*/) {}
+    virtual void keepProbing(SourceId /*sender*/) {}
 };
 
 class Target : public Destination {
@@ -1885,8 +1886,6 @@ public:
 
     // What the last delivery found. It spares most senders the lock that fill() takes.
     bool seemsFull() const noexcept { return seemsFull_; }
-
-    virtual void probe(const Probe& /*probe*/) {}
 
     // Fails the promise when the endpoint has ended, after its last message to `watcher`.
     virtual void awaitStop(Promise& promise, const std::string& watcher) = 0;
@@ -2448,7 +2447,7 @@ public:
         Marker,     // see policies/marker.hpp
     };
 
-    explicit Envelope(Kind what, SourceId from = noSource) noexcept : kind(what), source_(from) {}
+    explicit Envelope(Kind what, SourceId from = noSource) noexcept : kind(what), sourceId(from) {}
     Envelope(const Envelope&) = delete;
     Envelope& operator=(const Envelope&) = delete;
     virtual ~Envelope() = default;
@@ -2459,13 +2458,13 @@ public:
     virtual std::string_view name() const noexcept { return {}; }
 
     bool isMessage() const noexcept { return kind <= Kind::Bundle; }
-    SourceId source() const noexcept { return isOnCredit_ ? line_->source : source_; }
-    CreditLine* creditLine() const noexcept { return isOnCredit_ ? line_ : nullptr; }
+    SourceId source() const noexcept { return isOnCredit_ ? line->source : sourceId; }
+    CreditLine* creditLine() const noexcept { return isOnCredit_ ? line : nullptr; }
 
-    void setSource(SourceId source) noexcept { source_ = source; }
+    void setSource(SourceId source) noexcept { sourceId = source; }
     // Each message carries one reference to its line, which a Receipt gives back.
-    void setCreditLine(CreditLine& line) noexcept {
-        line_ = &line;
+    void setCreditLine(CreditLine& sender) noexcept {
+        line = &sender;
         isOnCredit_ = true;
     }
 
@@ -2480,8 +2479,8 @@ public:
 private:
     bool isOnCredit_ : 1 = false;
     union { // one word for both keeps the smallest messages at 48 bytes
-        SourceId source_;
-        CreditLine* line_;
+        SourceId sourceId;
+        CreditLine* line;
     };
 };
 
@@ -6549,8 +6548,8 @@ private:
                                          Load& used) noexcept {
         const bool isPlain =
             phase_ == Phase::Running && !isPaused() && !policies_ && env.stage != Stage::Overdue;
-        Envelope* const envelope =
-            isPlain ? (batch_ != nullptr ? &takeFirst(batch_) : nullptr) : chooseNext();
+        Envelope* envelope = isPlain ? nullptr : chooseNext();
+        envelope = isPlain && batch_ != nullptr ? &takeFirst(batch_) : envelope;
         if (envelope == nullptr) {
             return false;
         }
@@ -8690,9 +8689,6 @@ namespace missive {
 
 namespace detail {
 
-template <class Unused>
-class Files;
-
 class FileSource {
 public:
     FileSource() = default;
@@ -8716,8 +8712,7 @@ public:
     std::uint64_t size() { return source_->size(); }
 
 private:
-    template <class Unused>
-    friend class detail::Files;
+    friend detail::Access;
 
     explicit FileChannel(std::unique_ptr<detail::FileSource> source) : source_(std::move(source)) {}
 
@@ -8762,9 +8757,6 @@ private:
 
 namespace detail {
 
-template <class Unused>
-class Files;
-
 // Abstract, so that the files of a program that adds some do not compile FileCatalog.
 class ServedFiles {
 public:
@@ -8807,8 +8799,7 @@ public:
     bool remove(std::string_view uri) const { return files_->remove(uri); }
 
 private:
-    template <class Unused>
-    friend class detail::Files;
+    friend detail::Access;
 
     explicit FileServer(std::shared_ptr<detail::ServedFiles> files) : files_(std::move(files)) {}
 
@@ -8989,7 +8980,7 @@ concept SelfEncoding = requires(const T& value, T& target, ByteBuffer& out, Byte
 
 } // namespace missive
 
-// ---- missive/serializer/serializer.hpp
+// ---- missive/api/serializer.hpp
 // The serializer policy: how a message becomes bytes, and bytes a message.
 //
 // A serializer is a type with static members; both functions may be called on many threads at once.
@@ -9366,12 +9357,10 @@ private:
 } // namespace missive
 
 // ---- missive/addons/files/files.hpp
-// Files: the ways into this add-on, which the env's members of the same names forward to.
+// The ways into this add-on, which the env's members of the same names forward to. They are seams
+// (see src.hpp), so a program compiles only those that it calls. files_impl.hpp defines them.
 //
-// files_impl.hpp defines them. The class is a template so that a program compiles only those that
-// it calls, and with separate compilation none; see src.hpp.
 // Threads: any.
-// Ownership: each env has one object, which keeps that env's file server.
 
 #include <cstdint>
 #include <functional>
@@ -9387,20 +9376,19 @@ using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size
 
 namespace detail {
 
-template <class Unused = void>
-class Files {
-public:
-    // Starts the server at the first call.
-    FileServer& fileServer(const AnyEnv& env);
-
-    static FileChannel openChannel(const AnyEnv& env, std::string_view uri);
-    static Future<void> download(const AnyEnv& env, std::string_view uri, const FilePath& path,
-                                 OnProgress onProgress);
-
-private:
-    std::mutex mutex_; // guards server_
-    std::optional<FileServer> server_;
+// Where an env keeps its file server, which starts at its first use.
+struct FileServerSlot {
+    std::mutex mutex; // guards server
+    std::optional<FileServer> server;
 };
+
+template <class = void>
+FileServer& fileServerOf(const AnyEnv& env, FileServerSlot& slot);
+template <class = void>
+FileChannel openChannelOn(const AnyEnv& env, std::string_view uri);
+template <class = void>
+Future<void> downloadOn(const AnyEnv& env, std::string_view uri, const FilePath& path,
+                        OnProgress onProgress);
 
 } // namespace detail
 } // namespace missive
@@ -9530,17 +9518,17 @@ public:
     }
 
     // Throws InvalidAddress in client mode.
-    FileServer& fileServer() const { return files_.fileServer(*this); }
+    FileServer& fileServer() const { return detail::fileServerOf(*this, fileServer_); }
 
     // A malformed URI throws at once; everything else, at the first read.
     FileChannel openChannel(std::string_view uri) const {
-        return detail::Files<>::openChannel(*this, uri);
+        return detail::openChannelOn(*this, uri);
     }
 
     // Copies a served file to `path`, whole or not at all. A malformed URI throws at once.
     Future<void> download(std::string_view uri, const FilePath& path,
                           OnProgress onProgress = {}) const {
-        return detail::Files<>::download(*this, uri, path, std::move(onProgress));
+        return detail::downloadOn(*this, uri, path, std::move(onProgress));
     }
 
 private:
@@ -9554,7 +9542,7 @@ private:
         return detail::Access::make<Future<Ref>>(result);
     }
 
-    mutable detail::Files<> files_;
+    mutable detail::FileServerSlot fileServer_;
 };
 
 } // namespace missive
@@ -16447,10 +16435,10 @@ namespace missive::detail {
 // the file server and each download get a thread.
 
 template <class Unused>
-FileServer& Files<Unused>::fileServer(const AnyEnv& env) {
+FileServer& fileServerOf(const AnyEnv& env, FileServerSlot& slot) {
     refuseInChild(env.handle());
-    const std::lock_guard guard(mutex_);
-    if (!server_) {
+    const std::lock_guard guard(slot.mutex);
+    if (!slot.server) {
         using Endpoint = FileEndpoint<Unused>;
         const auto catalog = std::make_shared<FileCatalog<Unused>>(env);
         if (env.hasWorkers()) {
@@ -16458,19 +16446,20 @@ FileServer& Files<Unused>::fileServer(const AnyEnv& env) {
         } else {
             env.setupEndpoint<Endpoint>(fileEndpointName, Isolated(), catalog, env.config());
         }
-        server_ = FileServer(catalog);
+        slot.server = Access::make<FileServer>(catalog);
     }
-    return *server_;
+    return *slot.server;
 }
 
 template <class Unused>
-FileChannel Files<Unused>::openChannel(const AnyEnv& env, std::string_view uri) {
-    return FileChannel(std::make_unique<BlockingReader<Unused>>(env, FileUri::parse(uri)));
+FileChannel openChannelOn(const AnyEnv& env, std::string_view uri) {
+    return Access::make<FileChannel>(
+        std::make_unique<BlockingReader<Unused>>(env, FileUri::parse(uri)));
 }
 
 template <class Unused>
-Future<void> Files<Unused>::download(const AnyEnv& env, std::string_view uri, const FilePath& path,
-                                     OnProgress onProgress) {
+Future<void> downloadOn(const AnyEnv& env, std::string_view uri, const FilePath& path,
+                        OnProgress onProgress) {
     return Download<Unused>::start(env, FileUri::parse(uri), path.text(), std::move(onProgress));
 }
 
@@ -16498,6 +16487,67 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/policies/prober.hpp
+// Probe: a note to a full destination that it holds somebody up. back_pressure.hpp says what
+// becomes of it. Prober: sends them, for one destination.
+//
+// A circle may close at any time after a hold has begun, so a probe is repeated at growing
+// intervals. One series serves all who wait, or a crowd of senders would spend its time on timers.
+//
+// Threads: any. Ownership: a member of its destination, which a pending timer keeps alive.
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+namespace missive::detail {
+
+struct Probe {
+    // Endpoints that await each other would pass a probe round for ever.
+    static constexpr std::uint32_t fullBudget = 1U << 16U;
+    static constexpr std::uint32_t costOfAHop = 64;
+
+    SourceId sender;                   // the endpoint or peer that it comes from
+    double fill;                       // of the destination that it was first sent to
+    std::uint32_t budget = fullBudget; // less, once it has been passed on
+    std::uint64_t origin = 0;          // set by peers of release 0.1.0, and only passed on
+
+    bool isPassedOn() const noexcept { return budget < fullBudget; }
+};
+
+class Prober {
+public:
+    // Probes after a millisecond, and again for about a second while the target stays full.
+    void start(Target& target, SourceId sender) {
+        sender_ = sender;
+        if (!isJustStarted_.exchange(true)) {
+            repeat(target, std::chrono::milliseconds(1), ++series_);
+        }
+    }
+
+private:
+    void repeat(Target& target, Duration pause, std::uint32_t series) {
+        delayFor(target, pause)->whenSettled([this, pause, series](const Promise& due) {
+            if (series != series_) {
+                return;
+            }
+            isJustStarted_ = false;
+            if (const double fill = due.target().fill(); !due.error() && fill > roomyFill) {
+                due.target().probe({sender_, fill});
+                if (pause < std::chrono::milliseconds(500)) {
+                    repeat(due.target(), 2 * pause, series);
+                }
+            }
+        });
+    }
+
+    Relaxed<SourceId> sender_;               // the latest
+    std::atomic<std::uint32_t> series_{0};   // a new one ends the one before
+    std::atomic<bool> isJustStarted_{false}; // the first probe is still to come
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/policies/hold.hpp
 // Hold: one wait for room at a destination that an endpoint has overfilled. It also ends after a
 // second, so that a circle which no probe can see still moves.
@@ -16506,7 +16556,6 @@ private:
 
 #include <chrono>
 #include <cmath>
-#include <cstdint>
 #include <utility>
 
 namespace missive::detail {
@@ -16515,9 +16564,10 @@ class Hold {
 public:
     static constexpr Duration lifetime = std::chrono::seconds(1);
 
-    // The cell gets `signal` when the wait has ended.
-    Hold(Cell& cell, Ptr<Destination> destination, Envelope& signal)
-        : destination_(std::move(destination)), progress_(destination_->progress()),
+    // The cell gets `signal` when the wait has ended. An infinite `fill` makes the hold *strict*:
+    // nothing at all may be added to the destination, however long that lasts.
+    Hold(Cell& cell, Ptr<Destination> destination, double fill, Envelope& signal)
+        : destination_(std::move(destination)), isStrict_(std::isinf(fill)),
           expiry_(cell.dispatcher().now() + lifetime),
           end_(cell.dispatcher().delayUntil(cell, expiry_)) {
         destination_->awaitRoom(*end_, cell.asSource());
@@ -16528,7 +16578,7 @@ public:
                 cell.notify(signal);
             }
         });
-        probe();
+        destination_->keepProbing(cell.asSource());
     }
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
@@ -16539,24 +16589,24 @@ public:
     }
 
     Destination& destination() const noexcept { return *destination_; }
-    void probe() const { destination_->startProbing(end_->target().asSource()); }
-
-    // An infinite fill says that nothing at all may be added, however long that lasts.
-    bool isStrict() const { return std::isinf(destination_->fill()); }
-
+    bool isStrict() const noexcept { return isStrict_; }
     bool hasEnded() const noexcept { return end_->isSettled(); }
 
-    // Whether another hold must follow this one. Going free forgives a lane's debt, so with debt
-    // the end of the second does that only if the destination has not moved.
-    bool needsRenewal(bool hasDebt) const {
-        const bool hasExpired = end_->target().dispatcher().now() >= expiry_;
-        return !end_->error() &&
-               (isStrict() || (hasExpired && hasDebt && destination_->progress() != progress_));
+    // Whether it has ended only because its second is over.
+    bool hasExpired() const noexcept {
+        return !end_->error() && end_->target().dispatcher().now() >= expiry_;
+    }
+
+    // Something has changed that may have closed a circle.
+    void probeNow() const {
+        const SourceId sender = end_->target().asSource();
+        destination_->keepProbing(sender);
+        destination_->probe({sender, destination_->fill()});
     }
 
 private:
     const Ptr<Destination> destination_;
-    const std::uint64_t progress_; // of the destination, at the start
+    const bool isStrict_;
     const TimePoint expiry_;
     const Ptr<Promise> end_; // a timer, which the destination settles early if it has room
 };
@@ -16574,15 +16624,11 @@ namespace missive::detail {
 
 class Marker final : public Envelope {
 public:
-    Marker(Cell& cell, Promise& room, SourceId sender) noexcept
-        : Envelope(Kind::Marker, sender), cell_(cell), room_(&room) {}
+    Marker(Promise& room, SourceId sender) noexcept
+        : Envelope(Kind::Marker, sender), room_(&room) {}
 
     // Any thread may call this.
-    void open(Behaviour* /*object*/) override {
-        const std::unique_ptr<Marker> self(this);
-        cell_.stopAwaitingRoom(*room_);
-        room_->succeed();
-    }
+    void open(Behaviour* /*object*/) override { std::unique_ptr<Marker>(this)->room_->succeed(); }
 
     // Adds a marker to a list that may last long, and drops from its front those whose senders
     // have stopped waiting.
@@ -16594,7 +16640,6 @@ public:
     }
 
 private:
-    Cell& cell_;
     Ptr<Promise> room_;
 };
 
@@ -16626,7 +16671,7 @@ public:
     Lane(Cell& cell, Owner& owner, SourceId id) noexcept : source(id), cell_(cell), owner_(owner) {}
 
     bool isHeld() const noexcept { return hold_.has_value(); }
-    bool isHeldStrictly() const { return hold_ && hold_->isStrict(); }
+    bool isHeldStrictly() const noexcept { return hold_ && hold_->isStrict(); }
     bool isBlocked() const noexcept { return overfull_ || (hold_ && !isPassing_); }
     bool hasWork() const noexcept { return !queue_.empty() || !reactions_.empty(); }
     bool blocksReactions() const noexcept { return holdsReactions_ && isBlocked(); }
@@ -16667,7 +16712,7 @@ public:
         }
         // Whoever waits for this ask may be the very destination that the lane waits for.
         if (envelope.kind == Kind::Ask && asks_++ == 0 && hold_ && !isPassing_) {
-            hold_->probe();
+            hold_->probeNow();
         }
         return true;
     }
@@ -16709,8 +16754,9 @@ public:
         if (const Ptr<Destination> overfull = std::move(overfull_)) {
             holdFor(overfull);
         }
-        if (hold_ && hold_->hasEnded() && hold_->needsRenewal(debt_.messages > 0)) {
-            hold_.emplace(cell_, Ptr(&hold_->destination()), owner_.reviewOf(source));
+        if (hold_ && hold_->hasEnded() && mustRenew()) {
+            const Ptr<Destination> same(&hold_->destination());
+            hold_.emplace(cell_, same, same->fill(), owner_.reviewOf(source));
         } else if (hold_ && hold_->hasEnded()) {
             lift();
         }
@@ -16751,13 +16797,26 @@ private:
         isPassing_ = !wasBlocked && fill <= pressure_ + slack;
         if (!hold_ ||
             (destination.get() != &hold_->destination() && fill > hold_->destination().fill())) {
-            hold_.emplace(cell_, destination, owner_.reviewOf(source));
-        } else if (!wasBlocked && !isPassing_) {
-            hold_->probe();
+            hold_.emplace(cell_, destination, fill, owner_.reviewOf(source));
+        }
+        if (!wasBlocked && !isPassing_ && pressure_ > 0) { // pass the pressure on
+            hold_->probeNow();
         }
     }
 
+    // Going free forgives the debt, so a second does that only if the destination has not moved.
+    bool mustRenew() {
+        if (!hold_->isStrict() && debt_.messages == 0) {
+            return false;
+        }
+        const std::uint64_t before = std::exchange(progress_, hold_->destination().progress());
+        return hold_->hasExpired() && (hold_->isStrict() || progress_ != before);
+    }
+
     void addDebt(const Load& load) noexcept {
+        if (debt_.messages == 0) {
+            progress_ = hold_->destination().progress();
+        }
         debt_ += load;
         Receipt nothing;
         creditLine_ ? creditLine_->setDebt(debt_) : cell_.adjustLoad(nothing, load);
@@ -16783,6 +16842,7 @@ private:
     Load load_;              // of queue_
     std::uint64_t asks_ = 0; // in queue_
     Load debt_;
+    std::uint64_t progress_ = 0; // of the destination, when the debt began or was last renewed
     Ptr<CreditLine> creditLine_; // where the debt counts, if the source is a peer
 
     Ptr<Destination> overfull_; // until the running handler has ended
@@ -16792,68 +16852,6 @@ private:
     double pressure_ = 0;
     bool isOnLoan_ = false;  // the pressure is borrowed
     bool isPassing_ = false; // the pressure overrides the hold
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/policies/prober.hpp
-// Probe: a note to a full destination that it holds somebody up. back_pressure.hpp says what
-// becomes of it. Prober: sends them, for one destination.
-//
-// A circle may close at any time after a hold has begun, so a probe is repeated at growing
-// intervals. One series serves all who wait, or a crowd of senders would spend its time on timers.
-//
-// Threads: any. Ownership: a member of its destination, which a pending timer keeps alive.
-
-#include <atomic>
-#include <chrono>
-#include <cstdint>
-
-namespace missive::detail {
-
-struct Probe {
-    // Endpoints that await each other would pass a probe round for ever.
-    static constexpr std::uint32_t fullBudget = 1U << 16U;
-    static constexpr std::uint32_t costOfAHop = 64;
-
-    SourceId sender;                   // the endpoint or peer that it comes from
-    double fill;                       // of the destination that it was first sent to
-    std::uint32_t budget = fullBudget; // less, once it has been passed on
-    std::uint64_t origin = 0;          // set by peers of release 0.1.0, and only passed on
-
-    bool isPassedOn() const noexcept { return budget < fullBudget; }
-};
-
-class Prober {
-public:
-    // Probes now, and again for about a second while the target stays full.
-    void start(Target& target, SourceId sender) {
-        sender_ = sender;
-        if (!isJustStarted_.exchange(true)) {
-            repeat(target, std::chrono::milliseconds(1), ++series_);
-        }
-        target.probe({sender, target.fill()});
-    }
-
-private:
-    void repeat(Target& target, Duration pause, std::uint32_t series) {
-        delayFor(target, pause)->whenSettled([this, pause, series](const Promise& due) {
-            if (series != series_) {
-                return;
-            }
-            isJustStarted_ = false;
-            if (const double fill = due.target().fill(); !due.error() && fill > roomyFill) {
-                due.target().probe({sender_, fill});
-                if (pause < std::chrono::milliseconds(500)) {
-                    repeat(due.target(), 2 * pause, series);
-                }
-            }
-        });
-    }
-
-    Relaxed<SourceId> sender_;               // the latest
-    std::atomic<std::uint32_t> series_{0};   // a new one ends the one before
-    std::atomic<bool> isJustStarted_{false}; // the first repetition is still to come
 };
 
 } // namespace missive::detail
@@ -17667,10 +17665,10 @@ public:
     void awaitRoom(Promise& promise, SourceId sender) override {
         Cell::awaitRoom(promise, sender);
         if (!promise.isSettled()) {
-            notify(*new Marker(*this, promise, sender));
+            notify(*new Marker(promise, sender));
         }
     }
-    void startProbing(SourceId sender) override { extras().prober.start(*this, sender); }
+    void keepProbing(SourceId sender) override { extras().prober.start(*this, sender); }
 
     // A blocked handler keeps the cell from opening a signal, so its ask is followed from here.
     void probe(const Probe& probe) override {
@@ -19957,7 +19955,7 @@ public:
         return promise.ticket != neverSubmit;
     }
 
-    void startProbing(SourceId sender) override { prober_.start(*this, sender); }
+    void keepProbing(SourceId sender) override { prober_.start(*this, sender); }
     void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
@@ -22588,6 +22586,7 @@ public:
                 room->giveUp(Cause::envStopped()); // too late to be released with the others
             }
             block(*room);
+            full->stopAwaitingRoom(*room);
             const auto& error = room->error();
             if (!error) {
                 return;
@@ -23583,7 +23582,7 @@ private:
 // any job that starts may be one more waiter, so there are three limits:
 //
 // - At `maxThreads` waiters, the backlog of the shared queue is held back.
-// - If as many again begin to wait meanwhile, so is what arrives from the network.
+// - If another `maxThreads` begin to wait meanwhile, so is what arrives from the network.
 // - At 16 times `maxThreads`, a further wait fails at once.
 //
 // The pool cannot see every dependency: a waiter's answer may hang on a job that is held back. So
@@ -23606,7 +23605,7 @@ public:
     bool holdsNetwork() const noexcept { return holdsNetwork_; }
 
     bool tryBeginWait() noexcept {
-        if (hasReached(16)) {
+        if (waitersReachMaxThreadsTimes(16)) {
             return false;
         }
         ++waiting_;
@@ -23617,7 +23616,7 @@ public:
     void endWait() noexcept {
         --waiting_;
         // The backlog gets at least one whole round, or one busy waiter could starve it.
-        if (!hasReached(1) || roundsHeld_ > roundsOfPatience) {
+        if (!waitersReachMaxThreadsTimes(1) || roundsHeld_ > roundsOfPatience) {
             roundsHeld_ = 0;
         }
         publish();
@@ -23625,14 +23624,14 @@ public:
 
     // Once in each of the watchdog's rounds.
     void countRound() noexcept {
-        if (hasReached(1) && roundsHeld_ <= roundsOfPatience) {
+        if (waitersReachMaxThreadsTimes(1) && roundsHeld_ <= roundsOfPatience) {
             ++roundsHeld_;
             publish();
         }
     }
 
 private:
-    bool hasReached(std::size_t multiple) const noexcept {
+    bool waitersReachMaxThreadsTimes(std::size_t multiple) const noexcept {
         return waiting_ / multiple >= maxThreads_;
     }
 
@@ -23640,7 +23639,7 @@ private:
         if (!holdsBacklog_) {
             waitingBeforeHold_ = waiting_;
         }
-        holdsBacklog_ = hasReached(1) && roundsHeld_ < roundsOfPatience;
+        holdsBacklog_ = waitersReachMaxThreadsTimes(1) && roundsHeld_ < roundsOfPatience;
         holdsNetwork_ = holdsBacklog_ && waiting_ >= waitingBeforeHold_ + maxThreads_;
     }
 
@@ -24204,8 +24203,8 @@ namespace missive::detail {
 
 enum class WorkerState : std::uint8_t {
     Active,  // running jobs, or looking for them
-    Blocked, // the watchdog found it asleep in a handler
-    Waiting, // in get() or askSync()
+    Blocked, // asleep in the user's code, as the watchdog has found
+    Waiting, // for a promise, in get() or askSync(), as it has said itself
     Asleep,
     Polling, // asleep in the poller
     Retired,
@@ -24235,12 +24234,10 @@ public:
         return hasLongJobs_ && when != When::LaterHere && timer_.isRunning() &&
                timer_.isWorthWaking(length() - (&job == running_ ? 1 : 0));
     }
-    void addAll(const JobList& jobs) noexcept { queue_.append(jobs); }
 
-    Job* takeQueued() noexcept { return queue_.pop(); }
     Job* take() noexcept {
         Job* const job = takeNext();
-        return job != nullptr ? job : takeQueued();
+        return job != nullptr ? job : queue_.pop();
     }
     JobList takeIo() noexcept { return queue_.takeIo(); }
 
@@ -24716,7 +24713,7 @@ private:
         startRounds(); // if nobody can be had now, each round tries again
         auto [worker, needsNewThread] = states_.chooseWakeup();
         if (needsNewThread) {
-            if (startWorker()) {
+            if (startOrRequestWorker()) {
                 return true;
             }
             worker = states_.polling();
@@ -24731,7 +24728,7 @@ private:
         return true;
     }
 
-    [[gnu::cold]] bool startWorker() noexcept {
+    [[gnu::cold]] bool startOrRequestWorker() noexcept {
         if (!watchdog_.isThisThread()) {
             workersWanted_ = std::min(workersWanted_ + 1, setup_.threads);
             watchdog_.tickAt(WatchdogThread::atOnce);
@@ -25007,7 +25004,7 @@ private:
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
         shared_.push(job);
-        if (!workers_.callForHelp()) {
+        if (const bool hasEnded = !workers_.callForHelp(); hasEnded) {
             while (Job* const left = shared_.pop()) {
                 left->run(YieldFlag());
             }
@@ -25032,12 +25029,13 @@ private:
             if (worker.isSliceOver()) [[unlikely]] {
                 endSlice(worker);
             }
+            // The timer runs from one handler to the next. If it stands, findJob() must start it.
             Job* job = worker.timer().isRunning() ? worker.takeNext() : nullptr;
             job = job != nullptr ? job : findJob(worker);
             if (job != nullptr) {
                 worker.run(*job);
             } else if (workers_.sleep(worker)) {
-                holdBackIfCrowded(worker);
+                holdBackIfTooManyWait(worker);
             } else {
                 return;
             }
@@ -25049,7 +25047,7 @@ private:
     [[gnu::noinline]] void endSlice(Worker& worker) {
         worker.stopTimer(clock);
         if (worker.isAskedToYield() && token_.poll(PollToken::eventsPerBatch)) {
-            holdBackIfCrowded(worker);
+            holdBackIfTooManyWait(worker);
         }
         if (worker.state() == WorkerState::Blocked) {
             workers_.setState(worker, WorkerState::Active);
@@ -25089,8 +25087,9 @@ private:
         const auto isFound = [&] {
             job = shared_.pop();
             while (job == nullptr && maySpin_ && !workers_.isPollerLent() && token_.poll(1)) {
-                holdBackIfCrowded(worker);
+                holdBackIfTooManyWait(worker);
                 job = worker.take();
+                job = job != nullptr ? job : shared_.pop(); // a peer may never fall silent
             }
             job = job != nullptr ? job : steal(worker);
             return job != nullptr;
@@ -25121,7 +25120,7 @@ private:
     }
 
     // After polling. What the network has woken may be yet more handlers that will wait.
-    void holdBackIfCrowded(Worker& worker) noexcept {
+    void holdBackIfTooManyWait(Worker& worker) noexcept {
         if (waiting_.limits().holdsNetwork()) [[unlikely]] {
             shared_.append(worker.takeAll());
         }
@@ -27269,7 +27268,9 @@ template Metrics metricsOf(Engine&);
 template std::string writeRef(Target*, const DecoderTable&);
 template Ptr<Target> readRef(std::string_view, std::span<const EncoderRow>);
 
-template class Files<>;
+template FileServer& fileServerOf(const AnyEnv&, FileServerSlot&);
+template FileChannel openChannelOn(const AnyEnv&, std::string_view);
+template Future<void> downloadOn(const AnyEnv&, std::string_view, const FilePath&, OnProgress);
 
 template std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions);
 template std::vector<std::string> askSystemResolver(const std::string&);

@@ -26,7 +26,9 @@ template Metrics metricsOf(Engine&);
 template std::string writeRef(Target*, const DecoderTable&);
 template Ptr<Target> readRef(std::string_view, std::span<const EncoderRow>);
 
-template class Files<>;
+template FileServer& fileServerOf(const AnyEnv&, FileServerSlot&);
+template FileChannel openChannelOn(const AnyEnv&, std::string_view);
+template Future<void> downloadOn(const AnyEnv&, std::string_view, const FilePath&, OnProgress);
 
 template std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions);
 template std::vector<std::string> askSystemResolver(const std::string&);

@@ -9,7 +9,8 @@ from amalgamate import (OUR_INCLUDE, OUTPUT, all_headers, amalgamate, closure, e
 
 HEADERS = all_headers()
 
-VALUES = "address|bytes|config|error|may_be_missing|message|peer|protocol|result|serializer_of|time"
+VALUES = ("address|bytes|config|error|may_be_missing|message|options|peer|protocol|result|"
+          "serializer_of|time")
 ENV_API = "any_env|rpc_env|run_on|async_ask|metrics"
 
 # Lowest first. A header may include those of its own layer and of the layers before it.

@@ -92,17 +92,17 @@ public:
     }
 
     // Throws InvalidAddress in client mode.
-    FileServer& fileServer() const { return files_.fileServer(*this); }
+    FileServer& fileServer() const { return detail::fileServerOf(*this, fileServer_); }
 
     // A malformed URI throws at once; everything else, at the first read.
     FileChannel openChannel(std::string_view uri) const {
-        return detail::Files<>::openChannel(*this, uri);
+        return detail::openChannelOn(*this, uri);
     }
 
     // Copies a served file to `path`, whole or not at all. A malformed URI throws at once.
     Future<void> download(std::string_view uri, const FilePath& path,
                           OnProgress onProgress = {}) const {
-        return detail::Files<>::download(*this, uri, path, std::move(onProgress));
+        return detail::downloadOn(*this, uri, path, std::move(onProgress));
     }
 
 private:
@@ -116,7 +116,7 @@ private:
         return detail::Access::make<Future<Ref>>(result);
     }
 
-    mutable detail::Files<> files_;
+    mutable detail::FileServerSlot fileServer_;
 };
 
 } // namespace missive

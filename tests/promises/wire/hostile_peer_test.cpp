@@ -410,14 +410,17 @@ TEST_CASE("a peer that sends frames without end does not keep the only worker fr
     while (pongs.size() < 1024 * kib) {
         pongs += frame(Pong);
     }
-    const std::jthread flood([&](const std::stop_token& stop) {
-        for (int left = 2000; left > 0 && !stop.stop_requested(); --left) {
+    std::atomic<bool> isDone = false;
+    std::thread flood([&] {
+        for (int left = 2000; left > 0 && !isDone; --left) {
             siege.hostile.write(pongs);
         }
     });
     for (int round = 0; round < 20; ++round) {
         CHECK(local.ask(Add{}, std::chrono::seconds(5)).result());
     }
+    isDone = true;
+    flood.join();
 }
 
 } // namespace wire_test::hostile_peer

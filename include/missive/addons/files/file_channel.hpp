@@ -11,12 +11,11 @@
 #include <span>
 #include <utility>
 
+#include <missive/api/any_ref.hpp>
+
 namespace missive {
 
 namespace detail {
-
-template <class Unused>
-class Files;
 
 class FileSource {
 public:
@@ -41,8 +40,7 @@ public:
     std::uint64_t size() { return source_->size(); }
 
 private:
-    template <class Unused>
-    friend class detail::Files;
+    friend detail::Access;
 
     explicit FileChannel(std::unique_ptr<detail::FileSource> source) : source_(std::move(source)) {}
 

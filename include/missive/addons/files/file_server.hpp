@@ -36,9 +36,6 @@ private:
 
 namespace detail {
 
-template <class Unused>
-class Files;
-
 // Abstract, so that the files of a program that adds some do not compile FileCatalog.
 class ServedFiles {
 public:
@@ -81,8 +78,7 @@ public:
     bool remove(std::string_view uri) const { return files_->remove(uri); }
 
 private:
-    template <class Unused>
-    friend class detail::Files;
+    friend detail::Access;
 
     explicit FileServer(std::shared_ptr<detail::ServedFiles> files) : files_(std::move(files)) {}
 

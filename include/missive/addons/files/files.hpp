@@ -1,9 +1,7 @@
-// Files: the ways into this add-on, which the env's members of the same names forward to.
+// The ways into this add-on, which the env's members of the same names forward to. They are seams
+// (see src.hpp), so a program compiles only those that it calls. files_impl.hpp defines them.
 //
-// files_impl.hpp defines them. The class is a template so that a program compiles only those that
-// it calls, and with separate compilation none; see src.hpp.
 // Threads: any.
-// Ownership: each env has one object, which keeps that env's file server.
 #pragma once
 
 #include <cstdint>
@@ -24,20 +22,19 @@ using OnProgress = std::function<void(std::uint64_t received, std::uint64_t size
 
 namespace detail {
 
-template <class Unused = void>
-class Files {
-public:
-    // Starts the server at the first call.
-    FileServer& fileServer(const AnyEnv& env);
-
-    static FileChannel openChannel(const AnyEnv& env, std::string_view uri);
-    static Future<void> download(const AnyEnv& env, std::string_view uri, const FilePath& path,
-                                 OnProgress onProgress);
-
-private:
-    std::mutex mutex_; // guards server_
-    std::optional<FileServer> server_;
+// Where an env keeps its file server, which starts at its first use.
+struct FileServerSlot {
+    std::mutex mutex; // guards server
+    std::optional<FileServer> server;
 };
+
+template <class = void>
+FileServer& fileServerOf(const AnyEnv& env, FileServerSlot& slot);
+template <class = void>
+FileChannel openChannelOn(const AnyEnv& env, std::string_view uri);
+template <class = void>
+Future<void> downloadOn(const AnyEnv& env, std::string_view uri, const FilePath& path,
+                        OnProgress onProgress);
 
 } // namespace detail
 } // namespace missive

@@ -17,10 +17,10 @@ namespace missive::detail {
 // the file server and each download get a thread.
 
 template <class Unused>
-FileServer& Files<Unused>::fileServer(const AnyEnv& env) {
+FileServer& fileServerOf(const AnyEnv& env, FileServerSlot& slot) {
     refuseInChild(env.handle());
-    const std::lock_guard guard(mutex_);
-    if (!server_) {
+    const std::lock_guard guard(slot.mutex);
+    if (!slot.server) {
         using Endpoint = FileEndpoint<Unused>;
         const auto catalog = std::make_shared<FileCatalog<Unused>>(env);
         if (env.hasWorkers()) {
@@ -28,19 +28,20 @@ FileServer& Files<Unused>::fileServer(const AnyEnv& env) {
         } else {
             env.setupEndpoint<Endpoint>(fileEndpointName, Isolated(), catalog, env.config());
         }
-        server_ = FileServer(catalog);
+        slot.server = Access::make<FileServer>(catalog);
     }
-    return *server_;
+    return *slot.server;
 }
 
 template <class Unused>
-FileChannel Files<Unused>::openChannel(const AnyEnv& env, std::string_view uri) {
-    return FileChannel(std::make_unique<BlockingReader<Unused>>(env, FileUri::parse(uri)));
+FileChannel openChannelOn(const AnyEnv& env, std::string_view uri) {
+    return Access::make<FileChannel>(
+        std::make_unique<BlockingReader<Unused>>(env, FileUri::parse(uri)));
 }
 
 template <class Unused>
-Future<void> Files<Unused>::download(const AnyEnv& env, std::string_view uri, const FilePath& path,
-                                     OnProgress onProgress) {
+Future<void> downloadOn(const AnyEnv& env, std::string_view uri, const FilePath& path,
+                        OnProgress onProgress) {
     return Download<Unused>::start(env, FileUri::parse(uri), path.text(), std::move(onProgress));
 }
 

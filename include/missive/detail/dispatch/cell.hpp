@@ -293,8 +293,8 @@ private:
                                          Load& used) noexcept {
         const bool isPlain =
             phase_ == Phase::Running && !isPaused() && !policies_ && env.stage != Stage::Overdue;
-        Envelope* const envelope =
-            isPlain ? (batch_ != nullptr ? &takeFirst(batch_) : nullptr) : chooseNext();
+        Envelope* envelope = isPlain ? nullptr : chooseNext();
+        envelope = isPlain && batch_ != nullptr ? &takeFirst(batch_) : envelope;
         if (envelope == nullptr) {
             return false;
         }

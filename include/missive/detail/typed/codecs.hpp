@@ -10,9 +10,9 @@
 #include <utility>
 
 #include <missive/api/self_encoding.hpp>
+#include <missive/api/serializer.hpp>
 #include <missive/detail/typed/checks.hpp>
 #include <missive/detail/typed/message_envelope.hpp>
-#include <missive/serializer/serializer.hpp>
 
 namespace missive::detail {
 

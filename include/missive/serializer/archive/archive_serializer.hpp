@@ -2,10 +2,10 @@
 #pragma once
 
 #include <missive/api/bytes.hpp>
+#include <missive/api/serializer.hpp>
 #include <missive/serializer/archive/input_archive.hpp>
 #include <missive/serializer/archive/output_archive.hpp>
 #include <missive/serializer/archive/shapes.hpp>
-#include <missive/serializer/serializer.hpp>
 
 namespace missive::detail::archive {
 

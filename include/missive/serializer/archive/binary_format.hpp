@@ -13,9 +13,9 @@
 #include <utility>
 
 #include <missive/api/bytes.hpp>
+#include <missive/api/serializer.hpp>
 #include <missive/detail/base/text.hpp>
 #include <missive/serializer/archive/format.hpp>
-#include <missive/serializer/serializer.hpp>
 
 namespace missive::detail::archive {
 

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
+#include <missive/api/serializer.hpp>
 #include <missive/serializer/archive/format.hpp>
-#include <missive/serializer/serializer.hpp>
 
 namespace missive::detail::archive {
 

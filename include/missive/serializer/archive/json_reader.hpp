@@ -13,13 +13,13 @@
 #include <vector>
 
 #include <missive/api/bytes.hpp>
+#include <missive/api/serializer.hpp>
 #include <missive/detail/base/parse_number.hpp>
 #include <missive/detail/base/text.hpp>
 #include <missive/serializer/archive/format.hpp>
 #include <missive/serializer/archive/json_scanner.hpp>
 #include <missive/serializer/archive/json_string.hpp>
 #include <missive/serializer/archive/json_writer.hpp>
-#include <missive/serializer/serializer.hpp>
 
 namespace missive::detail::archive {
 
