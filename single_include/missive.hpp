@@ -17100,15 +17100,7 @@ public:
         if (!envelope.isMessage() && !isResumption) {
             return false;
         }
-        auto& job = *new HandlerJob(*this, envelope);
-        Locked guard(lock_);
-        if (++jobs_ == mostJobs_) {
-            wantsSignal_ = true;
-            isPausing_ = true;
-            cell_.pause();
-        }
-        guard.unlock();
-        cell_.runner().schedule(job, When::Later);
+        startJob(envelope);
         return true;
     }
 
@@ -17166,6 +17158,18 @@ private:
         Envelope& envelope_;
         Ptr<Lease> lease_;
     };
+
+    void startJob(Envelope& envelope) {
+        auto& job = *new HandlerJob(*this, envelope);
+        Locked guard(lock_);
+        if (++jobs_ == mostJobs_) {
+            wantsSignal_ = true;
+            isPausing_ = true;
+            cell_.pause();
+        }
+        guard.unlock();
+        cell_.runner().schedule(job, When::Later);
+    }
 
     // A marker says that the messages before it are handled, so it waits for their handlers.
     bool keepBehindHandlers(Envelope& marker) noexcept {
@@ -17242,7 +17246,7 @@ public:
     ForeignWaits(Cell& cell, Action warn) noexcept : cell_(cell), warn_(std::move(warn)) {}
 
     // `release` is settled when the awaitable lets go of the handler.
-    void add(Promise& release, const Suspension& suspension) noexcept {
+    void add(Promise& release, const Suspension& suspension) {
         if (suspension.holdsMailbox()) {
             isHolding_ = true;
             cell_.pause();
@@ -24252,9 +24256,15 @@ public:
     bool isSliceOver() const noexcept { return shouldYield_ || jobCount_ % jobsPerSlice == 0; }
     bool isAskedToYield() const noexcept { return shouldYield_; }
 
-    // `arrivals` and then the job in the slot go to the back of the queue.
+    // `arrivals` and then the job in the slot go to the back of the queue. But after a stall, the
+    // arrivals include this worker's own oldest jobs, which would never run if they went behind
+    // the newer ones each time.
     void startSlice(JobList arrivals) noexcept {
         shouldYield_ = false;
+        if (hasLostJobs_) {
+            hasLostJobs_ = false;
+            arrivals.append(queue_.takeAll());
+        }
         if (arrivals.size() + queue_.size() > 0) {
             if (Job* const job = takeNext()) {
                 arrivals.push(*job);
@@ -24303,6 +24313,16 @@ public:
             shouldYield_ = true;
         }
         return stalledRounds_;
+    }
+
+    // Takes the jobs of a worker that is stalled, in the order in which they have been waiting.
+    JobList relieve() noexcept {
+        hasLostJobs_ = true;
+        JobList jobs = queue_.takeAll();
+        if (Job* const job = takeNext()) {
+            jobs.push(*job);
+        }
+        return jobs;
     }
 
     // Allows one steal, however short the jobs are. Returns whether there is anything to steal.
@@ -24366,6 +24386,7 @@ private:
     // Rarely written, so that a thief's look at a worker with short jobs costs that worker nothing.
     alignas(64) Relaxed<bool> hasLongJobs_{true};
     Relaxed<bool> isOffering_;
+    Relaxed<bool> hasLostJobs_;
     Relaxed<WorkerState> state_{WorkerState::Retired};
     Worker* older_ = nullptr;
     std::uint32_t stalledRounds_ = 0;
@@ -24873,7 +24894,7 @@ public:
 private:
     void relieve(Worker& worker, std::uint32_t stalledRounds) const {
         if (worker.length() > 0) {
-            queue_.append(worker.takeAll());
+            queue_.append(worker.relieve());
         }
         // Asking about a sleeping thread takes some 10 us, so a known sleeper is asked about less
         // and less often.

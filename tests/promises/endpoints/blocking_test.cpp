@@ -217,6 +217,8 @@ TEST_CASE("endpoints whose every turn is long starve nobody") {
     for (const ActorRef& actor : busy) {
         catchUp(actor);
     }
+    env.finish();
+    CHECK_FALSE(mentions(env.log.text(), "shutdownTimeout"));
 }
 
 TEST_CASE("a slow isolated endpoint books its progress as it goes") {

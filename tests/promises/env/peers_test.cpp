@@ -82,7 +82,7 @@ TEST_CASE("a host name is resolved again at each attempt, so a ref follows it") 
     second.actor("service", {});
     const Diary records;
     const auto resolver = [=](const std::string& host) {
-        if (records.size() == 0) {
+        if (records.entries().empty()) {
             throw std::runtime_error("no record of " + host);
         }
         return std::vector{records.entries().back()};

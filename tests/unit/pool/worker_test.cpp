@@ -53,6 +53,16 @@ TEST_CASE_FIXTURE(TwoWorkers, "jobs that keep waking each other go behind all ot
     CHECK(namesOf(worker.takeAll()) == "abcdp");
 }
 
+TEST_CASE_FIXTURE(TwoWorkers, "jobs that a stall has taken away come back ahead of newer ones") {
+    worker.add(job('a'), When::Later);
+    worker.add(job('b'), When::Next);
+    const JobList taken = worker.relieve();
+    worker.add(job('c'), When::Later);
+    worker.add(job('d'), When::Next);
+    worker.startSlice(taken);
+    CHECK(namesOf(worker.takeAll()) == "abcd");
+}
+
 TEST_CASE_FIXTURE(TwoWorkers, "a round ends the slice, and a worker that ignores it is stalled") {
     worker.run(job('a'));
     CHECK(!worker.isSliceOver());

@@ -29,15 +29,7 @@ public:
         if (!envelope.isMessage() && !isResumption) {
             return false;
         }
-        auto& job = *new HandlerJob(*this, envelope);
-        Locked guard(lock_);
-        if (++jobs_ == mostJobs_) {
-            wantsSignal_ = true;
-            isPausing_ = true;
-            cell_.pause();
-        }
-        guard.unlock();
-        cell_.runner().schedule(job, When::Later);
+        startJob(envelope);
         return true;
     }
 
@@ -95,6 +87,18 @@ private:
         Envelope& envelope_;
         Ptr<Lease> lease_;
     };
+
+    void startJob(Envelope& envelope) {
+        auto& job = *new HandlerJob(*this, envelope);
+        Locked guard(lock_);
+        if (++jobs_ == mostJobs_) {
+            wantsSignal_ = true;
+            isPausing_ = true;
+            cell_.pause();
+        }
+        guard.unlock();
+        cell_.runner().schedule(job, When::Later);
+    }
 
     // A marker says that the messages before it are handled, so it waits for their handlers.
     bool keepBehindHandlers(Envelope& marker) noexcept {

@@ -28,7 +28,7 @@ public:
     ForeignWaits(Cell& cell, Action warn) noexcept : cell_(cell), warn_(std::move(warn)) {}
 
     // `release` is settled when the awaitable lets go of the handler.
-    void add(Promise& release, const Suspension& suspension) noexcept {
+    void add(Promise& release, const Suspension& suspension) {
         if (suspension.holdsMailbox()) {
             isHolding_ = true;
             cell_.pause();

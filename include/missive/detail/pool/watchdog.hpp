@@ -58,7 +58,7 @@ public:
 private:
     void relieve(Worker& worker, std::uint32_t stalledRounds) const {
         if (worker.length() > 0) {
-            queue_.append(worker.takeAll());
+            queue_.append(worker.relieve());
         }
         // Asking about a sleeping thread takes some 10 us, so a known sleeper is asked about less
         // and less often.

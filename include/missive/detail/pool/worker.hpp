@@ -78,9 +78,15 @@ public:
     bool isSliceOver() const noexcept { return shouldYield_ || jobCount_ % jobsPerSlice == 0; }
     bool isAskedToYield() const noexcept { return shouldYield_; }
 
-    // `arrivals` and then the job in the slot go to the back of the queue.
+    // `arrivals` and then the job in the slot go to the back of the queue. But after a stall, the
+    // arrivals include this worker's own oldest jobs, which would never run if they went behind
+    // the newer ones each time.
     void startSlice(JobList arrivals) noexcept {
         shouldYield_ = false;
+        if (hasLostJobs_) {
+            hasLostJobs_ = false;
+            arrivals.append(queue_.takeAll());
+        }
         if (arrivals.size() + queue_.size() > 0) {
             if (Job* const job = takeNext()) {
                 arrivals.push(*job);
@@ -129,6 +135,16 @@ public:
             shouldYield_ = true;
         }
         return stalledRounds_;
+    }
+
+    // Takes the jobs of a worker that is stalled, in the order in which they have been waiting.
+    JobList relieve() noexcept {
+        hasLostJobs_ = true;
+        JobList jobs = queue_.takeAll();
+        if (Job* const job = takeNext()) {
+            jobs.push(*job);
+        }
+        return jobs;
     }
 
     // Allows one steal, however short the jobs are. Returns whether there is anything to steal.
@@ -192,6 +208,7 @@ private:
     // Rarely written, so that a thief's look at a worker with short jobs costs that worker nothing.
     alignas(64) Relaxed<bool> hasLongJobs_{true};
     Relaxed<bool> isOffering_;
+    Relaxed<bool> hasLostJobs_;
     Relaxed<WorkerState> state_{WorkerState::Retired};
     Worker* older_ = nullptr;
     std::uint32_t stalledRounds_ = 0;
