@@ -1825,6 +1825,7 @@ public:
     explicit Dispatcher(const MailboxLimits& mailboxes) noexcept : limits(mailboxes) {}
 
     // In the child of a fork, an inherited env counts as stopped. See fork.hpp.
+    bool isInherited() const noexcept { return process.isInherited(); }
     bool isStopping() const noexcept { return stage != Stage::Running || isInherited(); }
 
     virtual TimePoint now() const noexcept = 0;
@@ -1837,7 +1838,9 @@ public:
     // Disarms the promise's alarm, and counts it if it has failed. Called under its lock.
     virtual void recordOutcome(Promise& promise) noexcept = 0;
 
-    const MailboxLimits limits;
+    // Every turn reads these, so they keep off the cache line of the count, which spawns write.
+    alignas(64) const MailboxLimits limits;
+    const ProcessStamp process;
     std::atomic<Stage> stage{Stage::Running};
     std::atomic<bool> isKilled{false}; // of the user's code, only destructors may still run
 };
@@ -6374,7 +6377,6 @@ public:
     bool hasFailed() const noexcept { return phase_ == Phase::Failed; }
     bool isObjectOver() const noexcept { return phase_ == Phase::ObjectOver; }
 
-    // Makes the envelope the next one to be opened.
     void putFirst(Envelope& envelope) noexcept { envelope.next = std::exchange(batch_, &envelope); }
 
     void open(Envelope& envelope) noexcept {
@@ -6440,14 +6442,13 @@ public:
         stop();
     }
 
-    // `build` makes the object, if there is none.
     template <std::invocable Build>
-    void startObject(const Build& build) noexcept {
+    void startObject(const Build& buildIfNone) noexcept {
         phase_ = Phase::Starting;
         owesOnStop_ = true;
         currentContext.source = asSource();
         callUser([&] {
-            object_ = object_ ? std::move(object_) : build();
+            object_ = object_ ? std::move(object_) : buildIfNone();
             object_->onStart();
         });
     }
@@ -16487,6 +16488,457 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/policies/marker.hpp
+// Marker: follows a waiting sender's messages through a full mailbox, and lets that sender go on
+// when they have been handled. Without it, a mailbox that is full of one source's held messages
+// would hold up every other sender too.
+
+#include <memory>
+
+namespace missive::detail {
+
+class Marker final : public Envelope {
+public:
+    Marker(Promise& room, SourceId sender) noexcept
+        : Envelope(Kind::Marker, sender), room_(&room) {}
+
+    // Any thread may call this.
+    void open(Behaviour* /*object*/) override { std::unique_ptr<Marker>(this)->room_->succeed(); }
+
+    // Adds a marker to a list that may last long, and drops from its front those whose senders
+    // have stopped waiting.
+    static void keep(Envelope& marker, EnvelopeList& markers) noexcept {
+        markers.push(marker);
+        while (!markers.empty() && static_cast<Marker*>(markers.front())->room_->isSettled()) {
+            delete markers.pop();
+        }
+    }
+
+private:
+    Ptr<Promise> room_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/concurrency.hpp
+// Concurrency: runs each handler of an endpoint as a job of its own, so that they overlap.
+//
+// Timers and then() callbacks still run one at a time, in the cell's turn. A message counts as load
+// until its handler has ended, however often that is suspended on the way.
+//
+// Threads: the hooks are the cell's turn; handlers end on any thread.
+
+#include <cstddef>
+#include <utility>
+
+namespace missive::detail {
+
+class Concurrency final : public Policy {
+public:
+    Concurrency(Cell& cell, std::size_t mostJobs) noexcept : cell_(cell), mostJobs_(mostJobs) {
+        cell.callbacks().shareBetweenThreads();
+    }
+
+    bool intercept(Envelope& envelope) noexcept override {
+        currentContext.awaitHoldsMailbox = cell_.isStarting();
+        if (envelope.kind == Envelope::Kind::Marker) {
+            return keepBehindHandlers(envelope);
+        }
+        const bool isResumption = envelope.kind == Envelope::Kind::Resumption && !envelope.isSignal;
+        if (!envelope.isMessage() && !isResumption) {
+            return false;
+        }
+        startJob(envelope);
+        return true;
+    }
+
+    bool mayFinish() noexcept override {
+        const Locked guard(lock_);
+        wantsSignal_ = jobs_ > 0;
+        return jobs_ == 0;
+    }
+
+private:
+    // One message whose handler has begun and not ended. Its job and its coroutine each hold it.
+    struct Lease final : Counted, Pooled {
+        Lease(Concurrency& owner, const Envelope& message) noexcept
+            : policy(&owner), cell(&owner.cell_) {
+            receipt.add(message);
+            const Locked guard(owner.lock_);
+            owner.leases_.push(*this);
+        }
+        ~Lease() override {
+            if (!isInherited()) {
+                policy->end(*this);
+            }
+        }
+
+        Ptr<Concurrency> policy;
+        Ptr<Cell> cell;
+        Receipt receipt;
+        EnvelopeList markers; // those that came after this message, and before the next
+        Lease* older = nullptr;
+        Lease* newer = nullptr;
+    };
+
+    class HandlerJob final : public Job, public Pooled {
+    public:
+        HandlerJob(Concurrency& owner, Envelope& envelope)
+            : policy_(&owner), cell_(&owner.cell_), envelope_(envelope),
+              lease_(envelope.isMessage() ? make<Lease>(owner, envelope) : nullptr) {}
+
+        void run(const YieldFlag& /*shouldYield*/) noexcept override {
+            const Scoped context(
+                currentContext,
+                Context{.actor = cell_.get(), .lease = lease_.get(), .awaitHoldsMailbox = false});
+            cell_->dispatcher().stage == Stage::Overdue ? envelope_.refuse(*cell_, cell_->whyGone())
+                                                        : cell_->open(envelope_);
+            if (!cell_->isInherited()) {
+                lease_ = nullptr;
+                policy_->onJobEnded();
+                delete this;
+            }
+        }
+
+    private:
+        Ptr<Concurrency> policy_;
+        Ptr<Cell> cell_;
+        Envelope& envelope_;
+        Ptr<Lease> lease_;
+    };
+
+    void startJob(Envelope& envelope) {
+        auto& job = *new HandlerJob(*this, envelope);
+        Locked guard(lock_);
+        if (++jobs_ == mostJobs_) {
+            wantsSignal_ = true;
+            isPausing_ = true;
+            cell_.pause();
+        }
+        guard.unlock();
+        cell_.runner().schedule(job, When::Later);
+    }
+
+    // A marker says that the messages before it are handled, so it waits for their handlers.
+    bool keepBehindHandlers(Envelope& marker) noexcept {
+        const Locked guard(lock_);
+        if (!leases_.empty()) {
+            Marker::keep(marker, leases_.back()->markers);
+        }
+        return !leases_.empty();
+    }
+
+    void end(Lease& lease) noexcept {
+        Locked guard(lock_);
+        while (lease.older != nullptr && !lease.markers.empty()) {
+            Marker::keep(*lease.markers.pop(), lease.older->markers);
+        }
+        leases_.remove(lease);
+        guard.unlock();
+        cell_.adjustLoad(lease.receipt);
+        while (Envelope* const marker = lease.markers.pop()) {
+            marker->open(nullptr);
+        }
+    }
+
+    void onJobEnded() noexcept {
+        Locked guard(lock_);
+        --jobs_;
+        const bool signals = std::exchange(wantsSignal_, false);
+        guard.unlock();
+        if (signals) {
+            cell_.notify(makeSignal([self = Ptr(this)] {
+                if (std::exchange(self->isPausing_, false)) {
+                    self->cell_.resume();
+                }
+            }));
+        }
+    }
+
+    Cell& cell_;
+    const std::size_t mostJobs_;
+    bool isPausing_ = false; // the turn's own
+
+    SpinLock lock_; // guards the rest
+    std::size_t jobs_ = 0;
+    bool wantsSignal_ = false;
+    IntrusiveList<Lease, &Lease::newer, &Lease::older> leases_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/foreign_waits.hpp
+// ForeignWaits: the handlers of one endpoint that wait for awaitables of other libraries.
+//
+// Such a handler pauses the cell like any other. But its awaitable may be a coroutine that awaits a
+// Future, or may rely on a then(), and those callbacks would wait behind the handler for ever. So
+// they are signals, marked `servesForeignAwait`. So are the coroutines of other libraries that
+// await a Future, since a handler may come to await any of them.
+//
+// A handler cannot be resumed or destroyed before its awaitable lets go of it, because that may
+// still write into its frame or its object. If the object must end sooner, both are kept until
+// then.
+//
+// Threads: the cell's turn, but the handlers of a concurrent endpoint call add() on their own.
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class ForeignWaits final : public Policy {
+public:
+    // `warn` is called when an object ends while some of its handlers still wait.
+    ForeignWaits(Cell& cell, Action warn) noexcept : cell_(cell), warn_(std::move(warn)) {}
+
+    // `release` is settled when the awaitable lets go of the handler.
+    void add(Promise& release, const Suspension& suspension) {
+        if (suspension.holdsMailbox()) {
+            isHolding_ = true;
+            cell_.pause();
+            while (Envelope* const callback = deferred_.pop()) {
+                cell_.notify(*callback);
+            }
+            onInterrupt();
+        }
+        ++life_->handlers;
+        release.listen(*new Release(*this, suspension));
+    }
+
+    bool intercept(Envelope& envelope) noexcept override {
+        if (!envelope.servesForeignAwait) {
+            return false;
+        }
+        if (cell_.hasFailed() && !isHolding_) {
+            envelope.refuse(cell_, cell_.whyGone());
+        } else if (life_->handlers == 0 && isWatch(envelope)) {
+            // No awaitable needs it now, and it must not overtake its target's last message.
+            envelope.isSignal = envelope.servesForeignAwait = false;
+            cell_.notify(envelope);
+        } else if (cell_.isPaused() && !isHolding_) {
+            deferred_.push(envelope); // nothing may change under a handler that awaits a Future
+        } else {
+            const Scoped serving(currentContext.servesForeignAwait, life_->handlers > 0);
+            cell_.open(envelope);
+        }
+        return true;
+    }
+
+    Envelope* beforeNext() noexcept override { return deferred_.pop(); }
+
+    // At shutdownTimeout the cell goes on without the handler.
+    void onInterrupt() noexcept override {
+        if (isHolding_ && cell_.dispatcher().stage == Stage::Overdue) {
+            letGo();
+            if (cell_.isStarting()) {
+                cell_.fail(Cause::envStopped());
+            }
+        }
+    }
+
+    bool mayFinish() noexcept override {
+        if (life_->handlers == 0 || cell_.dispatcher().stage == Stage::Overdue) {
+            return true;
+        }
+        // Only signals get through the closed mailbox, and an awaitable may depend on any callback.
+        const Scoped serving(currentContext.servesForeignAwait, true);
+        cell_.cancelCallbacks(true);
+        return false;
+    }
+
+    bool keepsObject(std::unique_ptr<Behaviour>& object) noexcept override {
+        if (life_->handlers == 0) {
+            return false;
+        }
+        life_->object = std::move(object);
+        life_ = make<Life>();
+        if (!cell_.dispatcher().isKilled) {
+            warn_();
+        }
+        return true;
+    }
+
+private:
+    // The waiting handlers of one object. The last of them destroys it, if it has ended.
+    struct Life final : Counted, Pooled {
+        std::atomic<std::size_t> handlers{0};
+        std::unique_ptr<Behaviour> object;
+    };
+
+    // Takes a handler back to its cell, or destroys it if that is too late.
+    class Release final : public Envelope, public PromiseListener {
+    public:
+        Release(ForeignWaits& owner, const Suspension& suspension) noexcept
+            : Envelope(Kind::Resumption, currentContext.source), owner_(owner), cell_(&owner.cell_),
+              life_(owner.life_), suspension_(suspension) {
+            isSignal = servesForeignAwait = true;
+        }
+
+        void onSettled(Promise& /*release*/) noexcept override { Ptr(cell_)->notify(*this); }
+
+        void open(Behaviour* /*object*/) override {
+            const bool isLate = life_ != owner_.life_ || cell_->dispatcher().isKilled ||
+                                (suspension_.holdsMailbox() && !owner_.isHolding_);
+            if (suspension_.holdsMailbox() && owner_.isHolding_) {
+                owner_.letGo();
+            }
+            if (isLate) {
+                refuse(*cell_, Cause::envStopped());
+                return;
+            }
+            const std::unique_ptr<Release> self(this);
+            const bool othersWait = --life_->handlers > 0;
+            currentContext.servesForeignAwait = othersWait && !suspension_.holdsMailbox();
+            suspension_.coroutine.resume();
+        }
+
+        void refuse(Target& /*cell*/, const Cause& /*cause*/) noexcept override {
+            suspension_.destroyHandler();
+            --life_->handlers;
+            delete this;
+        }
+
+    private:
+        ForeignWaits& owner_; // it lives as long as the cell opens envelopes
+        Ptr<Cell> cell_;
+        Ptr<Life> life_;
+        Suspension suspension_;
+    };
+
+    static bool isWatch(const Envelope& envelope) noexcept {
+        return envelope.kind == Envelope::Kind::Event &&
+               static_cast<const Callback&>(envelope).promise().purpose() == Purpose::Stop;
+    }
+
+    void letGo() noexcept {
+        isHolding_ = false;
+        cell_.resume();
+    }
+
+    Cell& cell_;
+    const Action warn_;
+    Ptr<Life> life_ = make<Life>();
+    EnvelopeList deferred_;
+    bool isHolding_ = false; // one of the handlers has paused the cell
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/backoff.hpp
+// Backoff: the pauses between attempts at something that keeps failing. Each is twice the last.
+
+#include <algorithm>
+
+namespace missive::detail {
+
+class Backoff {
+public:
+    Backoff(Duration shortest, Duration longest) noexcept
+        : shortest_(shortest), longest_(longest) {}
+
+    Duration next() noexcept {
+        const Duration doubled = 2 * std::min(last_, Duration::max() / 2);
+        return last_ = std::min(std::max(doubled, shortest_), longest_);
+    }
+
+    // The next pause is the shortest again.
+    void reset() noexcept { last_ = {}; }
+
+private:
+    Duration shortest_;
+    Duration longest_;
+    Duration last_{};
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/policies/restart_policy.hpp
+// RestartPolicy: replaces the object of an endpoint whose code has thrown, after a pause.
+//
+// Threads: the cell's turn.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <utility>
+
+namespace missive::detail {
+
+class RestartPolicy final : public Policy {
+public:
+    using Build = std::function<std::unique_ptr<Behaviour>(Actor&)>;
+
+    RestartPolicy(Cell& cell, const Restart& options, Build build)
+        : cell_(cell), options_(options), build_(std::move(build)),
+          backoff_(options.minBackoff, options.maxBackoff) {}
+
+    // A first onStart that throws is taken for a mistake that no restart would cure.
+    bool onFault(bool isStarting) noexcept override {
+        const bool mayRetryStart = restarts_ > 0 && !cell_.dispatcher().isStopping();
+        isBroken_ = !cell_.isObjectOver() && !cell_.hasFailed() && (!isStarting || mayRetryStart);
+        return isBroken_;
+    }
+
+    Envelope* beforeNext() noexcept override {
+        if (std::exchange(isBroken_, false)) {
+            cell_.pause();
+            cell_.endObject();
+            if (!cell_.dispatcher().isInherited()) {
+                restartOrFail();
+            }
+        }
+        return nullptr;
+    }
+
+    // A stop does not sit out the pause.
+    void onInterrupt() noexcept override {
+        if (pause_) {
+            pause_->succeed();
+        }
+    }
+
+private:
+    void restartOrFail() noexcept {
+        const TimePoint now = cell_.dispatcher().now();
+        if (now - restartedAt_ >= options_.resetAfter) {
+            restarts_ = 0;
+            backoff_.reset();
+        }
+        if (restarts_++ == options_.maxRestarts) {
+            cell_.resume();
+            cell_.fail({Errc::EndpointStopped,
+                        join({"it kept failing after maxRestarts (", options_.maxRestarts, ")"})});
+            return;
+        }
+        const bool isStopping = !cell_.isOpen() || cell_.dispatcher().isStopping();
+        restartedAt_ = saturatingAdd(now, isStopping ? Duration() : backoff_.next());
+        pause_ = cell_.dispatcher().delayUntil(cell_, restartedAt_);
+        pause_->whenSettled([this, cell = Ptr(&cell_)](Promise& /*over*/) {
+            cell->notify(makeSignal([this] { restart(); }));
+        });
+    }
+
+    void restart() noexcept {
+        pause_ = nullptr;
+        cell_.resume();
+        cell_.dispatcher().isKilled ? cell_.fail(Cause::envStopped())
+                                    : cell_.startObject([this] { return build_(cell_); });
+    }
+
+    Cell& cell_; // it owns this policy, and cannot finish while it is paused
+    const Restart options_;
+    const Build build_;
+    Backoff backoff_;
+    bool isBroken_ = false;
+    std::size_t restarts_ = 0; // in a row
+    TimePoint restartedAt_;
+    Ptr<Promise> pause_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/policies/prober.hpp
 // Probe: a note to a full destination that it holds somebody up. back_pressure.hpp says what
 // becomes of it. Prober: sends them, for one destination.
@@ -16609,38 +17061,6 @@ private:
     const bool isStrict_;
     const TimePoint expiry_;
     const Ptr<Promise> end_; // a timer, which the destination settles early if it has room
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/policies/marker.hpp
-// Marker: follows a waiting sender's messages through a full mailbox, and lets that sender go on
-// when they have been handled. Without it, a mailbox that is full of one source's held messages
-// would hold up every other sender too.
-
-#include <memory>
-
-namespace missive::detail {
-
-class Marker final : public Envelope {
-public:
-    Marker(Promise& room, SourceId sender) noexcept
-        : Envelope(Kind::Marker, sender), room_(&room) {}
-
-    // Any thread may call this.
-    void open(Behaviour* /*object*/) override { std::unique_ptr<Marker>(this)->room_->succeed(); }
-
-    // Adds a marker to a list that may last long, and drops from its front those whose senders
-    // have stopped waiting.
-    static void keep(Envelope& marker, EnvelopeList& markers) noexcept {
-        markers.push(marker);
-        while (!markers.empty() && static_cast<Marker*>(markers.front())->room_->isSettled()) {
-            delete markers.pop();
-        }
-    }
-
-private:
-    Ptr<Promise> room_;
 };
 
 } // namespace missive::detail
@@ -17072,421 +17492,80 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/policies/concurrency.hpp
-// Concurrency: runs each handler of an endpoint as a job of its own, so that they overlap.
+// ---- missive/detail/runtime/probe_router.hpp
+// ProbeRouter: takes a probe that has reached an endpoint to what its sender is really waiting for.
+// That is a lane here, or an ask made from here. See policies/back_pressure.hpp.
 //
-// Timers and then() callbacks still run one at a time, in the cell's turn. A message counts as load
-// until its handler has ended, however often that is suspended on the way.
-//
-// Threads: the hooks are the cell's turn; handlers end on any thread.
+// Threads: any, except where noted. Ownership: its endpoint.
 
-#include <cstddef>
-#include <utility>
+#include <concepts>
 
 namespace missive::detail {
 
-class Concurrency final : public Policy {
+class ProbeRouter {
 public:
-    Concurrency(Cell& cell, std::size_t mostJobs) noexcept : cell_(cell), mostJobs_(mostJobs) {
-        cell.callbacks().shareBetweenThreads();
-    }
-
-    bool intercept(Envelope& envelope) noexcept override {
-        currentContext.awaitHoldsMailbox = cell_.isStarting();
-        if (envelope.kind == Envelope::Kind::Marker) {
-            return keepBehindHandlers(envelope);
+    // Exists while a handler waits on its thread for a reply.
+    struct BlockedAsk {
+        BlockedAsk(ProbeRouter& owner, Promise& ask) noexcept : router(owner), promise(ask) {
+            const Locked guard(router.lock_);
+            router.blocked_.push(*this);
         }
-        const bool isResumption = envelope.kind == Envelope::Kind::Resumption && !envelope.isSignal;
-        if (!envelope.isMessage() && !isResumption) {
-            return false;
+        BlockedAsk(const BlockedAsk&) = delete;
+        BlockedAsk& operator=(const BlockedAsk&) = delete;
+        ~BlockedAsk() {
+            const Locked guard(router.lock_);
+            router.blocked_.remove(*this);
         }
-        startJob(envelope);
-        return true;
-    }
 
-    bool mayFinish() noexcept override {
+        ProbeRouter& router;
+        Promise& promise;
+        BlockedAsk* older = nullptr;
+        BlockedAsk* newer = nullptr;
+    };
+
+    // A blocked handler keeps the cell from opening a signal, so its ask must be followed at once.
+    Ptr<Promise> blockedAsk() {
         const Locked guard(lock_);
-        wantsSignal_ = jobs_ > 0;
-        return jobs_ == 0;
+        return Ptr(blocked_.empty() ? nullptr : &blocked_.front()->promise);
+    }
+
+    // Returns whether a probe may be sent to the cell's turn, which must then call route(). Probes
+    // are repeated, so a surplus can be dropped.
+    bool admit() noexcept {
+        constexpr unsigned mostQueued = 16;
+        const Locked guard(lock_);
+        const bool hasRoom = queued_ < mostQueued;
+        queued_ += hasRoom ? 1 : 0;
+        return hasRoom;
+    }
+
+    // In the cell's turn. Returns the ask to pass the probe on to, if there is one.
+    Ptr<Promise> route(const Probe& probe, Cell& cell, BackPressure* lanes) {
+        Locked guard(lock_);
+        --queued_;
+        guard.unlock();
+        const auto pausesCell = [](const Callback& each) { return each.isSignal; };
+        Ptr<Promise> ask = cell.isPaused() ? newestAsk(cell, pausesCell) : nullptr;
+        if (ask || (lanes != nullptr && lanes->answer(probe))) {
+            return ask;
+        }
+        // The sender's message may have been handled, with its reply put off until another comes.
+        return newestAsk(cell, [&](const Callback& each) { return each.source() == probe.sender; });
     }
 
 private:
-    // One message whose handler has begun and not ended. Its job and its coroutine each hold it.
-    struct Lease final : Counted, Pooled {
-        Lease(Concurrency& owner, const Envelope& message) noexcept
-            : policy(&owner), cell(&owner.cell_) {
-            receipt.add(message);
-            const Locked guard(owner.lock_);
-            owner.leases_.push(*this);
-        }
-        ~Lease() override {
-            if (!isInherited()) {
-                policy->end(*this);
-            }
-        }
-
-        Ptr<Concurrency> policy;
-        Ptr<Cell> cell;
-        Receipt receipt;
-        EnvelopeList markers; // those that came after this message, and before the next
-        Lease* older = nullptr;
-        Lease* newer = nullptr;
-    };
-
-    class HandlerJob final : public Job, public Pooled {
-    public:
-        HandlerJob(Concurrency& owner, Envelope& envelope)
-            : policy_(&owner), cell_(&owner.cell_), envelope_(envelope),
-              lease_(envelope.isMessage() ? make<Lease>(owner, envelope) : nullptr) {}
-
-        void run(const YieldFlag& /*shouldYield*/) noexcept override {
-            const Scoped context(
-                currentContext,
-                Context{.actor = cell_.get(), .lease = lease_.get(), .awaitHoldsMailbox = false});
-            cell_->dispatcher().stage == Stage::Overdue ? envelope_.refuse(*cell_, cell_->whyGone())
-                                                        : cell_->open(envelope_);
-            if (!cell_->isInherited()) {
-                lease_ = nullptr;
-                policy_->onJobEnded();
-                delete this;
-            }
-        }
-
-    private:
-        Ptr<Concurrency> policy_;
-        Ptr<Cell> cell_;
-        Envelope& envelope_;
-        Ptr<Lease> lease_;
-    };
-
-    void startJob(Envelope& envelope) {
-        auto& job = *new HandlerJob(*this, envelope);
-        Locked guard(lock_);
-        if (++jobs_ == mostJobs_) {
-            wantsSignal_ = true;
-            isPausing_ = true;
-            cell_.pause();
-        }
-        guard.unlock();
-        cell_.runner().schedule(job, When::Later);
+    template <std::predicate<const Callback&> Filter>
+    static Ptr<Promise> newestAsk(Cell& cell, const Filter& filter) {
+        const auto matches = [&](const Callback& each) {
+            return each.promise().isAsk() && !each.promise().isSettled() && filter(each);
+        };
+        const auto asks = cell.callbacks().promisesOf(matches, 1);
+        return asks.empty() ? nullptr : asks.front();
     }
-
-    // A marker says that the messages before it are handled, so it waits for their handlers.
-    bool keepBehindHandlers(Envelope& marker) noexcept {
-        const Locked guard(lock_);
-        if (!leases_.empty()) {
-            Marker::keep(marker, leases_.back()->markers);
-        }
-        return !leases_.empty();
-    }
-
-    void end(Lease& lease) noexcept {
-        Locked guard(lock_);
-        while (lease.older != nullptr && !lease.markers.empty()) {
-            Marker::keep(*lease.markers.pop(), lease.older->markers);
-        }
-        leases_.remove(lease);
-        guard.unlock();
-        cell_.adjustLoad(lease.receipt);
-        while (Envelope* const marker = lease.markers.pop()) {
-            marker->open(nullptr);
-        }
-    }
-
-    void onJobEnded() noexcept {
-        Locked guard(lock_);
-        --jobs_;
-        const bool signals = std::exchange(wantsSignal_, false);
-        guard.unlock();
-        if (signals) {
-            cell_.notify(makeSignal([self = Ptr(this)] {
-                if (std::exchange(self->isPausing_, false)) {
-                    self->cell_.resume();
-                }
-            }));
-        }
-    }
-
-    Cell& cell_;
-    const std::size_t mostJobs_;
-    bool isPausing_ = false; // the turn's own
 
     SpinLock lock_; // guards the rest
-    std::size_t jobs_ = 0;
-    bool wantsSignal_ = false;
-    IntrusiveList<Lease, &Lease::newer, &Lease::older> leases_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/policies/foreign_waits.hpp
-// ForeignWaits: the handlers of one endpoint that wait for awaitables of other libraries.
-//
-// Such a handler pauses the cell like any other. But its awaitable may be a coroutine that awaits a
-// Future, or may rely on a then(), and those callbacks would wait behind the handler for ever. So
-// they are signals, marked `servesForeignAwait`. So are the coroutines of other libraries that
-// await a Future, since a handler may come to await any of them.
-//
-// A handler cannot be resumed or destroyed before its awaitable lets go of it, because that may
-// still write into its frame or its object. If the object must end sooner, both are kept until
-// then.
-//
-// Threads: the cell's turn, but the handlers of a concurrent endpoint call add() on their own.
-
-#include <atomic>
-#include <cstddef>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class ForeignWaits final : public Policy {
-public:
-    // `warn` is called when an object ends while some of its handlers still wait.
-    ForeignWaits(Cell& cell, Action warn) noexcept : cell_(cell), warn_(std::move(warn)) {}
-
-    // `release` is settled when the awaitable lets go of the handler.
-    void add(Promise& release, const Suspension& suspension) {
-        if (suspension.holdsMailbox()) {
-            isHolding_ = true;
-            cell_.pause();
-            while (Envelope* const callback = deferred_.pop()) {
-                cell_.notify(*callback);
-            }
-            onInterrupt();
-        }
-        ++life_->handlers;
-        release.listen(*new Release(*this, suspension));
-    }
-
-    bool intercept(Envelope& envelope) noexcept override {
-        if (!envelope.servesForeignAwait) {
-            return false;
-        }
-        if (cell_.hasFailed() && !isHolding_) {
-            envelope.refuse(cell_, cell_.whyGone());
-        } else if (life_->handlers == 0 && isWatch(envelope)) {
-            // No awaitable needs it now, and it must not overtake its target's last message.
-            envelope.isSignal = envelope.servesForeignAwait = false;
-            cell_.notify(envelope);
-        } else if (cell_.isPaused() && !isHolding_) {
-            deferred_.push(envelope); // nothing may change under a handler that awaits a Future
-        } else {
-            const Scoped serving(currentContext.servesForeignAwait, life_->handlers > 0);
-            cell_.open(envelope);
-        }
-        return true;
-    }
-
-    Envelope* beforeNext() noexcept override { return deferred_.pop(); }
-
-    // At shutdownTimeout the cell goes on without the handler.
-    void onInterrupt() noexcept override {
-        if (isHolding_ && cell_.dispatcher().stage == Stage::Overdue) {
-            letGo();
-            if (cell_.isStarting()) {
-                cell_.fail(Cause::envStopped());
-            }
-        }
-    }
-
-    bool mayFinish() noexcept override {
-        if (life_->handlers == 0 || cell_.dispatcher().stage == Stage::Overdue) {
-            return true;
-        }
-        // Only signals get through the closed mailbox, and an awaitable may depend on any callback.
-        const Scoped serving(currentContext.servesForeignAwait, true);
-        cell_.cancelCallbacks(true);
-        return false;
-    }
-
-    bool keepsObject(std::unique_ptr<Behaviour>& object) noexcept override {
-        if (life_->handlers == 0) {
-            return false;
-        }
-        life_->object = std::move(object);
-        life_ = make<Life>();
-        if (!cell_.dispatcher().isKilled) {
-            warn_();
-        }
-        return true;
-    }
-
-private:
-    // The waiting handlers of one object. The last of them destroys it, if it has ended.
-    struct Life final : Counted, Pooled {
-        std::atomic<std::size_t> handlers{0};
-        std::unique_ptr<Behaviour> object;
-    };
-
-    // Takes a handler back to its cell, or destroys it if that is too late.
-    class Release final : public Envelope, public PromiseListener {
-    public:
-        Release(ForeignWaits& owner, const Suspension& suspension) noexcept
-            : Envelope(Kind::Resumption, currentContext.source), owner_(owner), cell_(&owner.cell_),
-              life_(owner.life_), suspension_(suspension) {
-            isSignal = servesForeignAwait = true;
-        }
-
-        void onSettled(Promise& /*release*/) noexcept override { Ptr(cell_)->notify(*this); }
-
-        void open(Behaviour* /*object*/) override {
-            const bool isLate = life_ != owner_.life_ || cell_->dispatcher().isKilled ||
-                                (suspension_.holdsMailbox() && !owner_.isHolding_);
-            if (suspension_.holdsMailbox() && owner_.isHolding_) {
-                owner_.letGo();
-            }
-            if (isLate) {
-                refuse(*cell_, Cause::envStopped());
-                return;
-            }
-            const std::unique_ptr<Release> self(this);
-            const bool othersWait = --life_->handlers > 0;
-            currentContext.servesForeignAwait = othersWait && !suspension_.holdsMailbox();
-            suspension_.coroutine.resume();
-        }
-
-        void refuse(Target& /*cell*/, const Cause& /*cause*/) noexcept override {
-            suspension_.destroyHandler();
-            --life_->handlers;
-            delete this;
-        }
-
-    private:
-        ForeignWaits& owner_; // it lives as long as the cell opens envelopes
-        Ptr<Cell> cell_;
-        Ptr<Life> life_;
-        Suspension suspension_;
-    };
-
-    static bool isWatch(const Envelope& envelope) noexcept {
-        return envelope.kind == Envelope::Kind::Event &&
-               static_cast<const Callback&>(envelope).promise().purpose() == Purpose::Stop;
-    }
-
-    void letGo() noexcept {
-        isHolding_ = false;
-        cell_.resume();
-    }
-
-    Cell& cell_;
-    const Action warn_;
-    Ptr<Life> life_ = make<Life>();
-    EnvelopeList deferred_;
-    bool isHolding_ = false; // one of the handlers has paused the cell
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/backoff.hpp
-// Backoff: the pauses between attempts at something that keeps failing. Each is twice the last.
-
-#include <algorithm>
-
-namespace missive::detail {
-
-class Backoff {
-public:
-    Backoff(Duration shortest, Duration longest) noexcept
-        : shortest_(shortest), longest_(longest) {}
-
-    Duration next() noexcept {
-        const Duration doubled = 2 * std::min(last_, Duration::max() / 2);
-        return last_ = std::min(std::max(doubled, shortest_), longest_);
-    }
-
-    // The next pause is the shortest again.
-    void reset() noexcept { last_ = {}; }
-
-private:
-    Duration shortest_;
-    Duration longest_;
-    Duration last_{};
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/policies/restart_policy.hpp
-// RestartPolicy: replaces the object of an endpoint whose code has thrown, after a pause.
-//
-// Threads: the cell's turn.
-
-#include <cstddef>
-#include <functional>
-#include <memory>
-#include <utility>
-
-namespace missive::detail {
-
-class RestartPolicy final : public Policy {
-public:
-    using Build = std::function<std::unique_ptr<Behaviour>(Actor&)>;
-
-    RestartPolicy(Cell& cell, const Restart& options, Build build)
-        : cell_(cell), options_(options), build_(std::move(build)),
-          backoff_(options.minBackoff, options.maxBackoff) {}
-
-    // A first onStart that throws is taken for a mistake that no restart would cure.
-    bool onFault(bool isStarting) noexcept override {
-        const bool mayRetryStart = restarts_ > 0 && !cell_.dispatcher().isStopping();
-        isBroken_ = !cell_.isObjectOver() && !cell_.hasFailed() && (!isStarting || mayRetryStart);
-        return isBroken_;
-    }
-
-    Envelope* beforeNext() noexcept override {
-        if (std::exchange(isBroken_, false)) {
-            cell_.pause();
-            cell_.endObject();
-            if (!cell_.dispatcher().isInherited()) {
-                restartOrFail();
-            }
-        }
-        return nullptr;
-    }
-
-    // A stop does not sit out the pause.
-    void onInterrupt() noexcept override {
-        if (pause_) {
-            pause_->succeed();
-        }
-    }
-
-private:
-    void restartOrFail() noexcept {
-        const TimePoint now = cell_.dispatcher().now();
-        if (now - restartedAt_ >= options_.resetAfter) {
-            restarts_ = 0;
-            backoff_.reset();
-        }
-        if (restarts_++ == options_.maxRestarts) {
-            cell_.resume();
-            cell_.fail({Errc::EndpointStopped,
-                        join({"it kept failing after maxRestarts (", options_.maxRestarts, ")"})});
-            return;
-        }
-        const bool isStopping = !cell_.isOpen() || cell_.dispatcher().isStopping();
-        restartedAt_ = saturatingAdd(now, isStopping ? Duration() : backoff_.next());
-        pause_ = cell_.dispatcher().delayUntil(cell_, restartedAt_);
-        pause_->whenSettled([this, cell = Ptr(&cell_)](Promise& /*over*/) {
-            cell->notify(makeSignal([this] { restart(); }));
-        });
-    }
-
-    void restart() noexcept {
-        pause_ = nullptr;
-        cell_.resume();
-        cell_.dispatcher().isKilled ? cell_.fail(Cause::envStopped())
-                                    : cell_.startObject([this] { return build_(cell_); });
-    }
-
-    Cell& cell_; // it owns this policy, and cannot finish while it is paused
-    const Restart options_;
-    const Build build_;
-    Backoff backoff_;
-    bool isBroken_ = false;
-    std::size_t restarts_ = 0; // in a row
-    TimePoint restartedAt_;
-    Ptr<Promise> pause_;
+    IntrusiveList<BlockedAsk, &BlockedAsk::newer, &BlockedAsk::older> blocked_;
+    unsigned queued_ = 0;
 };
 
 } // namespace missive::detail
@@ -17674,40 +17753,16 @@ public:
     }
     void keepProbing(SourceId sender) override { extras().prober.start(*this, sender); }
 
-    // A blocked handler keeps the cell from opening a signal, so its ask is followed from here.
     void probe(const Probe& probe) override {
-        constexpr unsigned mostQueued = 16; // probes are sent again, and so may be dropped
-        Extras& more = extras();
-        Locked guard(more.lock);
-        if (const BlockedAsk* const blocked = more.blockedAsks.front()) {
-            const Ptr<Promise> ask(&blocked->promise);
-            guard.unlock();
-            passOn(probe, *ask);
-        } else if (more.queuedProbes < mostQueued) {
-            ++more.queuedProbes;
-            guard.unlock();
-            notify(makeSignal([this, probe] { answer(probe); }));
+        if (const Ptr<Promise> ask = probeRouter().blockedAsk()) {
+            passOn(probe, ask);
+        } else if (probeRouter().admit()) {
+            notify(makeSignal([this, probe] {
+                passOn(probe, probeRouter().route(probe, *this, extras().backPressure));
+            }));
         }
     }
-
-    // Exists while a handler waits on its thread for a reply.
-    struct BlockedAsk {
-        BlockedAsk(LocalEndpoint& waiter, Promise& ask) : endpoint(waiter), promise(ask) {
-            const Locked guard(endpoint.extras().lock);
-            endpoint.extras().blockedAsks.push(*this);
-        }
-        BlockedAsk(const BlockedAsk&) = delete;
-        BlockedAsk& operator=(const BlockedAsk&) = delete;
-        ~BlockedAsk() {
-            const Locked guard(endpoint.extras().lock);
-            endpoint.extras().blockedAsks.remove(*this);
-        }
-
-        LocalEndpoint& endpoint;
-        Promise& promise;
-        BlockedAsk* older = nullptr;
-        BlockedAsk* newer = nullptr;
-    };
+    ProbeRouter& probeRouter() const { return extras().probeRouter; }
 
     // These two are for the endpoint's own code.
 
@@ -17743,14 +17798,13 @@ private:
         ForeignWaits* foreignWaits = nullptr;
 
         Prober prober;
+        ProbeRouter probeRouter;
 
         SpinLock lock; // guards the rest
         Retrying<std::string> name;
         std::optional<Cause> failure;
         PromiseSet watchers;
         std::vector<const DecoderTable*> decoders;
-        IntrusiveList<BlockedAsk, &BlockedAsk::newer, &BlockedAsk::older> blockedAsks;
-        unsigned queuedProbes = 0;
     };
 
     // Acquire pairs with the exchange in extras(), which publishes them.
@@ -17795,34 +17849,11 @@ private:
                           std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2));
     }
 
-    // What the probe's sender waits for is in a lane here, or depends on an ask made from here.
-    void answer(const Probe& probe) {
-        Extras& more = extras();
-        Locked guard(more.lock);
-        --more.queuedProbes;
-        guard.unlock();
-        const auto newestAsk = [this](const auto& matters) {
-            const auto filter = [&](const Callback& each) {
-                return each.promise().isAsk() && !each.promise().isSettled() && matters(each);
-            };
-            const auto asks = callbacks().promisesOf(filter, 1);
-            return asks.empty() ? nullptr : asks.front();
-        };
-        Ptr<Promise> ask =
-            isPaused() ? newestAsk([](const Callback& each) { return each.isSignal; }) : nullptr;
-        if (!ask && (more.backPressure == nullptr || !more.backPressure->answer(probe))) {
-            ask = newestAsk([&](const Callback& each) { return each.source() == probe.sender; });
-        }
-        if (ask) {
-            passOn(probe, *ask);
-        }
-    }
-
-    void passOn(Probe probe, const Promise& ask) const {
-        if (probe.budget > Probe::costOfAHop) {
+    void passOn(Probe probe, const Ptr<Promise>& ask) const {
+        if (ask && probe.budget > Probe::costOfAHop) {
             probe.budget -= Probe::costOfAHop;
             probe.sender = asSource();
-            resolve(ask.target())->probe(probe);
+            resolve(ask->target())->probe(probe);
         }
     }
 
@@ -20422,7 +20453,6 @@ private:
     Envelope& tryDecode(const Encoded& message, Bytes payload) noexcept {
         // Decoding is no handler, even in a cell's turn.
         const Scoped<Actor*> outside(currentContext.actor, nullptr);
-        const Scoped brief(currentContext.mayBlock, false);
         const Scoped arrival(currentArrival, &arrival_);
         try {
             return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
@@ -22627,9 +22657,9 @@ public:
         }
         LocalEndpoint* const waiter = LocalEndpoint::current();
         const bool isLiveHandler = waiter != nullptr && !waiter->runtime().isKilled;
-        std::optional<LocalEndpoint::BlockedAsk> blocked;
+        std::optional<ProbeRouter::BlockedAsk> blocked;
         if (waiter != nullptr && promise.isAsk()) {
-            blocked.emplace(*waiter, promise);
+            blocked.emplace(waiter->probeRouter(), promise);
         }
         const Scoped outside(currentContext, Context{});
         driver->block(promise);

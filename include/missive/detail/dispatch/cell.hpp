@@ -119,7 +119,6 @@ public:
     bool hasFailed() const noexcept { return phase_ == Phase::Failed; }
     bool isObjectOver() const noexcept { return phase_ == Phase::ObjectOver; }
 
-    // Makes the envelope the next one to be opened.
     void putFirst(Envelope& envelope) noexcept { envelope.next = std::exchange(batch_, &envelope); }
 
     void open(Envelope& envelope) noexcept {
@@ -185,14 +184,13 @@ public:
         stop();
     }
 
-    // `build` makes the object, if there is none.
     template <std::invocable Build>
-    void startObject(const Build& build) noexcept {
+    void startObject(const Build& buildIfNone) noexcept {
         phase_ = Phase::Starting;
         owesOnStop_ = true;
         currentContext.source = asSource();
         callUser([&] {
-            object_ = object_ ? std::move(object_) : build();
+            object_ = object_ ? std::move(object_) : buildIfNone();
             object_->onStart();
         });
     }

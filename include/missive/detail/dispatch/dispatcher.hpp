@@ -32,6 +32,7 @@ public:
     explicit Dispatcher(const MailboxLimits& mailboxes) noexcept : limits(mailboxes) {}
 
     // In the child of a fork, an inherited env counts as stopped. See fork.hpp.
+    bool isInherited() const noexcept { return process.isInherited(); }
     bool isStopping() const noexcept { return stage != Stage::Running || isInherited(); }
 
     virtual TimePoint now() const noexcept = 0;
@@ -44,7 +45,9 @@ public:
     // Disarms the promise's alarm, and counts it if it has failed. Called under its lock.
     virtual void recordOutcome(Promise& promise) noexcept = 0;
 
-    const MailboxLimits limits;
+    // Every turn reads these, so they keep off the cache line of the count, which spawns write.
+    alignas(64) const MailboxLimits limits;
+    const ProcessStamp process;
     std::atomic<Stage> stage{Stage::Running};
     std::atomic<bool> isKilled{false}; // of the user's code, only destructors may still run
 };

@@ -267,7 +267,6 @@ private:
     Envelope& tryDecode(const Encoded& message, Bytes payload) noexcept {
         // Decoding is no handler, even in a cell's turn.
         const Scoped<Actor*> outside(currentContext.actor, nullptr);
-        const Scoped brief(currentContext.mayBlock, false);
         const Scoped arrival(currentArrival, &arrival_);
         try {
             return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,

@@ -104,9 +104,9 @@ public:
         }
         LocalEndpoint* const waiter = LocalEndpoint::current();
         const bool isLiveHandler = waiter != nullptr && !waiter->runtime().isKilled;
-        std::optional<LocalEndpoint::BlockedAsk> blocked;
+        std::optional<ProbeRouter::BlockedAsk> blocked;
         if (waiter != nullptr && promise.isAsk()) {
-            blocked.emplace(*waiter, promise);
+            blocked.emplace(waiter->probeRouter(), promise);
         }
         const Scoped outside(currentContext, Context{});
         driver->block(promise);

@@ -16,10 +16,10 @@
 #include <vector>
 
 #include <missive/detail/base/generated_name.hpp>
-#include <missive/detail/policies/back_pressure.hpp>
 #include <missive/detail/policies/concurrency.hpp>
 #include <missive/detail/policies/foreign_waits.hpp>
 #include <missive/detail/policies/restart_policy.hpp>
+#include <missive/detail/runtime/probe_router.hpp>
 #include <missive/detail/runtime/runtime.hpp>
 
 namespace missive::detail {
@@ -188,40 +188,16 @@ public:
     }
     void keepProbing(SourceId sender) override { extras().prober.start(*this, sender); }
 
-    // A blocked handler keeps the cell from opening a signal, so its ask is followed from here.
     void probe(const Probe& probe) override {
-        constexpr unsigned mostQueued = 16; // probes are sent again, and so may be dropped
-        Extras& more = extras();
-        Locked guard(more.lock);
-        if (const BlockedAsk* const blocked = more.blockedAsks.front()) {
-            const Ptr<Promise> ask(&blocked->promise);
-            guard.unlock();
-            passOn(probe, *ask);
-        } else if (more.queuedProbes < mostQueued) {
-            ++more.queuedProbes;
-            guard.unlock();
-            notify(makeSignal([this, probe] { answer(probe); }));
+        if (const Ptr<Promise> ask = probeRouter().blockedAsk()) {
+            passOn(probe, ask);
+        } else if (probeRouter().admit()) {
+            notify(makeSignal([this, probe] {
+                passOn(probe, probeRouter().route(probe, *this, extras().backPressure));
+            }));
         }
     }
-
-    // Exists while a handler waits on its thread for a reply.
-    struct BlockedAsk {
-        BlockedAsk(LocalEndpoint& waiter, Promise& ask) : endpoint(waiter), promise(ask) {
-            const Locked guard(endpoint.extras().lock);
-            endpoint.extras().blockedAsks.push(*this);
-        }
-        BlockedAsk(const BlockedAsk&) = delete;
-        BlockedAsk& operator=(const BlockedAsk&) = delete;
-        ~BlockedAsk() {
-            const Locked guard(endpoint.extras().lock);
-            endpoint.extras().blockedAsks.remove(*this);
-        }
-
-        LocalEndpoint& endpoint;
-        Promise& promise;
-        BlockedAsk* older = nullptr;
-        BlockedAsk* newer = nullptr;
-    };
+    ProbeRouter& probeRouter() const { return extras().probeRouter; }
 
     // These two are for the endpoint's own code.
 
@@ -257,14 +233,13 @@ private:
         ForeignWaits* foreignWaits = nullptr;
 
         Prober prober;
+        ProbeRouter probeRouter;
 
         SpinLock lock; // guards the rest
         Retrying<std::string> name;
         std::optional<Cause> failure;
         PromiseSet watchers;
         std::vector<const DecoderTable*> decoders;
-        IntrusiveList<BlockedAsk, &BlockedAsk::newer, &BlockedAsk::older> blockedAsks;
-        unsigned queuedProbes = 0;
     };
 
     // Acquire pairs with the exchange in extras(), which publishes them.
@@ -309,34 +284,11 @@ private:
                           std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2));
     }
 
-    // What the probe's sender waits for is in a lane here, or depends on an ask made from here.
-    void answer(const Probe& probe) {
-        Extras& more = extras();
-        Locked guard(more.lock);
-        --more.queuedProbes;
-        guard.unlock();
-        const auto newestAsk = [this](const auto& matters) {
-            const auto filter = [&](const Callback& each) {
-                return each.promise().isAsk() && !each.promise().isSettled() && matters(each);
-            };
-            const auto asks = callbacks().promisesOf(filter, 1);
-            return asks.empty() ? nullptr : asks.front();
-        };
-        Ptr<Promise> ask =
-            isPaused() ? newestAsk([](const Callback& each) { return each.isSignal; }) : nullptr;
-        if (!ask && (more.backPressure == nullptr || !more.backPressure->answer(probe))) {
-            ask = newestAsk([&](const Callback& each) { return each.source() == probe.sender; });
-        }
-        if (ask) {
-            passOn(probe, *ask);
-        }
-    }
-
-    void passOn(Probe probe, const Promise& ask) const {
-        if (probe.budget > Probe::costOfAHop) {
+    void passOn(Probe probe, const Ptr<Promise>& ask) const {
+        if (ask && probe.budget > Probe::costOfAHop) {
             probe.budget -= Probe::costOfAHop;
             probe.sender = asSource();
-            resolve(ask.target())->probe(probe);
+            resolve(ask->target())->probe(probe);
         }
     }
 
