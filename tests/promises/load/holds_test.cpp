@@ -105,4 +105,44 @@ TEST_CASE_FIXTURE(StuckSink, "a concurrent endpoint is full while its handlers a
     CHECK(slow.numbers.size() == 3 * capacity);
 }
 
+TEST_CASE("asks that must pass a held stream do not let its feeder run free") {
+    for (const bool crossesEnvs : {false, true}) {
+        CAPTURE(crossesEnvs);
+        Simulator sim;
+        const RpcEnvConfig config{.port = port, .mailboxCapacity = capacity};
+        const Machine near(sim, "near", config);
+        const Machine far(sim, "far", config);
+        const Machine& middle = crossesEnvs ? far : near;
+        const ServiceRef master = near.refTo(near, "master");
+        const ServiceRef relay = near.refTo(middle, "relay");
+        const auto forwardTo = [](const ServiceRef& next) {
+            return [next](Actor& /*self*/, const Note& note) { next.send(note); };
+        };
+        const auto askRelay = [relay](const std::string& /*text*/, Context call) {
+            relay.ask(Echo{}).then(
+                [call = std::move(call)](const Result<std::string>&) mutable { call.reply(""); });
+        };
+        const auto done = std::make_shared<int>(0);
+        const auto work = [master, done](Actor& /*self*/, const Note& /*note*/) {
+            if (++*done % 2 == 0) {
+                master.ask(Query{}).result();
+            }
+        };
+        near->setupEndpoint<Actor>("master",
+                                   Script{.onNote = forwardTo(relay), .onQuery = askRelay});
+        middle->setupEndpoint<Actor>("relay",
+                                     Script{.onNote = forwardTo(middle.refTo(near, "worker"))});
+        near->setupEndpoint<Actor>("worker", Script{.onNote = work});
+
+        int mostWaiting = 0;
+        for (int fed = 1; fed <= 1000; ++fed) {
+            master.send(Note{});
+            mostWaiting = std::max(mostWaiting, fed - *done);
+        }
+        CHECK(mostWaiting <= 6 * capacity);
+        CHECK(sim.runUntil([&] { return *done == 1000; }, 1s));
+        CHECK(sim.now() < 5s);
+    }
+}
+
 } // namespace holds_test
