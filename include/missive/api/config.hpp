@@ -64,7 +64,7 @@ struct RpcEnvConfig {
     Timespan maxReconnectDelay = std::chrono::seconds(1);
 
     std::size_t mailboxBytes = std::size_t{16} << 20U;
-    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // the hard limits on overdrawing
+    std::size_t maxBacklogMessages = std::size_t{16} << 20U; // past either, a send is refused
     std::size_t maxBacklogBytes = std::size_t{2} << 30U;
     std::size_t maxNesting = 1024;
     std::size_t maxDecodeExpansion = 64; // bytes of memory per byte received

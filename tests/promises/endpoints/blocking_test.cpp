@@ -187,6 +187,28 @@ TEST_CASE("a concurrent endpoint's handlers overlap each other, but not onStart 
     CHECK(script.diary.text(8) == "start, in, in, in, out, out, out, stop");
 }
 
+TEST_CASE("a concurrent endpoint's handlers overlap after co_await too") {
+    const ObservedEnv env({.threads = 1});
+    const Script script;
+    const ActorRef actor = env.spawn<Actor>(Concurrent{}, script);
+    const Signal resumed;
+    const Signal released;
+    const Await blockOnceResumed{[=](Actor& self) -> Task<> {
+        co_await self.delay(1ms);
+        self.write("in");
+        resumed.raise();
+        released.await();
+        self.write("out");
+    }};
+    Future<void> first = actor.ask(blockOnceResumed);
+    Future<void> second = actor.ask(blockOnceResumed);
+    resumed.await(2);
+    released.raise();
+    first.get();
+    second.get();
+    CHECK(script.diary.text() == "in, in, out, out");
+}
+
 TEST_CASE("a concurrent endpoint slows its senders too") {
     const ObservedEnv env({.maxThreads = 4, .sendTimeout = 20ms, .mailboxCapacity = 4});
     const ActorRef actor = env.spawn<Actor>(Concurrent{});
