@@ -2425,7 +2425,7 @@ namespace missive::detail {
 // done with. They do not count in the mailbox's load. It is also the destination of their replies.
 class CreditLine : public Destination {
 public:
-    CreditLine(SourceId id, const Relaxed<bool>& hint) noexcept : source(id), seemsFull(hint) {}
+    CreditLine(SourceId id, const Relaxed<bool>& full) noexcept : source(id), seemsFull(full) {}
 
     // These messages are done with. `sends` of them were no asks.
     virtual void returnCredit(Load load, std::uint64_t sends) noexcept = 0;
@@ -2472,8 +2472,8 @@ public:
     }
 
     Envelope* next = nullptr;
-    std::uint32_t bytes = 0; // what a message adds to the load
-    std::uint16_t hint = 0;  // of a message, its index in the protocol; of a bundle, its size
+    std::uint32_t bytes = 0;        // what a message adds to the load
+    std::uint16_t indexOrCount = 0; // a message's index in its protocol, or a bundle's messages
     const Kind kind;
     // A signal goes ahead of other envelopes, and gets into a mailbox that is paused or closed.
     bool isSignal : 1 = false;
@@ -4538,7 +4538,7 @@ public:
     explicit MessageEnvelope(std::uint16_t place, Args&&... args)
         : AnyMessageEnvelope(Request<M> ? Kind::Ask : Kind::Send),
           message(std::forward<Args>(args)...) {
-        hint = place;
+        indexOrCount = place;
     }
 
     void open(Behaviour* object) override { object->receive(messageType<M>, *this); }
@@ -6105,7 +6105,7 @@ public:
             load_ += added;
             ++accepted_;
         } else if (envelope.isMessage()) {
-            accepted_ += envelope.kind == Envelope::Kind::Bundle ? envelope.hint : 1;
+            accepted_ += envelope.kind == Envelope::Kind::Bundle ? envelope.indexOrCount : 1;
         }
         if (state_ == State::Idle || (state_ == State::Paused && envelope.isSignal)) {
             state_ = State::Claimed;
@@ -8428,7 +8428,8 @@ public:
 
     void receive(const MessageType& type, Envelope& envelope) override {
         static constexpr auto handlers = handlersFor<E>(ProtocolOf<E>());
-        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, envelope.hint)) [[likely]] {
+        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, envelope.indexOrCount))
+            [[likely]] {
             row->handle(endpoint_, envelope);
         } else {
             envelope.refuse(*currentContext.actor, unknownMessage());
@@ -20320,8 +20321,8 @@ public:
     // frame. Posting each alone costs a one-way stream 26%, and one from eight threads 77%.
     void flush() noexcept {
         // It is empty if there was no memory for its first message.
-        if (gathered_ && gathered_->hint > 0) {
-            retain(gathered_->hint);
+        if (gathered_ && gathered_->indexOrCount > 0) {
+            retain(gathered_->indexOrCount);
             cell_->post(*gathered_.release());
         }
     }
@@ -20371,7 +20372,7 @@ private:
             store(place + offsetof(Encoded, payloadSize),
                   static_cast<std::uint32_t>(payload.size()));
             std::copy_n(payload.data(), payload.size(), place + sizeof(Encoded));
-            ++hint;
+            ++indexOrCount;
             return contents_.size();
         }
 
@@ -20381,8 +20382,8 @@ private:
                 contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
             taken_ += sizeof message + payload.size();
             Envelope& envelope = static_cast<InChannel*>(creditLine())->decode(message, payload);
-            envelope.next = --hint > 0 ? this : next;
-            if (hint == 0) {
+            envelope.next = --indexOrCount > 0 ? this : next;
+            if (indexOrCount == 0) {
                 delete this;
             }
             return envelope;
@@ -24551,6 +24552,7 @@ private:
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <mutex>
@@ -24558,6 +24560,8 @@ private:
 #include <utility>
 
 namespace missive::detail {
+
+enum class PoolState : std::uint8_t { Running, Ended };
 
 class IdleWorkers {
 public:
@@ -24579,15 +24583,15 @@ public:
     bool hasTooManyActive() const noexcept { return states_.hasTooManyActive(); }
     bool isPollerLent() const noexcept { return loan_.isLent(); }
 
-    // There is work for one more worker. Returns false if the pool has ended, and so has none.
-    [[gnu::noinline]] bool callForHelp() noexcept {
+    // There is work for one more worker. A pool that has ended has none to send.
+    [[gnu::noinline]] PoolState callForHelp() noexcept {
         if (queue_.hasSpinner() || !states_.hasVacancy()) {
-            return true;
+            return PoolState::Running;
         }
         Guard guard(mutex_);
-        const bool isAlive = !hasEnded();
+        const PoolState state = hasEnded() ? PoolState::Ended : PoolState::Running;
         wakeOne(std::move(guard));
-        return isAlive;
+        return state;
     }
 
     // Returns whether a worker is on its way.
@@ -25055,7 +25059,7 @@ private:
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
         shared_.push(job);
-        if (const bool hasEnded = !workers_.callForHelp(); hasEnded) {
+        if (workers_.callForHelp() == PoolState::Ended) {
             while (Job* const left = shared_.pop()) {
                 left->run(YieldFlag());
             }

@@ -18,7 +18,7 @@ namespace missive::detail {
 // done with. They do not count in the mailbox's load. It is also the destination of their replies.
 class CreditLine : public Destination {
 public:
-    CreditLine(SourceId id, const Relaxed<bool>& hint) noexcept : source(id), seemsFull(hint) {}
+    CreditLine(SourceId id, const Relaxed<bool>& full) noexcept : source(id), seemsFull(full) {}
 
     // These messages are done with. `sends` of them were no asks.
     virtual void returnCredit(Load load, std::uint64_t sends) noexcept = 0;
@@ -65,8 +65,8 @@ public:
     }
 
     Envelope* next = nullptr;
-    std::uint32_t bytes = 0; // what a message adds to the load
-    std::uint16_t hint = 0;  // of a message, its index in the protocol; of a bundle, its size
+    std::uint32_t bytes = 0;        // what a message adds to the load
+    std::uint16_t indexOrCount = 0; // a message's index in its protocol, or a bundle's messages
     const Kind kind;
     // A signal goes ahead of other envelopes, and gets into a mailbox that is paused or closed.
     bool isSignal : 1 = false;

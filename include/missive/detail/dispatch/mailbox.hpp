@@ -92,7 +92,7 @@ public:
             load_ += added;
             ++accepted_;
         } else if (envelope.isMessage()) {
-            accepted_ += envelope.kind == Envelope::Kind::Bundle ? envelope.hint : 1;
+            accepted_ += envelope.kind == Envelope::Kind::Bundle ? envelope.indexOrCount : 1;
         }
         if (state_ == State::Idle || (state_ == State::Paused && envelope.isSignal)) {
             state_ = State::Claimed;

@@ -134,8 +134,8 @@ public:
     // frame. Posting each alone costs a one-way stream 26%, and one from eight threads 77%.
     void flush() noexcept {
         // It is empty if there was no memory for its first message.
-        if (gathered_ && gathered_->hint > 0) {
-            retain(gathered_->hint);
+        if (gathered_ && gathered_->indexOrCount > 0) {
+            retain(gathered_->indexOrCount);
             cell_->post(*gathered_.release());
         }
     }
@@ -185,7 +185,7 @@ private:
             store(place + offsetof(Encoded, payloadSize),
                   static_cast<std::uint32_t>(payload.size()));
             std::copy_n(payload.data(), payload.size(), place + sizeof(Encoded));
-            ++hint;
+            ++indexOrCount;
             return contents_.size();
         }
 
@@ -195,8 +195,8 @@ private:
                 contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
             taken_ += sizeof message + payload.size();
             Envelope& envelope = static_cast<InChannel*>(creditLine())->decode(message, payload);
-            envelope.next = --hint > 0 ? this : next;
-            if (hint == 0) {
+            envelope.next = --indexOrCount > 0 ? this : next;
+            if (indexOrCount == 0) {
                 delete this;
             }
             return envelope;

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <mutex>
@@ -24,6 +25,8 @@
 #include <missive/detail/pool/worker_states.hpp>
 
 namespace missive::detail {
+
+enum class PoolState : std::uint8_t { Running, Ended };
 
 class IdleWorkers {
 public:
@@ -45,15 +48,15 @@ public:
     bool hasTooManyActive() const noexcept { return states_.hasTooManyActive(); }
     bool isPollerLent() const noexcept { return loan_.isLent(); }
 
-    // There is work for one more worker. Returns false if the pool has ended, and so has none.
-    [[gnu::noinline]] bool callForHelp() noexcept {
+    // There is work for one more worker. A pool that has ended has none to send.
+    [[gnu::noinline]] PoolState callForHelp() noexcept {
         if (queue_.hasSpinner() || !states_.hasVacancy()) {
-            return true;
+            return PoolState::Running;
         }
         Guard guard(mutex_);
-        const bool isAlive = !hasEnded();
+        const PoolState state = hasEnded() ? PoolState::Ended : PoolState::Running;
         wakeOne(std::move(guard));
-        return isAlive;
+        return state;
     }
 
     // Returns whether a worker is on its way.

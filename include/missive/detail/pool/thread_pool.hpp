@@ -117,7 +117,7 @@ private:
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
         shared_.push(job);
-        if (const bool hasEnded = !workers_.callForHelp(); hasEnded) {
+        if (workers_.callForHelp() == PoolState::Ended) {
             while (Job* const left = shared_.pop()) {
                 left->run(YieldFlag());
             }

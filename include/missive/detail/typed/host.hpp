@@ -132,7 +132,8 @@ public:
 
     void receive(const MessageType& type, Envelope& envelope) override {
         static constexpr auto handlers = handlersFor<E>(ProtocolOf<E>());
-        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, envelope.hint)) [[likely]] {
+        if (const auto* row = findRow<HandlerRow<E>>(handlers, type, envelope.indexOrCount))
+            [[likely]] {
             row->handle(endpoint_, envelope);
         } else {
             envelope.refuse(*currentContext.actor, unknownMessage());

@@ -48,7 +48,7 @@ public:
     explicit MessageEnvelope(std::uint16_t place, Args&&... args)
         : AnyMessageEnvelope(Request<M> ? Kind::Ask : Kind::Send),
           message(std::forward<Args>(args)...) {
-        hint = place;
+        indexOrCount = place;
     }
 
     void open(Behaviour* object) override { object->receive(messageType<M>, *this); }
