@@ -95,14 +95,13 @@ TEST_CASE_FIXTURE(StuckSink, "a producer that drives itself adds one message a s
 }
 
 TEST_CASE_FIXTURE(StuckSink, "a concurrent endpoint is full while its handlers are suspended") {
-    SharedScript slow;
-    slow.timePerNote = 1s;
-    const ActorRef workers = node->spawn<SuspendingActor>(Concurrent{}, &slow);
+    script.timePerNote = 1s;
+    const ActorRef workers = node->spawn<SuspendingActor>(Concurrent{}, &script);
     sendNotes(workers, 3 * capacity);
     CHECK(sim.now() >= 2s);
-    CHECK(slow.numbers.size() <= 3 * capacity);
+    CHECK(script.numbers.size() <= 3 * capacity);
     sim.advance(3s);
-    CHECK(slow.numbers.size() == 3 * capacity);
+    CHECK(script.numbers.size() == 3 * capacity);
 }
 
 TEST_CASE("asks that must pass a held stream do not let its feeder run free") {
