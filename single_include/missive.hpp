@@ -16658,7 +16658,7 @@ private:
 
     Cell& cell_;
     const std::size_t mostJobs_;
-    bool isPausing_ = false; // the turn's own
+    bool isPausing_ = false; // used only in the cell's turn, so it needs no lock
 
     SpinLock lock_; // guards the rest
     std::size_t jobs_ = 0;
@@ -17045,7 +17045,7 @@ public:
     bool isStrict() const noexcept { return isStrict_; }
     bool hasEnded() const noexcept { return end_->isSettled(); }
 
-    // Whether it has ended only because its second is over.
+    // Whether it has ended only because its lifetime is over.
     bool hasExpired() const noexcept {
         return !end_->error() && end_->target().dispatcher().now() >= expiry_;
     }
@@ -17099,7 +17099,7 @@ public:
     double size() const noexcept { return fractionOf(load_ + debt_); }
 
     // The running handler has left a destination full. Only the fullest is waited for: any other
-    // that stays full becomes the fullest soon enough. Returns true for the handler's first.
+    // that stays full becomes the fullest soon enough. True if it is the handler's first.
     bool noteOverfull(Destination& destination, bool isReaction) {
         holdsReactions_ |= isReaction;
         const bool isFirst = !overfull_;
@@ -17225,7 +17225,8 @@ private:
         }
     }
 
-    // Going free forgives the debt, so a second does that only if the destination has not moved.
+    // Whether a hold that has expired starts again. A strict one always does. Lifting a hold
+    // forgives the debt, so one with debt is renewed while its destination makes progress.
     bool mustRenew() {
         if (!hold_->isStrict() && debt_.messages == 0) {
             return false;

@@ -138,7 +138,7 @@ private:
 
     Cell& cell_;
     const std::size_t mostJobs_;
-    bool isPausing_ = false; // the turn's own
+    bool isPausing_ = false; // used only in the cell's turn, so it needs no lock
 
     SpinLock lock_; // guards the rest
     std::size_t jobs_ = 0;

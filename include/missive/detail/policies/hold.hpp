@@ -45,7 +45,7 @@ public:
     bool isStrict() const noexcept { return isStrict_; }
     bool hasEnded() const noexcept { return end_->isSettled(); }
 
-    // Whether it has ended only because its second is over.
+    // Whether it has ended only because its lifetime is over.
     bool hasExpired() const noexcept {
         return !end_->error() && end_->target().dispatcher().now() >= expiry_;
     }

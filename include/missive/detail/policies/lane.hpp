@@ -34,7 +34,7 @@ public:
     double size() const noexcept { return fractionOf(load_ + debt_); }
 
     // The running handler has left a destination full. Only the fullest is waited for: any other
-    // that stays full becomes the fullest soon enough. Returns true for the handler's first.
+    // that stays full becomes the fullest soon enough. True if it is the handler's first.
     bool noteOverfull(Destination& destination, bool isReaction) {
         holdsReactions_ |= isReaction;
         const bool isFirst = !overfull_;
@@ -160,7 +160,8 @@ private:
         }
     }
 
-    // Going free forgives the debt, so a second does that only if the destination has not moved.
+    // Whether a hold that has expired starts again. A strict one always does. Lifting a hold
+    // forgives the debt, so one with debt is renewed while its destination makes progress.
     bool mustRenew() {
         if (!hold_->isStrict() && debt_.messages == 0) {
             return false;
