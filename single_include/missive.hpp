@@ -2768,16 +2768,36 @@ protected:
 // ---- missive/detail/typed/promise_of.hpp
 // PromiseOf<R>: a promise with a value.
 
+#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
 
 namespace missive::detail {
 
-template <class R>
-class PromiseOf : public Promise {
+// A value that is made only when the outcome is taken, which may then still turn out a failure.
+class LateValue {
+public:
+    LateValue() = default;
+    LateValue(const LateValue&) = delete;
+    LateValue& operator=(const LateValue&) = delete;
+    virtual ~LateValue() = default;
+
+    virtual std::optional<RpcError> storeIn(Promise& promise) noexcept = 0;
+};
+
+class PromiseWithValue : public Promise {
 public:
     using Promise::Promise;
+
+    // Whoever holds the answer may set this, and then succeed(), instead of giving a value.
+    std::unique_ptr<LateValue> lateValue;
+};
+
+template <class R>
+class PromiseOf : public PromiseWithValue {
+public:
+    using PromiseWithValue::PromiseWithValue;
 
     // The value is moved in before the race to settle, so that no user code runs under the lock.
     // That is safe because only one party ever holds the answer.
@@ -2802,7 +2822,13 @@ Result<R> takeResult(Promise& promise) {
     if constexpr (std::is_void_v<R>) {
         return {};
     } else {
-        return std::move(static_cast<PromiseOf<R>&>(promise).value());
+        auto& valued = static_cast<PromiseOf<R>&>(promise);
+        if (const auto late = std::move(valued.lateValue)) [[unlikely]] {
+            if (const std::optional<RpcError> error = late->storeIn(promise)) {
+                return *error;
+            }
+        }
+        return std::move(valued.value());
     }
 }
 
@@ -19888,6 +19914,650 @@ public:
 
 } // namespace missive::detail
 
+// ---- missive/detail/net/arrival.hpp
+// Arrival: where a payload has come in, which is all that decoding it needs to know.
+//
+// The reader of a connection decodes only small replies. Everything else is decoded by whoever it
+// is for, so that a large payload delays nobody else.
+//
+// Threads: any. Ownership: a value. Whatever decodes keeps the router alive.
+
+#include <concepts>
+#include <utility>
+
+namespace missive::detail {
+
+struct Arrival;
+
+// For the refs in the payload that is being decoded.
+[[gnu::visibility("default")]] inline constinit thread_local const Arrival* currentArrival =
+    nullptr;
+
+struct Arrival {
+    Arrival(Router& through, bool sameHost) noexcept
+        : router(&through),
+          limits{through.runtime().config.maxNesting, through.runtime().config.maxDecodeExpansion},
+          isFromSameHost(sameHost) {}
+
+    // Calls the decoder, which is no handler even when it runs in an endpoint's turn.
+    template <class... Args, std::invocable<Bytes, const DecodeLimits&, Args...> Decoder>
+    auto decode(Decoder decoder, Bytes payload, Args&&... args) const {
+        const Scoped<Actor*> outside(currentContext.actor, nullptr);
+        const Scoped arrival(currentArrival, this);
+        return decoder(payload, limits, std::forward<Args>(args)...);
+    }
+
+    Router* router;
+    DecodeLimits limits;
+    bool isFromSameHost;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/frame_reader.hpp
+// FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
+//
+// It allocates in proportion to what has arrived, never to what a header claims. Malformed input
+// throws RpcError.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <span>
+#include <utility>
+
+namespace missive::detail {
+
+// A frame that has arrived. Its bytes may be written to, and last until the reader's next space().
+// Those of one that came in chunks have a buffer of their own, and last only for the call.
+class Frame : public Fields {
+public:
+    explicit Frame(std::span<std::byte> bytes) noexcept
+        : Fields(bytes, bytes.size()), data_(bytes.data()) {}
+    Frame(ByteBuffer& own, std::size_t size) noexcept
+        : Fields(own.bytes(), size), data_(own.data()), own_(&own) {}
+
+    std::byte* data() const noexcept { return data_; }
+    bool hasOwnBuffer() const noexcept { return own_ != nullptr; }
+
+    // Takes that buffer over, or else makes a copy.
+    ByteBuffer keep() {
+        if (hasOwnBuffer()) {
+            return std::move(*own_);
+        }
+        ByteBuffer copy;
+        copy.append({data_, frameSize()});
+        return copy;
+    }
+
+private:
+    std::byte* data_;
+    ByteBuffer* own_ = nullptr;
+};
+
+class FrameReader {
+public:
+    explicit FrameReader(std::size_t maxMessageBytes)
+        : largestKept_(maxMessageBytes + longestHeader) {}
+
+    // Until this is called, only the small frames of the handshake are accepted.
+    void trustPeer() noexcept { isTrusted_ = true; }
+
+    // Lets go of the memory that a burst needed, at the next read.
+    void relax() noexcept { readSize_ = smallestRead; }
+
+    // Where the next bytes go. Follow it with consume().
+    std::span<std::byte> space() {
+        if (consumed_ > 0) {
+            const Bytes rest = buffer_.bytes().subspan(std::exchange(consumed_, 0));
+            std::memmove(buffer_.data(), rest.data(), rest.size());
+            buffer_.truncate(rest.size());
+        }
+        if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
+            buffer_ = {};
+        }
+        offered_ = readSize_;
+        buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
+        return {buffer_.extend(offered_), offered_};
+    }
+
+    // Calls `onFrame(Frame)` for each frame that is now whole, until that returns false.
+    template <class OnFrame>
+    void consume(std::size_t count, const OnFrame& onFrame) {
+        buffer_.truncate(buffer_.size() - (offered_ - count));
+        if (count == readSize_) {
+            readSize_ = std::min(4 * readSize_, largestRead);
+        }
+        Unread rest(buffer_.data(), buffer_.size());
+        while (step(rest, onFrame)) {
+        }
+        consumed_ = buffer_.size() - rest.size();
+    }
+
+private:
+    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
+    static constexpr std::size_t largestRead = std::size_t{128} << 10U;
+    static constexpr std::size_t largestGreeting = 4096;
+
+    using Unread = std::span<std::byte>;
+
+    struct Assembly {
+        ByteBuffer frame;
+        ChannelId channel = 0;
+        std::size_t size = 0;
+        std::size_t received = 0;
+        bool isKept = true; // otherwise only its header is, to say who must be told
+    };
+
+    // Returns whether to go on.
+    template <class OnFrame>
+    bool step(Unread& rest, const OnFrame& onFrame) {
+        if (magicSeen_ < wireMagic.size()) [[unlikely]] {
+            checkMagic(rest);
+        }
+        if (chunkLeft_ > 0) {
+            const std::size_t count = std::min(chunkLeft_, rest.size());
+            const std::size_t room =
+                assembly_->isKept ? count : longestHeader - assembly_->frame.size();
+            assembly_->frame.append(
+                std::exchange(rest, rest.subspan(count)).first(std::min(count, room)));
+            return count > 0 && advanceChunk(count, onFrame);
+        }
+        if (rest.size() < frameHeaderSize) {
+            return false;
+        }
+        const std::size_t size = load<std::uint32_t>(rest.data());
+        if (kindOf(rest) == FrameKind::Chunk && isTrusted_) {
+            return beginChunk(rest, size);
+        }
+        if (size < frameHeaderSize || size > (isTrusted_ ? largestFrame : largestGreeting)) {
+            violate("a frame has an impossible size");
+        }
+        return rest.size() >= size &&
+               onFrame(Frame(std::exchange(rest, rest.subspan(size)).first(size)));
+    }
+
+    void checkMagic(Unread& rest) {
+        for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
+            const auto byte = static_cast<char>(rest[0]);
+            constexpr char tlsAlert = 0x15;
+            constexpr char tlsHandshake = 0x16;
+            if (magicSeen_ == 0 && (byte == tlsAlert || byte == tlsHandshake)) {
+                throw RpcError(Errc::AuthFailed,
+                               "the peer speaks TLS, but this env does not; give "
+                               "both a TlsTransport with a secret or certificates");
+            }
+            if (byte != wireMagic[magicSeen_++]) {
+                throw RpcError(Errc::Unreachable,
+                               "the peer is no missive env: it sent something else");
+            }
+        }
+    }
+
+    bool beginChunk(Unread& rest, std::size_t size) {
+        if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
+            violate("a chunk has an impossible size");
+        }
+        if (rest.size() < chunkHeaderSize) {
+            return false;
+        }
+        Fields fields(std::exchange(rest, rest.subspan(chunkHeaderSize)), size);
+        const auto channel = fields.get<ChannelId>();
+        const std::size_t whole = fields.get<std::uint32_t>();
+        chunkLeft_ = size - chunkHeaderSize;
+        assembly_ = &assemblies_[channel];
+        if (assembly_->size == 0) {
+            *assembly_ = {{}, channel, whole, 0, whole <= largestKept_};
+        }
+        const std::size_t received = assembly_->received + chunkLeft_;
+        if (whole != assembly_->size || whole <= largestFrame || received > whole) {
+            violate("a chunk does not fit its frame");
+        }
+        if (assemblies_.size() > mostTransfers) {
+            violate("it has too many frames in chunks at a time");
+        }
+        // Growing eightfold keeps both the copying and the trust small.
+        if (assembly_->isKept && received > assembly_->frame.capacity()) {
+            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole));
+        }
+        return true;
+    }
+
+    template <class OnFrame>
+    bool advanceChunk(std::size_t count, const OnFrame& onFrame) {
+        chunkLeft_ -= count;
+        assembly_->received += count;
+        if (assembly_->received < assembly_->size) {
+            return true;
+        }
+        Assembly done = std::move(*assembly_);
+        assemblies_.erase(done.channel);
+        return onFrame(Frame(done.frame, done.size));
+    }
+
+    std::size_t largestKept_;
+    std::size_t magicSeen_ = 0;
+    bool isTrusted_ = false;
+    std::size_t offered_ = 0;
+    std::size_t readSize_ = smallestRead;
+    ByteBuffer buffer_;
+    std::size_t consumed_ = 0; // at its start
+
+    std::size_t chunkLeft_ = 0;
+    Assembly* assembly_ = nullptr;
+    std::map<ChannelId, Assembly> assemblies_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/encoded_reply.hpp
+// EncodedReply: a large reply, as it waits in its promise. Whoever takes the outcome decodes it.
+//
+// The promise is settled as soon as the bytes are there. So the reply keeps its place among the
+// messages, notices and disconnects that the reader finds around it.
+//
+// Threads: whoever takes the outcome. Ownership: the promise, whose target keeps the router.
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <utility>
+
+namespace missive::detail {
+
+class EncodedReply final : public LateValue, public Pooled {
+public:
+    // Settles the ask with a Reply, read up to its payload. A small one is decoded here, since
+    // keeping it would take a copy.
+    static void deliver(Frame& frame, const PendingAsk& ask, const Arrival& arrival) noexcept {
+        Promise& promise = *ask.promise;
+        if (frame.hasOwnBuffer()) [[unlikely]] {
+            if (auto* const valued = dynamic_cast<PromiseWithValue*>(&promise)) {
+                valued->lateValue = std::make_unique<EncodedReply>(frame, ask.decodeReply, arrival);
+                promise.succeed();
+                return;
+            }
+        }
+        try {
+            arrival.decode(ask.decodeReply, frame.tail(), promise);
+        } catch (...) {
+            promise.fail(causeOfFailure());
+        }
+    }
+
+    EncodedReply(Frame& frame, ReplyDecoder decoder, const Arrival& arrival)
+        : payload_(frame.tail()), frame_(frame.keep()), decoder_(decoder), arrival_(arrival) {}
+
+    std::optional<RpcError> storeIn(Promise& promise) noexcept override {
+        try {
+            arrival_.decode(decoder_, payload_, promise);
+            return std::nullopt;
+        } catch (...) {
+            // A promise is settled only once, so another gets this worded and counted.
+            Promise failed(promise.target(), Purpose::Reply);
+            failed.message = promise.message;
+            failed.fail(causeOfFailure());
+            return failed.error();
+        }
+    }
+
+private:
+    // Call this in a catch block.
+    [[gnu::cold]] static Cause causeOfFailure() {
+        return {Errc::BadMessage,
+                join({"the reply cannot be decoded: ", textOf(std::current_exception())}), true};
+    }
+
+    const Bytes payload_; // in frame_
+    const ByteBuffer frame_;
+    const ReplyDecoder decoder_;
+    const Arrival arrival_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/remote_caller.hpp
+// RemoteCaller: a peer's channel, as the endpoint that it leads to sees it. It carries answers and
+// credit back.
+//
+// Threads: any.
+// Ownership: its InChannel, each of its messages until that is credited, and each unanswered ask.
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class RemoteCaller final : public Caller {
+public:
+    RemoteCaller(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
+                 const Arrival& arrival)
+        : Caller(outbox.peer().id | peerBit, outbox.responder().isStalled()), outbox_(&outbox),
+          name_(std::move(name)),
+          replyLimit_(lowerLimit(runtime().config.maxMessageBytes, peersLimit)), arrival_(arrival),
+          account_(make<CreditAccount>(channel)) {}
+
+    Runtime& runtime() const noexcept { return outbox_->runtime(); }
+    Responder& responder() const noexcept { return outbox_->responder(); }
+    const std::string& name() const noexcept { return name_; } // of the endpoint
+    const Arrival& arrival() const noexcept { return arrival_; }
+    CreditAccount& account() const noexcept { return *account_; }
+    Peer peer() const override { return outbox_->peer(); }
+
+    void returnCredit(Load load, std::uint64_t sends) noexcept override {
+        responder().returnCredit(*account_, {load, sends});
+    }
+    void setDebt(Load debt) noexcept override { responder().announceDebt(*account_, debt); }
+
+    // As the destination of replies, it takes none at all while the peer does not read them.
+    double fill() override {
+        return responder().stalls(*account_) ? std::numeric_limits<double>::infinity() : 0;
+    }
+    std::uint64_t progress() override { return 0; }
+    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
+        if (!responder().addFlowWaiter(*account_, promise)) {
+            promise.succeed();
+        }
+    }
+    void stopAwaitingRoom(Promise& promise) noexcept override {
+        responder().removeFlowWaiter(*account_, promise);
+    }
+
+    void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
+        Outgoing mail;
+        beginFrame(mail.frame, FrameKind::Reply, askId);
+        if (auto cause = encodePayload(mail, encode, value, "the reply", replyLimit_))
+            [[unlikely]] {
+            cause->mayHaveRun = true;
+            fail(askId, *cause);
+        } else {
+            responder().answer(std::move(mail.frame), WriteBy::Anyone, account_.get());
+        }
+    }
+
+    void fail(std::uint64_t askId, const Cause& cause) noexcept override {
+        responder().answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
+                                     cause.code, cause.mayHaveRun));
+    }
+
+    void reject(const MessageType& type, const Cause& cause) noexcept override {
+        // A sender that has left took this message for delivered, so only this side can tell.
+        if (!rejectSend(type.wireId, cause) && responder().isClosed(*account_)) {
+            reportDeadLetters(runtime(),
+                              retrying([&] { return Identity{runtime().self, name_}.uri(); }),
+                              type.name, cause);
+        }
+    }
+
+    // Returns false if it is too late to tell the peer.
+    bool rejectSend(std::uint64_t wireId, const Cause& cause) const noexcept {
+        return responder().answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
+                                            account_->channel, wireId, cause.code),
+                                  WriteBy::Worker, account_.get());
+    }
+
+private:
+    static PayloadLimit lowerLimit(std::size_t own, std::size_t peers) noexcept {
+        return peers < own ? PayloadLimit{peers, "asker's"} : PayloadLimit{own, "sender's"};
+    }
+
+    const Ptr<Outbox> outbox_;
+    const std::string name_;
+    const PayloadLimit replyLimit_;
+    const Arrival arrival_;
+    const Ptr<CreditAccount> account_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/encoded_messages.hpp
+// EncodedMessages: Send and Ask frames of one channel, as they wait in a mailbox. Each is decoded
+// in the receiver's turn, just before it is handled.
+//
+// Threads: whoever has the envelope.
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class EncodedMessages final : public Bundle {
+public:
+    // Replaces a frame's wire id by its decoder. The size is written too, since that of a frame
+    // which came in chunks is only the peer's word.
+    static void prepare(std::byte* frame, std::size_t size, const DecoderRow& row) noexcept {
+        store(frame, static_cast<std::uint32_t>(size));
+        store(frame + decoderOffset, reinterpret_cast<std::uintptr_t>(&row));
+    }
+
+    // Takes `count` frames that have been prepared.
+    EncodedMessages(RemoteCaller& caller, ByteBuffer frames, std::uint16_t count) noexcept
+        : frames_(std::move(frames)) {
+        caller.retain(count);
+        setCreditLine(caller);
+        indexOrCount = count;
+    }
+
+    Envelope& unpack() noexcept override {
+        const Bytes rest = frames_.bytes().subspan(taken_);
+        const auto size = load<std::uint32_t>(rest.data());
+        taken_ += size;
+        Envelope& envelope = decode(rest.first(size));
+        envelope.setCreditLine(*creditLine());
+        envelope.bytes = size;
+        envelope.next = --indexOrCount > 0 ? this : next;
+        if (indexOrCount == 0) {
+            delete this;
+        }
+        return envelope;
+    }
+
+private:
+    static constexpr std::size_t decoderOffset = channelOffset + sizeof(ChannelId);
+
+    // Has failed already, and keeps the message's place so that its credit is returned.
+    struct Undecodable final : Envelope {
+        using Envelope::Envelope;
+        void open(Behaviour* /*object*/) override { delete this; }
+    };
+
+    void open(Behaviour* /*object*/) override { std::terminate(); } // it is only unpacked
+
+    RemoteCaller& caller() const noexcept { return static_cast<RemoteCaller&>(*creditLine()); }
+
+    Envelope& decode(Bytes frame) const noexcept {
+        const DecoderRow& row = *load<const DecoderRow*>(frame.data() + decoderOffset);
+        const auto askId = row.isRequest ? load<std::uint64_t>(frame.data() + askIdOffset) : 0;
+        const Bytes payload = frame.subspan(row.isRequest ? longestHeader : askIdOffset);
+        try {
+            return *caller().arrival().decode(row.decode, payload, caller(), askId);
+        } catch (...) {
+            return refuseUndecodable(row, askId, textOf(std::current_exception()));
+        }
+    }
+
+    [[gnu::cold]] Envelope& refuseUndecodable(const DecoderRow& row, std::uint64_t askId,
+                                              const std::string& why) const noexcept {
+        caller().runtime().reporter.warn(
+            Topic::Peers, {"peer ", caller().peer().toString(), " sent \"", caller().name(),
+                           "\" a ", row.type->name, " that cannot be decoded: ", why});
+        const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
+        row.isRequest ? caller().fail(askId, cause) : caller().reject(*row.type, cause);
+        return *new Undecodable(row.isRequest ? Kind::Ask : Kind::Send);
+    }
+
+    const ByteBuffer frames_;
+    std::size_t taken_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/in_channel.hpp
+// InChannel: the receiving end of a peer's channel. It checks the peer's credit, finds the endpoint
+// and the decoder, and posts the frames to the mailbox. It decodes nothing.
+//
+// Threads: the connection's reader. Ownership: its FrameHandler.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace missive::detail {
+
+class InChannel {
+public:
+    explicit InChannel(Ptr<RemoteCaller> caller) noexcept
+        : caller_(std::move(caller)), runtime_(caller_->runtime()), account_(caller_->account()) {}
+
+    const std::string& name() const noexcept { return caller_->name(); }
+    CreditAccount& account() const noexcept { return account_; }
+
+    // Counts a frame against the window, which must have had room for it.
+    void admit(const Fields& frame) {
+        const Load window = capacityOf(runtime_.config);
+        if ((account_.received.load - knownGranted_).reaches(window)) [[unlikely]] {
+            knownGranted_ = responder().granted(account_);
+            if ((account_.received.load - knownGranted_).reaches(window)) {
+                violate("it sent without credit");
+            }
+        }
+        account_.received += Credit::of(frame.kind(), frame.frameSize());
+    }
+
+    // The frame needs no mailbox.
+    void returnCreditAtOnce(const Fields& frame) {
+        responder().returnCredit(account_, Credit::of(frame.kind(), frame.frameSize()));
+    }
+
+    bool isFullyCredited() const noexcept {
+        return responder().granted(account_).messages == account_.received.load.messages;
+    }
+    void confirmAll() { responder().closeAccount(account_); }
+
+    // The endpoint that bears the name now, or null.
+    LocalEndpoint* endpoint() {
+        if (!cell_ || !cell_->isOpen()) [[unlikely]] {
+            flush();
+            Ptr<LocalEndpoint> found = runtime_.registry.findOpen(name());
+            if (!found) {
+                return nullptr;
+            }
+            cell_ = std::move(found);
+            decoders_.clear();
+        }
+        return cell_.get();
+    }
+
+    Cause whyNoEndpoint() const {
+        if (runtime_.isStopping()) {
+            return {Errc::EnvStopped, "its env is shutting down"};
+        }
+        return (cell_ ? cell_ : LocalEndpoint::named(runtime_, name()))->whyGone();
+    }
+
+    // A Send or an Ask, read up to its payload. Follow it with flush().
+    void deliver(Frame& frame, std::uint64_t wireId, std::uint64_t askId) {
+        const bool hasEndpoint = !runtime_.isStopping() && endpoint() != nullptr;
+        const DecoderRow* const row = hasEndpoint ? decoderFor(wireId) : nullptr;
+        const bool isAsk = frame.kind() == FrameKind::Ask;
+        if (row != nullptr && row->isRequest == isAsk &&
+            frame.tailSize() <= runtime_.config.maxMessageBytes) [[likely]] {
+            EncodedMessages::prepare(frame.data(), frame.frameSize(), *row);
+            gather(frame);
+            return;
+        }
+        const Cause cause = hasEndpoint ? whyRefused(frame, row) : whyNoEndpoint();
+        isAsk ? caller_->fail(askId, cause) : static_cast<void>(caller_->rejectSend(wireId, cause));
+        returnCreditAtOnce(frame);
+    }
+
+    // Posts what has gathered. Call it before acting on any other frame, and before the next read.
+    void flush() noexcept {
+        if (gatheredCount_ > 0) {
+            ByteBuffer frames;
+            frames.reserve(gathered_.size());
+            frames.append(std::exchange(gathered_, {}));
+            post(std::move(frames), std::exchange(gatheredCount_, 0));
+        }
+    }
+
+private:
+    // A ByteBuffer of this size waits for memory rather than throw, which flush() needs.
+    static constexpr std::size_t largestGathered = LargeBlocks::smallest - 1;
+
+    Responder& responder() const noexcept { return caller_->responder(); }
+
+    // Frames that lie side by side share a copy and a post. Posting each alone costs a one-way
+    // stream 26%, and one from eight threads 77%.
+    void gather(Frame& frame) {
+        const std::size_t size = frame.frameSize();
+        if (frame.data() != gathered_.data() + gathered_.size() ||
+            gathered_.size() + size > largestGathered) {
+            flush();
+        }
+        if (size > largestGathered) {
+            post(frame.keep(), 1);
+        } else {
+            gathered_ = {frame.data() - gathered_.size(), gathered_.size() + size};
+            ++gatheredCount_;
+        }
+    }
+
+    void post(ByteBuffer frames, std::uint16_t count) noexcept {
+        cell_->post(*new EncodedMessages(*caller_, std::move(frames), count));
+    }
+
+    [[gnu::cold]] Cause whyRefused(const Fields& frame, const DecoderRow* row) const {
+        if (row == nullptr) {
+            return unknownMessage();
+        }
+        if (row->isRequest != (frame.kind() == FrameKind::Ask)) {
+            return {Errc::BadMessage, "the two builds disagree on whether it has a Reply"};
+        }
+        return tooLarge("the message", frame.tailSize(), "receiver's",
+                        runtime_.config.maxMessageBytes);
+    }
+
+    const DecoderRow* decoderFor(std::uint64_t wireId) {
+        for (const auto& [id, row] : decoders_) {
+            if (id == wireId) {
+                return row;
+            }
+        }
+        for (const DecoderTable* table : cell_->decoders()) {
+            for (const DecoderRow& row : table->rows) {
+                if (row.decode != nullptr && row.type->wireId == wireId) {
+                    return decoders_.emplace_back(wireId, &row).second;
+                }
+            }
+        }
+        return nullptr;
+    }
+
+    const Ptr<RemoteCaller> caller_;
+    // These two are the caller's. Its count changes with every ask, in the endpoint's turn, so the
+    // reader keeps off that cache line.
+    Runtime& runtime_;
+    CreditAccount& account_;
+    Load knownGranted_;
+    Bytes gathered_; // in the reader's buffer
+    std::uint16_t gatheredCount_ = 0;
+    Ptr<LocalEndpoint> cell_;
+    std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/net/remote_endpoint.hpp
 // RemoteEndpoint: what a ref to another env's endpoint points to.
 //
@@ -20114,14 +20784,6 @@ private:
 
 namespace missive::detail {
 
-// Where the message being decoded has come in.
-struct Arrival {
-    Router* router = nullptr;
-    bool isFromSameHost = true;
-};
-[[gnu::visibility("default")]] inline constinit thread_local const Arrival* currentArrival =
-    nullptr;
-
 inline void checkEndpointName(std::string_view name) {
     if (name.empty() || name.size() > longestName) {
         throw RpcError(Errc::InvalidAddress, join({"an endpoint's name must have 1 to ",
@@ -20187,315 +20849,6 @@ Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders)
     identity.name = std::move(name);
     return targetFor(*arrival.router, std::move(identity), encoders);
 }
-
-} // namespace missive::detail
-
-// ---- missive/detail/net/in_channel.hpp
-// InChannel: the receiving end of a peer's channel. It finds the endpoint, turns frames into
-// envelopes, and carries answers and credit back.
-//
-// Threads: the members of Caller are for any; the rest for the connection's reader.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <exception>
-#include <limits>
-#include <memory>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-namespace missive::detail {
-
-inline DecodeLimits decodeLimits(const RpcEnvConfig& config) noexcept {
-    return {config.maxNesting, config.maxDecodeExpansion};
-}
-
-class InChannel final : public Caller {
-public:
-    InChannel(Outbox& outbox, ChannelId channel, std::string name, std::size_t peersLimit,
-              Arrival arrival)
-        : Caller(outbox.peer().id | peerBit, outbox.responder().isStalled()), outbox_(&outbox),
-          name_(std::move(name)),
-          replyLimit_(lowerLimit(outbox.runtime().config.maxMessageBytes, peersLimit)),
-          arrival_(arrival), account_(make<CreditAccount>(channel)) {}
-
-    const std::string& name() const noexcept { return name_; }
-    CreditAccount& account() const noexcept { return *account_; }
-    Responder& responder() const noexcept { return outbox_->responder(); }
-
-    void returnCredit(Load load, std::uint64_t sends) noexcept override {
-        responder().returnCredit(*account_, {load, sends});
-    }
-    void setDebt(Load debt) noexcept override { responder().announceDebt(*account_, debt); }
-
-    // As the destination of replies, it takes none at all while the peer does not read them.
-    double fill() override {
-        return responder().stalls(*account_) ? std::numeric_limits<double>::infinity() : 0;
-    }
-    std::uint64_t progress() override { return 0; }
-    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
-        if (!responder().addFlowWaiter(*account_, promise)) {
-            promise.succeed();
-        }
-    }
-    void stopAwaitingRoom(Promise& promise) noexcept override {
-        responder().removeFlowWaiter(*account_, promise);
-    }
-
-    Peer peer() const override { return outbox_->peer(); }
-
-    void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
-        Outgoing mail;
-        beginFrame(mail.frame, FrameKind::Reply, askId);
-        if (auto cause = encodePayload(mail, encode, value, "the reply", replyLimit_))
-            [[unlikely]] {
-            cause->mayHaveRun = true;
-            fail(askId, *cause);
-        } else {
-            responder().answer(std::move(mail.frame), WriteBy::Anyone, account_.get());
-        }
-    }
-
-    void fail(std::uint64_t askId, const Cause& cause) noexcept override {
-        responder().answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
-                                     cause.code, cause.mayHaveRun));
-    }
-
-    void reject(const MessageType& type, const Cause& cause) noexcept override {
-        // A sender that has left took this message for delivered, so only this side can tell.
-        if (!rejectSend(type.wireId, cause) && responder().isClosed(*account_)) {
-            Runtime& runtime = outbox_->runtime();
-            reportDeadLetters(runtime,
-                              retrying([&] { return Identity{runtime.self, name_}.uri(); }),
-                              type.name, cause);
-        }
-    }
-
-    // Counts a frame against the window, which must have had room for it.
-    void admit(const Fields& frame) {
-        const Load window = capacityOf(outbox_->runtime().config);
-        if ((account_->received.load - knownGranted_).reaches(window)) [[unlikely]] {
-            knownGranted_ = responder().granted(*account_);
-            if ((account_->received.load - knownGranted_).reaches(window)) {
-                violate("it sent without credit");
-            }
-        }
-        account_->received += Credit::of(frame.kind(), frame.frameSize());
-    }
-
-    // The frame needs no mailbox.
-    void returnCreditAtOnce(const Fields& frame) {
-        responder().returnCredit(*account_, Credit::of(frame.kind(), frame.frameSize()));
-    }
-
-    bool isFullyCredited() const noexcept {
-        return responder().granted(*account_).messages == account_->received.load.messages;
-    }
-    void confirmAll() { responder().closeAccount(*account_); }
-
-    // The endpoint that bears the name now, or null.
-    LocalEndpoint* endpoint() {
-        if (!cell_ || !cell_->isOpen()) [[unlikely]] {
-            flush();
-            Ptr<LocalEndpoint> found = outbox_->runtime().registry.findOpen(name_);
-            if (!found) {
-                return nullptr;
-            }
-            cell_ = std::move(found);
-            decoders_.clear();
-        }
-        return cell_.get();
-    }
-
-    Cause whyNoEndpoint() const {
-        Runtime& runtime = outbox_->runtime();
-        if (runtime.isStopping()) {
-            return {Errc::EnvStopped, "its env is shutting down"};
-        }
-        return (cell_ ? cell_ : LocalEndpoint::named(runtime, name_))->whyGone();
-    }
-
-    // Small messages gather in a bundle until this is called. Call it before acting on any other
-    // frame. Posting each alone costs a one-way stream 26%, and one from eight threads 77%.
-    void flush() noexcept {
-        // It is empty if there was no memory for its first message.
-        if (gathered_ && gathered_->indexOrCount > 0) {
-            retain(gathered_->indexOrCount);
-            cell_->post(*gathered_.release());
-        }
-    }
-
-    // A Send or an Ask, read up to its payload.
-    void deliver(const Fields& frame, std::uint64_t wireId, std::uint64_t askId) {
-        const std::optional<Cause> cause = tryDeliver(frame, wireId, askId);
-        if (!cause) [[likely]] {
-            return;
-        }
-        if (frame.kind() == FrameKind::Ask) {
-            fail(askId, *cause);
-        } else {
-            rejectSend(wireId, *cause);
-        }
-        returnCreditAtOnce(frame);
-    }
-
-private:
-    // Copying a larger one would cost more than it saves.
-    static constexpr std::size_t largestGathered = 1024;
-    static constexpr std::size_t largestBundle = std::size_t{15} << 10U;
-
-    static PayloadLimit lowerLimit(std::size_t own, std::size_t peers) noexcept {
-        return peers < own ? PayloadLimit{peers, "asker's"} : PayloadLimit{own, "sender's"};
-    }
-
-    struct Encoded {
-        const DecoderRow* row;
-        std::uint64_t askId;
-        std::uint32_t frameSize;
-        std::uint32_t payloadSize;
-    };
-
-    class Gathered final : public Bundle {
-    public:
-        explicit Gathered(InChannel& channel) noexcept { setCreditLine(channel); }
-
-        // Returns the size so far. It writes field by field, since reading back a struct that was
-        // just written in pieces stalls.
-        std::size_t add(const DecoderRow* row, std::uint64_t askId, std::uint32_t frameSize,
-                        Bytes payload) {
-            std::byte* const place = contents_.extend(sizeof(Encoded) + payload.size());
-            store(place + offsetof(Encoded, row), reinterpret_cast<std::uintptr_t>(row));
-            store(place + offsetof(Encoded, askId), askId);
-            store(place + offsetof(Encoded, frameSize), frameSize);
-            store(place + offsetof(Encoded, payloadSize),
-                  static_cast<std::uint32_t>(payload.size()));
-            std::copy_n(payload.data(), payload.size(), place + sizeof(Encoded));
-            ++indexOrCount;
-            return contents_.size();
-        }
-
-        Envelope& unpack() noexcept override {
-            const auto message = load<Encoded>(contents_.data() + taken_);
-            const Bytes payload =
-                contents_.bytes().subspan(taken_ + sizeof message, message.payloadSize);
-            taken_ += sizeof message + payload.size();
-            Envelope& envelope = static_cast<InChannel*>(creditLine())->decode(message, payload);
-            envelope.next = --indexOrCount > 0 ? this : next;
-            if (indexOrCount == 0) {
-                delete this;
-            }
-            return envelope;
-        }
-
-    private:
-        void open(Behaviour* /*object*/) override { std::terminate(); } // it is only unpacked
-
-        ByteBuffer contents_;
-        std::size_t taken_ = 0;
-    };
-
-    // Has failed already, and keeps the message's place so that its credit is returned.
-    struct Undecodable final : Envelope {
-        Undecodable(InChannel& channel, const Encoded& message, const std::string& why)
-            : Envelope(message.row->isRequest ? Kind::Ask : Kind::Send) {
-            const MessageType& type = *message.row->type;
-            channel.outbox_->runtime().reporter.warn(
-                Topic::Peers, {"peer ", channel.peer().toString(), " sent \"", channel.name_,
-                               "\" a ", type.name, " that cannot be decoded: ", why});
-            const Cause cause{Errc::BadMessage, join({"the message cannot be decoded: ", why})};
-            kind == Kind::Send ? channel.reject(type, cause) : channel.fail(message.askId, cause);
-        }
-        void open(Behaviour* /*object*/) override { delete this; }
-    };
-
-    std::optional<Cause> tryDeliver(const Fields& frame, std::uint64_t wireId,
-                                    std::uint64_t askId) {
-        Runtime& runtime = outbox_->runtime();
-        LocalEndpoint* const cell = runtime.isStopping() ? nullptr : endpoint();
-        if (cell == nullptr) [[unlikely]] {
-            return whyNoEndpoint();
-        }
-        const DecoderRow* const row = decoderFor(wireId);
-        if (row == nullptr) [[unlikely]] {
-            return unknownMessage();
-        }
-        if (row->isRequest != (frame.kind() == FrameKind::Ask)) [[unlikely]] {
-            return Cause{Errc::BadMessage, "the two builds disagree on whether it has a Reply"};
-        }
-        if (frame.tailSize() > runtime.config.maxMessageBytes) [[unlikely]] {
-            return tooLarge("the message", frame.tailSize(), "receiver's",
-                            runtime.config.maxMessageBytes);
-        }
-        const auto frameSize = static_cast<std::uint32_t>(frame.frameSize());
-        if (frame.frameSize() > largestGathered) {
-            flush();
-            retain();
-            cell->post(decode({row, askId, frameSize, 0}, frame.tail()));
-        } else {
-            if (!gathered_) {
-                gathered_ = std::make_unique<Gathered>(*this);
-            }
-            if (gathered_->add(row, askId, frameSize, frame.tail()) >= largestBundle) {
-                flush();
-            }
-        }
-        return std::nullopt;
-    }
-
-    Envelope& decode(const Encoded& message, Bytes payload) noexcept {
-        Envelope& envelope = tryDecode(message, payload);
-        envelope.setCreditLine(*this);
-        envelope.bytes = message.frameSize;
-        return envelope;
-    }
-
-    Envelope& tryDecode(const Encoded& message, Bytes payload) noexcept {
-        // Decoding is no handler, even in a cell's turn.
-        const Scoped<Actor*> outside(currentContext.actor, nullptr);
-        const Scoped arrival(currentArrival, &arrival_);
-        try {
-            return *message.row->decode(payload, decodeLimits(outbox_->runtime().config), *this,
-                                        message.askId);
-        } catch (...) {
-            return *new Undecodable(*this, message, textOf(std::current_exception()));
-        }
-    }
-
-    const DecoderRow* decoderFor(std::uint64_t wireId) {
-        for (const auto& [id, row] : decoders_) {
-            if (id == wireId) {
-                return row;
-            }
-        }
-        for (const DecoderTable* table : cell_->decoders()) {
-            for (const DecoderRow& row : table->rows) {
-                if (row.decode != nullptr && row.type->wireId == wireId) {
-                    return decoders_.emplace_back(wireId, &row).second;
-                }
-            }
-        }
-        return nullptr;
-    }
-
-    bool rejectSend(std::uint64_t wireId, const Cause& cause) noexcept {
-        return responder().answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
-                                            account_->channel, wireId, cause.code),
-                                  WriteBy::Worker, account_.get());
-    }
-
-    Ptr<Outbox> outbox_;
-    const std::string name_;
-    const PayloadLimit replyLimit_;
-    const Arrival arrival_;
-    const Ptr<CreditAccount> account_;
-    Load knownGranted_;
-    std::unique_ptr<Gathered> gathered_;
-    Ptr<LocalEndpoint> cell_;
-    std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
-};
 
 } // namespace missive::detail
 
@@ -20592,7 +20945,6 @@ private:
 #include <bit>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20601,7 +20953,7 @@ namespace missive::detail {
 
 class FrameHandler {
 public:
-    FrameHandler(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
+    FrameHandler(const Arrival& arrival, Outbox& outbox, std::size_t peersLimit)
         : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
     FrameHandler(const FrameHandler&) = delete;
     FrameHandler& operator=(const FrameHandler&) = delete;
@@ -20612,7 +20964,7 @@ public:
         }
     }
 
-    void receive(Fields& frame) {
+    void receive(Frame& frame) {
         if (frame.kind() != FrameKind::Send && frame.kind() != FrameKind::Ask) {
             flush();
         }
@@ -20665,8 +21017,8 @@ public:
     // The peer is leaving, and may take all that has arrived for delivered.
     void confirmAll() {
         flush();
-        for (const auto& [id, channel] : channels_) {
-            channel->confirmAll();
+        for (auto& [id, channel] : channels_) {
+            channel.confirmAll();
         }
     }
 
@@ -20678,7 +21030,7 @@ private:
                 violate("it used a channel that is not open");
             }
             flush();
-            latest_ = found->second.get();
+            latest_ = &found->second;
         }
         return *latest_;
     }
@@ -20704,9 +21056,9 @@ private:
     void onOpen(Fields& frame) {
         checkChannels(channels_.size());
         const auto id = frame.get<ChannelId>();
-        const auto opened = make<InChannel>(outbox_, id, frame.name(), peersLimit_, arrival_);
-        if (!channels_.emplace(id, opened).second ||
-            !byName_.emplace(opened->name(), opened.get()).second) {
+        const auto [opened, isNew] = channels_.try_emplace(
+            id, make<RemoteCaller>(outbox_, id, frame.name(), peersLimit_, arrival_));
+        if (!isNew || !byName_.emplace(opened->second.name(), &opened->second).second) {
             violate("it opened a channel twice");
         }
     }
@@ -20720,7 +21072,7 @@ private:
         channels_.erase(id);
     }
 
-    void onChannelFrame(Fields& frame) {
+    void onChannelFrame(Frame& frame) {
         InChannel& channel = switchTo(frame.get<ChannelId>());
         const auto type = frame.get<std::uint64_t>();
         const auto askId = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
@@ -20753,7 +21105,7 @@ private:
         channel.returnCreditAtOnce(frame);
     }
 
-    void onReply(Fields& frame) {
+    void onReply(Frame& frame) {
         const PendingAsk ask = outbox_.takeAsk(frame.get<std::uint64_t>());
         if (!ask.promise) {
             return; // it timed out, or was aborted
@@ -20763,14 +21115,7 @@ private:
             ask.promise->fail({Errc::ConnectionLost, "the peer broke the protocol", true});
             violate("it sent a reply that is too large, or to a watch");
         }
-        const Scoped<const Arrival*> arrival(currentArrival, &arrival_);
-        try {
-            ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
-        } catch (...) {
-            ask.promise->fail(
-                {Errc::BadMessage,
-                 join({"the reply cannot be decoded: ", textOf(std::current_exception())}), true});
-        }
+        EncodedReply::deliver(frame, ask, arrival_);
     }
 
     void onFailure(Fields& frame) {
@@ -20821,9 +21166,9 @@ private:
     Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
-    std::map<ChannelId, Ptr<InChannel>> channels_;
+    std::map<ChannelId, InChannel> channels_;
     std::map<std::string_view, InChannel*> byName_;
-    InChannel* latest_ = nullptr; // the only one that may have a bundle to flush
+    InChannel* latest_ = nullptr; // the only one that may have frames to flush
     Ptr<Watches> watches_;
 };
 
@@ -21153,170 +21498,6 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/wire/frame_reader.hpp
-// FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
-//
-// It allocates in proportion to what has arrived, never to what a header claims. Malformed input
-// throws RpcError.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <map>
-#include <span>
-#include <utility>
-
-namespace missive::detail {
-
-class FrameReader {
-public:
-    explicit FrameReader(std::size_t maxMessageBytes)
-        : largestKept_(maxMessageBytes + longestHeader) {}
-
-    // Until this is called, only the small frames of the handshake are accepted.
-    void trustPeer() noexcept { isTrusted_ = true; }
-
-    // Lets go of the memory that a burst needed, at the next read.
-    void relax() noexcept { readSize_ = smallestRead; }
-
-    // Where the next bytes go. Follow it with consume().
-    std::span<std::byte> space() {
-        if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
-            buffer_ = {};
-        }
-        offered_ = readSize_;
-        buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
-        return {buffer_.extend(offered_), offered_};
-    }
-
-    // Calls `onFrame(Fields)` for each frame that is now whole, until that returns false.
-    template <class OnFrame>
-    void consume(std::size_t count, const OnFrame& onFrame) {
-        buffer_.truncate(buffer_.size() - (offered_ - count));
-        if (count == readSize_) {
-            readSize_ = std::min(4 * readSize_, largestRead);
-        }
-        Bytes rest = buffer_.bytes();
-        while (step(rest, onFrame)) {
-        }
-        std::memmove(buffer_.data(), rest.data(), rest.size());
-        buffer_.truncate(rest.size());
-    }
-
-private:
-    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
-    static constexpr std::size_t largestRead = std::size_t{128} << 10U;
-    static constexpr std::size_t largestGreeting = 4096;
-
-    struct Assembly {
-        ByteBuffer frame;
-        ChannelId channel = 0;
-        std::size_t size = 0;
-        std::size_t received = 0;
-        bool isKept = true; // otherwise only its header is, to say who must be told
-    };
-
-    // Returns whether to go on.
-    template <class OnFrame>
-    bool step(Bytes& rest, const OnFrame& onFrame) {
-        if (magicSeen_ < wireMagic.size()) [[unlikely]] {
-            checkMagic(rest);
-        }
-        if (chunkLeft_ > 0) {
-            const std::size_t count = std::min(chunkLeft_, rest.size());
-            const std::size_t room =
-                assembly_->isKept ? count : longestHeader - assembly_->frame.size();
-            assembly_->frame.append(
-                std::exchange(rest, rest.subspan(count)).first(std::min(count, room)));
-            return count > 0 && advanceChunk(count, onFrame);
-        }
-        if (rest.size() < frameHeaderSize) {
-            return false;
-        }
-        const std::size_t size = load<std::uint32_t>(rest.data());
-        if (kindOf(rest) == FrameKind::Chunk && isTrusted_) {
-            return beginChunk(rest, size);
-        }
-        if (size < frameHeaderSize || size > (isTrusted_ ? largestFrame : largestGreeting)) {
-            violate("a frame has an impossible size");
-        }
-        return rest.size() >= size &&
-               onFrame(Fields(std::exchange(rest, rest.subspan(size)).first(size), size));
-    }
-
-    void checkMagic(Bytes& rest) {
-        for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
-            const auto byte = static_cast<char>(rest[0]);
-            constexpr char tlsAlert = 0x15;
-            constexpr char tlsHandshake = 0x16;
-            if (magicSeen_ == 0 && (byte == tlsAlert || byte == tlsHandshake)) {
-                throw RpcError(Errc::AuthFailed,
-                               "the peer speaks TLS, but this env does not; give "
-                               "both a TlsTransport with a secret or certificates");
-            }
-            if (byte != wireMagic[magicSeen_++]) {
-                throw RpcError(Errc::Unreachable,
-                               "the peer is no missive env: it sent something else");
-            }
-        }
-    }
-
-    bool beginChunk(Bytes& rest, std::size_t size) {
-        if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
-            violate("a chunk has an impossible size");
-        }
-        if (rest.size() < chunkHeaderSize) {
-            return false;
-        }
-        Fields fields(std::exchange(rest, rest.subspan(chunkHeaderSize)), size);
-        const auto channel = fields.get<ChannelId>();
-        const std::size_t whole = fields.get<std::uint32_t>();
-        chunkLeft_ = size - chunkHeaderSize;
-        assembly_ = &assemblies_[channel];
-        if (assembly_->size == 0) {
-            *assembly_ = {{}, channel, whole, 0, whole <= largestKept_};
-        }
-        const std::size_t received = assembly_->received + chunkLeft_;
-        if (whole != assembly_->size || whole <= largestFrame || received > whole) {
-            violate("a chunk does not fit its frame");
-        }
-        if (assemblies_.size() > mostTransfers) {
-            violate("it has too many frames in chunks at a time");
-        }
-        // Growing eightfold keeps both the copying and the trust small.
-        if (assembly_->isKept && received > assembly_->frame.capacity()) {
-            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole));
-        }
-        return true;
-    }
-
-    template <class OnFrame>
-    bool advanceChunk(std::size_t count, const OnFrame& onFrame) {
-        chunkLeft_ -= count;
-        assembly_->received += count;
-        if (assembly_->received < assembly_->size) {
-            return true;
-        }
-        const Assembly done = std::move(*assembly_);
-        assemblies_.erase(done.channel);
-        return onFrame(Fields(done.frame.bytes(), done.size));
-    }
-
-    std::size_t largestKept_;
-    std::size_t magicSeen_ = 0;
-    bool isTrusted_ = false;
-    std::size_t offered_ = 0;
-    std::size_t readSize_ = smallestRead;
-    ByteBuffer buffer_;
-
-    std::size_t chunkLeft_ = 0;
-    Assembly* assembly_ = nullptr;
-    std::map<ChannelId, Assembly> assemblies_;
-};
-
-} // namespace missive::detail
-
 // ---- missive/detail/wire/peer_table.hpp
 // PeerTable: which connection leads to which peer and to which address, and how two envs agree on
 // having only one.
@@ -21619,7 +21800,7 @@ public:
         machine_.establish();
         cancelDeadline();
         reader_.trustPeer();
-        handler_.emplace(Arrival{owner_.get(), retrying([this] { return stream_->isSameHost(); })},
+        handler_.emplace(Arrival(*owner_, retrying([this] { return stream_->isSameHost(); })),
                          *outbox_, machine_.theirs().maxMessageBytes);
         outbox_->open(machine_.theirs());
     }
@@ -21707,7 +21888,7 @@ private:
                 perform(step);
             }
             const std::string_view serializer = owner_->ownHello().serializer;
-            reader_.consume(count, [&](Fields&& frame) {
+            reader_.consume(count, [&](Frame&& frame) {
                 const Step step = machine_.onFrame(frame, serializer);
                 step == Step::Deliver ? handler_->receive(frame) : perform(step, &frame);
                 return !isDown();
@@ -21813,8 +21994,8 @@ private:
     Ptr<Promise> deadline_; // of the handshake
     ConnectionMachine machine_;
     FrameReader reader_;
-    std::optional<FrameHandler> handler_;
-    bool isReading_ = false; // or opening
+    std::optional<FrameHandler> handler_; // may point into the reader's buffer
+    bool isReading_ = false;              // or opening
     bool hasWriterStopped_ = false;
     bool isReleased_ = false;
     Relaxed<std::uint64_t> bytesRead_;

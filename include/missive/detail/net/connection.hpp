@@ -91,7 +91,7 @@ public:
         machine_.establish();
         cancelDeadline();
         reader_.trustPeer();
-        handler_.emplace(Arrival{owner_.get(), retrying([this] { return stream_->isSameHost(); })},
+        handler_.emplace(Arrival(*owner_, retrying([this] { return stream_->isSameHost(); })),
                          *outbox_, machine_.theirs().maxMessageBytes);
         outbox_->open(machine_.theirs());
     }
@@ -179,7 +179,7 @@ private:
                 perform(step);
             }
             const std::string_view serializer = owner_->ownHello().serializer;
-            reader_.consume(count, [&](Fields&& frame) {
+            reader_.consume(count, [&](Frame&& frame) {
                 const Step step = machine_.onFrame(frame, serializer);
                 step == Step::Deliver ? handler_->receive(frame) : perform(step, &frame);
                 return !isDown();
@@ -285,8 +285,8 @@ private:
     Ptr<Promise> deadline_; // of the handshake
     ConnectionMachine machine_;
     FrameReader reader_;
-    std::optional<FrameHandler> handler_;
-    bool isReading_ = false; // or opening
+    std::optional<FrameHandler> handler_; // may point into the reader's buffer
+    bool isReading_ = false;              // or opening
     bool hasWriterStopped_ = false;
     bool isReleased_ = false;
     Relaxed<std::uint64_t> bytesRead_;

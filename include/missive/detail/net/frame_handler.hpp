@@ -9,19 +9,20 @@
 #include <bit>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include <missive/detail/net/encoded_reply.hpp>
 #include <missive/detail/net/in_channel.hpp>
+#include <missive/detail/net/ref_text.hpp>
 #include <missive/detail/net/watches.hpp>
 
 namespace missive::detail {
 
 class FrameHandler {
 public:
-    FrameHandler(Arrival arrival, Outbox& outbox, std::size_t peersLimit)
+    FrameHandler(const Arrival& arrival, Outbox& outbox, std::size_t peersLimit)
         : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
     FrameHandler(const FrameHandler&) = delete;
     FrameHandler& operator=(const FrameHandler&) = delete;
@@ -32,7 +33,7 @@ public:
         }
     }
 
-    void receive(Fields& frame) {
+    void receive(Frame& frame) {
         if (frame.kind() != FrameKind::Send && frame.kind() != FrameKind::Ask) {
             flush();
         }
@@ -85,8 +86,8 @@ public:
     // The peer is leaving, and may take all that has arrived for delivered.
     void confirmAll() {
         flush();
-        for (const auto& [id, channel] : channels_) {
-            channel->confirmAll();
+        for (auto& [id, channel] : channels_) {
+            channel.confirmAll();
         }
     }
 
@@ -98,7 +99,7 @@ private:
                 violate("it used a channel that is not open");
             }
             flush();
-            latest_ = found->second.get();
+            latest_ = &found->second;
         }
         return *latest_;
     }
@@ -124,9 +125,9 @@ private:
     void onOpen(Fields& frame) {
         checkChannels(channels_.size());
         const auto id = frame.get<ChannelId>();
-        const auto opened = make<InChannel>(outbox_, id, frame.name(), peersLimit_, arrival_);
-        if (!channels_.emplace(id, opened).second ||
-            !byName_.emplace(opened->name(), opened.get()).second) {
+        const auto [opened, isNew] = channels_.try_emplace(
+            id, make<RemoteCaller>(outbox_, id, frame.name(), peersLimit_, arrival_));
+        if (!isNew || !byName_.emplace(opened->second.name(), &opened->second).second) {
             violate("it opened a channel twice");
         }
     }
@@ -140,7 +141,7 @@ private:
         channels_.erase(id);
     }
 
-    void onChannelFrame(Fields& frame) {
+    void onChannelFrame(Frame& frame) {
         InChannel& channel = switchTo(frame.get<ChannelId>());
         const auto type = frame.get<std::uint64_t>();
         const auto askId = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
@@ -173,7 +174,7 @@ private:
         channel.returnCreditAtOnce(frame);
     }
 
-    void onReply(Fields& frame) {
+    void onReply(Frame& frame) {
         const PendingAsk ask = outbox_.takeAsk(frame.get<std::uint64_t>());
         if (!ask.promise) {
             return; // it timed out, or was aborted
@@ -183,14 +184,7 @@ private:
             ask.promise->fail({Errc::ConnectionLost, "the peer broke the protocol", true});
             violate("it sent a reply that is too large, or to a watch");
         }
-        const Scoped<const Arrival*> arrival(currentArrival, &arrival_);
-        try {
-            ask.decodeReply(frame.tail(), decodeLimits(config), *ask.promise);
-        } catch (...) {
-            ask.promise->fail(
-                {Errc::BadMessage,
-                 join({"the reply cannot be decoded: ", textOf(std::current_exception())}), true});
-        }
+        EncodedReply::deliver(frame, ask, arrival_);
     }
 
     void onFailure(Fields& frame) {
@@ -241,9 +235,9 @@ private:
     Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
-    std::map<ChannelId, Ptr<InChannel>> channels_;
+    std::map<ChannelId, InChannel> channels_;
     std::map<std::string_view, InChannel*> byName_;
-    InChannel* latest_ = nullptr; // the only one that may have a bundle to flush
+    InChannel* latest_ = nullptr; // the only one that may have frames to flush
     Ptr<Watches> watches_;
 };
 

@@ -10,17 +10,10 @@
 
 #include <missive/api/ref_codec.hpp>
 #include <missive/detail/base/parse_number.hpp>
+#include <missive/detail/net/arrival.hpp>
 #include <missive/detail/net/remote_endpoint.hpp>
 
 namespace missive::detail {
-
-// Where the message being decoded has come in.
-struct Arrival {
-    Router* router = nullptr;
-    bool isFromSameHost = true;
-};
-[[gnu::visibility("default")]] inline constinit thread_local const Arrival* currentArrival =
-    nullptr;
 
 inline void checkEndpointName(std::string_view name) {
     if (name.empty() || name.size() > longestName) {

@@ -16,6 +16,33 @@
 
 namespace missive::detail {
 
+// A frame that has arrived. Its bytes may be written to, and last until the reader's next space().
+// Those of one that came in chunks have a buffer of their own, and last only for the call.
+class Frame : public Fields {
+public:
+    explicit Frame(std::span<std::byte> bytes) noexcept
+        : Fields(bytes, bytes.size()), data_(bytes.data()) {}
+    Frame(ByteBuffer& own, std::size_t size) noexcept
+        : Fields(own.bytes(), size), data_(own.data()), own_(&own) {}
+
+    std::byte* data() const noexcept { return data_; }
+    bool hasOwnBuffer() const noexcept { return own_ != nullptr; }
+
+    // Takes that buffer over, or else makes a copy.
+    ByteBuffer keep() {
+        if (hasOwnBuffer()) {
+            return std::move(*own_);
+        }
+        ByteBuffer copy;
+        copy.append({data_, frameSize()});
+        return copy;
+    }
+
+private:
+    std::byte* data_;
+    ByteBuffer* own_ = nullptr;
+};
+
 class FrameReader {
 public:
     explicit FrameReader(std::size_t maxMessageBytes)
@@ -29,6 +56,11 @@ public:
 
     // Where the next bytes go. Follow it with consume().
     std::span<std::byte> space() {
+        if (consumed_ > 0) {
+            const Bytes rest = buffer_.bytes().subspan(std::exchange(consumed_, 0));
+            std::memmove(buffer_.data(), rest.data(), rest.size());
+            buffer_.truncate(rest.size());
+        }
         if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
             buffer_ = {};
         }
@@ -37,24 +69,25 @@ public:
         return {buffer_.extend(offered_), offered_};
     }
 
-    // Calls `onFrame(Fields)` for each frame that is now whole, until that returns false.
+    // Calls `onFrame(Frame)` for each frame that is now whole, until that returns false.
     template <class OnFrame>
     void consume(std::size_t count, const OnFrame& onFrame) {
         buffer_.truncate(buffer_.size() - (offered_ - count));
         if (count == readSize_) {
             readSize_ = std::min(4 * readSize_, largestRead);
         }
-        Bytes rest = buffer_.bytes();
+        Unread rest(buffer_.data(), buffer_.size());
         while (step(rest, onFrame)) {
         }
-        std::memmove(buffer_.data(), rest.data(), rest.size());
-        buffer_.truncate(rest.size());
+        consumed_ = buffer_.size() - rest.size();
     }
 
 private:
     static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
     static constexpr std::size_t largestRead = std::size_t{128} << 10U;
     static constexpr std::size_t largestGreeting = 4096;
+
+    using Unread = std::span<std::byte>;
 
     struct Assembly {
         ByteBuffer frame;
@@ -66,7 +99,7 @@ private:
 
     // Returns whether to go on.
     template <class OnFrame>
-    bool step(Bytes& rest, const OnFrame& onFrame) {
+    bool step(Unread& rest, const OnFrame& onFrame) {
         if (magicSeen_ < wireMagic.size()) [[unlikely]] {
             checkMagic(rest);
         }
@@ -89,10 +122,10 @@ private:
             violate("a frame has an impossible size");
         }
         return rest.size() >= size &&
-               onFrame(Fields(std::exchange(rest, rest.subspan(size)).first(size), size));
+               onFrame(Frame(std::exchange(rest, rest.subspan(size)).first(size)));
     }
 
-    void checkMagic(Bytes& rest) {
+    void checkMagic(Unread& rest) {
         for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
             const auto byte = static_cast<char>(rest[0]);
             constexpr char tlsAlert = 0x15;
@@ -109,7 +142,7 @@ private:
         }
     }
 
-    bool beginChunk(Bytes& rest, std::size_t size) {
+    bool beginChunk(Unread& rest, std::size_t size) {
         if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
             violate("a chunk has an impossible size");
         }
@@ -145,9 +178,9 @@ private:
         if (assembly_->received < assembly_->size) {
             return true;
         }
-        const Assembly done = std::move(*assembly_);
+        Assembly done = std::move(*assembly_);
         assemblies_.erase(done.channel);
-        return onFrame(Fields(done.frame.bytes(), done.size));
+        return onFrame(Frame(done.frame, done.size));
     }
 
     std::size_t largestKept_;
@@ -156,6 +189,7 @@ private:
     std::size_t offered_ = 0;
     std::size_t readSize_ = smallestRead;
     ByteBuffer buffer_;
+    std::size_t consumed_ = 0; // at its start
 
     std::size_t chunkLeft_ = 0;
     Assembly* assembly_ = nullptr;
