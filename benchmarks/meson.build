@@ -31,7 +31,8 @@ contenders = {
 }
 subdir('peers')
 
-ours = ['local', 'tcp', 'files', 'asio', 'unix', 'json', 'shapes'] + (openssl_dep.found() ? ['tls'] : [])
+ours = ['local', 'tcp', 'files', 'asio', 'unix', 'json', 'shapes', 'parallel']
+ours += openssl_dep.found() ? ['tls'] : []
 programs = {}
 if get_option('optimization') == '0'
   # Such a build only checks that they run, so they are one program, with the compiled engine.

@@ -28,7 +28,8 @@ void declare(CLI::App& app, Options& options) {
     number("--count", options.count, 0, "Time exactly this many messages, with no warm-up");
     number("--rate", options.rate, 0, "Messages per second; 0 is as many as possible");
     number("--bytes", options.bytes, 0, "The size of a payload or file");
-    number("--work", options.work, 0, "Steps of arithmetic in each of missive's handlers");
+    number("--work", options.work, 0,
+           "Steps of arithmetic that a message costs missive's receiver");
     number("--in-flight", options.inFlight, 1, "Asks or tokens under way at once");
     number("--connections", options.connections, 1, "Connections that share the asks");
     number("--endpoints", options.endpoints, 1, "Endpoints that share the asks or form the ring");

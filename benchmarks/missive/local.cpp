@@ -29,15 +29,18 @@ struct Relay : EndpointOf<Token, Link> {
     RefTo<Token> next;
 };
 
-void ring(const Options& options) {
+// --endpoints relays form so many rings of equal size.
+template <Count ringCount>
+void rings(const Options& options) {
     auto env = makeDefaultEnv(options);
     Batch batch(options);
     std::vector<RefTo<Token, Link>> relays(options.endpoints);
     for (auto& relay : relays) {
         relay = env.spawn<Relay>(&batch);
     }
+    const std::size_t size = relays.size() / ringCount;
     for (std::size_t i = 0; i < relays.size(); ++i) {
-        relays[i].send(Link{relays[(i + 1) % relays.size()]});
+        relays[i].send(Link{relays[i - (i % size) + ((i + 1) % size)]});
     }
     measure(batch, [&] {
         for (Count token = 0, tokens = batch.window(); token < tokens; ++token) {
@@ -181,7 +184,8 @@ void sendThenBlock(const Options& options) {
 
 Workloads workloads() {
     return {
-        {"ring", {ring}},
+        {"ring", {rings<1>}},
+        {"two-rings", {rings<2>}},
         {"stream", {stream}},
         {"burst", {burst}},
         {"ask", {askLocally<makeDefaultEnv, ByThen>}},

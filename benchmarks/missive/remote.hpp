@@ -46,7 +46,9 @@ constexpr Workload asking{askServer<makeEnv, Way, M>, serveAsks<makeEnv, M>};
 template <class... Messages>
 void serveStream(const Options& options) {
     auto env = makeDefaultEnv(options);
-    env.setupEndpoint<Sink<Messages...>>(nameOf(0));
+    for (Count endpoint = 0; endpoint < options.endpoints; ++endpoint) {
+        env.setupEndpoint<Sink<Messages...>>(nameOf(endpoint));
+    }
     serve(options, env.address().toUrl());
 }
 

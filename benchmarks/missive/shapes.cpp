@@ -1,6 +1,7 @@
-// missive with messages of other shapes: deeply structured, or of many kinds.
+// missive with messages of other shapes: deeply structured, of many kinds, or costly to decode.
 #include <array>
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <string>
 #include <string_view>
@@ -72,11 +73,52 @@ Workload streamingKinds(std::index_sequence<numbers...> /*kinds*/) {
     return {streamKinds<numbers...>, serveStream<Kind<numbers>...>};
 }
 
+// The cost is arithmetic, so that the senders, who share the machine, have next to none.
+struct Riddle {
+    static constexpr auto wireName = "bench.Riddle";
+    Count a = 0;
+    Count b = 0;
+    Count steps = 0;
+    std::string payload;
+
+    Count digest() const { return bench::digest(payload); }
+    void fill(const Options& options) {
+        steps = options.work;
+        payload = makePayload(options.bytes);
+    }
+    void save(auto& archive) const { archive(a, b, steps, payload); }
+    void load(auto& archive) {
+        archive(a, b, steps, payload);
+        a = afterWork(steps, a);
+    }
+};
+
+// Each sender is an env of its own, and streams to an endpoint of its own.
+void streamFromPeers(const Options& options) {
+    std::deque<missive::RpcEnv> envs;
+    std::vector<RefTo<Collect, Riddle>> sinks(options.senders);
+    for (Count sender = 0; sender < options.senders; ++sender) {
+        sinks[sender] =
+            lookUp<Collect, Riddle>(envs.emplace_back(configFor(options)), options, sender);
+    }
+    const auto sample = sampleOf<Riddle>(options);
+    Batch batch(options, sample.digest());
+    measure(batch, [&] {
+        onSenderThreads(options, [&](Count sender) {
+            Riddle riddle = sample;
+            const Count sent = batch.sendShare(
+                sender, [&](Pair pair) { sinks[sender].send(renumber(riddle, pair)); });
+            batch.settle(sinks[sender].askSync(Collect{}), sent);
+        });
+    });
+}
+
 } // namespace
 
 Workloads workloads() {
     return {{"ask-nested", asking<makeDefaultEnv, ByThen, Report>},
-            {"stream-kinds", streamingKinds(std::make_index_sequence<50>())}};
+            {"stream-kinds", streamingKinds(std::make_index_sequence<50>())},
+            {"stream-costly", {streamFromPeers, serveStream<Riddle>}}};
 }
 
 } // namespace bench

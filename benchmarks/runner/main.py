@@ -31,7 +31,7 @@ def make_parser():
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("filter", nargs="*", type=words, metavar="FILTER",
-        help="rows (L1,R2), their letter (R), or a group: main (the default), wide, scale, all")
+        help="rows (L1,R2), their letter (R), or a group: main (default), cores, wide, scale, all")
     add("--only", type=words, action="extend", metavar="CONTENDER",
         help="contenders (missive,raw,caf,zeromq,capnproto,grpc) or programs (missive-tcp)")
     add("--rounds", type=int, default=5, help="samples of each contender (5)")

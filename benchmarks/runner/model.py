@@ -24,10 +24,10 @@ class Metric:
         values = [self.of(sample) for sample in samples]
         return (max(values) - min(values)) / 2 / (median(values) or 1)
 
-    def advantage(self, ours: list[Sample], theirs: list[Sample]) -> float:
+    def advantage(self, ours: list[Sample], theirs: list[Sample], pick=median) -> float:
         """How many times better `ours` is. Rounds are compared in pairs, which cancels drift."""
         larger, smaller = (ours, theirs) if self.more_is_better else (theirs, ours)
-        return median(self.of(a) / (self.of(b) or 1e-12) for a, b in zip(larger, smaller))
+        return pick(self.of(a) / (self.of(b) or 1e-12) for a, b in zip(larger, smaller))
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Target:
     """`at_least` so many times better than a peer, or `at_most` so many times its cost.
 
     Without a peer, `at_most` is a plain limit. Without a metric, the row's own applies.
+    The median round is judged, or with `in_every_round` the worst.
     """
 
     label: str
@@ -57,14 +58,16 @@ class Target:
     at_least: float | None = None
     at_most: float | None = None
     metric: Metric | None = None
+    in_every_round: bool = False
 
     def figure(self, metric: Metric, samples: Samples) -> float | None:
         ours, theirs = samples.get(self.label), samples.get(self.peer)
         if not ours or (self.peer and not theirs):
             return None
+        pick = median if not self.in_every_round else min if self.at_least else max
         if not self.peer:
-            return metric.median(ours)
-        return metric.advantage(ours, theirs) if self.at_least else metric.advantage(theirs, ours)
+            return pick(map(metric.of, ours))
+        return metric.advantage(*((ours, theirs) if self.at_least else (theirs, ours)), pick)
 
     def is_met(self, figure: float) -> bool:
         return figure >= self.at_least if self.at_least else figure <= self.at_most

@@ -63,6 +63,7 @@ def verdicts(results: Results):
                 cost = "CPU" if metric is CPU else "time"
                 wanted = f"at most {target.at_most}{unit}"
                 wanted += f" the {cost} of {target.peer}" if target.peer else ""
+            wanted += " in every round" if target.in_every_round else ""
             yield Verdict(row.id, target.label, wanted, number(figure) + unit,
                           target.is_met(figure))
 

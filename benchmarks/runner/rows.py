@@ -1,8 +1,11 @@
 """Every workload, its contenders and its targets. The options are those of the programs."""
 
+from dataclasses import replace
+
 from .model import Entry, Metric, Row, Target
 
 KIB, MIB = 2**10, 2**20
+STEPS_PER_US = 1000  # of --work, roughly
 
 
 def time_per(unit, scale):
@@ -23,6 +26,8 @@ P50 = Metric("µs, p50", lambda s: s["p50"] * 1e6)
 CPU = Metric("µs of CPU", lambda s: s["cpuSeconds"] / s["count"] * 1e6)
 CORE_SHARE = Metric("% of a core", lambda s: s["cpuSeconds"] / s["seconds"] * 100)
 SECONDS = time_per("s", 1)
+MILLISECONDS = Metric("ms", lambda s: s["seconds"] * 1e3)
+STEPS = Metric("steps/ns", lambda s: s["count"] * s["work"] / s["seconds"] / 1e9, True)
 PEAK_MEMORY = Metric("MiB", lambda s: s["peakBytes"] / MIB)
 PER_ENDPOINT = Metric("B/endpoint", lambda s: s["keptBytes"] / s["count"])
 PER_ASK = Metric("B/ask", lambda s: s["peakGrowthBytes"] / s["count"])
@@ -71,6 +76,18 @@ def compiling(id, title, programs, separate=False):
                                            for label, (_, at_most) in programs.items()])
 
 
+def varied(id, title, metric, program, workload, options, usual, changed, at_least=None, **more):
+    """missive against itself. `usual` and `changed` are each a label and its options."""
+    entries = [ours(program, workload, label, **extra) for label, extra in (changed, usual)]
+    targets = [Target(entries[0].label, entries[1].label, at_least)] if at_least else []
+    return Row(id, title, metric, entries, options, entries[1].label, targets,
+               pairs=int(program not in ("local", "parallel")), **more)
+
+
+def workers(count):
+    return f"{count} worker{'s' * (count > 1)}", {"threads": count}
+
+
 ASK = ours("tcp", "ask")
 ASK_SYNC = ours("tcp", "ask-sync", "askSync", charted=True)
 TRANSPORTS = [ours("unix", "ask", "Unix"), ours("tls", "ask", "TLS")]
@@ -80,6 +97,7 @@ PING_PONG = {"endpoints": 2}
 RING = {"endpoints": 1000, "in_flight": 100}
 ONE_ASK = {"latencies": True}
 MANY_ASKS = {"in_flight": 256, "latencies": True}
+COSTLY = {"senders": 2, "endpoints": 2, "bytes": 8 * KIB, "work": 200 * STEPS_PER_US}
 
 
 def connections(count):
@@ -127,6 +145,8 @@ MAIN = [
            [Target("missive", RAW, at_least=0.75),
             Target("missive", at_most=4, metric=PER_CONNECTION)],
            memory=PER_CONNECTION, charted=True),
+    varied("R6", "Two peers send messages that are costly to decode", THOUSANDS, "shapes",
+           "stream-costly", COSTLY, workers(1), workers(2), at_least=1.7),
     download("D1", "Download a 64 KiB file", 64 * KIB, 1000),
     download("D2", "Download a 1 MiB file", MIB, 100),
     download("D3", "Download a 64 MiB file", 64 * MIB, 4),
@@ -143,18 +163,6 @@ def payload(id, name, size, in_flight):
     return remote(id, f"{name} asks, {in_flight} in flight", bandwidth(size),
                   [ASK, *peers("ask", RAW, ZEROMQ)],
                   {"bytes": size, "in_flight": in_flight, "latencies": True})
-
-
-def varied(id, title, metric, program, workload, options, usual, changed, at_least=None, **more):
-    """missive against itself. `usual` and `changed` are each a label and its options."""
-    entries = [ours(program, workload, label, **extra) for label, extra in (changed, usual)]
-    targets = [Target(entries[0].label, entries[1].label, at_least)] if at_least else []
-    return Row(id, title, metric, entries, options, entries[1].label, targets,
-               pairs=int(program != "local"), **more)
-
-
-def workers(count):
-    return f"{count} worker{'s' * (count > 1)}", {"threads": count}
 
 
 def steady(id, title, workload):
@@ -213,4 +221,43 @@ SCALE = [
            memory=PER_ASK),
 ]
 
-GROUPS = {"main": MAIN, "wide": WIDE, "scale": SCALE, "all": MAIN + WIDE + SCALE}
+
+def shared(id, title, workload, options, jobs, speed_ups):
+    """A message stands for so many `jobs`. `speed_ups` has a target for each length in µs."""
+    loop = Entry("plain loop", "missive-parallel", "loop", {"work": 400 * STEPS_PER_US})
+    entries = [ours("parallel", workload, f"{length} µs", work=jobs * length * STEPS_PER_US)
+               for length in speed_ups]
+    targets = [Target(entry.label, loop.label, at_least)
+               for entry, at_least in zip(entries, speed_ups.values()) if at_least]
+    return Row(id, title, STEPS, [*entries, loop], {"threads": 2, **options}, loop.label, targets)
+
+
+ONE_WORKER, TWO_WORKERS = (f"missive {workers(count)[0]}" for count in (1, 2))
+
+
+def actors(id, title, workload, options, targets=(), metric=MILLISECONDS, program="parallel"):
+    """On two workers and on one. The second must never hurt."""
+    row = varied(id, title, metric, program, workload, options, workers(1), workers(2))
+    return replace(row, targets=[Target(TWO_WORKERS, ONE_WORKER, at_most=1.25), *targets])
+
+
+CORES = [
+    shared("G1", "A farm of 4 endpoints", "farm", {"endpoints": 4, "in_flight": 4}, 1,
+           {5: 1.8, 20: 1.8, 400: 1.8}),
+    shared("G2", "Rounds of two jobs and a barrier", "rounds", {}, 2, {5: 1.5, 20: 1.7, 400: 1.7}),
+    shared("G3", "A pipeline of two stages", "pipeline", {"in_flight": 8}, 2,
+           {5: 1.6, 20: 1.8, 400: 1.8}),
+    shared("G4", "A handler sends a job, then does one", "send-then-work", {}, 2,
+           {5: None, 20: None, 400: 1.7}),
+    actors("A1", "Fibonacci of 25", "fibonacci", {"count": 75_025}),
+    actors("A2", "Skynet with a million leaves", "skynet", {"count": 1_000_000}),
+    actors("A3", "120 endpoints ping each other", "big", {"endpoints": 120, "count": 1_200_000}),
+    actors("A4", "100 chameneos", "chameneos", {"endpoints": 100, "count": 200_000}),
+    actors("A5", "20 philosophers", "philosophers", {"endpoints": 20, "count": 200_000}),
+    actors("A6", "Sieve to 100,000", "sieve", {"count": 49_999}),
+    actors("A7", "Two pairs play ping-pong", "two-rings", {"endpoints": 4, "in_flight": 2},
+           [Target(TWO_WORKERS, ONE_WORKER, at_least=1.7, in_every_round=True)], MILLIONS, "local"),
+]
+
+GROUPS = {"main": MAIN, "cores": CORES, "wide": WIDE, "scale": SCALE,
+          "all": MAIN + CORES + WIDE + SCALE}
