@@ -19907,9 +19907,8 @@ public:
     virtual Result<Ptr<Outbox>> route(const Identity& endpoint) = 0;
 
     // A dial may turn out to lead to a peer that is connected already, and its sends then join that
-    // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
-    // undecided.
-    virtual void afterDials(std::string_view name, Action next) = 0;
+    // connection. This calls `next` after the dials that may yet bring `peer` sends for `name`.
+    virtual void afterDials(const Peer& peer, std::string_view name, Action next) = 0;
 };
 
 } // namespace missive::detail
@@ -20893,7 +20892,8 @@ public:
 
     void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
         router_->afterDials(
-            watcher, [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
+            outbox_->peer(), watcher,
+            [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
                 Outgoing mail{makeFrame(FrameKind::Notice, cause.text, noChannel,
                                         static_cast<std::uint64_t>(cause.code), id)};
                 OutChannel* const channel = outbox->attach(watcher);
@@ -22292,16 +22292,21 @@ public:
         return traffic_.read();
     }
 
-    // See Router::afterDials().
-    void afterDials(std::string_view name, Action next) {
-        const OnLastRelease barrier;
-        barrier.then(std::move(next));
+    // The undecided dials that have sends waiting keep a copy of the barrier: only those with sends
+    // for `name`, and to `address`, if these are given. Returns whether there is one.
+    bool holdDuringDials(const OnLastRelease& barrier, std::string_view name = {},
+                         const RpcAddress* address = nullptr) {
         const std::lock_guard guard(mutex_);
+        bool isHeld = false;
         for (auto& [id, waiting] : undecided_) {
-            if (connections_.at(id)->outbox().hasUnwrittenSends(name)) {
+            const Outbox& outbox = connections_.at(id)->outbox();
+            if ((address == nullptr || outbox.dialled() == *address) &&
+                outbox.hasUnwrittenSends(name)) {
                 waiting.push_back(barrier);
+                isHeld = true;
             }
         }
+        return isHeld;
     }
 
     // The dial knows its peer, or has ended: what waited for it goes on, oldest first.
@@ -22396,8 +22401,21 @@ public:
         return static_cast<bool>(connections_.toPeer(peer));
     }
 
-    void afterDials(std::string_view name, Action next) override {
-        connections_.afterDials(name, std::move(next));
+    // A dial to the peer's own address is waited for. Any other leads to the peer only if that has
+    // a second name. Nothing tells that from a dial that hangs, so it gets only a moment.
+    void afterDials(const Peer& peer, std::string_view name, Action next) override {
+        const OnLastRelease all;
+        all.then(std::move(next));
+        if (peer.address) {
+            connections_.holdDuringDials(all, name, &*peer.address);
+        }
+        const OnLastRelease others;
+        others.then([] {});
+        if (connections_.holdDuringDials(others, name)) {
+            const Ptr<Promise> moment = delayFor(io_->clock(), patienceWithOtherDials);
+            moment->whenSettled([all](Promise& /*over*/) {});
+            others.then([moment] { moment->succeed(); });
+        }
     }
 
     void startAccepting() {
@@ -22419,7 +22437,9 @@ public:
         io_->post([self = Ptr(this), done = std::move(done)] {
             self->onEnded_ = done;
             self->acceptor_.stop();
-            self->afterDials({}, [self] { self->windDown(); });
+            const OnLastRelease dials;
+            dials.then([self] { self->windDown(); });
+            self->connections_.holdDuringDials(dials);
         });
     }
 
@@ -22442,6 +22462,8 @@ public:
 private:
     using Ending = Connection::Ending;
     using Verdict = PeerTable::Verdict;
+
+    static constexpr Duration patienceWithOtherDials = std::chrono::milliseconds(150);
 
     const Hello& ownHello() const noexcept override { return hello_; }
     IoQueue& io() const noexcept override { return *io_; }
@@ -22489,10 +22511,12 @@ private:
             if (verdict == Verdict::Replace) {
                 connections_.find(rival)->drop(
                     {Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
+                // Its watches have fired and its messages may be lost, as at any disconnect.
+                announce({NetworkEvent::Kind::Disconnected, connection.claimedPeer()});
             } else if (verdict == Verdict::Absorb) {
                 connections_.find(rival)->handOverTo(connection);
             }
-            bringUp(connection, verdict != Verdict::Replace);
+            bringUp(connection);
         }
     }
 
@@ -22501,17 +22525,17 @@ private:
             table.onWelcome(connection.id(), connection.claimedPeer().id,
                             connection.peersOrdinal());
         });
-        bringUp(connection, true);
+        bringUp(connection);
     }
 
-    void bringUp(Connection& connection, bool isNewPeer) {
+    void bringUp(Connection& connection) {
         acceptor_.endHandshake(connection.id());
         connections_.onUp(connection);
         if (const auto& address = connection.claimedPeer().address) {
             connections_.withTable([&](PeerTable& table) { table.forgetFailure(*address); });
         }
         connection.establish();
-        if (isNewPeer && connection.claimedPeer() != hello_.peer) {
+        if (connection.claimedPeer() != hello_.peer) {
             announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
         }
         if (isWindingDown_) {

@@ -95,6 +95,31 @@ TEST_CASE("once a subscriber has fallen silent, its publisher keeps pace with th
     }
 }
 
+TEST_CASE("once a subscriber has gone, its publisher keeps pace with the others") {
+    Simulator sim;
+    Machine publisher(sim, "publisher", narrow);
+    Machine gone(sim, "gone");
+    const Machine live(sim, "live");
+    const ServiceRef toGone = publisher.refTo(gone);
+    REQUIRE(answers(toGone));
+    publisher.onNote = [toGone, toLive = publisher.refTo(live)](Actor&, const Note& note) {
+        toGone.send(note);
+        toLive.send(note);
+    };
+    gone.crash();
+
+    // Long enough for the pause between dials to grow to maxReconnectDelay.
+    for (std::size_t round = 1; round <= 50; ++round) {
+        const Duration start = sim.now();
+        sendNotes(publisher.own, 4 * window);
+        sim.runUntil([&] { return live.numbers.size() == round * 4 * window; });
+        REQUIRE(sim.now() - start < 20ms);
+        sim.advance(200ms);
+    }
+    sim.advance(2s);
+    CHECK(publisher.lostSends() == live.numbers.size());
+}
+
 TEST_CASE("behind large replies, another endpoint's replies take a turn, small or large") {
     Simulator sim;
     SharedScript store;

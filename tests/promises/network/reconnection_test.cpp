@@ -8,7 +8,7 @@ namespace simulated_reconnection_test {
 using namespace support;
 using namespace support::simulated;
 
-TEST_CASE("a new connection replaces a half-open one, and the peer is never marked down") {
+TEST_CASE("a new connection replaces a half-open one, and the peer ends up connected") {
     for (const std::uint64_t seed : simSeeds(10)) {
         Simulator sim({.seed = seed});
         INFO(sim);
@@ -21,11 +21,47 @@ TEST_CASE("a new connection replaces a half-open one, and the peer is never mark
         sim.runUntilQuiet();
         CHECK(answers(ref));
         sim.advance(2min);
-        CHECK(master.events == "+");
+        CHECK(master.events == "+-+");
         CHECK(worker.events == "+!-+");
         CHECK(master->metrics().connections == 1);
         CHECK(answers(master.met.at(0)));
     }
+}
+
+TEST_CASE("a watch that a redial ends is followed by a disconnect, a connect, and new messages") {
+    for (const std::uint64_t seed : simSeeds(10)) {
+        Simulator sim({.seed = seed});
+        INFO(sim);
+        Machine master(sim, "master");
+        const Machine worker(sim, "worker", {});
+        master.onNetwork = [&](const std::string& event, const Peer&) { master.diary.add(event); };
+        master.onMeet = [](Actor& self, const ServiceRef& subscriber) {
+            self.write("subscribed");
+            self.watch(subscriber, [&self](const RpcError& why) {
+                self.write(std::string(errcName(why.code())));
+            });
+        };
+        const ServiceRef ref = worker.refTo(master);
+        ref.send(Meet{worker.own});
+        sim.advance(1s);
+        sim.breakOneSide(worker, master);
+        sim.runUntilQuiet();
+        ref.send(Meet{worker.own});
+        sim.advance(2min);
+        CHECK(master.diary.text() ==
+              "connected, subscribed, ConnectionLost, disconnected, connected, subscribed");
+    }
+}
+
+TEST_CASE("a subscriber can tell that it was dropped, though its publisher dials it again first") {
+    Simulator sim;
+    const Machine publisher(sim, "publisher");
+    const Machine subscriber(sim, "subscriber");
+    REQUIRE(answers(subscriber.refTo(publisher)));
+    sim.breakOneSide(publisher, subscriber);
+    sim.runUntilQuiet();
+    REQUIRE(answers(publisher.refTo(subscriber)));
+    CHECK(subscriber.events == "+-+");
 }
 
 TEST_CASE("one ref works before its peer starts and after it restarts, and replays nothing") {

@@ -10,8 +10,9 @@ namespace wire_test::second_dial {
 
 struct SendWaitingInDial : Server {
     SendWaitingInDial() {
-        connected.join(env.address());
-        env.lazyEndpointRef<CalcApi>(dialled.listen(), "watcher").send(Note{"done"});
+        const missive::RpcAddress address = dialled.listen();
+        connected.join(env.address(), {.host = address.host, .port = address.port});
+        env.lazyEndpointRef<CalcApi>(address, "watcher").send(Note{"done"});
         dialled.accept();
     }
 

@@ -95,11 +95,12 @@ struct Greeting {
     std::uint64_t limit = 128 * mib;
     std::string serializer = "cereal";
     std::string host{};
+    std::uint16_t port = 0;
 };
 
 inline std::string hello(const Greeting& says = {}) {
     return magic + frame(Hello, u16(says.version) + u64(says.id) + u64(says.windowMessages) +
-                                    u64(says.windowBytes) + u64(says.limit) + u16(0) +
+                                    u64(says.windowBytes) + u64(says.limit) + u16(says.port) +
                                     u16(says.serializer.size()) + u16(says.host.size()) +
                                     says.serializer + says.host);
 }

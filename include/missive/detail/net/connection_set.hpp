@@ -113,16 +113,21 @@ public:
         return traffic_.read();
     }
 
-    // See Router::afterDials().
-    void afterDials(std::string_view name, Action next) {
-        const OnLastRelease barrier;
-        barrier.then(std::move(next));
+    // The undecided dials that have sends waiting keep a copy of the barrier: only those with sends
+    // for `name`, and to `address`, if these are given. Returns whether there is one.
+    bool holdDuringDials(const OnLastRelease& barrier, std::string_view name = {},
+                         const RpcAddress* address = nullptr) {
         const std::lock_guard guard(mutex_);
+        bool isHeld = false;
         for (auto& [id, waiting] : undecided_) {
-            if (connections_.at(id)->outbox().hasUnwrittenSends(name)) {
+            const Outbox& outbox = connections_.at(id)->outbox();
+            if ((address == nullptr || outbox.dialled() == *address) &&
+                outbox.hasUnwrittenSends(name)) {
                 waiting.push_back(barrier);
+                isHeld = true;
             }
         }
+        return isHeld;
     }
 
     // The dial knows its peer, or has ended: what waited for it goes on, oldest first.

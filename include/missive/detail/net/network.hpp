@@ -47,8 +47,21 @@ public:
         return static_cast<bool>(connections_.toPeer(peer));
     }
 
-    void afterDials(std::string_view name, Action next) override {
-        connections_.afterDials(name, std::move(next));
+    // A dial to the peer's own address is waited for. Any other leads to the peer only if that has
+    // a second name. Nothing tells that from a dial that hangs, so it gets only a moment.
+    void afterDials(const Peer& peer, std::string_view name, Action next) override {
+        const OnLastRelease all;
+        all.then(std::move(next));
+        if (peer.address) {
+            connections_.holdDuringDials(all, name, &*peer.address);
+        }
+        const OnLastRelease others;
+        others.then([] {});
+        if (connections_.holdDuringDials(others, name)) {
+            const Ptr<Promise> moment = delayFor(io_->clock(), patienceWithOtherDials);
+            moment->whenSettled([all](Promise& /*over*/) {});
+            others.then([moment] { moment->succeed(); });
+        }
     }
 
     void startAccepting() {
@@ -70,7 +83,9 @@ public:
         io_->post([self = Ptr(this), done = std::move(done)] {
             self->onEnded_ = done;
             self->acceptor_.stop();
-            self->afterDials({}, [self] { self->windDown(); });
+            const OnLastRelease dials;
+            dials.then([self] { self->windDown(); });
+            self->connections_.holdDuringDials(dials);
         });
     }
 
@@ -93,6 +108,8 @@ public:
 private:
     using Ending = Connection::Ending;
     using Verdict = PeerTable::Verdict;
+
+    static constexpr Duration patienceWithOtherDials = std::chrono::milliseconds(150);
 
     const Hello& ownHello() const noexcept override { return hello_; }
     IoQueue& io() const noexcept override { return *io_; }
@@ -140,10 +157,12 @@ private:
             if (verdict == Verdict::Replace) {
                 connections_.find(rival)->drop(
                     {Errc::ConnectionLost, "the peer has connected anew"}, Ending::Quiet);
+                // Its watches have fired and its messages may be lost, as at any disconnect.
+                announce({NetworkEvent::Kind::Disconnected, connection.claimedPeer()});
             } else if (verdict == Verdict::Absorb) {
                 connections_.find(rival)->handOverTo(connection);
             }
-            bringUp(connection, verdict != Verdict::Replace);
+            bringUp(connection);
         }
     }
 
@@ -152,17 +171,17 @@ private:
             table.onWelcome(connection.id(), connection.claimedPeer().id,
                             connection.peersOrdinal());
         });
-        bringUp(connection, true);
+        bringUp(connection);
     }
 
-    void bringUp(Connection& connection, bool isNewPeer) {
+    void bringUp(Connection& connection) {
         acceptor_.endHandshake(connection.id());
         connections_.onUp(connection);
         if (const auto& address = connection.claimedPeer().address) {
             connections_.withTable([&](PeerTable& table) { table.forgetFailure(*address); });
         }
         connection.establish();
-        if (isNewPeer && connection.claimedPeer() != hello_.peer) {
+        if (connection.claimedPeer() != hello_.peer) {
             announce({NetworkEvent::Kind::Connected, connection.claimedPeer()});
         }
         if (isWindingDown_) {

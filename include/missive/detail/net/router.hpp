@@ -19,9 +19,8 @@ public:
     virtual Result<Ptr<Outbox>> route(const Identity& endpoint) = 0;
 
     // A dial may turn out to lead to a peer that is connected already, and its sends then join that
-    // connection. This calls `next` once none that holds sends to `name` (if empty, any) is
-    // undecided.
-    virtual void afterDials(std::string_view name, Action next) = 0;
+    // connection. This calls `next` after the dials that may yet bring `peer` sends for `name`.
+    virtual void afterDials(const Peer& peer, std::string_view name, Action next) = 0;
 };
 
 } // namespace missive::detail

@@ -42,7 +42,8 @@ public:
 
     void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
         router_->afterDials(
-            watcher, [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
+            outbox_->peer(), watcher,
+            [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
                 Outgoing mail{makeFrame(FrameKind::Notice, cause.text, noChannel,
                                         static_cast<std::uint64_t>(cause.code), id)};
                 OutChannel* const channel = outbox->attach(watcher);
