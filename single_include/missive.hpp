@@ -1732,6 +1732,7 @@ struct Context {
     bool awaitHoldsMailbox = true;      // false where handlers may overlap
     bool servesForeignAwait = false;    // see policies/foreign_waits.hpp
     bool mayBlock = true;               // false in the env's hooks, whose threads everyone needs
+    bool hasBlocked = false;            // the turn has waited on its thread, and so has been long
     std::uint8_t lateCallbacks = 0;     // see typed/callbacks.hpp
 };
 
@@ -1857,7 +1858,8 @@ public:
 
 namespace missive::detail {
 
-struct Probe; // see policies/prober.hpp
+class HoldQueue; // for these two, see policies/
+struct Probe;
 
 // A waiting sender goes on when the fill has fallen to this, so that it can work in long runs.
 inline constexpr double roomyFill = 7.0 / 8;
@@ -1869,12 +1871,14 @@ public:
     // Grows as long as it gets through its messages.
     virtual std::uint64_t progress() = 0;
 
-    // Settles the promise at `roomyFill`, or once all that `sender` has sent so far is handled.
-    virtual void awaitRoom(Promise& promise, SourceId sender) = 0;
-    virtual void stopAwaitingRoom(Promise& promise) noexcept = 0;
+    // Senders wait in this queue, which alone calls the next two.
+    virtual HoldQueue& holds() = 0;
+    // Settles the promise at `roomyFill`. There is one such wait at a time.
+    virtual void awaitRoom(Promise& promise) = 0;
+    // Settles the promise once all that `sender` has sent so far is handled, if it can tell.
+    virtual void awaitHandled(Promise& /*promise*/, SourceId /*sender*/) {}
 
     virtual void probe(const Probe& /*probe*/) {}
-    virtual void keepProbing(SourceId /*sender*/) {}
 };
 
 class Target : public Destination {
@@ -2040,9 +2044,6 @@ public:
 protected:
     // It is being given up. Returns whether its message may have run.
     virtual bool withdraw(bool recall) noexcept {
-        if (purpose_ == Purpose::Room) {
-            target_->stopAwaitingRoom(*this);
-        }
         return purpose_ != Purpose::Room && target_->withdraw(*this, recall);
     }
 
@@ -2478,6 +2479,7 @@ public:
     // A signal goes ahead of other envelopes, and gets into a mailbox that is paused or closed.
     bool isSignal : 1 = false;
     bool servesForeignAwait : 1 = false; // see policies/foreign_waits.hpp
+    bool isUrgent : 1 = false;           // see policies/urgent_timers.hpp
 
 private:
     bool isOnCredit_ : 1 = false;
@@ -3607,7 +3609,7 @@ namespace missive::detail {
 template <std::invocable<Promise&> F>
 void callBack(Actor& actor, Ptr<Promise> promise, F function,
               Envelope::Kind kind = Envelope::Kind::Reaction,
-              SourceId source = currentContext.source) {
+              SourceId source = currentContext.source, bool isUrgent = false) {
     class Bound final : public Callback {
     public:
         Bound(Kind what, SourceId from, Actor& owner, Ptr<Promise>&& awaited, F&& body)
@@ -3619,7 +3621,9 @@ void callBack(Actor& actor, Ptr<Promise> promise, F function,
 
         std::optional<F> body_;
     };
-    actor.addCallback(*new Bound(kind, source, actor, std::move(promise), std::move(function)));
+    Callback& callback = *new Bound(kind, source, actor, std::move(promise), std::move(function));
+    callback.isUrgent = isUrgent;
+    actor.addCallback(callback);
 }
 
 // Outside an endpoint: on a worker.
@@ -6050,7 +6054,6 @@ struct RpcEnvConfig {
 // Threads: any, but only the claimant may refill.
 
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 namespace missive::detail {
@@ -6115,7 +6118,7 @@ public:
     };
 
     [[gnu::always_inline]] Pushed push(Envelope& envelope, const MailboxLimits& limits) noexcept {
-        // Read before the lock, whose atomic operation would ifEmpty hold these loads up.
+        // Read before the lock, whose atomic operation would otherwise hold these loads up.
         const Load added{1, envelope.bytes};
         const Load capacity = limits.capacity;
         const bool addsLoad = envelope.isMessage() && envelope.creditLine() == nullptr;
@@ -6153,7 +6156,7 @@ public:
                                        const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
-        const Waiters woken = book(receipt, limits);
+        const Ptr<Promise> room = book(receipt, limits);
         while (!queue_.empty() && queue_.front()->isSignal) {
             Envelope* const signal = queue_.pop();
             signal->next = std::exchange(batch, signal);
@@ -6166,7 +6169,7 @@ public:
             state_ = next == Next::Released ? ifEmpty : State::Claimed;
         }
         guard.unlock();
-        wake(woken);
+        announce(room);
         return next;
     }
 
@@ -6175,9 +6178,9 @@ public:
         receipt.returnCredit();
         Locked guard(lock_);
         load_ += debt;
-        const Waiters woken = book(receipt, limits);
+        const Ptr<Promise> room = book(receipt, limits);
         guard.unlock();
-        wake(woken);
+        announce(room);
     }
 
     // From now on only signals get in.
@@ -6193,28 +6196,21 @@ public:
         return queue_.take();
     }
 
-    // Senders that wait for room. Adding returns false, and keeps nothing, if there is no need.
-    bool addWaiter(Promise& promise, const MailboxLimits& limits) {
-        const Locked guard(lock_);
-        if (isClosed_ || !load_.reaches(limits.capacity)) {
-            return false;
-        }
-        if (!waiters_) {
-            waiters_ = retrying([] { return std::make_unique<PromiseSet>(); });
-        }
-        waiters_->add(promise);
-        return true;
-    }
-    void removeWaiter(const Promise& promise) noexcept {
-        if (const Locked guard(lock_); waiters_) {
-            waiters_->remove(promise);
-        }
-    }
-    void wakeWaiters() noexcept {
+    // The promise succeeds when there is room, or at endWaitForRoom().
+    void awaitRoom(Promise& promise, const MailboxLimits& limits) noexcept {
         Locked guard(lock_);
-        const Waiters woken = std::move(waiters_);
+        if (!isClosed_ && load_.reaches(limits.capacity)) {
+            room_ = Ptr(&promise);
+            return;
+        }
         guard.unlock();
-        wake(woken);
+        promise.succeed();
+    }
+    void endWaitForRoom() noexcept {
+        Locked guard(lock_);
+        const Ptr<Promise> room = std::move(room_);
+        guard.unlock();
+        announce(room);
     }
 
     struct Status {
@@ -6231,18 +6227,15 @@ public:
     }
 
 private:
-    using Waiters = std::unique_ptr<PromiseSet>;
-
-    // Call with the lock held. Returns the senders that now have room.
-    Waiters book(Receipt& receipt, const MailboxLimits& limits) noexcept {
+    // Call with the lock held. Returns the wait for room, if that is now over.
+    Ptr<Promise> book(Receipt& receipt, const MailboxLimits& limits) noexcept {
         load_ -= std::exchange(receipt.load, {});
         handled_ += std::exchange(receipt.messages, 0);
-        return waiters_ && load_.fractionOf(limits.capacity) <= roomyFill ? std::move(waiters_)
-                                                                          : nullptr;
+        return room_ && load_.fractionOf(limits.capacity) <= roomyFill ? std::move(room_) : nullptr;
     }
-    static void wake(const Waiters& woken) noexcept {
-        if (woken) [[unlikely]] {
-            woken->succeedAll();
+    static void announce(const Ptr<Promise>& room) noexcept {
+        if (room) [[unlikely]] {
+            room->succeed();
         }
     }
 
@@ -6254,21 +6247,32 @@ private:
     Load load_;
     std::uint64_t accepted_ = 0;
     std::uint64_t handled_ = 0;
-    Waiters waiters_;
+    Ptr<Promise> room_;
 };
 
 } // namespace missive::detail
 
 // ---- missive/detail/dispatch/policy.hpp
 // Policy: a feature that is attached to a cell only when its endpoint uses it. The cell calls these
-// hooks in its turn, in the order in which the policies were attached.
+// hooks in its turn, in the order of the policies' ranks.
 
+#include <cstdint>
 #include <memory>
 
 namespace missive::detail {
 
 class Policy : public Counted, public Pooled {
 public:
+    enum class Rank : std::uint8_t {
+        Restart,
+        UrgentTimers,
+        BackPressure,
+        Concurrency,
+        ForeignWaits
+    };
+
+    explicit Policy(Rank place) noexcept : rank(place) {}
+
     // Returns true to take the envelope over, instead of having it opened now.
     virtual bool intercept(Envelope& /*envelope*/) noexcept { return false; }
     // Called between envelopes, unless the cell is paused. May return one to go next.
@@ -6282,6 +6286,7 @@ public:
     // The object has had its onStop. Returns true if the policy takes it, to destroy it later.
     virtual bool keepsObject(std::unique_ptr<Behaviour>& /*object*/) noexcept { return false; }
 
+    const Rank rank;
     Ptr<Policy> nextPolicy;
 };
 
@@ -6358,7 +6363,7 @@ public:
     // Ends the waits that a stop does not sit out. If the env is stopping, so are coroutines'
     // waits.
     void interrupt() noexcept {
-        mailbox_.wakeWaiters();
+        mailbox_.endWaitForRoom();
         notify(makeSignal([this] {
             const auto ends = [this](const Callback& each) { return endsAtShutdown(each); };
             for (const Ptr<Promise>& promise : callbacks_.promisesOf(ends)) {
@@ -6376,12 +6381,7 @@ public:
     }
     double fill() final { return status().load.fractionOf(dispatcher().limits.capacity); }
     std::uint64_t progress() final { return status().handled; }
-    void stopAwaitingRoom(Promise& promise) noexcept final { mailbox_.removeWaiter(promise); }
-    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
-        if (!mailbox_.addWaiter(promise, dispatcher().limits)) {
-            promise.succeed();
-        }
-    }
+    void awaitRoom(Promise& promise) final { mailbox_.awaitRoom(promise, dispatcher().limits); }
 
     virtual Runner& runner() const noexcept = 0;
     virtual Cause whyGone() const = 0; // what the messages that it refuses are told
@@ -6390,9 +6390,10 @@ public:
 
     void attach(Ptr<Policy> policy) noexcept {
         Ptr<Policy>* end = &policies_;
-        while (*end) {
+        while (*end && (*end)->rank < policy->rank) {
             end = &(*end)->nextPolicy;
         }
+        policy->nextPolicy = std::move(*end);
         *end = std::move(policy);
     }
 
@@ -6542,7 +6543,8 @@ private:
             if (env.isInherited()) [[unlikely]] {
                 return;
             }
-            const bool isOver = used.reaches(budget) || shouldYield.isDue(used.messages);
+            const bool isOver = used.reaches(budget) || shouldYield.isDue(used.messages) ||
+                                currentContext.hasBlocked;
             if (mayHaveMore && !isOver) {
                 continue;
             }
@@ -6824,10 +6826,22 @@ public:
         alarm.state_ = Alarm::State::Off;
     }
 
-    void tick() noexcept { ringAll(false); }
+    // It rings a limited number and then asks for another tick, since the thread has other duties.
+    void tick() noexcept {
+        for (Shard& shard : shards_) {
+            if (ring(shard, alarmsPerTick, false) == alarmsPerTick) {
+                letOthersPass(shard);
+                driver_.tickAt(driver_.now());
+            }
+        }
+    }
 
     // Rings every alarm as cancelled, and from now on each one as it is armed.
-    void close() noexcept { ringAll(true); }
+    void close() noexcept {
+        for (Shard& shard : shards_) {
+            ring(shard, SIZE_MAX, true);
+        }
+    }
 
     std::size_t countAsks() {
         std::size_t count = 0;
@@ -6845,12 +6859,14 @@ public:
 
 private:
     static constexpr std::size_t shardCount = 16;
+    static constexpr std::size_t alarmsPerTick = 1024; // in each shard
 
     struct alignas(64) Shard {
         SpinLock lock;
         bool closed = false;
         bool datingIsDue = false;
         TimePoint nextTick = TimePoint::max();
+        TimePoint checkedUntil; // by letOthersPass()
         RetryingVector<Alarm*> undated;
         RetryingMultimap<TimePoint, Alarm*> dated;
 
@@ -6897,10 +6913,31 @@ private:
         }
     }
 
-    void ringAll(bool closing) noexcept {
-        for (Shard& shard : shards_) {
-            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
-                alarm->ring(closing);
+    // Returns how many have rung.
+    std::size_t ring(Shard& shard, std::size_t atMost, bool closing) noexcept {
+        std::size_t rung = 0;
+        for (Ptr<Alarm> alarm; rung < atMost && (alarm = takeDue(shard, closing)); ++rung) {
+            alarm->ring(closing);
+        }
+        return rung;
+    }
+
+    // A flood of timeouts that fall due together takes seconds to ring. Meanwhile timers, and
+    // timeouts of another length, are moved ahead of it as they fall due, the shortest first.
+    [[gnu::cold]] void letOthersPass(Shard& shard) noexcept {
+        const Locked guard(shard.lock);
+        if (shard.dated.empty()) {
+            return;
+        }
+        const Duration floodsDelay = shard.dated.begin()->second->delay_;
+        const TimePoint now = driver_.now();
+        auto next = shard.dated.lower_bound(std::exchange(shard.checkedUntil, now));
+        while (next != shard.dated.end() && next->first <= now) {
+            Alarm& alarm = *(next++)->second;
+            if (const bool isTimer = alarm.delay_ <= Duration();
+                isTimer || alarm.delay_ != floodsDelay) {
+                shard.dated.erase(alarm.place_);
+                shard.date(alarm, TimePoint::min() + (isTimer ? Duration() : alarm.delay_));
             }
         }
     }
@@ -7966,6 +8003,9 @@ private:
 
 namespace missive {
 
+// As the last argument of after() or every(): ticks go ahead of the endpoint's waiting messages.
+struct Urgent {};
+
 namespace detail {
 
 // Each timer is a source of its own. But one that is started by a timer's work continues that
@@ -7976,12 +8016,19 @@ inline SourceId sourceOfNewTimer() noexcept {
     return (current & (peerBit | timerBit)) == timerBit ? current : timerBit | ++timers;
 }
 
+struct TimerPlan {
+    SourceId source;
+    TimePoint due;
+    std::optional<Duration> period;
+    bool isUrgent;
+};
+
 // The handles and the pending callback share the state; only the callback has the function, which
 // therefore ends with the timer or its endpoint.
 template <class F>
-void armTimer(Actor& actor, const Ptr<Cancellation>& state, SourceId source, TimePoint due,
-              std::optional<Duration> period, std::shared_ptr<F> function) {
-    Ptr<Promise> tick = actor.dispatcher().delayUntil(actor, due);
+void armTimer(Actor& actor, const Ptr<Cancellation>& state, const TimerPlan& plan,
+              std::shared_ptr<F> function) {
+    Ptr<Promise> tick = actor.dispatcher().delayUntil(actor, plan.due);
     state->track(tick);
     auto onTick = [=, &actor](const Promise& rung) {
         // Stopping silences timers, except those that a waiting handler may need to get to its end.
@@ -7990,14 +8037,16 @@ void armTimer(Actor& actor, const Ptr<Cancellation>& state, SourceId source, Tim
             (isStopping && !currentContext.servesForeignAwait)) {
             return;
         }
-        if (period) {
-            const auto missed = (actor.dispatcher().now() - due) / *period;
-            armTimer(actor, state, source, saturatingAdd(due + missed * *period, *period), period,
-                     function);
+        if (const auto& period = plan.period) {
+            const auto missed = (actor.dispatcher().now() - plan.due) / *period;
+            TimerPlan next = plan;
+            next.due = saturatingAdd(plan.due + missed * *period, *period);
+            armTimer(actor, state, next, function);
         }
         invokeHandler([function] { return (*function)(); });
     };
-    callBack(actor, std::move(tick), std::move(onTick), Envelope::Kind::Event, source);
+    callBack(actor, std::move(tick), std::move(onTick), Envelope::Kind::Event, plan.source,
+             plan.isUrgent);
 }
 
 } // namespace detail
@@ -8127,17 +8176,17 @@ public:
     // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
 
     template <std::invocable F>
-    Timer after(Timespan delay, F function) const {
-        return startTimer(delay, std::nullopt, std::move(function));
+    Timer after(Timespan delay, F function, std::optional<Urgent> urgent = {}) const {
+        return startTimer(delay, std::nullopt, std::move(function), urgent.has_value());
     }
 
     // Ticks that are overdue merge into one.
     template <std::invocable F>
-    Timer every(Timespan period, F function) const {
+    Timer every(Timespan period, F function, std::optional<Urgent> urgent = {}) const {
         if (period <= Duration::zero()) {
             throw RpcError(Errc::InvalidConfig, "the period of every() must be positive");
         }
-        return startTimer(period, period, std::move(function));
+        return startTimer(period, period, std::move(function), urgent.has_value());
     }
 
     // For co_await.
@@ -8186,11 +8235,12 @@ private:
     }
 
     template <class F>
-    Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
+    Timer startTimer(Duration delay, std::optional<Duration> period, F function,
+                     bool isUrgent) const {
         detail::Actor& owner = ownTurn();
         const auto state = detail::make<detail::Cancellation>();
-        detail::armTimer(owner, state, detail::sourceOfNewTimer(),
-                         detail::saturatingAdd(owner.dispatcher().now(), delay), period,
+        const TimePoint due = detail::saturatingAdd(owner.dispatcher().now(), delay);
+        detail::armTimer(owner, state, {detail::sourceOfNewTimer(), due, period, isUrgent},
                          std::make_shared<F>(std::move(function)));
         return detail::Access::make<Timer>(state);
     }
@@ -16562,7 +16612,8 @@ namespace missive::detail {
 
 class Concurrency final : public Policy {
 public:
-    Concurrency(Cell& cell, std::size_t mostJobs) noexcept : cell_(cell), mostJobs_(mostJobs) {
+    Concurrency(Cell& cell, std::size_t mostJobs) noexcept
+        : Policy(Rank::Concurrency), cell_(cell), mostJobs_(mostJobs) {
         cell.callbacks().shareBetweenThreads();
     }
 
@@ -16718,7 +16769,8 @@ namespace missive::detail {
 class ForeignWaits final : public Policy {
 public:
     // `warn` is called when an object ends while some of its handlers still wait.
-    ForeignWaits(Cell& cell, Action warn) noexcept : cell_(cell), warn_(std::move(warn)) {}
+    ForeignWaits(Cell& cell, Action warn) noexcept
+        : Policy(Rank::ForeignWaits), cell_(cell), warn_(std::move(warn)) {}
 
     // `release` is settled when the awaitable lets go of the handler.
     void add(Promise& release, const Suspension& suspension) {
@@ -16898,7 +16950,7 @@ public:
     using Build = std::function<std::unique_ptr<Behaviour>(Actor&)>;
 
     RestartPolicy(Cell& cell, const Restart& options, Build build)
-        : cell_(cell), options_(options), build_(std::move(build)),
+        : Policy(Rank::Restart), cell_(cell), options_(options), build_(std::move(build)),
           backoff_(options.minBackoff, options.maxBackoff) {}
 
     // A first onStart that throws is taken for a mistake that no restart would cure.
@@ -16966,14 +17018,61 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/policies/urgent_timers.hpp
+// UrgentTimers: lets the ticks of urgent timers go ahead of an endpoint's messages.
+//
+// Such a tick arrives as a signal, to get to the front. But it runs the user's code, so it waits
+// here until no handler is suspended, and then goes on as an ordinary envelope.
+//
+// Threads: the cell's turn.
+
+#include <utility>
+
+namespace missive::detail {
+
+class UrgentTimers final : public Policy {
+public:
+    explicit UrgentTimers(Cell& cell) noexcept : Policy(Rank::UrgentTimers), cell_(cell) {}
+
+    bool intercept(Envelope& envelope) noexcept override {
+        if (!envelope.isUrgent || envelope.servesForeignAwait) {
+            return false;
+        }
+        envelope.isUrgent = envelope.isSignal = false;
+        due_.push(envelope);
+        return true;
+    }
+
+    // Ticks take turns with other work, which a timer that is always due would starve.
+    Envelope* beforeNext() noexcept override {
+        const bool isOthersTurn = std::exchange(wentLast_, false);
+        if (due_.empty()) {
+            return nullptr;
+        }
+        if (isOthersTurn) {
+            cell_.notify(makeSignal([] {})); // if there is no other work, this brings the cell back
+            return nullptr;
+        }
+        wentLast_ = true;
+        return due_.pop();
+    }
+
+private:
+    Cell& cell_; // it owns this policy
+    EnvelopeList due_;
+    bool wentLast_ = false;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/policies/prober.hpp
 // Probe: a note to a full destination that it holds somebody up. back_pressure.hpp says what
 // becomes of it. Prober: sends them, for one destination.
 //
 // A circle may close at any time after a hold has begun, so a probe is repeated at growing
-// intervals. One series serves all who wait, or a crowd of senders would spend its time on timers.
+// intervals.
 //
-// Threads: any. Ownership: a member of its destination, which a pending timer keeps alive.
+// Threads: any. Ownership: a member of a HoldQueue, whose destination a pending timer keeps alive.
 
 #include <atomic>
 #include <chrono>
@@ -16996,25 +17095,26 @@ struct Probe {
 
 class Prober {
 public:
-    // Probes after a millisecond, and again for about a second while the target stays full.
-    void start(Target& target, SourceId sender) {
-        sender_ = sender;
-        if (!isJustStarted_.exchange(true)) {
-            repeat(target, std::chrono::milliseconds(1), ++series_);
+    // Probes after a millisecond, and again for about a second while the destination stays full.
+    void start(Destination& destination, Target& sender) {
+        sender_ = sender.asSource();
+        if (!isJustStarted_ && !isJustStarted_.exchange(true)) {
+            repeat(Ptr(&destination), sender, std::chrono::milliseconds(1), ++series_);
         }
     }
 
 private:
-    void repeat(Target& target, Duration pause, std::uint32_t series) {
-        delayFor(target, pause)->whenSettled([this, pause, series](const Promise& due) {
+    void repeat(const Ptr<Destination>& destination, Target& clock, Duration pause,
+                std::uint32_t series) {
+        delayFor(clock, pause)->whenSettled([this, destination, pause, series](const Promise& due) {
             if (series != series_) {
                 return;
             }
             isJustStarted_ = false;
-            if (const double fill = due.target().fill(); !due.error() && fill > roomyFill) {
-                due.target().probe({sender_, fill});
+            if (const double fill = destination->fill(); !due.error() && fill > roomyFill) {
+                destination->probe({sender_, fill});
                 if (pause < std::chrono::milliseconds(500)) {
-                    repeat(due.target(), 2 * pause, series);
+                    repeat(destination, due.target(), 2 * pause, series);
                 }
             }
         });
@@ -17027,6 +17127,147 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/policies/hold_queue.hpp
+// HoldQueue: the senders that wait for one destination, oldest first. Each goes on when there is
+// room, or when all that it has sent is handled.
+//
+// They share one wait for room, one timer and one series of probes. Otherwise a crowd of senders
+// would spend its time on those.
+//
+// Threads: any. Ownership: a member of its destination, which a pending wait keeps alive.
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <optional>
+#include <utility>
+
+namespace missive::detail {
+
+class HoldQueue {
+public:
+    // One sender's wait. It succeeds at its expiry too, if it has one.
+    class Entry final : public Promise {
+    public:
+        Entry(Target& owner, std::optional<TimePoint> end) noexcept
+            : Promise(owner, Purpose::Room), expiry(end) {}
+
+        const std::optional<TimePoint> expiry;
+
+    private:
+        friend HoldQueue;
+        bool isQueued_ = true;
+        Entry* older_ = nullptr;
+        Entry* newer_ = nullptr;
+    };
+
+    explicit HoldQueue(Destination& destination) noexcept : destination_(destination) {}
+
+    // The caller keeps the entry alive until it has removed it.
+    void add(Entry& entry, SourceId sender) {
+        Locked guard(lock_);
+        listOf(entry).push(entry);
+        ++size_;
+        const bool needsRoomWait = !std::exchange(hasRoomWait_, true);
+        const bool needsTimer = entry.expiry && !std::exchange(hasTimer_, true);
+        guard.unlock();
+
+        if (needsRoomWait) {
+            awaitRoom(entry.target());
+        }
+        if (needsTimer) {
+            expireAt(entry.target(), *entry.expiry);
+        }
+        if (!entry.isSettled()) {
+            destination_.awaitHandled(entry, sender);
+        }
+    }
+
+    void remove(Entry& entry) noexcept {
+        const Locked guard(lock_);
+        unlink(entry);
+    }
+
+    void keepProbing(Target& sender) { prober_.start(destination_, sender); }
+
+private:
+    using List = IntrusiveList<Entry, &Entry::newer_, &Entry::older_>;
+
+    // So about 5,000 waits expire in a second at most, and more than that take turns. Waking each
+    // of 100,000 senders every second would take half a core.
+    static constexpr std::size_t expiriesPerTick = 256;
+    static constexpr Duration tickInterval = std::chrono::milliseconds(50);
+
+    void awaitRoom(Target& owner) {
+        const auto room = make<Promise>(owner, Purpose::Operation);
+        destination_.awaitRoom(*room);
+        room->whenSettled([this, alive = Ptr(&destination_)](Promise& /*room*/) { onRoom(); });
+    }
+
+    void onRoom() noexcept {
+        Locked guard(lock_);
+        hasRoomWait_ = false;
+        // Counted, because a sender that is let go may be back before the last one has gone.
+        for (std::size_t left = size_; left > 0 && size_ > 0; --left) {
+            letGo(*(lasting_.empty() ? expiring_ : lasting_).front(), guard);
+        }
+    }
+
+    void expireAt(Target& owner, TimePoint time) {
+        const Ptr<Promise> timer = owner.dispatcher().delayUntil(owner, time);
+        timer->whenSettled([this, alive = Ptr(&destination_)](const Promise& due) { expire(due); });
+    }
+
+    void expire(const Promise& timer) {
+        const TimePoint now = timer.target().dispatcher().now();
+        const bool hasEnvEnded = timer.error().has_value();
+        std::size_t expired = 0;
+        Locked guard(lock_);
+        for (; !expiring_.empty() &&
+               (hasEnvEnded || (expiring_.front()->expiry <= now && expired < expiriesPerTick));
+             ++expired) {
+            letGo(*expiring_.front(), guard);
+        }
+        const Ptr<Entry> next(expiring_.front());
+        hasTimer_ = next != nullptr;
+        guard.unlock();
+        if (next) {
+            const TimePoint earliest = expired > 0 ? now + tickInterval : now;
+            expireAt(next->target(), std::max(next->expiry.value_or(now), earliest));
+        }
+    }
+
+    // Unlocks meanwhile.
+    void letGo(Entry& entry, Locked& guard) noexcept {
+        unlink(entry);
+        entry.retain();
+        guard.unlock();
+        Ptr<Entry>::adopt(&entry)->succeed();
+        guard.lock();
+    }
+
+    List& listOf(const Entry& entry) noexcept { return entry.expiry ? expiring_ : lasting_; }
+
+    void unlink(Entry& entry) noexcept {
+        if (std::exchange(entry.isQueued_, false)) {
+            listOf(entry).remove(entry);
+            --size_;
+        }
+    }
+
+    Destination& destination_;
+    Prober prober_;
+
+    SpinLock lock_; // guards the rest, and the private members of the entries
+    bool hasRoomWait_ = false;
+    bool hasTimer_ = false;
+    std::size_t size_ = 0;
+    List expiring_;
+    List lasting_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/policies/hold.hpp
 // Hold: one wait for room at a destination that an endpoint has overfilled. It also ends after a
 // second, so that a circle which no probe can see still moves.
@@ -17035,6 +17276,7 @@ private:
 
 #include <chrono>
 #include <cmath>
+#include <optional>
 #include <utility>
 
 namespace missive::detail {
@@ -17046,48 +17288,44 @@ public:
     // The cell gets `signal` when the wait has ended. An infinite `fill` makes the hold *strict*:
     // nothing at all may be added to the destination, however long that lasts.
     Hold(Cell& cell, Ptr<Destination> destination, double fill, Envelope& signal)
-        : destination_(std::move(destination)), isStrict_(std::isinf(fill)),
-          expiry_(cell.dispatcher().now() + lifetime),
-          end_(cell.dispatcher().delayUntil(cell, expiry_)) {
-        destination_->awaitRoom(*end_, cell.asSource());
-        end_->whenSettled([&cell, &signal](const Promise& end) {
-            if (end.hasLostAwaiter) {
+        : destination_(std::move(destination)),
+          wait_(make<HoldQueue::Entry>(
+              cell, std::isinf(fill) ? std::nullopt
+                                     : std::optional(cell.dispatcher().now() + lifetime))) {
+        destination_->holds().add(*wait_, cell.asSource());
+        wait_->whenSettled([&cell, &signal](const Promise& wait) {
+            if (wait.hasLostAwaiter) {
                 delete &signal;
             } else {
                 cell.notify(signal);
             }
         });
-        destination_->keepProbing(cell.asSource());
+        destination_->holds().keepProbing(cell);
     }
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
     ~Hold() {
-        destination_->stopAwaitingRoom(*end_);
-        end_->hasLostAwaiter = true;
-        end_->succeed();
+        destination_->holds().remove(*wait_);
+        wait_->hasLostAwaiter = true;
+        wait_->succeed();
     }
 
     Destination& destination() const noexcept { return *destination_; }
-    bool isStrict() const noexcept { return isStrict_; }
-    bool hasEnded() const noexcept { return end_->isSettled(); }
-
-    // Whether it has ended only because its lifetime is over.
+    bool isStrict() const noexcept { return !wait_->expiry; }
+    bool hasEnded() const noexcept { return wait_->isSettled(); }
     bool hasExpired() const noexcept {
-        return !end_->error() && end_->target().dispatcher().now() >= expiry_;
+        return !isStrict() && wait_->expiry <= wait_->target().dispatcher().now();
     }
 
     // Something has changed that may have closed a circle.
     void probeNow() const {
-        const SourceId sender = end_->target().asSource();
-        destination_->keepProbing(sender);
-        destination_->probe({sender, destination_->fill()});
+        destination_->holds().keepProbing(wait_->target());
+        destination_->probe({wait_->target().asSource(), destination_->fill()});
     }
 
 private:
     const Ptr<Destination> destination_;
-    const bool isStrict_;
-    const TimePoint expiry_;
-    const Ptr<Promise> end_; // a timer, which the destination settles early if it has room
+    const Ptr<HoldQueue::Entry> wait_;
 };
 
 } // namespace missive::detail
@@ -17251,14 +17489,14 @@ private:
         }
     }
 
-    // Whether a hold that has expired starts again. A strict one always does. Lifting a hold
-    // forgives the debt, so one with debt is renewed while its destination makes progress.
+    // Whether a hold that has expired starts again. Lifting it would forgive the debt, so one with
+    // debt is renewed while its destination makes progress.
     bool mustRenew() {
-        if (!hold_->isStrict() && debt_.messages == 0) {
+        if (debt_.messages == 0) {
             return false;
         }
         const std::uint64_t before = std::exchange(progress_, hold_->destination().progress());
-        return hold_->hasExpired() && (hold_->isStrict() || progress_ != before);
+        return hold_->hasExpired() && progress_ != before;
     }
 
     void addDebt(const Load& load) noexcept {
@@ -17330,7 +17568,7 @@ public:
     // A stopping endpoint has a bounded amount left to do, so it ignores its holds. Strict ones it
     // keeps for `patienceAtStop`, and then refuses the asks in their lanes.
     BackPressure(Cell& cell, Duration patienceAtStop) noexcept
-        : cell_(cell), patienceAtStop_(patienceAtStop) {}
+        : Policy(Rank::BackPressure), cell_(cell), patienceAtStop_(patienceAtStop) {}
 
     // Work from `source` has left the destination full. That is judged after the running handler.
     void noteOverfull(SourceId source, Destination& destination, bool isReaction) {
@@ -17679,7 +17917,8 @@ public:
         if (restart) {
             attach(std::move(restart));
         }
-        if (setup.isConcurrent) { // its handlers could not attach the other two from their threads
+        if (setup.isConcurrent) { // its handlers could not attach the others from their threads
+            urgentTimers();
             backPressure();
             attach(make<Concurrency>(*this, env.config.maxThreads));
             foreignWaits();
@@ -17773,13 +18012,10 @@ public:
         }
     }
 
-    void awaitRoom(Promise& promise, SourceId sender) override {
-        Cell::awaitRoom(promise, sender);
-        if (!promise.isSettled()) {
-            notify(*new Marker(promise, sender));
-        }
+    HoldQueue& holds() override { return extras().holds; }
+    void awaitHandled(Promise& promise, SourceId sender) override {
+        notify(*new Marker(promise, sender));
     }
-    void keepProbing(SourceId sender) override { extras().prober.start(*this, sender); }
 
     void probe(const Probe& probe) override {
         if (const Ptr<Promise> ask = probeRouter().blockedAsk()) {
@@ -17804,6 +18040,9 @@ public:
             dispatcher().stage != Stage::Overdue) [[unlikely]] {
             foreignWaits();
             callback.isSignal = callback.servesForeignAwait = true;
+        } else if (callback.isUrgent && !isObjectOver()) [[unlikely]] {
+            urgentTimers();
+            callback.isSignal = true;
         }
         Cell::addCallback(callback);
     }
@@ -17819,13 +18058,16 @@ public:
 private:
     // What few endpoints need, kept apart so that the others stay small.
     struct Extras : Pooled {
+        explicit Extras(Destination& endpoint) noexcept : holds(endpoint) {}
+
         std::shared_ptr<Runner> runner; // these two are set before the launch
         bool hearsNetwork = false;
 
-        BackPressure* backPressure = nullptr; // these two are the turn's, and the cell owns them
+        BackPressure* backPressure = nullptr; // these three are the turn's, and the cell owns them
         ForeignWaits* foreignWaits = nullptr;
+        UrgentTimers* urgentTimers = nullptr;
 
-        Prober prober;
+        HoldQueue holds;
         ProbeRouter probeRouter;
 
         SpinLock lock; // guards the rest
@@ -17840,7 +18082,7 @@ private:
     [[gnu::noinline]] Extras& extras() const {
         Extras* found = findExtras();
         if (found == nullptr) {
-            auto made = std::make_unique<Extras>();
+            auto made = std::make_unique<Extras>(const_cast<LocalEndpoint&>(*this));
             found = extras_.compare_exchange_strong(found, made.get()) ? made.release() : found;
         }
         return *found;
@@ -17860,15 +18102,17 @@ private:
                                                    : runtime().registry.findOpen(identity().name);
     }
 
-    template <std::derived_from<Policy> P, class Argument>
-    P& attachOnce(P*& policy, const Argument& argument) {
+    template <std::derived_from<Policy> P, class... Args>
+    P& attachOnce(P*& policy, const Args&... args) {
         if (policy == nullptr) {
-            Ptr<P> made = make<P>(*this, argument);
+            Ptr<P> made = make<P>(*this, args...);
             policy = made.get();
             attach(std::move(made));
         }
         return *policy;
     }
+
+    UrgentTimers& urgentTimers() { return attachOnce(extras().urgentTimers); }
 
     // Waiting for a peer at a stop must leave later endpoints time to meet the shutdown's deadline.
     BackPressure& backPressure() {
@@ -19006,15 +19250,6 @@ public:
 
     void add(Key key, Promise& promise) { sets_[key].add(promise); }
 
-    void remove(Key key, const Promise& promise) noexcept {
-        if (const auto found = sets_.find(key); found != sets_.end()) {
-            found->second.remove(promise);
-            if (found->second.empty()) {
-                sets_.erase(found);
-            }
-        }
-    }
-
     Waiters take(Key key) noexcept {
         Waiters taken;
         taken.sets_.insert(sets_.extract(key));
@@ -19466,10 +19701,6 @@ public:
         }
         return waits;
     }
-    void removeFlowWaiter(const CreditAccount& account, const Promise& promise) noexcept {
-        const Locked guard(queue_.lock);
-        waiters_.remove(account.channel, promise);
-    }
 
     // See ReceiveWindow for these.
 
@@ -19710,10 +19941,6 @@ public:
             roomWaiters_.add(keyOf(channel), *roomWaiter);
         }
         return ChannelStatus{isPeerDown_ ? 0 : queue_->fill(*channel), channel->confirmed, waits};
-    }
-    void removeRoomWaiter(const OutChannel* channel, const Promise& promise) noexcept {
-        const Locked guard(queue_.lock);
-        roomWaiters_.remove(keyOf(channel), promise);
     }
     void releaseSenders() {
         Locked guard(queue_.lock);
@@ -20258,13 +20485,11 @@ public:
         return responder().stalls(*account_) ? std::numeric_limits<double>::infinity() : 0;
     }
     std::uint64_t progress() override { return 0; }
-    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
+    HoldQueue& holds() override { return holds_; }
+    void awaitRoom(Promise& promise) override {
         if (!responder().addFlowWaiter(*account_, promise)) {
             promise.succeed();
         }
-    }
-    void stopAwaitingRoom(Promise& promise) noexcept override {
-        responder().removeFlowWaiter(*account_, promise);
     }
 
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
@@ -20310,6 +20535,7 @@ private:
     const PayloadLimit replyLimit_;
     const Arrival arrival_;
     const Ptr<CreditAccount> account_;
+    HoldQueue holds_{*this};
 };
 
 } // namespace missive::detail
@@ -20632,15 +20858,10 @@ public:
     double fill() override { return status().fill; }
     std::uint64_t progress() override { return status().confirmed; }
 
-    // The peer takes this whole env for one sender.
-    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
+    HoldQueue& holds() override { return holds_; }
+    void awaitRoom(Promise& promise) override {
         if (!status(&promise).isWaiting) {
             promise.succeed();
-        }
-    }
-    void stopAwaitingRoom(Promise& promise) noexcept override {
-        if (const Locked guard(lock_); outbox_) {
-            outbox_->removeRoomWaiter(channel_, promise);
         }
     }
 
@@ -20661,7 +20882,6 @@ public:
         return promise.ticket != neverSubmit;
     }
 
-    void keepProbing(SourceId sender) override { prober_.start(*this, sender); }
     void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
@@ -20761,7 +20981,7 @@ private:
     Ptr<Router> router_;
     const Identity identity_;
     std::span<const EncoderRow> encoders_;
-    Prober prober_;
+    HoldQueue holds_{*this};
 
     mutable SpinLock lock_; // guards the rest; taken before an outbox's
     Ptr<Outbox> outbox_;
@@ -22820,14 +23040,14 @@ public:
         while (mayBlock() && !isStopping() && isFull(target)) {
             const Ptr<Target> full = LocalEndpoint::resolve(target);
             const std::uint64_t before = full->progress();
-            const auto room = make<Promise>(*full, Purpose::Room);
+            const auto room = make<HoldQueue::Entry>(*full, std::nullopt);
             expireAfter(*room, {config.sendTimeout, "sendTimeout"});
-            full->awaitRoom(*room, plainThreads);
+            full->holds().add(*room, plainThreads);
             if (isStopping()) {
                 room->giveUp(Cause::envStopped()); // too late to be released with the others
             }
             block(*room);
-            full->stopAwaitingRoom(*room);
+            full->holds().remove(*room);
             const auto& error = room->error();
             if (!error) {
                 return;
@@ -22868,6 +23088,7 @@ public:
         if (waiter != nullptr && promise.isAsk()) {
             blocked.emplace(waiter->probeRouter(), promise);
         }
+        currentContext.hasBlocked = true;
         const Scoped outside(currentContext, Context{});
         driver->block(promise);
         if (isLiveHandler && waiter->runtime().isKilled) {

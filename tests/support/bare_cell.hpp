@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <missive/detail/dispatch/cell.hpp>
+#include <missive/detail/policies/hold_queue.hpp>
 
 namespace support::bare {
 
@@ -87,6 +88,7 @@ public:
     }
 
     void postCallback(Callback& callback) noexcept override { notify(callback); }
+    HoldQueue& holds() override { return holds_; }
     Runner& runner() const noexcept override { return manual; }
     Cause whyGone() const override { return {Errc::EndpointStopped, "gone"}; }
     Identity identity() const override { return {}; }
@@ -123,6 +125,7 @@ private:
     void onFinished() noexcept override { log += "finished "; }
 
     ManualDispatcher& env_;
+    HoldQueue holds_{*this};
 };
 
 // A fixture, which ends the cell when the test does.

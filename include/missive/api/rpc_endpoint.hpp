@@ -107,17 +107,17 @@ public:
     // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
 
     template <std::invocable F>
-    Timer after(Timespan delay, F function) const {
-        return startTimer(delay, std::nullopt, std::move(function));
+    Timer after(Timespan delay, F function, std::optional<Urgent> urgent = {}) const {
+        return startTimer(delay, std::nullopt, std::move(function), urgent.has_value());
     }
 
     // Ticks that are overdue merge into one.
     template <std::invocable F>
-    Timer every(Timespan period, F function) const {
+    Timer every(Timespan period, F function, std::optional<Urgent> urgent = {}) const {
         if (period <= Duration::zero()) {
             throw RpcError(Errc::InvalidConfig, "the period of every() must be positive");
         }
-        return startTimer(period, period, std::move(function));
+        return startTimer(period, period, std::move(function), urgent.has_value());
     }
 
     // For co_await.
@@ -166,11 +166,12 @@ private:
     }
 
     template <class F>
-    Timer startTimer(Duration delay, std::optional<Duration> period, F function) const {
+    Timer startTimer(Duration delay, std::optional<Duration> period, F function,
+                     bool isUrgent) const {
         detail::Actor& owner = ownTurn();
         const auto state = detail::make<detail::Cancellation>();
-        detail::armTimer(owner, state, detail::sourceOfNewTimer(),
-                         detail::saturatingAdd(owner.dispatcher().now(), delay), period,
+        const TimePoint due = detail::saturatingAdd(owner.dispatcher().now(), delay);
+        detail::armTimer(owner, state, {detail::sourceOfNewTimer(), due, period, isUrgent},
                          std::make_shared<F>(std::move(function)));
         return detail::Access::make<Timer>(state);
     }

@@ -14,6 +14,9 @@
 
 namespace missive {
 
+// As the last argument of after() or every(): ticks go ahead of the endpoint's waiting messages.
+struct Urgent {};
+
 namespace detail {
 
 // Each timer is a source of its own. But one that is started by a timer's work continues that
@@ -24,12 +27,19 @@ inline SourceId sourceOfNewTimer() noexcept {
     return (current & (peerBit | timerBit)) == timerBit ? current : timerBit | ++timers;
 }
 
+struct TimerPlan {
+    SourceId source;
+    TimePoint due;
+    std::optional<Duration> period;
+    bool isUrgent;
+};
+
 // The handles and the pending callback share the state; only the callback has the function, which
 // therefore ends with the timer or its endpoint.
 template <class F>
-void armTimer(Actor& actor, const Ptr<Cancellation>& state, SourceId source, TimePoint due,
-              std::optional<Duration> period, std::shared_ptr<F> function) {
-    Ptr<Promise> tick = actor.dispatcher().delayUntil(actor, due);
+void armTimer(Actor& actor, const Ptr<Cancellation>& state, const TimerPlan& plan,
+              std::shared_ptr<F> function) {
+    Ptr<Promise> tick = actor.dispatcher().delayUntil(actor, plan.due);
     state->track(tick);
     auto onTick = [=, &actor](const Promise& rung) {
         // Stopping silences timers, except those that a waiting handler may need to get to its end.
@@ -38,14 +48,16 @@ void armTimer(Actor& actor, const Ptr<Cancellation>& state, SourceId source, Tim
             (isStopping && !currentContext.servesForeignAwait)) {
             return;
         }
-        if (period) {
-            const auto missed = (actor.dispatcher().now() - due) / *period;
-            armTimer(actor, state, source, saturatingAdd(due + missed * *period, *period), period,
-                     function);
+        if (const auto& period = plan.period) {
+            const auto missed = (actor.dispatcher().now() - plan.due) / *period;
+            TimerPlan next = plan;
+            next.due = saturatingAdd(plan.due + missed * *period, *period);
+            armTimer(actor, state, next, function);
         }
         invokeHandler([function] { return (*function)(); });
     };
-    callBack(actor, std::move(tick), std::move(onTick), Envelope::Kind::Event, source);
+    callBack(actor, std::move(tick), std::move(onTick), Envelope::Kind::Event, plan.source,
+             plan.isUrgent);
 }
 
 } // namespace detail

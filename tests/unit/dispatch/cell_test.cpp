@@ -70,7 +70,7 @@ TEST_CASE_FIXTURE(OneCell, "a turn ends after a quarter of the capacity, and giv
     }
     CHECK(cell.seemsFull());
     const auto room = make<detail::Promise>(cell, Purpose::Room);
-    cell.awaitRoom(*room, plainThreads);
+    cell.awaitRoom(*room);
     cell.start();
     CHECK(!room->isSettled());
     cell.manual.jobs.pop()->run(YieldFlag());

@@ -83,15 +83,12 @@ TEST_CASE_FIXTURE(Responding, "responder: expedited credit does not wait, nor do
 
 TEST_CASE_FIXTURE(Responding, "responder: a wait for unwritten replies ends when they flow") {
     const auto kept = promise();
-    const auto removed = promise();
     CHECK_FALSE(responder.addFlowWaiter(*one, *kept));
     replyLarge(*one);
     replyLarge(*one);
     CHECK(static_cast<bool>(responder.isStalled()));
     CHECK_FALSE(responder.addFlowWaiter(*two, *kept));
     REQUIRE(responder.addFlowWaiter(*one, *kept));
-    REQUIRE(responder.addFlowWaiter(*one, *removed));
-    responder.removeFlowWaiter(*one, *removed);
 
     write();
     CHECK_FALSE(kept->isSettled());
@@ -100,7 +97,6 @@ TEST_CASE_FIXTURE(Responding, "responder: a wait for unwritten replies ends when
     }
     CHECK_FALSE(static_cast<bool>(responder.isStalled()));
     CHECK(kept->isSettled());
-    CHECK_FALSE(removed->isSettled());
 }
 
 TEST_CASE_FIXTURE(Responding, "responder: closing ends the stall and its waits") {

@@ -1,5 +1,7 @@
 // BackPressure on a cell without an env, with a destination whose fill the test sets.
+#include <algorithm>
 #include <limits>
+#include <vector>
 
 #include <doctest/doctest.h>
 
@@ -15,18 +17,21 @@ using namespace std::chrono_literals;
 struct Sink final : Destination {
     double fill() override { return level; }
     std::uint64_t progress() override { return handled; }
-    void awaitRoom(detail::Promise& promise, SourceId /*sender*/) override { waiters.add(promise); }
-    void stopAwaitingRoom(detail::Promise& promise) noexcept override { waiters.remove(promise); }
-    void keepProbing(SourceId /*sender*/) override { ++probes; }
+    HoldQueue& holds() override { return queue; }
+    void awaitRoom(detail::Promise& promise) override { room = Ptr(&promise); }
+    void probe(const Probe& /*probe*/) override { ++probes; }
 
     void empty() {
         level = 0;
-        std::exchange(waiters, {}).succeedAll();
+        if (const Ptr<detail::Promise> awaited = std::move(room)) {
+            awaited->succeed();
+        }
     }
 
     double level = 1;
     std::uint64_t handled = 0;
-    PromiseSet waiters;
+    HoldQueue queue{*this};
+    Ptr<detail::Promise> room;
     int probes = 0;
 };
 
@@ -41,7 +46,10 @@ struct Relay : OneCell {
     }
     Relay(const Relay&) = delete;
     Relay& operator=(const Relay&) = delete;
-    ~Relay() { finish(); }
+    ~Relay() {
+        finish();
+        sink->empty();
+    }
 
     // Each of these messages adds an eighth to the sink. The mailbox's capacity is eight.
     void relay(const std::string& letters, SourceId source = feeder,
@@ -90,10 +98,25 @@ TEST_CASE_FIXTURE(Relay, "only the source that overfilled waits, in order, and c
 TEST_CASE_FIXTURE(Relay, "a stuck destination gets one message a second, and is probed each time") {
     relay("abcd");
     CHECK(cell.advance(999ms) == "a ");
-    CHECK(sink->probes == 1);
+    const int probesForEachHold = sink->probes;
+    CHECK(probesForEachHold == 9); // after 1 ms, and then at twice the interval each time
     CHECK(cell.advance(1ms) == "b ");
     CHECK(cell.advance(2s) == "c d ");
-    CHECK(sink->probes == 4);
+    CHECK(sink->probes >= 3 * probesForEachHold);
+}
+
+TEST_CASE_FIXTURE(Relay, "holds that expire in a crowd take turns, oldest first") {
+    std::vector<Ptr<HoldQueue::Entry>> crowd(12'000);
+    for (Ptr<HoldQueue::Entry>& entry : crowd) {
+        entry = make<HoldQueue::Entry>(cell, env->time + 1s);
+        sink->queue.add(*entry, feeder);
+    }
+    const auto hasEnded = [](const Ptr<HoldQueue::Entry>& entry) { return entry->isSettled(); };
+    cell.advance(1999ms);
+    CHECK(std::ranges::count_if(crowd, hasEnded) == 5120);
+    CHECK(std::ranges::is_partitioned(crowd, hasEnded));
+    cell.advance(1500ms);
+    CHECK(std::ranges::all_of(crowd, hasEnded));
 }
 
 TEST_CASE_FIXTURE(Relay, "reactions go on until one overfills, and then go before new messages") {

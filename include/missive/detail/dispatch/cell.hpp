@@ -74,7 +74,7 @@ public:
     // Ends the waits that a stop does not sit out. If the env is stopping, so are coroutines'
     // waits.
     void interrupt() noexcept {
-        mailbox_.wakeWaiters();
+        mailbox_.endWaitForRoom();
         notify(makeSignal([this] {
             const auto ends = [this](const Callback& each) { return endsAtShutdown(each); };
             for (const Ptr<Promise>& promise : callbacks_.promisesOf(ends)) {
@@ -92,12 +92,7 @@ public:
     }
     double fill() final { return status().load.fractionOf(dispatcher().limits.capacity); }
     std::uint64_t progress() final { return status().handled; }
-    void stopAwaitingRoom(Promise& promise) noexcept final { mailbox_.removeWaiter(promise); }
-    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
-        if (!mailbox_.addWaiter(promise, dispatcher().limits)) {
-            promise.succeed();
-        }
-    }
+    void awaitRoom(Promise& promise) final { mailbox_.awaitRoom(promise, dispatcher().limits); }
 
     virtual Runner& runner() const noexcept = 0;
     virtual Cause whyGone() const = 0; // what the messages that it refuses are told
@@ -106,9 +101,10 @@ public:
 
     void attach(Ptr<Policy> policy) noexcept {
         Ptr<Policy>* end = &policies_;
-        while (*end) {
+        while (*end && (*end)->rank < policy->rank) {
             end = &(*end)->nextPolicy;
         }
+        policy->nextPolicy = std::move(*end);
         *end = std::move(policy);
     }
 
@@ -258,7 +254,8 @@ private:
             if (env.isInherited()) [[unlikely]] {
                 return;
             }
-            const bool isOver = used.reaches(budget) || shouldYield.isDue(used.messages);
+            const bool isOver = used.reaches(budget) || shouldYield.isDue(used.messages) ||
+                                currentContext.hasBlocked;
             if (mayHaveMore && !isOver) {
                 continue;
             }

@@ -31,6 +31,7 @@ struct Context {
     bool awaitHoldsMailbox = true;      // false where handlers may overlap
     bool servesForeignAwait = false;    // see policies/foreign_waits.hpp
     bool mayBlock = true;               // false in the env's hooks, whose threads everyone needs
+    bool hasBlocked = false;            // the turn has waited on its thread, and so has been long
     std::uint8_t lateCallbacks = 0;     // see typed/callbacks.hpp
 };
 

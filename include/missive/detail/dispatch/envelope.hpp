@@ -71,6 +71,7 @@ public:
     // A signal goes ahead of other envelopes, and gets into a mailbox that is paused or closed.
     bool isSignal : 1 = false;
     bool servesForeignAwait : 1 = false; // see policies/foreign_waits.hpp
+    bool isUrgent : 1 = false;           // see policies/urgent_timers.hpp
 
 private:
     bool isOnCredit_ : 1 = false;

@@ -8,7 +8,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 #include <missive/detail/dispatch/envelope.hpp>
@@ -76,7 +75,7 @@ public:
     };
 
     [[gnu::always_inline]] Pushed push(Envelope& envelope, const MailboxLimits& limits) noexcept {
-        // Read before the lock, whose atomic operation would ifEmpty hold these loads up.
+        // Read before the lock, whose atomic operation would otherwise hold these loads up.
         const Load added{1, envelope.bytes};
         const Load capacity = limits.capacity;
         const bool addsLoad = envelope.isMessage() && envelope.creditLine() == nullptr;
@@ -114,7 +113,7 @@ public:
                                        const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
-        const Waiters woken = book(receipt, limits);
+        const Ptr<Promise> room = book(receipt, limits);
         while (!queue_.empty() && queue_.front()->isSignal) {
             Envelope* const signal = queue_.pop();
             signal->next = std::exchange(batch, signal);
@@ -127,7 +126,7 @@ public:
             state_ = next == Next::Released ? ifEmpty : State::Claimed;
         }
         guard.unlock();
-        wake(woken);
+        announce(room);
         return next;
     }
 
@@ -136,9 +135,9 @@ public:
         receipt.returnCredit();
         Locked guard(lock_);
         load_ += debt;
-        const Waiters woken = book(receipt, limits);
+        const Ptr<Promise> room = book(receipt, limits);
         guard.unlock();
-        wake(woken);
+        announce(room);
     }
 
     // From now on only signals get in.
@@ -154,28 +153,21 @@ public:
         return queue_.take();
     }
 
-    // Senders that wait for room. Adding returns false, and keeps nothing, if there is no need.
-    bool addWaiter(Promise& promise, const MailboxLimits& limits) {
-        const Locked guard(lock_);
-        if (isClosed_ || !load_.reaches(limits.capacity)) {
-            return false;
-        }
-        if (!waiters_) {
-            waiters_ = retrying([] { return std::make_unique<PromiseSet>(); });
-        }
-        waiters_->add(promise);
-        return true;
-    }
-    void removeWaiter(const Promise& promise) noexcept {
-        if (const Locked guard(lock_); waiters_) {
-            waiters_->remove(promise);
-        }
-    }
-    void wakeWaiters() noexcept {
+    // The promise succeeds when there is room, or at endWaitForRoom().
+    void awaitRoom(Promise& promise, const MailboxLimits& limits) noexcept {
         Locked guard(lock_);
-        const Waiters woken = std::move(waiters_);
+        if (!isClosed_ && load_.reaches(limits.capacity)) {
+            room_ = Ptr(&promise);
+            return;
+        }
         guard.unlock();
-        wake(woken);
+        promise.succeed();
+    }
+    void endWaitForRoom() noexcept {
+        Locked guard(lock_);
+        const Ptr<Promise> room = std::move(room_);
+        guard.unlock();
+        announce(room);
     }
 
     struct Status {
@@ -192,18 +184,15 @@ public:
     }
 
 private:
-    using Waiters = std::unique_ptr<PromiseSet>;
-
-    // Call with the lock held. Returns the senders that now have room.
-    Waiters book(Receipt& receipt, const MailboxLimits& limits) noexcept {
+    // Call with the lock held. Returns the wait for room, if that is now over.
+    Ptr<Promise> book(Receipt& receipt, const MailboxLimits& limits) noexcept {
         load_ -= std::exchange(receipt.load, {});
         handled_ += std::exchange(receipt.messages, 0);
-        return waiters_ && load_.fractionOf(limits.capacity) <= roomyFill ? std::move(waiters_)
-                                                                          : nullptr;
+        return room_ && load_.fractionOf(limits.capacity) <= roomyFill ? std::move(room_) : nullptr;
     }
-    static void wake(const Waiters& woken) noexcept {
-        if (woken) [[unlikely]] {
-            woken->succeedAll();
+    static void announce(const Ptr<Promise>& room) noexcept {
+        if (room) [[unlikely]] {
+            room->succeed();
         }
     }
 
@@ -215,7 +204,7 @@ private:
     Load load_;
     std::uint64_t accepted_ = 0;
     std::uint64_t handled_ = 0;
-    Waiters waiters_;
+    Ptr<Promise> room_;
 };
 
 } // namespace missive::detail

@@ -1,7 +1,8 @@
 // Policy: a feature that is attached to a cell only when its endpoint uses it. The cell calls these
-// hooks in its turn, in the order in which the policies were attached.
+// hooks in its turn, in the order of the policies' ranks.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include <missive/detail/dispatch/actor.hpp>
@@ -10,6 +11,16 @@ namespace missive::detail {
 
 class Policy : public Counted, public Pooled {
 public:
+    enum class Rank : std::uint8_t {
+        Restart,
+        UrgentTimers,
+        BackPressure,
+        Concurrency,
+        ForeignWaits
+    };
+
+    explicit Policy(Rank place) noexcept : rank(place) {}
+
     // Returns true to take the envelope over, instead of having it opened now.
     virtual bool intercept(Envelope& /*envelope*/) noexcept { return false; }
     // Called between envelopes, unless the cell is paused. May return one to go next.
@@ -23,6 +34,7 @@ public:
     // The object has had its onStop. Returns true if the policy takes it, to destroy it later.
     virtual bool keepsObject(std::unique_ptr<Behaviour>& /*object*/) noexcept { return false; }
 
+    const Rank rank;
     Ptr<Policy> nextPolicy;
 };
 

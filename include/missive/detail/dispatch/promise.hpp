@@ -129,9 +129,6 @@ public:
 protected:
     // It is being given up. Returns whether its message may have run.
     virtual bool withdraw(bool recall) noexcept {
-        if (purpose_ == Purpose::Room) {
-            target_->stopAwaitingRoom(*this);
-        }
         return purpose_ != Purpose::Room && target_->withdraw(*this, recall);
     }
 

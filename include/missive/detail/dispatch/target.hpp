@@ -12,7 +12,8 @@
 
 namespace missive::detail {
 
-struct Probe; // see policies/prober.hpp
+class HoldQueue; // for these two, see policies/
+struct Probe;
 
 // A waiting sender goes on when the fill has fallen to this, so that it can work in long runs.
 inline constexpr double roomyFill = 7.0 / 8;
@@ -24,12 +25,14 @@ public:
     // Grows as long as it gets through its messages.
     virtual std::uint64_t progress() = 0;
 
-    // Settles the promise at `roomyFill`, or once all that `sender` has sent so far is handled.
-    virtual void awaitRoom(Promise& promise, SourceId sender) = 0;
-    virtual void stopAwaitingRoom(Promise& promise) noexcept = 0;
+    // Senders wait in this queue, which alone calls the next two.
+    virtual HoldQueue& holds() = 0;
+    // Settles the promise at `roomyFill`. There is one such wait at a time.
+    virtual void awaitRoom(Promise& promise) = 0;
+    // Settles the promise once all that `sender` has sent so far is handled, if it can tell.
+    virtual void awaitHandled(Promise& /*promise*/, SourceId /*sender*/) {}
 
     virtual void probe(const Probe& /*probe*/) {}
-    virtual void keepProbing(SourceId /*sender*/) {}
 };
 
 class Target : public Destination {

@@ -147,10 +147,6 @@ public:
         }
         return ChannelStatus{isPeerDown_ ? 0 : queue_->fill(*channel), channel->confirmed, waits};
     }
-    void removeRoomWaiter(const OutChannel* channel, const Promise& promise) noexcept {
-        const Locked guard(queue_.lock);
-        roomWaiters_.remove(keyOf(channel), promise);
-    }
     void releaseSenders() {
         Locked guard(queue_.lock);
         const Waiters woken = std::exchange(roomWaiters_, {});

@@ -13,6 +13,7 @@
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/net/arrival.hpp>
+#include <missive/detail/policies/hold_queue.hpp>
 
 namespace missive::detail {
 
@@ -42,13 +43,11 @@ public:
         return responder().stalls(*account_) ? std::numeric_limits<double>::infinity() : 0;
     }
     std::uint64_t progress() override { return 0; }
-    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
+    HoldQueue& holds() override { return holds_; }
+    void awaitRoom(Promise& promise) override {
         if (!responder().addFlowWaiter(*account_, promise)) {
             promise.succeed();
         }
-    }
-    void stopAwaitingRoom(Promise& promise) noexcept override {
-        responder().removeFlowWaiter(*account_, promise);
     }
 
     void reply(std::uint64_t askId, Encoder encode, const void* value) noexcept override {
@@ -94,6 +93,7 @@ private:
     const PayloadLimit replyLimit_;
     const Arrival arrival_;
     const Ptr<CreditAccount> account_;
+    HoldQueue holds_{*this};
 };
 
 } // namespace missive::detail

@@ -77,15 +77,10 @@ public:
     double fill() override { return status().fill; }
     std::uint64_t progress() override { return status().confirmed; }
 
-    // The peer takes this whole env for one sender.
-    void awaitRoom(Promise& promise, SourceId /*sender*/) override {
+    HoldQueue& holds() override { return holds_; }
+    void awaitRoom(Promise& promise) override {
         if (!status(&promise).isWaiting) {
             promise.succeed();
-        }
-    }
-    void stopAwaitingRoom(Promise& promise) noexcept override {
-        if (const Locked guard(lock_); outbox_) {
-            outbox_->removeRoomWaiter(channel_, promise);
         }
     }
 
@@ -106,7 +101,6 @@ public:
         return promise.ticket != neverSubmit;
     }
 
-    void keepProbing(SourceId sender) override { prober_.start(*this, sender); }
     void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
@@ -206,7 +200,7 @@ private:
     Ptr<Router> router_;
     const Identity identity_;
     std::span<const EncoderRow> encoders_;
-    Prober prober_;
+    HoldQueue holds_{*this};
 
     mutable SpinLock lock_; // guards the rest; taken before an outbox's
     Ptr<Outbox> outbox_;

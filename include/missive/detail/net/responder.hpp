@@ -68,10 +68,6 @@ public:
         }
         return waits;
     }
-    void removeFlowWaiter(const CreditAccount& account, const Promise& promise) noexcept {
-        const Locked guard(queue_.lock);
-        waiters_.remove(account.channel, promise);
-    }
 
     // See ReceiveWindow for these.
 

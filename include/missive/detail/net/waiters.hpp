@@ -18,15 +18,6 @@ public:
 
     void add(Key key, Promise& promise) { sets_[key].add(promise); }
 
-    void remove(Key key, const Promise& promise) noexcept {
-        if (const auto found = sets_.find(key); found != sets_.end()) {
-            found->second.remove(promise);
-            if (found->second.empty()) {
-                sets_.erase(found);
-            }
-        }
-    }
-
     Waiters take(Key key) noexcept {
         Waiters taken;
         taken.sets_.insert(sets_.extract(key));

@@ -26,7 +26,7 @@ public:
     // A stopping endpoint has a bounded amount left to do, so it ignores its holds. Strict ones it
     // keeps for `patienceAtStop`, and then refuses the asks in their lanes.
     BackPressure(Cell& cell, Duration patienceAtStop) noexcept
-        : cell_(cell), patienceAtStop_(patienceAtStop) {}
+        : Policy(Rank::BackPressure), cell_(cell), patienceAtStop_(patienceAtStop) {}
 
     // Work from `source` has left the destination full. That is judged after the running handler.
     void noteOverfull(SourceId source, Destination& destination, bool isReaction) {

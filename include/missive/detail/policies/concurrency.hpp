@@ -16,7 +16,8 @@ namespace missive::detail {
 
 class Concurrency final : public Policy {
 public:
-    Concurrency(Cell& cell, std::size_t mostJobs) noexcept : cell_(cell), mostJobs_(mostJobs) {
+    Concurrency(Cell& cell, std::size_t mostJobs) noexcept
+        : Policy(Rank::Concurrency), cell_(cell), mostJobs_(mostJobs) {
         cell.callbacks().shareBetweenThreads();
     }
 

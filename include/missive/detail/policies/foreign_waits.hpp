@@ -25,7 +25,8 @@ namespace missive::detail {
 class ForeignWaits final : public Policy {
 public:
     // `warn` is called when an object ends while some of its handlers still wait.
-    ForeignWaits(Cell& cell, Action warn) noexcept : cell_(cell), warn_(std::move(warn)) {}
+    ForeignWaits(Cell& cell, Action warn) noexcept
+        : Policy(Rank::ForeignWaits), cell_(cell), warn_(std::move(warn)) {}
 
     // `release` is settled when the awaitable lets go of the handler.
     void add(Promise& release, const Suspension& suspension) {

@@ -6,10 +6,11 @@
 
 #include <chrono>
 #include <cmath>
+#include <optional>
 #include <utility>
 
 #include <missive/detail/dispatch/cell.hpp>
-#include <missive/detail/policies/prober.hpp>
+#include <missive/detail/policies/hold_queue.hpp>
 
 namespace missive::detail {
 
@@ -20,48 +21,44 @@ public:
     // The cell gets `signal` when the wait has ended. An infinite `fill` makes the hold *strict*:
     // nothing at all may be added to the destination, however long that lasts.
     Hold(Cell& cell, Ptr<Destination> destination, double fill, Envelope& signal)
-        : destination_(std::move(destination)), isStrict_(std::isinf(fill)),
-          expiry_(cell.dispatcher().now() + lifetime),
-          end_(cell.dispatcher().delayUntil(cell, expiry_)) {
-        destination_->awaitRoom(*end_, cell.asSource());
-        end_->whenSettled([&cell, &signal](const Promise& end) {
-            if (end.hasLostAwaiter) {
+        : destination_(std::move(destination)),
+          wait_(make<HoldQueue::Entry>(
+              cell, std::isinf(fill) ? std::nullopt
+                                     : std::optional(cell.dispatcher().now() + lifetime))) {
+        destination_->holds().add(*wait_, cell.asSource());
+        wait_->whenSettled([&cell, &signal](const Promise& wait) {
+            if (wait.hasLostAwaiter) {
                 delete &signal;
             } else {
                 cell.notify(signal);
             }
         });
-        destination_->keepProbing(cell.asSource());
+        destination_->holds().keepProbing(cell);
     }
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
     ~Hold() {
-        destination_->stopAwaitingRoom(*end_);
-        end_->hasLostAwaiter = true;
-        end_->succeed();
+        destination_->holds().remove(*wait_);
+        wait_->hasLostAwaiter = true;
+        wait_->succeed();
     }
 
     Destination& destination() const noexcept { return *destination_; }
-    bool isStrict() const noexcept { return isStrict_; }
-    bool hasEnded() const noexcept { return end_->isSettled(); }
-
-    // Whether it has ended only because its lifetime is over.
+    bool isStrict() const noexcept { return !wait_->expiry; }
+    bool hasEnded() const noexcept { return wait_->isSettled(); }
     bool hasExpired() const noexcept {
-        return !end_->error() && end_->target().dispatcher().now() >= expiry_;
+        return !isStrict() && wait_->expiry <= wait_->target().dispatcher().now();
     }
 
     // Something has changed that may have closed a circle.
     void probeNow() const {
-        const SourceId sender = end_->target().asSource();
-        destination_->keepProbing(sender);
-        destination_->probe({sender, destination_->fill()});
+        destination_->holds().keepProbing(wait_->target());
+        destination_->probe({wait_->target().asSource(), destination_->fill()});
     }
 
 private:
     const Ptr<Destination> destination_;
-    const bool isStrict_;
-    const TimePoint expiry_;
-    const Ptr<Promise> end_; // a timer, which the destination settles early if it has room
+    const Ptr<HoldQueue::Entry> wait_;
 };
 
 } // namespace missive::detail

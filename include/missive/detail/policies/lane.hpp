@@ -160,14 +160,14 @@ private:
         }
     }
 
-    // Whether a hold that has expired starts again. A strict one always does. Lifting a hold
-    // forgives the debt, so one with debt is renewed while its destination makes progress.
+    // Whether a hold that has expired starts again. Lifting it would forgive the debt, so one with
+    // debt is renewed while its destination makes progress.
     bool mustRenew() {
-        if (!hold_->isStrict() && debt_.messages == 0) {
+        if (debt_.messages == 0) {
             return false;
         }
         const std::uint64_t before = std::exchange(progress_, hold_->destination().progress());
-        return hold_->hasExpired() && (hold_->isStrict() || progress_ != before);
+        return hold_->hasExpired() && progress_ != before;
     }
 
     void addDebt(const Load& load) noexcept {

@@ -2,9 +2,9 @@
 // becomes of it. Prober: sends them, for one destination.
 //
 // A circle may close at any time after a hold has begun, so a probe is repeated at growing
-// intervals. One series serves all who wait, or a crowd of senders would spend its time on timers.
+// intervals.
 //
-// Threads: any. Ownership: a member of its destination, which a pending timer keeps alive.
+// Threads: any. Ownership: a member of a HoldQueue, whose destination a pending timer keeps alive.
 #pragma once
 
 #include <atomic>
@@ -30,25 +30,26 @@ struct Probe {
 
 class Prober {
 public:
-    // Probes after a millisecond, and again for about a second while the target stays full.
-    void start(Target& target, SourceId sender) {
-        sender_ = sender;
-        if (!isJustStarted_.exchange(true)) {
-            repeat(target, std::chrono::milliseconds(1), ++series_);
+    // Probes after a millisecond, and again for about a second while the destination stays full.
+    void start(Destination& destination, Target& sender) {
+        sender_ = sender.asSource();
+        if (!isJustStarted_ && !isJustStarted_.exchange(true)) {
+            repeat(Ptr(&destination), sender, std::chrono::milliseconds(1), ++series_);
         }
     }
 
 private:
-    void repeat(Target& target, Duration pause, std::uint32_t series) {
-        delayFor(target, pause)->whenSettled([this, pause, series](const Promise& due) {
+    void repeat(const Ptr<Destination>& destination, Target& clock, Duration pause,
+                std::uint32_t series) {
+        delayFor(clock, pause)->whenSettled([this, destination, pause, series](const Promise& due) {
             if (series != series_) {
                 return;
             }
             isJustStarted_ = false;
-            if (const double fill = due.target().fill(); !due.error() && fill > roomyFill) {
-                due.target().probe({sender_, fill});
+            if (const double fill = destination->fill(); !due.error() && fill > roomyFill) {
+                destination->probe({sender_, fill});
                 if (pause < std::chrono::milliseconds(500)) {
-                    repeat(due.target(), 2 * pause, series);
+                    repeat(destination, due.target(), 2 * pause, series);
                 }
             }
         });

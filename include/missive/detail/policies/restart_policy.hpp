@@ -19,7 +19,7 @@ public:
     using Build = std::function<std::unique_ptr<Behaviour>(Actor&)>;
 
     RestartPolicy(Cell& cell, const Restart& options, Build build)
-        : cell_(cell), options_(options), build_(std::move(build)),
+        : Policy(Rank::Restart), cell_(cell), options_(options), build_(std::move(build)),
           backoff_(options.minBackoff, options.maxBackoff) {}
 
     // A first onStart that throws is taken for a mistake that no restart would cure.

@@ -50,10 +50,22 @@ public:
         alarm.state_ = Alarm::State::Off;
     }
 
-    void tick() noexcept { ringAll(false); }
+    // It rings a limited number and then asks for another tick, since the thread has other duties.
+    void tick() noexcept {
+        for (Shard& shard : shards_) {
+            if (ring(shard, alarmsPerTick, false) == alarmsPerTick) {
+                letOthersPass(shard);
+                driver_.tickAt(driver_.now());
+            }
+        }
+    }
 
     // Rings every alarm as cancelled, and from now on each one as it is armed.
-    void close() noexcept { ringAll(true); }
+    void close() noexcept {
+        for (Shard& shard : shards_) {
+            ring(shard, SIZE_MAX, true);
+        }
+    }
 
     std::size_t countAsks() {
         std::size_t count = 0;
@@ -71,12 +83,14 @@ public:
 
 private:
     static constexpr std::size_t shardCount = 16;
+    static constexpr std::size_t alarmsPerTick = 1024; // in each shard
 
     struct alignas(64) Shard {
         SpinLock lock;
         bool closed = false;
         bool datingIsDue = false;
         TimePoint nextTick = TimePoint::max();
+        TimePoint checkedUntil; // by letOthersPass()
         RetryingVector<Alarm*> undated;
         RetryingMultimap<TimePoint, Alarm*> dated;
 
@@ -123,10 +137,31 @@ private:
         }
     }
 
-    void ringAll(bool closing) noexcept {
-        for (Shard& shard : shards_) {
-            while (const Ptr<Alarm> alarm = takeDue(shard, closing)) {
-                alarm->ring(closing);
+    // Returns how many have rung.
+    std::size_t ring(Shard& shard, std::size_t atMost, bool closing) noexcept {
+        std::size_t rung = 0;
+        for (Ptr<Alarm> alarm; rung < atMost && (alarm = takeDue(shard, closing)); ++rung) {
+            alarm->ring(closing);
+        }
+        return rung;
+    }
+
+    // A flood of timeouts that fall due together takes seconds to ring. Meanwhile timers, and
+    // timeouts of another length, are moved ahead of it as they fall due, the shortest first.
+    [[gnu::cold]] void letOthersPass(Shard& shard) noexcept {
+        const Locked guard(shard.lock);
+        if (shard.dated.empty()) {
+            return;
+        }
+        const Duration floodsDelay = shard.dated.begin()->second->delay_;
+        const TimePoint now = driver_.now();
+        auto next = shard.dated.lower_bound(std::exchange(shard.checkedUntil, now));
+        while (next != shard.dated.end() && next->first <= now) {
+            Alarm& alarm = *(next++)->second;
+            if (const bool isTimer = alarm.delay_ <= Duration();
+                isTimer || alarm.delay_ != floodsDelay) {
+                shard.dated.erase(alarm.place_);
+                shard.date(alarm, TimePoint::min() + (isTimer ? Duration() : alarm.delay_));
             }
         }
     }

@@ -60,14 +60,14 @@ public:
         while (mayBlock() && !isStopping() && isFull(target)) {
             const Ptr<Target> full = LocalEndpoint::resolve(target);
             const std::uint64_t before = full->progress();
-            const auto room = make<Promise>(*full, Purpose::Room);
+            const auto room = make<HoldQueue::Entry>(*full, std::nullopt);
             expireAfter(*room, {config.sendTimeout, "sendTimeout"});
-            full->awaitRoom(*room, plainThreads);
+            full->holds().add(*room, plainThreads);
             if (isStopping()) {
                 room->giveUp(Cause::envStopped()); // too late to be released with the others
             }
             block(*room);
-            full->stopAwaitingRoom(*room);
+            full->holds().remove(*room);
             const auto& error = room->error();
             if (!error) {
                 return;
@@ -108,6 +108,7 @@ public:
         if (waiter != nullptr && promise.isAsk()) {
             blocked.emplace(waiter->probeRouter(), promise);
         }
+        currentContext.hasBlocked = true;
         const Scoped outside(currentContext, Context{});
         driver->block(promise);
         if (isLiveHandler && waiter->runtime().isKilled) {

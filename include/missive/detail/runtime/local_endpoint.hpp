@@ -19,6 +19,7 @@
 #include <missive/detail/policies/concurrency.hpp>
 #include <missive/detail/policies/foreign_waits.hpp>
 #include <missive/detail/policies/restart_policy.hpp>
+#include <missive/detail/policies/urgent_timers.hpp>
 #include <missive/detail/runtime/probe_router.hpp>
 #include <missive/detail/runtime/runtime.hpp>
 
@@ -86,7 +87,8 @@ public:
         if (restart) {
             attach(std::move(restart));
         }
-        if (setup.isConcurrent) { // its handlers could not attach the other two from their threads
+        if (setup.isConcurrent) { // its handlers could not attach the others from their threads
+            urgentTimers();
             backPressure();
             attach(make<Concurrency>(*this, env.config.maxThreads));
             foreignWaits();
@@ -180,13 +182,10 @@ public:
         }
     }
 
-    void awaitRoom(Promise& promise, SourceId sender) override {
-        Cell::awaitRoom(promise, sender);
-        if (!promise.isSettled()) {
-            notify(*new Marker(promise, sender));
-        }
+    HoldQueue& holds() override { return extras().holds; }
+    void awaitHandled(Promise& promise, SourceId sender) override {
+        notify(*new Marker(promise, sender));
     }
-    void keepProbing(SourceId sender) override { extras().prober.start(*this, sender); }
 
     void probe(const Probe& probe) override {
         if (const Ptr<Promise> ask = probeRouter().blockedAsk()) {
@@ -211,6 +210,9 @@ public:
             dispatcher().stage != Stage::Overdue) [[unlikely]] {
             foreignWaits();
             callback.isSignal = callback.servesForeignAwait = true;
+        } else if (callback.isUrgent && !isObjectOver()) [[unlikely]] {
+            urgentTimers();
+            callback.isSignal = true;
         }
         Cell::addCallback(callback);
     }
@@ -226,13 +228,16 @@ public:
 private:
     // What few endpoints need, kept apart so that the others stay small.
     struct Extras : Pooled {
+        explicit Extras(Destination& endpoint) noexcept : holds(endpoint) {}
+
         std::shared_ptr<Runner> runner; // these two are set before the launch
         bool hearsNetwork = false;
 
-        BackPressure* backPressure = nullptr; // these two are the turn's, and the cell owns them
+        BackPressure* backPressure = nullptr; // these three are the turn's, and the cell owns them
         ForeignWaits* foreignWaits = nullptr;
+        UrgentTimers* urgentTimers = nullptr;
 
-        Prober prober;
+        HoldQueue holds;
         ProbeRouter probeRouter;
 
         SpinLock lock; // guards the rest
@@ -247,7 +252,7 @@ private:
     [[gnu::noinline]] Extras& extras() const {
         Extras* found = findExtras();
         if (found == nullptr) {
-            auto made = std::make_unique<Extras>();
+            auto made = std::make_unique<Extras>(const_cast<LocalEndpoint&>(*this));
             found = extras_.compare_exchange_strong(found, made.get()) ? made.release() : found;
         }
         return *found;
@@ -267,15 +272,17 @@ private:
                                                    : runtime().registry.findOpen(identity().name);
     }
 
-    template <std::derived_from<Policy> P, class Argument>
-    P& attachOnce(P*& policy, const Argument& argument) {
+    template <std::derived_from<Policy> P, class... Args>
+    P& attachOnce(P*& policy, const Args&... args) {
         if (policy == nullptr) {
-            Ptr<P> made = make<P>(*this, argument);
+            Ptr<P> made = make<P>(*this, args...);
             policy = made.get();
             attach(std::move(made));
         }
         return *policy;
     }
+
+    UrgentTimers& urgentTimers() { return attachOnce(extras().urgentTimers); }
 
     // Waiting for a peer at a stop must leave later endpoints time to meet the shutdown's deadline.
     BackPressure& backPressure() {

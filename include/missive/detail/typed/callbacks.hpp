@@ -18,7 +18,7 @@ namespace missive::detail {
 template <std::invocable<Promise&> F>
 void callBack(Actor& actor, Ptr<Promise> promise, F function,
               Envelope::Kind kind = Envelope::Kind::Reaction,
-              SourceId source = currentContext.source) {
+              SourceId source = currentContext.source, bool isUrgent = false) {
     class Bound final : public Callback {
     public:
         Bound(Kind what, SourceId from, Actor& owner, Ptr<Promise>&& awaited, F&& body)
@@ -30,7 +30,9 @@ void callBack(Actor& actor, Ptr<Promise> promise, F function,
 
         std::optional<F> body_;
     };
-    actor.addCallback(*new Bound(kind, source, actor, std::move(promise), std::move(function)));
+    Callback& callback = *new Bound(kind, source, actor, std::move(promise), std::move(function));
+    callback.isUrgent = isUrgent;
+    actor.addCallback(callback);
 }
 
 // Outside an endpoint: on a worker.
