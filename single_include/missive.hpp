@@ -380,8 +380,8 @@ private:
 #include <chrono>
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <new>
+#include <string_view>
 #include <thread>
 #include <type_traits>
 #include <utility>
@@ -440,25 +440,33 @@ template <std::invocable Step>
     return retrying([bytes] { return ::operator new(bytes); });
 }
 
-// A T that is made and copied by retrying().
+// A base for classes whose `new` is allocateOrWait().
+struct RetryingNew {
+    static void* operator new(std::size_t bytes) { return allocateOrWait(bytes); }
+    static void operator delete(void* block) noexcept { ::operator delete(block); }
+};
+
+// A T that is made and copied by retrying(). These are names and texts, which no message touches
+// on its way, so one copy of the code serves all callers.
 template <class T>
 class Retrying : public T {
 public:
     Retrying() = default;
-    Retrying(T&& value) noexcept : T(std::move(value)) {}
+    [[gnu::noinline]] Retrying(T&& value) noexcept : T(std::move(value)) {}
     template <class Source>
         requires(!std::same_as<Source, Retrying> && std::constructible_from<T, const Source&>)
     [[gnu::noinline]] Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
+    // Otherwise each length of a literal would have a constructor of its own.
+    Retrying(const char* text)
+        requires std::constructible_from<T, std::string_view>
+        : Retrying(std::string_view(text)) {}
 
     Retrying(const Retrying& other) : Retrying(static_cast<const T&>(other)) {}
-    Retrying(Retrying&&) noexcept = default;
+    Retrying(Retrying&& other) noexcept : Retrying(static_cast<T&&>(other)) {}
     Retrying& operator=(const Retrying& other) { return *this = Retrying(other); }
-    Retrying& operator=(Retrying&&) noexcept = default;
-    ~Retrying() = default;
+    [[gnu::noinline]] Retrying& operator=(Retrying&&) noexcept = default;
+    [[gnu::noinline]] ~Retrying() = default;
 };
-
-// A step of the library's own that is to be taken later.
-using Action = Retrying<std::function<void()>>;
 
 } // namespace missive::detail
 
@@ -799,7 +807,9 @@ public:
     template <std::derived_from<T> U>
     Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
     Ptr& operator=(Ptr other) noexcept {
-        std::swap(object_, other.object_);
+        T* const old = object_;
+        object_ = other.object_;
+        other.object_ = old;
         return *this;
     }
     [[gnu::always_inline]] ~Ptr() {
@@ -813,7 +823,11 @@ public:
         handle.object_ = object;
         return handle;
     }
-    T* leak() noexcept { return std::exchange(object_, nullptr); }
+    T* leak() noexcept {
+        T* const object = object_;
+        object_ = nullptr;
+        return object;
+    }
 
     T* get() const noexcept { return object_; }
     T& operator*() const noexcept { return *object_; }
@@ -832,14 +846,335 @@ Ptr<T> make(Args&&... args) {
 
 } // namespace missive::detail
 
+// ---- missive/detail/base/search_tree.hpp
+// SearchTree: keeps nodes in the order of their keys, as an AVL tree.
+//
+// It knows nothing of values, and only searching needs the type of the keys. So it is compiled once
+// for all the maps that are built on it.
+//
+// Threads: one at a time. Ownership: none; its user makes and frees the nodes.
+
+#include <compare>
+#include <cstddef>
+
+namespace missive::detail {
+
+class SearchTree {
+public:
+    struct Node {
+        const void* key = nullptr;
+        Node* left = nullptr;
+        Node* right = nullptr;
+        Node* parent = nullptr;
+        int height = 1;
+    };
+
+    std::size_t size() const noexcept { return size_; }
+
+    // These give null if there is no such node.
+
+    // The first whose key is not less than `key`, or with `isStrict`, is greater.
+    template <class Key, class Lookup>
+    [[gnu::noinline]] Node* bound(Lookup key, bool isStrict) const noexcept {
+        Node* found = nullptr;
+        for (Node* node = root_; node != nullptr;) {
+            const auto order = *static_cast<const Key*>(node->key) <=> key;
+            const bool qualifies = isStrict ? order > 0 : order >= 0;
+            found = qualifies ? node : found;
+            node = qualifies ? node->left : node->right;
+        }
+        return found;
+    }
+    template <class Key, class Lookup>
+    [[gnu::noinline]] Node* find(Lookup key) const noexcept {
+        Node* const found = bound<Key, Lookup>(key, false);
+        return found != nullptr && *static_cast<const Key*>(found->key) == key ? found : nullptr;
+    }
+    [[gnu::noinline]] Node* first() const noexcept { return outermost(root_, &Node::left); }
+    [[gnu::noinline]] Node* last() const noexcept { return outermost(root_, &Node::right); }
+    [[gnu::noinline]] static Node* next(Node* node) noexcept {
+        if (node->right != nullptr) {
+            return outermost(node->right, &Node::left);
+        }
+        while (node->parent != nullptr && node == node->parent->right) {
+            node = node->parent;
+        }
+        return node->parent;
+    }
+
+    // Places a new node just before `successor`, or last if that is null.
+    [[gnu::noinline]] void insert(Node& node, Node* successor) noexcept {
+        Node* const before = outermost(successor ? successor->left : root_, &Node::right);
+        node.parent = before != nullptr ? before : successor;
+        if (node.parent == nullptr) {
+            root_ = &node;
+        } else {
+            (before != nullptr ? before->right : successor->left) = &node;
+        }
+        ++size_;
+        rebalance(node.parent);
+    }
+
+    [[gnu::noinline]] void remove(Node& node) noexcept {
+        // A node with two children gives its place to its successor, which has at most one.
+        Node& leaving = node.left && node.right ? *next(&node) : node;
+        Node* const shrunk = leaving.parent == &node ? &leaving : leaving.parent;
+        replace(leaving, leaving.left != nullptr ? leaving.left : leaving.right);
+        if (&leaving != &node) {
+            leaving.height = node.height;
+            adopt(leaving, &Node::left, node.left);
+            adopt(leaving, &Node::right, node.right);
+            replace(node, &leaving);
+        }
+        --size_;
+        rebalance(shrunk);
+    }
+
+    // The tree is empty before the first node is disposed of.
+    [[gnu::noinline]] void clear(void (*dispose)(Node*)) noexcept {
+        Node* node = root_;
+        *this = {};
+        while (node != nullptr) {
+            Node* const left = node->left;
+            Node* const rest = left != nullptr ? left : node->right;
+            if (left != nullptr) { // rotate it to the top, so that no stack is needed
+                node->left = left->right;
+                left->right = node;
+            } else {
+                dispose(node);
+            }
+            node = rest;
+        }
+    }
+
+private:
+    using Side = Node* Node::*;
+
+    static Node* outermost(Node* node, Side side) noexcept {
+        while (node != nullptr && node->*side != nullptr) {
+            node = node->*side;
+        }
+        return node;
+    }
+
+    static int heightOf(const Node* node) noexcept { return node != nullptr ? node->height : 0; }
+
+    static void measure(Node& node) noexcept {
+        node.height = 1 + heightOf(leanOf(node) > 0 ? node.left : node.right);
+    }
+
+    static int leanOf(const Node& node) noexcept {
+        return heightOf(node.left) - heightOf(node.right);
+    }
+
+    static void adopt(Node& parent, Side side, Node* child) noexcept {
+        parent.*side = child;
+        if (child != nullptr) {
+            child->parent = &parent;
+        }
+    }
+
+    void replace(const Node& old, Node* substitute) noexcept {
+        Node* const parent = old.parent;
+        if (parent == nullptr) {
+            root_ = substitute;
+        } else {
+            (parent->left == &old ? parent->left : parent->right) = substitute;
+        }
+        if (substitute != nullptr) {
+            substitute->parent = parent;
+        }
+    }
+
+    // The child on the side `up` takes the place of `node`, which goes to the side `down`.
+    [[gnu::noinline]] Node* rotate(Node& node, Side up, Side down) noexcept {
+        Node& child = *(node.*up);
+        replace(node, &child);
+        adopt(node, up, child.*down);
+        adopt(child, down, &node);
+        measure(node);
+        measure(child);
+        return &child;
+    }
+
+    // A subtree of `node` has grown or shrunk by one level. Goes up while that changes a height.
+    [[gnu::noinline]] void rebalance(Node* node) noexcept {
+        while (node != nullptr) {
+            const int oldHeight = node->height;
+            if (const int lean = leanOf(*node); lean > 1 || lean < -1) {
+                const Side high = lean > 0 ? &Node::left : &Node::right;
+                const Side low = lean > 0 ? &Node::right : &Node::left;
+                if (lean * leanOf(*(node->*high)) < 0) {
+                    rotate(*(node->*high), low, high);
+                }
+                node = rotate(*node, high, low);
+            }
+            measure(*node);
+            node = node->height != oldHeight ? node->parent : nullptr;
+        }
+    }
+
+    Node* root_ = nullptr;
+    std::size_t size_ = 0;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/retrying_map.hpp
+// RetryingMap: an ordered map that waits for memory when there is none. See allocation.hpp.
+//
+// It is the part of std::map that the engine needs. Each type of std::map takes g++ a tenth of a
+// second to compile, and the engine has some thirty.
+//
+// Threads: one at a time. An entry stays where it is until it is erased, even if the map moves.
+
+#include <concepts>
+#include <cstddef>
+#include <new>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+template <class Key, class Value>
+class RetryingMap {
+public:
+    struct Entry {
+        const Key first;
+        Value second;
+    };
+
+private:
+    using Lookup =
+        std::conditional_t<std::same_as<Key, std::string>, std::string_view,
+                           std::conditional_t<std::is_trivially_copyable_v<Key>, Key, const Key&>>;
+
+    struct Node : SearchTree::Node, RetryingNew {
+        template <class... Args>
+        explicit Node(const Key& key, Args&&... args)
+            : entry{key, Value(std::forward<Args>(args)...)} {
+            this->key = &entry.first;
+        }
+
+        Entry entry;
+    };
+
+public:
+    // Like a pointer, it gives write access even through a const map.
+    struct iterator {
+        Entry& operator*() const noexcept { return static_cast<Node*>(node)->entry; }
+        Entry* operator->() const noexcept { return &**this; }
+        iterator& operator++() noexcept { return *this = {SearchTree::next(node)}; }
+        iterator operator++(int) noexcept { return {std::exchange(node, SearchTree::next(node))}; }
+        bool operator==(const iterator&) const = default;
+
+        SearchTree::Node* node = nullptr;
+    };
+
+    struct Emplaced {
+        iterator first;
+        bool second; // whether the entry is new
+    };
+
+    RetryingMap() = default;
+    RetryingMap(RetryingMap&& other) noexcept : tree_(std::exchange(other.tree_, {})) {}
+    RetryingMap& operator=(RetryingMap&& other) noexcept {
+        clear();
+        tree_ = std::exchange(other.tree_, {});
+        return *this;
+    }
+    ~RetryingMap() { clear(); }
+
+    bool empty() const noexcept { return tree_.size() == 0; }
+    std::size_t size() const noexcept { return tree_.size(); }
+    iterator begin() const noexcept { return {tree_.first()}; }
+    iterator end() const noexcept { return {}; }
+    Entry& back() const noexcept { return *iterator{tree_.last()}; }
+
+    // The first entry with that key.
+    iterator find(Lookup key) const noexcept { return {tree_.find<Key, Lookup>(key)}; }
+    iterator lowerBound(Lookup key) const noexcept {
+        return {tree_.bound<Key, Lookup>(key, false)};
+    }
+    bool contains(Lookup key) const noexcept { return find(key) != end(); }
+
+    // The key must be there.
+    Value& at(Lookup key) const noexcept { return find(key)->second; }
+
+    // These three throw only what copying the key or making the value does.
+
+    Value& operator[](const Key& key) { return tryEmplace(key).first->second; }
+
+    template <class... Args>
+    Emplaced tryEmplace(const Key& key, Args&&... args) {
+        const iterator found = find(key);
+        return {found != end() ? found : append(key, std::forward<Args>(args)...), found == end()};
+    }
+
+    // Adds an entry behind any others with that key, as std::multimap would.
+    template <class... Args>
+    iterator append(const Key& key, Args&&... args) {
+        Node* const node = new Node(key, std::forward<Args>(args)...);
+        tree_.insert(*node, tree_.bound<Key, Lookup>(key, true));
+        return {node};
+    }
+
+    // Returns whether there was an entry.
+    bool erase(Lookup key) noexcept {
+        const iterator found = find(key);
+        if (found != end()) {
+            erase(found);
+        }
+        return found != end();
+    }
+
+    void erase(iterator place) noexcept {
+        tree_.remove(*place.node);
+        dispose(place.node);
+    }
+
+    // Returns how many it has erased.
+    template <std::predicate<const Entry&> Filter>
+    std::size_t eraseIf(const Filter& filter) noexcept {
+        const std::size_t before = size();
+        for (iterator next = begin(); next != end();) {
+            if (const iterator each = next++; filter(*each)) {
+                erase(each);
+            }
+        }
+        return before - size();
+    }
+
+    void clear() noexcept { tree_.clear(&dispose); }
+
+    // Erases the entry and returns its value, which is value-initialized if there is none.
+    Value take(Lookup key) noexcept {
+        const iterator found = find(key);
+        if (found == end()) {
+            return {};
+        }
+        Value value = std::move(found->second);
+        erase(found);
+        return value;
+    }
+
+private:
+    [[gnu::noinline]] static void dispose(SearchTree::Node* node) noexcept {
+        delete static_cast<Node*>(node);
+    }
+
+    SearchTree tree_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/retrying_containers.hpp
 // Containers for bookkeeping, which wait for memory when there is none. See allocation.hpp.
 
 #include <cstddef>
-#include <functional>
 #include <list>
-#include <map>
-#include <memory>
 #include <utility>
 #include <vector>
 
@@ -872,14 +1207,6 @@ using RetryingVector = std::vector<T, RetryingAllocator<T>>;
 template <class T>
 using RetryingList = std::list<T, RetryingAllocator<T>>;
 
-template <class Key, class Value>
-using RetryingMap =
-    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
-
-template <class Key, class Value>
-using RetryingMultimap =
-    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
-
 } // namespace missive::detail
 
 // ---- missive/detail/base/alarm.hpp
@@ -903,7 +1230,7 @@ private:
 
     State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
     std::uint8_t shard_ = 0;
-    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
+    RetryingMap<TimePoint, Alarm*>::iterator place_;
     Duration delay_{};
     std::uint32_t slot_ = 0;
 };
@@ -1164,10 +1491,10 @@ public:
         : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
         causeStart_ = other.causeStart_;
     }
-    RpcError(RpcError&&) noexcept = default;
+    [[gnu::noinline]] RpcError(RpcError&&) noexcept = default;
     RpcError& operator=(const RpcError& other) { return *this = RpcError(other); }
-    RpcError& operator=(RpcError&&) noexcept = default;
-    ~RpcError() override = default;
+    [[gnu::noinline]] RpcError& operator=(RpcError&&) noexcept = default;
+    [[gnu::noinline]] ~RpcError() override = default;
 
     // The text, without what was being done and to whom.
     const char* cause() const noexcept { return what() + causeStart_; }
@@ -2097,8 +2424,8 @@ public:
     bool empty() const noexcept { return promises_.empty(); }
 
     void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
-        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
+        promise.ticket = empty() ? 0 : promises_.back().first + 1;
+        promises_.append(promise.ticket, &promise);
     }
     // The caller holds a reference, so none is destroyed under the owner's lock.
     void remove(const Promise& promise) noexcept {
@@ -2514,7 +2841,10 @@ Envelope& makeTask(F function, SourceId source = noSource,
                    Envelope::Kind kind = Envelope::Kind::Event) {
     struct Task final : Envelope {
         Task(F&& f, Kind what, SourceId from) : Envelope(what, from), body(std::move(f)) {}
-        void open(Behaviour* object) override { std::unique_ptr<Task>(this)->body(object); }
+        void open(Behaviour* object) override {
+            const std::unique_ptr<Envelope> self(this);
+            body(object);
+        }
         F body;
     };
     return *new Task(std::move(function), kind, source);
@@ -2639,11 +2969,61 @@ struct Restart {
 
 } // namespace missive
 
+// ---- missive/detail/base/function.hpp
+// Function: a std::function for the library's own steps, whose copies share one callable.
+//
+// So copying it never allocates, and making it waits for memory; see allocation.hpp. It also takes
+// g++ much less time to compile.
+//
+// Threads: copies may be used on any. Ownership: the last copy destroys the callable.
+
+#include <concepts>
+#include <type_traits>
+#include <utility>
+
+namespace missive::detail {
+
+template <class Signature>
+class Function;
+
+template <class R, class... Args>
+class Function<R(Args...)> {
+public:
+    Function() = default;
+    template <class F>
+        requires(!std::same_as<F, Function> && requires(const F& f) { f(std::declval<Args>()...); })
+    Function(F callable) : body_(Ptr<Body>::adopt(new BodyOf<F>(std::move(callable)))) {}
+
+    explicit operator bool() const noexcept { return static_cast<bool>(body_); }
+
+    // It must not be empty.
+    R operator()(Args... args) const { return body_->call(std::forward<Args>(args)...); }
+
+private:
+    struct Body : Counted, RetryingNew {
+        virtual R call(Args... args) const = 0;
+    };
+
+    template <class F>
+    struct BodyOf final : Body {
+        explicit BodyOf(F&& f) : callable(std::move(f)) {}
+        R call(Args... args) const override { return callable(std::forward<Args>(args)...); }
+
+        F callable;
+    };
+
+    Ptr<Body> body_;
+};
+
+// A step that is to be taken later.
+using Action = Function<void()>;
+
+} // namespace missive::detail
+
 // ---- missive/detail/typed/setup.hpp
 // Setup: how an endpoint is to be run, gathered from its options and its hooks.
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -2657,7 +3037,7 @@ struct Setup {
     std::optional<std::string> name{};
     std::shared_ptr<Runner> runner{}; // the env's driver if there is none
     std::optional<Restart> restart{};
-    std::function<std::unique_ptr<Behaviour>(Actor&)> rebuild{};
+    Function<std::unique_ptr<Behaviour>(Actor&)> rebuild{};
     const DecoderTable* decoders = nullptr;
     bool isIsolated = false;
     bool isConcurrent = false;
@@ -3423,7 +3803,7 @@ public:
             return;
         }
         owner_.removeCallback(*this);
-        const std::unique_ptr<Callback> self(this);
+        const std::unique_ptr<Envelope> self(this);
         const Scoped reacting(currentContext.isReaction, kind != Kind::Event);
         owner_.dispatcher().isKilled ? dropFunction() : call();
     }
@@ -4826,7 +5206,6 @@ struct std::hash<missive::RpcEndpointRef<P>> {
 // uses.
 
 #include <concepts>
-#include <functional>
 #include <list>
 #include <memory>
 #include <utility>
@@ -4865,7 +5244,7 @@ asio::execution_context& contextOf(const Executor& executor) {
 
 class OnContextShutdown {
 public:
-    OnContextShutdown(asio::execution_context& context, std::function<void()> function)
+    OnContextShutdown(asio::execution_context& context, Action function)
         : hooks_(asio::use_service<Service>(context).hooks) {
         Hooks added;
         place_ = added.insert(added.end(), {std::move(function), {}});
@@ -4884,7 +5263,7 @@ public:
 
 private:
     struct Hook {
-        std::function<void()> function; // empty once it has been taken
+        Action function; // empty once it has been taken
         ProcessStamp origin;
     };
     using Hooks = std::list<Hook>; // under forkLock; those that have been taken are at the back
@@ -5428,7 +5807,6 @@ std::size_t usableCores() {
 // A priority can be raised only with privileges. Without them the new thread keeps its starter's.
 
 #include <cfenv>
-#include <functional>
 #include <thread>
 #include <utility>
 
@@ -5520,19 +5898,19 @@ public:
     ThreadState() noexcept { std::fegetenv(&floatingPoint_); }
 
     // Any thread. Throws std::system_error if no thread can be started.
-    std::thread startThread(std::function<void()> body) const {
+    std::thread startThread(Action body) const {
         const struct Restorer {
             SignalMask callers;
             ~Restorer() { callers.apply(); }
         } restorer{};
         // The new thread must not take an unwanted signal even before its first instruction.
         signals_.applyInAddition();
-        return std::thread([state = *this, body = std::move(body)] {
+        return std::thread(Action([state = *this, body = std::move(body)] {
             state.scheduling_.apply();
             state.signals_.apply();
             std::fesetenv(&state.floatingPoint_);
             body();
-        });
+        }));
     }
 
 private:
@@ -5553,9 +5931,7 @@ private:
 // Threads: any, except that join() is for one at a time that is not in the group.
 
 #include <condition_variable>
-#include <functional>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -5569,11 +5945,10 @@ namespace missive::detail {
 class ThreadGroup {
 public:
     // Without `state`, the thread inherits the caller's. Throws std::system_error.
-    [[gnu::cold]] void start(std::string name, std::function<void()> body,
-                             const ThreadState* state = nullptr) {
+    [[gnu::cold]] void start(std::string name, Action body, const ThreadState* state = nullptr) {
         std::list<std::thread> started(1);
-        std::function<void()> main = [members = members_, self = started.begin(),
-                                      name = std::move(name), body = std::move(body)] {
+        Action main = [members = members_, self = started.begin(), name = std::move(name),
+                       body = std::move(body)] {
             nameThisThread(name);
             currentThreadGroup = members.get();
             const ProcessStamp origin;
@@ -5603,9 +5978,9 @@ public:
     }
 
 private:
-    struct Members {
+    struct Members final : Counted {
         // A thread that was started too late to be waited for ends by itself.
-        ~Members() {
+        ~Members() override {
             if (lastEnded.joinable()) {
                 lastEnded.detach();
             }
@@ -5633,7 +6008,7 @@ private:
         std::thread lastEnded;
     };
 
-    std::shared_ptr<Members> members_ = std::make_shared<Members>();
+    Ptr<Members> members_ = make<Members>();
 };
 
 } // namespace missive::detail
@@ -5645,8 +6020,6 @@ private:
 // Ownership: the thread shares the queue, so it may outlast the runner.
 
 #include <condition_variable>
-#include <functional>
-#include <memory>
 #include <mutex>
 
 namespace missive::detail {
@@ -5656,7 +6029,7 @@ public:
     ~OwnThread() override { stop(); }
 
     // It returns once the runner has stopped and its queue is empty.
-    std::function<void()> threadBody() const {
+    Action threadBody() const {
         return [queue = queue_] { work(*queue); };
     }
 
@@ -5674,7 +6047,7 @@ public:
     }
 
 private:
-    struct Queue {
+    struct Queue final : Counted {
         std::mutex mutex; // guards the rest
         std::condition_variable changed;
         JobQueue jobs;
@@ -5698,7 +6071,7 @@ private:
         }
     }
 
-    std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+    Ptr<Queue> queue_ = make<Queue>();
 };
 
 } // namespace missive::detail
@@ -5710,7 +6083,6 @@ private:
 // Threads: any. Ownership: the env's runtime owns it, and it owns the env's threads.
 
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -5723,7 +6095,7 @@ public:
     virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
 
     // `tick` is called at or after the earliest time given to tickAt() since it was last called.
-    virtual void start(std::function<void()> tick) = 0;
+    virtual void start(Action tick) = 0;
     virtual void tickAt(TimePoint time) noexcept = 0;
 
     // How late a long timeout may ring. With zero, every alarm rings at its exact time.
@@ -5758,7 +6130,7 @@ public:
 
     // Adds a thread to `threads`. Whoever calls this, the thread gets the priority, affinity and so
     // on of the one that made the env. Throws std::system_error.
-    virtual void startThread(const std::string& name, const std::function<void()>& body) {
+    virtual void startThread(const std::string& name, const Action& body) {
         threads.start(name, body, &creator_);
     }
 
@@ -5913,7 +6285,6 @@ private:
 // since it may still be signalling when the waiter has gone.
 
 #include <condition_variable>
-#include <memory>
 #include <mutex>
 
 namespace missive::detail {
@@ -5940,13 +6311,13 @@ public:
     }
 
 private:
-    struct Shared {
+    struct Shared final : Counted, RetryingNew {
         std::mutex mutex;
         std::condition_variable settled;
     };
 
     Promise& promise_;
-    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
+    Ptr<Shared> shared_ = make<Shared>();
 };
 
 } // namespace missive::detail
@@ -6868,10 +7239,10 @@ private:
         TimePoint nextTick = TimePoint::max();
         TimePoint checkedUntil; // by letOthersPass()
         RetryingVector<Alarm*> undated;
-        RetryingMultimap<TimePoint, Alarm*> dated;
+        RetryingMap<TimePoint, Alarm*> dated;
 
         void date(Alarm& alarm, TimePoint deadline) {
-            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
+            alarm.place_ = dated.append(deadline, &alarm);
             alarm.state_ = Alarm::State::Dated;
         }
     };
@@ -6931,7 +7302,7 @@ private:
         }
         const Duration floodsDelay = shard.dated.begin()->second->delay_;
         const TimePoint now = driver_.now();
-        auto next = shard.dated.lower_bound(std::exchange(shard.checkedUntil, now));
+        auto next = shard.dated.lowerBound(std::exchange(shard.checkedUntil, now));
         while (next != shard.dated.end() && next->first <= now) {
             Alarm& alarm = *(next++)->second;
             if (const bool isTimer = alarm.delay_ <= Duration();
@@ -6984,8 +7355,6 @@ private:
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <map>
 
 namespace missive::detail {
 
@@ -6997,7 +7366,7 @@ public:
 
     // Adds a user. The value of a new key is value-initialized.
     Value& acquire(const Key& key) {
-        const auto [found, isNew] = entries_.try_emplace(key);
+        const auto [found, isNew] = entries_.tryEmplace(key);
         if (found->second.users++ == 0 && !isNew) {
             --unused_;
         }
@@ -7026,8 +7395,7 @@ public:
         forgetOldest();
     }
 
-    template <std::totally_ordered_with<Key> Lookup>
-    const Value* find(const Lookup& key) const noexcept {
+    const Value* find(const Key& key) const noexcept {
         const auto found = entries_.find(key);
         return found != entries_.end() ? &found->second.value : nullptr;
     }
@@ -7053,13 +7421,13 @@ private:
     void forgetOldest() noexcept {
         const std::size_t inUse = entries_.size() - unused_;
         if (unused_ >= 2 * lingering + inUse) {
-            unused_ -= std::erase_if(entries_, [this](const auto& each) {
+            unused_ -= entries_.eraseIf([this](const auto& each) {
                 return each.second.users == 0 && each.second.releasedAt + lingering <= releases_;
             });
         }
     }
 
-    std::map<Key, Entry, std::less<>> entries_;
+    RetryingMap<Key, Entry> entries_;
     std::size_t unused_ = 0;
     std::uint64_t releases_ = 0;
 };
@@ -7073,7 +7441,6 @@ private:
 
 #include <concepts>
 #include <cstdint>
-#include <map>
 #include <mutex>
 #include <string>
 
@@ -7084,7 +7451,7 @@ public:
     struct Counts {
         std::uint64_t total = 0;
         // The part of that for each name in use, and under the empty name for all the unnamed.
-        std::map<std::string, std::uint64_t> byName;
+        RetryingMap<std::string, std::uint64_t> byName;
     };
 
     void begin(const std::string& name) {
@@ -7449,7 +7816,6 @@ inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::str
 
 #include <atomic>
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -7469,7 +7835,7 @@ public:
 
     explicit EventLoop(Executor executor) : executor_(std::move(executor)) {}
 
-    void start(std::function<void()> tick) override {
+    void start(Action tick) override {
         ForkService::of(context()).add(weak_from_this());
         timer_.emplace(executor_);
         // Last, since these keep the loop and the env alive even if something above throws.
@@ -7924,7 +8290,6 @@ concept Transport =
 // Platform: what an env runs on. The default is a pool of its own around an io_context.
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 
 namespace missive::detail {
@@ -7933,8 +8298,8 @@ class Driver;
 
 struct Platform {
     std::shared_ptr<Driver> driver;
-    IoExecutor executor;              // runs one function at a time
-    std::function<void()> activate{}; // called before the executor is first used
+    IoExecutor executor; // runs one function at a time
+    Action activate{};   // called before the executor is first used
     std::uint64_t envId = randomNumber() | 1U;
     SipKey nameKey{randomNumber(), randomNumber()};
 };
@@ -8605,11 +8970,11 @@ struct Launcher {
                           "missive: Restart keeps copies of the constructor's arguments; pass "
                           "copyable ones, and std::ref(x) for a reference.");
             setup.rebuild = [... kept = std::forward<Args>(args)](Actor& owner) {
-                return std::make_unique<Host<E>>(owner, kept...);
+                return std::unique_ptr<Behaviour>(new Host<E>(owner, kept...));
             };
             behaviour = setup.rebuild(*actor);
         } else {
-            behaviour = std::make_unique<Host<E>>(*actor, std::forward<Args>(args)...);
+            behaviour.reset(new Host<E>(*actor, std::forward<Args>(args)...));
         }
         dispatcher.launch(*actor, std::move(behaviour), std::move(setup));
         return actor;
@@ -9282,7 +9647,6 @@ private:
 // It is abstract, and made by a seam, so that it can be compiled apart; see src.hpp.
 // Threads: any.
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -9325,7 +9689,7 @@ struct Policies {
     std::shared_ptr<AbstractTransport> transport;
 };
 
-using MakePlatform = std::function<Platform(const RpcEnvConfig&)>;
+using MakePlatform = Function<Platform(const RpcEnvConfig&)>;
 
 // Seams. metricsOf() is no member, so that a program which does not call it does not compile it.
 
@@ -12480,7 +12844,6 @@ using RpcEnv = BasicRpcEnv<CerealSerializer, TcpTransport>;
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <initializer_list>
 #include <limits>
 #include <memory>
@@ -12553,7 +12916,7 @@ inline RpcEnvConfig checked(RpcEnvConfig config) {
     return config;
 }
 
-using Listen = std::function<std::unique_ptr<Listener>(const RpcAddress&)>;
+using Listen = Function<std::unique_ptr<Listener>(const RpcAddress&)>;
 
 // Tries the following ports too, wrapping to the first that needs no privilege.
 inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config, const Listen& listen) {
@@ -13653,7 +14016,6 @@ inline std::size_t sendNow(int descriptor, std::span<const Bytes> pieces) noexce
 #include <array>
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <mutex>
 #include <span>
 #include <string>
@@ -13673,7 +14035,7 @@ concept AsioSocket =
 namespace detail {
 
 // Asio's machinery is compiled once for each type of handler, so this stands for many.
-using OnEvent = std::function<void(asio::error_code)>;
+using OnEvent = Function<void(asio::error_code)>;
 
 template <class Endpoint>
 concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopback(); };
@@ -16555,12 +16917,12 @@ public:
     void then(Action next) const { shared_->next = std::move(next); }
 
 private:
-    struct Shared final : Counted {
+    struct Shared final : Counted, RetryingNew {
         Action next;
         ~Shared() override { next(); }
     };
 
-    Ptr<Shared> shared_ = retrying([] { return make<Shared>(); });
+    Ptr<Shared> shared_ = make<Shared>();
 };
 
 } // namespace missive::detail
@@ -16570,8 +16932,6 @@ private:
 // when they have been handled. Without it, a mailbox that is full of one source's held messages
 // would hold up every other sender too.
 
-#include <memory>
-
 namespace missive::detail {
 
 class Marker final : public Envelope {
@@ -16580,7 +16940,10 @@ public:
         : Envelope(Kind::Marker, sender), room_(&room) {}
 
     // Any thread may call this.
-    void open(Behaviour* /*object*/) override { std::unique_ptr<Marker>(this)->room_->succeed(); }
+    void open(Behaviour* /*object*/) override {
+        room_->succeed();
+        delete this;
+    }
 
     // Adds a marker to a list that may last long, and drops from its front those whose senders
     // have stopped waiting.
@@ -16867,7 +17230,7 @@ private:
                 refuse(*cell_, Cause::envStopped());
                 return;
             }
-            const std::unique_ptr<Release> self(this);
+            const std::unique_ptr<Envelope> self(this);
             const bool othersWait = --life_->handlers > 0;
             currentContext.servesForeignAwait = othersWait && !suspension_.holdsMailbox();
             suspension_.coroutine.resume();
@@ -16939,7 +17302,6 @@ private:
 // Threads: the cell's turn.
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <utility>
 
@@ -16947,7 +17309,7 @@ namespace missive::detail {
 
 class RestartPolicy final : public Policy {
 public:
-    using Build = std::function<std::unique_ptr<Behaviour>(Actor&)>;
+    using Build = Function<std::unique_ptr<Behaviour>(Actor&)>;
 
     RestartPolicy(Cell& cell, const Restart& options, Build build)
         : Policy(Rank::Restart), cell_(cell), options_(options), build_(std::move(build)),
@@ -17575,7 +17937,7 @@ public:
         Entry* entry = find(source);
         if (entry == nullptr) {
             Lane::Owner& owner = *this;
-            entry = &lanes_.try_emplace(source, cell_, owner, source).first->second;
+            entry = &lanes_.tryEmplace(source, cell_, owner, source).first->second;
             byAge_.push(*entry);
         }
         if (entry->noteOverfull(destination, isReaction)) {
@@ -17961,7 +18323,7 @@ public:
         const std::string name = identity().name;
         Extras& more = extras();
         Locked guard(more.lock);
-        if (std::ranges::find(more.decoders, &table) == more.decoders.end()) {
+        if (std::count(more.decoders.begin(), more.decoders.end(), &table) == 0) {
             more.decoders.push_back(&table);
         }
         more.name = name;
@@ -18217,16 +18579,14 @@ private:
 // letters. The steps then go on, and wait only for handlers that are still running.
 
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <utility>
 
 namespace missive::detail {
 
-class Shutdown : public std::enable_shared_from_this<Shutdown> {
+class Shutdown final : public Counted, public RetryingNew {
 public:
     struct Steps {
-        Retrying<std::function<void(Action done)>> flushNetwork;
+        Function<void(Action done)> flushNetwork;
         Action cutNetwork;
         Action releaseSenders;
         Action finished;
@@ -18235,7 +18595,7 @@ public:
     Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
 
     static void begin(Runtime& runtime, const Steps& steps) {
-        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
+        const auto shutdown = make<Shutdown>(runtime, steps);
         shutdown->armDeadline();
         shutdown->steps_.releaseSenders();
         shutdown->later (&Shutdown::drain)();
@@ -18246,7 +18606,7 @@ private:
     static constexpr unsigned drainRounds = 16;
 
     Action later(void (Shutdown::*step)()) {
-        return [self = shared_from_this(), step] {
+        return [self = Ptr(this), step] {
             runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
         };
     }
@@ -18254,7 +18614,7 @@ private:
     void armDeadline() {
         const auto timer =
             delayFor(*LocalEndpoint::named(*runtime_, {}), runtime_->config.shutdownTimeout);
-        timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
+        timer->whenSettled([self = Ptr(this)](const Promise& deadline) {
             if (!deadline.error()) {
                 self->giveUp();
             }
@@ -18537,7 +18897,7 @@ private:
 namespace missive::detail {
 
 // One ask, one large frame, or a run of small sends. A batch shares it while it is being written.
-struct QueuedFrames final : Counted {
+struct QueuedFrames final : Counted, RetryingNew {
     ByteBuffer bytes;
     std::uint64_t askId = 0;
     std::size_t taken = 0; // by batches, which point into `bytes`: so it may no longer grow
@@ -18582,8 +18942,7 @@ struct OutChannel {
         const bool mayJoin = askId == 0 && last != nullptr && last->askId == 0 &&
                              last->taken == 0 && last->bytes.size() + frame.size() <= largestFrame;
         if (!mayJoin || ranOutOfMemory([&] { last->bytes.append(frame.bytes()); })) {
-            QueuedFrames& added =
-                *backlog.emplace_back(retrying([] { return make<QueuedFrames>(); }));
+            QueuedFrames& added = *backlog.emplace_back(make<QueuedFrames>());
             added.bytes = std::move(frame);
             added.askId = askId;
         }
@@ -18607,13 +18966,17 @@ struct OutChannel {
 
     void noteSendType(const MessageType& type) {
         if ((sendTypes.empty() || sendTypes.back() != &type) &&
-            std::ranges::find(sendTypes, &type) == sendTypes.end()) {
+            std::find(sendTypes.begin(), sendTypes.end(), &type) == sendTypes.end()) {
             sendTypes.push_back(&type);
         }
     }
     std::string_view nameOfSend(std::uint64_t wireId) const noexcept {
-        const auto found = std::ranges::find(sendTypes, wireId, &MessageType::wireId);
-        return found != sendTypes.end() ? (*found)->name : "";
+        for (const MessageType* type : sendTypes) {
+            if (type->wireId == wireId) {
+                return type->name;
+            }
+        }
+        return {};
     }
     std::string_view nameOfAllSends() const noexcept {
         return sendTypes.size() == 1 ? sendTypes.front()->name : "";
@@ -18722,7 +19085,7 @@ public:
     RetryingMap<std::string, OutChannel>& all() noexcept { return byName_; }
 
     OutChannel& findOrAdd(const std::string& name) {
-        auto& [key, channel] = *retrying([&] { return byName_.try_emplace(name).first; });
+        auto& [key, channel] = *retrying([&] { return byName_.tryEmplace(name).first; });
         channel.name = key;
         return channel;
     }
@@ -18741,7 +19104,7 @@ public:
     [[gnu::noinline]] void open(OutChannel& channel, FrameBuffer& out) {
         do {
             lastId_ = lastId_ % highestId + 1;
-        } while (!byId_.emplace(lastId_, &channel).second);
+        } while (!byId_.tryEmplace(lastId_, &channel).second);
         channel.id = lastId_;
         out.put(FrameKind::Open, channel.name, channel.id);
     }
@@ -18751,7 +19114,7 @@ public:
     void reclaimIfIdle(OutChannel& channel, FrameBuffer* out) noexcept {
         constexpr std::size_t kept = 64;
         if (byName_.size() > kept && channel.isIdle()) {
-            if (byId_.erase(channel.id) > 0 && out != nullptr) {
+            if (byId_.erase(channel.id) && out != nullptr) {
                 out->put(FrameKind::Close, {}, channel.id);
             }
             byName_.erase(byName_.find(channel.name));
@@ -18872,11 +19235,10 @@ public:
 
     // Discards an ask that is still unsent, and returns its channel. Otherwise null.
     OutChannel* recall(std::uint64_t askId) noexcept {
-        const auto unsent = unsentAsks_.extract(askId);
-        if (!unsent) {
+        const auto [channel, place] = unsentAsks_.take(askId);
+        if (channel == nullptr) {
             return nullptr;
         }
-        const auto [channel, place] = unsent.mapped();
         dequeue(*channel, {{1, (*place)->bytes.size()}});
         channel->backlog.erase(place);
         return channel;
@@ -18964,6 +19326,10 @@ private:
         Draining,
         Silent, // said goodbye; the peer's last credit is still to come
         Closed,
+    };
+    struct UnsentAsk {
+        OutChannel* channel;
+        OutChannel::Backlog::iterator place;
     };
     using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
 
@@ -19073,7 +19439,7 @@ private:
     std::size_t heldReplyBytes_ = 0;
     ChannelTable channels_;
     RetryingMap<ChannelId, OutChannel> replies_; // by the peer's channel, which is their id too
-    RetryingMap<std::uint64_t, std::pair<OutChannel*, OutChannel::Backlog::iterator>> unsentAsks_;
+    RetryingMap<std::uint64_t, UnsentAsk> unsentAsks_;
 };
 
 } // namespace missive::detail
@@ -19252,18 +19618,21 @@ public:
 
     Waiters take(Key key) noexcept {
         Waiters taken;
-        taken.sets_.insert(sets_.extract(key));
+        if (sets_.contains(key)) {
+            taken.sets_[key] = sets_.take(key);
+        }
         return taken;
     }
 
     template <std::predicate<Key> IsOver>
     Waiters takeIf(const IsOver& isOver) noexcept {
         Waiters taken;
-        for (auto next = sets_.begin(); next != sets_.end();) {
-            if (const auto each = next++; isOver(each->first)) {
-                taken.sets_.insert(sets_.extract(each));
+        for (auto& [key, set] : sets_) {
+            if (isOver(key)) {
+                taken.sets_[key] = std::move(set);
             }
         }
+        sets_.eraseIf([](const auto& entry) { return entry.second.empty(); });
         return taken;
     }
 
@@ -20190,7 +20559,6 @@ struct Arrival {
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <map>
 #include <span>
 #include <utility>
 
@@ -20373,7 +20741,7 @@ private:
 
     std::size_t chunkLeft_ = 0;
     Assembly* assembly_ = nullptr;
-    std::map<ChannelId, Assembly> assemblies_;
+    RetryingMap<ChannelId, Assembly> assemblies_;
 };
 
 } // namespace missive::detail
@@ -21079,7 +21447,6 @@ Ptr<Target> readRef(std::string_view text, std::span<const EncoderRow> encoders)
 // Threads: any.
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <utility>
 
@@ -21096,7 +21463,7 @@ public:
 
     void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
-        if (const Locked guard(lock_); !active_.emplace(id, end).second) {
+        if (const Locked guard(lock_); !active_.tryEmplace(id, end).second) {
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
@@ -21142,14 +21509,13 @@ public:
 private:
     Ptr<Promise> take(std::uint64_t id) {
         const Locked guard(lock_);
-        auto node = active_.extract(id);
-        return node ? std::move(node.mapped()) : nullptr;
+        return active_.take(id);
     }
 
     Ptr<Router> router_;
     Ptr<Outbox> outbox_;
     SpinLock lock_; // guards active_
-    std::map<std::uint64_t, Ptr<Promise>> active_;
+    RetryingMap<std::uint64_t, Ptr<Promise>> active_;
 };
 
 } // namespace missive::detail
@@ -21164,7 +21530,6 @@ private:
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -21276,9 +21641,9 @@ private:
     void onOpen(Fields& frame) {
         checkChannels(channels_.size());
         const auto id = frame.get<ChannelId>();
-        const auto [opened, isNew] = channels_.try_emplace(
+        const auto [opened, isNew] = channels_.tryEmplace(
             id, make<RemoteCaller>(outbox_, id, frame.name(), peersLimit_, arrival_));
-        if (!isNew || !byName_.emplace(opened->second.name(), &opened->second).second) {
+        if (!isNew || !byName_.tryEmplace(opened->second.name(), &opened->second).second) {
             violate("it opened a channel twice");
         }
     }
@@ -21386,8 +21751,8 @@ private:
     Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
-    std::map<ChannelId, InChannel> channels_;
-    std::map<std::string_view, InChannel*> byName_;
+    RetryingMap<ChannelId, InChannel> channels_;
+    RetryingMap<std::string_view, InChannel*> byName_;
     InChannel* latest_ = nullptr; // the only one that may have frames to flush
     Ptr<Watches> watches_;
 };
@@ -21400,7 +21765,6 @@ private:
 // Threads: any, except where noted.
 // Ownership: the network and its connections; timers hold it too.
 
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -21413,8 +21777,8 @@ public:
     // What must not outlive the env, though refs may keep the network.
     struct Io {
         IoExecutor executor;
-        std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
-        std::function<void()> activate; // called once, before the executor is first used
+        Function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
+        Action activate; // called once, before the executor is first used
     };
 
     IoQueue(Runtime& runtime, Io io)
@@ -21767,9 +22131,9 @@ public:
                  TimePoint now) {
         forgetOldFailures(now);
         const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
-        const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
+        const auto [route, isNew] = retrying([&] { return routes_.tryEmplace(address, fresh); });
         route->second.connection = connection;
-        routesOf_.emplace(connection, route);
+        routesOf_.append(connection, route);
         const auto silent = silentPeers_.find(peer);
         return {std::max(route->second.notBefore - now, Duration()),
                 (!isNew && now - route->second.notBefore < memory) ||
@@ -21834,11 +22198,12 @@ public:
     };
 
     Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss, TimePoint now) {
-        while (const auto entry = routesOf_.extract(connection)) {
-            Route& route = entry.mapped()->second;
+        while (routesOf_.contains(connection)) {
+            const Routes::iterator entry = routesOf_.take(connection);
+            Route& route = entry->second;
             route.connection = noConnection;
             if (loss == Loss::Closed) {
-                routes_.erase(entry.mapped());
+                routes_.erase(entry);
             } else if (loss == Loss::NeverUp) {
                 backOff(route, now);
             } else {
@@ -21890,9 +22255,9 @@ private:
 
     void moveRoutes(ConnectionId from, ConnectionId to) {
         while (from != to && routesOf_.contains(from)) {
-            const Routes::iterator route = routesOf_.extract(from).mapped();
+            const Routes::iterator route = routesOf_.take(from);
             route->second.connection = to;
-            routesOf_.emplace(to, route);
+            routesOf_.append(to, route);
         }
     }
 
@@ -21912,11 +22277,10 @@ private:
         if (routes_.size() + silentPeers_.size() < nextSweep_) {
             return;
         }
-        std::erase_if(routes_, [now](const auto& entry) {
+        routes_.eraseIf([now](const auto& entry) {
             return entry.second.connection == noConnection && entry.second.notBefore < now;
         });
-        std::erase_if(silentPeers_,
-                      [now](const auto& entry) { return now - entry.second > memory; });
+        silentPeers_.eraseIf([now](const auto& entry) { return now - entry.second > memory; });
         nextSweep_ = std::max(nextSweep_, 2 * (routes_.size() + silentPeers_.size()));
     }
 
@@ -21926,7 +22290,7 @@ private:
     std::size_t nextSweep_ = 1024;
     RetryingMap<std::uint64_t, Current> peers_;
     Routes routes_;
-    RetryingMultimap<ConnectionId, Routes::iterator> routesOf_;
+    RetryingMap<ConnectionId, Routes::iterator> routesOf_;   // a connection may have several
     RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_; // to the claimant's id
     RetryingMap<std::uint64_t, TimePoint> silentPeers_;
 };
@@ -22347,7 +22711,6 @@ private:
 // Threads: one at a time. The network guards it.
 
 #include <cstdint>
-#include <set>
 
 namespace missive::detail {
 
@@ -22363,25 +22726,25 @@ class TrafficMeter {
 public:
     // Call once the connection is up. It must stay alive until remove().
     void add(const Connection& connection) {
-        retrying([&] { closed_.acquire(connection.claimedPeer().id); });
-        retrying([&] { open_.insert(&connection); });
+        closed_.acquire(connection.claimedPeer().id);
+        open_[connection.id()] = &connection;
     }
 
     // Call once it has stopped reading and writing, whether it was added or not.
     void remove(const Connection& connection) noexcept {
-        if (open_.erase(&connection) > 0) {
+        if (open_.erase(connection.id())) {
             closed_.release(connection.claimedPeer().id,
                             [&](Traffic& total) { addBytes(total, connection); });
         }
     }
 
     // The peers that have a connection now.
-    std::map<Peer, Traffic> read() const {
-        std::map<Peer, Traffic> peers;
-        for (const Connection* const connection : open_) {
+    RetryingMap<Peer, Traffic> read() const {
+        RetryingMap<Peer, Traffic> peers;
+        for (const auto& [id, connection] : open_) {
             const Peer& peer = connection->claimedPeer();
             const Traffic* const earlier = closed_.find(peer.id);
-            Traffic& total = peers.try_emplace(peer, *earlier).first->second;
+            Traffic& total = peers.tryEmplace(peer, *earlier).first->second;
             ++total.connections;
             addBytes(total, *connection);
         }
@@ -22394,7 +22757,7 @@ private:
         total.bytesReceived += connection.bytesRead();
     }
 
-    std::set<const Connection*> open_;
+    RetryingMap<ConnectionId, const Connection*> open_;
     LingeringMap<std::uint64_t, Traffic> closed_; // by the peer's id
 };
 
@@ -22409,7 +22772,6 @@ private:
 
 #include <concepts>
 #include <cstddef>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string_view>
@@ -22507,7 +22869,7 @@ public:
         }
         return copy;
     }
-    std::map<Peer, Traffic> traffic() const {
+    RetryingMap<Peer, Traffic> traffic() const {
         const std::lock_guard guard(mutex_);
         return traffic_.read();
     }
@@ -22532,10 +22894,10 @@ public:
     // The dial knows its peer, or has ended: what waited for it goes on, oldest first.
     void onDecided(const Connection& connection) {
         std::unique_lock guard(mutex_);
-        auto dial = undecided_.extract(connection.id());
+        RetryingList<OnLastRelease> waiting = undecided_.take(connection.id());
         guard.unlock();
-        while (dial && !dial.mapped().empty()) {
-            dial.mapped().pop_front();
+        while (!waiting.empty()) {
+            waiting.pop_front();
         }
     }
 
@@ -22893,7 +23255,6 @@ private:
 // ---- missive/detail/env/survey.hpp
 // Gathers Metrics from the counters that mailboxes and connections keep anyway.
 
-#include <map>
 #include <string>
 #include <utility>
 
@@ -22914,7 +23275,7 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     const auto ended = runtime.handled.read([&] { living = runtime.registry.all(); });
     metrics.liveEndpoints = living.size();
     metrics.messagesHandled = ended.total;
-    std::map<std::string, EndpointMetrics> endpoints;
+    RetryingMap<std::string, EndpointMetrics> endpoints;
     for (const auto& [name, handled] : ended.byName) {
         endpoints[name].messagesHandled = handled;
     }
@@ -23237,14 +23598,13 @@ private:
 // Termination: the end of an env, which any number of threads may wait for.
 
 #include <atomic>
-#include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 
 namespace missive::detail {
 
-class Termination : public std::enable_shared_from_this<Termination> {
+class Termination : public Counted {
 public:
     explicit Termination(Runtime& runtime) : anchor_(LocalEndpoint::named(runtime, {})) {}
 
@@ -23278,8 +23638,8 @@ public:
     // For an env that is destroyed on one of its own threads, which cannot join itself.
     void finishElsewhere() {
         if (anchor_->runtime().hasOwnThreads()) {
-            retrying(
-                [this] { std::thread([self = shared_from_this()] { self->await(); }).detach(); });
+            const Action wait = [self = Ptr(this)] { self->await(); };
+            retrying([&] { std::thread(Action(wait)).detach(); });
         }
     }
 
@@ -23355,7 +23715,6 @@ private:
 
 #include <algorithm>
 #include <chrono>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23363,7 +23722,7 @@ private:
 
 namespace missive::detail {
 
-class Lookup : public std::enable_shared_from_this<Lookup> {
+class Lookup : public Counted {
 public:
     Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
            PendingLookup pending)
@@ -23391,7 +23750,7 @@ public:
 private:
     void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
         cancellation_->track(step);
-        step->whenSettled([self = shared_from_this(), next](Promise& settled) {
+        step->whenSettled([self = Ptr(this), next](Promise& settled) {
             if (!self->cancellation_->isCancelled() &&
                 ranOutOfMemory([&] { (*self.*next)(settled); })) {
                 self->fail(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());
@@ -23499,11 +23858,11 @@ public:
         }
         network_ =
             make<Network>(*runtime_, policies.serializer, std::move(io), std::move(listener));
-        termination_ = std::make_shared<Termination>(*runtime_);
+        termination_ = make<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
         // From here on nothing may throw: the env runs, and only close() would end it.
         runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
-            Shutdown::begin(*runtime, {[network](auto done) { network->flush(std::move(done)); },
+            Shutdown::begin(*runtime, {[network](Action done) { network->flush(std::move(done)); },
                                        [network] { network->cut(); },
                                        [network] { network->releaseSenders(); },
                                        [termination] { termination->announce(); }});
@@ -23563,7 +23922,7 @@ public:
 
     void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
                 const LookupOptions& options) override {
-        std::make_shared<Lookup>(*network_, encoders, options, std::move(pending))->attempt();
+        make<Lookup>(*network_, encoders, options, std::move(pending))->attempt();
     }
 
     bool isTerminated() const noexcept override { return termination_->isOver(); }
@@ -23595,7 +23954,7 @@ private:
 
     Ptr<Runtime> runtime_;
     Ptr<Network> network_;
-    std::shared_ptr<Termination> termination_;
+    Ptr<Termination> termination_;
 };
 
 template <class Unused>
@@ -24279,7 +24638,6 @@ private:
 
 #include <condition_variable>
 #include <exception>
-#include <functional>
 #include <mutex>
 #include <utility>
 
@@ -24289,7 +24647,7 @@ class CallQueue {
 public:
     // `wake` must lead to a serve(). After close(), the caller runs the function itself. Either
     // way it gets what the function throws.
-    void call(const std::function<void()>& function, const std::function<void()>& wake) {
+    void call(const Action& function, const Action& wake) {
         std::unique_lock guard(mutex_);
         if (isClosed_) {
             guard.unlock();
@@ -24320,7 +24678,7 @@ public:
 
 private:
     struct Call {
-        const std::function<void()>* function;
+        const Action* function;
         Call* next;
         std::exception_ptr error{};
         bool isDone = false;
@@ -24357,7 +24715,6 @@ private:
 
 #include <algorithm>
 #include <chrono>
-#include <functional>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -24372,7 +24729,7 @@ public:
 
     explicit WatchdogThread(ThreadGroup& threads) : threads_(threads) {}
 
-    void start(const std::string& name, std::function<void()> tick, std::function<void()> round) {
+    void start(const std::string& name, Action tick, Action round) {
         const std::lock_guard guard(mutex_);
         threads_.start(name, [this] { run(); });
         // Last, since the env must go if the thread cannot start.
@@ -24397,7 +24754,7 @@ public:
     bool isThisThread() const noexcept { return std::this_thread::get_id() == id_; }
 
     // Throws std::system_error.
-    void startThread(const std::string& name, const std::function<void()>& body) {
+    void startThread(const std::string& name, const Action& body) {
         const auto start = [&] { threads_.start(name, body); };
         isThisThread() ? start() : threadStarts_.call(start, [this] { tickAt(atOnce); });
     }
@@ -24409,7 +24766,7 @@ public:
     }
 
     // Once the thread has been joined.
-    void releaseEnv() noexcept { tick_ = nullptr; }
+    void releaseEnv() noexcept { tick_ = {}; }
 
 private:
     void run() {
@@ -24453,8 +24810,8 @@ private:
     Relaxed<std::thread::id> id_; // only the thread that wrote it can find it equal to its own
     AlarmClock clock_;
     CallQueue threadStarts_;
-    std::function<void()> tick_;
-    std::function<void()> round_;
+    Action tick_;
+    Action round_;
 
     std::mutex mutex_; // guards the rest
     bool isStopping_ = false;
@@ -24981,7 +25338,6 @@ private:
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <functional>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -24999,7 +25355,7 @@ public:
         std::string threadName;
         std::size_t threads;
         std::size_t maxThreads;
-        std::function<void(Worker&)> work; // the body of a worker's thread
+        Function<void(Worker&)> work; // the body of a worker's thread
     };
 
     IdleWorkers(Setup setup, const SharedQueue& queue, PollToken& token, WatchdogThread& watchdog)
@@ -25270,13 +25626,13 @@ public:
         if (!limits_.tryBeginWait()) {
             return false;
         }
-        targets_.insert(std::ranges::upper_bound(targets_, target), target);
+        targets_.insert(placeAfter(target), target);
         return true;
     }
 
     void remove(const void* target) noexcept {
         const std::lock_guard guard(mutex_);
-        targets_.erase(std::ranges::upper_bound(targets_, target) - 1);
+        targets_.erase(placeAfter(target) - 1);
         limits_.endWait();
     }
 
@@ -25286,12 +25642,17 @@ public:
         limits_.countRound();
         if (limits_.holdsBacklog()) {
             queue.promote([this](const Job& job) {
-                return std::ranges::binary_search(targets_, dynamic_cast<const void*>(&job));
+                return std::binary_search(targets_.begin(), targets_.end(),
+                                          dynamic_cast<const void*>(&job));
             });
         }
     }
 
 private:
+    RetryingVector<const void*>::iterator placeAfter(const void* target) noexcept {
+        return std::upper_bound(targets_.begin(), targets_.end(), target);
+    }
+
     std::mutex mutex_; // guards the rest
     WaitLimits limits_;
     RetryingVector<const void*> targets_; // sorted, one for each waiter
@@ -25385,7 +25746,6 @@ private:
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -25411,7 +25771,7 @@ public:
         join();
     }
 
-    void start(std::function<void()> tick) override {
+    void start(Action tick) override {
         watchdogThread_.start(
             name_.substr(0, 6) + "-watchdog",
             [this, tick = std::move(tick)] {
@@ -25461,7 +25821,7 @@ public:
     bool isRunningHere() const noexcept override { return currentWorker.pool == this; }
     bool hasThreads() const noexcept override { return true; }
     void tickAt(TimePoint time) noexcept override { watchdogThread_.tickAt(time); }
-    void startThread(const std::string& name, const std::function<void()>& body) override {
+    void startThread(const std::string& name, const Action& body) override {
         watchdogThread_.startThread(name, body);
     }
 
@@ -25699,7 +26059,6 @@ Platform makePoolPlatform(const RpcEnvConfig& config) {
 #include <cstddef>
 #include <cstring>
 #include <exception>
-#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -25746,7 +26105,7 @@ std::vector<std::string> askSystemResolver(const std::string& host) {
 class HostLookups : public std::enable_shared_from_this<HostLookups> {
 public:
     // Called with the lock held, so that it cannot overlap forget(): it should only post.
-    using Deliver = std::function<void(const Result<IpAddresses>&)>;
+    using Deliver = Function<void(const Result<IpAddresses>&)>;
 
     static constexpr std::size_t maxThreads = 64;
 
@@ -25886,7 +26245,6 @@ private:
 
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -25902,7 +26260,7 @@ using TcpSocket = asio::ip::tcp::socket;
 // the latest, and an open connection pays nothing for it.
 class TcpDial : public std::enable_shared_from_this<TcpDial> {
 public:
-    using Done = std::function<void(const Result<void>&, TcpSocket&)>;
+    using Done = Function<void(const Result<void>&, TcpSocket&)>;
 
     TcpDial(const IoExecutor& executor, std::shared_ptr<HostLookups> lookups,
             Duration addressTimeout, Done done)
@@ -25942,7 +26300,7 @@ public:
 
     // Ends the dial without calling back.
     void abandon() {
-        done_ = nullptr;
+        done_ = {};
         cancel();
     }
 
@@ -26023,7 +26381,7 @@ private:
         socket_.close(ignored);
     }
 
-    void finish(const Result<void>& outcome) { std::exchange(done_, nullptr)(outcome, socket_); }
+    void finish(const Result<void>& outcome) { std::exchange(done_, {})(outcome, socket_); }
 
     TcpSocket socket_;
     asio::steady_timer timer_;
@@ -26180,7 +26538,6 @@ std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -26232,7 +26589,7 @@ public:
     std::shared_ptr<Runner> makeOwnRunner(const std::string& /*name*/) override { return nullptr; }
     bool isRunningHere() const noexcept override { return scheduler_->currentLane() == &lane_; }
 
-    void start(std::function<void()> tick) override { tick_ = std::move(tick); }
+    void start(Action tick) override { tick_ = std::move(tick); }
 
     void tickAt(TimePoint time) noexcept override {
         if (!isStopped_ && time < nextTick_.first) {

@@ -75,10 +75,10 @@ public:
         : RpcError(other.code_, detail::join({other.what()}), other.mayHaveRun_) {
         causeStart_ = other.causeStart_;
     }
-    RpcError(RpcError&&) noexcept = default;
+    [[gnu::noinline]] RpcError(RpcError&&) noexcept = default;
     RpcError& operator=(const RpcError& other) { return *this = RpcError(other); }
-    RpcError& operator=(RpcError&&) noexcept = default;
-    ~RpcError() override = default;
+    [[gnu::noinline]] RpcError& operator=(RpcError&&) noexcept = default;
+    [[gnu::noinline]] ~RpcError() override = default;
 
     // The text, without what was being done and to whom.
     const char* cause() const noexcept { return what() + causeStart_; }

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -13,6 +12,7 @@
 #include <asio/execution.hpp>
 #include <asio/execution_context.hpp>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/env/platform.hpp>
 #include <missive/testing/scheduler.hpp>
 
@@ -60,7 +60,7 @@ public:
     std::shared_ptr<Runner> makeOwnRunner(const std::string& /*name*/) override { return nullptr; }
     bool isRunningHere() const noexcept override { return scheduler_->currentLane() == &lane_; }
 
-    void start(std::function<void()> tick) override { tick_ = std::move(tick); }
+    void start(Action tick) override { tick_ = std::move(tick); }
 
     void tickAt(TimePoint time) noexcept override {
         if (!isStopped_ && time < nextTick_.first) {

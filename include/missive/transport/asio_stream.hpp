@@ -8,7 +8,6 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <mutex>
 #include <span>
 #include <string>
@@ -20,6 +19,7 @@
 
 #include <missive/api/address.hpp>
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/text.hpp>
 #include <missive/transport/post.hpp>
 #include <missive/transport/private_sockets.hpp>
@@ -36,7 +36,7 @@ concept AsioSocket =
 namespace detail {
 
 // Asio's machinery is compiled once for each type of handler, so this stands for many.
-using OnEvent = std::function<void(asio::error_code)>;
+using OnEvent = Function<void(asio::error_code)>;
 
 template <class Endpoint>
 concept IpEndpoint = requires(Endpoint endpoint) { endpoint.address().is_loopback(); };

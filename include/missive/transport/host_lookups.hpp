@@ -10,7 +10,6 @@
 #include <cstddef>
 #include <cstring>
 #include <exception>
-#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -24,6 +23,7 @@
 #include <missive/api/result.hpp>
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/fork.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/host_names.hpp>
 #include <missive/detail/base/system.hpp>
 #include <missive/detail/base/text.hpp>
@@ -66,7 +66,7 @@ std::vector<std::string> askSystemResolver(const std::string& host) {
 class HostLookups : public std::enable_shared_from_this<HostLookups> {
 public:
     // Called with the lock held, so that it cannot overlap forget(): it should only post.
-    using Deliver = std::function<void(const Result<IpAddresses>&)>;
+    using Deliver = Function<void(const Result<IpAddresses>&)>;
 
     static constexpr std::size_t maxThreads = 64;
 

@@ -4,6 +4,7 @@
 #include <asio/post.hpp>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/transport/transport.hpp>
 
 namespace missive::detail {

@@ -5,7 +5,6 @@
 
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -14,6 +13,7 @@
 #include <asio/steady_timer.hpp>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/transport/asio_stream.hpp>
 #include <missive/transport/host_lookups.hpp>
 
@@ -25,7 +25,7 @@ using TcpSocket = asio::ip::tcp::socket;
 // the latest, and an open connection pays nothing for it.
 class TcpDial : public std::enable_shared_from_this<TcpDial> {
 public:
-    using Done = std::function<void(const Result<void>&, TcpSocket&)>;
+    using Done = Function<void(const Result<void>&, TcpSocket&)>;
 
     TcpDial(const IoExecutor& executor, std::shared_ptr<HostLookups> lookups,
             Duration addressTimeout, Done done)
@@ -65,7 +65,7 @@ public:
 
     // Ends the dial without calling back.
     void abandon() {
-        done_ = nullptr;
+        done_ = {};
         cancel();
     }
 
@@ -146,7 +146,7 @@ private:
         socket_.close(ignored);
     }
 
-    void finish(const Result<void>& outcome) { std::exchange(done_, nullptr)(outcome, socket_); }
+    void finish(const Result<void>& outcome) { std::exchange(done_, {})(outcome, socket_); }
 
     TcpSocket socket_;
     asio::steady_timer timer_;

@@ -12,8 +12,8 @@
 #include <chrono>
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <new>
+#include <string_view>
 #include <thread>
 #include <type_traits>
 #include <utility>
@@ -74,24 +74,32 @@ template <std::invocable Step>
     return retrying([bytes] { return ::operator new(bytes); });
 }
 
-// A T that is made and copied by retrying().
+// A base for classes whose `new` is allocateOrWait().
+struct RetryingNew {
+    static void* operator new(std::size_t bytes) { return allocateOrWait(bytes); }
+    static void operator delete(void* block) noexcept { ::operator delete(block); }
+};
+
+// A T that is made and copied by retrying(). These are names and texts, which no message touches
+// on its way, so one copy of the code serves all callers.
 template <class T>
 class Retrying : public T {
 public:
     Retrying() = default;
-    Retrying(T&& value) noexcept : T(std::move(value)) {}
+    [[gnu::noinline]] Retrying(T&& value) noexcept : T(std::move(value)) {}
     template <class Source>
         requires(!std::same_as<Source, Retrying> && std::constructible_from<T, const Source&>)
     [[gnu::noinline]] Retrying(const Source& source) : T(retrying([&] { return T(source); })) {}
+    // Otherwise each length of a literal would have a constructor of its own.
+    Retrying(const char* text)
+        requires std::constructible_from<T, std::string_view>
+        : Retrying(std::string_view(text)) {}
 
     Retrying(const Retrying& other) : Retrying(static_cast<const T&>(other)) {}
-    Retrying(Retrying&&) noexcept = default;
+    Retrying(Retrying&& other) noexcept : Retrying(static_cast<T&&>(other)) {}
     Retrying& operator=(const Retrying& other) { return *this = Retrying(other); }
-    Retrying& operator=(Retrying&&) noexcept = default;
-    ~Retrying() = default;
+    [[gnu::noinline]] Retrying& operator=(Retrying&&) noexcept = default;
+    [[gnu::noinline]] ~Retrying() = default;
 };
-
-// A step of the library's own that is to be taken later.
-using Action = Retrying<std::function<void()>>;
 
 } // namespace missive::detail

@@ -3,9 +3,10 @@
 
 #include <condition_variable>
 #include <exception>
-#include <functional>
 #include <mutex>
 #include <utility>
+
+#include <missive/detail/base/function.hpp>
 
 namespace missive::detail {
 
@@ -13,7 +14,7 @@ class CallQueue {
 public:
     // `wake` must lead to a serve(). After close(), the caller runs the function itself. Either
     // way it gets what the function throws.
-    void call(const std::function<void()>& function, const std::function<void()>& wake) {
+    void call(const Action& function, const Action& wake) {
         std::unique_lock guard(mutex_);
         if (isClosed_) {
             guard.unlock();
@@ -44,7 +45,7 @@ public:
 
 private:
     struct Call {
-        const std::function<void()>* function;
+        const Action* function;
         Call* next;
         std::exception_ptr error{};
         bool isDone = false;

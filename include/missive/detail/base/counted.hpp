@@ -62,7 +62,9 @@ public:
     template <std::derived_from<T> U>
     Ptr(Ptr<U> other) noexcept : object_(other.leak()) {}
     Ptr& operator=(Ptr other) noexcept {
-        std::swap(object_, other.object_);
+        T* const old = object_;
+        object_ = other.object_;
+        other.object_ = old;
         return *this;
     }
     [[gnu::always_inline]] ~Ptr() {
@@ -76,7 +78,11 @@ public:
         handle.object_ = object;
         return handle;
     }
-    T* leak() noexcept { return std::exchange(object_, nullptr); }
+    T* leak() noexcept {
+        T* const object = object_;
+        object_ = nullptr;
+        return object;
+    }
 
     T* get() const noexcept { return object_; }
     T& operator*() const noexcept { return *object_; }

@@ -7,8 +7,8 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <map>
+
+#include <missive/detail/base/retrying_map.hpp>
 
 namespace missive::detail {
 
@@ -20,7 +20,7 @@ public:
 
     // Adds a user. The value of a new key is value-initialized.
     Value& acquire(const Key& key) {
-        const auto [found, isNew] = entries_.try_emplace(key);
+        const auto [found, isNew] = entries_.tryEmplace(key);
         if (found->second.users++ == 0 && !isNew) {
             --unused_;
         }
@@ -49,8 +49,7 @@ public:
         forgetOldest();
     }
 
-    template <std::totally_ordered_with<Key> Lookup>
-    const Value* find(const Lookup& key) const noexcept {
+    const Value* find(const Key& key) const noexcept {
         const auto found = entries_.find(key);
         return found != entries_.end() ? &found->second.value : nullptr;
     }
@@ -76,13 +75,13 @@ private:
     void forgetOldest() noexcept {
         const std::size_t inUse = entries_.size() - unused_;
         if (unused_ >= 2 * lingering + inUse) {
-            unused_ -= std::erase_if(entries_, [this](const auto& each) {
+            unused_ -= entries_.eraseIf([this](const auto& each) {
                 return each.second.users == 0 && each.second.releasedAt + lingering <= releases_;
             });
         }
     }
 
-    std::map<Key, Entry, std::less<>> entries_;
+    RetryingMap<Key, Entry> entries_;
     std::size_t unused_ = 0;
     std::uint64_t releases_ = 0;
 };

@@ -5,6 +5,7 @@
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/counted.hpp>
+#include <missive/detail/base/function.hpp>
 
 namespace missive::detail {
 
@@ -13,12 +14,12 @@ public:
     void then(Action next) const { shared_->next = std::move(next); }
 
 private:
-    struct Shared final : Counted {
+    struct Shared final : Counted, RetryingNew {
         Action next;
         ~Shared() override { next(); }
     };
 
-    Ptr<Shared> shared_ = retrying([] { return make<Shared>(); });
+    Ptr<Shared> shared_ = make<Shared>();
 };
 
 } // namespace missive::detail

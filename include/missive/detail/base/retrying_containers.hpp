@@ -2,14 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <list>
-#include <map>
-#include <memory>
 #include <utility>
 #include <vector>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/retrying_map.hpp>
 
 namespace missive::detail {
 
@@ -39,13 +37,5 @@ using RetryingVector = std::vector<T, RetryingAllocator<T>>;
 
 template <class T>
 using RetryingList = std::list<T, RetryingAllocator<T>>;
-
-template <class Key, class Value>
-using RetryingMap =
-    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
-
-template <class Key, class Value>
-using RetryingMultimap =
-    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
 
 } // namespace missive::detail

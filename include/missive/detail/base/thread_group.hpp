@@ -8,15 +8,14 @@
 #pragma once
 
 #include <condition_variable>
-#include <functional>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <utility>
 
 #include <missive/detail/base/fork.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/system.hpp>
 #include <missive/detail/base/thread_state.hpp>
 
@@ -28,11 +27,10 @@ namespace missive::detail {
 class ThreadGroup {
 public:
     // Without `state`, the thread inherits the caller's. Throws std::system_error.
-    [[gnu::cold]] void start(std::string name, std::function<void()> body,
-                             const ThreadState* state = nullptr) {
+    [[gnu::cold]] void start(std::string name, Action body, const ThreadState* state = nullptr) {
         std::list<std::thread> started(1);
-        std::function<void()> main = [members = members_, self = started.begin(),
-                                      name = std::move(name), body = std::move(body)] {
+        Action main = [members = members_, self = started.begin(), name = std::move(name),
+                       body = std::move(body)] {
             nameThisThread(name);
             currentThreadGroup = members.get();
             const ProcessStamp origin;
@@ -62,9 +60,9 @@ public:
     }
 
 private:
-    struct Members {
+    struct Members final : Counted {
         // A thread that was started too late to be waited for ends by itself.
-        ~Members() {
+        ~Members() override {
             if (lastEnded.joinable()) {
                 lastEnded.detach();
             }
@@ -92,7 +90,7 @@ private:
         std::thread lastEnded;
     };
 
-    std::shared_ptr<Members> members_ = std::make_shared<Members>();
+    Ptr<Members> members_ = make<Members>();
 };
 
 } // namespace missive::detail

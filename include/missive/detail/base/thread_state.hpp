@@ -6,7 +6,6 @@
 #pragma once
 
 #include <cfenv>
-#include <functional>
 #include <thread>
 #include <utility>
 
@@ -23,6 +22,7 @@
 #endif
 
 #include <missive/detail/base/cores.hpp>
+#include <missive/detail/base/function.hpp>
 
 namespace missive::detail {
 
@@ -100,19 +100,19 @@ public:
     ThreadState() noexcept { std::fegetenv(&floatingPoint_); }
 
     // Any thread. Throws std::system_error if no thread can be started.
-    std::thread startThread(std::function<void()> body) const {
+    std::thread startThread(Action body) const {
         const struct Restorer {
             SignalMask callers;
             ~Restorer() { callers.apply(); }
         } restorer{};
         // The new thread must not take an unwanted signal even before its first instruction.
         signals_.applyInAddition();
-        return std::thread([state = *this, body = std::move(body)] {
+        return std::thread(Action([state = *this, body = std::move(body)] {
             state.scheduling_.apply();
             state.signals_.apply();
             std::fesetenv(&state.floatingPoint_);
             body();
-        });
+        }));
     }
 
 private:

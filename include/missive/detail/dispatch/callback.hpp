@@ -53,7 +53,7 @@ public:
             return;
         }
         owner_.removeCallback(*this);
-        const std::unique_ptr<Callback> self(this);
+        const std::unique_ptr<Envelope> self(this);
         const Scoped reacting(currentContext.isReaction, kind != Kind::Event);
         owner_.dispatcher().isKilled ? dropFunction() : call();
     }

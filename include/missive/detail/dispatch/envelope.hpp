@@ -106,7 +106,10 @@ Envelope& makeTask(F function, SourceId source = noSource,
                    Envelope::Kind kind = Envelope::Kind::Event) {
     struct Task final : Envelope {
         Task(F&& f, Kind what, SourceId from) : Envelope(what, from), body(std::move(f)) {}
-        void open(Behaviour* object) override { std::unique_ptr<Task>(this)->body(object); }
+        void open(Behaviour* object) override {
+            const std::unique_ptr<Envelope> self(this);
+            body(object);
+        }
         F body;
     };
     return *new Task(std::move(function), kind, source);

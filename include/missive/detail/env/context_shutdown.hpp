@@ -8,7 +8,6 @@
 #pragma once
 
 #include <concepts>
-#include <functional>
 #include <list>
 #include <memory>
 #include <utility>
@@ -18,6 +17,7 @@
 #include <asio/query.hpp>
 
 #include <missive/detail/base/fork.hpp>
+#include <missive/detail/base/function.hpp>
 
 namespace missive::detail {
 
@@ -49,7 +49,7 @@ asio::execution_context& contextOf(const Executor& executor) {
 
 class OnContextShutdown {
 public:
-    OnContextShutdown(asio::execution_context& context, std::function<void()> function)
+    OnContextShutdown(asio::execution_context& context, Action function)
         : hooks_(asio::use_service<Service>(context).hooks) {
         Hooks added;
         place_ = added.insert(added.end(), {std::move(function), {}});
@@ -68,7 +68,7 @@ public:
 
 private:
     struct Hook {
-        std::function<void()> function; // empty once it has been taken
+        Action function; // empty once it has been taken
         ProcessStamp origin;
     };
     using Hooks = std::list<Hook>; // under forkLock; those that have been taken are at the back

@@ -4,7 +4,6 @@
 // Threads: any.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -12,6 +11,7 @@
 #include <missive/api/config.hpp>
 #include <missive/api/lookup.hpp>
 #include <missive/api/metrics.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/env/platform.hpp>
 #include <missive/detail/typed/codecs.hpp>
 #include <missive/transport/abstract_transport.hpp>
@@ -54,7 +54,7 @@ struct Policies {
     std::shared_ptr<AbstractTransport> transport;
 };
 
-using MakePlatform = std::function<Platform(const RpcEnvConfig&)>;
+using MakePlatform = Function<Platform(const RpcEnvConfig&)>;
 
 // Seams. metricsOf() is no member, so that a program which does not call it does not compile it.
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/env/engine.hpp>
 #include <missive/detail/env/settings.hpp>
 #include <missive/detail/env/shutdown.hpp>
@@ -39,11 +40,11 @@ public:
         }
         network_ =
             make<Network>(*runtime_, policies.serializer, std::move(io), std::move(listener));
-        termination_ = std::make_shared<Termination>(*runtime_);
+        termination_ = make<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
         // From here on nothing may throw: the env runs, and only close() would end it.
         runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
-            Shutdown::begin(*runtime, {[network](auto done) { network->flush(std::move(done)); },
+            Shutdown::begin(*runtime, {[network](Action done) { network->flush(std::move(done)); },
                                        [network] { network->cut(); },
                                        [network] { network->releaseSenders(); },
                                        [termination] { termination->announce(); }});
@@ -103,7 +104,7 @@ public:
 
     void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
                 const LookupOptions& options) override {
-        std::make_shared<Lookup>(*network_, encoders, options, std::move(pending))->attempt();
+        make<Lookup>(*network_, encoders, options, std::move(pending))->attempt();
     }
 
     bool isTerminated() const noexcept override { return termination_->isOver(); }
@@ -135,7 +136,7 @@ private:
 
     Ptr<Runtime> runtime_;
     Ptr<Network> network_;
-    std::shared_ptr<Termination> termination_;
+    Ptr<Termination> termination_;
 };
 
 template <class Unused>

@@ -6,7 +6,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -19,6 +18,7 @@
 #include <asio/steady_timer.hpp>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/env/fork_service.hpp>
 #include <missive/detail/pool/blocking_wait.hpp>
 #include <missive/detail/pool/run_later.hpp>
@@ -32,7 +32,7 @@ public:
 
     explicit EventLoop(Executor executor) : executor_(std::move(executor)) {}
 
-    void start(std::function<void()> tick) override {
+    void start(Action tick) override {
         ForkService::of(context()).add(weak_from_this());
         timer_.emplace(executor_);
         // Last, since these keep the loop and the env alive even if something above throws.

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/sip_hash.hpp>
 #include <missive/detail/base/system.hpp>
 #include <missive/transport/transport.hpp>
@@ -15,8 +15,8 @@ class Driver;
 
 struct Platform {
     std::shared_ptr<Driver> driver;
-    IoExecutor executor;              // runs one function at a time
-    std::function<void()> activate{}; // called before the executor is first used
+    IoExecutor executor; // runs one function at a time
+    Action activate{};   // called before the executor is first used
     std::uint64_t envId = randomNumber() | 1U;
     SipKey nameKey{randomNumber(), randomNumber()};
 };

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <initializer_list>
 #include <limits>
 #include <memory>
@@ -12,6 +11,7 @@
 
 #include <missive/api/address.hpp>
 #include <missive/api/config.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/transport/transport.hpp>
 
 namespace missive::detail {
@@ -80,7 +80,7 @@ inline RpcEnvConfig checked(RpcEnvConfig config) {
     return config;
 }
 
-using Listen = std::function<std::unique_ptr<Listener>(const RpcAddress&)>;
+using Listen = Function<std::unique_ptr<Listener>(const RpcAddress&)>;
 
 // Tries the following ports too, wrapping to the first that needs no privilege.
 inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config, const Listen& listen) {

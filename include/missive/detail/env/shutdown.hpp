@@ -12,21 +12,20 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/on_last_release.hpp>
 #include <missive/detail/pool/run_later.hpp>
 #include <missive/detail/runtime/local_endpoint.hpp>
 
 namespace missive::detail {
 
-class Shutdown : public std::enable_shared_from_this<Shutdown> {
+class Shutdown final : public Counted, public RetryingNew {
 public:
     struct Steps {
-        Retrying<std::function<void(Action done)>> flushNetwork;
+        Function<void(Action done)> flushNetwork;
         Action cutNetwork;
         Action releaseSenders;
         Action finished;
@@ -35,7 +34,7 @@ public:
     Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
 
     static void begin(Runtime& runtime, const Steps& steps) {
-        const auto shutdown = retrying([&] { return std::make_shared<Shutdown>(runtime, steps); });
+        const auto shutdown = make<Shutdown>(runtime, steps);
         shutdown->armDeadline();
         shutdown->steps_.releaseSenders();
         shutdown->later (&Shutdown::drain)();
@@ -46,7 +45,7 @@ private:
     static constexpr unsigned drainRounds = 16;
 
     Action later(void (Shutdown::*step)()) {
-        return [self = shared_from_this(), step] {
+        return [self = Ptr(this), step] {
             runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
         };
     }
@@ -54,7 +53,7 @@ private:
     void armDeadline() {
         const auto timer =
             delayFor(*LocalEndpoint::named(*runtime_, {}), runtime_->config.shutdownTimeout);
-        timer->whenSettled([self = shared_from_this()](const Promise& deadline) {
+        timer->whenSettled([self = Ptr(this)](const Promise& deadline) {
             if (!deadline.error()) {
                 self->giveUp();
             }

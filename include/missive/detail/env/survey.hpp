@@ -1,11 +1,11 @@
 // Gathers Metrics from the counters that mailboxes and connections keep anyway.
 #pragma once
 
-#include <map>
 #include <string>
 #include <utility>
 
 #include <missive/api/metrics.hpp>
+#include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/net/network.hpp>
 
 namespace missive::detail {
@@ -25,7 +25,7 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     const auto ended = runtime.handled.read([&] { living = runtime.registry.all(); });
     metrics.liveEndpoints = living.size();
     metrics.messagesHandled = ended.total;
-    std::map<std::string, EndpointMetrics> endpoints;
+    RetryingMap<std::string, EndpointMetrics> endpoints;
     for (const auto& [name, handled] : ended.byName) {
         endpoints[name].messagesHandled = handled;
     }

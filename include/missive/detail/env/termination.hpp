@@ -2,17 +2,17 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/runtime/env_dispatcher.hpp>
 
 namespace missive::detail {
 
-class Termination : public std::enable_shared_from_this<Termination> {
+class Termination : public Counted {
 public:
     explicit Termination(Runtime& runtime) : anchor_(LocalEndpoint::named(runtime, {})) {}
 
@@ -46,8 +46,8 @@ public:
     // For an env that is destroyed on one of its own threads, which cannot join itself.
     void finishElsewhere() {
         if (anchor_->runtime().hasOwnThreads()) {
-            retrying(
-                [this] { std::thread([self = shared_from_this()] { self->await(); }).detach(); });
+            const Action wait = [self = Ptr(this)] { self->await(); };
+            retrying([&] { std::thread(Action(wait)).detach(); });
         }
     }
 

@@ -7,14 +7,15 @@
 
 #include <concepts>
 #include <cstddef>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/on_last_release.hpp>
+#include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/net/traffic_meter.hpp>
 
 namespace missive::detail {
@@ -108,7 +109,7 @@ public:
         }
         return copy;
     }
-    std::map<Peer, Traffic> traffic() const {
+    RetryingMap<Peer, Traffic> traffic() const {
         const std::lock_guard guard(mutex_);
         return traffic_.read();
     }
@@ -133,10 +134,10 @@ public:
     // The dial knows its peer, or has ended: what waited for it goes on, oldest first.
     void onDecided(const Connection& connection) {
         std::unique_lock guard(mutex_);
-        auto dial = undecided_.extract(connection.id());
+        RetryingList<OnLastRelease> waiting = undecided_.take(connection.id());
         guard.unlock();
-        while (dial && !dial.mapped().empty()) {
-            dial.mapped().pop_front();
+        while (!waiting.empty()) {
+            waiting.pop_front();
         }
     }
 

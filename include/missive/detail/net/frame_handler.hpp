@@ -8,11 +8,11 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <map>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/net/encoded_reply.hpp>
 #include <missive/detail/net/in_channel.hpp>
 #include <missive/detail/net/ref_text.hpp>
@@ -125,9 +125,9 @@ private:
     void onOpen(Fields& frame) {
         checkChannels(channels_.size());
         const auto id = frame.get<ChannelId>();
-        const auto [opened, isNew] = channels_.try_emplace(
+        const auto [opened, isNew] = channels_.tryEmplace(
             id, make<RemoteCaller>(outbox_, id, frame.name(), peersLimit_, arrival_));
-        if (!isNew || !byName_.emplace(opened->second.name(), &opened->second).second) {
+        if (!isNew || !byName_.tryEmplace(opened->second.name(), &opened->second).second) {
             violate("it opened a channel twice");
         }
     }
@@ -235,8 +235,8 @@ private:
     Arrival arrival_;
     Outbox& outbox_;
     std::size_t peersLimit_;
-    std::map<ChannelId, InChannel> channels_;
-    std::map<std::string_view, InChannel*> byName_;
+    RetryingMap<ChannelId, InChannel> channels_;
+    RetryingMap<std::string_view, InChannel*> byName_;
     InChannel* latest_ = nullptr; // the only one that may have frames to flush
     Ptr<Watches> watches_;
 };

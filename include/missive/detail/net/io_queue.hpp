@@ -4,12 +4,12 @@
 // Ownership: the network and its connections; timers hold it too.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/runtime/local_endpoint.hpp>
 #include <missive/transport/post.hpp>
 
@@ -20,8 +20,8 @@ public:
     // What must not outlive the env, though refs may keep the network.
     struct Io {
         IoExecutor executor;
-        std::function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
-        std::function<void()> activate; // called once, before the executor is first used
+        Function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
+        Action activate; // called once, before the executor is first used
     };
 
     IoQueue(Runtime& runtime, Io io)

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,7 +16,7 @@
 
 namespace missive::detail {
 
-class Lookup : public std::enable_shared_from_this<Lookup> {
+class Lookup : public Counted {
 public:
     Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
            PendingLookup pending)
@@ -45,7 +44,7 @@ public:
 private:
     void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
         cancellation_->track(step);
-        step->whenSettled([self = shared_from_this(), next](Promise& settled) {
+        step->whenSettled([self = Ptr(this), next](Promise& settled) {
             if (!self->cancellation_->isCancelled() &&
                 ranOutOfMemory([&] { (*self.*next)(settled); })) {
                 self->fail(Errc::Overloaded, outOfMemory(Errc::Overloaded).what());

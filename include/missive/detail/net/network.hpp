@@ -12,6 +12,7 @@
 #include <string_view>
 #include <utility>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/net/acceptor.hpp>
 #include <missive/detail/net/connection_set.hpp>
 

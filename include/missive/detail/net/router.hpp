@@ -5,6 +5,7 @@
 
 #include <string_view>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/net/outbox.hpp>
 
 namespace missive::detail {

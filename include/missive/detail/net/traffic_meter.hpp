@@ -4,10 +4,10 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/lingering_map.hpp>
+#include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/net/connection.hpp>
 
 namespace missive::detail {
@@ -24,25 +24,25 @@ class TrafficMeter {
 public:
     // Call once the connection is up. It must stay alive until remove().
     void add(const Connection& connection) {
-        retrying([&] { closed_.acquire(connection.claimedPeer().id); });
-        retrying([&] { open_.insert(&connection); });
+        closed_.acquire(connection.claimedPeer().id);
+        open_[connection.id()] = &connection;
     }
 
     // Call once it has stopped reading and writing, whether it was added or not.
     void remove(const Connection& connection) noexcept {
-        if (open_.erase(&connection) > 0) {
+        if (open_.erase(connection.id())) {
             closed_.release(connection.claimedPeer().id,
                             [&](Traffic& total) { addBytes(total, connection); });
         }
     }
 
     // The peers that have a connection now.
-    std::map<Peer, Traffic> read() const {
-        std::map<Peer, Traffic> peers;
-        for (const Connection* const connection : open_) {
+    RetryingMap<Peer, Traffic> read() const {
+        RetryingMap<Peer, Traffic> peers;
+        for (const auto& [id, connection] : open_) {
             const Peer& peer = connection->claimedPeer();
             const Traffic* const earlier = closed_.find(peer.id);
-            Traffic& total = peers.try_emplace(peer, *earlier).first->second;
+            Traffic& total = peers.tryEmplace(peer, *earlier).first->second;
             ++total.connections;
             addBytes(total, *connection);
         }
@@ -55,7 +55,7 @@ private:
         total.bytesReceived += connection.bytesRead();
     }
 
-    std::set<const Connection*> open_;
+    RetryingMap<ConnectionId, const Connection*> open_;
     LingeringMap<std::uint64_t, Traffic> closed_; // by the peer's id
 };
 

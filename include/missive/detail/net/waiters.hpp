@@ -20,18 +20,21 @@ public:
 
     Waiters take(Key key) noexcept {
         Waiters taken;
-        taken.sets_.insert(sets_.extract(key));
+        if (sets_.contains(key)) {
+            taken.sets_[key] = sets_.take(key);
+        }
         return taken;
     }
 
     template <std::predicate<Key> IsOver>
     Waiters takeIf(const IsOver& isOver) noexcept {
         Waiters taken;
-        for (auto next = sets_.begin(); next != sets_.end();) {
-            if (const auto each = next++; isOver(each->first)) {
-                taken.sets_.insert(sets_.extract(each));
+        for (auto& [key, set] : sets_) {
+            if (isOver(key)) {
+                taken.sets_[key] = std::move(set);
             }
         }
+        sets_.eraseIf([](const auto& entry) { return entry.second.empty(); });
         return taken;
     }
 

@@ -6,11 +6,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/net/router.hpp>
 
 namespace missive::detail {
@@ -26,7 +26,7 @@ public:
 
     void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
-        if (const Locked guard(lock_); !active_.emplace(id, end).second) {
+        if (const Locked guard(lock_); !active_.tryEmplace(id, end).second) {
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
@@ -72,14 +72,13 @@ public:
 private:
     Ptr<Promise> take(std::uint64_t id) {
         const Locked guard(lock_);
-        auto node = active_.extract(id);
-        return node ? std::move(node.mapped()) : nullptr;
+        return active_.take(id);
     }
 
     Ptr<Router> router_;
     Ptr<Outbox> outbox_;
     SpinLock lock_; // guards active_
-    std::map<std::uint64_t, Ptr<Promise>> active_;
+    RetryingMap<std::uint64_t, Ptr<Promise>> active_;
 };
 
 } // namespace missive::detail

@@ -17,6 +17,7 @@
 #include <memory>
 #include <utility>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/suspension.hpp>
 #include <missive/detail/dispatch/cell.hpp>
 
@@ -123,7 +124,7 @@ private:
                 refuse(*cell_, Cause::envStopped());
                 return;
             }
-            const std::unique_ptr<Release> self(this);
+            const std::unique_ptr<Envelope> self(this);
             const bool othersWait = --life_->handlers > 0;
             currentContext.servesForeignAwait = othersWait && !suspension_.holdsMailbox();
             suspension_.coroutine.resume();

@@ -3,8 +3,6 @@
 // would hold up every other sender too.
 #pragma once
 
-#include <memory>
-
 #include <missive/detail/dispatch/envelope.hpp>
 #include <missive/detail/dispatch/promise.hpp>
 
@@ -16,7 +14,10 @@ public:
         : Envelope(Kind::Marker, sender), room_(&room) {}
 
     // Any thread may call this.
-    void open(Behaviour* /*object*/) override { std::unique_ptr<Marker>(this)->room_->succeed(); }
+    void open(Behaviour* /*object*/) override {
+        room_->succeed();
+        delete this;
+    }
 
     // Adds a marker to a list that may last long, and drops from its front those whose senders
     // have stopped waiting.

@@ -4,19 +4,19 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <utility>
 
 #include <missive/api/options.hpp>
 #include <missive/detail/base/backoff.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/dispatch/cell.hpp>
 
 namespace missive::detail {
 
 class RestartPolicy final : public Policy {
 public:
-    using Build = std::function<std::unique_ptr<Behaviour>(Actor&)>;
+    using Build = Function<std::unique_ptr<Behaviour>(Actor&)>;
 
     RestartPolicy(Cell& cell, const Restart& options, Build build)
         : Policy(Rank::Restart), cell_(cell), options_(options), build_(std::move(build)),

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <memory>
 #include <mutex>
 
 #include <missive/detail/base/allocation.hpp>
@@ -35,13 +34,13 @@ public:
     }
 
 private:
-    struct Shared {
+    struct Shared final : Counted, RetryingNew {
         std::mutex mutex;
         std::condition_variable settled;
     };
 
     Promise& promise_;
-    std::shared_ptr<Shared> shared_ = retrying([] { return std::make_shared<Shared>(); });
+    Ptr<Shared> shared_ = make<Shared>();
 };
 
 } // namespace missive::detail

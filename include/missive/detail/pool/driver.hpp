@@ -5,11 +5,11 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <memory>
 #include <string>
 
 #include <missive/api/time.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/thread_group.hpp>
 #include <missive/detail/dispatch/runner.hpp>
 #include <missive/detail/pool/own_thread.hpp>
@@ -23,7 +23,7 @@ public:
     virtual TimePoint now() const noexcept { return std::chrono::steady_clock::now(); }
 
     // `tick` is called at or after the earliest time given to tickAt() since it was last called.
-    virtual void start(std::function<void()> tick) = 0;
+    virtual void start(Action tick) = 0;
     virtual void tickAt(TimePoint time) noexcept = 0;
 
     // How late a long timeout may ring. With zero, every alarm rings at its exact time.
@@ -58,7 +58,7 @@ public:
 
     // Adds a thread to `threads`. Whoever calls this, the thread gets the priority, affinity and so
     // on of the one that made the env. Throws std::system_error.
-    virtual void startThread(const std::string& name, const std::function<void()>& body) {
+    virtual void startThread(const std::string& name, const Action& body) {
         threads.start(name, body, &creator_);
     }
 

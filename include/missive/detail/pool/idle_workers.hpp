@@ -13,11 +13,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <functional>
 #include <mutex>
 #include <string>
 #include <utility>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/pool/poll_token.hpp>
 #include <missive/detail/pool/poller_loan.hpp>
 #include <missive/detail/pool/shared_queue.hpp>
@@ -37,7 +37,7 @@ public:
         std::string threadName;
         std::size_t threads;
         std::size_t maxThreads;
-        std::function<void(Worker&)> work; // the body of a worker's thread
+        Function<void(Worker&)> work; // the body of a worker's thread
     };
 
     IdleWorkers(Setup setup, const SharedQueue& queue, PollToken& token, WatchdogThread& watchdog)

@@ -5,10 +5,9 @@
 #pragma once
 
 #include <condition_variable>
-#include <functional>
-#include <memory>
 #include <mutex>
 
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/dispatch/runner.hpp>
 
 namespace missive::detail {
@@ -18,7 +17,7 @@ public:
     ~OwnThread() override { stop(); }
 
     // It returns once the runner has stopped and its queue is empty.
-    std::function<void()> threadBody() const {
+    Action threadBody() const {
         return [queue = queue_] { work(*queue); };
     }
 
@@ -36,7 +35,7 @@ public:
     }
 
 private:
-    struct Queue {
+    struct Queue final : Counted {
         std::mutex mutex; // guards the rest
         std::condition_variable changed;
         JobQueue jobs;
@@ -60,7 +59,7 @@ private:
         }
     }
 
-    std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+    Ptr<Queue> queue_ = make<Queue>();
 };
 
 } // namespace missive::detail

@@ -9,13 +9,13 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
 
 #include <missive/api/config.hpp>
 #include <missive/detail/base/cores.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/scoped.hpp>
 #include <missive/detail/pool/driver.hpp>
 #include <missive/detail/pool/promise_waiter.hpp>
@@ -42,7 +42,7 @@ public:
         join();
     }
 
-    void start(std::function<void()> tick) override {
+    void start(Action tick) override {
         watchdogThread_.start(
             name_.substr(0, 6) + "-watchdog",
             [this, tick = std::move(tick)] {
@@ -92,7 +92,7 @@ public:
     bool isRunningHere() const noexcept override { return currentWorker.pool == this; }
     bool hasThreads() const noexcept override { return true; }
     void tickAt(TimePoint time) noexcept override { watchdogThread_.tickAt(time); }
-    void startThread(const std::string& name, const std::function<void()>& body) override {
+    void startThread(const std::string& name, const Action& body) override {
         watchdogThread_.startThread(name, body);
     }
 

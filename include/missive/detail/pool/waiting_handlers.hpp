@@ -27,13 +27,13 @@ public:
         if (!limits_.tryBeginWait()) {
             return false;
         }
-        targets_.insert(std::ranges::upper_bound(targets_, target), target);
+        targets_.insert(placeAfter(target), target);
         return true;
     }
 
     void remove(const void* target) noexcept {
         const std::lock_guard guard(mutex_);
-        targets_.erase(std::ranges::upper_bound(targets_, target) - 1);
+        targets_.erase(placeAfter(target) - 1);
         limits_.endWait();
     }
 
@@ -43,12 +43,17 @@ public:
         limits_.countRound();
         if (limits_.holdsBacklog()) {
             queue.promote([this](const Job& job) {
-                return std::ranges::binary_search(targets_, dynamic_cast<const void*>(&job));
+                return std::binary_search(targets_.begin(), targets_.end(),
+                                          dynamic_cast<const void*>(&job));
             });
         }
     }
 
 private:
+    RetryingVector<const void*>::iterator placeAfter(const void* target) noexcept {
+        return std::upper_bound(targets_.begin(), targets_.end(), target);
+    }
+
     std::mutex mutex_; // guards the rest
     WaitLimits limits_;
     RetryingVector<const void*> targets_; // sorted, one for each waiter

@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <functional>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -18,6 +17,7 @@
 #include <missive/detail/base/alarm_clock.hpp>
 #include <missive/detail/base/call_queue.hpp>
 #include <missive/detail/base/fork.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/thread_group.hpp>
 
 namespace missive::detail {
@@ -29,7 +29,7 @@ public:
 
     explicit WatchdogThread(ThreadGroup& threads) : threads_(threads) {}
 
-    void start(const std::string& name, std::function<void()> tick, std::function<void()> round) {
+    void start(const std::string& name, Action tick, Action round) {
         const std::lock_guard guard(mutex_);
         threads_.start(name, [this] { run(); });
         // Last, since the env must go if the thread cannot start.
@@ -54,7 +54,7 @@ public:
     bool isThisThread() const noexcept { return std::this_thread::get_id() == id_; }
 
     // Throws std::system_error.
-    void startThread(const std::string& name, const std::function<void()>& body) {
+    void startThread(const std::string& name, const Action& body) {
         const auto start = [&] { threads_.start(name, body); };
         isThisThread() ? start() : threadStarts_.call(start, [this] { tickAt(atOnce); });
     }
@@ -66,7 +66,7 @@ public:
     }
 
     // Once the thread has been joined.
-    void releaseEnv() noexcept { tick_ = nullptr; }
+    void releaseEnv() noexcept { tick_ = {}; }
 
 private:
     void run() {
@@ -110,8 +110,8 @@ private:
     Relaxed<std::thread::id> id_; // only the thread that wrote it can find it equal to its own
     AlarmClock clock_;
     CallQueue threadStarts_;
-    std::function<void()> tick_;
-    std::function<void()> round_;
+    Action tick_;
+    Action round_;
 
     std::mutex mutex_; // guards the rest
     bool isStopping_ = false;

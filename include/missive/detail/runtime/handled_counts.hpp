@@ -5,13 +5,13 @@
 
 #include <concepts>
 #include <cstdint>
-#include <map>
 #include <mutex>
 #include <string>
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/generated_name.hpp>
 #include <missive/detail/base/lingering_map.hpp>
+#include <missive/detail/base/retrying_map.hpp>
 
 namespace missive::detail {
 
@@ -20,7 +20,7 @@ public:
     struct Counts {
         std::uint64_t total = 0;
         // The part of that for each name in use, and under the empty name for all the unnamed.
-        std::map<std::string, std::uint64_t> byName;
+        RetryingMap<std::string, std::uint64_t> byName;
     };
 
     void begin(const std::string& name) {

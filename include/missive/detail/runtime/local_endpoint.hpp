@@ -131,7 +131,7 @@ public:
         const std::string name = identity().name;
         Extras& more = extras();
         Locked guard(more.lock);
-        if (std::ranges::find(more.decoders, &table) == more.decoders.end()) {
+        if (std::count(more.decoders.begin(), more.decoders.end(), &table) == 0) {
             more.decoders.push_back(&table);
         }
         more.name = name;

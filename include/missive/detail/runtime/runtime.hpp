@@ -13,6 +13,7 @@
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/counted.hpp>
 #include <missive/detail/base/fork.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/base/sip_hash.hpp>
 #include <missive/detail/dispatch/registry.hpp>

@@ -57,11 +57,11 @@ struct Launcher {
                           "missive: Restart keeps copies of the constructor's arguments; pass "
                           "copyable ones, and std::ref(x) for a reference.");
             setup.rebuild = [... kept = std::forward<Args>(args)](Actor& owner) {
-                return std::make_unique<Host<E>>(owner, kept...);
+                return std::unique_ptr<Behaviour>(new Host<E>(owner, kept...));
             };
             behaviour = setup.rebuild(*actor);
         } else {
-            behaviour = std::make_unique<Host<E>>(*actor, std::forward<Args>(args)...);
+            behaviour.reset(new Host<E>(*actor, std::forward<Args>(args)...));
         }
         dispatcher.launch(*actor, std::move(behaviour), std::move(setup));
         return actor;

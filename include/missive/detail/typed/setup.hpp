@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +9,7 @@
 #include <missive/api/error.hpp>
 #include <missive/api/options.hpp>
 #include <missive/api/peer.hpp>
+#include <missive/detail/base/function.hpp>
 #include <missive/detail/dispatch/actor.hpp>
 
 namespace missive::detail {
@@ -21,7 +21,7 @@ struct Setup {
     std::optional<std::string> name{};
     std::shared_ptr<Runner> runner{}; // the env's driver if there is none
     std::optional<Restart> restart{};
-    std::function<std::unique_ptr<Behaviour>(Actor&)> rebuild{};
+    Function<std::unique_ptr<Behaviour>(Actor&)> rebuild{};
     const DecoderTable* decoders = nullptr;
     bool isIsolated = false;
     bool isConcurrent = false;

@@ -8,10 +8,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <map>
 #include <span>
 #include <utility>
 
+#include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/wire/frames.hpp>
 
 namespace missive::detail {
@@ -193,7 +193,7 @@ private:
 
     std::size_t chunkLeft_ = 0;
     Assembly* assembly_ = nullptr;
-    std::map<ChannelId, Assembly> assemblies_;
+    RetryingMap<ChannelId, Assembly> assemblies_;
 };
 
 } // namespace missive::detail

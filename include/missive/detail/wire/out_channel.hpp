@@ -19,7 +19,7 @@
 namespace missive::detail {
 
 // One ask, one large frame, or a run of small sends. A batch shares it while it is being written.
-struct QueuedFrames final : Counted {
+struct QueuedFrames final : Counted, RetryingNew {
     ByteBuffer bytes;
     std::uint64_t askId = 0;
     std::size_t taken = 0; // by batches, which point into `bytes`: so it may no longer grow
@@ -64,8 +64,7 @@ struct OutChannel {
         const bool mayJoin = askId == 0 && last != nullptr && last->askId == 0 &&
                              last->taken == 0 && last->bytes.size() + frame.size() <= largestFrame;
         if (!mayJoin || ranOutOfMemory([&] { last->bytes.append(frame.bytes()); })) {
-            QueuedFrames& added =
-                *backlog.emplace_back(retrying([] { return make<QueuedFrames>(); }));
+            QueuedFrames& added = *backlog.emplace_back(make<QueuedFrames>());
             added.bytes = std::move(frame);
             added.askId = askId;
         }
@@ -89,13 +88,17 @@ struct OutChannel {
 
     void noteSendType(const MessageType& type) {
         if ((sendTypes.empty() || sendTypes.back() != &type) &&
-            std::ranges::find(sendTypes, &type) == sendTypes.end()) {
+            std::find(sendTypes.begin(), sendTypes.end(), &type) == sendTypes.end()) {
             sendTypes.push_back(&type);
         }
     }
     std::string_view nameOfSend(std::uint64_t wireId) const noexcept {
-        const auto found = std::ranges::find(sendTypes, wireId, &MessageType::wireId);
-        return found != sendTypes.end() ? (*found)->name : "";
+        for (const MessageType* type : sendTypes) {
+            if (type->wireId == wireId) {
+                return type->name;
+            }
+        }
+        return {};
     }
     std::string_view nameOfAllSends() const noexcept {
         return sendTypes.size() == 1 ? sendTypes.front()->name : "";

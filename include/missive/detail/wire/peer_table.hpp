@@ -52,9 +52,9 @@ public:
                  TimePoint now) {
         forgetOldFailures(now);
         const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
-        const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
+        const auto [route, isNew] = retrying([&] { return routes_.tryEmplace(address, fresh); });
         route->second.connection = connection;
-        routesOf_.emplace(connection, route);
+        routesOf_.append(connection, route);
         const auto silent = silentPeers_.find(peer);
         return {std::max(route->second.notBefore - now, Duration()),
                 (!isNew && now - route->second.notBefore < memory) ||
@@ -119,11 +119,12 @@ public:
     };
 
     Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss, TimePoint now) {
-        while (const auto entry = routesOf_.extract(connection)) {
-            Route& route = entry.mapped()->second;
+        while (routesOf_.contains(connection)) {
+            const Routes::iterator entry = routesOf_.take(connection);
+            Route& route = entry->second;
             route.connection = noConnection;
             if (loss == Loss::Closed) {
-                routes_.erase(entry.mapped());
+                routes_.erase(entry);
             } else if (loss == Loss::NeverUp) {
                 backOff(route, now);
             } else {
@@ -175,9 +176,9 @@ private:
 
     void moveRoutes(ConnectionId from, ConnectionId to) {
         while (from != to && routesOf_.contains(from)) {
-            const Routes::iterator route = routesOf_.extract(from).mapped();
+            const Routes::iterator route = routesOf_.take(from);
             route->second.connection = to;
-            routesOf_.emplace(to, route);
+            routesOf_.append(to, route);
         }
     }
 
@@ -197,11 +198,10 @@ private:
         if (routes_.size() + silentPeers_.size() < nextSweep_) {
             return;
         }
-        std::erase_if(routes_, [now](const auto& entry) {
+        routes_.eraseIf([now](const auto& entry) {
             return entry.second.connection == noConnection && entry.second.notBefore < now;
         });
-        std::erase_if(silentPeers_,
-                      [now](const auto& entry) { return now - entry.second > memory; });
+        silentPeers_.eraseIf([now](const auto& entry) { return now - entry.second > memory; });
         nextSweep_ = std::max(nextSweep_, 2 * (routes_.size() + silentPeers_.size()));
     }
 
@@ -211,7 +211,7 @@ private:
     std::size_t nextSweep_ = 1024;
     RetryingMap<std::uint64_t, Current> peers_;
     Routes routes_;
-    RetryingMultimap<ConnectionId, Routes::iterator> routesOf_;
+    RetryingMap<ConnectionId, Routes::iterator> routesOf_;   // a connection may have several
     RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_; // to the claimant's id
     RetryingMap<std::uint64_t, TimePoint> silentPeers_;
 };

@@ -17,6 +17,7 @@
 #include <utility>
 
 #include <missive/detail/base/intrusive_list.hpp>
+#include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/wire/batch.hpp>
 #include <missive/detail/wire/channel_table.hpp>
 
@@ -103,11 +104,10 @@ public:
 
     // Discards an ask that is still unsent, and returns its channel. Otherwise null.
     OutChannel* recall(std::uint64_t askId) noexcept {
-        const auto unsent = unsentAsks_.extract(askId);
-        if (!unsent) {
+        const auto [channel, place] = unsentAsks_.take(askId);
+        if (channel == nullptr) {
             return nullptr;
         }
-        const auto [channel, place] = unsent.mapped();
         dequeue(*channel, {{1, (*place)->bytes.size()}});
         channel->backlog.erase(place);
         return channel;
@@ -195,6 +195,10 @@ private:
         Draining,
         Silent, // said goodbye; the peer's last credit is still to come
         Closed,
+    };
+    struct UnsentAsk {
+        OutChannel* channel;
+        OutChannel::Backlog::iterator place;
     };
     using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
 
@@ -304,7 +308,7 @@ private:
     std::size_t heldReplyBytes_ = 0;
     ChannelTable channels_;
     RetryingMap<ChannelId, OutChannel> replies_; // by the peer's channel, which is their id too
-    RetryingMap<std::uint64_t, std::pair<OutChannel*, OutChannel::Backlog::iterator>> unsentAsks_;
+    RetryingMap<std::uint64_t, UnsentAsk> unsentAsks_;
 };
 
 } // namespace missive::detail
