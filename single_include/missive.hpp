@@ -2418,38 +2418,6 @@ private:
     std::optional<RpcError> error_;
 };
 
-// Promises that wait for one thing, oldest first. Its owner guards it.
-class PromiseSet {
-public:
-    bool empty() const noexcept { return promises_.empty(); }
-
-    void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.back().first + 1;
-        promises_.append(promise.ticket, &promise);
-    }
-    // The caller holds a reference, so none is destroyed under the owner's lock.
-    void remove(const Promise& promise) noexcept {
-        if (const auto found = promises_.find(promise.ticket);
-            found != promises_.end() && found->second.get() == &promise) {
-            promises_.erase(found);
-        }
-    }
-
-    void succeedAll() const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->succeed();
-        }
-    }
-    void failAll(const Cause& cause) const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->fail(cause);
-        }
-    }
-
-private:
-    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
-};
-
 inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
     return owner.dispatcher().delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
 }
@@ -3934,6 +3902,8 @@ public:
 
     // An I/O job is brief and runs no handler, so any thread may run it.
     virtual bool isIo() const noexcept { return false; }
+    // Work is piling up for it faster than it gets to run.
+    virtual bool isBehind() const noexcept { return false; }
 
     Job* nextJob = nullptr;
 
@@ -6934,6 +6904,8 @@ private:
             }
         }
     }
+
+    bool isBehind() const noexcept final { return seemsFull(); }
 
     // A policy may hold envelopes of its own, so the claim is kept until it has been asked.
     Mailbox::State stateWhenEmpty(bool mayHaveMore) const noexcept {
@@ -18198,6 +18170,48 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/runtime/promise_set.hpp
+// PromiseSet: promises that wait for one thing, oldest first.
+//
+// Threads: one at a time. Its owner guards it.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class PromiseSet {
+public:
+    bool empty() const noexcept { return promises_.empty(); }
+
+    void add(Promise& promise) {
+        promise.ticket = empty() ? 0 : promises_.back().first + 1;
+        promises_.append(promise.ticket, &promise);
+    }
+    // The caller holds a reference, so none is destroyed under the owner's lock.
+    void remove(const Promise& promise) noexcept {
+        if (const auto found = promises_.find(promise.ticket);
+            found != promises_.end() && found->second.get() == &promise) {
+            promises_.erase(found);
+        }
+    }
+
+    void succeedAll() const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->succeed();
+        }
+    }
+    void failAll(const Cause& cause) const noexcept {
+        for (const auto& [ticket, promise] : promises_) {
+            promise->fail(cause);
+        }
+    }
+
+private:
+    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/runtime/local_endpoint.hpp
 // LocalEndpoint: a cell as part of an env. It has a name, watchers, decoders and policies.
 //
@@ -24496,8 +24510,9 @@ private:
 // SharedQueue: the jobs that belong to no worker. They come from other threads, or from a worker
 // that cannot run them now.
 //
-// It has two lanes. The priority lane is for I/O jobs and for jobs that a waiting handler depends
-// on. The rest is the backlog, which WaitLimits may hold back. The lanes take turns.
+// It has two lanes. The priority lane is for I/O jobs, for jobs that a waiting handler depends on,
+// and for a stalled worker's jobs that are behind. The rest is the backlog, which WaitLimits may
+// hold back. The lanes take turns.
 //
 // Threads: any.
 
@@ -24512,6 +24527,7 @@ public:
 
     void push(Job& job) noexcept { (job.isIo() ? priority_ : backlog_).push(job); }
     void pushAwaited(Job& job) noexcept { priority_.push(job); }
+    void appendFirst(const JobList& jobs) noexcept { priority_.append(jobs); }
     void append(JobList jobs) noexcept {
         priority_.append(jobs.extractIo());
         backlog_.append(jobs);
@@ -24945,6 +24961,51 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/pool/catch_up.hpp
+// CatchUp: decides when a job that is behind may run again at once, ahead of the queue.
+//
+// A long job may send thousands of messages, while their receiver gets one short turn. So a long
+// job earns those that are behind up to four times its own length. Without that, bursts from 100
+// endpoints to one run at 0.6 of the speed, in five times the memory.
+//
+// Time is counted in the watchdog's rounds. Threads: the worker's own.
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+class CatchUp {
+public:
+    // A job has ended its turn, and is behind. Returns whether it runs next.
+    bool onBehind() noexcept {
+        wasBehind_ = true;
+        return earned_ > 0;
+    }
+
+    // Returns whether a job that is catching up goes on into the next slice.
+    bool onSliceEnd(std::uint32_t stalledRounds) noexcept {
+        const std::uint32_t length = stalledRounds + 1;
+        if (std::exchange(wasBehind_, false)) {
+            earned_ -= std::min(earned_, length);
+            return earned_ > 0;
+        }
+        if (stalledRounds > 0) {
+            earned_ = std::min(4 * length, mostRounds);
+        }
+        return false;
+    }
+
+private:
+    static constexpr std::uint32_t mostRounds = 32; // about 20 ms
+
+    std::uint32_t earned_ = 0;
+    bool wasBehind_ = false; // some job was, in this slice
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/pool/job_timer.hpp
 // JobTimer: how long a worker's recent jobs have taken, and so whether work should leave it.
 //
@@ -25055,7 +25116,7 @@ public:
 
     // The common case of add(), in a few instructions. Returns whether it applies.
     bool tryAddQuickly(Job& job, When when) noexcept {
-        if (when != When::Next || hasLongJobs_ || hasNext()) {
+        if (when != When::Next || hasLongJobs_ || hasNext() || shouldYield_) {
             return false;
         }
         next_.store(&job, std::memory_order_release); // see putNext()
@@ -25064,6 +25125,9 @@ public:
 
     // Returns whether another worker should be woken to share the work.
     bool add(Job& job, When when) noexcept {
+        if (when == When::Later && &job == running_ && job.isBehind() && catchUp_.onBehind()) {
+            when = When::Next;
+        }
         if (Job* const queued = when == When::Next ? putNext(job) : &job) {
             queue_.push(*queued);
         }
@@ -25093,13 +25157,15 @@ public:
     // arrivals include this worker's own oldest jobs, which would never run if they went behind
     // the newer ones each time.
     void startSlice(JobList arrivals) noexcept {
+        const std::uint32_t stalledRounds = shouldYield_ ? std::uint32_t{stalledRounds_} : 0;
         shouldYield_ = false;
         if (hasLostJobs_) {
             hasLostJobs_ = false;
             arrivals.append(queue_.takeAll());
         }
+        const bool keepsSlot = catchUp_.onSliceEnd(stalledRounds);
         if (arrivals.size() + queue_.size() > 0) {
-            if (Job* const job = takeNext()) {
+            if (Job* const job = keepsSlot ? nullptr : takeNext()) {
                 arrivals.push(*job);
             }
             queue_.append(arrivals);
@@ -25215,6 +25281,7 @@ private:
     YieldFlag shouldYield_;
     alignas(64) const Job* running_ = nullptr; // only compared: it may be gone
     JobTimer timer_;
+    CatchUp catchUp_;
 
     // Rarely written, so that a thief's look at a worker with short jobs costs that worker nothing.
     alignas(64) Relaxed<bool> hasLongJobs_{true};
@@ -25222,7 +25289,7 @@ private:
     Relaxed<bool> hasLostJobs_;
     Relaxed<WorkerState> state_{WorkerState::Retired};
     Worker* older_ = nullptr;
-    std::uint32_t stalledRounds_ = 0;
+    Relaxed<std::uint32_t> stalledRounds_;
 };
 
 } // namespace missive::detail
@@ -25258,7 +25325,7 @@ public:
 
     std::size_t vacancies() const noexcept { return hasVacancy() ? threads_ - active_ : 0; }
     bool isAnyActive() const noexcept { return active_ > 0; }
-    bool isAnyInJob() const noexcept { return active_ + blocked_ > 0; }
+    bool isAnyBlocked() const noexcept { return blocked_ > 0; }
     bool isAnyAlive() const noexcept { return alive_ > 0; }
     bool isAnyPolling() const noexcept { return polling_ != nullptr; }
     bool hasSpares() const noexcept { return alive_ > threads_; }
@@ -25474,9 +25541,7 @@ public:
     void endRound() noexcept {
         const Guard guard(mutex_);
         hasRounds_ = false;
-        if (needsRounds()) {
-            startRounds();
-        }
+        needsRounds() ? startRounds() : rest();
     }
 
     // The workers finish what is queued and end, and then so does the watchdog.
@@ -25497,6 +25562,7 @@ public:
 private:
     using Guard = std::unique_lock<std::mutex>;
 
+    static constexpr Duration restingPeriod = std::chrono::milliseconds(10);
     static constexpr Duration spareLifetime = std::chrono::seconds(1);
 
     static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
@@ -25509,7 +25575,7 @@ private:
         return !token_.isAttached() || states_.isAnyPolling() || loan_.isBorrowerWaiting();
     }
     bool needsRounds() const noexcept {
-        return states_.isAnyInJob() || !queue_.seemsEmpty() || !isNetworkAttended();
+        return states_.isAnyActive() || !queue_.seemsEmpty() || !isNetworkAttended();
     }
 
     void startRounds() noexcept {
@@ -25522,9 +25588,15 @@ private:
     // saves a tenth of the CPU time at 1,000 messages a second.
     void pauseRounds(const Worker& lastAwake) noexcept {
         if (lastAwake.spinner.lastSleep() > roundPeriod / 2 && !needsRounds()) {
-            hasRounds_ = false;
-            watchdog_.roundAt(WatchdogThread::never);
+            rest();
         }
+    }
+
+    // A blocked worker says itself when it has work to hand over, or has finished its job. So
+    // rounds need only notice that it computes again. Full rounds would take 4% of a core.
+    void rest() noexcept {
+        hasRounds_ = false;
+        watchdog_.roundAt(states_.isAnyBlocked() ? now() + restingPeriod : WatchdogThread::never);
     }
 
     void activate(Worker& worker) noexcept {
@@ -25734,7 +25806,9 @@ public:
 private:
     void relieve(Worker& worker, std::uint32_t stalledRounds) const {
         if (worker.length() > 0) {
-            queue_.append(worker.relieve());
+            JobList jobs = worker.relieve();
+            queue_.appendFirst(jobs.extract([](const Job& job) { return job.isBehind(); }));
+            queue_.append(jobs);
         }
         // Asking about a sleeping thread takes some 10 us, so a known sleeper is asked about less
         // and less often.
@@ -25872,6 +25946,10 @@ private:
     }
 
     [[gnu::noinline]] void scheduleOn(Worker& worker, Job& job, When when) noexcept {
+        if (worker.state() == WorkerState::Blocked) { // its handler may be about to sleep again
+            scheduleFromOutside(job);
+            return;
+        }
         // Another thread streams to the endpoint, and each turn takes the mailbox's cache line from
         // it. Letting a batch gather doubles the rate of such a stream.
         if (when == When::AfterAPause && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {

@@ -19,9 +19,11 @@ struct NamedJob final : missive::detail::Job {
             body();
         }
     }
+    bool isBehind() const noexcept override { return isFull; }
     bool isIo() const noexcept override { return name >= 'A' && name <= 'Z'; }
 
     char name;
+    bool isFull = false;
     std::function<void()> body;
 };
 

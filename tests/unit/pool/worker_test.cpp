@@ -63,6 +63,32 @@ TEST_CASE_FIXTURE(TwoWorkers, "jobs that a stall has taken away come back ahead 
     CHECK(namesOf(worker.takeAll()) == "abcd");
 }
 
+TEST_CASE_FIXTURE(TwoWorkers, "a job that is behind gets further slices only after a long job") {
+    NamedJob& sink = job('s');
+    sink.isFull = true;
+    sink.body = [&] { worker.add(sink, When::Later); };
+    // Each is stalled at one round, and so takes two.
+    const auto runSlowly = [&](Job& slow) {
+        worker.run(slow);
+        worker.askToYield();
+        worker.askToYield();
+        worker.startSlice({});
+    };
+    const auto slicesOfSink = [&] {
+        worker.add(job('a'), When::Later);
+        int slices = 0;
+        for (Job* next = &sink; next == &sink; next = worker.take(), ++slices) {
+            runSlowly(sink);
+        }
+        CHECK(namesOf(worker.takeAll()) == "s");
+        return slices;
+    };
+    CHECK(slicesOfSink() == 1);
+    runSlowly(job('l'));
+    CHECK(slicesOfSink() == 4);
+    CHECK(slicesOfSink() == 1);
+}
+
 TEST_CASE_FIXTURE(TwoWorkers, "a round ends the slice, and a worker that ignores it is stalled") {
     worker.run(job('a'));
     CHECK(!worker.isSliceOver());

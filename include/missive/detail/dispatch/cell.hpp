@@ -275,6 +275,8 @@ private:
         }
     }
 
+    bool isBehind() const noexcept final { return seemsFull(); }
+
     // A policy may hold envelopes of its own, so the claim is kept until it has been asked.
     Mailbox::State stateWhenEmpty(bool mayHaveMore) const noexcept {
         if (isPaused()) {

@@ -15,7 +15,6 @@
 #include <missive/detail/base/alarm.hpp>
 #include <missive/detail/base/fork.hpp>
 #include <missive/detail/base/pooled.hpp>
-#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/dispatch/target.hpp>
 
 namespace missive::detail {
@@ -174,38 +173,6 @@ private:
     Ptr<Target> target_;
     const char* setting_ = "";
     std::optional<RpcError> error_;
-};
-
-// Promises that wait for one thing, oldest first. Its owner guards it.
-class PromiseSet {
-public:
-    bool empty() const noexcept { return promises_.empty(); }
-
-    void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.back().first + 1;
-        promises_.append(promise.ticket, &promise);
-    }
-    // The caller holds a reference, so none is destroyed under the owner's lock.
-    void remove(const Promise& promise) noexcept {
-        if (const auto found = promises_.find(promise.ticket);
-            found != promises_.end() && found->second.get() == &promise) {
-            promises_.erase(found);
-        }
-    }
-
-    void succeedAll() const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->succeed();
-        }
-    }
-    void failAll(const Cause& cause) const noexcept {
-        for (const auto& [ticket, promise] : promises_) {
-            promise->fail(cause);
-        }
-    }
-
-private:
-    RetryingMap<std::uint64_t, Ptr<Promise>> promises_;
 };
 
 inline Ptr<Promise> delayFor(Target& owner, Duration delay) {

@@ -20,6 +20,8 @@ public:
 
     // An I/O job is brief and runs no handler, so any thread may run it.
     virtual bool isIo() const noexcept { return false; }
+    // Work is piling up for it faster than it gets to run.
+    virtual bool isBehind() const noexcept { return false; }
 
     Job* nextJob = nullptr;
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include <missive/detail/base/retrying_containers.hpp>
-#include <missive/detail/dispatch/promise.hpp>
+#include <missive/detail/runtime/promise_set.hpp>
 
 namespace missive::detail {
 

@@ -138,9 +138,7 @@ public:
     void endRound() noexcept {
         const Guard guard(mutex_);
         hasRounds_ = false;
-        if (needsRounds()) {
-            startRounds();
-        }
+        needsRounds() ? startRounds() : rest();
     }
 
     // The workers finish what is queued and end, and then so does the watchdog.
@@ -161,6 +159,7 @@ public:
 private:
     using Guard = std::unique_lock<std::mutex>;
 
+    static constexpr Duration restingPeriod = std::chrono::milliseconds(10);
     static constexpr Duration spareLifetime = std::chrono::seconds(1);
 
     static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
@@ -173,7 +172,7 @@ private:
         return !token_.isAttached() || states_.isAnyPolling() || loan_.isBorrowerWaiting();
     }
     bool needsRounds() const noexcept {
-        return states_.isAnyInJob() || !queue_.seemsEmpty() || !isNetworkAttended();
+        return states_.isAnyActive() || !queue_.seemsEmpty() || !isNetworkAttended();
     }
 
     void startRounds() noexcept {
@@ -186,9 +185,15 @@ private:
     // saves a tenth of the CPU time at 1,000 messages a second.
     void pauseRounds(const Worker& lastAwake) noexcept {
         if (lastAwake.spinner.lastSleep() > roundPeriod / 2 && !needsRounds()) {
-            hasRounds_ = false;
-            watchdog_.roundAt(WatchdogThread::never);
+            rest();
         }
+    }
+
+    // A blocked worker says itself when it has work to hand over, or has finished its job. So
+    // rounds need only notice that it computes again. Full rounds would take 4% of a core.
+    void rest() noexcept {
+        hasRounds_ = false;
+        watchdog_.roundAt(states_.isAnyBlocked() ? now() + restingPeriod : WatchdogThread::never);
     }
 
     void activate(Worker& worker) noexcept {

@@ -1,8 +1,9 @@
 // SharedQueue: the jobs that belong to no worker. They come from other threads, or from a worker
 // that cannot run them now.
 //
-// It has two lanes. The priority lane is for I/O jobs and for jobs that a waiting handler depends
-// on. The rest is the backlog, which WaitLimits may hold back. The lanes take turns.
+// It has two lanes. The priority lane is for I/O jobs, for jobs that a waiting handler depends on,
+// and for a stalled worker's jobs that are behind. The rest is the backlog, which WaitLimits may
+// hold back. The lanes take turns.
 //
 // Threads: any.
 #pragma once
@@ -21,6 +22,7 @@ public:
 
     void push(Job& job) noexcept { (job.isIo() ? priority_ : backlog_).push(job); }
     void pushAwaited(Job& job) noexcept { priority_.push(job); }
+    void appendFirst(const JobList& jobs) noexcept { priority_.append(jobs); }
     void append(JobList jobs) noexcept {
         priority_.append(jobs.extractIo());
         backlog_.append(jobs);

@@ -125,6 +125,10 @@ private:
     }
 
     [[gnu::noinline]] void scheduleOn(Worker& worker, Job& job, When when) noexcept {
+        if (worker.state() == WorkerState::Blocked) { // its handler may be about to sleep again
+            scheduleFromOutside(job);
+            return;
+        }
         // Another thread streams to the endpoint, and each turn takes the mailbox's cache line from
         // it. Letting a batch gather doubles the rate of such a stream.
         if (when == When::AfterAPause && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {

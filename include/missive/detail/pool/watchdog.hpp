@@ -58,7 +58,9 @@ public:
 private:
     void relieve(Worker& worker, std::uint32_t stalledRounds) const {
         if (worker.length() > 0) {
-            queue_.append(worker.relieve());
+            JobList jobs = worker.relieve();
+            queue_.appendFirst(jobs.extract([](const Job& job) { return job.isBehind(); }));
+            queue_.append(jobs);
         }
         // Asking about a sleeping thread takes some 10 us, so a known sleeper is asked about less
         // and less often.

@@ -21,6 +21,7 @@
 
 #include <missive/detail/base/thread_probe.hpp>
 #include <missive/detail/dispatch/runner.hpp>
+#include <missive/detail/pool/catch_up.hpp>
 #include <missive/detail/pool/job_timer.hpp>
 #include <missive/detail/pool/run_queue.hpp>
 #include <missive/detail/pool/spinner.hpp>
@@ -44,7 +45,7 @@ public:
 
     // The common case of add(), in a few instructions. Returns whether it applies.
     bool tryAddQuickly(Job& job, When when) noexcept {
-        if (when != When::Next || hasLongJobs_ || hasNext()) {
+        if (when != When::Next || hasLongJobs_ || hasNext() || shouldYield_) {
             return false;
         }
         next_.store(&job, std::memory_order_release); // see putNext()
@@ -53,6 +54,9 @@ public:
 
     // Returns whether another worker should be woken to share the work.
     bool add(Job& job, When when) noexcept {
+        if (when == When::Later && &job == running_ && job.isBehind() && catchUp_.onBehind()) {
+            when = When::Next;
+        }
         if (Job* const queued = when == When::Next ? putNext(job) : &job) {
             queue_.push(*queued);
         }
@@ -82,13 +86,15 @@ public:
     // arrivals include this worker's own oldest jobs, which would never run if they went behind
     // the newer ones each time.
     void startSlice(JobList arrivals) noexcept {
+        const std::uint32_t stalledRounds = shouldYield_ ? std::uint32_t{stalledRounds_} : 0;
         shouldYield_ = false;
         if (hasLostJobs_) {
             hasLostJobs_ = false;
             arrivals.append(queue_.takeAll());
         }
+        const bool keepsSlot = catchUp_.onSliceEnd(stalledRounds);
         if (arrivals.size() + queue_.size() > 0) {
-            if (Job* const job = takeNext()) {
+            if (Job* const job = keepsSlot ? nullptr : takeNext()) {
                 arrivals.push(*job);
             }
             queue_.append(arrivals);
@@ -204,6 +210,7 @@ private:
     YieldFlag shouldYield_;
     alignas(64) const Job* running_ = nullptr; // only compared: it may be gone
     JobTimer timer_;
+    CatchUp catchUp_;
 
     // Rarely written, so that a thief's look at a worker with short jobs costs that worker nothing.
     alignas(64) Relaxed<bool> hasLongJobs_{true};
@@ -211,7 +218,7 @@ private:
     Relaxed<bool> hasLostJobs_;
     Relaxed<WorkerState> state_{WorkerState::Retired};
     Worker* older_ = nullptr;
-    std::uint32_t stalledRounds_ = 0;
+    Relaxed<std::uint32_t> stalledRounds_;
 };
 
 } // namespace missive::detail

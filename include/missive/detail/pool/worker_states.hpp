@@ -32,7 +32,7 @@ public:
 
     std::size_t vacancies() const noexcept { return hasVacancy() ? threads_ - active_ : 0; }
     bool isAnyActive() const noexcept { return active_ > 0; }
-    bool isAnyInJob() const noexcept { return active_ + blocked_ > 0; }
+    bool isAnyBlocked() const noexcept { return blocked_ > 0; }
     bool isAnyAlive() const noexcept { return alive_ > 0; }
     bool isAnyPolling() const noexcept { return polling_ != nullptr; }
     bool hasSpares() const noexcept { return alive_ > threads_; }

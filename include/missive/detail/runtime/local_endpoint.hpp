@@ -21,6 +21,7 @@
 #include <missive/detail/policies/restart_policy.hpp>
 #include <missive/detail/policies/urgent_timers.hpp>
 #include <missive/detail/runtime/probe_router.hpp>
+#include <missive/detail/runtime/promise_set.hpp>
 #include <missive/detail/runtime/runtime.hpp>
 
 namespace missive::detail {
