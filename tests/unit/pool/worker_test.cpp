@@ -113,6 +113,35 @@ TEST_CASE_FIXTURE(TwoWorkers, "short jobs wake nobody, and are stolen once for e
     CHECK(namesOf(worker.takeAll()) == "ecd");
 }
 
+TEST_CASE_FIXTURE(TwoWorkers, "short jobs are offered less often while thieves keep running dry") {
+    const auto rounds = [&](int count, bool isThiefIdle) {
+        std::string offers;
+        while (count-- > 0) {
+            worker.add(job('a'), When::Later);
+            offers += worker.offerWork() ? 'o' : '.';
+            if (isThiefIdle) {
+                steal();
+            }
+        }
+        return offers;
+    };
+    runJobsOf(50ns);
+    CHECK(rounds(16, true) == "oo.....o.......o");
+    SUBCASE("until one stays busy") {
+        CHECK(rounds(10, false) == ".......ooo");
+        CHECK(rounds(4, true) == "ooo.");
+    }
+    SUBCASE("or the worker has caught up") {
+        worker.takeAll();
+        CHECK(!worker.offerWork());
+        CHECK(rounds(3, true) == "oo.");
+    }
+    SUBCASE("or the jobs have grown long") {
+        runJobsOf(5us);
+        CHECK(rounds(4, true) == "oooo");
+    }
+}
+
 TEST_CASE_FIXTURE(TwoWorkers, "a worker offers neither its writes nor a short next job") {
     runJobsOf(50ns);
     worker.add(job('W'), When::LaterHere);

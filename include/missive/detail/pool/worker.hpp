@@ -4,8 +4,8 @@
 // The job woken last waits in the next-job slot, ahead of the queue. Without the slot, two
 // endpoints play ping-pong at 0.79 of the speed.
 //
-// Long jobs (see JobTimer) may be stolen at any time. Short ones may be stolen once in each of the
-// watchdog's rounds. If they are independent they keep the thief busy from then on: two ping-pong
+// Long jobs (see JobTimer) may be stolen at any time. Short ones may be stolen only when the
+// watchdog offers them. If they are independent they keep the thief busy from then on: two ping-pong
 // pairs run 1.85 times as fast. If they all talk to one broker they soon gather on one worker
 // again, where they run 3.4 times as fast as when they are stolen freely.
 //
@@ -40,6 +40,7 @@ enum class WorkerState : std::uint8_t {
 class alignas(64) Worker {
 public:
     static constexpr std::uint32_t jobsPerSlice = 256;
+    static constexpr std::uint32_t longestOfferInterval = 8; // in rounds
 
     // For the worker's own thread.
 
@@ -153,15 +154,21 @@ public:
         return jobs;
     }
 
-    // Allows one steal, however short the jobs are. Returns whether there is anything to steal.
+    // Allows one steal, however short the jobs are. Returns whether to call a worker for it.
     // I/O jobs do not count: waking a worker for them slows pipelined remote asks by a third.
+    //
+    // An offer that nobody takes shows that all workers are busy. If offers of short jobs are taken
+    // round after round, the thieves keep running dry, so the offers become rarer. Without that,
+    // 120 endpoints that ping each other take 1.3 times as long as on one worker, instead of 1.1.
     bool offerWork() noexcept {
         const bool hasSurplus = (hasLongJobs_ && hasNext()) ||
                                 !queue_.edit([](const JobList& jobs) { return jobs.hasOnlyIo(); });
-        if (hasSurplus) {
+        roundsInVain_ = hasSurplus && !hasLongJobs_ && !isOffering_ ? roundsInVain_ + 1 : 0;
+        const bool isDue = roundsInVain_ < 3 || roundsInVain_ % longestOfferInterval == 0;
+        if (hasSurplus && isDue) {
             isOffering_ = true;
         }
-        return hasSurplus;
+        return hasSurplus && isDue;
     }
 
     // For any thread.
@@ -219,6 +226,7 @@ private:
     Relaxed<WorkerState> state_{WorkerState::Retired};
     Worker* older_ = nullptr;
     Relaxed<std::uint32_t> stalledRounds_;
+    std::uint32_t roundsInVain_ = 0;
 };
 
 } // namespace missive::detail
