@@ -13,7 +13,7 @@ class Callback;
 struct NetworkEvent;
 
 // Everything here runs the user's code, and may throw.
-class Behaviour {
+class Behaviour : public Pooled {
 public:
     Behaviour() = default;
     Behaviour(const Behaviour&) = delete;

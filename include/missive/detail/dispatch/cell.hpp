@@ -23,7 +23,7 @@
 
 namespace missive::detail {
 
-class Cell : public Actor, private Job {
+class Cell : public Actor, public Pooled, private Job {
 public:
     // Call this once. Until then the mailbox keeps what it is sent.
     void launch(std::unique_ptr<Behaviour> object, bool hasOnStart) noexcept {

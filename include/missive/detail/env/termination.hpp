@@ -26,7 +26,7 @@ public:
         waiters.succeedAll();
     }
 
-    // Returns once the env's threads are gone too.
+    // Returns once the env's threads are gone too, and the blocks that they kept for reuse.
     void await() {
         Runtime& runtime = anchor_->runtime();
         if (runtime.isInherited()) {
@@ -41,6 +41,8 @@ public:
         }
         const std::lock_guard guard(joinMutex_);
         runtime.driver->join();
+        BlockPool::trim();
+        LargeBlocks::trim();
     }
 
     // For an env that is destroyed on one of its own threads, which cannot join itself.
