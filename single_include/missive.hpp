@@ -1238,11 +1238,13 @@ private:
 } // namespace missive::detail
 
 // ---- missive/detail/base/pooled.hpp
-// Pooled: a base for small, short-lived objects that one thread makes and another frees.
+// Pooled: a base for small objects that one thread makes and another uses and frees.
 //
 // Each thread keeps a stack of free blocks per size, and trades them with a shared depot in
 // batches. Blocks come from operator new one by one, so what a burst leaves over is given back.
 // If there is no memory for one, the pool waits for some: see allocation.hpp.
+//
+// Threads: any. Ownership: the process owns the free blocks, until trim() gives them back.
 
 #include <algorithm>
 #include <array>
@@ -1250,6 +1252,7 @@ private:
 #include <cstddef>
 #include <memory>
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace missive::detail {
@@ -1286,6 +1289,24 @@ public:
         stack.blocks[stack.count++] = block;
     }
 
+    // Frees the depot's blocks and the calling thread's. Other threads keep theirs until they end.
+    [[gnu::cold]] static void trim() noexcept {
+        if (depots_ == nullptr) {
+            return;
+        }
+        for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
+            Depot& shared = depot(sizeClass);
+            Locked guard(shared.lock);
+            const std::vector<void*> blocks = std::exchange(shared.blocks, {});
+            shared.isStocked = false;
+            guard.unlock();
+            release(blocks.data(), blocks.size());
+            Stack& stack = stacks()[sizeClass];
+            release(stack.blocks, std::exchange(stack.count, 0));
+            stack.made = 0;
+        }
+    }
+
 private:
     static constexpr std::size_t classes = largest / step + 1;
     // With batches of 32, a thread that streams to a remote endpoint ran 12% slower.
@@ -1299,6 +1320,7 @@ private:
         void** blocks;
         unsigned count;
         unsigned capacity;
+        std::size_t made; // how many blocks this thread has allocated
     };
     struct Depot {
         SpinLock lock;
@@ -1329,8 +1351,9 @@ private:
         }
     };
 
-    static constexpr std::size_t classOf(std::size_t size) noexcept { return (size - 1) / step; }
-    static constexpr std::size_t sizeOf(std::size_t sizeClass) { return (sizeClass + 1) * step; }
+    // The sizes are 8, 24, 40 and so on, which waste nothing beside the 8 bytes that malloc adds.
+    static constexpr std::size_t classOf(std::size_t size) noexcept { return (size + 7) / step; }
+    static constexpr std::size_t sizeOf(std::size_t sizeClass) { return sizeClass * step + 8; }
 
     static std::array<Stack, classes>& stacks() noexcept {
         static constinit thread_local std::array<Stack, classes> perSize{};
@@ -1370,7 +1393,15 @@ private:
             shared.blocks.resize(shared.blocks.size() - stack.count);
             shared.isStocked = !shared.blocks.empty();
         }
-        return stack.count > 0 ? stack.blocks[--stack.count] : allocateOrWait(sizeOf(sizeClass));
+        return stack.count > 0 ? stack.blocks[--stack.count]
+                               : allocateOrWait(sizeOf(sizeClass) + paddingAfter(stack.made++));
+    }
+
+    // Blocks that are allocated in a row share cache lines. That matters when there are few, since
+    // two cores then use the same neighbours all the time, and padding is cheap just then. Without
+    // it, two ping-pong pairs run at 0.6 of their speed in half of all heap layouts.
+    static std::size_t paddingAfter(std::size_t made) noexcept {
+        return made < batch ? 64 - step : 0;
     }
 
     [[gnu::noinline]] static void spill(void* block, std::size_t sizeClass) noexcept {
@@ -1396,7 +1427,11 @@ private:
             return;
         }
         guard.unlock();
-        std::for_each_n(first, count, [](void* block) { ::operator delete(block); });
+        release(first, count);
+    }
+
+    static void release(void* const* blocks, std::size_t count) noexcept {
+        std::for_each_n(blocks, count, [](void* block) { ::operator delete(block); });
     }
 };
 
@@ -2124,6 +2159,53 @@ struct Load {
 
 } // namespace missive::detail
 
+// ---- missive/detail/base/shards.hpp
+// Shards: what every core would write is cut into parts, and each thread writes its own.
+//
+// Threads: any. With more threads than shards some share one, so a shard still needs its lock.
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+inline constexpr std::size_t shardCount = 16;
+
+inline std::uint8_t ownShard() noexcept {
+    static constinit std::atomic<unsigned> threads{0};
+    static constinit thread_local unsigned number = 0;
+    if (number == 0) [[unlikely]] {
+        number = ++threads;
+    }
+    return static_cast<std::uint8_t>(number % shardCount);
+}
+
+// For an object whose holders come and go on all cores. Those of one shard share one reference.
+class ShardedCounted : public Counted {
+public:
+    // The caller must hold a reference already. The orderings are as in Counted.
+    void retainIn(std::size_t shard) noexcept {
+        if (shards_[shard].holders.fetch_add(1, std::memory_order_relaxed) == 0) {
+            retain();
+        }
+    }
+    void releaseIn(std::size_t shard) noexcept {
+        if (shards_[shard].holders.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+            release();
+        }
+    }
+
+private:
+    struct alignas(64) Shard {
+        std::atomic<std::uint32_t> holders{0};
+    };
+    std::array<Shard, shardCount> shards_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/dispatch/dispatcher.hpp
 // Dispatcher: what the cells and promises of one env share, and ask of it.
 //
@@ -2148,7 +2230,7 @@ enum class Stage : std::uint8_t {
     Overdue,  // shutdownTimeout has passed: what is queued becomes dead letters
 };
 
-class Dispatcher : public Counted {
+class Dispatcher : public ShardedCounted {
 public:
     explicit Dispatcher(const MailboxLimits& mailboxes) noexcept : limits(mailboxes) {}
 
@@ -2166,8 +2248,7 @@ public:
     // Disarms the promise's alarm, and counts it if it has failed. Called under its lock.
     virtual void recordOutcome(Promise& promise) noexcept = 0;
 
-    // Every turn reads these, so they keep off the cache line of the count, which spawns write.
-    alignas(64) const MailboxLimits limits;
+    alignas(64) const MailboxLimits limits; // every turn reads these, so they keep off the counts
     const ProcessStamp process;
     std::atomic<Stage> stage{Stage::Running};
     std::atomic<bool> isKilled{false}; // of the user's code, only destructors may still run
@@ -2210,8 +2291,11 @@ public:
 
 class Target : public Destination {
 public:
+    ~Target() override { dispatcher_.releaseIn(shard_); }
+
+    std::uint8_t shard() const noexcept { return shard_; }
     bool isLocal() const noexcept { return isLocal_; }
-    Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
+    Dispatcher& dispatcher() const noexcept { return dispatcher_; }
     virtual Identity identity() const = 0;
     virtual Peer peer() const = 0;
 
@@ -2230,7 +2314,9 @@ public:
 
 protected:
     Target(Dispatcher& dispatcher, bool isLocal) noexcept
-        : isLocal_(isLocal), seemsFull_(!isLocal), dispatcher_(&dispatcher) {}
+        : isLocal_(isLocal), seemsFull_(!isLocal), dispatcher_(dispatcher) {
+        dispatcher.retainIn(shard_);
+    }
 
     void noteFull(bool full) noexcept {
         // Writing only a change keeps the cache line shared between senders.
@@ -2240,9 +2326,10 @@ protected:
     }
 
 private:
-    bool isLocal_;
+    bool isLocal_ : 1;
+    std::uint8_t shard_ : 7 = ownShard();
     Relaxed<bool> seemsFull_;
-    Ptr<Dispatcher> dispatcher_;
+    Dispatcher& dispatcher_; // which it keeps alive
 };
 
 } // namespace missive::detail
@@ -2839,7 +2926,7 @@ class Callback;
 struct NetworkEvent;
 
 // Everything here runs the user's code, and may throw.
-class Behaviour {
+class Behaviour : public Pooled {
 public:
     Behaviour() = default;
     Behaviour(const Behaviour&) = delete;
@@ -6385,6 +6472,279 @@ struct RpcEnvConfig {
 
 } // namespace missive
 
+// ---- missive/detail/runtime/alarms.hpp
+// Alarms: all timeouts and timers of an env, on the driver's one timer.
+//
+// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
+// is armed. It waits in a plain list, and the few still there at the next tick are dated from
+// then: never early, at most the driver's slack late, and with no clock read on the way.
+//
+// Threads: any. Each thread arms in its own shard.
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+class Alarms {
+public:
+    explicit Alarms(Driver& driver) : driver_(driver), slack_(driver.timerSlack()) {}
+
+    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
+    // is disarmed or has rung.
+    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
+    void armTimeout(Alarm& alarm, Duration delay) {
+        alarm.delay_ = delay;
+        if (slack_ > Duration() && delay / 100 >= slack_) {
+            arm(alarm, nullptr);
+        } else {
+            armAt(alarm, saturatingAdd(driver_.now(), delay));
+        }
+    }
+
+    void disarm(Alarm& alarm) noexcept {
+        Shard& shard = shards_[alarm.shard_];
+        const Locked guard(shard.lock);
+        if (alarm.state_ == Alarm::State::Undated) {
+            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
+            shard.undated.pop_back();
+        } else if (alarm.state_ == Alarm::State::Dated) {
+            shard.dated.erase(alarm.place_);
+        }
+        alarm.state_ = Alarm::State::Off;
+    }
+
+    // It rings a limited number and then asks for another tick, since the thread has other duties.
+    void tick() noexcept {
+        for (Shard& shard : shards_) {
+            if (ring(shard, alarmsPerTick, false) == alarmsPerTick) {
+                letOthersPass(shard);
+                driver_.tickAt(driver_.now());
+            }
+        }
+    }
+
+    // Rings every alarm as cancelled, and from now on each one as it is armed.
+    void close() noexcept {
+        for (Shard& shard : shards_) {
+            ring(shard, SIZE_MAX, true);
+        }
+    }
+
+    std::size_t countAsks() {
+        std::size_t count = 0;
+        for (Shard& shard : shards_) {
+            const Locked guard(shard.lock);
+            for (const Alarm* alarm : shard.undated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+            for (const auto& [deadline, alarm] : shard.dated) {
+                count += alarm->isAsk() ? 1 : 0;
+            }
+        }
+        return count;
+    }
+
+private:
+    static constexpr std::size_t alarmsPerTick = 1024; // in each shard
+
+    struct alignas(64) Shard {
+        SpinLock lock;
+        bool closed = false;
+        bool datingIsDue = false;
+        TimePoint nextTick = TimePoint::max();
+        TimePoint checkedUntil; // by letOthersPass()
+        RetryingVector<Alarm*> undated;
+        RetryingMap<TimePoint, Alarm*> dated;
+
+        void date(Alarm& alarm, TimePoint deadline) {
+            alarm.place_ = dated.append(deadline, &alarm);
+            alarm.state_ = Alarm::State::Dated;
+        }
+    };
+
+    void arm(Alarm& alarm, const TimePoint* deadline) {
+        alarm.shard_ = slack_ > Duration() ? ownShard() : 0; // exact times need one order
+        Shard& shard = shards_[alarm.shard_];
+        Locked guard(shard.lock);
+        if (shard.closed) [[unlikely]] {
+            guard.unlock();
+            alarm.ring(true);
+            return;
+        }
+
+        if (deadline != nullptr) {
+            shard.date(alarm, *deadline);
+        } else {
+            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
+            shard.undated.push_back(&alarm);
+            alarm.state_ = Alarm::State::Undated;
+            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
+                return;
+            }
+        }
+        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + slack_;
+        if (tick < shard.nextTick) {
+            shard.nextTick = tick;
+            guard.unlock();
+            driver_.tickAt(tick);
+        }
+    }
+
+    // Returns how many have rung.
+    std::size_t ring(Shard& shard, std::size_t atMost, bool closing) noexcept {
+        std::size_t rung = 0;
+        for (Ptr<Alarm> alarm; rung < atMost && (alarm = takeDue(shard, closing)); ++rung) {
+            alarm->ring(closing);
+        }
+        return rung;
+    }
+
+    // A flood of timeouts that fall due together takes seconds to ring. Meanwhile timers, and
+    // timeouts of another length, are moved ahead of it as they fall due, the shortest first.
+    [[gnu::cold]] void letOthersPass(Shard& shard) noexcept {
+        const Locked guard(shard.lock);
+        if (shard.dated.empty()) {
+            return;
+        }
+        const Duration floodsDelay = shard.dated.begin()->second->delay_;
+        const TimePoint now = driver_.now();
+        auto next = shard.dated.lowerBound(std::exchange(shard.checkedUntil, now));
+        while (next != shard.dated.end() && next->first <= now) {
+            Alarm& alarm = *(next++)->second;
+            if (const bool isTimer = alarm.delay_ <= Duration();
+                isTimer || alarm.delay_ != floodsDelay) {
+                shard.dated.erase(alarm.place_);
+                shard.date(alarm, TimePoint::min() + (isTimer ? Duration() : alarm.delay_));
+            }
+        }
+    }
+
+    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
+        Locked guard(shard.lock);
+        shard.closed |= closing;
+        shard.datingIsDue = false;
+        shard.nextTick = TimePoint::max();
+        if (shard.undated.empty() && shard.dated.empty()) {
+            return nullptr;
+        }
+        // Read under the lock, so that it is later than every arming seen here.
+        const TimePoint now = driver_.now();
+        for (Alarm* alarm : shard.undated) {
+            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
+        }
+        shard.undated.clear();
+        const auto [deadline, alarm] = *shard.dated.begin();
+        if (deadline > now && !closing) {
+            shard.nextTick = deadline;
+            guard.unlock();
+            driver_.tickAt(deadline);
+            return nullptr;
+        }
+        shard.dated.erase(shard.dated.begin());
+        alarm->state_ = Alarm::State::Off;
+        return Ptr(alarm);
+    }
+
+    Driver& driver_;
+    const Duration slack_;
+    std::array<Shard, shardCount> shards_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/base/lingering_map.hpp
+// LingeringMap: a map whose entries are counted by their users, and outlast the last one for a
+// while. A key that comes back finds its old value, and keys that never do cost bounded memory.
+//
+// Threads: one at a time.
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+
+namespace missive::detail {
+
+template <class Key, class Value>
+class LingeringMap {
+public:
+    // An entry stays at least until this many others have lost their last user.
+    static constexpr std::size_t lingering = 1024;
+
+    // Adds a user. The value of a new key is value-initialized.
+    Value& acquire(const Key& key) {
+        const auto [found, isNew] = entries_.tryEmplace(key);
+        if (found->second.users++ == 0 && !isNew) {
+            --unused_;
+        }
+        return found->second.value;
+    }
+
+    // Removes a user, after which `update` may change the value. If that leaves it as it would
+    // be for a new key, there is nothing to remember. A key that is not in the map is ignored.
+    template <std::invocable<Value&> Update>
+    void release(const Key& key, const Update& update) noexcept {
+        const auto found = entries_.find(key);
+        if (found == entries_.end()) {
+            return;
+        }
+        Entry& entry = found->second;
+        update(entry.value);
+        if (--entry.users > 0) {
+            return;
+        }
+        if (entry.value == Value()) {
+            entries_.erase(found);
+            return;
+        }
+        entry.releasedAt = ++releases_;
+        ++unused_;
+        forgetOldest();
+    }
+
+    template <std::totally_ordered_with<Key> Lookup>
+    const Value* find(const Lookup& key) const noexcept {
+        const auto found = entries_.find(key);
+        return found != entries_.end() ? &found->second.value : nullptr;
+    }
+
+    // Calls `visit(key, value)` for each entry that has a user, in the order of the keys.
+    template <std::invocable<const Key&, const Value&> Visit>
+    void forEachInUse(const Visit& visit) const {
+        for (const auto& [key, entry] : entries_) {
+            if (entry.users > 0) {
+                visit(key, entry.value);
+            }
+        }
+    }
+
+private:
+    struct Entry {
+        Value value{};
+        std::size_t users = 0;
+        std::uint64_t releasedAt = 0;
+    };
+
+    // A sweep reads every entry, so it waits until it can erase a good part of them.
+    void forgetOldest() noexcept {
+        const std::size_t inUse = entries_.size() - unused_;
+        if (unused_ >= 2 * lingering + inUse) {
+            unused_ -= entries_.eraseIf([this](const auto& each) {
+                return each.second.users == 0 && each.second.releasedAt + lingering <= releases_;
+            });
+        }
+    }
+
+    RetryingMap<Key, Entry> entries_;
+    std::size_t unused_ = 0;
+    std::uint64_t releases_ = 0;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/dispatch/mailbox.hpp
 // Mailbox: the envelopes that wait for one endpoint, and the right to open them.
 //
@@ -6653,7 +7013,7 @@ public:
 
 namespace missive::detail {
 
-class Cell : public Actor, private Job {
+class Cell : public Actor, public Pooled, private Job {
 public:
     // Call this once. Until then the mailbox keeps what it is sent.
     void launch(std::unique_ptr<Behaviour> object, bool hasOnStart) noexcept {
@@ -7028,10 +7388,99 @@ private:
 } // namespace missive::detail
 
 // ---- missive/detail/dispatch/registry.hpp
-// Registry: the living endpoints of an env, by age and by name.
+// Registry: the living endpoints of an env by age, and how many messages the others have handled.
 //
-// Threads: any; one mutex guards everything. Sending never comes here while its target lives.
+// Threads: any. A cell stays in the shard of the thread that made it, so cores that spawn and stop
+// endpoints share only the counter that orders them.
 // Ownership: it keeps each endpoint alive from add() to remove().
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <limits>
+#include <utility>
+
+namespace missive::detail {
+
+// A Resident is a Cell.
+template <class Resident>
+class Registry {
+public:
+    // Throws EnvStopped.
+    void add(Resident& resident) {
+        Shard& shard = shards_[resident.shard()];
+        const Locked guard(shard.lock);
+        if (isClosed_) {
+            throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
+        }
+        resident.serial = ++serials_;
+        shard.cells.push(resident);
+        resident.retain();
+    }
+
+    // Returns the registry's reference.
+    Ptr<Resident> remove(Resident& resident, std::uint64_t handled) noexcept {
+        Shard& shard = shards_[resident.shard()];
+        const Locked guard(shard.lock);
+        shard.cells.remove(resident);
+        shard.handled += handled;
+        return Ptr<Resident>::adopt(&resident);
+    }
+
+    // Through a shard's lock, an add() either sees this or is seen by the caller's next census.
+    void close() noexcept { isClosed_ = true; }
+    bool isClosed() const noexcept { return isClosed_; }
+
+    struct Census {
+        RetryingVector<Ptr<Resident>> living; // newest first
+        std::uint64_t handledByEnded = 0;
+    };
+    [[gnu::cold]] Census census(std::size_t most = std::numeric_limits<std::size_t>::max()) {
+        Census found;
+        std::array<Cell*, shardCount> next{};
+        for (std::size_t index = 0; index < shardCount; ++index) {
+            shards_[index].lock.lock();
+            next[index] = shards_[index].cells.back();
+            found.handledByEnded += shards_[index].handled;
+        }
+        while (found.living.size() < most) {
+            Cell*& newest = *std::max_element(next.begin(), next.end(), isOlder);
+            if (newest == nullptr) {
+                break;
+            }
+            found.living.emplace_back(static_cast<Resident*>(std::exchange(newest, newest->older)));
+        }
+        for (Shard& shard : shards_) {
+            shard.lock.unlock();
+        }
+        return found;
+    }
+
+private:
+    struct alignas(64) Shard {
+        SpinLock lock; // guards the rest
+        IntrusiveList<Cell, &Cell::newer, &Cell::older> cells;
+        std::uint64_t handled = 0;
+    };
+
+    static bool isOlder(const Cell* one, const Cell* other) noexcept {
+        return other != nullptr && (one == nullptr || one->serial < other->serial);
+    }
+
+    std::array<Shard, shardCount> shards_;
+    std::atomic<std::uint64_t> serials_{0};
+    Relaxed<bool> isClosed_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/runtime/directory.hpp
+// Directory: an env's registry, with the names of its endpoints. It remembers how many messages the
+// earlier bearers of a name have handled, so that no metric ever falls.
+//
+// Threads: any. Only named endpoints take its mutex, and sending never comes here while its target
+// lives. Ownership: the registry keeps the bearers alive.
 
 #include <cstdint>
 #include <mutex>
@@ -7040,51 +7489,51 @@ private:
 
 namespace missive::detail {
 
-// A Resident is a Cell.
 template <class Resident>
-class Registry {
+class Directory {
 public:
     // `name` is empty for an unnamed endpoint. Throws EnvStopped or NameTaken.
     void add(Resident& resident, const std::string& name) {
+        if (name.empty()) {
+            registry_.add(resident);
+            return;
+        }
         const std::lock_guard guard(mutex_);
-        if (isClosed_) {
-            throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
+        // A name is free as soon as its endpoint is told to stop.
+        if (const Resident* const bearer = bearerOf(name);
+            bearer != nullptr && bearer->isOpen() && !registry_.isClosed()) {
+            throw RpcError(Errc::NameTaken,
+                           join({"an endpoint named \"", printable(name), "\" already exists"}));
         }
-        if (!name.empty()) {
-            // A name is free as soon as its endpoint is told to stop.
-            if (const Resident* const bearer = bearerOf(name); bearer && bearer->isOpen()) {
-                throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(name),
-                                                      "\" already exists"}));
-            }
-            bearers_[name] = &resident;
-        }
-        resident.serial = ++serials_;
-        residents_.push(resident);
-        resident.retain();
+        registry_.add(resident);
+        bear(resident, name);
     }
 
     // Lets an unnamed endpoint be found by its generated name, unless it has stopped.
     void addName(Resident& resident, const std::string& name) {
         const std::lock_guard guard(mutex_);
         if (resident.isOpen() && bearerOf(name) == nullptr) {
-            bearers_[name] = &resident;
+            bear(resident, name);
         }
     }
 
     // Returns the registry's reference.
     Ptr<Resident> remove(Resident& resident, const std::string& name) {
-        const std::lock_guard guard(mutex_);
-        residents_.remove(resident);
-        if (bearerOf(name) == &resident) {
-            bearers_.erase(name);
+        const std::uint64_t handled = resident.status().handled;
+        if (name.empty()) {
+            return registry_.remove(resident, handled);
         }
-        return Ptr<Resident>::adopt(&resident);
+        const std::uint64_t underName = name.starts_with(unnamedPrefix) ? 0 : handled;
+        const std::lock_guard guard(mutex_);
+        handledByNamed_ += underName;
+        names_.release(name, [&](Name& entry) {
+            entry.bearer = entry.bearer == &resident ? nullptr : entry.bearer;
+            entry.handled += underName;
+        });
+        return registry_.remove(resident, handled);
     }
 
-    void close() {
-        const std::lock_guard guard(mutex_);
-        isClosed_ = true;
-    }
+    void close() noexcept { registry_.close(); }
 
     // The endpoint that has the name, which may be stopping.
     Ptr<Resident> find(std::string_view name) const {
@@ -7095,377 +7544,43 @@ public:
         Ptr<Resident> found = find(name);
         return found && found->isOpen() ? found : nullptr;
     }
-    Ptr<Resident> newest() const {
-        const std::lock_guard guard(mutex_);
-        return Ptr<Resident>(static_cast<Resident*>(residents_.back()));
+    Ptr<Resident> newest() {
+        const auto living = registry_.census(1).living;
+        return living.empty() ? nullptr : living.front();
     }
+    RetryingVector<Ptr<Resident>> all() { return registry_.census().living; } // newest first
 
-    RetryingVector<Ptr<Resident>> all() const { // newest first
+    // A census in which no endpoint counts both as living and as ended. `visit` is given the ended
+    // endpoints' messages for each name in use, and under the empty name for all the unnamed.
+    template <std::invocable<const std::string&, std::uint64_t> Visit>
+    typename Registry<Resident>::Census census(const Visit& visit) {
         const std::lock_guard guard(mutex_);
-        RetryingVector<Ptr<Resident>> living;
-        for (Cell* each = residents_.back(); each != nullptr; each = each->older) {
-            living.emplace_back(static_cast<Resident*>(each));
-        }
-        return living;
+        auto found = registry_.census();
+        visit({}, found.handledByEnded - handledByNamed_);
+        names_.forEachInUse(
+            [&](const std::string& name, const Name& entry) { visit(name, entry.handled); });
+        return found;
     }
 
 private:
+    struct Name {
+        Resident* bearer = nullptr;
+        std::uint64_t handled = 0;
+        bool operator==(const Name&) const = default;
+    };
+
     Resident* bearerOf(std::string_view name) const noexcept {
-        const auto found = bearers_.find(name);
-        return found != bearers_.end() ? found->second : nullptr;
+        const Name* const found = names_.find(name);
+        return found != nullptr ? found->bearer : nullptr;
+    }
+    void bear(Resident& resident, const std::string& name) noexcept {
+        retrying([&] { names_.acquire(name).bearer = &resident; });
     }
 
-    mutable std::mutex mutex_;
-    bool isClosed_ = false;
-    std::uint64_t serials_ = 0;
-    IntrusiveList<Cell, &Cell::newer, &Cell::older> residents_;
-    RetryingMap<std::string, Resident*> bearers_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/runtime/alarms.hpp
-// Alarms: all timeouts and timers of an env, on the driver's one timer.
-//
-// Nearly every ask is answered long before its timeout, so a long alarm is not even dated when it
-// is armed. It waits in a plain list, and the few still there at the next tick are dated from
-// then: never early, at most the driver's slack late, and with no clock read on the way.
-//
-// Threads: any. Each thread arms in its own shard.
-
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <cstddef>
-#include <cstdint>
-
-namespace missive::detail {
-
-class Alarms {
-public:
-    explicit Alarms(Driver& driver) : driver_(driver), slack_(driver.timerSlack()) {}
-
-    // Arm an alarm once, before any other thread sees it. It must be kept alive until it
-    // is disarmed or has rung.
-    void armAt(Alarm& alarm, TimePoint deadline) { arm(alarm, &deadline); }
-    void armTimeout(Alarm& alarm, Duration delay) {
-        alarm.delay_ = delay;
-        if (slack_ > Duration() && delay / 100 >= slack_) {
-            arm(alarm, nullptr);
-        } else {
-            armAt(alarm, saturatingAdd(driver_.now(), delay));
-        }
-    }
-
-    void disarm(Alarm& alarm) noexcept {
-        Shard& shard = shards_[alarm.shard_];
-        const Locked guard(shard.lock);
-        if (alarm.state_ == Alarm::State::Undated) {
-            (shard.undated[alarm.slot_] = shard.undated.back())->slot_ = alarm.slot_;
-            shard.undated.pop_back();
-        } else if (alarm.state_ == Alarm::State::Dated) {
-            shard.dated.erase(alarm.place_);
-        }
-        alarm.state_ = Alarm::State::Off;
-    }
-
-    // It rings a limited number and then asks for another tick, since the thread has other duties.
-    void tick() noexcept {
-        for (Shard& shard : shards_) {
-            if (ring(shard, alarmsPerTick, false) == alarmsPerTick) {
-                letOthersPass(shard);
-                driver_.tickAt(driver_.now());
-            }
-        }
-    }
-
-    // Rings every alarm as cancelled, and from now on each one as it is armed.
-    void close() noexcept {
-        for (Shard& shard : shards_) {
-            ring(shard, SIZE_MAX, true);
-        }
-    }
-
-    std::size_t countAsks() {
-        std::size_t count = 0;
-        for (Shard& shard : shards_) {
-            const Locked guard(shard.lock);
-            for (const Alarm* alarm : shard.undated) {
-                count += alarm->isAsk() ? 1 : 0;
-            }
-            for (const auto& [deadline, alarm] : shard.dated) {
-                count += alarm->isAsk() ? 1 : 0;
-            }
-        }
-        return count;
-    }
-
-private:
-    static constexpr std::size_t shardCount = 16;
-    static constexpr std::size_t alarmsPerTick = 1024; // in each shard
-
-    struct alignas(64) Shard {
-        SpinLock lock;
-        bool closed = false;
-        bool datingIsDue = false;
-        TimePoint nextTick = TimePoint::max();
-        TimePoint checkedUntil; // by letOthersPass()
-        RetryingVector<Alarm*> undated;
-        RetryingMap<TimePoint, Alarm*> dated;
-
-        void date(Alarm& alarm, TimePoint deadline) {
-            alarm.place_ = dated.append(deadline, &alarm);
-            alarm.state_ = Alarm::State::Dated;
-        }
-    };
-
-    static std::uint8_t ownShard() noexcept {
-        static constinit std::atomic<unsigned> threads{0};
-        static constinit thread_local unsigned number = 0;
-        if (number == 0) [[unlikely]] {
-            number = ++threads;
-        }
-        return static_cast<std::uint8_t>(number % shardCount);
-    }
-
-    void arm(Alarm& alarm, const TimePoint* deadline) {
-        alarm.shard_ = slack_ > Duration() ? ownShard() : 0; // exact times need one order
-        Shard& shard = shards_[alarm.shard_];
-        Locked guard(shard.lock);
-        if (shard.closed) [[unlikely]] {
-            guard.unlock();
-            alarm.ring(true);
-            return;
-        }
-
-        if (deadline != nullptr) {
-            shard.date(alarm, *deadline);
-        } else {
-            alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
-            shard.undated.push_back(&alarm);
-            alarm.state_ = Alarm::State::Undated;
-            if (std::exchange(shard.datingIsDue, true)) [[likely]] {
-                return;
-            }
-        }
-        const TimePoint tick = deadline != nullptr ? *deadline : driver_.now() + slack_;
-        if (tick < shard.nextTick) {
-            shard.nextTick = tick;
-            guard.unlock();
-            driver_.tickAt(tick);
-        }
-    }
-
-    // Returns how many have rung.
-    std::size_t ring(Shard& shard, std::size_t atMost, bool closing) noexcept {
-        std::size_t rung = 0;
-        for (Ptr<Alarm> alarm; rung < atMost && (alarm = takeDue(shard, closing)); ++rung) {
-            alarm->ring(closing);
-        }
-        return rung;
-    }
-
-    // A flood of timeouts that fall due together takes seconds to ring. Meanwhile timers, and
-    // timeouts of another length, are moved ahead of it as they fall due, the shortest first.
-    [[gnu::cold]] void letOthersPass(Shard& shard) noexcept {
-        const Locked guard(shard.lock);
-        if (shard.dated.empty()) {
-            return;
-        }
-        const Duration floodsDelay = shard.dated.begin()->second->delay_;
-        const TimePoint now = driver_.now();
-        auto next = shard.dated.lowerBound(std::exchange(shard.checkedUntil, now));
-        while (next != shard.dated.end() && next->first <= now) {
-            Alarm& alarm = *(next++)->second;
-            if (const bool isTimer = alarm.delay_ <= Duration();
-                isTimer || alarm.delay_ != floodsDelay) {
-                shard.dated.erase(alarm.place_);
-                shard.date(alarm, TimePoint::min() + (isTimer ? Duration() : alarm.delay_));
-            }
-        }
-    }
-
-    Ptr<Alarm> takeDue(Shard& shard, bool closing) {
-        Locked guard(shard.lock);
-        shard.closed |= closing;
-        shard.datingIsDue = false;
-        shard.nextTick = TimePoint::max();
-        if (shard.undated.empty() && shard.dated.empty()) {
-            return nullptr;
-        }
-        // Read under the lock, so that it is later than every arming seen here.
-        const TimePoint now = driver_.now();
-        for (Alarm* alarm : shard.undated) {
-            shard.date(*alarm, saturatingAdd(now, alarm->delay_));
-        }
-        shard.undated.clear();
-        const auto [deadline, alarm] = *shard.dated.begin();
-        if (deadline > now && !closing) {
-            shard.nextTick = deadline;
-            guard.unlock();
-            driver_.tickAt(deadline);
-            return nullptr;
-        }
-        shard.dated.erase(shard.dated.begin());
-        alarm->state_ = Alarm::State::Off;
-        return Ptr(alarm);
-    }
-
-    Driver& driver_;
-    const Duration slack_;
-    std::array<Shard, shardCount> shards_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/lingering_map.hpp
-// LingeringMap: a map whose entries are counted by their users, and outlast the last one for a
-// while. A key that comes back finds its old value, and keys that never do cost bounded memory.
-//
-// Threads: one at a time.
-
-#include <concepts>
-#include <cstddef>
-#include <cstdint>
-
-namespace missive::detail {
-
-template <class Key, class Value>
-class LingeringMap {
-public:
-    // An entry stays at least until this many others have lost their last user.
-    static constexpr std::size_t lingering = 1024;
-
-    // Adds a user. The value of a new key is value-initialized.
-    Value& acquire(const Key& key) {
-        const auto [found, isNew] = entries_.tryEmplace(key);
-        if (found->second.users++ == 0 && !isNew) {
-            --unused_;
-        }
-        return found->second.value;
-    }
-
-    // Removes a user, after which `update` may change the value. If that leaves it as it would
-    // be for a new key, there is nothing to remember. A key that is not in the map is ignored.
-    template <std::invocable<Value&> Update>
-    void release(const Key& key, const Update& update) noexcept {
-        const auto found = entries_.find(key);
-        if (found == entries_.end()) {
-            return;
-        }
-        Entry& entry = found->second;
-        update(entry.value);
-        if (--entry.users > 0) {
-            return;
-        }
-        if (entry.value == Value()) {
-            entries_.erase(found);
-            return;
-        }
-        entry.releasedAt = ++releases_;
-        ++unused_;
-        forgetOldest();
-    }
-
-    const Value* find(const Key& key) const noexcept {
-        const auto found = entries_.find(key);
-        return found != entries_.end() ? &found->second.value : nullptr;
-    }
-
-    // Calls `visit(key, value)` for each entry that has a user, in the order of the keys.
-    template <std::invocable<const Key&, const Value&> Visit>
-    void forEachInUse(const Visit& visit) const {
-        for (const auto& [key, entry] : entries_) {
-            if (entry.users > 0) {
-                visit(key, entry.value);
-            }
-        }
-    }
-
-private:
-    struct Entry {
-        Value value{};
-        std::size_t users = 0;
-        std::uint64_t releasedAt = 0;
-    };
-
-    // A sweep reads every entry, so it waits until it can erase a good part of them.
-    void forgetOldest() noexcept {
-        const std::size_t inUse = entries_.size() - unused_;
-        if (unused_ >= 2 * lingering + inUse) {
-            unused_ -= entries_.eraseIf([this](const auto& each) {
-                return each.second.users == 0 && each.second.releasedAt + lingering <= releases_;
-            });
-        }
-    }
-
-    RetryingMap<Key, Entry> entries_;
-    std::size_t unused_ = 0;
-    std::uint64_t releases_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/runtime/handled_counts.hpp
-// HandledCounts: the messages that ended endpoints have handled, so that no metric ever falls.
-//
-// Threads: any.
-
-#include <concepts>
-#include <cstdint>
-#include <mutex>
-#include <string>
-
-namespace missive::detail {
-
-class HandledCounts {
-public:
-    struct Counts {
-        std::uint64_t total = 0;
-        // The part of that for each name in use, and under the empty name for all the unnamed.
-        RetryingMap<std::string, std::uint64_t> byName;
-    };
-
-    void begin(const std::string& name) {
-        const std::lock_guard guard(mutex_);
-        retrying([&] { named_.acquire(name); });
-    }
-
-    // In these two, `step` changes or reads which endpoints are alive. It runs under the lock, so
-    // that none is ever counted both as living and as ended.
-
-    template <std::invocable Step>
-    void end(const std::string& name, std::uint64_t handled, const Step& step) {
-        const std::lock_guard guard(mutex_);
-        total_ += handled;
-        if (name.empty() || name.starts_with(unnamedPrefix)) {
-            unnamed_ += handled;
-        } else {
-            named_.release(name, [&](std::uint64_t& earlier) { earlier += handled; });
-        }
-        step();
-    }
-
-    template <std::invocable Step>
-    Counts read(const Step& step) const {
-        const std::lock_guard guard(mutex_);
-        Counts counts{total_, {}};
-        const auto add = [&](const std::string& name, std::uint64_t handled) {
-            if (handled > 0) {
-                counts.byName[name] = handled;
-            }
-        };
-        add("", unnamed_);
-        named_.forEachInUse(add);
-        step();
-        return counts;
-    }
-
-private:
-    mutable std::mutex mutex_;
-    std::uint64_t total_ = 0;
-    std::uint64_t unnamed_ = 0;
-    LingeringMap<std::string, std::uint64_t> named_;
+    Registry<Resident> registry_;
+    mutable std::mutex mutex_; // guards the rest, and is taken before the registry's locks
+    LingeringMap<std::string, Name> names_;
+    std::uint64_t handledByNamed_ = 0;
 };
 
 } // namespace missive::detail
@@ -7693,8 +7808,7 @@ public:
 
     Alarms alarms;
     Reporter reporter;
-    Registry<LocalEndpoint> registry;
-    HandledCounts handled;
+    Directory<LocalEndpoint> registry;
     std::atomic<std::uint64_t> failedAsks{0};
     std::atomic<std::uint64_t> timedOutAsks{0};
 
@@ -8465,7 +8579,7 @@ public:
     // Returns at once. The endpoint handles what it has accepted, then runs onStop.
     void stop(const AnyRef& ref) const {
         const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
-        if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_.get()) {
+        if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_) {
             throw RpcError(Errc::InvalidAddress,
                            detail::join({"cannot stop ", target ? ref.uri() : "an empty ref",
                                          ": it is no endpoint of this env"}));
@@ -8484,9 +8598,14 @@ public:
 
 private:
     friend detail::Access;
-    explicit EnvHandle(detail::EnvServices& dispatcher) noexcept : dispatcher_(&dispatcher) {}
+    explicit EnvHandle(detail::EnvServices& dispatcher) noexcept
+        : keeper_(&dispatcher), dispatcher_(&dispatcher) {}
+    // The endpoint keeps its env alive, and its count is not one that all cores write.
+    explicit EnvHandle(detail::Actor& endpoint) noexcept
+        : keeper_(&endpoint), dispatcher_(&detail::envOf(endpoint)) {}
 
-    detail::Ptr<detail::EnvServices> dispatcher_;
+    detail::Ptr<detail::Counted> keeper_;
+    detail::EnvServices* dispatcher_;
 };
 
 template <AnyProtocol P>
@@ -8507,7 +8626,7 @@ public:
     RpcEndpointRef<P> self() const {
         return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&actor()));
     }
-    EnvHandle env() const { return detail::Access::make<EnvHandle>(detail::envOf(actor())); }
+    EnvHandle env() const { return detail::Access::make<EnvHandle>(actor()); }
     void stop() const { actor().stop(); }
 
     // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.
@@ -18240,7 +18359,7 @@ public:
     static Ptr<LocalEndpoint> named(Runtime& runtime, const std::string& name) {
         Ptr<LocalEndpoint> found = runtime.registry.findOpen(name);
         if (!found) {
-            found = retrying([&] { return make<LocalEndpoint>(runtime); });
+            found = make<LocalEndpoint>(runtime);
             found->extras().name = name;
             if (!name.starts_with(unnamedPrefix)) {
                 found->extras().failure = {Errc::EndpointNotFound, "no endpoint has that name"};
@@ -18287,9 +18406,6 @@ public:
                           : nullptr;
         env.registry.add(*this, name);
         // From here on nothing may throw.
-        if (!name.empty()) {
-            env.handled.begin(name);
-        }
         if (restart) {
             attach(std::move(restart));
         }
@@ -18553,9 +18669,7 @@ private:
 
     void onFinished() noexcept override {
         Runtime& env = runtime();
-        const std::string name = givenName();
-        Ptr<LocalEndpoint> last; // the registry's reference
-        env.handled.end(name, status().handled, [&] { last = env.registry.remove(*this, name); });
+        const Ptr<LocalEndpoint> last = env.registry.remove(*this, givenName());
         Extras* const more = findExtras();
         if (more == nullptr) {
             return;
@@ -23287,6 +23401,7 @@ private:
 // ---- missive/detail/env/survey.hpp
 // Gathers Metrics from the counters that mailboxes and connections keep anyway.
 
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -23303,14 +23418,15 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     metrics.asksFailed = runtime.failedAsks;
     metrics.deadLetters = runtime.reporter.deadLetters();
 
-    RetryingVector<Ptr<LocalEndpoint>> living;
-    const auto ended = runtime.handled.read([&] { living = runtime.registry.all(); });
-    metrics.liveEndpoints = living.size();
-    metrics.messagesHandled = ended.total;
     RetryingMap<std::string, EndpointMetrics> endpoints;
-    for (const auto& [name, handled] : ended.byName) {
-        endpoints[name].messagesHandled = handled;
-    }
+    const auto [living, handledByEnded] =
+        runtime.registry.census([&](const std::string& name, std::uint64_t handled) {
+            if (handled > 0) {
+                endpoints[name].messagesHandled = handled;
+            }
+        });
+    metrics.liveEndpoints = living.size();
+    metrics.messagesHandled = handledByEnded;
     for (const Ptr<LocalEndpoint>& cell : living) {
         const Mailbox::Status status = cell->status();
         const std::string name = cell->identity().name;
@@ -23650,7 +23766,7 @@ public:
         waiters.succeedAll();
     }
 
-    // Returns once the env's threads are gone too.
+    // Returns once the env's threads are gone too, and the blocks that they kept for reuse.
     void await() {
         Runtime& runtime = anchor_->runtime();
         if (runtime.isInherited()) {
@@ -23665,6 +23781,8 @@ public:
         }
         const std::lock_guard guard(joinMutex_);
         runtime.driver->join();
+        BlockPool::trim();
+        LargeBlocks::trim();
     }
 
     // For an env that is destroyed on one of its own threads, which cannot join itself.
@@ -25083,8 +25201,8 @@ private:
 // The job woken last waits in the next-job slot, ahead of the queue. Without the slot, two
 // endpoints play ping-pong at 0.79 of the speed.
 //
-// Long jobs (see JobTimer) may be stolen at any time. Short ones may be stolen once in each of the
-// watchdog's rounds. If they are independent they keep the thief busy from then on: two ping-pong
+// Long jobs (see JobTimer) may be stolen at any time. Short ones may be stolen only when the
+// watchdog offers them. If they are independent they keep the thief busy from then on: two ping-pong
 // pairs run 1.85 times as fast. If they all talk to one broker they soon gather on one worker
 // again, where they run 3.4 times as fast as when they are stolen freely.
 //
@@ -25111,6 +25229,7 @@ enum class WorkerState : std::uint8_t {
 class alignas(64) Worker {
 public:
     static constexpr std::uint32_t jobsPerSlice = 256;
+    static constexpr std::uint32_t longestOfferInterval = 8; // in rounds
 
     // For the worker's own thread.
 
@@ -25224,15 +25343,21 @@ public:
         return jobs;
     }
 
-    // Allows one steal, however short the jobs are. Returns whether there is anything to steal.
+    // Allows one steal, however short the jobs are. Returns whether to call a worker for it.
     // I/O jobs do not count: waking a worker for them slows pipelined remote asks by a third.
+    //
+    // An offer that nobody takes shows that all workers are busy. If offers of short jobs are taken
+    // round after round, the thieves keep running dry, so the offers become rarer. Without that,
+    // 120 endpoints that ping each other take 1.3 times as long as on one worker, instead of 1.1.
     bool offerWork() noexcept {
         const bool hasSurplus = (hasLongJobs_ && hasNext()) ||
                                 !queue_.edit([](const JobList& jobs) { return jobs.hasOnlyIo(); });
-        if (hasSurplus) {
+        roundsInVain_ = hasSurplus && !hasLongJobs_ && !isOffering_ ? roundsInVain_ + 1 : 0;
+        const bool isDue = roundsInVain_ < 3 || roundsInVain_ % longestOfferInterval == 0;
+        if (hasSurplus && isDue) {
             isOffering_ = true;
         }
-        return hasSurplus;
+        return hasSurplus && isDue;
     }
 
     // For any thread.
@@ -25290,6 +25415,7 @@ private:
     Relaxed<WorkerState> state_{WorkerState::Retired};
     Worker* older_ = nullptr;
     Relaxed<std::uint32_t> stalledRounds_;
+    std::uint32_t roundsInVain_ = 0;
 };
 
 } // namespace missive::detail

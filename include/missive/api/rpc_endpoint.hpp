@@ -59,7 +59,7 @@ public:
     // Returns at once. The endpoint handles what it has accepted, then runs onStop.
     void stop(const AnyRef& ref) const {
         const detail::Ptr<detail::Target>& target = detail::Access::inside(ref);
-        if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_.get()) {
+        if (!target || !target->isLocal() || &target->dispatcher() != dispatcher_) {
             throw RpcError(Errc::InvalidAddress,
                            detail::join({"cannot stop ", target ? ref.uri() : "an empty ref",
                                          ": it is no endpoint of this env"}));
@@ -78,9 +78,14 @@ public:
 
 private:
     friend detail::Access;
-    explicit EnvHandle(detail::EnvServices& dispatcher) noexcept : dispatcher_(&dispatcher) {}
+    explicit EnvHandle(detail::EnvServices& dispatcher) noexcept
+        : keeper_(&dispatcher), dispatcher_(&dispatcher) {}
+    // The endpoint keeps its env alive, and its count is not one that all cores write.
+    explicit EnvHandle(detail::Actor& endpoint) noexcept
+        : keeper_(&endpoint), dispatcher_(&detail::envOf(endpoint)) {}
 
-    detail::Ptr<detail::EnvServices> dispatcher_;
+    detail::Ptr<detail::Counted> keeper_;
+    detail::EnvServices* dispatcher_;
 };
 
 template <AnyProtocol P>
@@ -101,7 +106,7 @@ public:
     RpcEndpointRef<P> self() const {
         return detail::Access::make<RpcEndpointRef<P>>(detail::Ptr(&actor()));
     }
-    EnvHandle env() const { return detail::Access::make<EnvHandle>(detail::envOf(actor())); }
+    EnvHandle env() const { return detail::Access::make<EnvHandle>(actor()); }
     void stop() const { actor().stop(); }
 
     // The rest are for the endpoint's own handlers. Timers and watches end with the endpoint.

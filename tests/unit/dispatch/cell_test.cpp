@@ -3,7 +3,7 @@
 
 #include <doctest/doctest.h>
 
-#include <missive/detail/dispatch/registry.hpp>
+#include <missive/detail/dispatch/cell.hpp>
 
 #include "support/bare_cell.hpp"
 
@@ -93,23 +93,6 @@ TEST_CASE_FIXTURE(OneCell, "an overdue shutdown refuses what is queued, and stil
     cell.send("b");
     cell.stop();
     CHECK(cell.advance() == "start a refused:b stop finished ");
-}
-
-TEST_CASE_FIXTURE(OneCell, "a name is free once its cell is told to stop") {
-    Registry<BareCell> registry;
-    const auto second = make<BareCell>(*env);
-    registry.add(cell, "name");
-    CHECK_THROWS_AS(registry.add(*second, "name"), RpcError);
-    cell.start();
-    cell.stop();
-    CHECK(!registry.findOpen("name"));
-    CHECK(registry.find("name") == owner);
-    registry.add(*second, "name");
-    registry.remove(cell, "name");
-    CHECK(registry.findOpen("name") == second);
-    CHECK(registry.newest() == second);
-    registry.remove(*second, "name");
-    CHECK(registry.all().empty());
 }
 
 } // namespace cell_test

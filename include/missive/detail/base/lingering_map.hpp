@@ -49,7 +49,8 @@ public:
         forgetOldest();
     }
 
-    const Value* find(const Key& key) const noexcept {
+    template <std::totally_ordered_with<Key> Lookup>
+    const Value* find(const Lookup& key) const noexcept {
         const auto found = entries_.find(key);
         return found != entries_.end() ? &found->second.value : nullptr;
     }

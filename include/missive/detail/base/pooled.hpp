@@ -56,6 +56,9 @@ public:
 
     // Frees the depot's blocks and the calling thread's. Other threads keep theirs until they end.
     [[gnu::cold]] static void trim() noexcept {
+        if (depots_ == nullptr) {
+            return;
+        }
         for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
             Depot& shared = depot(sizeClass);
             Locked guard(shared.lock);

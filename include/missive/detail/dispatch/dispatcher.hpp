@@ -8,8 +8,8 @@
 
 #include <missive/api/time.hpp>
 #include <missive/detail/base/cause.hpp>
-#include <missive/detail/base/counted.hpp>
 #include <missive/detail/base/load.hpp>
+#include <missive/detail/base/shards.hpp>
 
 namespace missive::detail {
 
@@ -27,7 +27,7 @@ enum class Stage : std::uint8_t {
     Overdue,  // shutdownTimeout has passed: what is queued becomes dead letters
 };
 
-class Dispatcher : public Counted {
+class Dispatcher : public ShardedCounted {
 public:
     explicit Dispatcher(const MailboxLimits& mailboxes) noexcept : limits(mailboxes) {}
 
@@ -45,8 +45,7 @@ public:
     // Disarms the promise's alarm, and counts it if it has failed. Called under its lock.
     virtual void recordOutcome(Promise& promise) noexcept = 0;
 
-    // Every turn reads these, so they keep off the cache line of the count, which spawns write.
-    alignas(64) const MailboxLimits limits;
+    alignas(64) const MailboxLimits limits; // every turn reads these, so they keep off the counts
     const ProcessStamp process;
     std::atomic<Stage> stage{Stage::Running};
     std::atomic<bool> isKilled{false}; // of the user's code, only destructors may still run

@@ -1,13 +1,16 @@
-// Registry: the living endpoints of an env, by age and by name.
+// Registry: the living endpoints of an env by age, and how many messages the others have handled.
 //
-// Threads: any; one mutex guards everything. Sending never comes here while its target lives.
+// Threads: any. A cell stays in the shard of the thread that made it, so cores that spawn and stop
+// endpoints share only the counter that orders them.
 // Ownership: it keeps each endpoint alive from add() to remove().
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <cstdint>
-#include <mutex>
-#include <string>
-#include <string_view>
+#include <limits>
+#include <utility>
 
 #include <missive/detail/dispatch/cell.hpp>
 
@@ -17,82 +20,70 @@ namespace missive::detail {
 template <class Resident>
 class Registry {
 public:
-    // `name` is empty for an unnamed endpoint. Throws EnvStopped or NameTaken.
-    void add(Resident& resident, const std::string& name) {
-        const std::lock_guard guard(mutex_);
+    // Throws EnvStopped.
+    void add(Resident& resident) {
+        Shard& shard = shards_[resident.shard()];
+        const Locked guard(shard.lock);
         if (isClosed_) {
             throw RpcError(Errc::EnvStopped, "cannot set up an endpoint: the env has shut down");
         }
-        if (!name.empty()) {
-            // A name is free as soon as its endpoint is told to stop.
-            if (const Resident* const bearer = bearerOf(name); bearer && bearer->isOpen()) {
-                throw RpcError(Errc::NameTaken, join({"an endpoint named \"", printable(name),
-                                                      "\" already exists"}));
-            }
-            bearers_[name] = &resident;
-        }
         resident.serial = ++serials_;
-        residents_.push(resident);
+        shard.cells.push(resident);
         resident.retain();
     }
 
-    // Lets an unnamed endpoint be found by its generated name, unless it has stopped.
-    void addName(Resident& resident, const std::string& name) {
-        const std::lock_guard guard(mutex_);
-        if (resident.isOpen() && bearerOf(name) == nullptr) {
-            bearers_[name] = &resident;
-        }
-    }
-
     // Returns the registry's reference.
-    Ptr<Resident> remove(Resident& resident, const std::string& name) {
-        const std::lock_guard guard(mutex_);
-        residents_.remove(resident);
-        if (bearerOf(name) == &resident) {
-            bearers_.erase(name);
-        }
+    Ptr<Resident> remove(Resident& resident, std::uint64_t handled) noexcept {
+        Shard& shard = shards_[resident.shard()];
+        const Locked guard(shard.lock);
+        shard.cells.remove(resident);
+        shard.handled += handled;
         return Ptr<Resident>::adopt(&resident);
     }
 
-    void close() {
-        const std::lock_guard guard(mutex_);
-        isClosed_ = true;
-    }
+    // Through a shard's lock, an add() either sees this or is seen by the caller's next census.
+    void close() noexcept { isClosed_ = true; }
+    bool isClosed() const noexcept { return isClosed_; }
 
-    // The endpoint that has the name, which may be stopping.
-    Ptr<Resident> find(std::string_view name) const {
-        const std::lock_guard guard(mutex_);
-        return Ptr<Resident>(bearerOf(name));
-    }
-    Ptr<Resident> findOpen(std::string_view name) const {
-        Ptr<Resident> found = find(name);
-        return found && found->isOpen() ? found : nullptr;
-    }
-    Ptr<Resident> newest() const {
-        const std::lock_guard guard(mutex_);
-        return Ptr<Resident>(static_cast<Resident*>(residents_.back()));
-    }
-
-    RetryingVector<Ptr<Resident>> all() const { // newest first
-        const std::lock_guard guard(mutex_);
-        RetryingVector<Ptr<Resident>> living;
-        for (Cell* each = residents_.back(); each != nullptr; each = each->older) {
-            living.emplace_back(static_cast<Resident*>(each));
+    struct Census {
+        RetryingVector<Ptr<Resident>> living; // newest first
+        std::uint64_t handledByEnded = 0;
+    };
+    [[gnu::cold]] Census census(std::size_t most = std::numeric_limits<std::size_t>::max()) {
+        Census found;
+        std::array<Cell*, shardCount> next{};
+        for (std::size_t index = 0; index < shardCount; ++index) {
+            shards_[index].lock.lock();
+            next[index] = shards_[index].cells.back();
+            found.handledByEnded += shards_[index].handled;
         }
-        return living;
+        while (found.living.size() < most) {
+            Cell*& newest = *std::max_element(next.begin(), next.end(), isOlder);
+            if (newest == nullptr) {
+                break;
+            }
+            found.living.emplace_back(static_cast<Resident*>(std::exchange(newest, newest->older)));
+        }
+        for (Shard& shard : shards_) {
+            shard.lock.unlock();
+        }
+        return found;
     }
 
 private:
-    Resident* bearerOf(std::string_view name) const noexcept {
-        const auto found = bearers_.find(name);
-        return found != bearers_.end() ? found->second : nullptr;
+    struct alignas(64) Shard {
+        SpinLock lock; // guards the rest
+        IntrusiveList<Cell, &Cell::newer, &Cell::older> cells;
+        std::uint64_t handled = 0;
+    };
+
+    static bool isOlder(const Cell* one, const Cell* other) noexcept {
+        return other != nullptr && (one == nullptr || one->serial < other->serial);
     }
 
-    mutable std::mutex mutex_;
-    bool isClosed_ = false;
-    std::uint64_t serials_ = 0;
-    IntrusiveList<Cell, &Cell::newer, &Cell::older> residents_;
-    RetryingMap<std::string, Resident*> bearers_;
+    std::array<Shard, shardCount> shards_;
+    std::atomic<std::uint64_t> serials_{0};
+    Relaxed<bool> isClosed_;
 };
 
 } // namespace missive::detail

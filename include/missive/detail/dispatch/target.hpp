@@ -37,8 +37,11 @@ public:
 
 class Target : public Destination {
 public:
+    ~Target() override { dispatcher_.releaseIn(shard_); }
+
+    std::uint8_t shard() const noexcept { return shard_; }
     bool isLocal() const noexcept { return isLocal_; }
-    Dispatcher& dispatcher() const noexcept { return *dispatcher_; }
+    Dispatcher& dispatcher() const noexcept { return dispatcher_; }
     virtual Identity identity() const = 0;
     virtual Peer peer() const = 0;
 
@@ -57,7 +60,9 @@ public:
 
 protected:
     Target(Dispatcher& dispatcher, bool isLocal) noexcept
-        : isLocal_(isLocal), seemsFull_(!isLocal), dispatcher_(&dispatcher) {}
+        : isLocal_(isLocal), seemsFull_(!isLocal), dispatcher_(dispatcher) {
+        dispatcher.retainIn(shard_);
+    }
 
     void noteFull(bool full) noexcept {
         // Writing only a change keeps the cache line shared between senders.
@@ -67,9 +72,10 @@ protected:
     }
 
 private:
-    bool isLocal_;
+    bool isLocal_ : 1;
+    std::uint8_t shard_ : 7 = ownShard();
     Relaxed<bool> seemsFull_;
-    Ptr<Dispatcher> dispatcher_;
+    Dispatcher& dispatcher_; // which it keeps alive
 };
 
 } // namespace missive::detail

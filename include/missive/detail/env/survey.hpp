@@ -1,6 +1,7 @@
 // Gathers Metrics from the counters that mailboxes and connections keep anyway.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -21,14 +22,15 @@ inline Metrics survey(Runtime& runtime, const Network& network) {
     metrics.asksFailed = runtime.failedAsks;
     metrics.deadLetters = runtime.reporter.deadLetters();
 
-    RetryingVector<Ptr<LocalEndpoint>> living;
-    const auto ended = runtime.handled.read([&] { living = runtime.registry.all(); });
-    metrics.liveEndpoints = living.size();
-    metrics.messagesHandled = ended.total;
     RetryingMap<std::string, EndpointMetrics> endpoints;
-    for (const auto& [name, handled] : ended.byName) {
-        endpoints[name].messagesHandled = handled;
-    }
+    const auto [living, handledByEnded] =
+        runtime.registry.census([&](const std::string& name, std::uint64_t handled) {
+            if (handled > 0) {
+                endpoints[name].messagesHandled = handled;
+            }
+        });
+    metrics.liveEndpoints = living.size();
+    metrics.messagesHandled = handledByEnded;
     for (const Ptr<LocalEndpoint>& cell : living) {
         const Mailbox::Status status = cell->status();
         const std::string name = cell->identity().name;

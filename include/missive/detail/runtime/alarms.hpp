@@ -17,6 +17,7 @@
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/counted.hpp>
 #include <missive/detail/base/retrying_containers.hpp>
+#include <missive/detail/base/shards.hpp>
 #include <missive/detail/base/spin_lock.hpp>
 #include <missive/detail/pool/driver.hpp>
 
@@ -82,7 +83,6 @@ public:
     }
 
 private:
-    static constexpr std::size_t shardCount = 16;
     static constexpr std::size_t alarmsPerTick = 1024; // in each shard
 
     struct alignas(64) Shard {
@@ -99,15 +99,6 @@ private:
             alarm.state_ = Alarm::State::Dated;
         }
     };
-
-    static std::uint8_t ownShard() noexcept {
-        static constinit std::atomic<unsigned> threads{0};
-        static constinit thread_local unsigned number = 0;
-        if (number == 0) [[unlikely]] {
-            number = ++threads;
-        }
-        return static_cast<std::uint8_t>(number % shardCount);
-    }
 
     void arm(Alarm& alarm, const TimePoint* deadline) {
         alarm.shard_ = slack_ > Duration() ? ownShard() : 0; // exact times need one order

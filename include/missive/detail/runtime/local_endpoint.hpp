@@ -35,7 +35,7 @@ public:
     static Ptr<LocalEndpoint> named(Runtime& runtime, const std::string& name) {
         Ptr<LocalEndpoint> found = runtime.registry.findOpen(name);
         if (!found) {
-            found = retrying([&] { return make<LocalEndpoint>(runtime); });
+            found = make<LocalEndpoint>(runtime);
             found->extras().name = name;
             if (!name.starts_with(unnamedPrefix)) {
                 found->extras().failure = {Errc::EndpointNotFound, "no endpoint has that name"};
@@ -82,9 +82,6 @@ public:
                           : nullptr;
         env.registry.add(*this, name);
         // From here on nothing may throw.
-        if (!name.empty()) {
-            env.handled.begin(name);
-        }
         if (restart) {
             attach(std::move(restart));
         }
@@ -348,9 +345,7 @@ private:
 
     void onFinished() noexcept override {
         Runtime& env = runtime();
-        const std::string name = givenName();
-        Ptr<LocalEndpoint> last; // the registry's reference
-        env.handled.end(name, status().handled, [&] { last = env.registry.remove(*this, name); });
+        const Ptr<LocalEndpoint> last = env.registry.remove(*this, givenName());
         Extras* const more = findExtras();
         if (more == nullptr) {
             return;

@@ -16,10 +16,9 @@
 #include <missive/detail/base/function.hpp>
 #include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/base/sip_hash.hpp>
-#include <missive/detail/dispatch/registry.hpp>
 #include <missive/detail/pool/driver.hpp>
 #include <missive/detail/runtime/alarms.hpp>
-#include <missive/detail/runtime/handled_counts.hpp>
+#include <missive/detail/runtime/directory.hpp>
 #include <missive/detail/runtime/reporter.hpp>
 #include <missive/detail/typed/env_services.hpp>
 
@@ -72,8 +71,7 @@ public:
 
     Alarms alarms;
     Reporter reporter;
-    Registry<LocalEndpoint> registry;
-    HandledCounts handled;
+    Directory<LocalEndpoint> registry;
     std::atomic<std::uint64_t> failedAsks{0};
     std::atomic<std::uint64_t> timedOutAsks{0};
 
