@@ -16523,8 +16523,6 @@ private:
 // Threads: its own turns. Until it stops, it always waits for one reply of the server.
 // Ownership: the env owns it, and it stops itself when the download has ended.
 
-#include <algorithm>
-#include <cstddef>
 #include <exception>
 #include <memory>
 #include <string>
@@ -16588,13 +16586,10 @@ private:
     }
 
     void write(Result<FileRange> range) {
-        // On a virtual machine, larger writes stalled while the kernel cleared pages for its cache.
-        constexpr std::size_t longestWrite = std::size_t{64} << 10U;
         Bytes bytes = reader_.accept(std::move(range));
         const bool hasProgressed = !bytes.empty() || reader_.isAtEnd();
         while (!bytes.empty()) {
-            bytes =
-                bytes.subspan(file_.writeSome(bytes.first(std::min(bytes.size(), longestWrite))));
+            bytes = bytes.subspan(file_.writeSome(bytes));
         }
         if (hasProgressed) {
             report();
