@@ -4822,6 +4822,10 @@ public:
     virtual void fail(std::uint64_t askId, const Cause& cause) noexcept = 0;
     virtual void reject(const MessageType& type, const Cause& cause) noexcept = 0;
     virtual Peer peer() const = 0;
+
+    // Memory that is kept for the peer, beyond its messages that have not been credited.
+    virtual void addRecord(std::uint64_t cost) noexcept = 0;
+    virtual void removeRecord(std::uint64_t cost) noexcept = 0;
 };
 
 // Where an answer goes: a promise in this process, or a peer. The first answer wins.
@@ -6468,6 +6472,10 @@ struct RpcEnvConfig {
     std::size_t maxConnections = 65'536;
     std::size_t maxHandshakes = 1024;
     std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
+
+    // What peers can make this env hold. Neither is taken to be less than two of maxMessageBytes.
+    std::size_t maxBytesPerPeer = std::size_t{512} << 20U;
+    std::size_t maxBytesForAllPeers = std::size_t{2} << 30U;
 };
 
 } // namespace missive
@@ -8828,6 +8836,53 @@ constexpr bool checkEndpoint() {
 
 } // namespace missive::detail
 
+// ---- missive/detail/typed/suspended_message.hpp
+// SuspendedMessage: keeps a peer's message in that peer's budget while its handler is suspended.
+//
+// The message's credit is returned when the turn ends, even if the coroutine still has it. A small
+// one is left out, since an endpoint has only one. Concurrent handlers have a lease of their own.
+//
+// Threads: it stands on the stack around a coroutine's start. The coroutine may end on any thread.
+
+#include <cstdint>
+
+namespace missive::detail {
+
+class SuspendedMessage {
+public:
+    explicit SuspendedMessage(const Envelope& message) noexcept {
+        constexpr std::uint32_t smallestCounted = 4096;
+        if (message.bytes >= smallestCounted && message.creditLine() != nullptr &&
+            currentContext.lease == nullptr) [[unlikely]] {
+            lease_ = make<Lease>(static_cast<Caller&>(*message.creditLine()), message.bytes);
+            currentContext.lease = lease_.get();
+        }
+    }
+    SuspendedMessage(const SuspendedMessage&) = delete;
+    SuspendedMessage& operator=(const SuspendedMessage&) = delete;
+
+    // Only now, or a handler that replies without waiting would find its message counted twice.
+    ~SuspendedMessage() {
+        if (lease_ && !lease_->isInherited()) [[unlikely]] {
+            currentContext.lease = nullptr;
+            lease_->caller->addRecord(lease_->bytes);
+        }
+    }
+
+private:
+    struct Lease final : Counted, Pooled {
+        Lease(Caller& from, std::uint32_t size) noexcept : caller(&from), bytes(size) {}
+        ~Lease() override { caller->removeRecord(bytes); }
+
+        const Ptr<Caller> caller;
+        const std::uint32_t bytes;
+    };
+
+    Ptr<Lease> lease_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/typed/host.hpp
 // Host<E>: holds a user's endpoint, and turns envelopes into calls of its handlers.
 
@@ -8903,6 +8958,7 @@ template <class E, class M>
 void handle(E& endpoint, Envelope& untyped) {
     std::unique_ptr<MessageEnvelope<M>> envelope(&static_cast<MessageEnvelope<M>&>(untyped));
     if constexpr (ReceivesInTask<E, M>) {
+        const SuspendedMessage counted(untyped);
         receiveTask(endpoint, std::move(envelope));
     } else {
         try {
@@ -18842,7 +18898,24 @@ enum class FrameKind : std::uint8_t {
     Probe,
     Chunk,
     Debt,
+    Window,
 };
+
+inline bool needsCredit(FrameKind kind) noexcept {
+    return kind >= FrameKind::Send && kind <= FrameKind::Notice;
+}
+
+// The memory that such frames take in their receiver, which keeps a record of each.
+inline std::uint64_t costOf(const Load& frames) noexcept {
+    constexpr std::uint64_t record = 128;
+    return frames.bytes + record * frames.messages;
+}
+
+// The same for a channel, a watch or an unconfirmed notice, each of which keeps an endpoint's name.
+inline std::uint64_t costOfNamed(std::string_view name) noexcept {
+    constexpr std::uint64_t record = 512;
+    return record + name.size();
+}
 
 using ChannelId = std::uint32_t;
 inline constexpr ChannelId noChannel = 0;
@@ -18969,6 +19042,7 @@ class FrameBuffer {
 public:
     Bytes bytes() const noexcept { return bytes_.bytes(); }
     std::size_t size() const noexcept { return bytes_.size(); }
+    std::size_t spareCapacity() const noexcept { return bytes_.capacity() - bytes_.size(); }
     bool hasLostBytes() const noexcept { return hasLostBytes_; }
     bool needsWriting() const noexcept { return !bytes_.empty() || hasLostBytes_; }
 
@@ -19035,19 +19109,22 @@ struct OutChannel {
     ChannelId id = noChannel;  // until it is opened
     std::uint8_t transfer = 0; // which of mostTransfers its large frame is, while that is in chunks
     bool isInLine = false;     // for its turn to write
+    bool awaitsWindow = false; // of the connection
     OutChannel* nextInLine = nullptr;
+    OutChannel* nextForWindow = nullptr;
     std::size_t refs = 0;
 
     Credit inFlight; // written, not yet confirmed
     Credit queued;
     Load debt; // confirmed, but the peer wants it counted a while longer
     std::uint64_t confirmed = 0;
+    std::uint64_t notices = 0; // at most so many of its frames are
     Backlog backlog;
     RetryingVector<const MessageType*> sendTypes; // to name dead letters
 
     Load load() const noexcept { return inFlight.load + queued.load + debt; }
     bool isIdle() const noexcept {
-        return refs == 0 && !isInLine && load().messages == 0 && debt.bytes == 0;
+        return refs == 0 && !isInLine && !awaitsWindow && load().messages == 0 && debt.bytes == 0;
     }
 
     // Any credit admits one whole frame. Debt never stops one.
@@ -19133,6 +19210,7 @@ public:
         chunk_ = take(from, size);
         chunkChannel_ = channel;
     }
+    std::size_t spareCapacity() const noexcept { return frames_.spareCapacity(); }
     bool hasChunk() const noexcept { return static_cast<bool>(chunk_.owner); }
 
     // Returns false if bytes were lost for lack of memory. Nothing may be written then.
@@ -19196,9 +19274,11 @@ private:
 // ChannelTable: the out-channels of one connection, by name and by number. A SendQueue owns it.
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace missive::detail {
 
@@ -19221,6 +19301,13 @@ public:
     Credit queuedFor(std::string_view name) const noexcept {
         const auto found = byName_.find(name);
         return found != byName_.end() ? found->second.queued : Credit();
+    }
+
+    // A peer decides how many notices it gets, and to which names, so they count against it.
+    std::uint64_t costOfNotices() const noexcept { return costOfNotices_; }
+    void setNotices(OutChannel& channel, std::uint64_t count) noexcept {
+        costOfNotices_ +=
+            (count - std::exchange(channel.notices, count)) * costOfNamed(channel.name);
     }
 
     // Gives the channel its number, and tells the peer.
@@ -19252,7 +19339,100 @@ private:
 
     RetryingMap<std::string, OutChannel> byName_;
     RetryingMap<ChannelId, OutChannel*> byId_;
+    std::uint64_t costOfNotices_ = 0;
     ChannelId lastId_ = noChannel;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/connection_window.hpp
+// ConnectionWindow: how much a peer lets all the channels of a connection have in flight together.
+//
+// A channel with nothing in flight may always start one frame. Otherwise endpoints that are stuck
+// could use up the window, and starve the others or freeze a circle. A SendQueue owns it.
+
+#include <cstdint>
+#include <limits>
+#include <utility>
+
+namespace missive::detail {
+
+class ConnectionWindow {
+public:
+    static constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
+
+    void resize(std::uint64_t size) noexcept { size_ = size; }
+
+    bool admits(const OutChannel& channel) const noexcept {
+        return hasRoom() || channel.inFlight.load.messages == 0 ||
+               (!channel.backlog.empty() && channel.isInChunks());
+    }
+
+    void spend(const Load& load) noexcept { inFlight_ += costOf(load); }
+    void refund(const Load& load) noexcept { inFlight_ -= costOf(load); }
+
+    // Channels that only this window stops get their turns in order, as there is room.
+    void addWaiting(OutChannel& channel) noexcept {
+        if (!std::exchange(channel.awaitsWindow, true)) {
+            waiting_.push(channel);
+        }
+    }
+    bool hasTurn() const noexcept { return !waiting_.empty() && hasRoom(); }
+    OutChannel& takeTurn() noexcept {
+        waiting_.front()->awaitsWindow = false;
+        return *waiting_.pop();
+    }
+
+private:
+    bool hasRoom() const noexcept { return inFlight_ < size_; }
+
+    std::uint64_t size_ = unlimited;
+    std::uint64_t inFlight_ = 0;
+    IntrusiveList<OutChannel, &OutChannel::nextForWindow> waiting_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/transfers.hpp
+// Transfers: the large frames that are part way through their chunks. A SendQueue owns it.
+//
+// The peer must hold all of them before it can free any. So their number is limited, and so is
+// their size, or they alone could bring the peer to its bound.
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <utility>
+
+namespace missive::detail {
+
+class Transfers {
+public:
+    void limitTo(std::uint64_t bytes) noexcept { mostBytes_ = bytes; }
+
+    bool empty() const noexcept { return slots_ == 0; }
+    bool mayBegin() const noexcept {
+        return empty() ||
+               (std::cmp_less(std::popcount(slots_), mostTransfers) && bytes_ < mostBytes_);
+    }
+
+    // Returns the lowest slot that was free.
+    std::uint8_t begin(std::size_t frameSize) noexcept {
+        const auto slot = static_cast<std::uint8_t>(std::countr_one(slots_));
+        slots_ ^= 1U << slot;
+        bytes_ += frameSize;
+        return slot;
+    }
+    void end(std::uint8_t slot, std::size_t frameSize) noexcept {
+        slots_ ^= 1U << slot;
+        bytes_ -= frameSize;
+    }
+
+private:
+    unsigned slots_ = 0; // a bit for each
+    std::uint64_t bytes_ = 0;
+    std::uint64_t mostBytes_ = std::numeric_limits<std::uint64_t>::max();
 };
 
 } // namespace missive::detail
@@ -19268,7 +19448,6 @@ private:
 // Threads: one at a time.
 
 #include <algorithm>
-#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -19276,6 +19455,16 @@ private:
 #include <utility>
 
 namespace missive::detail {
+
+// The frames that need no credit, and are not written yet.
+struct AnswerBytes {
+    std::uint64_t ready = 0;    // small ones
+    std::uint64_t large = 0;    // large replies
+    std::uint64_t notBegun = 0; // of those
+    std::uint64_t inBatch = 0;  // of either kind
+
+    std::uint64_t total() const noexcept { return ready + large + inBatch; }
+};
 
 class SendQueue {
 public:
@@ -19305,15 +19494,13 @@ public:
     FrameBuffer& ready() noexcept { return ready_; }
     const FrameBuffer& ready() const noexcept { return ready_; }
 
-    // Large replies: the bytes of those not yet begun, and of all.
-    std::size_t queuedReplyBytes() const noexcept { return queuedReplyBytes_; }
-    std::size_t heldReplyBytes() const noexcept { return heldReplyBytes_; }
+    const AnswerBytes& answers() const noexcept { return answers_; }
     bool hasLargeReplies(ChannelId askedOn) const noexcept { return replies_.contains(askedOn); }
 
     // Whether refill() has more to offer than the ready buffer.
     bool hasTurns() const noexcept {
         return state_ != State::Connecting && isSpeaking() &&
-               (!line_.empty() || !awaitingTransfer_.empty() || mayLeave());
+               (!line_.empty() || !awaitingTransfer_.empty() || shared_.hasTurn() || mayLeave());
     }
 
     // The channel stays valid until it is detached, or the queue is closed.
@@ -19334,7 +19521,8 @@ public:
     // Sending all by way of the backlog costs a one-way stream 26%.
     [[gnu::always_inline]] bool push(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
         if (state_ == State::Open && channel.backlog.empty() && channel.hasCredit(window_) &&
-            frame.size() <= largestFrame && ready_.size() < batchSize) [[likely]] {
+            shared_.admits(channel) && frame.size() <= largestFrame && ready_.size() < batchSize)
+            [[likely]] {
             spendCredit(channel, frame.data(), frame.size());
             ready_.append(frame.bytes());
             return true;
@@ -19343,14 +19531,19 @@ public:
         return false;
     }
 
+    void countNotice(OutChannel& channel) noexcept {
+        channels_.setNotices(channel, channel.notices + 1);
+    }
+
     // Any frame that needs no credit. `askedOn` is the peer's channel that it answers.
     void pushAnswer(ByteBuffer& frame, ChannelId askedOn) {
         if (frame.size() <= largestFrame) [[likely]] {
             ready_.append(frame.bytes());
+            answers_.ready += frame.size();
             return;
         }
-        queuedReplyBytes_ += frame.size();
-        heldReplyBytes_ += frame.size();
+        answers_.notBegun += frame.size();
+        answers_.large += frame.size();
         OutChannel& replies = replies_[askedOn];
         replies.id = askedOn;
         enqueue(replies, frame, 0);
@@ -19373,16 +19566,24 @@ public:
             violate("it gave credit for no channel");
         }
         channel->confirm(credit);
+        shared_.refund(credit.load);
+        channels_.setNotices(*channel, std::min(channel->notices,
+                                                channel->load().messages - channel->debt.messages));
         lineUp(*channel);
         return *channel;
     }
 
     // A peer that offers more than we would does not thereby decide how much we hold for it.
-    void open(const Load& theirs) noexcept {
+    void open(const Load& theirs,
+              std::uint64_t connectionWindow = ConnectionWindow::unlimited) noexcept {
+        shared_.resize(connectionWindow);
+        transfers_.limitTo(connectionWindow);
         window_ = {std::min(window_.messages, theirs.messages),
                    std::min(window_.bytes, theirs.bytes)};
         state_ = State::Open;
     }
+
+    void resizeConnectionWindow(std::uint64_t size) noexcept { shared_.resize(size); }
 
     // Says goodbye once the backlogs are written.
     void drain() noexcept { state_ = state_ == State::Open ? State::Draining : state_; }
@@ -19427,20 +19628,27 @@ public:
         }
         for (std::size_t size = 0;
              hasTurns() && !mayLeave() && size < batchSize && !batch.hasChunk();) {
-            const bool mayResume = hasFreeTransfer() && !awaitingTransfer_.empty();
+            if (shared_.hasTurn()) {
+                endTurn(shared_.takeTurn());
+            }
+            const bool mayResume = transfers_.mayBegin() && !awaitingTransfer_.empty();
+            if (!mayResume && line_.empty()) {
+                continue;
+            }
             OutChannel& channel = *(mayResume ? awaitingTransfer_ : line_).pop();
             channel.isInLine = false;
-            while (channel.mayWrite(window_) && !channel.backlog.front()->isLarge() &&
-                   size < batchSize) {
+            while (mayWrite(channel) && !channel.backlog.front()->isLarge() && size < batchSize) {
                 size += takeFrames(channel, batch);
             }
-            if (channel.mayWrite(window_) && size < batchSize) {
+            if (mayWrite(channel) && size < batchSize) {
                 takeChunk(channel, batch);
             }
             endTurn(channel);
         }
         batch.takeReady(ready_);
+        answers_.inBatch += std::exchange(answers_.ready, 0);
     }
+    void onWritten() noexcept { answers_.inBatch = 0; }
 
 private:
     enum class State : std::uint8_t {
@@ -19457,10 +19665,10 @@ private:
     using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
 
     bool mayLeave() const noexcept {
-        return state_ == State::Draining && queued_.load.messages == 0 && transfers_ == 0;
+        return state_ == State::Draining && queued_.load.messages == 0 && transfers_.empty();
     }
-    bool hasFreeTransfer() const noexcept {
-        return std::cmp_less(std::popcount(transfers_), mostTransfers);
+    bool mayWrite(const OutChannel& channel) const noexcept {
+        return channel.mayWrite(window_) && shared_.admits(channel);
     }
 
     void spendCredit(OutChannel& channel, std::byte* frame, std::size_t size) {
@@ -19469,6 +19677,7 @@ private:
         }
         store(frame + channelOffset, channel.id);
         channel.inFlight += Credit::of(kindOf({frame, size}), size);
+        shared_.spend({1, size});
     }
 
     void enqueue(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
@@ -19485,8 +19694,10 @@ private:
     }
 
     void lineUp(OutChannel& channel) noexcept {
-        if (channel.mayWrite(window_) && !std::exchange(channel.isInLine, true)) {
+        if (mayWrite(channel) && !std::exchange(channel.isInLine, true)) {
             line_.push(channel);
+        } else if (channel.mayWrite(window_) && !channel.isInLine) {
+            shared_.addWaiting(channel);
         }
     }
     void endTurn(OutChannel& channel) noexcept {
@@ -19506,7 +19717,7 @@ private:
         const std::size_t size = load<std::uint32_t>(frame);
         dequeue(channel, Credit::of(kindOf({frame, size}), size));
         if (channel.name.empty()) {
-            queuedReplyBytes_ -= size;
+            answers_.notBegun -= size;
         } else {
             spendCredit(channel, frame, size);
         }
@@ -19519,7 +19730,7 @@ private:
     std::size_t takeFrames(OutChannel& channel, Batch& batch) {
         QueuedFrames& frames = *channel.backlog.front();
         std::size_t size = 0;
-        while (frames.taken + size < frames.bytes.size() && channel.hasCredit(window_)) {
+        while (frames.taken + size < frames.bytes.size() && mayWrite(channel)) {
             size += commit(channel, frames.taken + size);
         }
         batch.addFrames(frames, size);
@@ -19531,35 +19742,34 @@ private:
 
     void takeChunk(OutChannel& channel, Batch& batch) {
         if (!channel.isInChunks()) {
-            if (!hasFreeTransfer()) {
+            if (!transfers_.mayBegin()) {
                 channel.isInLine = true;
                 awaitingTransfer_.push(channel);
                 return;
             }
-            channel.transfer = static_cast<std::uint8_t>(std::countr_one(transfers_));
-            transfers_ ^= 1U << channel.transfer;
-            commit(channel, 0);
+            channel.transfer = transfers_.begin(commit(channel, 0));
         }
         QueuedFrames& frame = *channel.backlog.front();
         const bool isReply = channel.name.empty();
         batch.addChunk(frame, std::min(frame.bytes.size() - frame.taken, largestChunk),
                        isReply ? ChannelTable::idOfReply(channel.transfer) : channel.id);
         if (frame.taken == frame.bytes.size()) {
-            transfers_ ^= 1U << channel.transfer;
-            heldReplyBytes_ -= isReply ? frame.taken : 0;
+            transfers_.end(channel.transfer, frame.taken);
+            answers_.large -= isReply ? frame.taken : 0;
+            answers_.inBatch += isReply ? frame.taken : 0;
             channel.backlog.pop_front();
         }
     }
 
     State state_ = State::Connecting;
-    unsigned transfers_ = 0; // a bit for each large frame that is part way through its chunks
-    Load window_;
+    Transfers transfers_;
+    Load window_; // of each channel
+    ConnectionWindow shared_;
     FrameBuffer ready_;
     Line line_;
     Line awaitingTransfer_;
     Credit queued_; // in all the backlogs
-    std::size_t queuedReplyBytes_ = 0;
-    std::size_t heldReplyBytes_ = 0;
+    AnswerBytes answers_;
     ChannelTable channels_;
     RetryingMap<ChannelId, OutChannel> replies_; // by the peer's channel, which is their id too
     RetryingMap<std::uint64_t, UnsentAsk> unsentAsks_;
@@ -19598,9 +19808,13 @@ public:
         do {
             slot.id += generation;
         } while (slot.id < generation);
+        replies_ += ask.decodeReply != nullptr ? 1 : 0;
         slot.ask = std::move(ask);
         return slot.ask.promise->ticket = slot.id;
     }
+
+    // Whether it has more than watches.
+    bool awaitsReply() const noexcept { return replies_ > 0; }
 
     const Promise* find(std::uint64_t id) const noexcept {
         const std::uint64_t index = id % generation;
@@ -19614,6 +19828,7 @@ public:
             return {};
         }
         free_.push_back(static_cast<std::uint32_t>(id % generation));
+        replies_ -= slots_[id % generation].ask.decodeReply != nullptr ? 1 : 0;
         return std::move(slots_[id % generation].ask);
     }
 
@@ -19636,6 +19851,7 @@ private:
 
     RetryingVector<Slot> slots_;
     RetryingVector<std::uint32_t> free_;
+    std::uint32_t replies_ = 0;
 };
 
 } // namespace missive::detail
@@ -19865,10 +20081,479 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/wire/env_budget.hpp
+// EnvBudget: how much all the peers of an env make it hold, and what follows from that.
+//
+// As the total grows, the measures become harsher:
+//
+//   up to 4/8 of the bound   the windows of the connections narrow, which slows honest senders
+//   from 5/8                 peers are not read, so that the rest is left for what frees memory
+//   up to 6/8                one that has begun a large frame may yet finish it
+//   up to 7/8                replies are kept, and peers that owe a reply are read
+//   at the bound             new peers are refused
+//
+// The last eighth is for the small amounts that any peer may always hold; see PeerBudget.
+//
+// Threads: any. The total is only a number to decide by and guards no data, so it is relaxed.
+// Ownership: the env's connections and their outboxes.
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+namespace missive::detail {
+
+class EnvBudget final : public Counted {
+public:
+    // A peer that holds less is always read.
+    static constexpr std::uint64_t smallHolding = std::uint64_t{64} << 10U;
+    // A peer that keeps to this window stays below that.
+    static constexpr std::uint64_t narrowestWindow = smallHolding / 2;
+
+    // A request of the largest size must fit beside its reply, and beside a few small things.
+    explicit EnvBudget(const RpcEnvConfig& config) noexcept
+        : largest_(config.maxMessageBytes + 2 * smallHolding),
+          peerBound_(std::max<std::uint64_t>(config.maxBytesPerPeer, 2 * largest_)),
+          eighth_(std::max<std::uint64_t>(config.maxBytesForAllPeers / 8, 2 * largest_ / 7 + 1)),
+          readLimit_(std::min(5 * eighth_, 6 * eighth_ - largest_)) {}
+
+    std::uint64_t peerBound() const noexcept { return peerBound_; }
+    std::uint64_t total() const noexcept { return total_.load(std::memory_order_relaxed); }
+
+    // One peer's part of the total has changed.
+    void replace(std::uint64_t before, std::uint64_t after) noexcept {
+        total_.fetch_add(after - before, std::memory_order_relaxed);
+    }
+
+    // Half a bound, since one frame of the largest size may pass a window.
+    std::uint64_t widestWindow() const noexcept { return std::min(peerBound_, 7 * eighth_) / 2; }
+
+    // A share of what is left, so that any number of peers fit. As a power of two it seldom
+    // changes.
+    std::uint64_t window() const noexcept {
+        const std::uint64_t end = readLimit_ / 5 * 4;
+        const std::uint64_t left = end - std::min(end, total());
+        return std::clamp(std::bit_floor(left / 2), narrowestWindow, widestWindow());
+    }
+
+    bool mayRead() const noexcept { return total() < readLimit_; }
+    bool mayFinishFrames() const noexcept { return total() < readLimit_ + eighth_; }
+    bool hasRoomFor(std::uint64_t bytes) const noexcept { return total() + bytes <= 7 * eighth_; }
+    bool isExhausted() const noexcept { return total() >= 8 * eighth_; }
+
+    // These name the limits in errors.
+    [[gnu::cold]] std::string onePeerIsFull() const {
+        return join({"what is held for the peer has reached maxBytesPerPeer (", peerBound_, ")"});
+    }
+    [[gnu::cold]] std::string allPeersAreFull() const {
+        return join({"what is held for all peers leaves no room within maxBytesForAllPeers (",
+                     8 * eighth_, ")"});
+    }
+
+private:
+    const std::uint64_t largest_;
+    const std::uint64_t peerBound_;
+    const std::uint64_t eighth_;
+    const std::uint64_t readLimit_;
+    std::atomic<std::uint64_t> total_{0};
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/frame_reader.hpp
+// FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
+//
+// It allocates in proportion to what has arrived, never to what a header claims. Malformed input
+// throws RpcError.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <utility>
+
+namespace missive::detail {
+
+// A frame that has arrived. Its bytes may be written to, and last until the reader's next space().
+// Those of one that came in chunks have a buffer of their own, and last only for the call.
+class Frame : public Fields {
+public:
+    explicit Frame(std::span<std::byte> bytes) noexcept
+        : Fields(bytes, bytes.size()), data_(bytes.data()) {}
+    Frame(ByteBuffer& own, std::size_t size) noexcept
+        : Fields(own.bytes(), size), data_(own.data()), own_(&own) {}
+
+    std::byte* data() const noexcept { return data_; }
+    bool hasOwnBuffer() const noexcept { return own_ != nullptr; }
+
+    // Takes that buffer over, or else makes a copy.
+    ByteBuffer keep() {
+        if (hasOwnBuffer()) {
+            return std::move(*own_);
+        }
+        ByteBuffer copy;
+        copy.append({data_, frameSize()});
+        return copy;
+    }
+
+private:
+    std::byte* data_;
+    ByteBuffer* own_ = nullptr;
+};
+
+// What a connection's reader reports to its peer's budget.
+struct Intake {
+    Load arrived{};               // frames that need credit, since the last report
+    std::uint64_t unfinished = 0; // the bytes so far of frames that come in chunks
+    std::uint64_t missing = 0;    // the rest of those frames
+    std::uint64_t bufferSize = 0;
+};
+
+class FrameReader {
+public:
+    explicit FrameReader(std::size_t maxMessageBytes)
+        : largestKept_(maxMessageBytes + longestHeader) {}
+
+    // Until this is called, only the small frames of the handshake are accepted.
+    void trustPeer() noexcept { isTrusted_ = true; }
+
+    // Lets go of the memory that a burst needed, at the next read.
+    void relax() noexcept { readSize_ = smallestRead; }
+
+    void limitReads(std::uint64_t size) noexcept {
+        mostRead_ = static_cast<std::size_t>(std::min<std::uint64_t>(size, 2 * largestChunk));
+        readSize_ = std::min(readSize_, mostRead_);
+    }
+
+    // Lets go of that memory now, since no read will follow for a while.
+    void shrink() noexcept {
+        relax();
+        static_cast<void>(ranOutOfMemory([this] { dropConsumed(); }));
+    }
+
+    // The memory that it holds, and how much more the frames that it has begun will take.
+    Intake intake() const noexcept {
+        Intake intake{.bufferSize = buffer_.capacity()};
+        for (const auto& [channel, each] : assemblies_) {
+            intake.unfinished += each.isKept ? each.received : 0;
+            intake.missing += each.isKept ? each.size - each.received : 0;
+        }
+        return intake;
+    }
+
+    // Where the next bytes go. Follow it with consume().
+    std::span<std::byte> space() {
+        dropConsumed();
+        isDirect_ = chunkLeft_ >= smallestDirectRead && assembly_->isKept;
+        if (isDirect_) {
+            offered_ = std::min(chunkLeft_ + smallestRead, mostRead_);
+            return {assembly_->frame.extend(offered_), offered_};
+        }
+        offered_ = readSize_;
+        buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
+        return {buffer_.extend(offered_), offered_};
+    }
+
+    // Calls `onFrame(Frame)` for each frame that is now whole, until that returns false. To go on
+    // from there without a read, call it again with a count of 0.
+    template <class OnFrame>
+    void consume(std::size_t count, const OnFrame& onFrame) {
+        const std::size_t offered = std::exchange(offered_, 0);
+        if (std::exchange(isDirect_, false)) {
+            const std::size_t inChunk = std::min(count, chunkLeft_);
+            const std::size_t end = assembly_->received + inChunk;
+            buffer_.append(assembly_->frame.bytes().subspan(end, count - inChunk));
+            assembly_->frame.truncate(end);
+            if (!advanceChunk(inChunk, onFrame)) {
+                return;
+            }
+        } else {
+            buffer_.truncate(buffer_.size() - (offered - count));
+            readSize_ = count == readSize_ ? std::min(4 * readSize_, largestRead) : readSize_;
+        }
+        Unread rest = Unread(buffer_.data(), buffer_.size()).subspan(consumed_);
+        while (step(rest, onFrame)) {
+        }
+        consumed_ = buffer_.size() - rest.size();
+    }
+
+private:
+    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
+    static constexpr std::size_t largestRead = std::size_t{128} << 10U;
+    // So much of a chunk is read straight into its place, together with the next header. That
+    // earns asks of 64 KiB 10%, and asks of 1 MiB 13%.
+    static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
+    static constexpr std::size_t largestGreeting = 4096;
+
+    using Unread = std::span<std::byte>;
+
+    struct Assembly {
+        ByteBuffer frame;
+        ChannelId channel = 0;
+        std::size_t size = 0;
+        std::size_t received = 0;
+        bool isKept = true; // otherwise only its header is, to say who must be told
+    };
+
+    void dropConsumed() {
+        const Bytes rest = buffer_.bytes().subspan(consumed_);
+        if (buffer_.capacity() > 2 * rest.size() + 4 * readSize_) {
+            ByteBuffer smaller;
+            smaller.append(rest);
+            buffer_ = std::move(smaller);
+        } else if (consumed_ > 0) {
+            std::memmove(buffer_.data(), rest.data(), rest.size());
+            buffer_.truncate(rest.size());
+        }
+        consumed_ = 0;
+    }
+
+    // Returns whether to go on.
+    template <class OnFrame>
+    bool step(Unread& rest, const OnFrame& onFrame) {
+        if (magicSeen_ < wireMagic.size()) [[unlikely]] {
+            checkMagic(rest);
+        }
+        if (chunkLeft_ > 0) {
+            const std::size_t count = std::min(chunkLeft_, rest.size());
+            const std::size_t room =
+                assembly_->isKept ? count : longestHeader - assembly_->frame.size();
+            assembly_->frame.append(
+                std::exchange(rest, rest.subspan(count)).first(std::min(count, room)));
+            return count > 0 && advanceChunk(count, onFrame);
+        }
+        if (rest.size() < frameHeaderSize) {
+            return false;
+        }
+        const std::size_t size = load<std::uint32_t>(rest.data());
+        if (kindOf(rest) == FrameKind::Chunk && isTrusted_) {
+            return beginChunk(rest, size);
+        }
+        if (size < frameHeaderSize || size > (isTrusted_ ? largestFrame : largestGreeting)) {
+            violate("a frame has an impossible size");
+        }
+        return rest.size() >= size &&
+               onFrame(Frame(std::exchange(rest, rest.subspan(size)).first(size)));
+    }
+
+    void checkMagic(Unread& rest) {
+        for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
+            const auto byte = static_cast<char>(rest[0]);
+            constexpr char tlsAlert = 0x15;
+            constexpr char tlsHandshake = 0x16;
+            if (magicSeen_ == 0 && (byte == tlsAlert || byte == tlsHandshake)) {
+                throw RpcError(Errc::AuthFailed,
+                               "the peer speaks TLS, but this env does not; give "
+                               "both a TlsTransport with a secret or certificates");
+            }
+            if (byte != wireMagic[magicSeen_++]) {
+                throw RpcError(Errc::Unreachable,
+                               "the peer is no missive env: it sent something else");
+            }
+        }
+    }
+
+    bool beginChunk(Unread& rest, std::size_t size) {
+        if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
+            violate("a chunk has an impossible size");
+        }
+        if (rest.size() < chunkHeaderSize) {
+            return false;
+        }
+        Fields fields(std::exchange(rest, rest.subspan(chunkHeaderSize)), size);
+        const auto channel = fields.get<ChannelId>();
+        const std::size_t whole = fields.get<std::uint32_t>();
+        chunkLeft_ = size - chunkHeaderSize;
+        assembly_ = &assemblies_[channel];
+        if (assembly_->size == 0) {
+            *assembly_ = {{}, channel, whole, 0, whole <= largestKept_};
+        }
+        const std::size_t received = assembly_->received + chunkLeft_;
+        if (whole != assembly_->size || whole <= largestFrame || received > whole) {
+            violate("a chunk does not fit its frame");
+        }
+        if (assemblies_.size() > mostTransfers) {
+            violate("it has too many frames in chunks at a time");
+        }
+        // Growing eightfold keeps both the copying and the trust small.
+        if (assembly_->isKept && received + smallestRead > assembly_->frame.capacity()) {
+            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole) +
+                                     smallestRead);
+        }
+        return true;
+    }
+
+    template <class OnFrame>
+    bool advanceChunk(std::size_t count, const OnFrame& onFrame) {
+        chunkLeft_ -= count;
+        assembly_->received += count;
+        if (assembly_->received < assembly_->size) {
+            return true;
+        }
+        Assembly done = std::move(*assembly_);
+        assemblies_.erase(done.channel);
+        return onFrame(Frame(done.frame, done.size));
+    }
+
+    std::size_t largestKept_;
+    std::size_t magicSeen_ = 0;
+    bool isTrusted_ = false;
+    bool isDirect_ = false; // space() was in the assembly
+    std::size_t offered_ = 0;
+    std::size_t readSize_ = smallestRead;
+    std::size_t mostRead_ = 2 * largestChunk;
+    ByteBuffer buffer_;
+    std::size_t consumed_ = 0; // at its start
+
+    std::size_t chunkLeft_ = 0;
+    Assembly* assembly_ = nullptr;
+    RetryingMap<ChannelId, Assembly> assemblies_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/wire/peer_budget.hpp
+// PeerBudget: how much one peer makes its env hold, whether it may be read, and whether a reply to
+// it may be kept. It goes on counting what a peer has left behind.
+//
+// Threads: one at a time. Ownership: the peer's outbox.
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+class PeerBudget {
+public:
+    explicit PeerBudget(EnvBudget& env) noexcept : env_(&env) {}
+    PeerBudget(const PeerBudget&) = delete;
+    PeerBudget& operator=(const PeerBudget&) = delete;
+    ~PeerBudget() { env_->replace(published_, 0); }
+
+    const EnvBudget& env() const noexcept { return *env_; }
+
+    // A message may be done with before the reader has reported it.
+    std::uint64_t unhandled() const noexcept {
+        return static_cast<std::uint64_t>(std::max<std::int64_t>(unhandled_, 0));
+    }
+    std::uint64_t held() const noexcept { return unhandled() + unfinished_ + answers_ + records_; }
+
+    void onRead(const Intake& intake) noexcept {
+        const std::uint64_t before = held();
+        unhandled_ += static_cast<std::int64_t>(costOf(intake.arrived));
+        unfinished_ = intake.unfinished;
+        readBuffer_ = intake.bufferSize;
+        advance_ -= std::min(advance_, held() - std::min(held(), before));
+        advance_ = std::min(advance_, intake.missing + smallestAdvance);
+        publish();
+    }
+    void onHandled(const Load& done) noexcept {
+        unhandled_ -= static_cast<std::int64_t>(costOf(done));
+        publish();
+    }
+
+    // The bytes that wait to be written on the peer's account.
+    void setAnswers(std::uint64_t bytes) noexcept {
+        answers_ = bytes;
+        publish();
+    }
+    // Buffers count only for the env, since not reading their peer would not free them.
+    void setWriteBuffers(std::uint64_t size) noexcept {
+        writeBuffers_ = hasDeparted_ ? 0 : size;
+        publish();
+    }
+
+    // Anything else that is kept for the peer, such as a channel.
+    void addRecord(std::uint64_t cost) noexcept {
+        records_ += cost;
+        advance_ -= std::min(advance_, cost);
+        publish();
+    }
+    void removeRecord(std::uint64_t cost) noexcept {
+        records_ -= cost;
+        publish();
+    }
+
+    void onDeparted() noexcept {
+        hasDeparted_ = true;
+        unfinished_ = answers_ = advance_ = readBuffer_ = writeBuffers_ = 0;
+        publish();
+    }
+
+    // Waiting cannot free a half-read frame, nor a handler that waits for this peer's reply. So
+    // when the env reads no others, these get an *advance*, which is counted before it is used.
+    bool mayRead(std::uint64_t missing, bool owesReply) noexcept {
+        // Two envs that owe each other replies must not both wait for the other to read first.
+        const std::uint64_t excused = owesReply ? std::min(answers_, env_->peerBound()) : 0;
+        if (held() < EnvBudget::smallHolding) {
+            return true;
+        }
+        if (held() - excused >= env_->peerBound()) {
+            advance_ = 0;
+            publish();
+            return false;
+        }
+        if (env_->mayRead() || advance_ > 0) {
+            return true;
+        }
+        if ((owesReply || (missing > 0 && env_->mayFinishFrames())) &&
+            env_->hasRoomFor(missing + smallestAdvance)) {
+            advance_ = missing + smallestAdvance;
+            publish();
+        }
+        return advance_ > 0;
+    }
+
+    // The Failure in its place would be no shorter than a short reply.
+    bool mayKeepReply(std::uint64_t size) const noexcept {
+        constexpr std::uint64_t shortReply = 256;
+        return size <= shortReply || answers_ + size <= EnvBudget::smallHolding ||
+               (held() + size <= env_->peerBound() && env_->hasRoomFor(size));
+    }
+
+    // Names the limit that leaves no room for so much more.
+    [[gnu::cold]] std::string whyFull(std::uint64_t more = 0) const {
+        return held() + more >= env_->peerBound() ? env_->onePeerIsFull() : env_->allPeersAreFull();
+    }
+
+private:
+    static constexpr std::uint64_t smallestAdvance = 4096;
+    static constexpr std::uint64_t departedCost = 2048; // its outbox, which its messages keep alive
+
+    // A connected peer's part is rounded down, so that most messages leave the env's total, and its
+    // cache line, alone.
+    void publish() noexcept {
+        constexpr std::uint64_t grain = std::uint64_t{16} << 10U;
+        std::uint64_t part = held() + advance_ + readBuffer_ + writeBuffers_;
+        part = hasDeparted_ && part > 0 ? part + departedCost : part / grain * grain;
+        if (part != published_) {
+            env_->replace(std::exchange(published_, part), part);
+        }
+    }
+
+    const Ptr<EnvBudget> env_;
+    std::int64_t unhandled_ = 0; // what has arrived, until its credit is returned
+    std::uint64_t unfinished_ = 0;
+    std::uint64_t answers_ = 0;
+    std::uint64_t records_ = 0;
+    std::uint64_t advance_ = 0;
+    std::uint64_t readBuffer_ = 0;
+    std::uint64_t writeBuffers_ = 0;
+    std::uint64_t published_ = 0;
+    bool hasDeparted_ = false;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/wire/hello.hpp
 // Hello: what each side says first. Who it is, what it speaks, and how much it will take.
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <string_view>
 
@@ -19876,7 +20561,8 @@ namespace missive::detail {
 
 // The bits of Hello::features. A frame that 0.1.0 does not know goes only to a peer with its bit.
 inline constexpr std::uint64_t debtFeature = 1;
-inline constexpr std::uint64_t allFeatures = debtFeature;
+inline constexpr std::uint64_t windowFeature = 2;
+inline constexpr std::uint64_t allFeatures = debtFeature | windowFeature;
 
 struct Hello {
     Retrying<Peer> peer;
@@ -19884,6 +20570,7 @@ struct Hello {
     std::uint64_t maxMessageBytes = 0;
     Retrying<std::string> serializer;
     std::uint64_t features = 0;
+    std::uint64_t connectionWindow = std::numeric_limits<std::uint64_t>::max(); // see costOf()
 
     // With the magic in front.
     ByteBuffer encode() const {
@@ -19896,7 +20583,7 @@ struct Hello {
                    static_cast<std::uint16_t>(address.host.size()));
         out.append(serializer);
         out.append(address.host);
-        store(out.extend(sizeof features), features);
+        storeAll(out.extend(sizeof features + sizeof connectionWindow), features, connectionWindow);
         sealFrame(out, wireMagic.size());
         return out;
     }
@@ -19925,6 +20612,9 @@ struct Hello {
         if (fields.tailSize() >= sizeof hello.features) {
             hello.features = fields.get<std::uint64_t>();
         }
+        if ((hello.features & windowFeature) != 0) {
+            hello.connectionWindow = fields.get<std::uint64_t>();
+        }
         if (hello.peer.id == 0 || hello.window.messages == 0 || hello.window.bytes == 0) {
             violate("its id or its window is zero");
         }
@@ -19940,9 +20630,9 @@ struct Hello {
 } // namespace missive::detail
 
 // ---- missive/detail/wire/receive_window.hpp
-// ReceiveWindow: the credit and the debt that one connection has yet to tell its peer.
+// ReceiveWindow: what one connection has yet to tell its peer of credit, debt and its own window.
 //
-// Both are state, written with the next batch, so they cannot pile up behind a peer that does not
+// These are state, written with the next batch, so they cannot pile up behind a peer that does not
 // read. Each change says how soon that batch is needed.
 //
 // Threads: one at a time, except for what CreditAccount leaves to the connection's reader.
@@ -19980,24 +20670,28 @@ class ReceiveWindow {
 public:
     enum class Due : std::uint8_t { Never, Soon, Now };
 
-    // `window` is the one that the peer keeps to.
-    void open(const Load& window, std::uint64_t peersFeatures) noexcept {
+    // The peer keeps to `window` on each channel. Our Hello has told it `connectionWindow`.
+    void open(const Load& window, std::uint64_t peersFeatures,
+              std::uint64_t connectionWindow) noexcept {
         plenty_ = {window.messages / 4, window.bytes / 4};
         peerKnowsDebt_ = (peersFeatures & debtFeature) != 0;
+        connectionWindow_ = (peersFeatures & windowFeature) != 0 ? connectionWindow : 0;
     }
 
-    bool hasNews() const noexcept { return !listed_.empty(); }
+    bool hasNews() const noexcept { return !listed_.empty() || hasNewWindow_; }
 
     // Credit waits to share a write, unless the peer may be running out. Returning it at once
-    // costs a one-way stream 26%.
-    Due returnCredit(CreditAccount& account, const Credit& done) {
-        if (account.isClosed_ || done.load.messages == 0) {
+    // costs a one-way stream 26%. `unhandled` is the cost of what is still in mailboxes.
+    Due returnCredit(CreditAccount& account, const Credit& done, std::uint64_t unhandled = 0) {
+        if (hasEnded_ || account.isClosed_ || done.load.messages == 0) {
             return Due::Never;
         }
         account.owed_ += done;
         owedInAll_ += done.load;
         list(account);
-        return std::exchange(account.isExpedited_, false) || owedInAll_.reaches(plenty_)
+        const bool isNarrow =
+            connectionWindow_ > 0 && unhandled + costOf(owedInAll_) >= connectionWindow_ / 2;
+        return std::exchange(account.isExpedited_, false) || owedInAll_.reaches(plenty_) || isNarrow
                    ? Due::Now
                    : Due::Soon;
     }
@@ -20020,6 +20714,15 @@ public:
         return debt.messages < before.messages || debt.bytes < before.bytes ? Due::Now : Due::Soon;
     }
 
+    Due resize(std::uint64_t connectionWindow) noexcept {
+        if (connectionWindow_ == 0 || connectionWindow_ == connectionWindow) [[likely]] {
+            return Due::Never;
+        }
+        connectionWindow_ = connectionWindow;
+        hasNewWindow_ = true;
+        return Due::Now;
+    }
+
     // The peer is leaving: confirms what is still in a mailbox too.
     void close(CreditAccount& account) {
         Credit rest = account.received;
@@ -20029,8 +20732,17 @@ public:
         account.isClosed_ = true;
     }
 
-    // Debt goes first, or the peer would see room that is not there.
+    // The connection has ended, and nothing is due any more.
+    void end() noexcept {
+        *this = {};
+        hasEnded_ = true;
+    }
+
+    // Credit goes last, or the peer would see room that is not there.
     void writeTo(FrameBuffer& out) noexcept {
+        if (std::exchange(hasNewWindow_, false)) {
+            out.put(FrameKind::Window, {}, connectionWindow_);
+        }
         for (const Ptr<CreditAccount>& account : listed_) {
             account->isListed_ = false;
             if (std::exchange(account->hasNewDebt_, false)) {
@@ -20057,6 +20769,9 @@ private:
     RetryingVector<Ptr<CreditAccount>> listed_; // those with news
     Load owedInAll_;
     Load plenty_;
+    std::uint64_t connectionWindow_ = 0; // 0 if the peer knows of none
+    bool hasEnded_ = false;
+    bool hasNewWindow_ = false;
     bool peerKnowsDebt_ = false;
 };
 
@@ -20065,9 +20780,9 @@ private:
 // ---- missive/detail/wire/stall_detector.hpp
 // StallDetector: decides which of a peer's requests must wait because its answers pile up here.
 //
-// Answers need no credit, so this is all that bounds them. Large replies stall only the endpoints
-// that have one unwritten, until they come to so much that everything stalls. A stall ends at half
-// the amount that began it.
+// Answers need no credit, so this is what slows them, well before the peer's budget refuses one.
+// Large replies stall only the endpoints that have one unwritten, until they come to so much that
+// everything stalls. A stall ends at half the amount that began it.
 //
 // Threads: one at a time.
 
@@ -20081,48 +20796,43 @@ class StallDetector {
 public:
     explicit StallDetector(const RpcEnvConfig& config) noexcept
         : limit_(std::max(config.mailboxBytes, 4 * SendQueue::batchSize)),
-          largestReply_(config.maxMessageBytes), hardLimit_(config.maxBacklogBytes) {}
+          largestReply_(config.maxMessageBytes) {}
 
     bool stallsAny() const noexcept { return level_ != Level::Flowing; }
     bool stalls(const SendQueue& queue, ChannelId channel) const noexcept {
         return level_ == Level::All || (stallsAny() && queue.hasLargeReplies(channel));
     }
 
-    // Only a peer that ignores its credit and does not read can bring this about.
-    bool isSwamped(const SendQueue& queue) const noexcept {
-        return queue.ready().size() > hardLimit_ && queue.ready().size() / 4 > limit_;
-    }
-
     // Returns stallsAny().
-    bool onGrown(const SendQueue& queue) noexcept {
-        level_ = std::max(level_, levelOf(queue));
+    bool onGrown(const AnswerBytes& answers, const EnvBudget& env) noexcept {
+        level_ = std::max(level_, levelOf(answers, env));
         return stallsAny();
     }
 
     // Returns whether some channel may have stopped being stalled.
-    bool onShrunk(const SendQueue& queue) noexcept {
-        level_ = levelOf(queue);
+    bool onShrunk(const AnswerBytes& answers, const EnvBudget& env) noexcept {
+        level_ = levelOf(answers, env);
         return level_ != Level::All;
     }
 
 private:
     enum class Level : std::uint8_t { Flowing, LargeReplies, All };
 
-    Level levelOf(const SendQueue& queue) const noexcept {
-        const auto limitFor = [&](Level level) { return level_ >= level ? limit_ / 2 : limit_; };
-        const std::size_t ready = queue.ready().size();
-        if (ready >= limitFor(Level::All) ||
-            queue.heldReplyBytes() >= limitFor(Level::All) + 2 * largestReply_) {
+    Level levelOf(const AnswerBytes& answers, const EnvBudget& env) const noexcept {
+        const std::uint64_t limit = std::min(limit_, env.window());
+        const auto limitFor = [&](Level level) { return level_ >= level ? limit / 2 : limit; };
+        if (answers.ready >= limitFor(Level::All) ||
+            answers.large >=
+                std::min(limitFor(Level::All) + 2 * largestReply_, env.widestWindow())) {
             return Level::All;
         }
-        return ready + queue.queuedReplyBytes() >= limitFor(Level::LargeReplies)
+        return answers.ready + answers.notBegun >= limitFor(Level::LargeReplies)
                    ? Level::LargeReplies
                    : Level::Flowing;
     }
 
-    std::size_t limit_;
-    std::size_t largestReply_;
-    std::size_t hardLimit_;
+    std::uint64_t limit_;
+    std::uint64_t largestReply_;
     Level level_ = Level::Flowing;
 };
 
@@ -20130,7 +20840,7 @@ private:
 
 // ---- missive/detail/net/responder.hpp
 // Responder: what goes back to a peer for its messages. Answers, credit and debt, none of which
-// needs credit itself; and the wait of those whose answers the peer is not reading.
+// needs credit itself; the wait of those whose answers the peer is not reading; and its budget.
 //
 // Threads: any. It shares the lock of its outbox's queue, so that an answer and its credit share a
 // write. Promises are completed outside that lock.
@@ -20138,14 +20848,17 @@ private:
 
 #include <chrono>
 #include <concepts>
+#include <cstdint>
+#include <string>
 #include <utility>
 
 namespace missive::detail {
 
 class Responder {
 public:
-    Responder(Counted& owner, WriteQueue& queue, Target& clock, const RpcEnvConfig& config)
-        : queue_(queue), stall_(config), owner_(owner), clock_(clock) {}
+    Responder(Counted& owner, WriteQueue& queue, Target& clock, const RpcEnvConfig& config,
+              EnvBudget& budget)
+        : queue_(queue), stall_(config), budget_(budget), owner_(owner), clock_(clock) {}
 
     // Returns false if it is too late.
     bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker,
@@ -20154,9 +20867,18 @@ public:
         if (!queue_->isSpeaking() || (about != nullptr && about->isClosed())) {
             return false;
         }
+        // Below this no limit applies, so the env's total need not be looked at.
+        const bool isMuch = queue_->answers().total() + frame.size() >= EnvBudget::narrowestWindow;
+        if (isMuch && kindOf(frame.bytes()) == FrameKind::Reply &&
+            !budget_.mayKeepReply(frame.size())) [[unlikely]] {
+            return refuseReply(frame, guard);
+        }
         queue_->pushAnswer(frame, about != nullptr ? about->channel : noChannel);
-        if (stall_.onGrown(*queue_)) [[unlikely]] {
-            isStalled_ = true;
+        if (isMuch) {
+            countAnswers();
+            if (stall_.onGrown(queue_->answers(), budget_.env())) {
+                isStalled_ = true;
+            }
         }
         queue_.unlockAndWrite(guard, by);
         return true;
@@ -20175,13 +20897,6 @@ public:
         const Locked guard(queue_.lock);
         return isStalled_ && stall_.stalls(*queue_, account.channel);
     }
-    bool isSwamped() const noexcept {
-        if (!isStalled_) {
-            return false;
-        }
-        const Locked guard(queue_.lock);
-        return stall_.isSwamped(*queue_);
-    }
 
     // Returns false if this channel's requests need not wait. Otherwise the promise succeeds when
     // they no longer do, or the connection closes.
@@ -20194,10 +20909,48 @@ public:
         return waits;
     }
 
+    // See PeerBudget for these.
+
+    struct Standing {
+        bool mayRead;
+        std::uint64_t held;
+        std::uint64_t window;
+    };
+
+    // `asks` are ours, and share the lock.
+    Standing onRead(const Intake& intake, const AskTable& asks) noexcept {
+        Standing standing{};
+        changeWindow([&] {
+            countAnswers();
+            budget_.onRead(intake);
+            standing = {budget_.mayRead(intake.missing, asks.awaitsReply()), budget_.held(),
+                        budget_.env().window()};
+            return window_.resize(standing.window);
+        });
+        return standing;
+    }
+    void addRecord(std::uint64_t cost) noexcept {
+        const Locked guard(queue_.lock);
+        budget_.addRecord(cost);
+    }
+    void removeRecord(std::uint64_t cost) noexcept {
+        const Locked guard(queue_.lock);
+        budget_.removeRecord(cost);
+    }
+    [[gnu::cold]] std::string whyFull() const {
+        const Locked guard(queue_.lock);
+        return budget_.whyFull();
+    }
+    const EnvBudget& envBudget() const noexcept { return budget_.env(); }
+
     // See ReceiveWindow for these.
 
     void returnCredit(CreditAccount& account, const Credit& done) noexcept {
-        changeWindow([&] { return window_.returnCredit(account, done); });
+        changeWindow([&] {
+            budget_.onHandled(done.load);
+            window_.resize(budget_.env().window());
+            return window_.returnCredit(account, done, budget_.unhandled());
+        });
     }
     void announceDebt(CreditAccount& account, const Load& debt) noexcept {
         changeWindow([&] { return window_.setDebt(account, debt); });
@@ -20220,7 +20973,9 @@ public:
 
     // The rest is called with the lock held. The caller completes the waiters that it is given.
 
-    void open(const Hello& theirs) noexcept { window_.open(queue_->window(), theirs.features); }
+    void open(const Hello& theirs) noexcept {
+        window_.open(queue_->window(), theirs.features, budget_.env().widestWindow());
+    }
 
     bool hasNews() const noexcept {
         return queue_->isSpeaking() && (window_.hasNews() || owesPong_);
@@ -20234,8 +20989,12 @@ public:
         }
     }
 
+    void setWriteBuffers(std::uint64_t size) noexcept { budget_.setWriteBuffers(size); }
+
     Waiters onWritten() noexcept {
-        if (!isStalled_ || !stall_.onShrunk(*queue_)) [[likely]] {
+        queue_->onWritten();
+        countAnswers();
+        if (!isStalled_ || !stall_.onShrunk(queue_->answers(), budget_.env())) [[likely]] {
             return {};
         }
         isStalled_ = stall_.stallsAny();
@@ -20245,7 +21004,8 @@ public:
     }
 
     Waiters close() noexcept {
-        window_ = {};
+        window_.end();
+        budget_.onDeparted();
         isStalled_ = false;
         return std::exchange(waiters_, {});
     }
@@ -20253,11 +21013,23 @@ public:
 private:
     static constexpr Duration creditDelay = std::chrono::milliseconds(20);
 
+    void countAnswers() noexcept {
+        budget_.setAnswers(queue_->answers().total() + queue_->channels().costOfNotices());
+    }
+
+    [[gnu::cold]] bool refuseReply(const ByteBuffer& reply, Locked& guard) noexcept {
+        const std::string why = budget_.whyFull(reply.size());
+        guard.unlock();
+        return answer(makeFrame(FrameKind::Failure, join({"the reply cannot be kept: ", why}),
+                                load<std::uint64_t>(reply.data() + frameHeaderSize),
+                                Errc::Overloaded, true));
+    }
+
     template <std::invocable Change>
     void changeWindow(const Change& change) noexcept {
         using Due = ReceiveWindow::Due;
         Locked guard(queue_.lock);
-        const Due due = queue_->isClosed() ? Due::Never : change();
+        const Due due = change();
         if (due == Due::Now) {
             queue_.unlockAndWrite(guard);
         } else if (due == Due::Soon && !queue_.hasWriter() && !std::exchange(hasTimer_, true)) {
@@ -20279,6 +21051,7 @@ private:
     WriteQueue& queue_;
     ReceiveWindow window_;
     StallDetector stall_;
+    PeerBudget budget_;
     bool owesPong_ = false;
     bool hasTimer_ = false;
     Waiters waiters_; // by the peer's channel
@@ -20307,11 +21080,11 @@ namespace missive::detail {
 class Outbox final : public Counted {
 public:
     // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
-    Outbox(Target& clock, WriteQueue::Drain& drain, std::optional<RpcAddress> dialled,
-           bool isPeerDown)
+    Outbox(Target& clock, WriteQueue::Drain& drain, EnvBudget& budget,
+           std::optional<RpcAddress> dialled, bool isPeerDown)
         : runtime_(runtimeOf(clock)), queue_(drain, capacityOf(runtime_.config)),
           isPeerDown_(isPeerDown), peersLimit_(runtime_.config.maxMessageBytes),
-          responder_(*this, queue_, clock, runtime_.config), clock_(&clock),
+          responder_(*this, queue_, clock, runtime_.config, budget), clock_(&clock),
           dialled_(std::move(dialled)) {}
 
     Runtime& runtime() const noexcept { return runtime_; }
@@ -20394,6 +21167,8 @@ public:
         } else if (mail.ask.promise) {
             askId = asks_.add(std::move(mail.ask));
             store(mail.frame.data() + askIdOffset, askId);
+        } else {
+            queue_->countNotice(*channel);
         }
         const bool isReady = queue_->push(*channel, mail.frame, askId);
         const bool isFull = queue_->isFull(*channel) && !isPeerDown_;
@@ -20491,6 +21266,14 @@ public:
         }
     }
 
+    void onWindow(std::uint64_t size) {
+        Locked guard(queue_.lock);
+        queue_->resizeConnectionWindow(size);
+        if (queue_->hasTurns()) {
+            queue_.unlockAndWrite(guard);
+        }
+    }
+
     void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
         Locked guard(queue_.lock);
         const OutChannel* const channel = queue_->channels().find(id);
@@ -20510,9 +21293,13 @@ public:
         peer_ = theirs.peer;
         peersLimit_ = theirs.maxMessageBytes;
         isPeerDown_ = false;
-        queue_->open(theirs.window);
+        queue_->open(theirs.window, theirs.connectionWindow);
         responder_.open(theirs);
         queue_.unlockAndWrite(guard);
+    }
+
+    Responder::Standing onRead(const Intake& intake) noexcept {
+        return responder_.onRead(intake, asks_);
     }
 
     void drain() {
@@ -20672,221 +21459,6 @@ struct Arrival {
 
 } // namespace missive::detail
 
-// ---- missive/detail/wire/frame_reader.hpp
-// FrameReader: cuts a stream of bytes into frames, and joins chunks into the frames they carry.
-//
-// It allocates in proportion to what has arrived, never to what a header claims. Malformed input
-// throws RpcError.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <span>
-#include <utility>
-
-namespace missive::detail {
-
-// A frame that has arrived. Its bytes may be written to, and last until the reader's next space().
-// Those of one that came in chunks have a buffer of their own, and last only for the call.
-class Frame : public Fields {
-public:
-    explicit Frame(std::span<std::byte> bytes) noexcept
-        : Fields(bytes, bytes.size()), data_(bytes.data()) {}
-    Frame(ByteBuffer& own, std::size_t size) noexcept
-        : Fields(own.bytes(), size), data_(own.data()), own_(&own) {}
-
-    std::byte* data() const noexcept { return data_; }
-    bool hasOwnBuffer() const noexcept { return own_ != nullptr; }
-
-    // Takes that buffer over, or else makes a copy.
-    ByteBuffer keep() {
-        if (hasOwnBuffer()) {
-            return std::move(*own_);
-        }
-        ByteBuffer copy;
-        copy.append({data_, frameSize()});
-        return copy;
-    }
-
-private:
-    std::byte* data_;
-    ByteBuffer* own_ = nullptr;
-};
-
-class FrameReader {
-public:
-    explicit FrameReader(std::size_t maxMessageBytes)
-        : largestKept_(maxMessageBytes + longestHeader) {}
-
-    // Until this is called, only the small frames of the handshake are accepted.
-    void trustPeer() noexcept { isTrusted_ = true; }
-
-    // Lets go of the memory that a burst needed, at the next read.
-    void relax() noexcept { readSize_ = smallestRead; }
-
-    // Where the next bytes go. Follow it with consume().
-    std::span<std::byte> space() {
-        if (consumed_ > 0) {
-            const Bytes rest = buffer_.bytes().subspan(std::exchange(consumed_, 0));
-            std::memmove(buffer_.data(), rest.data(), rest.size());
-            buffer_.truncate(rest.size());
-        }
-        isDirect_ = chunkLeft_ >= smallestDirectRead && assembly_->isKept;
-        if (isDirect_) {
-            offered_ = chunkLeft_ + smallestRead;
-            return {assembly_->frame.extend(offered_), offered_};
-        }
-        if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
-            buffer_ = {};
-        }
-        offered_ = readSize_;
-        buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
-        return {buffer_.extend(offered_), offered_};
-    }
-
-    // Calls `onFrame(Frame)` for each frame that is now whole, until that returns false.
-    template <class OnFrame>
-    void consume(std::size_t count, const OnFrame& onFrame) {
-        if (isDirect_) {
-            const std::size_t inChunk = std::min(count, chunkLeft_);
-            const std::size_t end = assembly_->received + inChunk;
-            buffer_.append(assembly_->frame.bytes().subspan(end, count - inChunk));
-            assembly_->frame.truncate(end);
-            if (!advanceChunk(inChunk, onFrame)) {
-                return;
-            }
-        } else {
-            buffer_.truncate(buffer_.size() - (offered_ - count));
-            readSize_ = count == readSize_ ? std::min(4 * readSize_, largestRead) : readSize_;
-        }
-        Unread rest(buffer_.data(), buffer_.size());
-        while (step(rest, onFrame)) {
-        }
-        consumed_ = buffer_.size() - rest.size();
-    }
-
-private:
-    static constexpr std::size_t smallestRead = 128; // an idle connection holds this much
-    static constexpr std::size_t largestRead = std::size_t{128} << 10U;
-    // So much of a chunk is read straight into its place, together with the next header. That
-    // earns asks of 64 KiB 10%, and asks of 1 MiB 13%.
-    static constexpr std::size_t smallestDirectRead = std::size_t{8} << 10U;
-    static constexpr std::size_t largestGreeting = 4096;
-
-    using Unread = std::span<std::byte>;
-
-    struct Assembly {
-        ByteBuffer frame;
-        ChannelId channel = 0;
-        std::size_t size = 0;
-        std::size_t received = 0;
-        bool isKept = true; // otherwise only its header is, to say who must be told
-    };
-
-    // Returns whether to go on.
-    template <class OnFrame>
-    bool step(Unread& rest, const OnFrame& onFrame) {
-        if (magicSeen_ < wireMagic.size()) [[unlikely]] {
-            checkMagic(rest);
-        }
-        if (chunkLeft_ > 0) {
-            const std::size_t count = std::min(chunkLeft_, rest.size());
-            const std::size_t room =
-                assembly_->isKept ? count : longestHeader - assembly_->frame.size();
-            assembly_->frame.append(
-                std::exchange(rest, rest.subspan(count)).first(std::min(count, room)));
-            return count > 0 && advanceChunk(count, onFrame);
-        }
-        if (rest.size() < frameHeaderSize) {
-            return false;
-        }
-        const std::size_t size = load<std::uint32_t>(rest.data());
-        if (kindOf(rest) == FrameKind::Chunk && isTrusted_) {
-            return beginChunk(rest, size);
-        }
-        if (size < frameHeaderSize || size > (isTrusted_ ? largestFrame : largestGreeting)) {
-            violate("a frame has an impossible size");
-        }
-        return rest.size() >= size &&
-               onFrame(Frame(std::exchange(rest, rest.subspan(size)).first(size)));
-    }
-
-    void checkMagic(Unread& rest) {
-        for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
-            const auto byte = static_cast<char>(rest[0]);
-            constexpr char tlsAlert = 0x15;
-            constexpr char tlsHandshake = 0x16;
-            if (magicSeen_ == 0 && (byte == tlsAlert || byte == tlsHandshake)) {
-                throw RpcError(Errc::AuthFailed,
-                               "the peer speaks TLS, but this env does not; give "
-                               "both a TlsTransport with a secret or certificates");
-            }
-            if (byte != wireMagic[magicSeen_++]) {
-                throw RpcError(Errc::Unreachable,
-                               "the peer is no missive env: it sent something else");
-            }
-        }
-    }
-
-    bool beginChunk(Unread& rest, std::size_t size) {
-        if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
-            violate("a chunk has an impossible size");
-        }
-        if (rest.size() < chunkHeaderSize) {
-            return false;
-        }
-        Fields fields(std::exchange(rest, rest.subspan(chunkHeaderSize)), size);
-        const auto channel = fields.get<ChannelId>();
-        const std::size_t whole = fields.get<std::uint32_t>();
-        chunkLeft_ = size - chunkHeaderSize;
-        assembly_ = &assemblies_[channel];
-        if (assembly_->size == 0) {
-            *assembly_ = {{}, channel, whole, 0, whole <= largestKept_};
-        }
-        const std::size_t received = assembly_->received + chunkLeft_;
-        if (whole != assembly_->size || whole <= largestFrame || received > whole) {
-            violate("a chunk does not fit its frame");
-        }
-        if (assemblies_.size() > mostTransfers) {
-            violate("it has too many frames in chunks at a time");
-        }
-        // Growing eightfold keeps both the copying and the trust small.
-        if (assembly_->isKept && received + smallestRead > assembly_->frame.capacity()) {
-            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole) +
-                                     smallestRead);
-        }
-        return true;
-    }
-
-    template <class OnFrame>
-    bool advanceChunk(std::size_t count, const OnFrame& onFrame) {
-        chunkLeft_ -= count;
-        assembly_->received += count;
-        if (assembly_->received < assembly_->size) {
-            return true;
-        }
-        Assembly done = std::move(*assembly_);
-        assemblies_.erase(done.channel);
-        return onFrame(Frame(done.frame, done.size));
-    }
-
-    std::size_t largestKept_;
-    std::size_t magicSeen_ = 0;
-    bool isTrusted_ = false;
-    bool isDirect_ = false; // space() was in the assembly
-    std::size_t offered_ = 0;
-    std::size_t readSize_ = smallestRead;
-    ByteBuffer buffer_;
-    std::size_t consumed_ = 0; // at its start
-
-    std::size_t chunkLeft_ = 0;
-    Assembly* assembly_ = nullptr;
-    RetryingMap<ChannelId, Assembly> assemblies_;
-};
-
-} // namespace missive::detail
-
 // ---- missive/detail/net/encoded_reply.hpp
 // EncodedReply: a large reply, as it waits in its promise. Whoever takes the outcome decodes it.
 //
@@ -20975,7 +21547,10 @@ public:
         : Caller(outbox.peer().id | peerBit, outbox.responder().isStalled()), outbox_(&outbox),
           name_(std::move(name)),
           replyLimit_(lowerLimit(runtime().config.maxMessageBytes, peersLimit)), arrival_(arrival),
-          account_(make<CreditAccount>(channel)) {}
+          account_(make<CreditAccount>(channel)) {
+        addRecord(costOfNamed(name_));
+    }
+    ~RemoteCaller() override { removeRecord(costOfNamed(name_)); }
 
     Runtime& runtime() const noexcept { return outbox_->runtime(); }
     Responder& responder() const noexcept { return outbox_->responder(); }
@@ -20988,6 +21563,9 @@ public:
         responder().returnCredit(*account_, {load, sends});
     }
     void setDebt(Load debt) noexcept override { responder().announceDebt(*account_, debt); }
+
+    void addRecord(std::uint64_t cost) noexcept override { responder().addRecord(cost); }
+    void removeRecord(std::uint64_t cost) noexcept override { responder().removeRecord(cost); }
 
     // As the destination of replies, it takes none at all while the peer does not read them.
     double fill() override {
@@ -21608,8 +22186,10 @@ public:
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
+        outbox_->responder().addRecord(costOfNamed(watcher));
         end->whenSettled(
             [self = Ptr(this), id, watcher = Retrying<std::string>(watcher)](const Promise& ended) {
+                self->outbox_->responder().removeRecord(costOfNamed(watcher));
                 if (self->take(id)) {
                     Cause cause = static_cast<LocalEndpoint&>(ended.target()).whyGone();
                     cause.code = ended.error().value().code();
@@ -21709,6 +22289,9 @@ public:
             break;
         case FrameKind::Debt:
             onDebt(frame);
+            break;
+        case FrameKind::Window:
+            outbox_.onWindow(frame.get<std::uint64_t>());
             break;
         case FrameKind::Failure:
             onFailure(frame);
@@ -21969,6 +22552,201 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/net/paused_readers.hpp
+// PausedReaders: the connections that are not read because their peers hold too much.
+//
+// One timer asks them, oldest first, whether they may go on. So whoever frees memory has nobody to
+// wake, and room goes to those that have waited longest.
+//
+// Threads: the I/O executor. Ownership: the env's connections, and the timer.
+
+#include <chrono>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+class PausedReaders final : public Counted {
+public:
+    class Reader {
+    public:
+        bool isPaused() const noexcept { return isPaused_; }
+
+        // It has waited so much longer. It may remove itself, and be added again.
+        virtual void retry(Duration waited) = 0;
+
+    protected:
+        ~Reader() = default;
+
+    private:
+        friend PausedReaders;
+
+        Reader* older_ = nullptr;
+        Reader* newer_ = nullptr;
+        bool isPaused_ = false;
+    };
+
+    void add(Reader& reader, IoQueue& io) {
+        reader.isPaused_ = true;
+        readers_.push(reader);
+        ++count_;
+        retryLater(io);
+    }
+
+    // Does nothing unless it is paused.
+    void remove(Reader& reader) noexcept {
+        if (std::exchange(reader.isPaused_, false)) {
+            next_ = next_ == &reader ? reader.newer_ : next_;
+            readers_.remove(reader);
+            --count_;
+        }
+    }
+
+private:
+    // A longer list is gone through less often, so that waiting takes little of a core.
+    void retryLater(IoQueue& io) {
+        if (count_ > 0 && !std::exchange(hasTimer_, true)) {
+            const Duration pause = std::chrono::microseconds(10'000 + 20 * count_);
+            io.after(pause, [self = Ptr(this), &io, pause] { self->retryAll(io, pause); });
+        }
+    }
+
+    void retryAll(IoQueue& io, Duration waited) {
+        next_ = readers_.front();
+        for (std::int64_t left = count_; left > 0 && next_ != nullptr; --left) {
+            std::exchange(next_, next_->newer_)->retry(waited);
+        }
+        hasTimer_ = false;
+        retryLater(io);
+    }
+
+    IntrusiveList<Reader, &Reader::newer_, &Reader::older_> readers_;
+    Reader* next_ = nullptr; // in retryAll(), where one reader's step may remove another
+    std::int64_t count_ = 0;
+    bool hasTimer_ = false;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/net/read_throttle.hpp
+// ReadThrottle: reports what a connection has read to its peer's budget, pauses the reading while
+// that allows no more, and gives up on a peer that stays paused without progress.
+//
+// Threads: the I/O executor. Ownership: its connection.
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+class ReadThrottle final : public PausedReaders::Reader {
+public:
+    class Owner {
+    public:
+        virtual IoQueue& io() const noexcept = 0;
+
+        // The frame reader may still have whole frames.
+        virtual void resumeReading() = 0;
+        // Called now and then during a pause. There is a cause once it has lasted too long.
+        virtual void onStillPaused(const Cause* overdue) = 0;
+
+    protected:
+        ~Owner() = default;
+    };
+
+    ReadThrottle(Owner& owner, PausedReaders& paused, FrameReader& frames, Outbox& outbox) noexcept
+        : owner_(owner), paused_(&paused), frames_(frames), outbox_(outbox) {}
+
+    // Call this after each frame. Returns whether to take the next. One read can bring thousands
+    // of frames, which cost many times their size, so the budget is not asked only at its end.
+    bool onFrame(const Fields& frame) {
+        if (needsCredit(frame.kind())) {
+            arrived_ += {1, frame.frameSize()};
+        }
+        constexpr std::uint8_t framesPerReport = 128;
+        if (++frameCount_ == framesPerReport) [[unlikely]] {
+            isCutShort_ = !report().mayRead;
+        }
+        return !isCutShort_;
+    }
+
+    // Call this before each read. If it returns false, the owner hears from it later.
+    bool mayReadOrPause() {
+        const Responder::Standing standing = report();
+        if (standing.mayRead && !isCutShort_) [[likely]] {
+            return true;
+        }
+        pause(standing.held);
+        return false;
+    }
+
+    // The connection is ending.
+    void stop() {
+        paused_->remove(*this);
+        report();
+    }
+
+private:
+    Responder::Standing report() {
+        frameCount_ = 0;
+        Intake intake = frames_.intake();
+        intake.arrived = std::exchange(arrived_, {});
+        const Responder::Standing standing = outbox_.onRead(intake);
+        // The buffers of many peers add up, so they shrink with the window.
+        frames_.limitReads(standing.window / 4);
+        return standing;
+    }
+
+    [[gnu::cold]] void pause(std::uint64_t held) {
+        frames_.shrink();
+        leastHeld_ = held;
+        withoutProgress_ = {};
+        paused_->add(*this, owner_.io());
+        if (!std::exchange(hasWarned_, true)) {
+            outbox_.runtime().reporter.warn(
+                Topic::Peers, {"peer ", outbox_.peer().toString(),
+                               " is not read for now: ", outbox_.responder().whyFull()});
+        }
+    }
+
+    // Time is counted in retries, so that a process that was itself paused blames nobody.
+    [[gnu::cold]] void retry(Duration waited) override {
+        const Responder::Standing standing = report();
+        if (standing.mayRead) {
+            paused_->remove(*this);
+            isCutShort_ = false;
+            owner_.resumeReading();
+            return;
+        }
+        withoutProgress_ = standing.held < leastHeld_ ? Duration() : withoutProgress_ + waited;
+        leastHeld_ = std::min(leastHeld_, standing.held);
+        const Duration timeout = outbox_.runtime().config.sendTimeout;
+        if (withoutProgress_ <= timeout) {
+            owner_.onStillPaused(nullptr);
+            return;
+        }
+        const Cause cause{Errc::ConnectionLost,
+                          join({outbox_.responder().whyFull(), ", and none of it was freed for ",
+                                timeout, " (sendTimeout)"})};
+        owner_.onStillPaused(&cause);
+    }
+
+    Owner& owner_;
+    const Ptr<PausedReaders> paused_;
+    FrameReader& frames_;
+    Outbox& outbox_;
+
+    Load arrived_;                // since the last report
+    std::uint64_t leastHeld_ = 0; // during this pause
+    Duration withoutProgress_{};
+    std::uint8_t frameCount_ = 0;
+    bool isCutShort_ = false; // frames were left in the frame reader
+    bool hasWarned_ = false;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/net/writer.hpp
 // Writer: writes an outbox's batches to a stream, and decides on which thread and when.
 //
@@ -21976,6 +22754,7 @@ private:
 // is finished on the I/O executor.
 // Ownership: its connection, which stays alive until it has been told onWriterStopped().
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -22019,6 +22798,7 @@ public:
         if (const Locked guard(queue.lock); !queue.hasWriter() && !queue->ready().needsWriting()) {
             queue->ready() = {};
             batch_ = {};
+            outbox_->responder().setWriteBuffers(0);
         }
     }
 
@@ -22081,6 +22861,17 @@ private:
         }
     }
 
+    // The two buffers take turns, and are kept for reuse. Those of many peers add up, so they
+    // shrink with the window. Call this between batches, with the lock held.
+    void countBuffers(Responder& responder, const FrameBuffer& ready) noexcept {
+        const std::uint64_t kept =
+            std::min<std::uint64_t>(responder.envBudget().window(), 4 * SendQueue::batchSize);
+        if (batch_.spareCapacity() > kept) {
+            batch_ = {};
+        }
+        responder.setWriteBuffers(batch_.spareCapacity() + ready.spareCapacity());
+    }
+
     // Returns whether the batch is written. If so the role may have ended, and this may be gone.
     bool advance(std::size_t count) noexcept {
         bytesWritten_ += count;
@@ -22093,6 +22884,7 @@ private:
         WriteQueue& queue = outbox_->queue();
         Responder& responder = outbox_->responder();
         Locked guard(queue.lock);
+        countBuffers(responder, queue->ready());
         const Waiters flowing = responder.onWritten();
         const bool isClosed = queue->isClosed();
         const bool goesOn = isClosed ? queue->ready().needsWriting()
@@ -22205,6 +22997,9 @@ public:
         }
         return isUp() ? Step::SayPing : Step::Nothing;
     }
+
+    // A peer that is not being read cannot be heard.
+    void excuseSilence() noexcept { hasHeardLately_ = true; }
 
     void establish() noexcept { stage_ = Stage::Up; }
     void end() noexcept { stage_ = Stage::Down; }
@@ -22471,7 +23266,7 @@ public:
     virtual void onReleased(Connection& connection) = 0;
 };
 
-class Connection final : public Writer::Owner {
+class Connection final : public Writer::Owner, private ReadThrottle::Owner {
 public:
     enum class Ending : std::uint8_t {
         Quiet,    // the peer closed it, or we no longer need it
@@ -22480,11 +23275,13 @@ public:
         Farewell, // we still write what is ready, and a Goodbye
     };
 
-    Connection(ConnectionOwner& owner, ConnectionId id, std::optional<RpcAddress> address,
-               bool isPeerDown)
+    Connection(ConnectionOwner& owner, ConnectionId id, EnvBudget& budget, PausedReaders& paused,
+               std::optional<RpcAddress> address, bool isPeerDown)
         : id_(id), owner_(&owner), machine_(address.has_value()), reader_(config().maxMessageBytes),
           writer_(*this, owner.io(), bytesRead_),
-          outbox_(make<Outbox>(owner.io().clock(), writer_, std::move(address), isPeerDown)) {}
+          outbox_(
+              make<Outbox>(owner.io().clock(), writer_, budget, std::move(address), isPeerDown)),
+          throttle_(*this, paused, reader_, *outbox_) {}
 
     // Any thread may call these four.
     ConnectionId id() const noexcept { return id_; }
@@ -22555,6 +23352,7 @@ public:
             complain(cause.text);
         }
         handler_.reset();
+        throttle_.stop();
         hasWriterStopped_ |= !outbox_->close(cause, ending == Ending::Farewell);
         owner_->onDropped(*this, disconnects, isFault ? &cause : nullptr);
         if (ending != Ending::Farewell || hasWriterStopped_) {
@@ -22568,12 +23366,18 @@ public:
         drop(cause, Ending::Farewell);
     }
 
-    void beat(Duration interval) { perform(machine_.onBeat(interval, config().heartbeatTimeout)); }
+    void beat(Duration interval) {
+        if (throttle_.isPaused()) {
+            machine_.excuseSilence();
+        }
+        perform(machine_.onBeat(interval, config().heartbeatTimeout));
+    }
 
 private:
     using Step = ConnectionMachine::Step;
 
     const RpcEnvConfig& config() const noexcept { return owner_->runtime().config; }
+    IoQueue& io() const noexcept override { return owner_->io(); }
 
     // A call of the stream that throws has started nothing, and will not call back.
     template <std::invocable Start>
@@ -22585,7 +23389,7 @@ private:
     }
 
     void readOn() {
-        if (isDown()) {
+        if (isDown() || !throttle_.mayReadOrPause()) {
             isReading_ = false;
             releaseIfDone();
             return;
@@ -22607,6 +23411,26 @@ private:
             return;
         }
         bytesRead_ += count;
+        consume(count);
+    }
+
+    void resumeReading() override {
+        const Ptr<Connection> alive(this);
+        isReading_ = true;
+        consume(0);
+        readOn();
+    }
+
+    // Nothing reads the end of the stream, so only a failed write can show that the peer has gone.
+    void onStillPaused(const Cause* overdue) override {
+        if (hasWriterStopped_) {
+            drop({Errc::ConnectionLost, "the peer closed the connection"}, Ending::Quiet);
+        } else if (overdue != nullptr) {
+            drop(*overdue, Ending::Fault);
+        }
+    }
+
+    void consume(std::size_t count) {
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
             if (const Step step = machine_.onBytes(); step != Step::Nothing) {
@@ -22616,13 +23440,10 @@ private:
             reader_.consume(count, [&](Frame&& frame) {
                 const Step step = machine_.onFrame(frame, serializer);
                 step == Step::Deliver ? handler_->receive(frame) : perform(step, &frame);
-                return !isDown();
+                return !isDown() && throttle_.onFrame(frame);
             });
             if (handler_) {
                 handler_->flush();
-            }
-            if (outbox_->responder().isSwamped()) {
-                violate("it keeps sending, but does not read");
             }
         } catch (const RpcError& error) {
             isUp() || outbox_->dialled() ? fail(error) : refuse({error.code(), error.what()});
@@ -22647,6 +23468,9 @@ private:
         case Step::Greeted:
             return owner_->onHello(*this);
         case Step::Claimed:
+            if (const EnvBudget& budget = outbox_->responder().envBudget(); budget.isExhausted()) {
+                return refuse({Errc::Overloaded, budget.allPeersAreFull()});
+            }
             return owner_->onClaim(*this);
         case Step::Welcomed:
             return owner_->onWelcome(*this);
@@ -22701,7 +23525,7 @@ private:
 
     // Timers may keep a connection for long; its stream must not outlive the executor.
     void releaseIfDone() {
-        if (!isReading_ && hasWriterStopped_ && !std::exchange(isReleased_, true)) {
+        if (isDown() && !isReading_ && hasWriterStopped_ && !std::exchange(isReleased_, true)) {
             stream_ = nullptr;
             owner_->onReleased(*this);
         }
@@ -22726,6 +23550,7 @@ private:
     Relaxed<std::uint64_t> bytesRead_;
     Writer writer_;
     const Ptr<Outbox> outbox_;
+    ReadThrottle throttle_;
 };
 
 } // namespace missive::detail
@@ -22930,7 +23755,8 @@ class ConnectionSet {
 public:
     ConnectionSet(ConnectionOwner& owner, const Runtime& runtime)
         : owner_(owner), runtime_(runtime),
-          table_(runtime.self.id, runtime.config.maxReconnectDelay) {}
+          table_(runtime.self.id, runtime.config.maxReconnectDelay),
+          budget_(make<EnvBudget>(runtime.config)) {}
 
     struct Route {
         Ptr<Connection> connection;
@@ -23058,8 +23884,8 @@ private:
     Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
         return connections_[lastId_] = retrying([&] {
                    return make<Connection>(
-                       owner_, lastId_, dialled != nullptr ? std::optional(*dialled) : std::nullopt,
-                       isPeerDown);
+                       owner_, lastId_, *budget_, *paused_,
+                       dialled != nullptr ? std::optional(*dialled) : std::nullopt, isPeerDown);
                });
     }
 
@@ -23071,6 +23897,8 @@ private:
     ConnectionId lastId_ = noConnection;
     RetryingMap<ConnectionId, Ptr<Connection>> connections_;
     PeerTable table_;
+    const Ptr<EnvBudget> budget_;
+    const Ptr<PausedReaders> paused_ = make<PausedReaders>();
     TrafficMeter traffic_;
     // The dials that do not know their peer yet, and what waits for each.
     RetryingMap<ConnectionId, RetryingList<OnLastRelease>> undecided_;
@@ -23098,8 +23926,12 @@ class Network final : public Acceptor::Owner {
 public:
     Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
             std::unique_ptr<Listener> listener)
-        : runtime_(&runtime), hello_{runtime.self, capacityOf(runtime.config),
-                                     runtime.config.maxMessageBytes, serializer, allFeatures},
+        : runtime_(&runtime), hello_{runtime.self,
+                                     capacityOf(runtime.config),
+                                     runtime.config.maxMessageBytes,
+                                     serializer,
+                                     allFeatures,
+                                     EnvBudget(runtime.config).widestWindow()},
           io_(make<IoQueue>(runtime, std::move(io))), connections_(*this, runtime),
           acceptor_(*this, std::move(listener)) {}
 

@@ -53,13 +53,14 @@ public:
                       .windowMessages = pick<std::uint64_t>({16, 1, ~0ULL}),
                       .windowBytes = pick<std::uint64_t>({mib, 1, ~0ULL}),
                       .limit = pick<std::uint64_t>({mib, 16}),
-                      .host = pick<const char*>({"", "peer"})}) +
+                      .host = pick<const char*>({"", "peer"}),
+                      .extensions = below(2) == 0 ? "" : u64(3) + window()}) +
                (below(8) == 7 ? "" : frame(hasDialled ? Claim : Welcome, u64(below(4))));
     }
 
     // The pieces are read in a list, since the operands of `+` have no order.
     std::string anyFrame() {
-        const auto kind = static_cast<Kind>(Goodbye + below(Debt - Goodbye + 1));
+        const auto kind = static_cast<Kind>(Goodbye + below(Window - Goodbye + 1));
         switch (kind) {
         case Open:
             return frameOf(kind, {channel(), name()});
@@ -76,6 +77,8 @@ public:
             return frameOf(kind, {channel(), u64(below(4)), u64(below(256)), u64(below(4))});
         case Debt:
             return frameOf(kind, {channel(), u64(below(4)), u64(0 - std::uint64_t{below(4)})});
+        case Window:
+            return frameOf(kind, {window()});
         case Reject:
             return frameOf(kind, {channel(), type(), u8(below(32))});
         case Reply:
@@ -118,6 +121,7 @@ private:
     // One below the env's own id and one above, since crossing claims go by that.
     std::uint64_t peerId() { return pick<std::uint64_t>({2, ~1ULL}); }
     std::string channel() { return u32((1 + below(6)) % 6); }
+    std::string window() { return u64(pick<std::uint64_t>({mib, 0, 200, ~0ULL})); }
     // As the env makes them: a slot, and its generation.
     std::string id() {
         const std::string slot = u32(below(4));

@@ -32,6 +32,10 @@ public:
     virtual void fail(std::uint64_t askId, const Cause& cause) noexcept = 0;
     virtual void reject(const MessageType& type, const Cause& cause) noexcept = 0;
     virtual Peer peer() const = 0;
+
+    // Memory that is kept for the peer, beyond its messages that have not been credited.
+    virtual void addRecord(std::uint64_t cost) noexcept = 0;
+    virtual void removeRecord(std::uint64_t cost) noexcept = 0;
 };
 
 // Where an answer goes: a promise in this process, or a peer. The first answer wins.

@@ -71,6 +71,10 @@ struct RpcEnvConfig {
     std::size_t maxConnections = 65'536;
     std::size_t maxHandshakes = 1024;
     std::size_t maxChannels = std::size_t{4} << 20U; // endpoints, or watches, that one peer uses
+
+    // What peers can make this env hold. Neither is taken to be less than two of maxMessageBytes.
+    std::size_t maxBytesPerPeer = std::size_t{512} << 20U;
+    std::size_t maxBytesForAllPeers = std::size_t{2} << 30U;
 };
 
 } // namespace missive

@@ -40,10 +40,10 @@ std::string creditFor(const char* size, const char* sends) {
 
 // Only the id and the port differ from run to run. 0.1.0 ended before the features.
 std::string helloOf(const missive::RpcEnv& env) {
-    return hex("6d 69 73 73 69 76 65 0a  44 00 00 00 01  01 00") + u64(env.peer().id) +
+    return hex("6d 69 73 73 69 76 65 0a  4c 00 00 00 01  01 00") + u64(env.peer().id) +
            hex("00 40 00 00 00 00 00 00  00 00 00 01 00 00 00 00  00 00 00 08 00 00 00 00") +
            u16(env.address().port) + hex("06 00  09 00") + "cereal127.0.0.1" +
-           hex("01 00 00 00 00 00 00 00");
+           hex("03 00 00 00 00 00 00 00  00 00 00 10 00 00 00 00");
 }
 
 // A cause is for people, so its words, and with them the frame's size, are not frozen.
@@ -55,7 +55,7 @@ struct Accepting : Server {
     Accepting() {
         peer.dial(env.address());
         peer.write(clientHello);
-        REQUIRE(peer.read(76) == helloOf(env));
+        REQUIRE(peer.read(84) == helloOf(env));
         peer.write(claim);
         REQUIRE(peer.next() == welcome);
     }
@@ -68,7 +68,7 @@ struct Dialling : Server {
     // Call this once something waits to be sent.
     void shakeHands() {
         peer.accept();
-        REQUIRE(peer.read(76) == helloOf(env));
+        REQUIRE(peer.read(84) == helloOf(env));
         peer.write(clientHello);
         REQUIRE(peer.next() == claim);
         peer.write(welcome);

@@ -104,7 +104,7 @@ TEST_CASE("a violation drops that peer alone, and its cause reaches the log and 
         {"a frame has an impossible size", u32(0) + u8(Ping)},
         {"a frame has an impossible size", u32(64 * kib + 1) + u8(Send)},
         {"a frame has an impossible size", std::string(64, '\xff')},
-        {"unexpected kind", frame(Debt + 1)},
+        {"unexpected kind", frame(Window + 1)},
         {"unexpected kind", frame(255)},
         {"out of turn", frame(0)},
         {"out of turn", hello().substr(magic.size())},
@@ -131,8 +131,8 @@ TEST_CASE("a violation drops that peer alone, and its cause reaches the log and 
         {"does not fit its frame", calc + chunk(1, large.size(), large + "x")},
         {"unexpected kind", calc + inChunks(1, frame(Chunk, large))},
     };
-    for (const Kind kind :
-         {Open, Close, Send, Ask, Watch, Notice, Credit, Reject, Reply, Failure, Unwatch, Probe}) {
+    for (const Kind kind : {Open, Close, Send, Ask, Watch, Notice, Credit, Reject, Reply, Failure,
+                            Unwatch, Probe, Window}) {
         offences.push_back({"too short", frame(kind, u16(1))});
     }
     for (const Offence& offence : offences) {

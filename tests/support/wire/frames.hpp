@@ -30,6 +30,7 @@ enum Kind : std::uint8_t {
     Probe,
     Chunk,
     Debt,
+    Window,
 };
 
 inline const std::string magic = "missive\n";
@@ -96,13 +97,14 @@ struct Greeting {
     std::string serializer = "cereal";
     std::string host{};
     std::uint16_t port = 0;
+    std::string extensions{}; // the features and what follows them
 };
 
 inline std::string hello(const Greeting& says = {}) {
     return magic + frame(Hello, u16(says.version) + u64(says.id) + u64(says.windowMessages) +
                                     u64(says.windowBytes) + u64(says.limit) + u16(says.port) +
                                     u16(says.serializer.size()) + u16(says.host.size()) +
-                                    says.serializer + says.host);
+                                    says.serializer + says.host + says.extensions);
 }
 
 inline std::string openFrame(std::uint32_t channel, const std::string& name) {

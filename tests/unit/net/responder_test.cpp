@@ -51,8 +51,9 @@ struct Responding : net::WriteQueue::Drain {
     support::simulated::Machine machine{sim, "machine"};
     net::Target& clock = *net::Access::inside(machine.own);
     net::Counted owner;
+    net::EnvBudget budget{{}};
     net::WriteQueue queue{*this, {100, mib}};
-    net::Responder responder{owner, queue, clock, {.mailboxBytes = mib}};
+    net::Responder responder{owner, queue, clock, {.mailboxBytes = mib}, budget};
     net::Batch batch;
     net::Ptr<net::CreditAccount> one = net::make<net::CreditAccount>(1U);
     net::Ptr<net::CreditAccount> two = net::make<net::CreditAccount>(2U);

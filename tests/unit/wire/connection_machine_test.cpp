@@ -121,7 +121,7 @@ TEST_CASE("connection machine: features follow a Hello's fields, and may be abse
     const struct {
         std::string after;
         std::uint64_t features;
-    } rows[] = {{"", 0}, {u32(1), 0}, {u64(1), 1}, {u64(6) + "more", 6}};
+    } rows[] = {{"", 0}, {u32(1), 0}, {u64(1), 1}, {u64(6) + u64(mib) + "more", 6}};
     for (const auto& row : rows) {
         for (const char* host : {"", "node1"}) {
             Talking with(Side::Acceptor, At::Opened);

@@ -15,7 +15,7 @@ using Due = wire::ReceiveWindow::Due;
 
 struct Receiving {
     explicit Receiving(std::uint64_t features = wire::debtFeature) {
-        window.open({16, 1600}, features);
+        window.open({16, 1600}, features, 2000);
     }
 
     std::string write() {
@@ -65,7 +65,7 @@ TEST_CASE_FIXTURE(Receiving, "receive window: only the latest debt is written, a
 }
 
 TEST_CASE("receive window: a peer that has not announced debt gets none") {
-    Receiving from(~wire::debtFeature);
+    Receiving from(~wire::allFeatures);
     CHECK(from.window.setDebt(*from.one, {1, 10}) == Due::Never);
     from.window.returnCredit(*from.one, {{1, 10}});
     CHECK(from.write() == "Credit 1 1 10");
@@ -82,6 +82,28 @@ TEST_CASE_FIXTURE(Receiving,
         write();
     }
     CHECK(window.returnCredit(*two, {{1, 10}}) == Due::Now);
+}
+
+TEST_CASE("receive window: a new connection window goes at once, to a peer that knows of them") {
+    Receiving old;
+    CHECK(old.window.resize(1000) == Due::Never);
+    CHECK(old.write().empty());
+
+    Receiving from(wire::windowFeature);
+    CHECK(from.window.resize(2000) == Due::Never);
+    from.window.returnCredit(*from.one, {{1, 10}});
+    CHECK(from.window.resize(1000) == Due::Now);
+    CHECK(from.window.resize(500) == Due::Now);
+    CHECK(from.write() == "Window 500, Credit 1 1 10");
+}
+
+TEST_CASE("receive window: credit is due at once when half the connection's window is in use") {
+    const std::uint64_t owed = wire::costOf({1, 10});
+    for (const std::uint64_t unhandled : {999 - owed, 1000 - owed}) {
+        Receiving from(wire::windowFeature);
+        CHECK(from.window.returnCredit(*from.one, {{1, 10}}, unhandled) ==
+              (unhandled + owed < 1000 ? Due::Soon : Due::Now));
+    }
 }
 
 TEST_CASE_FIXTURE(Receiving, "receive window: a goodbye confirms all that arrived, and only once") {

@@ -17,6 +17,7 @@ namespace wire = missive::detail;
 
 constexpr std::size_t sendSize = 17; // with no payload
 constexpr wire::Load wide{1000, 1000 * mib};
+const wire::EnvBudget roomy({});
 
 struct Sending {
     explicit Sending(const wire::Load& window = wide, bool isOpen = true) : queue(window) {
@@ -266,10 +267,10 @@ TEST_CASE("send queue: large replies take turns by endpoint, and small ones pass
     to.reply(1, 100);
     CHECK(to.write() == "Reply 9, Chunk 4294967295");
     CHECK_FALSE(to.queue.hasLargeReplies(2));
-    CHECK(to.queue.queuedReplyBytes() == 100 * kib);
-    CHECK(to.queue.heldReplyBytes() == 700 * kib);
+    CHECK(to.queue.answers().notBegun == 100 * kib);
+    CHECK(to.queue.answers().large == 700 * kib);
     CHECK(to.writeAll() == "Chunk 0 | Chunk 0 | Chunk 0");
-    CHECK(to.queue.heldReplyBytes() == 0);
+    CHECK(to.queue.answers().large == 0);
 }
 
 TEST_CASE("send queue: the goodbye follows every backlog, and nothing follows it") {
@@ -324,6 +325,69 @@ TEST_CASE("send queue: what moves to another queue follows that one's own, under
     CHECK(kept.writeAll() == "Open 1 a, Ask 1 1, Send 1, Ask 1 11 | Goodbye");
 }
 
+TEST_CASE(
+    "send queue: past the connection's window, only a channel with nothing in flight writes") {
+    Sending to(wide, false);
+    to.queue.open(wide, wire::costOf({3, 3 * sendSize}));
+    for (const char* name : {"stuck", "stuck", "stuck", "stuck", "a", "a", "a"}) {
+        to.send(name);
+    }
+    CHECK(to.writeAll() == "Open 1 stuck, Send 1, Send 1, Send 1, Open 2 a, Send 2");
+    to.credit(2, 1);
+    CHECK(to.writeAll() == "Send 2");
+
+    SUBCASE("another channel's credit makes room, for those that have waited longest") {
+        to.credit(1, 2);
+        CHECK(to.writeAll() == "Send 1");
+        to.credit(1, 1);
+        CHECK(to.writeAll() == "Send 2");
+    }
+    SUBCASE("so does a wider window") {
+        to.queue.resizeConnectionWindow(mib);
+        CHECK(to.writeAll() == "Send 1, Send 2");
+    }
+    CHECK_FALSE(to.queue.hasQueuedSends());
+}
+
+TEST_CASE("send queue: no large frame begins while those in chunks fill the connection's window") {
+    Sending to(wide, false);
+    to.queue.open(wide, 300 * kib);
+    to.reply(1, 300 * kib);
+    to.reply(2, 300 * kib);
+    CHECK(to.writeAll() == "Chunk 0 | Chunk 0 | Chunk 0 | Chunk 0");
+}
+
+TEST_CASE(
+    "send queue: answers count until they are written, and notices until they are confirmed") {
+    Sending to;
+    to.reply(1, 100);
+    to.reply(1, 300 * kib);
+    for (const std::size_t left : {300 * kib, std::size_t{0}}) {
+        const std::uint64_t before = to.queue.answers().total();
+        to.write();
+        CHECK(to.queue.answers().total() == before);
+        to.queue.onWritten();
+        CHECK(to.queue.answers().total() == left);
+    }
+    for (int count = 0; count < 2; ++count) {
+        to.queue.countNotice(to.channel("w"));
+        to.send("w");
+    }
+    to.write();
+    to.credit(1, 1);
+    CHECK(to.queue.channels().costOfNotices() == wire::costOfNamed("w"));
+    to.credit(1, 1);
+    CHECK(to.queue.channels().costOfNotices() == 0);
+}
+
+TEST_CASE("stall detector: the fuller the env, the fewer replies stall a peer") {
+    wire::EnvBudget full({});
+    full.replace(0, 1024 * mib);
+    wire::StallDetector stall({});
+    CHECK_FALSE(stall.onGrown({.ready = 32 * kib}, roomy));
+    CHECK(stall.onGrown({.ready = 32 * kib}, full));
+}
+
 TEST_CASE("stall detector: large replies stall their own endpoint, and in the end every one") {
     const struct {
         int count;
@@ -340,12 +404,12 @@ TEST_CASE("stall detector: large replies stall their own endpoint, and in the en
         wire::StallDetector stall({.maxMessageBytes = 2 * mib, .mailboxBytes = mib});
         for (int count = 0; count < row.count; ++count) {
             to.reply(1, row.size);
-            stall.onGrown(to.queue);
+            stall.onGrown(to.queue.answers(), roomy);
         }
         CHECK(stall.stalls(to.queue, 1) == row.stallsOwn);
         CHECK(stall.stalls(to.queue, 2) == row.stallsOthers);
         to.writeAll();
-        CHECK(stall.onShrunk(to.queue));
+        CHECK(stall.onShrunk(to.queue.answers(), roomy));
         CHECK_FALSE(stall.stallsAny());
     }
 }
@@ -356,11 +420,11 @@ TEST_CASE("stall detector: a stall lasts until less than half is left") {
     for (int count = 0; count < 8; ++count) {
         to.reply(1, 128 * kib);
     }
-    REQUIRE(stall.onGrown(to.queue));
+    REQUIRE(stall.onGrown(to.queue.answers(), roomy));
     int written = 0;
     for (; stall.stallsAny(); ++written) {
         to.write();
-        stall.onShrunk(to.queue);
+        stall.onShrunk(to.queue.answers(), roomy);
     }
     CHECK(written == 5);
 }

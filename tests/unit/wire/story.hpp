@@ -18,7 +18,7 @@ inline std::string storyOf(std::string_view bytes) {
     constexpr std::array kinds{"",       "Hello",  "Claim",  "Welcome", "Goodbye", "Ping",
                                "Pong",   "Open",   "Close",  "Send",    "Ask",     "Watch",
                                "Notice", "Credit", "Reject", "Reply",   "Failure", "Unwatch",
-                               "Probe",  "Chunk",  "Debt"};
+                               "Probe",  "Chunk",  "Debt",   "Window"};
     std::string story;
     while (!bytes.empty()) {
         const std::string_view one = bytes.substr(0, numberIn(bytes.substr(0, 4)));

@@ -33,9 +33,13 @@ public:
         do {
             slot.id += generation;
         } while (slot.id < generation);
+        replies_ += ask.decodeReply != nullptr ? 1 : 0;
         slot.ask = std::move(ask);
         return slot.ask.promise->ticket = slot.id;
     }
+
+    // Whether it has more than watches.
+    bool awaitsReply() const noexcept { return replies_ > 0; }
 
     const Promise* find(std::uint64_t id) const noexcept {
         const std::uint64_t index = id % generation;
@@ -49,6 +53,7 @@ public:
             return {};
         }
         free_.push_back(static_cast<std::uint32_t>(id % generation));
+        replies_ -= slots_[id % generation].ask.decodeReply != nullptr ? 1 : 0;
         return std::move(slots_[id % generation].ask);
     }
 
@@ -71,6 +76,7 @@ private:
 
     RetryingVector<Slot> slots_;
     RetryingVector<std::uint32_t> free_;
+    std::uint32_t replies_ = 0;
 };
 
 } // namespace missive::detail

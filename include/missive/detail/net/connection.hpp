@@ -13,6 +13,7 @@
 #include <utility>
 
 #include <missive/detail/net/frame_handler.hpp>
+#include <missive/detail/net/read_throttle.hpp>
 #include <missive/detail/net/writer.hpp>
 #include <missive/detail/wire/connection_machine.hpp>
 #include <missive/detail/wire/frame_reader.hpp>
@@ -37,7 +38,7 @@ public:
     virtual void onReleased(Connection& connection) = 0;
 };
 
-class Connection final : public Writer::Owner {
+class Connection final : public Writer::Owner, private ReadThrottle::Owner {
 public:
     enum class Ending : std::uint8_t {
         Quiet,    // the peer closed it, or we no longer need it
@@ -46,11 +47,13 @@ public:
         Farewell, // we still write what is ready, and a Goodbye
     };
 
-    Connection(ConnectionOwner& owner, ConnectionId id, std::optional<RpcAddress> address,
-               bool isPeerDown)
+    Connection(ConnectionOwner& owner, ConnectionId id, EnvBudget& budget, PausedReaders& paused,
+               std::optional<RpcAddress> address, bool isPeerDown)
         : id_(id), owner_(&owner), machine_(address.has_value()), reader_(config().maxMessageBytes),
           writer_(*this, owner.io(), bytesRead_),
-          outbox_(make<Outbox>(owner.io().clock(), writer_, std::move(address), isPeerDown)) {}
+          outbox_(
+              make<Outbox>(owner.io().clock(), writer_, budget, std::move(address), isPeerDown)),
+          throttle_(*this, paused, reader_, *outbox_) {}
 
     // Any thread may call these four.
     ConnectionId id() const noexcept { return id_; }
@@ -121,6 +124,7 @@ public:
             complain(cause.text);
         }
         handler_.reset();
+        throttle_.stop();
         hasWriterStopped_ |= !outbox_->close(cause, ending == Ending::Farewell);
         owner_->onDropped(*this, disconnects, isFault ? &cause : nullptr);
         if (ending != Ending::Farewell || hasWriterStopped_) {
@@ -134,12 +138,18 @@ public:
         drop(cause, Ending::Farewell);
     }
 
-    void beat(Duration interval) { perform(machine_.onBeat(interval, config().heartbeatTimeout)); }
+    void beat(Duration interval) {
+        if (throttle_.isPaused()) {
+            machine_.excuseSilence();
+        }
+        perform(machine_.onBeat(interval, config().heartbeatTimeout));
+    }
 
 private:
     using Step = ConnectionMachine::Step;
 
     const RpcEnvConfig& config() const noexcept { return owner_->runtime().config; }
+    IoQueue& io() const noexcept override { return owner_->io(); }
 
     // A call of the stream that throws has started nothing, and will not call back.
     template <std::invocable Start>
@@ -151,7 +161,7 @@ private:
     }
 
     void readOn() {
-        if (isDown()) {
+        if (isDown() || !throttle_.mayReadOrPause()) {
             isReading_ = false;
             releaseIfDone();
             return;
@@ -173,6 +183,26 @@ private:
             return;
         }
         bytesRead_ += count;
+        consume(count);
+    }
+
+    void resumeReading() override {
+        const Ptr<Connection> alive(this);
+        isReading_ = true;
+        consume(0);
+        readOn();
+    }
+
+    // Nothing reads the end of the stream, so only a failed write can show that the peer has gone.
+    void onStillPaused(const Cause* overdue) override {
+        if (hasWriterStopped_) {
+            drop({Errc::ConnectionLost, "the peer closed the connection"}, Ending::Quiet);
+        } else if (overdue != nullptr) {
+            drop(*overdue, Ending::Fault);
+        }
+    }
+
+    void consume(std::size_t count) {
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
             if (const Step step = machine_.onBytes(); step != Step::Nothing) {
@@ -182,13 +212,10 @@ private:
             reader_.consume(count, [&](Frame&& frame) {
                 const Step step = machine_.onFrame(frame, serializer);
                 step == Step::Deliver ? handler_->receive(frame) : perform(step, &frame);
-                return !isDown();
+                return !isDown() && throttle_.onFrame(frame);
             });
             if (handler_) {
                 handler_->flush();
-            }
-            if (outbox_->responder().isSwamped()) {
-                violate("it keeps sending, but does not read");
             }
         } catch (const RpcError& error) {
             isUp() || outbox_->dialled() ? fail(error) : refuse({error.code(), error.what()});
@@ -213,6 +240,9 @@ private:
         case Step::Greeted:
             return owner_->onHello(*this);
         case Step::Claimed:
+            if (const EnvBudget& budget = outbox_->responder().envBudget(); budget.isExhausted()) {
+                return refuse({Errc::Overloaded, budget.allPeersAreFull()});
+            }
             return owner_->onClaim(*this);
         case Step::Welcomed:
             return owner_->onWelcome(*this);
@@ -267,7 +297,7 @@ private:
 
     // Timers may keep a connection for long; its stream must not outlive the executor.
     void releaseIfDone() {
-        if (!isReading_ && hasWriterStopped_ && !std::exchange(isReleased_, true)) {
+        if (isDown() && !isReading_ && hasWriterStopped_ && !std::exchange(isReleased_, true)) {
             stream_ = nullptr;
             owner_->onReleased(*this);
         }
@@ -292,6 +322,7 @@ private:
     Relaxed<std::uint64_t> bytesRead_;
     Writer writer_;
     const Ptr<Outbox> outbox_;
+    ReadThrottle throttle_;
 };
 
 } // namespace missive::detail

@@ -29,7 +29,8 @@ class ConnectionSet {
 public:
     ConnectionSet(ConnectionOwner& owner, const Runtime& runtime)
         : owner_(owner), runtime_(runtime),
-          table_(runtime.self.id, runtime.config.maxReconnectDelay) {}
+          table_(runtime.self.id, runtime.config.maxReconnectDelay),
+          budget_(make<EnvBudget>(runtime.config)) {}
 
     struct Route {
         Ptr<Connection> connection;
@@ -157,8 +158,8 @@ private:
     Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
         return connections_[lastId_] = retrying([&] {
                    return make<Connection>(
-                       owner_, lastId_, dialled != nullptr ? std::optional(*dialled) : std::nullopt,
-                       isPeerDown);
+                       owner_, lastId_, *budget_, *paused_,
+                       dialled != nullptr ? std::optional(*dialled) : std::nullopt, isPeerDown);
                });
     }
 
@@ -170,6 +171,8 @@ private:
     ConnectionId lastId_ = noConnection;
     RetryingMap<ConnectionId, Ptr<Connection>> connections_;
     PeerTable table_;
+    const Ptr<EnvBudget> budget_;
+    const Ptr<PausedReaders> paused_ = make<PausedReaders>();
     TrafficMeter traffic_;
     // The dials that do not know their peer yet, and what waits for each.
     RetryingMap<ConnectionId, RetryingList<OnLastRelease>> undecided_;

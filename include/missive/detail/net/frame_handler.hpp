@@ -53,6 +53,9 @@ public:
         case FrameKind::Debt:
             onDebt(frame);
             break;
+        case FrameKind::Window:
+            outbox_.onWindow(frame.get<std::uint64_t>());
+            break;
         case FrameKind::Failure:
             onFailure(frame);
             break;

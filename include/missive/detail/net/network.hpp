@@ -22,8 +22,12 @@ class Network final : public Acceptor::Owner {
 public:
     Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
             std::unique_ptr<Listener> listener)
-        : runtime_(&runtime), hello_{runtime.self, capacityOf(runtime.config),
-                                     runtime.config.maxMessageBytes, serializer, allFeatures},
+        : runtime_(&runtime), hello_{runtime.self,
+                                     capacityOf(runtime.config),
+                                     runtime.config.maxMessageBytes,
+                                     serializer,
+                                     allFeatures,
+                                     EnvBudget(runtime.config).widestWindow()},
           io_(make<IoQueue>(runtime, std::move(io))), connections_(*this, runtime),
           acceptor_(*this, std::move(listener)) {}
 

@@ -20,11 +20,11 @@ namespace missive::detail {
 class Outbox final : public Counted {
 public:
     // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
-    Outbox(Target& clock, WriteQueue::Drain& drain, std::optional<RpcAddress> dialled,
-           bool isPeerDown)
+    Outbox(Target& clock, WriteQueue::Drain& drain, EnvBudget& budget,
+           std::optional<RpcAddress> dialled, bool isPeerDown)
         : runtime_(runtimeOf(clock)), queue_(drain, capacityOf(runtime_.config)),
           isPeerDown_(isPeerDown), peersLimit_(runtime_.config.maxMessageBytes),
-          responder_(*this, queue_, clock, runtime_.config), clock_(&clock),
+          responder_(*this, queue_, clock, runtime_.config, budget), clock_(&clock),
           dialled_(std::move(dialled)) {}
 
     Runtime& runtime() const noexcept { return runtime_; }
@@ -107,6 +107,8 @@ public:
         } else if (mail.ask.promise) {
             askId = asks_.add(std::move(mail.ask));
             store(mail.frame.data() + askIdOffset, askId);
+        } else {
+            queue_->countNotice(*channel);
         }
         const bool isReady = queue_->push(*channel, mail.frame, askId);
         const bool isFull = queue_->isFull(*channel) && !isPeerDown_;
@@ -204,6 +206,14 @@ public:
         }
     }
 
+    void onWindow(std::uint64_t size) {
+        Locked guard(queue_.lock);
+        queue_->resizeConnectionWindow(size);
+        if (queue_->hasTurns()) {
+            queue_.unlockAndWrite(guard);
+        }
+    }
+
     void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
         Locked guard(queue_.lock);
         const OutChannel* const channel = queue_->channels().find(id);
@@ -223,9 +233,13 @@ public:
         peer_ = theirs.peer;
         peersLimit_ = theirs.maxMessageBytes;
         isPeerDown_ = false;
-        queue_->open(theirs.window);
+        queue_->open(theirs.window, theirs.connectionWindow);
         responder_.open(theirs);
         queue_.unlockAndWrite(guard);
+    }
+
+    Responder::Standing onRead(const Intake& intake) noexcept {
+        return responder_.onRead(intake, asks_);
     }
 
     void drain() {

@@ -24,7 +24,10 @@ public:
         : Caller(outbox.peer().id | peerBit, outbox.responder().isStalled()), outbox_(&outbox),
           name_(std::move(name)),
           replyLimit_(lowerLimit(runtime().config.maxMessageBytes, peersLimit)), arrival_(arrival),
-          account_(make<CreditAccount>(channel)) {}
+          account_(make<CreditAccount>(channel)) {
+        addRecord(costOfNamed(name_));
+    }
+    ~RemoteCaller() override { removeRecord(costOfNamed(name_)); }
 
     Runtime& runtime() const noexcept { return outbox_->runtime(); }
     Responder& responder() const noexcept { return outbox_->responder(); }
@@ -37,6 +40,9 @@ public:
         responder().returnCredit(*account_, {load, sends});
     }
     void setDebt(Load debt) noexcept override { responder().announceDebt(*account_, debt); }
+
+    void addRecord(std::uint64_t cost) noexcept override { responder().addRecord(cost); }
+    void removeRecord(std::uint64_t cost) noexcept override { responder().removeRecord(cost); }
 
     // As the destination of replies, it takes none at all while the peer does not read them.
     double fill() override {

@@ -1,5 +1,5 @@
 // Responder: what goes back to a peer for its messages. Answers, credit and debt, none of which
-// needs credit itself; and the wait of those whose answers the peer is not reading.
+// needs credit itself; the wait of those whose answers the peer is not reading; and its budget.
 //
 // Threads: any. It shares the lock of its outbox's queue, so that an answer and its credit share a
 // write. Promises are completed outside that lock.
@@ -8,10 +8,14 @@
 
 #include <chrono>
 #include <concepts>
+#include <cstdint>
+#include <string>
 #include <utility>
 
+#include <missive/detail/net/ask_table.hpp>
 #include <missive/detail/net/waiters.hpp>
 #include <missive/detail/net/write_queue.hpp>
+#include <missive/detail/wire/peer_budget.hpp>
 #include <missive/detail/wire/receive_window.hpp>
 #include <missive/detail/wire/stall_detector.hpp>
 
@@ -19,8 +23,9 @@ namespace missive::detail {
 
 class Responder {
 public:
-    Responder(Counted& owner, WriteQueue& queue, Target& clock, const RpcEnvConfig& config)
-        : queue_(queue), stall_(config), owner_(owner), clock_(clock) {}
+    Responder(Counted& owner, WriteQueue& queue, Target& clock, const RpcEnvConfig& config,
+              EnvBudget& budget)
+        : queue_(queue), stall_(config), budget_(budget), owner_(owner), clock_(clock) {}
 
     // Returns false if it is too late.
     bool answer(ByteBuffer frame, WriteBy by = WriteBy::Worker,
@@ -29,9 +34,18 @@ public:
         if (!queue_->isSpeaking() || (about != nullptr && about->isClosed())) {
             return false;
         }
+        // Below this no limit applies, so the env's total need not be looked at.
+        const bool isMuch = queue_->answers().total() + frame.size() >= EnvBudget::narrowestWindow;
+        if (isMuch && kindOf(frame.bytes()) == FrameKind::Reply &&
+            !budget_.mayKeepReply(frame.size())) [[unlikely]] {
+            return refuseReply(frame, guard);
+        }
         queue_->pushAnswer(frame, about != nullptr ? about->channel : noChannel);
-        if (stall_.onGrown(*queue_)) [[unlikely]] {
-            isStalled_ = true;
+        if (isMuch) {
+            countAnswers();
+            if (stall_.onGrown(queue_->answers(), budget_.env())) {
+                isStalled_ = true;
+            }
         }
         queue_.unlockAndWrite(guard, by);
         return true;
@@ -50,13 +64,6 @@ public:
         const Locked guard(queue_.lock);
         return isStalled_ && stall_.stalls(*queue_, account.channel);
     }
-    bool isSwamped() const noexcept {
-        if (!isStalled_) {
-            return false;
-        }
-        const Locked guard(queue_.lock);
-        return stall_.isSwamped(*queue_);
-    }
 
     // Returns false if this channel's requests need not wait. Otherwise the promise succeeds when
     // they no longer do, or the connection closes.
@@ -69,10 +76,48 @@ public:
         return waits;
     }
 
+    // See PeerBudget for these.
+
+    struct Standing {
+        bool mayRead;
+        std::uint64_t held;
+        std::uint64_t window;
+    };
+
+    // `asks` are ours, and share the lock.
+    Standing onRead(const Intake& intake, const AskTable& asks) noexcept {
+        Standing standing{};
+        changeWindow([&] {
+            countAnswers();
+            budget_.onRead(intake);
+            standing = {budget_.mayRead(intake.missing, asks.awaitsReply()), budget_.held(),
+                        budget_.env().window()};
+            return window_.resize(standing.window);
+        });
+        return standing;
+    }
+    void addRecord(std::uint64_t cost) noexcept {
+        const Locked guard(queue_.lock);
+        budget_.addRecord(cost);
+    }
+    void removeRecord(std::uint64_t cost) noexcept {
+        const Locked guard(queue_.lock);
+        budget_.removeRecord(cost);
+    }
+    [[gnu::cold]] std::string whyFull() const {
+        const Locked guard(queue_.lock);
+        return budget_.whyFull();
+    }
+    const EnvBudget& envBudget() const noexcept { return budget_.env(); }
+
     // See ReceiveWindow for these.
 
     void returnCredit(CreditAccount& account, const Credit& done) noexcept {
-        changeWindow([&] { return window_.returnCredit(account, done); });
+        changeWindow([&] {
+            budget_.onHandled(done.load);
+            window_.resize(budget_.env().window());
+            return window_.returnCredit(account, done, budget_.unhandled());
+        });
     }
     void announceDebt(CreditAccount& account, const Load& debt) noexcept {
         changeWindow([&] { return window_.setDebt(account, debt); });
@@ -95,7 +140,9 @@ public:
 
     // The rest is called with the lock held. The caller completes the waiters that it is given.
 
-    void open(const Hello& theirs) noexcept { window_.open(queue_->window(), theirs.features); }
+    void open(const Hello& theirs) noexcept {
+        window_.open(queue_->window(), theirs.features, budget_.env().widestWindow());
+    }
 
     bool hasNews() const noexcept {
         return queue_->isSpeaking() && (window_.hasNews() || owesPong_);
@@ -109,8 +156,12 @@ public:
         }
     }
 
+    void setWriteBuffers(std::uint64_t size) noexcept { budget_.setWriteBuffers(size); }
+
     Waiters onWritten() noexcept {
-        if (!isStalled_ || !stall_.onShrunk(*queue_)) [[likely]] {
+        queue_->onWritten();
+        countAnswers();
+        if (!isStalled_ || !stall_.onShrunk(queue_->answers(), budget_.env())) [[likely]] {
             return {};
         }
         isStalled_ = stall_.stallsAny();
@@ -120,7 +171,8 @@ public:
     }
 
     Waiters close() noexcept {
-        window_ = {};
+        window_.end();
+        budget_.onDeparted();
         isStalled_ = false;
         return std::exchange(waiters_, {});
     }
@@ -128,11 +180,23 @@ public:
 private:
     static constexpr Duration creditDelay = std::chrono::milliseconds(20);
 
+    void countAnswers() noexcept {
+        budget_.setAnswers(queue_->answers().total() + queue_->channels().costOfNotices());
+    }
+
+    [[gnu::cold]] bool refuseReply(const ByteBuffer& reply, Locked& guard) noexcept {
+        const std::string why = budget_.whyFull(reply.size());
+        guard.unlock();
+        return answer(makeFrame(FrameKind::Failure, join({"the reply cannot be kept: ", why}),
+                                load<std::uint64_t>(reply.data() + frameHeaderSize),
+                                Errc::Overloaded, true));
+    }
+
     template <std::invocable Change>
     void changeWindow(const Change& change) noexcept {
         using Due = ReceiveWindow::Due;
         Locked guard(queue_.lock);
-        const Due due = queue_->isClosed() ? Due::Never : change();
+        const Due due = change();
         if (due == Due::Now) {
             queue_.unlockAndWrite(guard);
         } else if (due == Due::Soon && !queue_.hasWriter() && !std::exchange(hasTimer_, true)) {
@@ -154,6 +218,7 @@ private:
     WriteQueue& queue_;
     ReceiveWindow window_;
     StallDetector stall_;
+    PeerBudget budget_;
     bool owesPong_ = false;
     bool hasTimer_ = false;
     Waiters waiters_; // by the peer's channel

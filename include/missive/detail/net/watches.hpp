@@ -30,8 +30,10 @@ public:
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
+        outbox_->responder().addRecord(costOfNamed(watcher));
         end->whenSettled(
             [self = Ptr(this), id, watcher = Retrying<std::string>(watcher)](const Promise& ended) {
+                self->outbox_->responder().removeRecord(costOfNamed(watcher));
                 if (self->take(id)) {
                     Cause cause = static_cast<LocalEndpoint&>(ended.target()).whyGone();
                     cause.code = ended.error().value().code();

@@ -5,6 +5,7 @@
 // Ownership: its connection, which stays alive until it has been told onWriterStopped().
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -51,6 +52,7 @@ public:
         if (const Locked guard(queue.lock); !queue.hasWriter() && !queue->ready().needsWriting()) {
             queue->ready() = {};
             batch_ = {};
+            outbox_->responder().setWriteBuffers(0);
         }
     }
 
@@ -113,6 +115,17 @@ private:
         }
     }
 
+    // The two buffers take turns, and are kept for reuse. Those of many peers add up, so they
+    // shrink with the window. Call this between batches, with the lock held.
+    void countBuffers(Responder& responder, const FrameBuffer& ready) noexcept {
+        const std::uint64_t kept =
+            std::min<std::uint64_t>(responder.envBudget().window(), 4 * SendQueue::batchSize);
+        if (batch_.spareCapacity() > kept) {
+            batch_ = {};
+        }
+        responder.setWriteBuffers(batch_.spareCapacity() + ready.spareCapacity());
+    }
+
     // Returns whether the batch is written. If so the role may have ended, and this may be gone.
     bool advance(std::size_t count) noexcept {
         bytesWritten_ += count;
@@ -125,6 +138,7 @@ private:
         WriteQueue& queue = outbox_->queue();
         Responder& responder = outbox_->responder();
         Locked guard(queue.lock);
+        countBuffers(responder, queue->ready());
         const Waiters flowing = responder.onWritten();
         const bool isClosed = queue->isClosed();
         const bool goesOn = isClosed ? queue->ready().needsWriting()

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include <missive/detail/typed/checks.hpp>
+#include <missive/detail/typed/suspended_message.hpp>
 
 namespace missive::detail {
 
@@ -75,6 +76,7 @@ template <class E, class M>
 void handle(E& endpoint, Envelope& untyped) {
     std::unique_ptr<MessageEnvelope<M>> envelope(&static_cast<MessageEnvelope<M>&>(untyped));
     if constexpr (ReceivesInTask<E, M>) {
+        const SuspendedMessage counted(untyped);
         receiveTask(endpoint, std::move(envelope));
     } else {
         try {

@@ -25,6 +25,7 @@ public:
         chunk_ = take(from, size);
         chunkChannel_ = channel;
     }
+    std::size_t spareCapacity() const noexcept { return frames_.spareCapacity(); }
     bool hasChunk() const noexcept { return static_cast<bool>(chunk_.owner); }
 
     // Returns false if bytes were lost for lack of memory. Nothing may be written then.

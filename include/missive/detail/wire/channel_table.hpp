@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/wire/out_channel.hpp>
@@ -30,6 +32,13 @@ public:
     Credit queuedFor(std::string_view name) const noexcept {
         const auto found = byName_.find(name);
         return found != byName_.end() ? found->second.queued : Credit();
+    }
+
+    // A peer decides how many notices it gets, and to which names, so they count against it.
+    std::uint64_t costOfNotices() const noexcept { return costOfNotices_; }
+    void setNotices(OutChannel& channel, std::uint64_t count) noexcept {
+        costOfNotices_ +=
+            (count - std::exchange(channel.notices, count)) * costOfNamed(channel.name);
     }
 
     // Gives the channel its number, and tells the peer.
@@ -61,6 +70,7 @@ private:
 
     RetryingMap<std::string, OutChannel> byName_;
     RetryingMap<ChannelId, OutChannel*> byId_;
+    std::uint64_t costOfNotices_ = 0;
     ChannelId lastId_ = noChannel;
 };
 

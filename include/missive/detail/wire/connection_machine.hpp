@@ -80,6 +80,9 @@ public:
         return isUp() ? Step::SayPing : Step::Nothing;
     }
 
+    // A peer that is not being read cannot be heard.
+    void excuseSilence() noexcept { hasHeardLately_ = true; }
+
     void establish() noexcept { stage_ = Stage::Up; }
     void end() noexcept { stage_ = Stage::Down; }
 

@@ -43,6 +43,14 @@ private:
     ByteBuffer* own_ = nullptr;
 };
 
+// What a connection's reader reports to its peer's budget.
+struct Intake {
+    Load arrived{};               // frames that need credit, since the last report
+    std::uint64_t unfinished = 0; // the bytes so far of frames that come in chunks
+    std::uint64_t missing = 0;    // the rest of those frames
+    std::uint64_t bufferSize = 0;
+};
+
 class FrameReader {
 public:
     explicit FrameReader(std::size_t maxMessageBytes)
@@ -54,30 +62,46 @@ public:
     // Lets go of the memory that a burst needed, at the next read.
     void relax() noexcept { readSize_ = smallestRead; }
 
+    void limitReads(std::uint64_t size) noexcept {
+        mostRead_ = static_cast<std::size_t>(std::min<std::uint64_t>(size, 2 * largestChunk));
+        readSize_ = std::min(readSize_, mostRead_);
+    }
+
+    // Lets go of that memory now, since no read will follow for a while.
+    void shrink() noexcept {
+        relax();
+        static_cast<void>(ranOutOfMemory([this] { dropConsumed(); }));
+    }
+
+    // The memory that it holds, and how much more the frames that it has begun will take.
+    Intake intake() const noexcept {
+        Intake intake{.bufferSize = buffer_.capacity()};
+        for (const auto& [channel, each] : assemblies_) {
+            intake.unfinished += each.isKept ? each.received : 0;
+            intake.missing += each.isKept ? each.size - each.received : 0;
+        }
+        return intake;
+    }
+
     // Where the next bytes go. Follow it with consume().
     std::span<std::byte> space() {
-        if (consumed_ > 0) {
-            const Bytes rest = buffer_.bytes().subspan(std::exchange(consumed_, 0));
-            std::memmove(buffer_.data(), rest.data(), rest.size());
-            buffer_.truncate(rest.size());
-        }
+        dropConsumed();
         isDirect_ = chunkLeft_ >= smallestDirectRead && assembly_->isKept;
         if (isDirect_) {
-            offered_ = chunkLeft_ + smallestRead;
+            offered_ = std::min(chunkLeft_ + smallestRead, mostRead_);
             return {assembly_->frame.extend(offered_), offered_};
-        }
-        if (buffer_.empty() && buffer_.capacity() > 4 * readSize_) {
-            buffer_ = {};
         }
         offered_ = readSize_;
         buffer_.reserve(std::max(buffer_.capacity(), buffer_.size() + offered_));
         return {buffer_.extend(offered_), offered_};
     }
 
-    // Calls `onFrame(Frame)` for each frame that is now whole, until that returns false.
+    // Calls `onFrame(Frame)` for each frame that is now whole, until that returns false. To go on
+    // from there without a read, call it again with a count of 0.
     template <class OnFrame>
     void consume(std::size_t count, const OnFrame& onFrame) {
-        if (isDirect_) {
+        const std::size_t offered = std::exchange(offered_, 0);
+        if (std::exchange(isDirect_, false)) {
             const std::size_t inChunk = std::min(count, chunkLeft_);
             const std::size_t end = assembly_->received + inChunk;
             buffer_.append(assembly_->frame.bytes().subspan(end, count - inChunk));
@@ -86,10 +110,10 @@ public:
                 return;
             }
         } else {
-            buffer_.truncate(buffer_.size() - (offered_ - count));
+            buffer_.truncate(buffer_.size() - (offered - count));
             readSize_ = count == readSize_ ? std::min(4 * readSize_, largestRead) : readSize_;
         }
-        Unread rest(buffer_.data(), buffer_.size());
+        Unread rest = Unread(buffer_.data(), buffer_.size()).subspan(consumed_);
         while (step(rest, onFrame)) {
         }
         consumed_ = buffer_.size() - rest.size();
@@ -112,6 +136,19 @@ private:
         std::size_t received = 0;
         bool isKept = true; // otherwise only its header is, to say who must be told
     };
+
+    void dropConsumed() {
+        const Bytes rest = buffer_.bytes().subspan(consumed_);
+        if (buffer_.capacity() > 2 * rest.size() + 4 * readSize_) {
+            ByteBuffer smaller;
+            smaller.append(rest);
+            buffer_ = std::move(smaller);
+        } else if (consumed_ > 0) {
+            std::memmove(buffer_.data(), rest.data(), rest.size());
+            buffer_.truncate(rest.size());
+        }
+        consumed_ = 0;
+    }
 
     // Returns whether to go on.
     template <class OnFrame>
@@ -206,6 +243,7 @@ private:
     bool isDirect_ = false; // space() was in the assembly
     std::size_t offered_ = 0;
     std::size_t readSize_ = smallestRead;
+    std::size_t mostRead_ = 2 * largestChunk;
     ByteBuffer buffer_;
     std::size_t consumed_ = 0; // at its start
 

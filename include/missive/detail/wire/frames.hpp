@@ -41,7 +41,24 @@ enum class FrameKind : std::uint8_t {
     Probe,
     Chunk,
     Debt,
+    Window,
 };
+
+inline bool needsCredit(FrameKind kind) noexcept {
+    return kind >= FrameKind::Send && kind <= FrameKind::Notice;
+}
+
+// The memory that such frames take in their receiver, which keeps a record of each.
+inline std::uint64_t costOf(const Load& frames) noexcept {
+    constexpr std::uint64_t record = 128;
+    return frames.bytes + record * frames.messages;
+}
+
+// The same for a channel, a watch or an unconfirmed notice, each of which keeps an endpoint's name.
+inline std::uint64_t costOfNamed(std::string_view name) noexcept {
+    constexpr std::uint64_t record = 512;
+    return record + name.size();
+}
 
 using ChannelId = std::uint32_t;
 inline constexpr ChannelId noChannel = 0;
@@ -168,6 +185,7 @@ class FrameBuffer {
 public:
     Bytes bytes() const noexcept { return bytes_.bytes(); }
     std::size_t size() const noexcept { return bytes_.size(); }
+    std::size_t spareCapacity() const noexcept { return bytes_.capacity() - bytes_.size(); }
     bool hasLostBytes() const noexcept { return hasLostBytes_; }
     bool needsWriting() const noexcept { return !bytes_.empty() || hasLostBytes_; }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <string_view>
 
@@ -13,7 +14,8 @@ namespace missive::detail {
 
 // The bits of Hello::features. A frame that 0.1.0 does not know goes only to a peer with its bit.
 inline constexpr std::uint64_t debtFeature = 1;
-inline constexpr std::uint64_t allFeatures = debtFeature;
+inline constexpr std::uint64_t windowFeature = 2;
+inline constexpr std::uint64_t allFeatures = debtFeature | windowFeature;
 
 struct Hello {
     Retrying<Peer> peer;
@@ -21,6 +23,7 @@ struct Hello {
     std::uint64_t maxMessageBytes = 0;
     Retrying<std::string> serializer;
     std::uint64_t features = 0;
+    std::uint64_t connectionWindow = std::numeric_limits<std::uint64_t>::max(); // see costOf()
 
     // With the magic in front.
     ByteBuffer encode() const {
@@ -33,7 +36,7 @@ struct Hello {
                    static_cast<std::uint16_t>(address.host.size()));
         out.append(serializer);
         out.append(address.host);
-        store(out.extend(sizeof features), features);
+        storeAll(out.extend(sizeof features + sizeof connectionWindow), features, connectionWindow);
         sealFrame(out, wireMagic.size());
         return out;
     }
@@ -61,6 +64,9 @@ struct Hello {
         }
         if (fields.tailSize() >= sizeof hello.features) {
             hello.features = fields.get<std::uint64_t>();
+        }
+        if ((hello.features & windowFeature) != 0) {
+            hello.connectionWindow = fields.get<std::uint64_t>();
         }
         if (hello.peer.id == 0 || hello.window.messages == 0 || hello.window.bytes == 0) {
             violate("its id or its window is zero");

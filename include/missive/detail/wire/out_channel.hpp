@@ -34,19 +34,22 @@ struct OutChannel {
     ChannelId id = noChannel;  // until it is opened
     std::uint8_t transfer = 0; // which of mostTransfers its large frame is, while that is in chunks
     bool isInLine = false;     // for its turn to write
+    bool awaitsWindow = false; // of the connection
     OutChannel* nextInLine = nullptr;
+    OutChannel* nextForWindow = nullptr;
     std::size_t refs = 0;
 
     Credit inFlight; // written, not yet confirmed
     Credit queued;
     Load debt; // confirmed, but the peer wants it counted a while longer
     std::uint64_t confirmed = 0;
+    std::uint64_t notices = 0; // at most so many of its frames are
     Backlog backlog;
     RetryingVector<const MessageType*> sendTypes; // to name dead letters
 
     Load load() const noexcept { return inFlight.load + queued.load + debt; }
     bool isIdle() const noexcept {
-        return refs == 0 && !isInLine && load().messages == 0 && debt.bytes == 0;
+        return refs == 0 && !isInLine && !awaitsWindow && load().messages == 0 && debt.bytes == 0;
     }
 
     // Any credit admits one whole frame. Debt never stops one.

@@ -1,6 +1,6 @@
-// ReceiveWindow: the credit and the debt that one connection has yet to tell its peer.
+// ReceiveWindow: what one connection has yet to tell its peer of credit, debt and its own window.
 //
-// Both are state, written with the next batch, so they cannot pile up behind a peer that does not
+// These are state, written with the next batch, so they cannot pile up behind a peer that does not
 // read. Each change says how soon that batch is needed.
 //
 // Threads: one at a time, except for what CreditAccount leaves to the connection's reader.
@@ -43,24 +43,28 @@ class ReceiveWindow {
 public:
     enum class Due : std::uint8_t { Never, Soon, Now };
 
-    // `window` is the one that the peer keeps to.
-    void open(const Load& window, std::uint64_t peersFeatures) noexcept {
+    // The peer keeps to `window` on each channel. Our Hello has told it `connectionWindow`.
+    void open(const Load& window, std::uint64_t peersFeatures,
+              std::uint64_t connectionWindow) noexcept {
         plenty_ = {window.messages / 4, window.bytes / 4};
         peerKnowsDebt_ = (peersFeatures & debtFeature) != 0;
+        connectionWindow_ = (peersFeatures & windowFeature) != 0 ? connectionWindow : 0;
     }
 
-    bool hasNews() const noexcept { return !listed_.empty(); }
+    bool hasNews() const noexcept { return !listed_.empty() || hasNewWindow_; }
 
     // Credit waits to share a write, unless the peer may be running out. Returning it at once
-    // costs a one-way stream 26%.
-    Due returnCredit(CreditAccount& account, const Credit& done) {
-        if (account.isClosed_ || done.load.messages == 0) {
+    // costs a one-way stream 26%. `unhandled` is the cost of what is still in mailboxes.
+    Due returnCredit(CreditAccount& account, const Credit& done, std::uint64_t unhandled = 0) {
+        if (hasEnded_ || account.isClosed_ || done.load.messages == 0) {
             return Due::Never;
         }
         account.owed_ += done;
         owedInAll_ += done.load;
         list(account);
-        return std::exchange(account.isExpedited_, false) || owedInAll_.reaches(plenty_)
+        const bool isNarrow =
+            connectionWindow_ > 0 && unhandled + costOf(owedInAll_) >= connectionWindow_ / 2;
+        return std::exchange(account.isExpedited_, false) || owedInAll_.reaches(plenty_) || isNarrow
                    ? Due::Now
                    : Due::Soon;
     }
@@ -83,6 +87,15 @@ public:
         return debt.messages < before.messages || debt.bytes < before.bytes ? Due::Now : Due::Soon;
     }
 
+    Due resize(std::uint64_t connectionWindow) noexcept {
+        if (connectionWindow_ == 0 || connectionWindow_ == connectionWindow) [[likely]] {
+            return Due::Never;
+        }
+        connectionWindow_ = connectionWindow;
+        hasNewWindow_ = true;
+        return Due::Now;
+    }
+
     // The peer is leaving: confirms what is still in a mailbox too.
     void close(CreditAccount& account) {
         Credit rest = account.received;
@@ -92,8 +105,17 @@ public:
         account.isClosed_ = true;
     }
 
-    // Debt goes first, or the peer would see room that is not there.
+    // The connection has ended, and nothing is due any more.
+    void end() noexcept {
+        *this = {};
+        hasEnded_ = true;
+    }
+
+    // Credit goes last, or the peer would see room that is not there.
     void writeTo(FrameBuffer& out) noexcept {
+        if (std::exchange(hasNewWindow_, false)) {
+            out.put(FrameKind::Window, {}, connectionWindow_);
+        }
         for (const Ptr<CreditAccount>& account : listed_) {
             account->isListed_ = false;
             if (std::exchange(account->hasNewDebt_, false)) {
@@ -120,6 +142,9 @@ private:
     RetryingVector<Ptr<CreditAccount>> listed_; // those with news
     Load owedInAll_;
     Load plenty_;
+    std::uint64_t connectionWindow_ = 0; // 0 if the peer knows of none
+    bool hasEnded_ = false;
+    bool hasNewWindow_ = false;
     bool peerKnowsDebt_ = false;
 };
 

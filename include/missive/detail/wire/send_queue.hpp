@@ -9,7 +9,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -20,8 +19,20 @@
 #include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/wire/batch.hpp>
 #include <missive/detail/wire/channel_table.hpp>
+#include <missive/detail/wire/connection_window.hpp>
+#include <missive/detail/wire/transfers.hpp>
 
 namespace missive::detail {
+
+// The frames that need no credit, and are not written yet.
+struct AnswerBytes {
+    std::uint64_t ready = 0;    // small ones
+    std::uint64_t large = 0;    // large replies
+    std::uint64_t notBegun = 0; // of those
+    std::uint64_t inBatch = 0;  // of either kind
+
+    std::uint64_t total() const noexcept { return ready + large + inBatch; }
+};
 
 class SendQueue {
 public:
@@ -51,15 +62,13 @@ public:
     FrameBuffer& ready() noexcept { return ready_; }
     const FrameBuffer& ready() const noexcept { return ready_; }
 
-    // Large replies: the bytes of those not yet begun, and of all.
-    std::size_t queuedReplyBytes() const noexcept { return queuedReplyBytes_; }
-    std::size_t heldReplyBytes() const noexcept { return heldReplyBytes_; }
+    const AnswerBytes& answers() const noexcept { return answers_; }
     bool hasLargeReplies(ChannelId askedOn) const noexcept { return replies_.contains(askedOn); }
 
     // Whether refill() has more to offer than the ready buffer.
     bool hasTurns() const noexcept {
         return state_ != State::Connecting && isSpeaking() &&
-               (!line_.empty() || !awaitingTransfer_.empty() || mayLeave());
+               (!line_.empty() || !awaitingTransfer_.empty() || shared_.hasTurn() || mayLeave());
     }
 
     // The channel stays valid until it is detached, or the queue is closed.
@@ -80,7 +89,8 @@ public:
     // Sending all by way of the backlog costs a one-way stream 26%.
     [[gnu::always_inline]] bool push(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
         if (state_ == State::Open && channel.backlog.empty() && channel.hasCredit(window_) &&
-            frame.size() <= largestFrame && ready_.size() < batchSize) [[likely]] {
+            shared_.admits(channel) && frame.size() <= largestFrame && ready_.size() < batchSize)
+            [[likely]] {
             spendCredit(channel, frame.data(), frame.size());
             ready_.append(frame.bytes());
             return true;
@@ -89,14 +99,19 @@ public:
         return false;
     }
 
+    void countNotice(OutChannel& channel) noexcept {
+        channels_.setNotices(channel, channel.notices + 1);
+    }
+
     // Any frame that needs no credit. `askedOn` is the peer's channel that it answers.
     void pushAnswer(ByteBuffer& frame, ChannelId askedOn) {
         if (frame.size() <= largestFrame) [[likely]] {
             ready_.append(frame.bytes());
+            answers_.ready += frame.size();
             return;
         }
-        queuedReplyBytes_ += frame.size();
-        heldReplyBytes_ += frame.size();
+        answers_.notBegun += frame.size();
+        answers_.large += frame.size();
         OutChannel& replies = replies_[askedOn];
         replies.id = askedOn;
         enqueue(replies, frame, 0);
@@ -119,16 +134,24 @@ public:
             violate("it gave credit for no channel");
         }
         channel->confirm(credit);
+        shared_.refund(credit.load);
+        channels_.setNotices(*channel, std::min(channel->notices,
+                                                channel->load().messages - channel->debt.messages));
         lineUp(*channel);
         return *channel;
     }
 
     // A peer that offers more than we would does not thereby decide how much we hold for it.
-    void open(const Load& theirs) noexcept {
+    void open(const Load& theirs,
+              std::uint64_t connectionWindow = ConnectionWindow::unlimited) noexcept {
+        shared_.resize(connectionWindow);
+        transfers_.limitTo(connectionWindow);
         window_ = {std::min(window_.messages, theirs.messages),
                    std::min(window_.bytes, theirs.bytes)};
         state_ = State::Open;
     }
+
+    void resizeConnectionWindow(std::uint64_t size) noexcept { shared_.resize(size); }
 
     // Says goodbye once the backlogs are written.
     void drain() noexcept { state_ = state_ == State::Open ? State::Draining : state_; }
@@ -173,20 +196,27 @@ public:
         }
         for (std::size_t size = 0;
              hasTurns() && !mayLeave() && size < batchSize && !batch.hasChunk();) {
-            const bool mayResume = hasFreeTransfer() && !awaitingTransfer_.empty();
+            if (shared_.hasTurn()) {
+                endTurn(shared_.takeTurn());
+            }
+            const bool mayResume = transfers_.mayBegin() && !awaitingTransfer_.empty();
+            if (!mayResume && line_.empty()) {
+                continue;
+            }
             OutChannel& channel = *(mayResume ? awaitingTransfer_ : line_).pop();
             channel.isInLine = false;
-            while (channel.mayWrite(window_) && !channel.backlog.front()->isLarge() &&
-                   size < batchSize) {
+            while (mayWrite(channel) && !channel.backlog.front()->isLarge() && size < batchSize) {
                 size += takeFrames(channel, batch);
             }
-            if (channel.mayWrite(window_) && size < batchSize) {
+            if (mayWrite(channel) && size < batchSize) {
                 takeChunk(channel, batch);
             }
             endTurn(channel);
         }
         batch.takeReady(ready_);
+        answers_.inBatch += std::exchange(answers_.ready, 0);
     }
+    void onWritten() noexcept { answers_.inBatch = 0; }
 
 private:
     enum class State : std::uint8_t {
@@ -203,10 +233,10 @@ private:
     using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
 
     bool mayLeave() const noexcept {
-        return state_ == State::Draining && queued_.load.messages == 0 && transfers_ == 0;
+        return state_ == State::Draining && queued_.load.messages == 0 && transfers_.empty();
     }
-    bool hasFreeTransfer() const noexcept {
-        return std::cmp_less(std::popcount(transfers_), mostTransfers);
+    bool mayWrite(const OutChannel& channel) const noexcept {
+        return channel.mayWrite(window_) && shared_.admits(channel);
     }
 
     void spendCredit(OutChannel& channel, std::byte* frame, std::size_t size) {
@@ -215,6 +245,7 @@ private:
         }
         store(frame + channelOffset, channel.id);
         channel.inFlight += Credit::of(kindOf({frame, size}), size);
+        shared_.spend({1, size});
     }
 
     void enqueue(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
@@ -231,8 +262,10 @@ private:
     }
 
     void lineUp(OutChannel& channel) noexcept {
-        if (channel.mayWrite(window_) && !std::exchange(channel.isInLine, true)) {
+        if (mayWrite(channel) && !std::exchange(channel.isInLine, true)) {
             line_.push(channel);
+        } else if (channel.mayWrite(window_) && !channel.isInLine) {
+            shared_.addWaiting(channel);
         }
     }
     void endTurn(OutChannel& channel) noexcept {
@@ -252,7 +285,7 @@ private:
         const std::size_t size = load<std::uint32_t>(frame);
         dequeue(channel, Credit::of(kindOf({frame, size}), size));
         if (channel.name.empty()) {
-            queuedReplyBytes_ -= size;
+            answers_.notBegun -= size;
         } else {
             spendCredit(channel, frame, size);
         }
@@ -265,7 +298,7 @@ private:
     std::size_t takeFrames(OutChannel& channel, Batch& batch) {
         QueuedFrames& frames = *channel.backlog.front();
         std::size_t size = 0;
-        while (frames.taken + size < frames.bytes.size() && channel.hasCredit(window_)) {
+        while (frames.taken + size < frames.bytes.size() && mayWrite(channel)) {
             size += commit(channel, frames.taken + size);
         }
         batch.addFrames(frames, size);
@@ -277,35 +310,34 @@ private:
 
     void takeChunk(OutChannel& channel, Batch& batch) {
         if (!channel.isInChunks()) {
-            if (!hasFreeTransfer()) {
+            if (!transfers_.mayBegin()) {
                 channel.isInLine = true;
                 awaitingTransfer_.push(channel);
                 return;
             }
-            channel.transfer = static_cast<std::uint8_t>(std::countr_one(transfers_));
-            transfers_ ^= 1U << channel.transfer;
-            commit(channel, 0);
+            channel.transfer = transfers_.begin(commit(channel, 0));
         }
         QueuedFrames& frame = *channel.backlog.front();
         const bool isReply = channel.name.empty();
         batch.addChunk(frame, std::min(frame.bytes.size() - frame.taken, largestChunk),
                        isReply ? ChannelTable::idOfReply(channel.transfer) : channel.id);
         if (frame.taken == frame.bytes.size()) {
-            transfers_ ^= 1U << channel.transfer;
-            heldReplyBytes_ -= isReply ? frame.taken : 0;
+            transfers_.end(channel.transfer, frame.taken);
+            answers_.large -= isReply ? frame.taken : 0;
+            answers_.inBatch += isReply ? frame.taken : 0;
             channel.backlog.pop_front();
         }
     }
 
     State state_ = State::Connecting;
-    unsigned transfers_ = 0; // a bit for each large frame that is part way through its chunks
-    Load window_;
+    Transfers transfers_;
+    Load window_; // of each channel
+    ConnectionWindow shared_;
     FrameBuffer ready_;
     Line line_;
     Line awaitingTransfer_;
     Credit queued_; // in all the backlogs
-    std::size_t queuedReplyBytes_ = 0;
-    std::size_t heldReplyBytes_ = 0;
+    AnswerBytes answers_;
     ChannelTable channels_;
     RetryingMap<ChannelId, OutChannel> replies_; // by the peer's channel, which is their id too
     RetryingMap<std::uint64_t, UnsentAsk> unsentAsks_;
