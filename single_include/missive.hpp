@@ -9,6 +9,26 @@
 // Generated from include/ by `./dev single-header`. Do not edit.
 #pragma once
 
+// ---- missive/detail/base/cold.hpp
+// Code that runs once for an env or a connection, or only on a failure, is marked [[gnu::cold]].
+// g++ then makes it small rather than fast, which takes it much less time.
+//
+// It also takes all that follows a direct call of such a function for cold. So the path of a
+// message may call one only in a rare branch, and the user's code only by a virtual call or by
+// callCold().
+
+#include <utility>
+
+namespace missive::detail {
+
+template <class R, class... Parameters, class... Args>
+R callCold(R (&function)(Parameters...), Args&&... args) {
+    R (*const volatile hidden)(Parameters...) = function;
+    return hidden(std::forward<Args>(args)...);
+}
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/sip_hash.hpp
 // SipHash-2-4 with 128 bits of output: a keyed hash that nobody can compute without the key,
 // however many of its other results they have seen.
@@ -22,7 +42,8 @@ namespace missive::detail {
 using SipKey = std::array<std::uint64_t, 2>;
 
 // The hash of one number. Key, number and result stand for their bytes in little-endian order.
-constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key, std::uint64_t number) noexcept {
+[[gnu::noinline]] constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key,
+                                                                 std::uint64_t number) noexcept {
     std::uint64_t v0 = key[0] ^ 0x736f6d6570736575U;
     std::uint64_t v1 = key[1] ^ 0x646f72616e646f6dU ^ 0xeeU;
     std::uint64_t v2 = key[0] ^ 0x6c7967656e657261U;
@@ -485,11 +506,13 @@ public:
 
 namespace missive::detail {
 
-inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
+using Text = Retrying<std::string>;
+
+[[gnu::noinline]] inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
     constexpr std::string_view alphabet = "0123456789abcdef";
-    text.append(digits, '0');
-    for (auto digit = text.rbegin(); digits-- > 0; ++digit, value >>= 4U) {
-        *digit = alphabet[value & 0xfU];
+
+    while (digits-- > 0) {
+        text += alphabet[(value >> (4 * digits)) & 0xfU];
     }
 }
 
@@ -517,43 +540,49 @@ inline std::string escapeControls(std::string_view text) {
 
 // Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
 // peer can neither forge a line nor drive a terminal.
-[[gnu::noinline, gnu::cold]] inline std::string printable(std::string_view text) {
+[[gnu::noinline, gnu::cold]] inline Text printable(std::string_view text) {
     return retrying([text] { return escapeControls(text); });
 }
 
 // One piece of a sentence: text, a number or a duration.
 class Phrase {
 public:
-    Phrase(const char* text) : text_(text) {}
-    Phrase(std::string_view text) : text_(text) {}
-    Phrase(const std::string& text) : text_(text) {}
+    Phrase(const char* text) : Phrase(std::string_view(text)) {}
+    Phrase(const std::string& text) : Phrase(std::string_view(text)) {}
+    Phrase(std::string_view text)
+        : text_(text.data()), number_(static_cast<std::int64_t>(text.size())) {}
     template <std::integral Number>
-    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), isNumber_(true) {}
-    Phrase(std::chrono::nanoseconds time) : text_(" ns"), number_(time.count()), isNumber_(true) {
-        for (const char* unit : {" us", " ms", " s"}) {
-            if (number_ % 1000 != 0) {
-                break;
-            }
-            number_ /= 1000;
-            text_ = unit;
-        }
-    }
+    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), kind_(Kind::Number) {}
+    Phrase(std::chrono::nanoseconds time) : number_(time.count()), kind_(Kind::Time) {}
 
     void appendTo(std::string& sentence) const {
-        if (isNumber_) {
-            sentence += std::to_string(number_);
+        if (kind_ == Kind::Text) {
+            sentence.append(text_, static_cast<std::size_t>(number_));
+            return;
         }
-        sentence += text_;
+        std::int64_t number = number_;
+        const char* unit = kind_ == Kind::Time ? " ns" : "";
+        for (const char* larger : {" us", " ms", " s"}) {
+            if (kind_ == Kind::Time && number % 1000 == 0) {
+                number /= 1000;
+                unit = larger;
+            }
+        }
+        (sentence += std::to_string(number)) += unit;
     }
 
 private:
-    std::string_view text_;
-    std::int64_t number_ = 0;
-    bool isNumber_ = false;
+    enum class Kind : std::uint8_t { Text, Number, Time };
+
+    const char* text_ = "";
+    std::int64_t number_; // for a text, its length
+    Kind kind_ = Kind::Text;
 };
 
+using Phrases = std::initializer_list<Phrase>;
+
 // Out of line, because chains of `+` would otherwise be most of the library's object code.
-[[gnu::noinline, gnu::cold]] inline std::string join(std::initializer_list<Phrase> phrases) {
+[[gnu::noinline, gnu::cold]] inline Text join(Phrases phrases) {
     return retrying([phrases] {
         std::string sentence;
         for (const Phrase& phrase : phrases) {
@@ -582,20 +611,19 @@ namespace missive::detail {
 
 inline constexpr std::string_view unnamedPrefix = "~unnamed-";
 
-inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
-    constexpr std::size_t longest = unnamedPrefix.size() + 20 + 1 + 32;
-    std::string name;
-    name.reserve(longest);
-    name.append(unnamedPrefix).append(std::to_string(serial)).push_back('-');
-    for (const std::uint64_t half : sipHash(key, serial)) {
-        appendHex(name, half, 16);
-    }
-    return name;
+[[gnu::noinline]] inline Text generatedName(const SipKey& key, std::uint64_t serial) {
+    return retrying([&] {
+        Text name = callCold(join, Phrases{unnamedPrefix, serial, "-"});
+        for (const std::uint64_t half : sipHash(key, serial)) {
+            appendHex(name, half, 16);
+        }
+        return name;
+    });
 }
 
 // For the text of an error that goes to a peer, which may quote the URI of any endpoint.
-inline std::string withoutNameSecrets(std::string_view original) {
-    std::string text = join({original});
+[[gnu::cold]] inline Text withoutNameSecrets(std::string_view original) {
+    Text text = join({original});
     for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
          at = text.find(unnamedPrefix, at)) {
         at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());
@@ -1170,13 +1198,116 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/base/retrying_vector.hpp
+// RetryingVector: a vector that waits for memory when there is none. See allocation.hpp.
+//
+// It is the part of std::vector that the engine needs, which g++ compiles in a quarter of the time.
+// Moving a T must not throw.
+//
+// Threads: one at a time.
+
+#include <cstddef>
+#include <new>
+#include <utility>
+
+namespace missive::detail {
+
+template <class T>
+class RetryingVector {
+public:
+    RetryingVector() = default;
+    RetryingVector(const RetryingVector& other) : RetryingVector() {
+        for (const T& item : other) {
+            push_back(item);
+        }
+    }
+    RetryingVector(RetryingVector&& other) noexcept { take(other); }
+    RetryingVector& operator=(RetryingVector other) noexcept {
+        release();
+        take(other);
+        return *this;
+    }
+    ~RetryingVector() { release(); }
+
+    bool empty() const noexcept { return end_ == begin_; }
+    std::size_t size() const noexcept { return static_cast<std::size_t>(end_ - begin_); }
+
+    // Like a span, it gives write access even if it is const.
+    T* begin() const noexcept { return begin_; }
+    T* end() const noexcept { return end_; }
+    T& front() const noexcept { return *begin_; }
+    T& back() const noexcept { return end_[-1]; }
+    T& operator[](std::size_t index) const noexcept { return begin_[index]; }
+
+    void push_back(T item) {
+        if (end_ == limit_) [[unlikely]] {
+            grow();
+        }
+        ::new (static_cast<void*>(end_++)) T(std::move(item));
+    }
+    template <class... Args>
+    T& emplace_back(Args&&... args) {
+        push_back(T(std::forward<Args>(args)...));
+        return back();
+    }
+    void pop_back() noexcept { (--end_)->~T(); }
+
+    // It keeps the order of the others.
+    void erase(T* place) noexcept {
+        for (; place + 1 != end_; ++place) {
+            *place = std::move(place[1]);
+        }
+        pop_back();
+    }
+
+    // It keeps its memory.
+    void clear() noexcept {
+        while (!empty()) {
+            pop_back();
+        }
+    }
+
+private:
+    void take(RetryingVector& other) noexcept {
+        begin_ = other.begin_;
+        end_ = other.end_;
+        limit_ = other.limit_;
+        other.begin_ = other.end_ = other.limit_ = nullptr;
+    }
+
+    [[gnu::noinline]] void release() noexcept {
+        clear();
+        ::operator delete(static_cast<void*>(begin_));
+    }
+
+    [[gnu::noinline]] void grow() {
+        static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
+        const std::size_t capacity = 2 * size() + 1;
+        // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+        T* const larger = static_cast<T*>(allocateOrWait(capacity * sizeof(T)));
+        T* filled = larger;
+        for (T& item : *this) {
+            ::new (static_cast<void*>(filled++)) T(std::move(item));
+        }
+        release();
+        begin_ = larger;
+        end_ = filled;
+        limit_ = larger + capacity;
+    }
+
+    T* begin_ = nullptr;
+    T* end_ = nullptr;
+    T* limit_ = nullptr;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/base/retrying_containers.hpp
 // Containers for bookkeeping, which wait for memory when there is none. See allocation.hpp.
 
 #include <cstddef>
 #include <list>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -1200,9 +1331,6 @@ struct RetryingAllocator {
 
     bool operator==(const RetryingAllocator&) const = default;
 };
-
-template <class T>
-using RetryingVector = std::vector<T, RetryingAllocator<T>>;
 
 template <class T>
 using RetryingList = std::list<T, RetryingAllocator<T>>;
@@ -1556,7 +1684,7 @@ namespace detail {
     return {code, join({"this process ran out of memory"})};
 }
 
-[[gnu::cold]] inline std::string textOf(const std::exception_ptr& error) {
+[[gnu::cold]] inline Text textOf(const std::exception_ptr& error) {
     try {
         if (error) {
             std::rethrow_exception(error);
@@ -1635,7 +1763,7 @@ constexpr bool isNameCharacter(char c) noexcept {
 using IpBytes = std::array<std::uint8_t, 16>;
 
 // Takes no brackets, and ignores the zone of an IPv6 address.
-inline std::optional<IpBytes> parseIp(std::string_view text) noexcept {
+[[gnu::noinline]] inline std::optional<IpBytes> parseIp(std::string_view text) noexcept {
     const bool isIpv6 = text.find(':') != text.npos;
     text = isIpv6 ? text.substr(0, text.find('%')) : text;
     std::array<char, 46> terminated{}; // INET6_ADDRSTRLEN
@@ -1664,7 +1792,7 @@ constexpr std::string_view withoutBrackets(std::string_view host) noexcept {
     return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
 }
 
-inline bool isLoopbackHost(std::string_view host) noexcept {
+[[gnu::noinline]] inline bool isLoopbackHost(std::string_view host) noexcept {
     host = withoutBrackets(host);
     return equalIgnoringCase(host, "localhost") || equalIgnoringCase(host, "localhost.") ||
            isLoopback(parseIp(host).value_or(IpBytes{}));
@@ -1780,9 +1908,10 @@ struct RpcAddress {
     // Takes missive://host:port, spark://host:port or host:port.
     static RpcAddress fromUrl(std::string_view url);
 
-    std::string hostPort() const {
+    [[gnu::noinline]] std::string hostPort() const {
         const bool needsBrackets = host.find(':') != std::string::npos && !host.starts_with('[');
-        return detail::join({needsBrackets ? "[" : "", host, needsBrackets ? "]:" : ":", port});
+        return detail::callCold(detail::join, detail::Phrases{needsBrackets ? "[" : "", host,
+                                                              needsBrackets ? "]:" : ":", port});
     }
     std::string toUrl() const;
 
@@ -1817,7 +1946,8 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
 namespace detail {
 
 // Escapes every byte but letters, digits, "-._~" and those in `alsoKept`.
-inline std::string percentEncode(std::string_view text, std::string_view alsoKept = {}) {
+[[gnu::noinline]] inline std::string percentEncode(std::string_view text,
+                                                   std::string_view alsoKept = {}) {
     std::string encoded;
     for (const char c : text) {
         if (isNameCharacter(c) || c == '~' || alsoKept.find(c) != std::string_view::npos) {
@@ -1855,7 +1985,7 @@ inline std::string percentDecode(std::string_view text) {
 // zone of the first host in brackets, and leave any other text as it is.
 inline constexpr std::string_view escapedZoneMark = "%25";
 
-inline std::string withZoneEscaped(std::string text) {
+[[gnu::noinline]] inline std::string withZoneEscaped(std::string text) {
     const std::size_t mark = text.find('%', text.find('['));
     return mark == text.npos ? text : text.replace(mark, 1, escapedZoneMark);
 }
@@ -1866,6 +1996,13 @@ inline std::string withZoneUnescaped(std::string text) {
     const std::string_view zone = std::string_view(text).substr(std::min(mark, text.size()));
     const bool isEscaped = zone.starts_with(escapedZoneMark) && !zone.starts_with("%25]");
     return isEscaped ? text.replace(mark, escapedZoneMark.size(), "%") : text;
+}
+
+[[gnu::cold]] inline Text urlOf(const std::optional<RpcAddress>& address, std::string_view name) {
+    return retrying([&] {
+        return join({address ? "missive://" : "missive-client://", percentEncode(name),
+                     address ? "@" : "", address ? withZoneEscaped(address->hostPort()) : ""});
+    });
 }
 
 // A URL of the form [scheme://]authority[/], taken apart.
@@ -1953,10 +2090,7 @@ inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
 }
 
 inline std::string RpcEndpointAddress::toUrl() const {
-    const std::string encoded = detail::percentEncode(name);
-    return address ? detail::join(
-                         {"missive://", encoded, "@", detail::withZoneEscaped(address->hostPort())})
-                   : "missive-client://" + encoded;
+    return detail::callCold(detail::urlOf, address, name);
 }
 
 } // namespace missive
@@ -1994,7 +2128,7 @@ struct Peer {
     std::uint64_t id = 0;                // random, new at each start; 0 while unknown
     std::optional<RpcAddress> address{}; // where it says it listens; none in client mode
 
-    std::string toString() const {
+    [[gnu::noinline]] std::string toString() const {
         return detail::retrying([this] {
             std::string text;
             detail::appendHex(text, id, 16);
@@ -2029,14 +2163,12 @@ struct std::hash<missive::Peer> {
 namespace missive::detail {
 
 struct Identity {
-    Peer owner;
-    std::string name;
+    Retrying<Peer> owner;
+    Text name;
     bool isDialable = true; // false once a loopback address has left its host
 
     bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
-    std::string uri() const {
-        return retrying([this] { return RpcEndpointAddress{owner.address, name}.toUrl(); });
-    }
+    Text uri() const { return callCold(urlOf, owner.address, name); }
 };
 
 } // namespace missive::detail
@@ -2112,14 +2244,16 @@ namespace missive::detail {
 
 struct Cause {
     Errc code;
-    Retrying<std::string> text;
+    Text text;
     bool mayHaveRun = false;
 
-    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
-    static Cause inherited() {
+    [[gnu::noinline]] static Cause envStopped() {
+        return {Errc::EnvStopped, "the env has shut down"};
+    }
+    [[gnu::noinline]] static Cause inherited() {
         return {Errc::EnvStopped, "the env belongs to the process that forked this one"};
     }
-    static Cause waiterStopped() {
+    [[gnu::noinline]] static Cause waiterStopped() {
         return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
     }
 };
@@ -3062,6 +3196,7 @@ private:
     template <class F>
     struct BodyOf final : Body {
         explicit BodyOf(F&& f) : callable(std::move(f)) {}
+        [[gnu::cold]] ~BodyOf() override = default;
         R call(Args... args) const override { return callable(std::forward<Args>(args)...); }
 
         F callable;
@@ -5674,7 +5809,7 @@ namespace missive::detail {
 #if defined(__linux__)
 
 // A file under /proc or /sys, if it can be read.
-inline std::optional<std::string> readKernelFile(const std::string& path) {
+[[gnu::cold]] inline std::optional<std::string> readKernelFile(const std::string& path) {
     const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
     if (file < 0) {
         return std::nullopt;
@@ -5691,7 +5826,7 @@ inline std::optional<std::string> readKernelFile(const std::string& path) {
     return text;
 }
 
-inline void nameThisThread(std::string_view name) {
+[[gnu::cold]] inline void nameThisThread(std::string_view name) {
     constexpr std::size_t longest = 15;
     pthread_setname_np(pthread_self(), std::string(name.substr(0, longest)).c_str());
 }
@@ -5706,7 +5841,7 @@ inline std::uint64_t randomNumber() {
 
 #else
 
-inline void nameThisThread(std::string_view /*name*/) {}
+[[gnu::cold]] inline void nameThisThread(std::string_view /*name*/) {}
 inline std::uint64_t randomNumber() {
     std::random_device device;
     return std::uniform_int_distribution<std::uint64_t>()(device);
@@ -5757,13 +5892,13 @@ public:
 
 private:
     // Cuts the first field off `text`.
-    static std::string_view take(std::string_view& text, char separator) {
+    [[gnu::cold]] static std::string_view take(std::string_view& text, char separator) {
         const std::string_view field = text.substr(0, text.find(separator));
         text.remove_prefix(std::min(field.size() + 1, text.size()));
         return field;
     }
 
-    static bool listsCpu(std::string_view controllers) {
+    [[gnu::cold]] static bool listsCpu(std::string_view controllers) {
         while (!controllers.empty()) {
             if (take(controllers, ',') == "cpu") {
                 return true;
@@ -5784,7 +5919,7 @@ private:
     }
 
     // Each line of `groups` is "number:controllers:path". That of version 2 has no controllers.
-    static std::string_view ownGroup(std::string_view groups, bool isVersion2) {
+    [[gnu::cold]] static std::string_view ownGroup(std::string_view groups, bool isVersion2) {
         while (!groups.empty()) {
             std::string_view line = take(groups, '\n');
             take(line, ':');
@@ -5959,7 +6094,7 @@ public:
     ThreadState() noexcept { std::fegetenv(&floatingPoint_); }
 
     // Any thread. Throws std::system_error if no thread can be started.
-    std::thread startThread(Action body) const {
+    [[gnu::cold]] std::thread startThread(Action body) const {
         const struct Restorer {
             SignalMask callers;
             ~Restorer() { callers.apply(); }
@@ -6027,12 +6162,12 @@ public:
     // Also true in the destructors of a member's thread_local objects.
     bool hasThisThread() const noexcept { return currentThreadGroup == members_.get(); }
 
-    bool isEmpty() const {
+    [[gnu::cold]] bool isEmpty() const {
         const std::lock_guard guard(members_->mutex);
         return members_->running.empty() && !members_->lastEnded.joinable();
     }
 
-    void join() {
+    [[gnu::cold]] void join() {
         std::unique_lock guard(members_->mutex);
         members_->changed.wait(guard, [&] { return members_->running.empty(); });
         members_->replaceLastEnded({}, guard);
@@ -6047,7 +6182,7 @@ private:
             }
         }
 
-        void leave(std::list<std::thread>::iterator member) {
+        [[gnu::cold]] void leave(std::list<std::thread>::iterator member) {
             std::unique_lock guard(mutex);
             std::thread thread = std::move(*member);
             running.erase(member);
@@ -7790,7 +7925,7 @@ inline const AtFork leaveContextAtFork([] { currentContext = {}; });
 
 class Runtime : public EnvServices {
 public:
-    Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
+    Runtime(RpcEnvConfig&& settings, std::shared_ptr<Driver> runner, std::uint64_t id)
         : EnvServices({capacityOf(settings), hardLimitOf(settings)}), config(std::move(settings)),
           driver(std::move(runner)), self{id}, alarms(*driver), reporter(config, *driver) {}
 
@@ -9774,11 +9909,13 @@ class TransportAdapter final : public AbstractTransport {
 public:
     explicit TransportAdapter(T transport) : transport_(std::move(transport)) {}
 
-    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& config) override {
+    [[gnu::cold]] std::unique_ptr<Listener> listen(const IoExecutor& executor,
+                                                   const RpcAddress& address,
+                                                   const RpcEnvConfig& config) override {
         return transport_.listen(executor, address, config);
     }
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) override {
+    [[gnu::cold]] std::unique_ptr<Stream> dial(const IoExecutor& executor,
+                                               const RpcAddress& address) override {
         return transport_.dial(executor, address);
     }
 
@@ -9842,7 +9979,7 @@ using MakePlatform = Function<Platform(const RpcEnvConfig&)>;
 
 // Throws InvalidConfig or BindFailed.
 template <class = void>
-std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& makePlatform,
+std::unique_ptr<Engine> startEngine(RpcEnvConfig&& config, const MakePlatform& makePlatform,
                                     const Policies& policies);
 template <class = void>
 Metrics metricsOf(Engine& engine);
@@ -11467,7 +11604,7 @@ struct ThreadStack {
     }
 };
 
-inline ThreadStack queryThreadStack() noexcept {
+[[gnu::noinline]] inline ThreadStack queryThreadStack() noexcept {
     ThreadStack stack;
 #if defined(__linux__) || defined(__APPLE__)
     pthread_attr_t attributes;
@@ -11647,17 +11784,30 @@ namespace missive::detail::archive {
 template <class T>
 class OnDemand {
 public:
+    OnDemand() = default;
+    OnDemand(const OnDemand&) = delete;
+    OnDemand& operator=(const OnDemand&) = delete;
+    ~OnDemand() {
+        if (object_ != nullptr) {
+            destroy_(object_);
+        }
+    }
+
     T& get(auto&... arguments) {
-        if (!object_) {
-            object_ = {new T(arguments...), [](T* object) { delete object; }};
+        if (object_ == nullptr) {
+            object_ = new T(arguments...);
+            destroy_ = [](T* object) { delete object; };
         }
         return *object_;
     }
 
 private:
-    std::unique_ptr<T, void (*)(T*)> object_{nullptr, nullptr};
+    T* object_ = nullptr;
+    void (*destroy_)(T*) = nullptr;
 };
 
+// A template only so that it is not compiled for messages without shared pointers.
+template <class Address = std::uintptr_t>
 class WrittenObjects {
 public:
     struct Entry {
@@ -11675,7 +11825,7 @@ public:
 
 private:
     Entry& find(std::shared_ptr<const void> pointer, const std::type_info& type) {
-        const auto address = reinterpret_cast<std::uintptr_t>(pointer.get());
+        const auto address = reinterpret_cast<Address>(pointer.get());
         const auto [place, isNew] = entries_.try_emplace({address, type});
         Entry& entry = place->second;
         if (isNew) {
@@ -11687,7 +11837,7 @@ private:
     }
 
     // The type tells an object from its first member.
-    std::map<std::pair<std::uintptr_t, std::type_index>, Entry> entries_;
+    std::map<std::pair<Address, std::type_index>, Entry> entries_;
 };
 
 // Holds only objects that have been read to their end, so no pointer can close a cycle.
@@ -12593,7 +12743,7 @@ private:
     typename Format::Writer writer_;
     StackGauge stack_;
     bool isBetweenFields_ = false; // in a struct, with every field so far written to its end
-    OnDemand<WrittenObjects> shared_;
+    OnDemand<WrittenObjects<>> shared_;
 };
 
 } // namespace missive::detail::archive
@@ -13001,13 +13151,13 @@ namespace missive::detail {
 
 inline constexpr int highestPort = std::numeric_limits<std::uint16_t>::max();
 
-inline void require(bool holds, std::initializer_list<Phrase> complaint) {
+[[gnu::cold]] inline void require(bool holds, std::initializer_list<Phrase> complaint) {
     if (!holds) {
         throw RpcError(Errc::InvalidConfig, join(complaint));
     }
 }
 
-inline std::string settingAsHost(const char* setting, const std::string& host) {
+[[gnu::cold]] inline std::string settingAsHost(const char* setting, const std::string& host) {
     try {
         return normalizeHost(host);
     } catch (const RpcError& error) {
@@ -13015,8 +13165,8 @@ inline std::string settingAsHost(const char* setting, const std::string& host) {
     }
 }
 
-// Throws InvalidConfig, naming the setting. Hosts come back normalised.
-inline RpcEnvConfig checked(RpcEnvConfig config) {
+// Throws InvalidConfig, naming the setting. It normalises the hosts.
+[[gnu::cold]] inline void checkAndComplete(RpcEnvConfig& config) {
     for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, Duration>>{
              {"askTimeout", config.askTimeout},
              {"lookupTimeout", config.lookupTimeout},
@@ -13060,13 +13210,13 @@ inline RpcEnvConfig checked(RpcEnvConfig config) {
                                       ? config.bindAddress
                                       : settingAsHost("advertiseAddress", config.advertiseAddress);
     }
-    return config;
 }
 
 using Listen = Function<std::unique_ptr<Listener>(const RpcAddress&)>;
 
 // Tries the following ports too, wrapping to the first that needs no privilege.
-inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config, const Listen& listen) {
+[[gnu::cold]] inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config,
+                                                        const Listen& listen) {
     constexpr int firstOrdinaryPort = 1024;
     int port = config.port.value();
     for (int retries = 0;; ++retries) {
@@ -13886,13 +14036,14 @@ using SimEnv = SimNode::Env;
 // ---- missive/transport/post.hpp
 // postTo: posts a step to an I/O executor.
 
-#include <asio/post.hpp>
+#include <asio/execution.hpp>
+#include <asio/require.hpp>
 
 namespace missive::detail {
 
 // It takes an Action because Asio's machinery is compiled once for each type of handler.
-inline void postTo(const IoExecutor& executor, const Action& action) {
-    retrying([&] { asio::post(executor, action); });
+[[gnu::noinline]] inline void postTo(const IoExecutor& executor, const Action& action) {
+    retrying([&] { asio::require(executor, asio::execution::blocking.never).execute(action); });
 }
 
 } // namespace missive::detail
@@ -14054,8 +14205,9 @@ void awaitConnection(Acceptor& acceptor, Socket& socket, Done done) {
 }
 
 template <class Acceptor, class Socket>
-asio::error_code finishAccept(Acceptor& /*acceptor*/,
-                              const typename Socket::protocol_type& /*protocol*/, Socket& socket) {
+[[gnu::cold]] asio::error_code finishAccept(Acceptor& /*acceptor*/,
+                                            const typename Socket::protocol_type& /*protocol*/,
+                                            Socket& socket) {
     return keepFromChildren(socket, {});
 }
 
@@ -14074,8 +14226,8 @@ inline asio::error_code lastSystemError() noexcept {
 
 // Gives `socket` the outcome of a call that returns a new descriptor.
 template <class Socket>
-asio::error_code adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol,
-                                 int descriptor) {
+[[gnu::cold]] asio::error_code
+adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol, int descriptor) {
     if (descriptor < 0) {
         return lastSystemError();
     }
@@ -14115,8 +14267,8 @@ void awaitConnection(Acceptor& acceptor, Socket& /*socket*/, Done done) {
 }
 
 template <class Acceptor, class Socket>
-asio::error_code finishAccept(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
-                              Socket& socket) {
+[[gnu::cold]] asio::error_code
+finishAccept(Acceptor& acceptor, const typename Socket::protocol_type& protocol, Socket& socket) {
     const int descriptor = PrivateSockets::add([&] {
 #if defined(SOCK_CLOEXEC)
         return ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
@@ -14191,7 +14343,7 @@ template <class Endpoint>
 concept PathEndpoint = requires(Endpoint endpoint) { endpoint.path(); };
 
 // Asio's own test misses an IPv4 address that is mapped into IPv6.
-inline bool isLoopback(const asio::ip::address& address) {
+[[gnu::cold]] inline bool isLoopback(const asio::ip::address& address) {
     return address.is_v4() ? address.is_loopback() : isLoopback(address.to_v6().to_bytes());
 }
 
@@ -14206,20 +14358,22 @@ template <class Endpoint>
     }
 }
 
-[[gnu::cold]] inline std::string causeOf(const asio::error_code& error) {
+[[gnu::cold]] inline Text causeOf(const asio::error_code& error) {
     const bool closedHere =
         error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
     return retrying([&] { return closedHere ? "closed by this side" : error.message(); });
 }
 
-inline void postEvent(const IoExecutor& executor, OnEvent done, asio::error_code error) {
+[[gnu::cold]] inline void postEvent(const IoExecutor& executor, OnEvent done,
+                                    asio::error_code error) {
     postTo(executor, [done = std::move(done), error] { done(error); });
 }
 
 // `socket` must live until `done`, which is never called from inside this call. Give what that
 // gets to checkConnected().
 template <AsioSocket Socket>
-void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
+[[gnu::cold]] void connectSocket(Socket& socket, const typename Socket::endpoint_type& target,
+                                 OnEvent done) {
     if (const asio::error_code error = openSocket(socket, target.protocol())) {
         postEvent(socket.get_executor(), std::move(done), error);
     } else {
@@ -14230,7 +14384,7 @@ void connectSocket(Socket& socket, const typename Socket::endpoint_type& target,
 // A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
 // in progress, and TCP can join a socket to itself when nothing listens on a local port.
 template <AsioSocket Socket>
-asio::error_code checkConnected(const Socket& socket, asio::error_code error) {
+[[gnu::cold]] asio::error_code checkConnected(const Socket& socket, asio::error_code error) {
     if (error) {
         return error;
     }
@@ -14259,7 +14413,7 @@ public:
         noteConnected();
     }
 
-    void open(Opened done) override {
+    [[gnu::cold]] void open(Opened done) override {
         const bool connects = !isClosed_ && !socket_.is_open();
         detail::OnEvent finish = [this, connects, done = std::move(done)](asio::error_code error) {
             if (connects) {
@@ -14298,14 +14452,14 @@ public:
         return isWritable_ ? detail::sendNow(socket_.native_handle(), pieces) : 0;
     }
 
-    void close() override {
+    [[gnu::cold]] void close() override {
         setWritable(false);
         isClosed_ = true;
         asio::error_code ignored;
         socket_.close(ignored);
     }
 
-    bool isSameHost() const override {
+    [[gnu::cold]] bool isSameHost() const override {
         if constexpr (detail::IpEndpoint<Endpoint>) {
             // A connection to one of this machine's own addresses comes from that same address.
             asio::error_code error;
@@ -14316,7 +14470,9 @@ public:
         }
     }
 
-    std::string remoteName() const override { return detail::nameOfEndpoint(remote_); }
+    [[gnu::cold]] std::string remoteName() const override {
+        return detail::nameOfEndpoint(remote_);
+    }
 
     // For setting options and the like, on the executor. Close it only through close().
     Socket& socket() noexcept { return socket_; }
@@ -14344,7 +14500,7 @@ private:
     };
 
     // A peer that has already left makes these calls fail. The first read reports that.
-    void noteConnected() {
+    [[gnu::cold]] void noteConnected() {
         asio::error_code ignored;
         remote_ = socket_.remote_endpoint(ignored);
         if constexpr (requires { typename Socket::protocol_type::no_delay; }) {
@@ -14353,7 +14509,7 @@ private:
         setWritable(true);
     }
 
-    Result<void> outcomeOfOpen(asio::error_code error) const {
+    [[gnu::cold]] Result<void> outcomeOfOpen(asio::error_code error) const {
         if (isClosed_) {
             error = asio::error::operation_aborted;
         }
@@ -14413,8 +14569,8 @@ template <class Endpoint>
 
 // Takes an address that was just closed, but never one in use. Throws as Transport::listen does.
 template <class Endpoint, class Protocol = typename Endpoint::protocol_type>
-asio::basic_socket_acceptor<Protocol> bindAcceptor(const IoExecutor& executor,
-                                                   const Endpoint& endpoint) {
+[[gnu::cold]] asio::basic_socket_acceptor<Protocol> bindAcceptor(const IoExecutor& executor,
+                                                                 const Endpoint& endpoint) {
     asio::basic_socket_acceptor<Protocol> acceptor(executor);
     asio::error_code error = detail::openSocket(acceptor, endpoint.protocol());
     if (!error) {
@@ -14439,7 +14595,7 @@ public:
     using MakeStream = std::function<std::unique_ptr<Stream>(Socket)>;
 
     // `port` is what peers dial. Give `makeStream` to wrap accepted sockets in another Stream.
-    AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
+    [[gnu::cold]] AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
         : acceptor_(std::move(bound)), local_(acceptor_.local_endpoint()), port_(port),
           makeStream_(std::move(makeStream)) {
         detail::PrivateSockets::add(acceptor_.native_handle()); // the caller may have opened it
@@ -14456,7 +14612,7 @@ public:
 
     std::uint16_t port() const override { return port_; }
 
-    void accept(Accepted done) override {
+    [[gnu::cold]] void accept(Accepted done) override {
         detail::OnEvent onEvent = [this, done = std::move(done)](asio::error_code error) {
             if (detail::ranOutOfMemory([&] { onConnection(error, done); })) {
                 done(detail::outOfMemory(Errc::ConnectionLost));
@@ -14465,13 +14621,13 @@ public:
         detail::awaitConnection(acceptor_, incoming_, std::move(onEvent));
     }
 
-    void close() override {
+    [[gnu::cold]] void close() override {
         asio::error_code ignored;
         acceptor_.close(ignored);
     }
 
 private:
-    void onConnection(asio::error_code error, const Accepted& done) {
+    [[gnu::cold]] void onConnection(asio::error_code error, const Accepted& done) {
         if (!error) {
             error = detail::finishAccept(acceptor_, local_.protocol(), incoming_);
         }
@@ -14489,7 +14645,7 @@ private:
         if (makeStream_) {
             return makeStream_(std::move(socket));
         }
-        return std::make_unique<AsioStream<Socket>>(std::move(socket));
+        return std::unique_ptr<Stream>(new AsioStream<Socket>(std::move(socket)));
     }
 
     Acceptor acceptor_;
@@ -17422,7 +17578,7 @@ public:
     Backoff(Duration shortest, Duration longest) noexcept
         : shortest_(shortest), longest_(longest) {}
 
-    Duration next() noexcept {
+    [[gnu::noinline]] Duration next() noexcept {
         const Duration doubled = 2 * std::min(last_, Duration::max() / 2);
         return last_ = std::min(std::max(doubled, shortest_), longest_);
     }
@@ -18397,7 +18553,6 @@ private:
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -18482,10 +18637,11 @@ public:
 
     Peer peer() const override { return Retrying<Peer>(runtime().self); }
     Identity identity() const override {
-        return retrying([this]() -> Identity {
-            std::string name = givenName();
-            return {runtime().self, name.empty() ? generatedName(runtime().nameKey, serial) : name};
-        });
+        Identity identity{runtime().self, givenName()};
+        if (identity.name.empty()) {
+            identity.name = generatedName(runtime().nameKey, serial);
+        }
+        return identity;
     }
 
     Cause whyGone() const override {
@@ -18512,7 +18668,7 @@ public:
         // Whoever sends the ref on must find it by that name, even if another thread was first.
         runtime().registry.addName(*this, name);
     }
-    std::vector<const DecoderTable*> decoders() const {
+    RetryingVector<const DecoderTable*> decoders() const {
         const Locked guard(extras().lock);
         return extras().decoders;
     }
@@ -18617,7 +18773,7 @@ private:
         Retrying<std::string> name;
         std::optional<Cause> failure;
         PromiseSet watchers;
-        std::vector<const DecoderTable*> decoders;
+        RetryingVector<const DecoderTable*> decoders;
     };
 
     // Acquire pairs with the exchange in extras(), which publishes them.
@@ -18773,7 +18929,7 @@ public:
 
     Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
 
-    static void begin(Runtime& runtime, const Steps& steps) {
+    [[gnu::cold]] static void begin(Runtime& runtime, const Steps& steps) {
         const auto shutdown = make<Shutdown>(runtime, steps);
         shutdown->armDeadline();
         shutdown->steps_.releaseSenders();
@@ -18784,13 +18940,13 @@ private:
     // Endpoints that keep each other busy for ever must not use up the whole timeout.
     static constexpr unsigned drainRounds = 16;
 
-    Action later(void (Shutdown::*step)()) {
+    [[gnu::cold]] Action later(void (Shutdown::*step)()) {
         return [self = Ptr(this), step] {
             runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
         };
     }
 
-    void armDeadline() {
+    [[gnu::cold]] void armDeadline() {
         const auto timer =
             delayFor(*LocalEndpoint::named(*runtime_, {}), runtime_->config.shutdownTimeout);
         timer->whenSettled([self = Ptr(this)](const Promise& deadline) {
@@ -18800,7 +18956,7 @@ private:
         });
     }
 
-    void drain() {
+    [[gnu::cold]] void drain() {
         const OnLastRelease
             barrier; // the last marker to be opened, or refused, takes the next step
         bool isQuiet = true;
@@ -18820,7 +18976,7 @@ private:
         barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
     }
 
-    void stopNewest() {
+    [[gnu::cold]] void stopNewest() {
         if (const Ptr<LocalEndpoint> cell = runtime_->registry.newest()) {
             const auto end = make<Promise>(*cell, Purpose::Stop);
             cell->awaitStop(*end, {});
@@ -18831,13 +18987,13 @@ private:
         }
     }
 
-    void finish() {
+    [[gnu::cold]] void finish() {
         runtime_->alarms.close();
         runtime_->driver->stop();
         steps_.finished();
     }
 
-    void giveUp() {
+    [[gnu::cold]] void giveUp() {
         runtime_->stage = Stage::Overdue;
         for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
             if (!cell->status().isIdle) {
@@ -19917,21 +20073,17 @@ struct PayloadLimit {
     return std::nullopt;
 }
 
-inline std::string uriOf(const std::optional<RpcAddress>& address, std::string_view name) {
-    return retrying([&] { return RpcEndpointAddress{address, std::string(name)}.toUrl(); });
-}
-
 // The channel's connection has ended.
 inline void reportLostSends(Runtime& runtime, const std::optional<RpcAddress>& address,
                             const OutChannel& channel, const Cause& cause) {
     if (channel.inFlight.sends > 0) {
         reportDeadLetters(
-            runtime, uriOf(address, channel.name), channel.nameOfAllSends(),
+            runtime, urlOf(address, channel.name), channel.nameOfAllSends(),
             {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
             channel.inFlight.sends);
     }
     if (channel.queued.sends > 0) {
-        reportDeadLetters(runtime, uriOf(address, channel.name), channel.nameOfAllSends(), cause,
+        reportDeadLetters(runtime, urlOf(address, channel.name), channel.nameOfAllSends(), cause,
                           channel.queued.sends);
     }
 }
@@ -21283,7 +21435,7 @@ public:
         const std::string_view message = channel->nameOfSend(wireId);
         const Retrying<std::string> name = channel->name;
         guard.unlock();
-        reportDeadLetters(runtime_, uriOf(address(), name), message, cause);
+        reportDeadLetters(runtime_, urlOf(address(), name), message, cause);
     }
 
     // For the connection.
@@ -21722,7 +21874,6 @@ private:
 #include <cstdint>
 #include <string>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -21865,7 +22016,7 @@ private:
     Bytes gathered_; // in the reader's buffer
     std::uint16_t gatheredCount_ = 0;
     Ptr<LocalEndpoint> cell_;
-    std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
+    RetryingVector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };
 
 } // namespace missive::detail
@@ -21898,7 +22049,7 @@ public:
     }
 
     Identity identity() const override {
-        Identity current = Retrying<Identity>(identity_);
+        Identity current = identity_;
         current.owner.id = peer().id;
         return current;
     }
@@ -22039,7 +22190,7 @@ private:
     [[gnu::cold]] std::optional<Cause> reroute(Locked& guard, bool mayDial) {
         lastPeer_ = latestPeer();
         const Ptr<Outbox> closed = outbox_;
-        Identity wanted = Retrying<Identity>(identity_);
+        Identity wanted = identity_;
         wanted.owner.id = lastPeer_.id;
         wanted.isDialable &= mayDial;
         guard.unlock();
@@ -23830,7 +23981,7 @@ public:
     RetryingVector<Ptr<Connection>> all() const {
         const std::lock_guard guard(mutex_);
         RetryingVector<Ptr<Connection>> copy;
-        copy.reserve(connections_.size());
+
         for (const auto& [id, connection] : connections_) {
             copy.push_back(connection);
         }
@@ -24234,7 +24385,7 @@ private:
 
 namespace missive::detail {
 
-inline Metrics survey(Runtime& runtime, const Network& network) {
+[[gnu::cold]] inline Metrics survey(Runtime& runtime, const Network& network) {
     Metrics metrics;
     metrics.env = runtime.config.name;
     if (runtime.isInherited()) {
@@ -24585,7 +24736,7 @@ public:
 
     bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
 
-    void announce() {
+    [[gnu::cold]] void announce() {
         std::unique_lock guard(mutex_);
         isOver_ = true;
         const PromiseSet waiters = std::exchange(waiters_, {});
@@ -24594,7 +24745,7 @@ public:
     }
 
     // Returns once the env's threads are gone too, and the blocks that they kept for reuse.
-    void await() {
+    [[gnu::cold]] void await() {
         Runtime& runtime = anchor_->runtime();
         if (runtime.isInherited()) {
             return;
@@ -24613,7 +24764,7 @@ public:
     }
 
     // For an env that is destroyed on one of its own threads, which cannot join itself.
-    void finishElsewhere() {
+    [[gnu::cold]] void finishElsewhere() {
         if (anchor_->runtime().hasOwnThreads()) {
             const Action wait = [self = Ptr(this)] { self->await(); };
             retrying([&] { std::thread(Action(wait)).detach(); });
@@ -24818,7 +24969,8 @@ namespace missive::detail {
 template <class Unused = void>
 class EnvEngine final : public Engine {
 public:
-    EnvEngine(RpcEnvConfig config, const Platform& platform, const Policies& policies)
+    [[gnu::cold]] EnvEngine(RpcEnvConfig&& config, const Platform& platform,
+                            const Policies& policies)
         : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
         runtime_->nameKey = platform.nameKey;
         const auto dial = [transport = policies.transport](const IoExecutor& executor,
@@ -24852,13 +25004,20 @@ public:
         }
     }
 
+    [[gnu::cold]] static std::unique_ptr<Engine>
+    start(RpcEnvConfig& config, const MakePlatform& makePlatform, const Policies& policies) {
+        checkAndComplete(config);
+        const Platform platform = makePlatform(config);
+        return std::unique_ptr<Engine>(new EnvEngine(std::move(config), platform, policies));
+    }
+
     static EnvEngine& of(Engine& engine) noexcept { return static_cast<EnvEngine&>(engine); }
 
     Runtime& runtime() const noexcept { return *runtime_; }
     Network& network() const noexcept { return *network_; }
     EnvServices& dispatcher() const noexcept override { return *runtime_; }
 
-    RpcAddress address() const override {
+    [[gnu::cold]] RpcAddress address() const override {
         if (!runtime_->self.address) {
             throw RpcError(Errc::InvalidAddress,
                            join({"\"", printable(runtime_->config.name),
@@ -24867,17 +25026,17 @@ public:
         return *runtime_->self.address;
     }
 
-    Peer peer() const override { return runtime_->self; }
+    [[gnu::cold]] Peer peer() const override { return runtime_->self; }
     const RpcEnvConfig& config() const noexcept override { return runtime_->config; }
     bool hasWorkers() const noexcept override { return runtime_->driver->hasThreads(); }
 
-    void startAccepting() override {
+    [[gnu::cold]] void startAccepting() override {
         if (runtime_->self.address && !runtime_->isInherited()) {
             network_->startAccepting();
         }
     }
 
-    void checkName(std::string_view name) const override {
+    [[gnu::cold]] void checkName(std::string_view name) const override {
         checkEndpointName(name);
         if (name.starts_with(unnamedPrefix)) {
             throw RpcError(Errc::NameTaken,
@@ -24885,26 +25044,25 @@ public:
         }
     }
 
-    Ptr<Target> targetAt(RpcEndpointAddress where,
-                         std::span<const EncoderRow> encoders) const override {
+    [[gnu::cold]] Ptr<Target> targetAt(RpcEndpointAddress where,
+                                       std::span<const EncoderRow> encoders) const override {
         if (!where.address) {
             throw RpcError(Errc::InvalidAddress,
                            join({where.toUrl(), " cannot be looked up: its env is in client mode, "
                                                 "and is reached only through refs that it sends"}));
         }
         where.address->host = normalizeHost(where.address->host);
-        return targetFor(*network_, {{0, std::move(where.address)}, std::move(where.name)},
-                         encoders);
+        return targetFor(*network_, {Peer{0, where.address}, where.name}, encoders);
     }
 
-    void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
-                const LookupOptions& options) override {
+    [[gnu::cold]] void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
+                              const LookupOptions& options) override {
         make<Lookup>(*network_, encoders, options, std::move(pending))->attempt();
     }
 
     bool isTerminated() const noexcept override { return termination_->isOver(); }
 
-    void awaitTermination() const override {
+    [[gnu::cold]] void awaitTermination() const override {
         if (!isTerminated() && isNeededHere()) {
             throw RpcError(Errc::WouldDeadlock,
                            "a handler, callback or hook cannot wait for the end of its own env");
@@ -24912,7 +25070,7 @@ public:
         termination_->await();
     }
 
-    void close() noexcept override {
+    [[gnu::cold]] void close() noexcept override {
         runtime_->shutdown();
         if (!runtime_->isInherited() && isNeededHere()) {
             termination_->finishElsewhere();
@@ -24935,11 +25093,9 @@ private:
 };
 
 template <class Unused>
-std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& makePlatform,
+std::unique_ptr<Engine> startEngine(RpcEnvConfig&& config, const MakePlatform& makePlatform,
                                     const Policies& policies) {
-    config = checked(std::move(config));
-    const Platform platform = makePlatform(config);
-    return std::make_unique<EnvEngine<Unused>>(std::move(config), platform, policies);
+    return callCold(EnvEngine<Unused>::start, config, makePlatform, policies);
 }
 
 template <class Unused>
@@ -25567,7 +25723,7 @@ public:
     AlarmClock& operator=(const AlarmClock&) = delete;
     ~AlarmClock() { ::close(timer_); }
 
-    void set(TimePoint time) const noexcept {
+    [[gnu::noinline]] void set(TimePoint time) const noexcept {
         // A time of zero would switch the timer off.
         const std::int64_t nanoseconds = std::max<std::int64_t>(time.time_since_epoch().count(), 1);
         itimerspec setting{};
@@ -25590,7 +25746,7 @@ private:
 
 class AlarmClock {
 public:
-    void set(TimePoint time) noexcept {
+    [[gnu::noinline]] void set(TimePoint time) noexcept {
         const std::lock_guard guard(mutex_);
         time_ = time;
         moved_.notify_one();
@@ -25626,7 +25782,7 @@ class CallQueue {
 public:
     // `wake` must lead to a serve(). After close(), the caller runs the function itself. Either
     // way it gets what the function throws.
-    void call(const Action& function, const Action& wake) {
+    [[gnu::cold]] void call(const Action& function, const Action& wake) {
         std::unique_lock guard(mutex_);
         if (isClosed_) {
             guard.unlock();
@@ -25835,7 +25991,7 @@ public:
     void detach() noexcept { threadId_ = 0; }
 
     // `rounds` says for how long the thread has been in one job, in steps of about 600 us.
-    bool isBlocked(std::uint32_t rounds) {
+    [[gnu::cold]] bool isBlocked(std::uint32_t rounds) {
         const int threadId = threadId_;
         if (threadId == 0) {
             return false;
@@ -25896,7 +26052,7 @@ class ThreadProbe {
 public:
     void attach() noexcept { isAttached_ = true; }
     void detach() noexcept { isAttached_ = false; }
-    bool isBlocked(std::uint32_t /*rounds*/) const noexcept { return isAttached_; }
+    [[gnu::cold]] bool isBlocked(std::uint32_t /*rounds*/) const noexcept { return isAttached_; }
 
 private:
     std::atomic<bool> isAttached_{false};
@@ -26295,7 +26451,7 @@ public:
         waiting_ += change(Waiting);
         alive_ -= change(Retired);
         if (old == Asleep) {
-            std::erase(sleepers_, &worker);
+            sleepers_.erase(std::find(sleepers_.begin(), sleepers_.end(), &worker));
         }
         if (state == Asleep) {
             sleepers_.push_back(&worker);
@@ -26650,8 +26806,8 @@ private:
 //
 // Threads: any. Ownership: none. It only compares the addresses of the targets.
 
-#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 
 namespace missive::detail {
@@ -26669,13 +26825,13 @@ public:
         if (!limits_.tryBeginWait()) {
             return false;
         }
-        targets_.insert(placeAfter(target), target);
+        targets_.append(keyOf(target), true);
         return true;
     }
 
     void remove(const void* target) noexcept {
         const std::lock_guard guard(mutex_);
-        targets_.erase(placeAfter(target) - 1);
+        targets_.erase(keyOf(target));
         limits_.endWait();
     }
 
@@ -26685,20 +26841,19 @@ public:
         limits_.countRound();
         if (limits_.holdsBacklog()) {
             queue.promote([this](const Job& job) {
-                return std::binary_search(targets_.begin(), targets_.end(),
-                                          dynamic_cast<const void*>(&job));
+                return targets_.contains(keyOf(dynamic_cast<const void*>(&job)));
             });
         }
     }
 
 private:
-    RetryingVector<const void*>::iterator placeAfter(const void* target) noexcept {
-        return std::upper_bound(targets_.begin(), targets_.end(), target);
+    static std::uintptr_t keyOf(const void* target) noexcept {
+        return reinterpret_cast<std::uintptr_t>(target);
     }
 
     std::mutex mutex_; // guards the rest
     WaitLimits limits_;
-    RetryingVector<const void*> targets_; // sorted, one for each waiter
+    RetryingMap<std::uintptr_t, bool> targets_; // an entry for each waiter
 };
 
 } // namespace missive::detail
@@ -27087,7 +27242,7 @@ private:
 };
 
 template <class>
-Platform makePoolPlatform(const RpcEnvConfig& config) {
+[[gnu::cold]] Platform makePoolPlatform(const RpcEnvConfig& config) {
     const auto pool = std::make_shared<ThreadPool>(config);
     const auto poller = std::make_shared<AsioPoller>();
     // An env that never touches the network never polls it.
@@ -27120,7 +27275,7 @@ Platform makePoolPlatform(const RpcEnvConfig& config) {
 
 namespace missive::detail {
 
-using IpAddresses = std::vector<asio::ip::address>;
+using IpAddresses = RetryingVector<asio::ip::address>;
 
 // Asio's resolver does no more than this, and is slow to compile.
 [[gnu::cold]] inline IpAddresses systemAddressesOf(const std::string& host) {
@@ -27130,7 +27285,10 @@ using IpAddresses = std::vector<asio::ip::address>;
     if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found)) {
         throw RpcError(Errc::Unreachable, ::gai_strerror(error));
     }
-    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
+    const struct Owner {
+        addrinfo* list;
+        ~Owner() { ::freeaddrinfo(list); }
+    } owner{found};
     IpAddresses addresses;
     for (; found != nullptr; found = found->ai_next) {
         asio::ip::tcp::endpoint endpoint;
@@ -27151,7 +27309,7 @@ std::vector<std::string> askSystemResolver(const std::string& host) {
     return texts;
 }
 
-class HostLookups : public std::enable_shared_from_this<HostLookups> {
+class HostLookups final : public Counted {
 public:
     // Called with the lock held, so that it cannot overlap forget(): it should only post.
     using Deliver = Function<void(const Result<IpAddresses>&)>;
@@ -27161,17 +27319,18 @@ public:
     explicit HostLookups(HostResolver resolver) : resolver_(std::move(resolver)) {}
 
     // The addresses of a literal or of "localhost", which many systems list for one family only.
-    static IpAddresses knownAddresses(const std::string& host) {
+    [[gnu::cold]] static IpAddresses knownAddresses(const std::string& host) {
         asio::error_code error;
         // Given a string_view, Asio would make this copy inside a noexcept function.
         const auto literal = asio::ip::make_address(std::string(withoutBrackets(host)), error);
+        IpAddresses addresses;
         if (!error) {
-            return {literal};
+            addresses.push_back(literal);
+        } else if (isLoopbackHost(host)) {
+            addresses.push_back(asio::ip::address_v4::loopback());
+            addresses.push_back(asio::ip::address_v6::loopback());
         }
-        if (isLoopbackHost(host)) {
-            return {asio::ip::address_v4::loopback(), asio::ip::address_v6::loopback()};
-        }
-        return {};
+        return addresses;
     }
 
     // Blocks. Gives at least one address, or Unreachable.
@@ -27209,7 +27368,7 @@ public:
     }
 
     // Once this returns, the asker's function has been destroyed and will not be called.
-    void forget(const void* asker) {
+    [[gnu::cold]] void forget(const void* asker) {
         const std::unique_lock lock = lockInThisProcess();
         lookups_.remove_if([&](Lookup& lookup) {
             lookup.waiters.remove_if([&](const Waiter& waiter) { return waiter.asker == asker; });
@@ -27233,7 +27392,7 @@ private:
     }
 
     // A child process may give an inherited transport to a new env, but has none of its threads.
-    std::unique_lock<std::mutex> lockInThisProcess() {
+    [[gnu::cold]] std::unique_lock<std::mutex> lockInThisProcess() {
         if (const Locked guard(forkLock); origin_.isInherited()) {
             std::construct_at(&mutex_);
             std::construct_at(&lookups_);
@@ -27244,10 +27403,10 @@ private:
     }
 
     // False only if no thread is left to take the next lookup.
-    bool addThread() {
+    [[gnu::cold]] bool addThread() {
         try {
             if (threads_ < maxThreads) {
-                creator_.startThread([self = shared_from_this()] { self->work(); }).detach();
+                creator_.startThread([self = Ptr(this)] { self->work(); }).detach();
                 ++threads_;
             }
         } catch (const std::system_error&) {
@@ -27311,15 +27470,15 @@ class TcpDial : public std::enable_shared_from_this<TcpDial> {
 public:
     using Done = Function<void(const Result<void>&, TcpSocket&)>;
 
-    TcpDial(const IoExecutor& executor, std::shared_ptr<HostLookups> lookups,
-            Duration addressTimeout, Done done)
+    [[gnu::cold]] TcpDial(const IoExecutor& executor, Ptr<HostLookups> lookups,
+                          Duration addressTimeout, Done done)
         : socket_(executor), timer_(executor), lookups_(std::move(lookups)),
           addressTimeout_(addressTimeout), done_(std::move(done)) {}
     TcpDial(const TcpDial&) = delete;
     TcpDial& operator=(const TcpDial&) = delete;
-    ~TcpDial() { lookups_->forget(this); }
+    [[gnu::cold]] ~TcpDial() { lookups_->forget(this); }
 
-    void start(const RpcAddress& target) {
+    [[gnu::cold]] void start(const RpcAddress& target) {
         port_ = target.port;
         addresses_ = HostLookups::knownAddresses(target.host);
         if (!addresses_.empty()) {
@@ -27341,14 +27500,14 @@ public:
                         });
     }
 
-    void cancel() {
+    [[gnu::cold]] void cancel() {
         isCancelled_ = true;
         timer_.cancel();
         closeSocket();
     }
 
     // Ends the dial without calling back.
-    void abandon() {
+    [[gnu::cold]] void abandon() {
         done_ = {};
         cancel();
     }
@@ -27356,7 +27515,7 @@ public:
 private:
     // Takes the next step, unless the dial has ended.
     template <std::invocable Step>
-    void proceed(const Step& step) {
+    [[gnu::cold]] void proceed(const Step& step) {
         if (done_ && ranOutOfMemory(step)) {
             cancel();
             finish(outOfMemory(Errc::Unreachable));
@@ -27366,19 +27525,19 @@ private:
     // `attempt` is how many addresses had been tried when the operation began.
     using Handler = void (TcpDial::*)(std::size_t attempt, asio::error_code error);
 
-    OnEvent bind(Handler handler) {
+    [[gnu::cold]] OnEvent bind(Handler handler) {
         return [self = shared_from_this(), handler, attempt = tried_](asio::error_code error) {
             self->proceed([&] { (*self.*handler)(attempt, error); });
         };
     }
 
     // The handler is called when the time is up or the timer is cancelled.
-    void startTimer(Duration time, Handler handler) {
+    [[gnu::cold]] void startTimer(Duration time, Handler handler) {
         timer_.expires_after(time);
         timer_.async_wait(bind(handler));
     }
 
-    void onResolved(const Result<IpAddresses>& answer) {
+    [[gnu::cold]] void onResolved(const Result<IpAddresses>& answer) {
         if (answer) {
             addresses_ = *answer;
         } else {
@@ -27387,9 +27546,11 @@ private:
         timer_.cancel();
     }
 
-    void onLookupEnded(std::size_t /*attempt*/, asio::error_code /*error*/) { tryNextAddress(); }
+    [[gnu::cold]] void onLookupEnded(std::size_t /*attempt*/, asio::error_code /*error*/) {
+        tryNextAddress();
+    }
 
-    void tryNextAddress() {
+    [[gnu::cold]] void tryNextAddress() {
         if (isCancelled_ || tried_ == addresses_.size()) {
             finish(RpcError(Errc::Unreachable,
                             isCancelled_ ? causeOf(asio::error::operation_aborted) : causes_));
@@ -27401,13 +27562,13 @@ private:
         }
     }
 
-    void onAddressTimeout(std::size_t attempt, asio::error_code /*error*/) {
+    [[gnu::cold]] void onAddressTimeout(std::size_t attempt, asio::error_code /*error*/) {
         if (attempt == tried_) {
             closeSocket();
         }
     }
 
-    void onConnected(std::size_t attempt, asio::error_code error) {
+    [[gnu::cold]] void onConnected(std::size_t attempt, asio::error_code error) {
         const asio::ip::tcp::endpoint target(addresses_[attempt], port_);
         error = checkConnected(socket_, error);
         ++tried_;
@@ -27425,7 +27586,7 @@ private:
         tryNextAddress();
     }
 
-    void closeSocket() {
+    [[gnu::cold, gnu::noinline]] void closeSocket() {
         asio::error_code ignored;
         socket_.close(ignored);
     }
@@ -27434,7 +27595,7 @@ private:
 
     TcpSocket socket_;
     asio::steady_timer timer_;
-    std::shared_ptr<HostLookups> lookups_;
+    Ptr<HostLookups> lookups_;
     Duration addressTimeout_;
     Done done_;
     IpAddresses addresses_;
@@ -27446,12 +27607,12 @@ private:
 
 class TcpStream final : public AsioStream<TcpSocket> {
 public:
-    TcpStream(const IoExecutor& executor, RpcAddress target, std::shared_ptr<HostLookups> lookups,
+    TcpStream(const IoExecutor& executor, RpcAddress target, Ptr<HostLookups> lookups,
               Duration addressTimeout)
         : AsioStream(executor, Endpoint()), target_(std::move(target)),
           lookups_(std::move(lookups)), addressTimeout_(addressTimeout) {}
 
-    void open(Opened done) override {
+    [[gnu::cold]] void open(Opened done) override {
         if (isClosed()) {
             AsioStream::open(std::move(done));
             return;
@@ -27474,18 +27635,18 @@ public:
         }
     }
 
-    void close() override {
+    [[gnu::cold]] void close() override {
         AsioStream::close();
         if (const auto dial = dial_.lock()) {
             dial->cancel();
         }
     }
 
-    std::string remoteName() const override { return printable(target_.hostPort()); }
+    [[gnu::cold]] std::string remoteName() const override { return printable(target_.hostPort()); }
 
 private:
     RpcAddress target_;
-    std::shared_ptr<HostLookups> lookups_;
+    Ptr<HostLookups> lookups_;
     Duration addressTimeout_;
     std::weak_ptr<TcpDial> dial_;
 };
@@ -27504,7 +27665,7 @@ namespace missive::detail {
 class TcpNetwork {
 public:
     explicit TcpNetwork(TcpOptions options)
-        : lookups_(std::make_shared<HostLookups>(std::move(options.resolver))),
+        : lookups_(make<HostLookups>(std::move(options.resolver))),
           addressTimeout_(options.addressTimeout) {}
 
     [[gnu::cold]] IpAddresses addressesToBind(const RpcAddress& address) const {
@@ -27525,8 +27686,8 @@ public:
             try {
                 auto bound = bindAcceptor(executor, asio::ip::tcp::endpoint(addresses[next], port));
                 const std::uint16_t chosen = bound.local_endpoint().port();
-                return std::make_unique<AsioListener<TcpSocket>>(std::move(bound), chosen,
-                                                                 makeStream);
+                return std::unique_ptr<Listener>(
+                    new AsioListener<TcpSocket>(std::move(bound), chosen, makeStream));
             } catch (const RpcError& error) {
                 if (error.code() == Errc::BindFailed || next + 1 == addresses.size()) {
                     throw;
@@ -27535,18 +27696,23 @@ public:
         }
     }
 
-    std::unique_ptr<TcpStream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+    [[gnu::cold]] std::unique_ptr<TcpStream> dial(const IoExecutor& executor,
+                                                  const RpcAddress& address) const {
         return std::make_unique<TcpStream>(executor, address, lookups_, addressTimeout_);
     }
 
 private:
-    std::shared_ptr<HostLookups> lookups_;
+    Ptr<HostLookups> lookups_;
     Duration addressTimeout_;
 };
 
 class PlainTcp final : public AbstractTransport {
 public:
-    explicit PlainTcp(TcpOptions options) : network_(std::move(options)) {}
+    explicit PlainTcp(TcpOptions&& options) : network_(std::move(options)) {}
+
+    [[gnu::cold]] static std::shared_ptr<AbstractTransport> create(TcpOptions& options) {
+        return std::make_shared<PlainTcp>(std::move(options));
+    }
 
     [[gnu::cold]] std::unique_ptr<Listener> listen(const IoExecutor& executor,
                                                    const RpcAddress& address,
@@ -27565,7 +27731,8 @@ public:
         return TcpNetwork::listen(executor, addresses, address.port);
     }
 
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) override {
+    [[gnu::cold]] std::unique_ptr<Stream> dial(const IoExecutor& executor,
+                                               const RpcAddress& address) override {
         return network_.dial(executor, address);
     }
 
@@ -27575,7 +27742,7 @@ private:
 
 template <class>
 std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
-    return std::make_shared<PlainTcp>(std::move(options));
+    return callCold(PlainTcp::create, options);
 }
 
 } // namespace missive::detail
@@ -29148,7 +29315,7 @@ std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options) {
 
 namespace missive::detail {
 
-template std::unique_ptr<Engine> startEngine(RpcEnvConfig, const MakePlatform&, const Policies&);
+template std::unique_ptr<Engine> startEngine(RpcEnvConfig&&, const MakePlatform&, const Policies&);
 template Platform makePoolPlatform(const RpcEnvConfig&);
 template std::size_t usableCores();
 template Metrics metricsOf(Engine&);

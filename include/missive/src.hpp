@@ -18,7 +18,7 @@
 
 namespace missive::detail {
 
-template std::unique_ptr<Engine> startEngine(RpcEnvConfig, const MakePlatform&, const Policies&);
+template std::unique_ptr<Engine> startEngine(RpcEnvConfig&&, const MakePlatform&, const Policies&);
 template Platform makePoolPlatform(const RpcEnvConfig&);
 template std::size_t usableCores();
 template Metrics metricsOf(Engine&);

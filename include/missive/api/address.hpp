@@ -14,6 +14,7 @@
 #include <string>
 #include <string_view>
 
+#include <missive/detail/base/cold.hpp>
 #include <missive/detail/base/host_names.hpp>
 #include <missive/detail/base/parse_number.hpp>
 #include <missive/detail/base/text.hpp>
@@ -27,9 +28,10 @@ struct RpcAddress {
     // Takes missive://host:port, spark://host:port or host:port.
     static RpcAddress fromUrl(std::string_view url);
 
-    std::string hostPort() const {
+    [[gnu::noinline]] std::string hostPort() const {
         const bool needsBrackets = host.find(':') != std::string::npos && !host.starts_with('[');
-        return detail::join({needsBrackets ? "[" : "", host, needsBrackets ? "]:" : ":", port});
+        return detail::callCold(detail::join, detail::Phrases{needsBrackets ? "[" : "", host,
+                                                              needsBrackets ? "]:" : ":", port});
     }
     std::string toUrl() const;
 
@@ -64,7 +66,8 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
 namespace detail {
 
 // Escapes every byte but letters, digits, "-._~" and those in `alsoKept`.
-inline std::string percentEncode(std::string_view text, std::string_view alsoKept = {}) {
+[[gnu::noinline]] inline std::string percentEncode(std::string_view text,
+                                                   std::string_view alsoKept = {}) {
     std::string encoded;
     for (const char c : text) {
         if (isNameCharacter(c) || c == '~' || alsoKept.find(c) != std::string_view::npos) {
@@ -102,7 +105,7 @@ inline std::string percentDecode(std::string_view text) {
 // zone of the first host in brackets, and leave any other text as it is.
 inline constexpr std::string_view escapedZoneMark = "%25";
 
-inline std::string withZoneEscaped(std::string text) {
+[[gnu::noinline]] inline std::string withZoneEscaped(std::string text) {
     const std::size_t mark = text.find('%', text.find('['));
     return mark == text.npos ? text : text.replace(mark, 1, escapedZoneMark);
 }
@@ -113,6 +116,13 @@ inline std::string withZoneUnescaped(std::string text) {
     const std::string_view zone = std::string_view(text).substr(std::min(mark, text.size()));
     const bool isEscaped = zone.starts_with(escapedZoneMark) && !zone.starts_with("%25]");
     return isEscaped ? text.replace(mark, escapedZoneMark.size(), "%") : text;
+}
+
+[[gnu::cold]] inline Text urlOf(const std::optional<RpcAddress>& address, std::string_view name) {
+    return retrying([&] {
+        return join({address ? "missive://" : "missive-client://", percentEncode(name),
+                     address ? "@" : "", address ? withZoneEscaped(address->hostPort()) : ""});
+    });
 }
 
 // A URL of the form [scheme://]authority[/], taken apart.
@@ -200,10 +210,7 @@ inline RpcEndpointAddress RpcEndpointAddress::fromUrl(std::string_view url) {
 }
 
 inline std::string RpcEndpointAddress::toUrl() const {
-    const std::string encoded = detail::percentEncode(name);
-    return address ? detail::join(
-                         {"missive://", encoded, "@", detail::withZoneEscaped(address->hostPort())})
-                   : "missive-client://" + encoded;
+    return detail::callCold(detail::urlOf, address, name);
 }
 
 } // namespace missive

@@ -105,7 +105,7 @@ namespace detail {
     return {code, join({"this process ran out of memory"})};
 }
 
-[[gnu::cold]] inline std::string textOf(const std::exception_ptr& error) {
+[[gnu::cold]] inline Text textOf(const std::exception_ptr& error) {
     try {
         if (error) {
             std::rethrow_exception(error);

@@ -20,7 +20,7 @@ struct Peer {
     std::uint64_t id = 0;                // random, new at each start; 0 while unknown
     std::optional<RpcAddress> address{}; // where it says it listens; none in client mode
 
-    std::string toString() const {
+    [[gnu::noinline]] std::string toString() const {
         return detail::retrying([this] {
             std::string text;
             detail::appendHex(text, id, 16);

@@ -25,11 +25,13 @@ class TransportAdapter final : public AbstractTransport {
 public:
     explicit TransportAdapter(T transport) : transport_(std::move(transport)) {}
 
-    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& config) override {
+    [[gnu::cold]] std::unique_ptr<Listener> listen(const IoExecutor& executor,
+                                                   const RpcAddress& address,
+                                                   const RpcEnvConfig& config) override {
         return transport_.listen(executor, address, config);
     }
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) override {
+    [[gnu::cold]] std::unique_ptr<Stream> dial(const IoExecutor& executor,
+                                               const RpcAddress& address) override {
         return transport_.dial(executor, address);
     }
 

@@ -36,8 +36,8 @@ template <class Endpoint>
 
 // Takes an address that was just closed, but never one in use. Throws as Transport::listen does.
 template <class Endpoint, class Protocol = typename Endpoint::protocol_type>
-asio::basic_socket_acceptor<Protocol> bindAcceptor(const IoExecutor& executor,
-                                                   const Endpoint& endpoint) {
+[[gnu::cold]] asio::basic_socket_acceptor<Protocol> bindAcceptor(const IoExecutor& executor,
+                                                                 const Endpoint& endpoint) {
     asio::basic_socket_acceptor<Protocol> acceptor(executor);
     asio::error_code error = detail::openSocket(acceptor, endpoint.protocol());
     if (!error) {
@@ -62,7 +62,7 @@ public:
     using MakeStream = std::function<std::unique_ptr<Stream>(Socket)>;
 
     // `port` is what peers dial. Give `makeStream` to wrap accepted sockets in another Stream.
-    AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
+    [[gnu::cold]] AsioListener(Acceptor bound, std::uint16_t port, MakeStream makeStream = {})
         : acceptor_(std::move(bound)), local_(acceptor_.local_endpoint()), port_(port),
           makeStream_(std::move(makeStream)) {
         detail::PrivateSockets::add(acceptor_.native_handle()); // the caller may have opened it
@@ -79,7 +79,7 @@ public:
 
     std::uint16_t port() const override { return port_; }
 
-    void accept(Accepted done) override {
+    [[gnu::cold]] void accept(Accepted done) override {
         detail::OnEvent onEvent = [this, done = std::move(done)](asio::error_code error) {
             if (detail::ranOutOfMemory([&] { onConnection(error, done); })) {
                 done(detail::outOfMemory(Errc::ConnectionLost));
@@ -88,13 +88,13 @@ public:
         detail::awaitConnection(acceptor_, incoming_, std::move(onEvent));
     }
 
-    void close() override {
+    [[gnu::cold]] void close() override {
         asio::error_code ignored;
         acceptor_.close(ignored);
     }
 
 private:
-    void onConnection(asio::error_code error, const Accepted& done) {
+    [[gnu::cold]] void onConnection(asio::error_code error, const Accepted& done) {
         if (!error) {
             error = detail::finishAccept(acceptor_, local_.protocol(), incoming_);
         }
@@ -112,7 +112,7 @@ private:
         if (makeStream_) {
             return makeStream_(std::move(socket));
         }
-        return std::make_unique<AsioStream<Socket>>(std::move(socket));
+        return std::unique_ptr<Stream>(new AsioStream<Socket>(std::move(socket)));
     }
 
     Acceptor acceptor_;

@@ -45,7 +45,7 @@ template <class Endpoint>
 concept PathEndpoint = requires(Endpoint endpoint) { endpoint.path(); };
 
 // Asio's own test misses an IPv4 address that is mapped into IPv6.
-inline bool isLoopback(const asio::ip::address& address) {
+[[gnu::cold]] inline bool isLoopback(const asio::ip::address& address) {
     return address.is_v4() ? address.is_loopback() : isLoopback(address.to_v6().to_bytes());
 }
 
@@ -60,20 +60,22 @@ template <class Endpoint>
     }
 }
 
-[[gnu::cold]] inline std::string causeOf(const asio::error_code& error) {
+[[gnu::cold]] inline Text causeOf(const asio::error_code& error) {
     const bool closedHere =
         error == asio::error::operation_aborted || error == asio::error::bad_descriptor;
     return retrying([&] { return closedHere ? "closed by this side" : error.message(); });
 }
 
-inline void postEvent(const IoExecutor& executor, OnEvent done, asio::error_code error) {
+[[gnu::cold]] inline void postEvent(const IoExecutor& executor, OnEvent done,
+                                    asio::error_code error) {
     postTo(executor, [done = std::move(done), error] { done(error); });
 }
 
 // `socket` must live until `done`, which is never called from inside this call. Give what that
 // gets to checkConnected().
 template <AsioSocket Socket>
-void connectSocket(Socket& socket, const typename Socket::endpoint_type& target, OnEvent done) {
+[[gnu::cold]] void connectSocket(Socket& socket, const typename Socket::endpoint_type& target,
+                                 OnEvent done) {
     if (const asio::error_code error = openSocket(socket, target.protocol())) {
         postEvent(socket.get_executor(), std::move(done), error);
     } else {
@@ -84,7 +86,7 @@ void connectSocket(Socket& socket, const typename Socket::endpoint_type& target,
 // A connect can report success and lead nowhere: Asio takes a Unix socket's full backlog for one
 // in progress, and TCP can join a socket to itself when nothing listens on a local port.
 template <AsioSocket Socket>
-asio::error_code checkConnected(const Socket& socket, asio::error_code error) {
+[[gnu::cold]] asio::error_code checkConnected(const Socket& socket, asio::error_code error) {
     if (error) {
         return error;
     }
@@ -113,7 +115,7 @@ public:
         noteConnected();
     }
 
-    void open(Opened done) override {
+    [[gnu::cold]] void open(Opened done) override {
         const bool connects = !isClosed_ && !socket_.is_open();
         detail::OnEvent finish = [this, connects, done = std::move(done)](asio::error_code error) {
             if (connects) {
@@ -152,14 +154,14 @@ public:
         return isWritable_ ? detail::sendNow(socket_.native_handle(), pieces) : 0;
     }
 
-    void close() override {
+    [[gnu::cold]] void close() override {
         setWritable(false);
         isClosed_ = true;
         asio::error_code ignored;
         socket_.close(ignored);
     }
 
-    bool isSameHost() const override {
+    [[gnu::cold]] bool isSameHost() const override {
         if constexpr (detail::IpEndpoint<Endpoint>) {
             // A connection to one of this machine's own addresses comes from that same address.
             asio::error_code error;
@@ -170,7 +172,9 @@ public:
         }
     }
 
-    std::string remoteName() const override { return detail::nameOfEndpoint(remote_); }
+    [[gnu::cold]] std::string remoteName() const override {
+        return detail::nameOfEndpoint(remote_);
+    }
 
     // For setting options and the like, on the executor. Close it only through close().
     Socket& socket() noexcept { return socket_; }
@@ -198,7 +202,7 @@ private:
     };
 
     // A peer that has already left makes these calls fail. The first read reports that.
-    void noteConnected() {
+    [[gnu::cold]] void noteConnected() {
         asio::error_code ignored;
         remote_ = socket_.remote_endpoint(ignored);
         if constexpr (requires { typename Socket::protocol_type::no_delay; }) {
@@ -207,7 +211,7 @@ private:
         setWritable(true);
     }
 
-    Result<void> outcomeOfOpen(asio::error_code error) const {
+    [[gnu::cold]] Result<void> outcomeOfOpen(asio::error_code error) const {
         if (isClosed_) {
             error = asio::error::operation_aborted;
         }

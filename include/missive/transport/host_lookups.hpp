@@ -22,9 +22,11 @@
 
 #include <missive/api/result.hpp>
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/counted.hpp>
 #include <missive/detail/base/fork.hpp>
 #include <missive/detail/base/function.hpp>
 #include <missive/detail/base/host_names.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/base/system.hpp>
 #include <missive/detail/base/text.hpp>
 #include <missive/detail/base/thread_state.hpp>
@@ -32,7 +34,7 @@
 
 namespace missive::detail {
 
-using IpAddresses = std::vector<asio::ip::address>;
+using IpAddresses = RetryingVector<asio::ip::address>;
 
 // Asio's resolver does no more than this, and is slow to compile.
 [[gnu::cold]] inline IpAddresses systemAddressesOf(const std::string& host) {
@@ -42,7 +44,10 @@ using IpAddresses = std::vector<asio::ip::address>;
     if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found)) {
         throw RpcError(Errc::Unreachable, ::gai_strerror(error));
     }
-    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
+    const struct Owner {
+        addrinfo* list;
+        ~Owner() { ::freeaddrinfo(list); }
+    } owner{found};
     IpAddresses addresses;
     for (; found != nullptr; found = found->ai_next) {
         asio::ip::tcp::endpoint endpoint;
@@ -63,7 +68,7 @@ std::vector<std::string> askSystemResolver(const std::string& host) {
     return texts;
 }
 
-class HostLookups : public std::enable_shared_from_this<HostLookups> {
+class HostLookups final : public Counted {
 public:
     // Called with the lock held, so that it cannot overlap forget(): it should only post.
     using Deliver = Function<void(const Result<IpAddresses>&)>;
@@ -73,17 +78,18 @@ public:
     explicit HostLookups(HostResolver resolver) : resolver_(std::move(resolver)) {}
 
     // The addresses of a literal or of "localhost", which many systems list for one family only.
-    static IpAddresses knownAddresses(const std::string& host) {
+    [[gnu::cold]] static IpAddresses knownAddresses(const std::string& host) {
         asio::error_code error;
         // Given a string_view, Asio would make this copy inside a noexcept function.
         const auto literal = asio::ip::make_address(std::string(withoutBrackets(host)), error);
+        IpAddresses addresses;
         if (!error) {
-            return {literal};
+            addresses.push_back(literal);
+        } else if (isLoopbackHost(host)) {
+            addresses.push_back(asio::ip::address_v4::loopback());
+            addresses.push_back(asio::ip::address_v6::loopback());
         }
-        if (isLoopbackHost(host)) {
-            return {asio::ip::address_v4::loopback(), asio::ip::address_v6::loopback()};
-        }
-        return {};
+        return addresses;
     }
 
     // Blocks. Gives at least one address, or Unreachable.
@@ -121,7 +127,7 @@ public:
     }
 
     // Once this returns, the asker's function has been destroyed and will not be called.
-    void forget(const void* asker) {
+    [[gnu::cold]] void forget(const void* asker) {
         const std::unique_lock lock = lockInThisProcess();
         lookups_.remove_if([&](Lookup& lookup) {
             lookup.waiters.remove_if([&](const Waiter& waiter) { return waiter.asker == asker; });
@@ -145,7 +151,7 @@ private:
     }
 
     // A child process may give an inherited transport to a new env, but has none of its threads.
-    std::unique_lock<std::mutex> lockInThisProcess() {
+    [[gnu::cold]] std::unique_lock<std::mutex> lockInThisProcess() {
         if (const Locked guard(forkLock); origin_.isInherited()) {
             std::construct_at(&mutex_);
             std::construct_at(&lookups_);
@@ -156,10 +162,10 @@ private:
     }
 
     // False only if no thread is left to take the next lookup.
-    bool addThread() {
+    [[gnu::cold]] bool addThread() {
         try {
             if (threads_ < maxThreads) {
-                creator_.startThread([self = shared_from_this()] { self->work(); }).detach();
+                creator_.startThread([self = Ptr(this)] { self->work(); }).detach();
                 ++threads_;
             }
         } catch (const std::system_error&) {

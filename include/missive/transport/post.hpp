@@ -1,7 +1,8 @@
 // postTo: posts a step to an I/O executor.
 #pragma once
 
-#include <asio/post.hpp>
+#include <asio/execution.hpp>
+#include <asio/require.hpp>
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/function.hpp>
@@ -10,8 +11,8 @@
 namespace missive::detail {
 
 // It takes an Action because Asio's machinery is compiled once for each type of handler.
-inline void postTo(const IoExecutor& executor, const Action& action) {
-    retrying([&] { asio::post(executor, action); });
+[[gnu::noinline]] inline void postTo(const IoExecutor& executor, const Action& action) {
+    retrying([&] { asio::require(executor, asio::execution::blocking.never).execute(action); });
 }
 
 } // namespace missive::detail

@@ -58,8 +58,9 @@ void awaitConnection(Acceptor& acceptor, Socket& socket, Done done) {
 }
 
 template <class Acceptor, class Socket>
-asio::error_code finishAccept(Acceptor& /*acceptor*/,
-                              const typename Socket::protocol_type& /*protocol*/, Socket& socket) {
+[[gnu::cold]] asio::error_code finishAccept(Acceptor& /*acceptor*/,
+                                            const typename Socket::protocol_type& /*protocol*/,
+                                            Socket& socket) {
     return keepFromChildren(socket, {});
 }
 
@@ -78,8 +79,8 @@ inline asio::error_code lastSystemError() noexcept {
 
 // Gives `socket` the outcome of a call that returns a new descriptor.
 template <class Socket>
-asio::error_code adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol,
-                                 int descriptor) {
+[[gnu::cold]] asio::error_code
+adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol, int descriptor) {
     if (descriptor < 0) {
         return lastSystemError();
     }
@@ -119,8 +120,8 @@ void awaitConnection(Acceptor& acceptor, Socket& /*socket*/, Done done) {
 }
 
 template <class Acceptor, class Socket>
-asio::error_code finishAccept(Acceptor& acceptor, const typename Socket::protocol_type& protocol,
-                              Socket& socket) {
+[[gnu::cold]] asio::error_code
+finishAccept(Acceptor& acceptor, const typename Socket::protocol_type& protocol, Socket& socket) {
     const int descriptor = PrivateSockets::add([&] {
 #if defined(SOCK_CLOEXEC)
         return ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include <missive/detail/base/cold.hpp>
 #include <missive/transport/asio_listener.hpp>
 #include <missive/transport/host_lookups.hpp>
 #include <missive/transport/tcp_options.hpp>
@@ -15,7 +16,7 @@ namespace missive::detail {
 class TcpNetwork {
 public:
     explicit TcpNetwork(TcpOptions options)
-        : lookups_(std::make_shared<HostLookups>(std::move(options.resolver))),
+        : lookups_(make<HostLookups>(std::move(options.resolver))),
           addressTimeout_(options.addressTimeout) {}
 
     [[gnu::cold]] IpAddresses addressesToBind(const RpcAddress& address) const {
@@ -36,8 +37,8 @@ public:
             try {
                 auto bound = bindAcceptor(executor, asio::ip::tcp::endpoint(addresses[next], port));
                 const std::uint16_t chosen = bound.local_endpoint().port();
-                return std::make_unique<AsioListener<TcpSocket>>(std::move(bound), chosen,
-                                                                 makeStream);
+                return std::unique_ptr<Listener>(
+                    new AsioListener<TcpSocket>(std::move(bound), chosen, makeStream));
             } catch (const RpcError& error) {
                 if (error.code() == Errc::BindFailed || next + 1 == addresses.size()) {
                     throw;
@@ -46,18 +47,23 @@ public:
         }
     }
 
-    std::unique_ptr<TcpStream> dial(const IoExecutor& executor, const RpcAddress& address) const {
+    [[gnu::cold]] std::unique_ptr<TcpStream> dial(const IoExecutor& executor,
+                                                  const RpcAddress& address) const {
         return std::make_unique<TcpStream>(executor, address, lookups_, addressTimeout_);
     }
 
 private:
-    std::shared_ptr<HostLookups> lookups_;
+    Ptr<HostLookups> lookups_;
     Duration addressTimeout_;
 };
 
 class PlainTcp final : public AbstractTransport {
 public:
-    explicit PlainTcp(TcpOptions options) : network_(std::move(options)) {}
+    explicit PlainTcp(TcpOptions&& options) : network_(std::move(options)) {}
+
+    [[gnu::cold]] static std::shared_ptr<AbstractTransport> create(TcpOptions& options) {
+        return std::make_shared<PlainTcp>(std::move(options));
+    }
 
     [[gnu::cold]] std::unique_ptr<Listener> listen(const IoExecutor& executor,
                                                    const RpcAddress& address,
@@ -76,7 +82,8 @@ public:
         return TcpNetwork::listen(executor, addresses, address.port);
     }
 
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) override {
+    [[gnu::cold]] std::unique_ptr<Stream> dial(const IoExecutor& executor,
+                                               const RpcAddress& address) override {
         return network_.dial(executor, address);
     }
 
@@ -86,7 +93,7 @@ private:
 
 template <class>
 std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
-    return std::make_shared<PlainTcp>(std::move(options));
+    return callCold(PlainTcp::create, options);
 }
 
 } // namespace missive::detail

@@ -27,15 +27,15 @@ class TcpDial : public std::enable_shared_from_this<TcpDial> {
 public:
     using Done = Function<void(const Result<void>&, TcpSocket&)>;
 
-    TcpDial(const IoExecutor& executor, std::shared_ptr<HostLookups> lookups,
-            Duration addressTimeout, Done done)
+    [[gnu::cold]] TcpDial(const IoExecutor& executor, Ptr<HostLookups> lookups,
+                          Duration addressTimeout, Done done)
         : socket_(executor), timer_(executor), lookups_(std::move(lookups)),
           addressTimeout_(addressTimeout), done_(std::move(done)) {}
     TcpDial(const TcpDial&) = delete;
     TcpDial& operator=(const TcpDial&) = delete;
-    ~TcpDial() { lookups_->forget(this); }
+    [[gnu::cold]] ~TcpDial() { lookups_->forget(this); }
 
-    void start(const RpcAddress& target) {
+    [[gnu::cold]] void start(const RpcAddress& target) {
         port_ = target.port;
         addresses_ = HostLookups::knownAddresses(target.host);
         if (!addresses_.empty()) {
@@ -57,14 +57,14 @@ public:
                         });
     }
 
-    void cancel() {
+    [[gnu::cold]] void cancel() {
         isCancelled_ = true;
         timer_.cancel();
         closeSocket();
     }
 
     // Ends the dial without calling back.
-    void abandon() {
+    [[gnu::cold]] void abandon() {
         done_ = {};
         cancel();
     }
@@ -72,7 +72,7 @@ public:
 private:
     // Takes the next step, unless the dial has ended.
     template <std::invocable Step>
-    void proceed(const Step& step) {
+    [[gnu::cold]] void proceed(const Step& step) {
         if (done_ && ranOutOfMemory(step)) {
             cancel();
             finish(outOfMemory(Errc::Unreachable));
@@ -82,19 +82,19 @@ private:
     // `attempt` is how many addresses had been tried when the operation began.
     using Handler = void (TcpDial::*)(std::size_t attempt, asio::error_code error);
 
-    OnEvent bind(Handler handler) {
+    [[gnu::cold]] OnEvent bind(Handler handler) {
         return [self = shared_from_this(), handler, attempt = tried_](asio::error_code error) {
             self->proceed([&] { (*self.*handler)(attempt, error); });
         };
     }
 
     // The handler is called when the time is up or the timer is cancelled.
-    void startTimer(Duration time, Handler handler) {
+    [[gnu::cold]] void startTimer(Duration time, Handler handler) {
         timer_.expires_after(time);
         timer_.async_wait(bind(handler));
     }
 
-    void onResolved(const Result<IpAddresses>& answer) {
+    [[gnu::cold]] void onResolved(const Result<IpAddresses>& answer) {
         if (answer) {
             addresses_ = *answer;
         } else {
@@ -103,9 +103,11 @@ private:
         timer_.cancel();
     }
 
-    void onLookupEnded(std::size_t /*attempt*/, asio::error_code /*error*/) { tryNextAddress(); }
+    [[gnu::cold]] void onLookupEnded(std::size_t /*attempt*/, asio::error_code /*error*/) {
+        tryNextAddress();
+    }
 
-    void tryNextAddress() {
+    [[gnu::cold]] void tryNextAddress() {
         if (isCancelled_ || tried_ == addresses_.size()) {
             finish(RpcError(Errc::Unreachable,
                             isCancelled_ ? causeOf(asio::error::operation_aborted) : causes_));
@@ -117,13 +119,13 @@ private:
         }
     }
 
-    void onAddressTimeout(std::size_t attempt, asio::error_code /*error*/) {
+    [[gnu::cold]] void onAddressTimeout(std::size_t attempt, asio::error_code /*error*/) {
         if (attempt == tried_) {
             closeSocket();
         }
     }
 
-    void onConnected(std::size_t attempt, asio::error_code error) {
+    [[gnu::cold]] void onConnected(std::size_t attempt, asio::error_code error) {
         const asio::ip::tcp::endpoint target(addresses_[attempt], port_);
         error = checkConnected(socket_, error);
         ++tried_;
@@ -141,7 +143,7 @@ private:
         tryNextAddress();
     }
 
-    void closeSocket() {
+    [[gnu::cold, gnu::noinline]] void closeSocket() {
         asio::error_code ignored;
         socket_.close(ignored);
     }
@@ -150,7 +152,7 @@ private:
 
     TcpSocket socket_;
     asio::steady_timer timer_;
-    std::shared_ptr<HostLookups> lookups_;
+    Ptr<HostLookups> lookups_;
     Duration addressTimeout_;
     Done done_;
     IpAddresses addresses_;
@@ -162,12 +164,12 @@ private:
 
 class TcpStream final : public AsioStream<TcpSocket> {
 public:
-    TcpStream(const IoExecutor& executor, RpcAddress target, std::shared_ptr<HostLookups> lookups,
+    TcpStream(const IoExecutor& executor, RpcAddress target, Ptr<HostLookups> lookups,
               Duration addressTimeout)
         : AsioStream(executor, Endpoint()), target_(std::move(target)),
           lookups_(std::move(lookups)), addressTimeout_(addressTimeout) {}
 
-    void open(Opened done) override {
+    [[gnu::cold]] void open(Opened done) override {
         if (isClosed()) {
             AsioStream::open(std::move(done));
             return;
@@ -190,18 +192,18 @@ public:
         }
     }
 
-    void close() override {
+    [[gnu::cold]] void close() override {
         AsioStream::close();
         if (const auto dial = dial_.lock()) {
             dial->cancel();
         }
     }
 
-    std::string remoteName() const override { return printable(target_.hostPort()); }
+    [[gnu::cold]] std::string remoteName() const override { return printable(target_.hostPort()); }
 
 private:
     RpcAddress target_;
-    std::shared_ptr<HostLookups> lookups_;
+    Ptr<HostLookups> lookups_;
     Duration addressTimeout_;
     std::weak_ptr<TcpDial> dial_;
 };

@@ -32,7 +32,7 @@ public:
     AlarmClock& operator=(const AlarmClock&) = delete;
     ~AlarmClock() { ::close(timer_); }
 
-    void set(TimePoint time) const noexcept {
+    [[gnu::noinline]] void set(TimePoint time) const noexcept {
         // A time of zero would switch the timer off.
         const std::int64_t nanoseconds = std::max<std::int64_t>(time.time_since_epoch().count(), 1);
         itimerspec setting{};
@@ -55,7 +55,7 @@ private:
 
 class AlarmClock {
 public:
-    void set(TimePoint time) noexcept {
+    [[gnu::noinline]] void set(TimePoint time) noexcept {
         const std::lock_guard guard(mutex_);
         time_ = time;
         moved_.notify_one();

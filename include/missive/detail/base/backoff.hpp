@@ -12,7 +12,7 @@ public:
     Backoff(Duration shortest, Duration longest) noexcept
         : shortest_(shortest), longest_(longest) {}
 
-    Duration next() noexcept {
+    [[gnu::noinline]] Duration next() noexcept {
         const Duration doubled = 2 * std::min(last_, Duration::max() / 2);
         return last_ = std::min(std::max(doubled, shortest_), longest_);
     }

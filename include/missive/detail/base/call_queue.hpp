@@ -14,7 +14,7 @@ class CallQueue {
 public:
     // `wake` must lead to a serve(). After close(), the caller runs the function itself. Either
     // way it gets what the function throws.
-    void call(const Action& function, const Action& wake) {
+    [[gnu::cold]] void call(const Action& function, const Action& wake) {
         std::unique_lock guard(mutex_);
         if (isClosed_) {
             guard.unlock();

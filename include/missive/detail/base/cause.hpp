@@ -10,14 +10,16 @@ namespace missive::detail {
 
 struct Cause {
     Errc code;
-    Retrying<std::string> text;
+    Text text;
     bool mayHaveRun = false;
 
-    static Cause envStopped() { return {Errc::EnvStopped, "the env has shut down"}; }
-    static Cause inherited() {
+    [[gnu::noinline]] static Cause envStopped() {
+        return {Errc::EnvStopped, "the env has shut down"};
+    }
+    [[gnu::noinline]] static Cause inherited() {
         return {Errc::EnvStopped, "the env belongs to the process that forked this one"};
     }
-    static Cause waiterStopped() {
+    [[gnu::noinline]] static Cause waiterStopped() {
         return {Errc::EndpointStopped, "the waiting endpoint has stopped"};
     }
 };

@@ -41,13 +41,13 @@ public:
 
 private:
     // Cuts the first field off `text`.
-    static std::string_view take(std::string_view& text, char separator) {
+    [[gnu::cold]] static std::string_view take(std::string_view& text, char separator) {
         const std::string_view field = text.substr(0, text.find(separator));
         text.remove_prefix(std::min(field.size() + 1, text.size()));
         return field;
     }
 
-    static bool listsCpu(std::string_view controllers) {
+    [[gnu::cold]] static bool listsCpu(std::string_view controllers) {
         while (!controllers.empty()) {
             if (take(controllers, ',') == "cpu") {
                 return true;
@@ -68,7 +68,7 @@ private:
     }
 
     // Each line of `groups` is "number:controllers:path". That of version 2 has no controllers.
-    static std::string_view ownGroup(std::string_view groups, bool isVersion2) {
+    [[gnu::cold]] static std::string_view ownGroup(std::string_view groups, bool isVersion2) {
         while (!groups.empty()) {
             std::string_view line = take(groups, '\n');
             take(line, ':');

@@ -39,6 +39,7 @@ private:
     template <class F>
     struct BodyOf final : Body {
         explicit BodyOf(F&& f) : callable(std::move(f)) {}
+        [[gnu::cold]] ~BodyOf() override = default;
         R call(Args... args) const override { return callable(std::forward<Args>(args)...); }
 
         F callable;

@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include <missive/detail/base/cold.hpp>
 #include <missive/detail/base/sip_hash.hpp>
 #include <missive/detail/base/text.hpp>
 
@@ -18,20 +19,19 @@ namespace missive::detail {
 
 inline constexpr std::string_view unnamedPrefix = "~unnamed-";
 
-inline std::string generatedName(const SipKey& key, std::uint64_t serial) {
-    constexpr std::size_t longest = unnamedPrefix.size() + 20 + 1 + 32;
-    std::string name;
-    name.reserve(longest);
-    name.append(unnamedPrefix).append(std::to_string(serial)).push_back('-');
-    for (const std::uint64_t half : sipHash(key, serial)) {
-        appendHex(name, half, 16);
-    }
-    return name;
+[[gnu::noinline]] inline Text generatedName(const SipKey& key, std::uint64_t serial) {
+    return retrying([&] {
+        Text name = callCold(join, Phrases{unnamedPrefix, serial, "-"});
+        for (const std::uint64_t half : sipHash(key, serial)) {
+            appendHex(name, half, 16);
+        }
+        return name;
+    });
 }
 
 // For the text of an error that goes to a peer, which may quote the URI of any endpoint.
-inline std::string withoutNameSecrets(std::string_view original) {
-    std::string text = join({original});
+[[gnu::cold]] inline Text withoutNameSecrets(std::string_view original) {
+    Text text = join({original});
     for (std::size_t at = text.find(unnamedPrefix); at != std::string::npos;
          at = text.find(unnamedPrefix, at)) {
         at = std::min(text.find_first_not_of("0123456789", at + unnamedPrefix.size()), text.size());

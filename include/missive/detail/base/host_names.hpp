@@ -64,7 +64,7 @@ constexpr bool isNameCharacter(char c) noexcept {
 using IpBytes = std::array<std::uint8_t, 16>;
 
 // Takes no brackets, and ignores the zone of an IPv6 address.
-inline std::optional<IpBytes> parseIp(std::string_view text) noexcept {
+[[gnu::noinline]] inline std::optional<IpBytes> parseIp(std::string_view text) noexcept {
     const bool isIpv6 = text.find(':') != text.npos;
     text = isIpv6 ? text.substr(0, text.find('%')) : text;
     std::array<char, 46> terminated{}; // INET6_ADDRSTRLEN
@@ -93,7 +93,7 @@ constexpr std::string_view withoutBrackets(std::string_view host) noexcept {
     return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
 }
 
-inline bool isLoopbackHost(std::string_view host) noexcept {
+[[gnu::noinline]] inline bool isLoopbackHost(std::string_view host) noexcept {
     host = withoutBrackets(host);
     return equalIgnoringCase(host, "localhost") || equalIgnoringCase(host, "localhost.") ||
            isLoopback(parseIp(host).value_or(IpBytes{}));

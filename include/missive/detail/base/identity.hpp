@@ -8,14 +8,12 @@
 namespace missive::detail {
 
 struct Identity {
-    Peer owner;
-    std::string name;
+    Retrying<Peer> owner;
+    Text name;
     bool isDialable = true; // false once a loopback address has left its host
 
     bool hasUsableAddress() const noexcept { return owner.address && isDialable; }
-    std::string uri() const {
-        return retrying([this] { return RpcEndpointAddress{owner.address, name}.toUrl(); });
-    }
+    Text uri() const { return callCold(urlOf, owner.address, name); }
 };
 
 } // namespace missive::detail

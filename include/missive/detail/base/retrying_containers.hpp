@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <list>
 #include <utility>
-#include <vector>
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_vector.hpp>
 
 namespace missive::detail {
 
@@ -31,9 +31,6 @@ struct RetryingAllocator {
 
     bool operator==(const RetryingAllocator&) const = default;
 };
-
-template <class T>
-using RetryingVector = std::vector<T, RetryingAllocator<T>>;
 
 template <class T>
 using RetryingList = std::list<T, RetryingAllocator<T>>;

@@ -11,7 +11,8 @@ namespace missive::detail {
 using SipKey = std::array<std::uint64_t, 2>;
 
 // The hash of one number. Key, number and result stand for their bytes in little-endian order.
-constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key, std::uint64_t number) noexcept {
+[[gnu::noinline]] constexpr std::array<std::uint64_t, 2> sipHash(const SipKey& key,
+                                                                 std::uint64_t number) noexcept {
     std::uint64_t v0 = key[0] ^ 0x736f6d6570736575U;
     std::uint64_t v1 = key[1] ^ 0x646f72616e646f6dU ^ 0xeeU;
     std::uint64_t v2 = key[0] ^ 0x6c7967656e657261U;

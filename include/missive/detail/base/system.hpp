@@ -23,7 +23,7 @@ namespace missive::detail {
 #if defined(__linux__)
 
 // A file under /proc or /sys, if it can be read.
-inline std::optional<std::string> readKernelFile(const std::string& path) {
+[[gnu::cold]] inline std::optional<std::string> readKernelFile(const std::string& path) {
     const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
     if (file < 0) {
         return std::nullopt;
@@ -40,7 +40,7 @@ inline std::optional<std::string> readKernelFile(const std::string& path) {
     return text;
 }
 
-inline void nameThisThread(std::string_view name) {
+[[gnu::cold]] inline void nameThisThread(std::string_view name) {
     constexpr std::size_t longest = 15;
     pthread_setname_np(pthread_self(), std::string(name.substr(0, longest)).c_str());
 }
@@ -55,7 +55,7 @@ inline std::uint64_t randomNumber() {
 
 #else
 
-inline void nameThisThread(std::string_view /*name*/) {}
+[[gnu::cold]] inline void nameThisThread(std::string_view /*name*/) {}
 inline std::uint64_t randomNumber() {
     std::random_device device;
     return std::uniform_int_distribution<std::uint64_t>()(device);

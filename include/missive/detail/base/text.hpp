@@ -15,11 +15,13 @@
 
 namespace missive::detail {
 
-inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
+using Text = Retrying<std::string>;
+
+[[gnu::noinline]] inline void appendHex(std::string& text, std::uint64_t value, unsigned digits) {
     constexpr std::string_view alphabet = "0123456789abcdef";
-    text.append(digits, '0');
-    for (auto digit = text.rbegin(); digits-- > 0; ++digit, value >>= 4U) {
-        *digit = alphabet[value & 0xfU];
+
+    while (digits-- > 0) {
+        text += alphabet[(value >> (4 * digits)) & 0xfU];
     }
 }
 
@@ -47,43 +49,49 @@ inline std::string escapeControls(std::string_view text) {
 
 // Escapes control characters, C1 and Unicode line breaks included, so that text from a user or a
 // peer can neither forge a line nor drive a terminal.
-[[gnu::noinline, gnu::cold]] inline std::string printable(std::string_view text) {
+[[gnu::noinline, gnu::cold]] inline Text printable(std::string_view text) {
     return retrying([text] { return escapeControls(text); });
 }
 
 // One piece of a sentence: text, a number or a duration.
 class Phrase {
 public:
-    Phrase(const char* text) : text_(text) {}
-    Phrase(std::string_view text) : text_(text) {}
-    Phrase(const std::string& text) : text_(text) {}
+    Phrase(const char* text) : Phrase(std::string_view(text)) {}
+    Phrase(const std::string& text) : Phrase(std::string_view(text)) {}
+    Phrase(std::string_view text)
+        : text_(text.data()), number_(static_cast<std::int64_t>(text.size())) {}
     template <std::integral Number>
-    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), isNumber_(true) {}
-    Phrase(std::chrono::nanoseconds time) : text_(" ns"), number_(time.count()), isNumber_(true) {
-        for (const char* unit : {" us", " ms", " s"}) {
-            if (number_ % 1000 != 0) {
-                break;
-            }
-            number_ /= 1000;
-            text_ = unit;
-        }
-    }
+    Phrase(Number number) : number_(static_cast<std::int64_t>(number)), kind_(Kind::Number) {}
+    Phrase(std::chrono::nanoseconds time) : number_(time.count()), kind_(Kind::Time) {}
 
     void appendTo(std::string& sentence) const {
-        if (isNumber_) {
-            sentence += std::to_string(number_);
+        if (kind_ == Kind::Text) {
+            sentence.append(text_, static_cast<std::size_t>(number_));
+            return;
         }
-        sentence += text_;
+        std::int64_t number = number_;
+        const char* unit = kind_ == Kind::Time ? " ns" : "";
+        for (const char* larger : {" us", " ms", " s"}) {
+            if (kind_ == Kind::Time && number % 1000 == 0) {
+                number /= 1000;
+                unit = larger;
+            }
+        }
+        (sentence += std::to_string(number)) += unit;
     }
 
 private:
-    std::string_view text_;
-    std::int64_t number_ = 0;
-    bool isNumber_ = false;
+    enum class Kind : std::uint8_t { Text, Number, Time };
+
+    const char* text_ = "";
+    std::int64_t number_; // for a text, its length
+    Kind kind_ = Kind::Text;
 };
 
+using Phrases = std::initializer_list<Phrase>;
+
 // Out of line, because chains of `+` would otherwise be most of the library's object code.
-[[gnu::noinline, gnu::cold]] inline std::string join(std::initializer_list<Phrase> phrases) {
+[[gnu::noinline, gnu::cold]] inline Text join(Phrases phrases) {
     return retrying([phrases] {
         std::string sentence;
         for (const Phrase& phrase : phrases) {

@@ -48,12 +48,12 @@ public:
     // Also true in the destructors of a member's thread_local objects.
     bool hasThisThread() const noexcept { return currentThreadGroup == members_.get(); }
 
-    bool isEmpty() const {
+    [[gnu::cold]] bool isEmpty() const {
         const std::lock_guard guard(members_->mutex);
         return members_->running.empty() && !members_->lastEnded.joinable();
     }
 
-    void join() {
+    [[gnu::cold]] void join() {
         std::unique_lock guard(members_->mutex);
         members_->changed.wait(guard, [&] { return members_->running.empty(); });
         members_->replaceLastEnded({}, guard);
@@ -68,7 +68,7 @@ private:
             }
         }
 
-        void leave(std::list<std::thread>::iterator member) {
+        [[gnu::cold]] void leave(std::list<std::thread>::iterator member) {
             std::unique_lock guard(mutex);
             std::thread thread = std::move(*member);
             running.erase(member);

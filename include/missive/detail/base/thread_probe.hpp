@@ -34,7 +34,7 @@ public:
     void detach() noexcept { threadId_ = 0; }
 
     // `rounds` says for how long the thread has been in one job, in steps of about 600 us.
-    bool isBlocked(std::uint32_t rounds) {
+    [[gnu::cold]] bool isBlocked(std::uint32_t rounds) {
         const int threadId = threadId_;
         if (threadId == 0) {
             return false;
@@ -95,7 +95,7 @@ class ThreadProbe {
 public:
     void attach() noexcept { isAttached_ = true; }
     void detach() noexcept { isAttached_ = false; }
-    bool isBlocked(std::uint32_t /*rounds*/) const noexcept { return isAttached_; }
+    [[gnu::cold]] bool isBlocked(std::uint32_t /*rounds*/) const noexcept { return isAttached_; }
 
 private:
     std::atomic<bool> isAttached_{false};

@@ -30,7 +30,7 @@ struct ThreadStack {
     }
 };
 
-inline ThreadStack queryThreadStack() noexcept {
+[[gnu::noinline]] inline ThreadStack queryThreadStack() noexcept {
     ThreadStack stack;
 #if defined(__linux__) || defined(__APPLE__)
     pthread_attr_t attributes;

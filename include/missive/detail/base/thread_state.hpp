@@ -100,7 +100,7 @@ public:
     ThreadState() noexcept { std::fegetenv(&floatingPoint_); }
 
     // Any thread. Throws std::system_error if no thread can be started.
-    std::thread startThread(Action body) const {
+    [[gnu::cold]] std::thread startThread(Action body) const {
         const struct Restorer {
             SignalMask callers;
             ~Restorer() { callers.apply(); }

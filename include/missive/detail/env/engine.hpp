@@ -60,7 +60,7 @@ using MakePlatform = Function<Platform(const RpcEnvConfig&)>;
 
 // Throws InvalidConfig or BindFailed.
 template <class = void>
-std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& makePlatform,
+std::unique_ptr<Engine> startEngine(RpcEnvConfig&& config, const MakePlatform& makePlatform,
                                     const Policies& policies);
 template <class = void>
 Metrics metricsOf(Engine& engine);

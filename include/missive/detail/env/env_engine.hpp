@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
+#include <missive/detail/base/cold.hpp>
 #include <missive/detail/base/function.hpp>
 #include <missive/detail/env/engine.hpp>
 #include <missive/detail/env/settings.hpp>
@@ -23,7 +24,8 @@ namespace missive::detail {
 template <class Unused = void>
 class EnvEngine final : public Engine {
 public:
-    EnvEngine(RpcEnvConfig config, const Platform& platform, const Policies& policies)
+    [[gnu::cold]] EnvEngine(RpcEnvConfig&& config, const Platform& platform,
+                            const Policies& policies)
         : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
         runtime_->nameKey = platform.nameKey;
         const auto dial = [transport = policies.transport](const IoExecutor& executor,
@@ -57,13 +59,20 @@ public:
         }
     }
 
+    [[gnu::cold]] static std::unique_ptr<Engine>
+    start(RpcEnvConfig& config, const MakePlatform& makePlatform, const Policies& policies) {
+        checkAndComplete(config);
+        const Platform platform = makePlatform(config);
+        return std::unique_ptr<Engine>(new EnvEngine(std::move(config), platform, policies));
+    }
+
     static EnvEngine& of(Engine& engine) noexcept { return static_cast<EnvEngine&>(engine); }
 
     Runtime& runtime() const noexcept { return *runtime_; }
     Network& network() const noexcept { return *network_; }
     EnvServices& dispatcher() const noexcept override { return *runtime_; }
 
-    RpcAddress address() const override {
+    [[gnu::cold]] RpcAddress address() const override {
         if (!runtime_->self.address) {
             throw RpcError(Errc::InvalidAddress,
                            join({"\"", printable(runtime_->config.name),
@@ -72,17 +81,17 @@ public:
         return *runtime_->self.address;
     }
 
-    Peer peer() const override { return runtime_->self; }
+    [[gnu::cold]] Peer peer() const override { return runtime_->self; }
     const RpcEnvConfig& config() const noexcept override { return runtime_->config; }
     bool hasWorkers() const noexcept override { return runtime_->driver->hasThreads(); }
 
-    void startAccepting() override {
+    [[gnu::cold]] void startAccepting() override {
         if (runtime_->self.address && !runtime_->isInherited()) {
             network_->startAccepting();
         }
     }
 
-    void checkName(std::string_view name) const override {
+    [[gnu::cold]] void checkName(std::string_view name) const override {
         checkEndpointName(name);
         if (name.starts_with(unnamedPrefix)) {
             throw RpcError(Errc::NameTaken,
@@ -90,26 +99,25 @@ public:
         }
     }
 
-    Ptr<Target> targetAt(RpcEndpointAddress where,
-                         std::span<const EncoderRow> encoders) const override {
+    [[gnu::cold]] Ptr<Target> targetAt(RpcEndpointAddress where,
+                                       std::span<const EncoderRow> encoders) const override {
         if (!where.address) {
             throw RpcError(Errc::InvalidAddress,
                            join({where.toUrl(), " cannot be looked up: its env is in client mode, "
                                                 "and is reached only through refs that it sends"}));
         }
         where.address->host = normalizeHost(where.address->host);
-        return targetFor(*network_, {{0, std::move(where.address)}, std::move(where.name)},
-                         encoders);
+        return targetFor(*network_, {Peer{0, where.address}, where.name}, encoders);
     }
 
-    void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
-                const LookupOptions& options) override {
+    [[gnu::cold]] void lookUp(PendingLookup pending, std::span<const EncoderRow> encoders,
+                              const LookupOptions& options) override {
         make<Lookup>(*network_, encoders, options, std::move(pending))->attempt();
     }
 
     bool isTerminated() const noexcept override { return termination_->isOver(); }
 
-    void awaitTermination() const override {
+    [[gnu::cold]] void awaitTermination() const override {
         if (!isTerminated() && isNeededHere()) {
             throw RpcError(Errc::WouldDeadlock,
                            "a handler, callback or hook cannot wait for the end of its own env");
@@ -117,7 +125,7 @@ public:
         termination_->await();
     }
 
-    void close() noexcept override {
+    [[gnu::cold]] void close() noexcept override {
         runtime_->shutdown();
         if (!runtime_->isInherited() && isNeededHere()) {
             termination_->finishElsewhere();
@@ -140,11 +148,9 @@ private:
 };
 
 template <class Unused>
-std::unique_ptr<Engine> startEngine(RpcEnvConfig config, const MakePlatform& makePlatform,
+std::unique_ptr<Engine> startEngine(RpcEnvConfig&& config, const MakePlatform& makePlatform,
                                     const Policies& policies) {
-    config = checked(std::move(config));
-    const Platform platform = makePlatform(config);
-    return std::make_unique<EnvEngine<Unused>>(std::move(config), platform, policies);
+    return callCold(EnvEngine<Unused>::start, config, makePlatform, policies);
 }
 
 template <class Unused>

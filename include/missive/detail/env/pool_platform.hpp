@@ -35,7 +35,7 @@ private:
 };
 
 template <class>
-Platform makePoolPlatform(const RpcEnvConfig& config) {
+[[gnu::cold]] Platform makePoolPlatform(const RpcEnvConfig& config) {
     const auto pool = std::make_shared<ThreadPool>(config);
     const auto poller = std::make_shared<AsioPoller>();
     // An env that never touches the network never polls it.

@@ -18,13 +18,13 @@ namespace missive::detail {
 
 inline constexpr int highestPort = std::numeric_limits<std::uint16_t>::max();
 
-inline void require(bool holds, std::initializer_list<Phrase> complaint) {
+[[gnu::cold]] inline void require(bool holds, std::initializer_list<Phrase> complaint) {
     if (!holds) {
         throw RpcError(Errc::InvalidConfig, join(complaint));
     }
 }
 
-inline std::string settingAsHost(const char* setting, const std::string& host) {
+[[gnu::cold]] inline std::string settingAsHost(const char* setting, const std::string& host) {
     try {
         return normalizeHost(host);
     } catch (const RpcError& error) {
@@ -32,8 +32,8 @@ inline std::string settingAsHost(const char* setting, const std::string& host) {
     }
 }
 
-// Throws InvalidConfig, naming the setting. Hosts come back normalised.
-inline RpcEnvConfig checked(RpcEnvConfig config) {
+// Throws InvalidConfig, naming the setting. It normalises the hosts.
+[[gnu::cold]] inline void checkAndComplete(RpcEnvConfig& config) {
     for (const auto& [setting, value] : std::initializer_list<std::pair<const char*, Duration>>{
              {"askTimeout", config.askTimeout},
              {"lookupTimeout", config.lookupTimeout},
@@ -77,13 +77,13 @@ inline RpcEnvConfig checked(RpcEnvConfig config) {
                                       ? config.bindAddress
                                       : settingAsHost("advertiseAddress", config.advertiseAddress);
     }
-    return config;
 }
 
 using Listen = Function<std::unique_ptr<Listener>(const RpcAddress&)>;
 
 // Tries the following ports too, wrapping to the first that needs no privilege.
-inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config, const Listen& listen) {
+[[gnu::cold]] inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config,
+                                                        const Listen& listen) {
     constexpr int firstOrdinaryPort = 1024;
     int port = config.port.value();
     for (int retries = 0;; ++retries) {

@@ -33,7 +33,7 @@ public:
 
     Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
 
-    static void begin(Runtime& runtime, const Steps& steps) {
+    [[gnu::cold]] static void begin(Runtime& runtime, const Steps& steps) {
         const auto shutdown = make<Shutdown>(runtime, steps);
         shutdown->armDeadline();
         shutdown->steps_.releaseSenders();
@@ -44,13 +44,13 @@ private:
     // Endpoints that keep each other busy for ever must not use up the whole timeout.
     static constexpr unsigned drainRounds = 16;
 
-    Action later(void (Shutdown::*step)()) {
+    [[gnu::cold]] Action later(void (Shutdown::*step)()) {
         return [self = Ptr(this), step] {
             runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
         };
     }
 
-    void armDeadline() {
+    [[gnu::cold]] void armDeadline() {
         const auto timer =
             delayFor(*LocalEndpoint::named(*runtime_, {}), runtime_->config.shutdownTimeout);
         timer->whenSettled([self = Ptr(this)](const Promise& deadline) {
@@ -60,7 +60,7 @@ private:
         });
     }
 
-    void drain() {
+    [[gnu::cold]] void drain() {
         const OnLastRelease
             barrier; // the last marker to be opened, or refused, takes the next step
         bool isQuiet = true;
@@ -80,7 +80,7 @@ private:
         barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
     }
 
-    void stopNewest() {
+    [[gnu::cold]] void stopNewest() {
         if (const Ptr<LocalEndpoint> cell = runtime_->registry.newest()) {
             const auto end = make<Promise>(*cell, Purpose::Stop);
             cell->awaitStop(*end, {});
@@ -91,13 +91,13 @@ private:
         }
     }
 
-    void finish() {
+    [[gnu::cold]] void finish() {
         runtime_->alarms.close();
         runtime_->driver->stop();
         steps_.finished();
     }
 
-    void giveUp() {
+    [[gnu::cold]] void giveUp() {
         runtime_->stage = Stage::Overdue;
         for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
             if (!cell->status().isIdle) {

@@ -11,7 +11,7 @@
 
 namespace missive::detail {
 
-inline Metrics survey(Runtime& runtime, const Network& network) {
+[[gnu::cold]] inline Metrics survey(Runtime& runtime, const Network& network) {
     Metrics metrics;
     metrics.env = runtime.config.name;
     if (runtime.isInherited()) {

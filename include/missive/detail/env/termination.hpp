@@ -18,7 +18,7 @@ public:
 
     bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
 
-    void announce() {
+    [[gnu::cold]] void announce() {
         std::unique_lock guard(mutex_);
         isOver_ = true;
         const PromiseSet waiters = std::exchange(waiters_, {});
@@ -27,7 +27,7 @@ public:
     }
 
     // Returns once the env's threads are gone too, and the blocks that they kept for reuse.
-    void await() {
+    [[gnu::cold]] void await() {
         Runtime& runtime = anchor_->runtime();
         if (runtime.isInherited()) {
             return;
@@ -46,7 +46,7 @@ public:
     }
 
     // For an env that is destroyed on one of its own threads, which cannot join itself.
-    void finishElsewhere() {
+    [[gnu::cold]] void finishElsewhere() {
         if (anchor_->runtime().hasOwnThreads()) {
             const Action wait = [self = Ptr(this)] { self->await(); };
             retrying([&] { std::thread(Action(wait)).detach(); });

@@ -104,7 +104,7 @@ public:
     RetryingVector<Ptr<Connection>> all() const {
         const std::lock_guard guard(mutex_);
         RetryingVector<Ptr<Connection>> copy;
-        copy.reserve(connections_.size());
+
         for (const auto& [id, connection] : connections_) {
             copy.push_back(connection);
         }

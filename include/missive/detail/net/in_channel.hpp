@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include <missive/detail/net/encoded_messages.hpp>
 #include <missive/detail/typed/host.hpp>
@@ -155,7 +154,7 @@ private:
     Bytes gathered_; // in the reader's buffer
     std::uint16_t gatheredCount_ = 0;
     Ptr<LocalEndpoint> cell_;
-    std::vector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
+    RetryingVector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
 };
 
 } // namespace missive::detail

@@ -223,7 +223,7 @@ public:
         const std::string_view message = channel->nameOfSend(wireId);
         const Retrying<std::string> name = channel->name;
         guard.unlock();
-        reportDeadLetters(runtime_, uriOf(address(), name), message, cause);
+        reportDeadLetters(runtime_, urlOf(address(), name), message, cause);
     }
 
     // For the connection.

@@ -62,21 +62,17 @@ struct PayloadLimit {
     return std::nullopt;
 }
 
-inline std::string uriOf(const std::optional<RpcAddress>& address, std::string_view name) {
-    return retrying([&] { return RpcEndpointAddress{address, std::string(name)}.toUrl(); });
-}
-
 // The channel's connection has ended.
 inline void reportLostSends(Runtime& runtime, const std::optional<RpcAddress>& address,
                             const OutChannel& channel, const Cause& cause) {
     if (channel.inFlight.sends > 0) {
         reportDeadLetters(
-            runtime, uriOf(address, channel.name), channel.nameOfAllSends(),
+            runtime, urlOf(address, channel.name), channel.nameOfAllSends(),
             {cause.code, join({cause.text, ", and delivery was not confirmed"}), true},
             channel.inFlight.sends);
     }
     if (channel.queued.sends > 0) {
-        reportDeadLetters(runtime, uriOf(address, channel.name), channel.nameOfAllSends(), cause,
+        reportDeadLetters(runtime, urlOf(address, channel.name), channel.nameOfAllSends(), cause,
                           channel.queued.sends);
     }
 }

@@ -30,7 +30,7 @@ public:
     }
 
     Identity identity() const override {
-        Identity current = Retrying<Identity>(identity_);
+        Identity current = identity_;
         current.owner.id = peer().id;
         return current;
     }
@@ -171,7 +171,7 @@ private:
     [[gnu::cold]] std::optional<Cause> reroute(Locked& guard, bool mayDial) {
         lastPeer_ = latestPeer();
         const Ptr<Outbox> closed = outbox_;
-        Identity wanted = Retrying<Identity>(identity_);
+        Identity wanted = identity_;
         wanted.owner.id = lastPeer_.id;
         wanted.isDialable &= mayDial;
         guard.unlock();

@@ -4,8 +4,8 @@
 // Threads: any. Ownership: none. It only compares the addresses of the targets.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 
 #include <missive/detail/base/retrying_containers.hpp>
@@ -27,13 +27,13 @@ public:
         if (!limits_.tryBeginWait()) {
             return false;
         }
-        targets_.insert(placeAfter(target), target);
+        targets_.append(keyOf(target), true);
         return true;
     }
 
     void remove(const void* target) noexcept {
         const std::lock_guard guard(mutex_);
-        targets_.erase(placeAfter(target) - 1);
+        targets_.erase(keyOf(target));
         limits_.endWait();
     }
 
@@ -43,20 +43,19 @@ public:
         limits_.countRound();
         if (limits_.holdsBacklog()) {
             queue.promote([this](const Job& job) {
-                return std::binary_search(targets_.begin(), targets_.end(),
-                                          dynamic_cast<const void*>(&job));
+                return targets_.contains(keyOf(dynamic_cast<const void*>(&job)));
             });
         }
     }
 
 private:
-    RetryingVector<const void*>::iterator placeAfter(const void* target) noexcept {
-        return std::upper_bound(targets_.begin(), targets_.end(), target);
+    static std::uintptr_t keyOf(const void* target) noexcept {
+        return reinterpret_cast<std::uintptr_t>(target);
     }
 
     std::mutex mutex_; // guards the rest
     WaitLimits limits_;
-    RetryingVector<const void*> targets_; // sorted, one for each waiter
+    RetryingMap<std::uintptr_t, bool> targets_; // an entry for each waiter
 };
 
 } // namespace missive::detail

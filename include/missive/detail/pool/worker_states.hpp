@@ -49,7 +49,7 @@ public:
         waiting_ += change(Waiting);
         alive_ -= change(Retired);
         if (old == Asleep) {
-            std::erase(sleepers_, &worker);
+            sleepers_.erase(std::find(sleepers_.begin(), sleepers_.end(), &worker));
         }
         if (state == Asleep) {
             sleepers_.push_back(&worker);

@@ -13,7 +13,6 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include <missive/detail/base/generated_name.hpp>
 #include <missive/detail/policies/concurrency.hpp>
@@ -107,10 +106,11 @@ public:
 
     Peer peer() const override { return Retrying<Peer>(runtime().self); }
     Identity identity() const override {
-        return retrying([this]() -> Identity {
-            std::string name = givenName();
-            return {runtime().self, name.empty() ? generatedName(runtime().nameKey, serial) : name};
-        });
+        Identity identity{runtime().self, givenName()};
+        if (identity.name.empty()) {
+            identity.name = generatedName(runtime().nameKey, serial);
+        }
+        return identity;
     }
 
     Cause whyGone() const override {
@@ -137,7 +137,7 @@ public:
         // Whoever sends the ref on must find it by that name, even if another thread was first.
         runtime().registry.addName(*this, name);
     }
-    std::vector<const DecoderTable*> decoders() const {
+    RetryingVector<const DecoderTable*> decoders() const {
         const Locked guard(extras().lock);
         return extras().decoders;
     }
@@ -242,7 +242,7 @@ private:
         Retrying<std::string> name;
         std::optional<Cause> failure;
         PromiseSet watchers;
-        std::vector<const DecoderTable*> decoders;
+        RetryingVector<const DecoderTable*> decoders;
     };
 
     // Acquire pairs with the exchange in extras(), which publishes them.

@@ -45,7 +45,7 @@ inline const AtFork leaveContextAtFork([] { currentContext = {}; });
 
 class Runtime : public EnvServices {
 public:
-    Runtime(RpcEnvConfig settings, std::shared_ptr<Driver> runner, std::uint64_t id)
+    Runtime(RpcEnvConfig&& settings, std::shared_ptr<Driver> runner, std::uint64_t id)
         : EnvServices({capacityOf(settings), hardLimitOf(settings)}), config(std::move(settings)),
           driver(std::move(runner)), self{id}, alarms(*driver), reporter(config, *driver) {}
 

@@ -255,7 +255,7 @@ private:
     typename Format::Writer writer_;
     StackGauge stack_;
     bool isBetweenFields_ = false; // in a struct, with every field so far written to its end
-    OnDemand<WrittenObjects> shared_;
+    OnDemand<WrittenObjects<>> shared_;
 };
 
 } // namespace missive::detail::archive

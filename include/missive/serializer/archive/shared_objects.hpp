@@ -23,17 +23,30 @@ namespace missive::detail::archive {
 template <class T>
 class OnDemand {
 public:
+    OnDemand() = default;
+    OnDemand(const OnDemand&) = delete;
+    OnDemand& operator=(const OnDemand&) = delete;
+    ~OnDemand() {
+        if (object_ != nullptr) {
+            destroy_(object_);
+        }
+    }
+
     T& get(auto&... arguments) {
-        if (!object_) {
-            object_ = {new T(arguments...), [](T* object) { delete object; }};
+        if (object_ == nullptr) {
+            object_ = new T(arguments...);
+            destroy_ = [](T* object) { delete object; };
         }
         return *object_;
     }
 
 private:
-    std::unique_ptr<T, void (*)(T*)> object_{nullptr, nullptr};
+    T* object_ = nullptr;
+    void (*destroy_)(T*) = nullptr;
 };
 
+// A template only so that it is not compiled for messages without shared pointers.
+template <class Address = std::uintptr_t>
 class WrittenObjects {
 public:
     struct Entry {
@@ -51,7 +64,7 @@ public:
 
 private:
     Entry& find(std::shared_ptr<const void> pointer, const std::type_info& type) {
-        const auto address = reinterpret_cast<std::uintptr_t>(pointer.get());
+        const auto address = reinterpret_cast<Address>(pointer.get());
         const auto [place, isNew] = entries_.try_emplace({address, type});
         Entry& entry = place->second;
         if (isNew) {
@@ -63,7 +76,7 @@ private:
     }
 
     // The type tells an object from its first member.
-    std::map<std::pair<std::uintptr_t, std::type_index>, Entry> entries_;
+    std::map<std::pair<Address, std::type_index>, Entry> entries_;
 };
 
 // Holds only objects that have been read to their end, so no pointer can close a cycle.
