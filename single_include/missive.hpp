@@ -8339,6 +8339,8 @@ public:
 private:
     friend detail::LimitedGrowth;
 
+    static constexpr std::size_t smallest = 256;
+
     [[gnu::noinline]] void moveTo(std::size_t capacity) {
         ByteBuffer grown;
         grown.allocate(capacity);
@@ -8365,13 +8367,13 @@ private:
         }
     }
 
-    // The slack lets a few small fields follow a large one without another copy.
+    // Most buffers only ever need their first block.
     [[gnu::noinline]] void grow(std::size_t count) {
-        constexpr std::size_t smallest = 256;
-        if (data_ == nullptr && count <= smallest) {
-            allocate(smallest);
-            return;
-        }
+        data_ == nullptr&& count <= smallest ? allocate(smallest) : growFurther(count);
+    }
+
+    // The slack lets a few small fields follow a large one without another copy.
+    [[gnu::noinline]] void growFurther(std::size_t count) {
         std::size_t doubled = 2 * capacity_;
         if (limit_ != nullptr) {
             limit_->check(size_, count);
@@ -19234,6 +19236,79 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/wire/wire_id_table.hpp
+// WireIdTable: what a channel knows of each type of message that it has carried, by wire id.
+//
+// Every message is looked up in one on each side. A wire id is a hash already, so this is a hash
+// table with linear probing. Only the program's own types are added, so no peer can crowd it.
+//
+// Threads: one at a time.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+template <class T>
+class WireIdTable {
+public:
+    std::size_t size() const noexcept { return size_; }
+
+    [[gnu::cold]] RetryingVector<const T*> values() const {
+        RetryingVector<const T*> all;
+        for (const Slot& slot : slots_) {
+            if (slot.value != nullptr) {
+                all.push_back(slot.value);
+            }
+        }
+        return all;
+    }
+
+    // Null if there is none.
+    [[gnu::always_inline]] const T* find(std::uint64_t wireId) const noexcept {
+        return size_ > 0 ? slotFor(wireId).value : nullptr;
+    }
+
+    // The id must be new.
+    [[gnu::noinline]] void add(std::uint64_t wireId, const T& value) {
+        if (2 * ++size_ > slots_.size()) {
+            const RetryingVector<Slot> old = std::exchange(slots_, {});
+            while (slots_.size() < std::max<std::size_t>(2, 2 * old.size())) {
+                slots_.push_back({});
+            }
+            for (const Slot& slot : old) {
+                if (slot.value != nullptr) {
+                    slotFor(slot.wireId) = slot;
+                }
+            }
+        }
+        slotFor(wireId) = {wireId, &value};
+    }
+
+private:
+    struct Slot {
+        std::uint64_t wireId = 0;
+        const T* value = nullptr; // null if it is free
+    };
+
+    // Its own, or the free one that it would get.
+    [[gnu::always_inline]] Slot& slotFor(std::uint64_t wireId) const noexcept {
+        for (auto index = static_cast<std::size_t>(wireId);; ++index) {
+            Slot& slot = slots_[index & (slots_.size() - 1)];
+            if (slot.wireId == wireId || slot.value == nullptr) {
+                return slot;
+            }
+        }
+    }
+
+    RetryingVector<Slot> slots_; // a power of two, and at least half are free
+    std::size_t size_ = 0;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/wire/out_channel.hpp
 // OutChannel: the messages on their way to one endpoint of a peer, and the credit that they need.
 //
@@ -19276,7 +19351,7 @@ struct OutChannel {
     std::uint64_t confirmed = 0;
     std::uint64_t notices = 0; // at most so many of its frames are
     Backlog backlog;
-    RetryingVector<const MessageType*> sendTypes; // to name dead letters
+    WireIdTable<MessageType> sendTypes; // to name dead letters
 
     Load load() const noexcept { return inFlight.load + queued.load + debt; }
     bool isIdle() const noexcept {
@@ -19320,22 +19395,17 @@ struct OutChannel {
         debt = {std::min(amount.messages, most), std::min(amount.bytes, most)};
     }
 
-    void noteSendType(const MessageType& type) {
-        if ((sendTypes.empty() || sendTypes.back() != &type) &&
-            std::find(sendTypes.begin(), sendTypes.end(), &type) == sendTypes.end()) {
-            sendTypes.push_back(&type);
+    [[gnu::always_inline]] void noteSendType(const MessageType& type) {
+        if (sendTypes.find(type.wireId) == nullptr) [[unlikely]] {
+            sendTypes.add(type.wireId, type);
         }
     }
     std::string_view nameOfSend(std::uint64_t wireId) const noexcept {
-        for (const MessageType* type : sendTypes) {
-            if (type->wireId == wireId) {
-                return type->name;
-            }
-        }
-        return {};
+        const MessageType* const type = sendTypes.find(wireId);
+        return type != nullptr ? type->name : "";
     }
     std::string_view nameOfAllSends() const noexcept {
-        return sendTypes.size() == 1 ? sendTypes.front()->name : "";
+        return sendTypes.size() == 1 ? sendTypes.values().front()->name : "";
     }
 };
 
@@ -19767,7 +19837,7 @@ public:
                 }
             }
             target.queued += std::exchange(channel.queued, {});
-            for (const MessageType* type : channel.sendTypes) {
+            for (const MessageType* type : channel.sendTypes.values()) {
                 target.noteSendType(*type);
             }
             other.lineUp(target);
@@ -20464,7 +20534,7 @@ private:
 
     // Returns whether to go on.
     template <class OnFrame>
-    bool step(Unread& rest, const OnFrame& onFrame) {
+    [[gnu::always_inline]] bool step(Unread& rest, const OnFrame& onFrame) {
         if (magicSeen_ < wireMagic.size()) [[unlikely]] {
             checkMagic(rest);
         }
@@ -20490,7 +20560,7 @@ private:
                onFrame(Frame(std::exchange(rest, rest.subspan(size)).first(size)));
     }
 
-    void checkMagic(Unread& rest) {
+    [[gnu::cold]] void checkMagic(Unread& rest) {
         for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
             const auto byte = static_cast<char>(rest[0]);
             constexpr char tlsAlert = 0x15;
@@ -20507,7 +20577,7 @@ private:
         }
     }
 
-    bool beginChunk(Unread& rest, std::size_t size) {
+    [[gnu::noinline]] bool beginChunk(Unread& rest, std::size_t size) {
         if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
             violate("a chunk has an impossible size");
         }
@@ -21886,7 +21956,7 @@ public:
     CreditAccount& account() const noexcept { return account_; }
 
     // Counts a frame against the window, which must have had room for it.
-    void admit(const Fields& frame) {
+    [[gnu::always_inline]] void admit(const Fields& frame) {
         const Load window = capacityOf(runtime_.config);
         if ((account_.received.load - knownGranted_).reaches(window)) [[unlikely]] {
             knownGranted_ = responder().granted(account_);
@@ -21916,7 +21986,7 @@ public:
                 return nullptr;
             }
             cell_ = std::move(found);
-            decoders_.clear();
+            decoders_ = {};
         }
         return cell_.get();
     }
@@ -21929,19 +21999,18 @@ public:
     }
 
     // A Send or an Ask, read up to its payload. Follow it with flush().
-    void deliver(Frame& frame, std::uint64_t wireId, std::uint64_t askId) {
-        const bool hasEndpoint = !runtime_.isStopping() && endpoint() != nullptr;
+    [[gnu::always_inline]] void deliver(Frame& frame, std::uint64_t wireId, std::uint64_t askId) {
+        // Frames that gather are posted together, so they share the first one's endpoint.
+        const bool hasEndpoint =
+            gatheredCount_ > 0 || (!runtime_.isStopping() && endpoint() != nullptr);
         const DecoderRow* const row = hasEndpoint ? decoderFor(wireId) : nullptr;
-        const bool isAsk = frame.kind() == FrameKind::Ask;
-        if (row != nullptr && row->isRequest == isAsk &&
+        if (row != nullptr && row->isRequest == (frame.kind() == FrameKind::Ask) &&
             frame.tailSize() <= runtime_.config.maxMessageBytes) [[likely]] {
             EncodedMessages::prepare(frame.data(), frame.frameSize(), *row);
             gather(frame);
-            return;
+        } else {
+            refuse(frame, wireId, askId, hasEndpoint ? whyRefused(frame, row) : whyNoEndpoint());
         }
-        const Cause cause = hasEndpoint ? whyRefused(frame, row) : whyNoEndpoint();
-        isAsk ? caller_->fail(askId, cause) : static_cast<void>(caller_->rejectSend(wireId, cause));
-        returnCreditAtOnce(frame);
     }
 
     // Posts what has gathered. Call it before acting on any other frame, and before the next read.
@@ -21962,7 +22031,7 @@ private:
 
     // Frames that lie side by side share a copy and a post. Posting each alone costs a one-way
     // stream 26%, and one from eight threads 77%.
-    void gather(Frame& frame) {
+    [[gnu::always_inline]] void gather(Frame& frame) {
         const std::size_t size = frame.frameSize();
         if (frame.data() != gathered_.data() + gathered_.size() ||
             gathered_.size() + size > largestGathered) {
@@ -21980,6 +22049,16 @@ private:
         cell_->post(*new EncodedMessages(*caller_, std::move(frames), count));
     }
 
+    [[gnu::cold]] void refuse(const Fields& frame, std::uint64_t wireId, std::uint64_t askId,
+                              const Cause& cause) {
+        if (frame.kind() == FrameKind::Ask) {
+            caller_->fail(askId, cause);
+        } else {
+            caller_->rejectSend(wireId, cause);
+        }
+        returnCreditAtOnce(frame);
+    }
+
     [[gnu::cold]] Cause whyRefused(const Fields& frame, const DecoderRow* row) const {
         if (row == nullptr) {
             return unknownMessage();
@@ -21991,16 +22070,17 @@ private:
                         runtime_.config.maxMessageBytes);
     }
 
-    const DecoderRow* decoderFor(std::uint64_t wireId) {
-        for (const auto& [id, row] : decoders_) {
-            if (id == wireId) {
-                return row;
-            }
-        }
+    [[gnu::always_inline]] const DecoderRow* decoderFor(std::uint64_t wireId) {
+        const DecoderRow* const known = decoders_.find(wireId);
+        return known != nullptr ? known : learnDecoder(wireId);
+    }
+
+    [[gnu::noinline]] const DecoderRow* learnDecoder(std::uint64_t wireId) {
         for (const DecoderTable* table : cell_->decoders()) {
             for (const DecoderRow& row : table->rows) {
                 if (row.decode != nullptr && row.type->wireId == wireId) {
-                    return decoders_.emplace_back(wireId, &row).second;
+                    decoders_.add(wireId, row);
+                    return &row;
                 }
             }
         }
@@ -22016,7 +22096,7 @@ private:
     Bytes gathered_; // in the reader's buffer
     std::uint16_t gatheredCount_ = 0;
     Ptr<LocalEndpoint> cell_;
-    RetryingVector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
+    WireIdTable<DecoderRow> decoders_; // those met so far
 };
 
 } // namespace missive::detail
@@ -22421,49 +22501,14 @@ public:
         }
     }
 
-    void receive(Frame& frame) {
-        if (frame.kind() != FrameKind::Send && frame.kind() != FrameKind::Ask) {
+    // It is part of the reader's loop, so only the frames of a busy connection are dealt with here.
+    [[gnu::always_inline]] void receive(Frame& frame) {
+        if (frame.kind() == FrameKind::Send || frame.kind() == FrameKind::Ask) {
+            const auto [channel, wireId, askId] = admit(frame);
+            channel.deliver(frame, wireId, askId);
+        } else {
             flush();
-        }
-        switch (frame.kind()) {
-        case FrameKind::Send:
-        case FrameKind::Ask:
-        case FrameKind::Watch:
-        case FrameKind::Notice:
-            onChannelFrame(frame);
-            break;
-        case FrameKind::Reply:
-            onReply(frame);
-            break;
-        case FrameKind::Credit:
-            onCredit(frame);
-            break;
-        case FrameKind::Debt:
-            onDebt(frame);
-            break;
-        case FrameKind::Window:
-            outbox_.onWindow(frame.get<std::uint64_t>());
-            break;
-        case FrameKind::Failure:
-            onFailure(frame);
-            break;
-        case FrameKind::Reject:
-            onReject(frame);
-            break;
-        case FrameKind::Open:
-            onOpen(frame);
-            break;
-        case FrameKind::Close:
-            onClose(frame);
-            break;
-        case FrameKind::Unwatch:
-            watches().cancel(frame.get<std::uint64_t>());
-            break;
-        case FrameKind::Probe:
-            onProbe(frame);
-            break;
-        default:
-            violate("it sent a frame of an unexpected kind");
+            frame.kind() == FrameKind::Reply ? onReply(frame) : onOtherFrame(frame);
         }
     }
 
@@ -22483,7 +22528,51 @@ public:
     }
 
 private:
-    InChannel& switchTo(ChannelId id) {
+    [[gnu::noinline]] void onOtherFrame(Fields& frame) {
+        switch (frame.kind()) {
+        case FrameKind::Watch:
+            return onWatch(frame);
+        case FrameKind::Notice:
+            return onNotice(frame);
+        case FrameKind::Credit:
+            return onCredit(frame);
+        case FrameKind::Debt:
+            return onDebt(frame);
+        case FrameKind::Window:
+            return outbox_.onWindow(frame.get<std::uint64_t>());
+        case FrameKind::Failure:
+            return onFailure(frame);
+        case FrameKind::Reject:
+            return onReject(frame);
+        case FrameKind::Open:
+            return onOpen(frame);
+        case FrameKind::Close:
+            return onClose(frame);
+        case FrameKind::Unwatch:
+            return watches().cancel(frame.get<std::uint64_t>());
+        case FrameKind::Probe:
+            return onProbe(frame);
+        default:
+            violate("it sent a frame of an unexpected kind");
+        }
+    }
+
+    struct ChannelHeader {
+        InChannel& channel;
+        std::uint64_t type;
+        std::uint64_t id; // of the ask or the watch
+    };
+
+    // Reads the fields that all frames on a channel begin with, and counts the frame there.
+    [[gnu::always_inline]] ChannelHeader admit(Fields& frame) {
+        InChannel& channel = switchTo(frame.get<ChannelId>());
+        const auto type = frame.get<std::uint64_t>();
+        const auto id = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
+        channel.admit(frame);
+        return {channel, type, id};
+    }
+
+    [[gnu::always_inline]] InChannel& switchTo(ChannelId id) {
         if (latest_ == nullptr || latest_->account().channel != id) {
             const auto found = channels_.find(id);
             if (found == channels_.end()) [[unlikely]] {
@@ -22532,21 +22621,8 @@ private:
         channels_.erase(id);
     }
 
-    void onChannelFrame(Frame& frame) {
-        InChannel& channel = switchTo(frame.get<ChannelId>());
-        const auto type = frame.get<std::uint64_t>();
-        const auto askId = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
-        channel.admit(frame);
-        if (frame.kind() == FrameKind::Watch) [[unlikely]] {
-            onWatch(channel, frame, askId);
-        } else if (frame.kind() == FrameKind::Notice) [[unlikely]] {
-            onNotice(channel, frame, askId, {Fields::toErrc(type), frame.text()});
-        } else {
-            channel.deliver(frame, type, askId);
-        }
-    }
-
-    void onWatch(InChannel& channel, const Fields& frame, std::uint64_t id) {
+    void onWatch(Fields& frame) {
+        const auto [channel, zero, id] = admit(frame);
         checkChannels(std::max(watches().size(), outbox_.countHeldFor(frame.name())));
         // So that the channel can tell, later, one that has stopped from one that never was.
         channel.endpoint();
@@ -22558,9 +22634,10 @@ private:
         channel.returnCreditAtOnce(frame);
     }
 
-    void onNotice(InChannel& channel, const Fields& frame, std::uint64_t id, const Cause& cause) {
+    void onNotice(Fields& frame) {
+        const auto [channel, code, id] = admit(frame);
         if (const Ptr<Promise> watch = outbox_.takeAsk(id).promise) {
-            watch->fail(cause);
+            watch->fail({Fields::toErrc(code), frame.text()});
         }
         channel.returnCreditAtOnce(frame);
     }

@@ -82,6 +82,8 @@ public:
 private:
     friend detail::LimitedGrowth;
 
+    static constexpr std::size_t smallest = 256;
+
     [[gnu::noinline]] void moveTo(std::size_t capacity) {
         ByteBuffer grown;
         grown.allocate(capacity);
@@ -108,13 +110,13 @@ private:
         }
     }
 
-    // The slack lets a few small fields follow a large one without another copy.
+    // Most buffers only ever need their first block.
     [[gnu::noinline]] void grow(std::size_t count) {
-        constexpr std::size_t smallest = 256;
-        if (data_ == nullptr && count <= smallest) {
-            allocate(smallest);
-            return;
-        }
+        data_ == nullptr&& count <= smallest ? allocate(smallest) : growFurther(count);
+    }
+
+    // The slack lets a few small fields follow a large one without another copy.
+    [[gnu::noinline]] void growFurther(std::size_t count) {
         std::size_t doubled = 2 * capacity_;
         if (limit_ != nullptr) {
             limit_->check(size_, count);

@@ -33,49 +33,14 @@ public:
         }
     }
 
-    void receive(Frame& frame) {
-        if (frame.kind() != FrameKind::Send && frame.kind() != FrameKind::Ask) {
+    // It is part of the reader's loop, so only the frames of a busy connection are dealt with here.
+    [[gnu::always_inline]] void receive(Frame& frame) {
+        if (frame.kind() == FrameKind::Send || frame.kind() == FrameKind::Ask) {
+            const auto [channel, wireId, askId] = admit(frame);
+            channel.deliver(frame, wireId, askId);
+        } else {
             flush();
-        }
-        switch (frame.kind()) {
-        case FrameKind::Send:
-        case FrameKind::Ask:
-        case FrameKind::Watch:
-        case FrameKind::Notice:
-            onChannelFrame(frame);
-            break;
-        case FrameKind::Reply:
-            onReply(frame);
-            break;
-        case FrameKind::Credit:
-            onCredit(frame);
-            break;
-        case FrameKind::Debt:
-            onDebt(frame);
-            break;
-        case FrameKind::Window:
-            outbox_.onWindow(frame.get<std::uint64_t>());
-            break;
-        case FrameKind::Failure:
-            onFailure(frame);
-            break;
-        case FrameKind::Reject:
-            onReject(frame);
-            break;
-        case FrameKind::Open:
-            onOpen(frame);
-            break;
-        case FrameKind::Close:
-            onClose(frame);
-            break;
-        case FrameKind::Unwatch:
-            watches().cancel(frame.get<std::uint64_t>());
-            break;
-        case FrameKind::Probe:
-            onProbe(frame);
-            break;
-        default:
-            violate("it sent a frame of an unexpected kind");
+            frame.kind() == FrameKind::Reply ? onReply(frame) : onOtherFrame(frame);
         }
     }
 
@@ -95,7 +60,51 @@ public:
     }
 
 private:
-    InChannel& switchTo(ChannelId id) {
+    [[gnu::noinline]] void onOtherFrame(Fields& frame) {
+        switch (frame.kind()) {
+        case FrameKind::Watch:
+            return onWatch(frame);
+        case FrameKind::Notice:
+            return onNotice(frame);
+        case FrameKind::Credit:
+            return onCredit(frame);
+        case FrameKind::Debt:
+            return onDebt(frame);
+        case FrameKind::Window:
+            return outbox_.onWindow(frame.get<std::uint64_t>());
+        case FrameKind::Failure:
+            return onFailure(frame);
+        case FrameKind::Reject:
+            return onReject(frame);
+        case FrameKind::Open:
+            return onOpen(frame);
+        case FrameKind::Close:
+            return onClose(frame);
+        case FrameKind::Unwatch:
+            return watches().cancel(frame.get<std::uint64_t>());
+        case FrameKind::Probe:
+            return onProbe(frame);
+        default:
+            violate("it sent a frame of an unexpected kind");
+        }
+    }
+
+    struct ChannelHeader {
+        InChannel& channel;
+        std::uint64_t type;
+        std::uint64_t id; // of the ask or the watch
+    };
+
+    // Reads the fields that all frames on a channel begin with, and counts the frame there.
+    [[gnu::always_inline]] ChannelHeader admit(Fields& frame) {
+        InChannel& channel = switchTo(frame.get<ChannelId>());
+        const auto type = frame.get<std::uint64_t>();
+        const auto id = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
+        channel.admit(frame);
+        return {channel, type, id};
+    }
+
+    [[gnu::always_inline]] InChannel& switchTo(ChannelId id) {
         if (latest_ == nullptr || latest_->account().channel != id) {
             const auto found = channels_.find(id);
             if (found == channels_.end()) [[unlikely]] {
@@ -144,21 +153,8 @@ private:
         channels_.erase(id);
     }
 
-    void onChannelFrame(Frame& frame) {
-        InChannel& channel = switchTo(frame.get<ChannelId>());
-        const auto type = frame.get<std::uint64_t>();
-        const auto askId = frame.kind() == FrameKind::Send ? 0 : frame.get<std::uint64_t>();
-        channel.admit(frame);
-        if (frame.kind() == FrameKind::Watch) [[unlikely]] {
-            onWatch(channel, frame, askId);
-        } else if (frame.kind() == FrameKind::Notice) [[unlikely]] {
-            onNotice(channel, frame, askId, {Fields::toErrc(type), frame.text()});
-        } else {
-            channel.deliver(frame, type, askId);
-        }
-    }
-
-    void onWatch(InChannel& channel, const Fields& frame, std::uint64_t id) {
+    void onWatch(Fields& frame) {
+        const auto [channel, zero, id] = admit(frame);
         checkChannels(std::max(watches().size(), outbox_.countHeldFor(frame.name())));
         // So that the channel can tell, later, one that has stopped from one that never was.
         channel.endpoint();
@@ -170,9 +166,10 @@ private:
         channel.returnCreditAtOnce(frame);
     }
 
-    void onNotice(InChannel& channel, const Fields& frame, std::uint64_t id, const Cause& cause) {
+    void onNotice(Fields& frame) {
+        const auto [channel, code, id] = admit(frame);
         if (const Ptr<Promise> watch = outbox_.takeAsk(id).promise) {
-            watch->fail(cause);
+            watch->fail({Fields::toErrc(code), frame.text()});
         }
         channel.returnCreditAtOnce(frame);
     }

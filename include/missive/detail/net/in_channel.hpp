@@ -12,6 +12,7 @@
 #include <missive/detail/net/encoded_messages.hpp>
 #include <missive/detail/typed/host.hpp>
 #include <missive/detail/wire/frame_reader.hpp>
+#include <missive/detail/wire/wire_id_table.hpp>
 
 namespace missive::detail {
 
@@ -24,7 +25,7 @@ public:
     CreditAccount& account() const noexcept { return account_; }
 
     // Counts a frame against the window, which must have had room for it.
-    void admit(const Fields& frame) {
+    [[gnu::always_inline]] void admit(const Fields& frame) {
         const Load window = capacityOf(runtime_.config);
         if ((account_.received.load - knownGranted_).reaches(window)) [[unlikely]] {
             knownGranted_ = responder().granted(account_);
@@ -54,7 +55,7 @@ public:
                 return nullptr;
             }
             cell_ = std::move(found);
-            decoders_.clear();
+            decoders_ = {};
         }
         return cell_.get();
     }
@@ -67,19 +68,18 @@ public:
     }
 
     // A Send or an Ask, read up to its payload. Follow it with flush().
-    void deliver(Frame& frame, std::uint64_t wireId, std::uint64_t askId) {
-        const bool hasEndpoint = !runtime_.isStopping() && endpoint() != nullptr;
+    [[gnu::always_inline]] void deliver(Frame& frame, std::uint64_t wireId, std::uint64_t askId) {
+        // Frames that gather are posted together, so they share the first one's endpoint.
+        const bool hasEndpoint =
+            gatheredCount_ > 0 || (!runtime_.isStopping() && endpoint() != nullptr);
         const DecoderRow* const row = hasEndpoint ? decoderFor(wireId) : nullptr;
-        const bool isAsk = frame.kind() == FrameKind::Ask;
-        if (row != nullptr && row->isRequest == isAsk &&
+        if (row != nullptr && row->isRequest == (frame.kind() == FrameKind::Ask) &&
             frame.tailSize() <= runtime_.config.maxMessageBytes) [[likely]] {
             EncodedMessages::prepare(frame.data(), frame.frameSize(), *row);
             gather(frame);
-            return;
+        } else {
+            refuse(frame, wireId, askId, hasEndpoint ? whyRefused(frame, row) : whyNoEndpoint());
         }
-        const Cause cause = hasEndpoint ? whyRefused(frame, row) : whyNoEndpoint();
-        isAsk ? caller_->fail(askId, cause) : static_cast<void>(caller_->rejectSend(wireId, cause));
-        returnCreditAtOnce(frame);
     }
 
     // Posts what has gathered. Call it before acting on any other frame, and before the next read.
@@ -100,7 +100,7 @@ private:
 
     // Frames that lie side by side share a copy and a post. Posting each alone costs a one-way
     // stream 26%, and one from eight threads 77%.
-    void gather(Frame& frame) {
+    [[gnu::always_inline]] void gather(Frame& frame) {
         const std::size_t size = frame.frameSize();
         if (frame.data() != gathered_.data() + gathered_.size() ||
             gathered_.size() + size > largestGathered) {
@@ -118,6 +118,16 @@ private:
         cell_->post(*new EncodedMessages(*caller_, std::move(frames), count));
     }
 
+    [[gnu::cold]] void refuse(const Fields& frame, std::uint64_t wireId, std::uint64_t askId,
+                              const Cause& cause) {
+        if (frame.kind() == FrameKind::Ask) {
+            caller_->fail(askId, cause);
+        } else {
+            caller_->rejectSend(wireId, cause);
+        }
+        returnCreditAtOnce(frame);
+    }
+
     [[gnu::cold]] Cause whyRefused(const Fields& frame, const DecoderRow* row) const {
         if (row == nullptr) {
             return unknownMessage();
@@ -129,16 +139,17 @@ private:
                         runtime_.config.maxMessageBytes);
     }
 
-    const DecoderRow* decoderFor(std::uint64_t wireId) {
-        for (const auto& [id, row] : decoders_) {
-            if (id == wireId) {
-                return row;
-            }
-        }
+    [[gnu::always_inline]] const DecoderRow* decoderFor(std::uint64_t wireId) {
+        const DecoderRow* const known = decoders_.find(wireId);
+        return known != nullptr ? known : learnDecoder(wireId);
+    }
+
+    [[gnu::noinline]] const DecoderRow* learnDecoder(std::uint64_t wireId) {
         for (const DecoderTable* table : cell_->decoders()) {
             for (const DecoderRow& row : table->rows) {
                 if (row.decode != nullptr && row.type->wireId == wireId) {
-                    return decoders_.emplace_back(wireId, &row).second;
+                    decoders_.add(wireId, row);
+                    return &row;
                 }
             }
         }
@@ -154,7 +165,7 @@ private:
     Bytes gathered_; // in the reader's buffer
     std::uint16_t gatheredCount_ = 0;
     Ptr<LocalEndpoint> cell_;
-    RetryingVector<std::pair<std::uint64_t, const DecoderRow*>> decoders_; // those met so far
+    WireIdTable<DecoderRow> decoders_; // those met so far
 };
 
 } // namespace missive::detail

@@ -152,7 +152,7 @@ private:
 
     // Returns whether to go on.
     template <class OnFrame>
-    bool step(Unread& rest, const OnFrame& onFrame) {
+    [[gnu::always_inline]] bool step(Unread& rest, const OnFrame& onFrame) {
         if (magicSeen_ < wireMagic.size()) [[unlikely]] {
             checkMagic(rest);
         }
@@ -178,7 +178,7 @@ private:
                onFrame(Frame(std::exchange(rest, rest.subspan(size)).first(size)));
     }
 
-    void checkMagic(Unread& rest) {
+    [[gnu::cold]] void checkMagic(Unread& rest) {
         for (; !rest.empty() && magicSeen_ < wireMagic.size(); rest = rest.subspan(1)) {
             const auto byte = static_cast<char>(rest[0]);
             constexpr char tlsAlert = 0x15;
@@ -195,7 +195,7 @@ private:
         }
     }
 
-    bool beginChunk(Unread& rest, std::size_t size) {
+    [[gnu::noinline]] bool beginChunk(Unread& rest, std::size_t size) {
         if (size <= chunkHeaderSize || size > chunkHeaderSize + largestChunk) {
             violate("a chunk has an impossible size");
         }

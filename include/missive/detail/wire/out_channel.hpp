@@ -15,6 +15,7 @@
 #include <missive/detail/base/counted.hpp>
 #include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/wire/frames.hpp>
+#include <missive/detail/wire/wire_id_table.hpp>
 
 namespace missive::detail {
 
@@ -45,7 +46,7 @@ struct OutChannel {
     std::uint64_t confirmed = 0;
     std::uint64_t notices = 0; // at most so many of its frames are
     Backlog backlog;
-    RetryingVector<const MessageType*> sendTypes; // to name dead letters
+    WireIdTable<MessageType> sendTypes; // to name dead letters
 
     Load load() const noexcept { return inFlight.load + queued.load + debt; }
     bool isIdle() const noexcept {
@@ -89,22 +90,17 @@ struct OutChannel {
         debt = {std::min(amount.messages, most), std::min(amount.bytes, most)};
     }
 
-    void noteSendType(const MessageType& type) {
-        if ((sendTypes.empty() || sendTypes.back() != &type) &&
-            std::find(sendTypes.begin(), sendTypes.end(), &type) == sendTypes.end()) {
-            sendTypes.push_back(&type);
+    [[gnu::always_inline]] void noteSendType(const MessageType& type) {
+        if (sendTypes.find(type.wireId) == nullptr) [[unlikely]] {
+            sendTypes.add(type.wireId, type);
         }
     }
     std::string_view nameOfSend(std::uint64_t wireId) const noexcept {
-        for (const MessageType* type : sendTypes) {
-            if (type->wireId == wireId) {
-                return type->name;
-            }
-        }
-        return {};
+        const MessageType* const type = sendTypes.find(wireId);
+        return type != nullptr ? type->name : "";
     }
     std::string_view nameOfAllSends() const noexcept {
-        return sendTypes.size() == 1 ? sendTypes.front()->name : "";
+        return sendTypes.size() == 1 ? sendTypes.values().front()->name : "";
     }
 };
 

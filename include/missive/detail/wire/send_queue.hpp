@@ -179,7 +179,7 @@ public:
                 }
             }
             target.queued += std::exchange(channel.queued, {});
-            for (const MessageType* type : channel.sendTypes) {
+            for (const MessageType* type : channel.sendTypes.values()) {
                 target.noteSendType(*type);
             }
             other.lineUp(target);
