@@ -2523,10 +2523,10 @@ public:
     }
     const char* setting() const noexcept { return setting_; } // where its timeout came from
 
-    void succeed() noexcept {
+    [[gnu::noinline]] void succeed() noexcept {
         settle([] {});
     }
-    void failWith(RpcError error) noexcept {
+    [[gnu::noinline]] void failWith(RpcError error) noexcept {
         settle([&] { error_ = std::move(error); });
     }
     void fail(const Cause& cause) noexcept { target_->dispatcher().fail(*this, cause); }
@@ -2556,7 +2556,7 @@ public:
     }
 
     // There is room for one listener. If the promise is settled, it is called at once.
-    void listen(PromiseListener& listener) noexcept {
+    [[gnu::noinline]] void listen(PromiseListener& listener) noexcept {
         if (failIfInherited()) {
             listener.onSettled(*this);
             return;
@@ -2639,7 +2639,7 @@ private:
     std::optional<RpcError> error_;
 };
 
-inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
+[[gnu::noinline]] inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
     return owner.dispatcher().delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
 }
 
@@ -3276,7 +3276,7 @@ public:
     // An object needs its actor in order to be built, hence two steps. The second throws NameTaken,
     // InvalidConfig or EnvStopped.
     virtual Ptr<Actor> makeActor() = 0;
-    virtual void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup setup) = 0;
+    virtual void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup&& setup) = 0;
 
     // A ref to a stopped endpoint leads to whichever has its name now. So do these.
     virtual void stop(Actor& actor) noexcept = 0;
@@ -6299,7 +6299,7 @@ public:
 
     // The runner of an isolated endpoint, or null if this driver runs those too. Throws
     // std::system_error.
-    virtual std::shared_ptr<Runner> makeOwnRunner(const std::string& name) {
+    [[gnu::cold]] virtual std::shared_ptr<Runner> makeOwnRunner(const std::string& name) {
         auto runner = std::make_shared<OwnThread>();
         startThread(name, runner->threadBody());
         return runner;
@@ -6326,7 +6326,7 @@ public:
 
     // Adds a thread to `threads`. Whoever calls this, the thread gets the priority, affinity and so
     // on of the one that made the env. Throws std::system_error.
-    virtual void startThread(const std::string& name, const Action& body) {
+    [[gnu::cold]] virtual void startThread(const std::string& name, const Action& body) {
         threads.start(name, body, &creator_);
     }
 
@@ -7064,7 +7064,7 @@ public:
         std::uint64_t accepted; // messages so far
         std::uint64_t handled;
     };
-    Status status() const noexcept {
+    [[gnu::noinline]] Status status() const noexcept {
         const Locked guard(lock_);
         return {state_ == State::Idle && accepted_ == handled_, isSealed_, load_, accepted_,
                 handled_};
@@ -7193,7 +7193,7 @@ public:
     }
 
     bool isOpen() const noexcept final { return isOpen_; }
-    void stop() noexcept final {
+    [[gnu::noinline]] void stop() noexcept final {
         if (!dispatcher().isInherited()) {
             const Ptr<Cell> alive(this); // once closed, it may finish at any moment
             const bool wasOpen = isOpen_.exchange(false);
@@ -7206,7 +7206,7 @@ public:
 
     // Ends the waits that a stop does not sit out. If the env is stopping, so are coroutines'
     // waits.
-    void interrupt() noexcept {
+    [[gnu::noinline]] void interrupt() noexcept {
         mailbox_.endWaitForRoom();
         notify(makeSignal([this] {
             const auto ends = [this](const Callback& each) { return endsAtShutdown(each); };
@@ -7232,7 +7232,7 @@ public:
 
     // The cell's own turn.
 
-    void attach(Ptr<Policy> policy) noexcept {
+    [[gnu::noinline]] void attach(Ptr<Policy> policy) noexcept {
         Ptr<Policy>* end = &policies_;
         while (*end && (*end)->rank < policy->rank) {
             end = &(*end)->nextPolicy;
@@ -7306,7 +7306,7 @@ public:
     }
 
     // Stops the endpoint, and refuses what is queued.
-    void fail(Cause cause) noexcept {
+    [[gnu::cold]] void fail(Cause cause) noexcept {
         owesOnStop_ = owesOnStop_ && !isStarting();
         phase_ = Phase::Failed;
         onFailed(std::move(cause));
@@ -7679,11 +7679,11 @@ public:
     void close() noexcept { registry_.close(); }
 
     // The endpoint that has the name, which may be stopping.
-    Ptr<Resident> find(std::string_view name) const {
+    [[gnu::noinline]] Ptr<Resident> find(std::string_view name) const {
         const std::lock_guard guard(mutex_);
         return Ptr<Resident>(bearerOf(name));
     }
-    Ptr<Resident> findOpen(std::string_view name) const {
+    [[gnu::noinline]] Ptr<Resident> findOpen(std::string_view name) const {
         Ptr<Resident> found = find(name);
         return found && found->isOpen() ? found : nullptr;
     }
@@ -7753,14 +7753,14 @@ class Reporter {
 public:
     Reporter(RpcEnvConfig& config, const Driver& clock) : config_(config), clock_(clock) {}
 
-    void log(LogLevel level, std::initializer_list<Phrase> phrases) noexcept {
+    [[gnu::cold]] void log(LogLevel level, std::initializer_list<Phrase> phrases) noexcept {
         const std::string line = printable(join({"[", config_.name, "] ", join(phrases)}));
         if (!call(config_.onLog, level, line) && level == LogLevel::Warning) {
             static_cast<void>(std::fprintf(stderr, "missive: %s\n", line.c_str()));
         }
     }
 
-    void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
+    [[gnu::cold]] void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
         Ration& ration = rations_[static_cast<std::size_t>(topic)];
         const TimePoint now = clock_.now();
         Locked guard(lockOf(ration));
@@ -7779,7 +7779,8 @@ public:
     }
 
     // The user's code has thrown, and no onError has taken it.
-    void uncaught(const std::exception_ptr& error, std::initializer_list<Phrase> phrases) noexcept {
+    [[gnu::cold]] void uncaught(const std::exception_ptr& error,
+                                std::initializer_list<Phrase> phrases) noexcept {
         warn(Topic::Handlers, phrases);
         if (onUncaught) {
             call(onUncaught, join({"[", config_.name, "] ", join(phrases)}), error);
@@ -7789,7 +7790,7 @@ public:
     // Set before the first endpoint is. Unlike the log, it is not rationed.
     std::function<void(const std::string&, const std::exception_ptr&)> onUncaught;
 
-    void deadLetter(const DeadLetter& letter) noexcept {
+    [[gnu::cold]] void deadLetter(const DeadLetter& letter) noexcept {
         deadLetters_ += letter.count;
         if (!call(config_.onDeadLetter, letter)) {
             warn(Topic::DeadLetters, {letter.count, " dead letter",
@@ -7800,7 +7801,7 @@ public:
     std::uint64_t deadLetters() const noexcept { return deadLetters_; }
 
     // Refs outlive their env, but what its hooks refer to may not: from here on, use the defaults.
-    void dropHooks() noexcept {
+    [[gnu::cold]] void dropHooks() noexcept {
         if (origin_.isInherited()) {
             dropped_ = true; // `callers_` counts threads that this process does not have
             return;
@@ -7852,7 +7853,7 @@ private:
         return call != nullptr;
     }
 
-    void admitWithheld(Ration& ration) noexcept {
+    [[gnu::cold]] void admitWithheld(Ration& ration) noexcept {
         Locked guard(lockOf(ration));
         const std::uint64_t count = std::exchange(ration.withheld, 0);
         guard.unlock();
@@ -7914,7 +7915,7 @@ inline Load hardLimitOf(const RpcEnvConfig& config) noexcept {
     return {config.maxBacklogMessages, config.maxBacklogBytes};
 }
 
-inline Cause backlogIsFull(const RpcEnvConfig& config) {
+[[gnu::cold]] inline Cause backlogIsFull(const RpcEnvConfig& config) {
     return {Errc::Overloaded,
             join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
                   ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
@@ -7971,16 +7972,16 @@ public:
     }
 
     // The runners of single endpoints, until those have stopped.
-    void adopt(std::shared_ptr<Runner> runner) {
+    [[gnu::cold]] void adopt(std::shared_ptr<Runner> runner) {
         const std::lock_guard guard(mutex_);
         runners_[runner.get()].swap(runner);
     }
-    void retire(Runner& runner) {
+    [[gnu::cold]] void retire(Runner& runner) {
         runner.stop();
         const std::lock_guard guard(mutex_);
         runners_.erase(&runner); // its endpoint still has it
     }
-    void reclaimRunners() {
+    [[gnu::cold]] void reclaimRunners() {
         const std::lock_guard guard(mutex_);
         for (const auto& [runner, owner] : runners_) {
             runner->handOverTo(*driver);
@@ -7988,17 +7989,17 @@ public:
     }
 
     // The endpoints that have a hook for network events.
-    void addListener(Cell& cell) {
+    [[gnu::cold]] void addListener(Cell& cell) {
         const std::lock_guard guard(mutex_);
         listeners_[cell.serial] = &cell;
     }
-    void removeListener(const Cell& cell) {
+    [[gnu::cold]] void removeListener(const Cell& cell) {
         const std::lock_guard guard(mutex_);
         listeners_.erase(cell.serial);
     }
 
     // The event has the peer for its source, and so follows that peer's messages.
-    void tellListeners(const NetworkEvent& event) {
+    [[gnu::cold]] void tellListeners(const NetworkEvent& event) {
         RetryingVector<Ptr<Cell>> cells;
         std::unique_lock guard(mutex_);
         for (const auto& [serial, cell] : listeners_) {
@@ -8022,14 +8023,16 @@ inline Runtime& runtimeOf(const Target& target) noexcept {
     return static_cast<Runtime&>(target.dispatcher());
 }
 
-inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
+[[gnu::cold]] inline RpcError sendError(const std::string& uri, std::string_view message,
+                                        const Cause& cause) {
     return {cause.code,
             join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
             printable(cause.text), cause.mayHaveRun};
 }
 
-inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
-                              const Cause& cause, std::size_t count = 1) {
+[[gnu::cold]] inline void reportDeadLetters(Runtime& runtime, const std::string& uri,
+                                            std::string_view message, const Cause& cause,
+                                            std::size_t count = 1) {
     runtime.reporter.deadLetter(retrying([&] {
         return DeadLetter{uri, std::string(message), sendError(uri, message, cause), count};
     }));
@@ -8708,7 +8711,7 @@ namespace detail {
 
 // launch.hpp
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup setup, Args&&... args);
+RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup&& setup, Args&&... args);
 
 } // namespace detail
 
@@ -9266,7 +9269,7 @@ struct Launcher {
 };
 
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup setup, Args&&... args) {
+RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup&& setup, Args&&... args) {
     if constexpr (checkEndpoint<E>()) {
         return Access::make<RpcEndpointRef<ProtocolOf<E>>>(
             Launcher<E, false>::launch(dispatcher, setup, std::forward<Args>(args)...));
@@ -14100,7 +14103,7 @@ private:
         return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
     }
 
-    static bool makeRoomFor(std::size_t descriptor) noexcept {
+    [[gnu::noinline]] static bool makeRoomFor(std::size_t descriptor) noexcept {
         if (descriptor >= size_) {
             const std::size_t size = std::max<std::size_t>(2 * descriptor, 1024);
             auto* const larger = new (std::nothrow) ino_t[size]();
@@ -17641,7 +17644,7 @@ public:
     }
 
 private:
-    void restartOrFail() noexcept {
+    [[gnu::cold]] void restartOrFail() noexcept {
         const TimePoint now = cell_.dispatcher().now();
         if (now - restartedAt_ >= options_.resetAfter) {
             restarts_ = 0;
@@ -17661,7 +17664,7 @@ private:
         });
     }
 
-    void restart() noexcept {
+    [[gnu::cold]] void restart() noexcept {
         pause_ = nullptr;
         cell_.resume();
         cell_.dispatcher().isKilled ? cell_.fail(Cause::envStopped())
@@ -17766,8 +17769,8 @@ public:
     }
 
 private:
-    void repeat(const Ptr<Destination>& destination, Target& clock, Duration pause,
-                std::uint32_t series) {
+    [[gnu::noinline]] void repeat(const Ptr<Destination>& destination, Target& clock,
+                                  Duration pause, std::uint32_t series) {
         delayFor(clock, pause)->whenSettled([this, destination, pause, series](const Promise& due) {
             if (series != series_) {
                 return;
@@ -17910,7 +17913,7 @@ private:
 
     List& listOf(const Entry& entry) noexcept { return entry.expiry ? expiring_ : lasting_; }
 
-    void unlink(Entry& entry) noexcept {
+    [[gnu::noinline]] void unlink(Entry& entry) noexcept {
         if (std::exchange(entry.isQueued_, false)) {
             listOf(entry).remove(entry);
             --size_;
@@ -18170,7 +18173,7 @@ private:
         creditLine_ ? creditLine_->setDebt(debt_) : cell_.adjustLoad(nothing, load);
     }
 
-    void forgiveDebt() noexcept {
+    [[gnu::noinline]] void forgiveDebt() noexcept {
         Receipt repaid;
         repaid.load = std::exchange(debt_, {});
         if (repaid.load.messages > 0) {
@@ -18359,7 +18362,7 @@ private:
     }
 
     // Files the lane according to its state. May erase it.
-    void update(Entry& lane) noexcept {
+    [[gnu::noinline]] void update(Entry& lane) noexcept {
         nominate(lane);
         if (lane.isBlocked() || lane.isReady) {
             return;
@@ -18377,7 +18380,7 @@ private:
     // Each lane is nominated when it grows and at each of its reviews, so `largest_` is soon right
     // without a full search. A peer's lane takes no part: it has a load, and so a pressure, of its
     // own.
-    void nominate(Entry& lane) noexcept {
+    [[gnu::noinline]] void nominate(Entry& lane) noexcept {
         if (!isPeer(lane.source) && lane.isHeld() &&
             (largest_ == nullptr || !largest_->isHeld() || lane.size() > largest_->size())) {
             largest_ = &lane;
@@ -18511,7 +18514,7 @@ class PromiseSet {
 public:
     bool empty() const noexcept { return promises_.empty(); }
 
-    void add(Promise& promise) {
+    [[gnu::noinline]] void add(Promise& promise) {
         promise.ticket = empty() ? 0 : promises_.back().first + 1;
         promises_.append(promise.ticket, &promise);
     }
@@ -18578,7 +18581,7 @@ public:
     }
 
     // What a ref to `target` reaches now.
-    static Ptr<Target> resolve(Target& target) {
+    [[gnu::noinline]] static Ptr<Target> resolve(Target& target) {
         Ptr<Target> next =
             target.isLocal() ? static_cast<LocalEndpoint&>(target).successor() : nullptr;
         return next ? next : Ptr(&target);
@@ -18590,7 +18593,7 @@ public:
 
     Runtime& runtime() const noexcept { return runtimeOf(*this); }
 
-    void setUp(std::unique_ptr<Behaviour> object, Setup setup) {
+    void setUp(std::unique_ptr<Behaviour> object, Setup&& setup) {
         Runtime& env = runtime();
         env.throwIfInherited();
         if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
@@ -18646,7 +18649,7 @@ public:
         return identity;
     }
 
-    Cause whyGone() const override {
+    [[gnu::cold]] Cause whyGone() const override {
         if (runtime().isStopping()) {
             return Cause::envStopped();
         }
@@ -18675,7 +18678,7 @@ public:
         return extras().decoders;
     }
 
-    void awaitStop(Promise& promise, const std::string& /*watcher*/) override {
+    [[gnu::cold]] void awaitStop(Promise& promise, const std::string& /*watcher*/) override {
         Locked guard(extras().lock);
         extras().watchers.add(promise);
         guard.unlock();
@@ -18748,7 +18751,7 @@ public:
         Cell::addCallback(callback);
     }
 
-    ForeignWaits& foreignWaits() {
+    [[gnu::noinline]] ForeignWaits& foreignWaits() {
         return attachOnce(extras().foreignWaits, [this] {
             runtime().reporter.warn(
                 Topic::Handlers, {identity().uri(), " has ended while a handler waits for another "
@@ -18789,13 +18792,13 @@ private:
         return *found;
     }
 
-    std::string givenName() const {
+    Text givenName() const {
         Extras* const more = findExtras();
         if (more == nullptr) {
             return {};
         }
         const Locked guard(runtime().isInherited() ? forkLock : more->lock);
-        return Retrying<std::string>(more->name);
+        return more->name;
     }
 
     Ptr<LocalEndpoint> successor() const {
@@ -18804,7 +18807,7 @@ private:
     }
 
     template <std::derived_from<Policy> P, class... Args>
-    P& attachOnce(P*& policy, const Args&... args) {
+    [[gnu::cold]] P& attachOnce(P*& policy, const Args&... args) {
         if (policy == nullptr) {
             Ptr<P> made = make<P>(*this, args...);
             policy = made.get();
@@ -18816,7 +18819,7 @@ private:
     UrgentTimers& urgentTimers() { return attachOnce(extras().urgentTimers); }
 
     // Waiting for a peer at a stop must leave later endpoints time to meet the shutdown's deadline.
-    BackPressure& backPressure() {
+    [[gnu::noinline]] BackPressure& backPressure() {
         const RpcEnvConfig& config = runtime().config;
         return attachOnce(extras().backPressure,
                           std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2));
@@ -18852,7 +18855,7 @@ private:
         }
     }
 
-    void onRepliesPileUp(CreditLine& line) noexcept override {
+    [[gnu::cold]] void onRepliesPileUp(CreditLine& line) noexcept override {
         if (line.fill() >= 1) {
             backPressure().noteOverfull(line.source, line, false);
         }
@@ -18871,7 +18874,7 @@ private:
         runtime().reporter.uncaught(error, {culprit, identity().uri(), " threw: ", textOf(error)});
     }
 
-    void onFailed(Cause cause) noexcept override {
+    [[gnu::cold]] void onFailed(Cause cause) noexcept override {
         const Locked guard(extras().lock);
         extras().failure = std::move(cause);
     }
@@ -19117,7 +19120,7 @@ void putFrame(ByteBuffer& out, FrameKind kind, std::string_view tail, Values... 
 }
 
 template <class... Values>
-ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Values... fields) {
+[[gnu::noinline]] ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Values... fields) {
     ByteBuffer frame;
     putFrame(frame, kind, tail, fields...);
     return frame;
@@ -19161,8 +19164,8 @@ public:
 
     Bytes tail() const noexcept { return rest_; }
     std::size_t tailSize() const noexcept { return rest_.size() + missing_; }
-    std::string text() const { return join({asText(rest_).substr(0, longestCause)}); }
-    std::string name() const {
+    [[gnu::noinline]] Text text() const { return join({asText(rest_).substr(0, longestCause)}); }
+    Text name() const {
         if (rest_.empty() || rest_.size() > longestName) {
             violate("an endpoint's name is empty or too long");
         }
@@ -19210,7 +19213,7 @@ public:
         }
     }
     template <class... Values>
-    void put(FrameKind kind, std::string_view tail, Values... fields) noexcept {
+    [[gnu::noinline]] void put(FrameKind kind, std::string_view tail, Values... fields) noexcept {
         hasLostBytes_ |= ranOutOfMemory([&] { putFrame(bytes_, kind, tail, fields...); });
     }
 
@@ -19513,7 +19516,7 @@ public:
     const RetryingMap<std::string, OutChannel>& all() const noexcept { return byName_; }
     RetryingMap<std::string, OutChannel>& all() noexcept { return byName_; }
 
-    OutChannel& findOrAdd(const std::string& name) {
+    [[gnu::noinline]] OutChannel& findOrAdd(const std::string& name) {
         auto& [key, channel] = *retrying([&] { return byName_.tryEmplace(name).first; });
         channel.name = key;
         return channel;
@@ -19547,7 +19550,7 @@ public:
 
     // A few idle ones are kept, since a ref that comes in every message would otherwise reopen its
     // own each time. `out` is null once nothing more may be written.
-    void reclaimIfIdle(OutChannel& channel, FrameBuffer* out) noexcept {
+    [[gnu::noinline]] void reclaimIfIdle(OutChannel& channel, FrameBuffer* out) noexcept {
         constexpr std::size_t kept = 64;
         if (byName_.size() > kept && channel.isIdle()) {
             if (byId_.erase(channel.id) && out != nullptr) {
@@ -20049,7 +20052,7 @@ public:
     }
 
     // Empty if there is none.
-    PendingAsk take(std::uint64_t id) {
+    [[gnu::noinline]] PendingAsk take(std::uint64_t id) {
         if (find(id) == nullptr) {
             return {};
         }
@@ -20107,8 +20110,8 @@ struct Outgoing {
     bool mayLinger = false; // a send from a plain thread
 };
 
-inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
-                      std::size_t limit, bool isWholeSize = true) {
+[[gnu::cold]] inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
+                                    std::size_t limit, bool isWholeSize = true) {
     return {Errc::TooLarge, join({what, isWholeSize ? " is " : " is at least ", size,
                                   " bytes, over the ", whose, " maxMessageBytes (", limit, ")"})};
 }
@@ -20144,8 +20147,9 @@ struct PayloadLimit {
 }
 
 // The channel's connection has ended.
-inline void reportLostSends(Runtime& runtime, const std::optional<RpcAddress>& address,
-                            const OutChannel& channel, const Cause& cause) {
+[[gnu::cold]] inline void reportLostSends(Runtime& runtime,
+                                          const std::optional<RpcAddress>& address,
+                                          const OutChannel& channel, const Cause& cause) {
     if (channel.inFlight.sends > 0) {
         reportDeadLetters(
             runtime, urlOf(address, channel.name), channel.nameOfAllSends(),
@@ -20197,7 +20201,7 @@ public:
         return taken;
     }
 
-    void succeedAll() const noexcept {
+    [[gnu::noinline]] void succeedAll() const noexcept {
         for (const auto& [key, set] : sets_) {
             set.succeedAll();
         }
@@ -20353,7 +20357,7 @@ public:
 
     // A share of what is left, so that any number of peers fit. As a power of two it seldom
     // changes.
-    std::uint64_t window() const noexcept {
+    [[gnu::noinline]] std::uint64_t window() const noexcept {
         const std::uint64_t end = readLimit_ / 5 * 4;
         const std::uint64_t left = end - std::min(end, total());
         return std::clamp(std::bit_floor(left / 2), narrowestWindow, widestWindow());
@@ -20748,7 +20752,7 @@ private:
 
     // A connected peer's part is rounded down, so that most messages leave the env's total, and its
     // cache line, alone.
-    void publish() noexcept {
+    [[gnu::noinline]] void publish() noexcept {
         constexpr std::uint64_t grain = std::uint64_t{16} << 10U;
         std::uint64_t part = held() + advance_ + readBuffer_ + writeBuffers_;
         part = hasDeparted_ && part > 0 ? part + departedCost : part / grain * grain;
@@ -20795,7 +20799,7 @@ struct Hello {
     std::uint64_t connectionWindow = std::numeric_limits<std::uint64_t>::max(); // see costOf()
 
     // With the magic in front.
-    ByteBuffer encode() const {
+    [[gnu::cold]] ByteBuffer encode() const {
         const RpcAddress none;
         const RpcAddress& address = peer.address ? *peer.address : none;
         ByteBuffer out;
@@ -20811,7 +20815,7 @@ struct Hello {
     }
 
     // Throws RpcError unless the sender can talk to an env with `ownSerializer`.
-    static Hello decode(Fields fields, std::string_view ownSerializer) {
+    [[gnu::cold]] static Hello decode(Fields fields, std::string_view ownSerializer) {
         if (fields.kind() != FrameKind::Hello) {
             violate("it did not begin with Hello");
         }
@@ -20982,7 +20986,7 @@ public:
     }
 
 private:
-    void list(CreditAccount& account) {
+    [[gnu::noinline]] void list(CreditAccount& account) {
         if (!std::exchange(account.isListed_, true)) {
             listed_.emplace_back(&account);
         }
@@ -21202,7 +21206,7 @@ public:
     bool hasNews() const noexcept {
         return queue_->isSpeaking() && (window_.hasNews() || owesPong_);
     }
-    void putNews() noexcept {
+    [[gnu::noinline]] void putNews() noexcept {
         if (hasNews()) {
             window_.writeTo(queue_->ready());
             if (std::exchange(owesPong_, false)) {
@@ -21302,8 +21306,8 @@ namespace missive::detail {
 class Outbox final : public Counted {
 public:
     // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
-    Outbox(Target& clock, WriteQueue::Drain& drain, EnvBudget& budget,
-           std::optional<RpcAddress> dialled, bool isPeerDown)
+    [[gnu::cold]] Outbox(Target& clock, WriteQueue::Drain& drain, EnvBudget& budget,
+                         std::optional<RpcAddress> dialled, bool isPeerDown)
         : runtime_(runtimeOf(clock)), queue_(drain, capacityOf(runtime_.config)),
           isPeerDown_(isPeerDown), peersLimit_(runtime_.config.maxMessageBytes),
           responder_(*this, queue_, clock, runtime_.config, budget), clock_(&clock),
@@ -21316,7 +21320,7 @@ public:
     Responder& responder() noexcept { return responder_; }
 
     // Empty until the handshake is over.
-    Peer peer() const {
+    [[gnu::noinline]] Peer peer() const {
         const Locked guard(queue_.lock, !isInherited());
         return Retrying<Peer>(peer_);
     }
@@ -21328,7 +21332,7 @@ public:
     }
 
     // To any endpoint, if there is no name.
-    bool hasUnwrittenSends(std::string_view name = {}) const {
+    [[gnu::cold]] bool hasUnwrittenSends(std::string_view name = {}) const {
         const Locked guard(queue_.lock);
         return name.empty() ? queue_->hasQueuedSends()
                             : queue_->channels().queuedFor(name).sends > 0;
@@ -21431,7 +21435,7 @@ public:
         }
         return ChannelStatus{isPeerDown_ ? 0 : queue_->fill(*channel), channel->confirmed, waits};
     }
-    void releaseSenders() {
+    [[gnu::cold]] void releaseSenders() {
         Locked guard(queue_.lock);
         const Waiters woken = std::exchange(roomWaiters_, {});
         guard.unlock();
@@ -21445,7 +21449,7 @@ public:
     };
 
     // Nothing if the outbox does not hold the ask or the watch.
-    std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
+    [[gnu::cold]] std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
         const Locked guard(queue_.lock);
         if (asks_.find(promise.ticket) != &promise) {
             return std::nullopt;
@@ -21496,7 +21500,7 @@ public:
         }
     }
 
-    void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
+    [[gnu::cold]] void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
         Locked guard(queue_.lock);
         const OutChannel* const channel = queue_->channels().find(id);
         if (channel == nullptr || channel->inFlight.sends == 0) {
@@ -21510,7 +21514,7 @@ public:
 
     // For the connection.
 
-    void open(const Hello& theirs) {
+    [[gnu::cold]] void open(const Hello& theirs) {
         Locked guard(queue_.lock);
         peer_ = theirs.peer;
         peersLimit_ = theirs.maxMessageBytes;
@@ -21524,7 +21528,7 @@ public:
         return responder_.onRead(intake, asks_);
     }
 
-    void drain() {
+    [[gnu::cold]] void drain() {
         Locked guard(queue_.lock);
         queue_->drain();
         queue_.unlockAndWrite(guard);
@@ -21532,7 +21536,7 @@ public:
 
     // Nothing of ours has been sent yet. Senders find the outbox closed only once all of it has
     // moved, so their order holds. Call close() next.
-    void mergeInto(Outbox& other) {
+    [[gnu::cold]] void mergeInto(Outbox& other) {
         Locked guard(queue_.lock);
         Locked otherGuard(other.queue_.lock);
         // An ask that nobody waits for is still delivered.
@@ -21549,7 +21553,7 @@ public:
 
     // Fails whatever is left. With `saysGoodbye`, what is ready is still written, and a Goodbye
     // that gives the cause. Returns whether there is a writer, which will be told Closed.
-    bool close(const Cause& cause, bool saysGoodbye) {
+    [[gnu::cold]] bool close(const Cause& cause, bool saysGoodbye) {
         Locked guard(queue_.lock);
         if (!saysGoodbye) {
             queue_->ready() = {};
@@ -21584,7 +21588,7 @@ private:
         return reinterpret_cast<Waiters::Key>(channel);
     }
 
-    Waiters takeRoomWaiters(const OutChannel& channel) noexcept {
+    [[gnu::noinline]] Waiters takeRoomWaiters(const OutChannel& channel) noexcept {
         return queue_->hasDrained(channel) ? roomWaiters_.take(keyOf(&channel)) : Waiters();
     }
 
@@ -22045,7 +22049,7 @@ private:
         }
     }
 
-    void post(ByteBuffer frames, std::uint16_t count) noexcept {
+    [[gnu::noinline]] void post(ByteBuffer frames, std::uint16_t count) noexcept {
         cell_->post(*new EncodedMessages(*caller_, std::move(frames), count));
     }
 
@@ -22164,7 +22168,7 @@ public:
         }
     }
 
-    void awaitStop(Promise& promise, const std::string& watcher) override {
+    [[gnu::cold]] void awaitStop(Promise& promise, const std::string& watcher) override {
         Outgoing mail{
             makeFrame(FrameKind::Watch, watcher, noChannel, std::uint64_t{0}, std::uint64_t{0})};
         mail.ask.promise = Ptr(&promise);
@@ -22183,7 +22187,7 @@ public:
         }
     }
 
-    bool withdraw(Promise& promise, bool recall) noexcept override {
+    [[gnu::cold]] bool withdraw(Promise& promise, bool recall) noexcept override {
         Locked guard(lock_);
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (const auto withdrawn = outbox->withdraw(promise, recall)) {
@@ -22200,7 +22204,7 @@ public:
         return promise.ticket != neverSubmit;
     }
 
-    void probe(const Probe& probe) override {
+    [[gnu::cold]] void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
         guard.unlock();
@@ -22256,7 +22260,7 @@ private:
     }
 
     // Empty if the owner cannot be reached. Only a ref that was never used dials here.
-    Outbox::ChannelStatus status(Promise* roomWaiter = nullptr) {
+    [[gnu::noinline]] Outbox::ChannelStatus status(Promise* roomWaiter = nullptr) {
         Locked guard(lock_);
         do {
             if (const auto found = outbox_ ? outbox_->status(channel_, roomWaiter) : std::nullopt) {
@@ -22287,7 +22291,7 @@ private:
         return std::nullopt;
     }
 
-    Peer latestPeer() const {
+    [[gnu::noinline]] Peer latestPeer() const {
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (Peer peer = outbox->peer(); peer.id != 0) {
                 return peer;
@@ -22741,7 +22745,7 @@ public:
     // The target of the network's timers.
     Target& clock() const noexcept { return *clock_; }
 
-    void post(const Action& step) {
+    [[gnu::noinline]] void post(const Action& step) {
         const std::lock_guard guard(mutex_);
         if (io_) {
             if (io_->activate) {
@@ -22752,7 +22756,7 @@ public:
     }
 
     // Giving the promise up cancels the step.
-    Ptr<Promise> after(Duration delay, Action step) {
+    [[gnu::cold]] Ptr<Promise> after(Duration delay, Action step) {
         Ptr<Promise> timer = delayFor(*clock_, delay);
         timer->whenSettled([self = Ptr(this), step = std::move(step)](const Promise& due) {
             if (!due.error()) {
@@ -22767,7 +22771,7 @@ public:
         return io_->dial(io_->executor, address);
     }
 
-    void close() {
+    [[gnu::cold]] void close() {
         const std::lock_guard guard(mutex_);
         io_.reset();
     }
@@ -22832,7 +22836,7 @@ public:
 
 private:
     // A longer list is gone through less often, so that waiting takes little of a core.
-    void retryLater(IoQueue& io) {
+    [[gnu::noinline]] void retryLater(IoQueue& io) {
         if (count_ > 0 && !std::exchange(hasTimer_, true)) {
             const Duration pause = std::chrono::microseconds(10'000 + 20 * count_);
             io.after(pause, [self = Ptr(this), &io, pause] { self->retryAll(io, pause); });
@@ -22916,7 +22920,7 @@ public:
     }
 
 private:
-    Responder::Standing report() {
+    [[gnu::noinline]] Responder::Standing report() {
         frameCount_ = 0;
         Intake intake = frames_.intake();
         intake.arrived = std::exchange(arrived_, {});
@@ -23021,7 +23025,7 @@ public:
     }
 
     // Any thread. Lets go of the memory that a burst needed.
-    void trimBuffers() noexcept {
+    [[gnu::cold]] void trimBuffers() noexcept {
         WriteQueue& queue = outbox_->queue();
         if (const Locked guard(queue.lock); !queue.hasWriter() && !queue->ready().needsWriting()) {
             queue->ready() = {};
@@ -23063,7 +23067,7 @@ private:
 
     // A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
     // the sender writes full batches itself, and this timer the rest. That earns a stream 15%.
-    void flushLater() noexcept {
+    [[gnu::noinline]] void flushLater() noexcept {
         delayFor(io_.clock(), corkTime)
             ->whenSettled(
                 [this, alive = Ptr(&owner_), before = bytesWritten()](const Promise& due) {
@@ -23291,8 +23295,8 @@ public:
     };
 
     // `peer` is the one that is expected there, or 0.
-    Dial addDial(ConnectionId connection, const RpcAddress& address, std::uint64_t peer,
-                 TimePoint now) {
+    [[gnu::cold]] Dial addDial(ConnectionId connection, const RpcAddress& address,
+                               std::uint64_t peer, TimePoint now) {
         forgetOldFailures(now);
         const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
         const auto [route, isNew] = retrying([&] { return routes_.tryEmplace(address, fresh); });
@@ -23313,7 +23317,7 @@ public:
     }
 
     // A dial has reached `peer`. Returns the connection that it must join; if none, it claims.
-    ConnectionId onHello(ConnectionId connection, std::uint64_t peer) {
+    [[gnu::cold]] ConnectionId onHello(ConnectionId connection, std::uint64_t peer) {
         const ConnectionId existing = toPeer(peer);
         existing != noConnection ? moveRoutes(connection, existing)
                                  : assign(peer, {connection, 0, false});
@@ -23336,8 +23340,8 @@ public:
         ConnectionId rival = noConnection;
     };
 
-    Judgement onClaim(ConnectionId connection, std::uint64_t peer, std::uint64_t ordinal,
-                      bool isFull) {
+    [[gnu::cold]] Judgement onClaim(ConnectionId connection, std::uint64_t peer,
+                                    std::uint64_t ordinal, bool isFull) {
         const auto found = peers_.find(peer);
         const Current rival = found != peers_.end() ? found->second : Current{};
         Verdict verdict = isFull ? Verdict::Refuse : Verdict::Welcome;
@@ -23361,7 +23365,8 @@ public:
         RetryingVector<ConnectionId> claimsToJudge{}; // they lost to our claim, which has failed
     };
 
-    Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss, TimePoint now) {
+    [[gnu::cold]] Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss,
+                                 TimePoint now) {
         while (routesOf_.contains(connection)) {
             const Routes::iterator entry = routesOf_.take(connection);
             Route& route = entry->second;
@@ -23410,14 +23415,14 @@ private:
     using Routes = RetryingMap<RpcAddress, Route>;
 
     // An env that dials itself by another name holds both ends, and is no peer of its own.
-    void assign(std::uint64_t peer, const Current& next) {
+    [[gnu::cold]] void assign(std::uint64_t peer, const Current& next) {
         if (peer != ownId_) {
             moveRoutes(std::exchange(peers_[peer], next).connection, next.connection);
             silentPeers_.erase(peer);
         }
     }
 
-    void moveRoutes(ConnectionId from, ConnectionId to) {
+    [[gnu::cold]] void moveRoutes(ConnectionId from, ConnectionId to) {
         while (from != to && routesOf_.contains(from)) {
             const Routes::iterator route = routesOf_.take(from);
             route->second.connection = to;
@@ -23437,7 +23442,7 @@ private:
     }
 
     // A sweep reads every entry, so it waits until their number has doubled.
-    void forgetOldFailures(TimePoint now) noexcept {
+    [[gnu::cold]] void forgetOldFailures(TimePoint now) noexcept {
         if (routes_.size() + silentPeers_.size() < nextSweep_) {
             return;
         }
@@ -23503,8 +23508,9 @@ public:
         Farewell, // we still write what is ready, and a Goodbye
     };
 
-    Connection(ConnectionOwner& owner, ConnectionId id, EnvBudget& budget, PausedReaders& paused,
-               std::optional<RpcAddress> address, bool isPeerDown)
+    [[gnu::cold]] Connection(ConnectionOwner& owner, ConnectionId id, EnvBudget& budget,
+                             PausedReaders& paused, std::optional<RpcAddress> address,
+                             bool isPeerDown)
         : id_(id), owner_(&owner), machine_(address.has_value()), reader_(config().maxMessageBytes),
           writer_(*this, owner.io(), bytesRead_),
           outbox_(
@@ -23522,7 +23528,7 @@ public:
     const Peer& claimedPeer() const noexcept { return machine_.theirs().peer; }
     std::uint64_t peersOrdinal() const noexcept { return machine_.peersOrdinal(); }
 
-    void start(std::unique_ptr<Stream> stream) {
+    [[gnu::cold]] void start(std::unique_ptr<Stream> stream) {
         stream_ = std::move(stream);
         writer_.attach(*outbox_, *stream_);
         const Duration timeout = config().connectTimeout;
@@ -23546,7 +23552,7 @@ public:
 
     void say(ByteBuffer frame) { outbox_->responder().answer(std::move(frame)); }
 
-    void establish() {
+    [[gnu::cold]] void establish() {
         machine_.establish();
         cancelDeadline();
         reader_.trustPeer();
@@ -23555,7 +23561,7 @@ public:
         outbox_->open(machine_.theirs());
     }
 
-    void handOverTo(const Connection& other) {
+    [[gnu::cold]] void handOverTo(const Connection& other) {
         outbox_->mergeInto(*other.outbox_);
         drop({Errc::ConnectionLost, "the peer is connected already"}, Ending::Quiet);
     }
@@ -23589,7 +23595,7 @@ public:
     }
 
     // Tells the dialler why, so that its error can.
-    void refuse(const Cause& cause) {
+    [[gnu::cold]] void refuse(const Cause& cause) {
         complain(cause.text);
         drop(cause, Ending::Farewell);
     }
@@ -23680,7 +23686,7 @@ private:
         }
     }
 
-    [[gnu::noinline]] void perform(Step step, const Fields* frame = nullptr) {
+    [[gnu::noinline, gnu::cold]] void perform(Step step, const Fields* frame = nullptr) {
         switch (step) {
         case Step::Nothing:
         case Step::Deliver:
@@ -23721,7 +23727,7 @@ private:
     }
 
     // After a failed write the peer's last words may still be unread: the reader will find the end.
-    void onWriterStopped(bool isOutOfMemory) override {
+    [[gnu::cold]] void onWriterStopped(bool isOutOfMemory) override {
         const Ptr<Connection> alive(this);
         hasWriterStopped_ = true;
         if (isOutOfMemory) {
@@ -23736,7 +23742,7 @@ private:
     }
     [[gnu::cold]] void dropForLackOfMemory() { fail(outOfMemory(Errc::ConnectionLost)); }
 
-    void complain(const std::string& text) {
+    [[gnu::cold]] void complain(const std::string& text) {
         const auto& dialled = outbox_->dialled();
         const std::string who =
             dialled ? dialled->hostPort() : retrying([this] { return stream_->remoteName(); });
@@ -23744,7 +23750,7 @@ private:
                                         {"dropped the connection with ", who, ": ", text});
     }
 
-    void closeStream() {
+    [[gnu::cold]] void closeStream() {
         if (stream_) {
             stream_->close();
         }
@@ -23752,14 +23758,14 @@ private:
     }
 
     // Timers may keep a connection for long; its stream must not outlive the executor.
-    void releaseIfDone() {
+    [[gnu::cold]] void releaseIfDone() {
         if (isDown() && !isReading_ && hasWriterStopped_ && !std::exchange(isReleased_, true)) {
             stream_ = nullptr;
             owner_->onReleased(*this);
         }
     }
 
-    void cancelDeadline() {
+    [[gnu::cold]] void cancelDeadline() {
         if (const Ptr<Promise> deadline = std::move(deadline_)) {
             deadline->giveUp({Errc::Aborted, {}});
         }
@@ -23820,7 +23826,7 @@ public:
     }
 
     // If an accept is pending, onAcceptorStopped() follows.
-    void stop() {
+    [[gnu::cold]] void stop() {
         if (!std::exchange(hasStopped_, true) && listener_) {
             listener_->close();
         }
@@ -23835,7 +23841,7 @@ private:
         TimePoint since;
     };
 
-    void accept() {
+    [[gnu::cold]] void accept() {
         if (!listener_ || hasStopped_) {
             return;
         }
@@ -23851,11 +23857,11 @@ private:
         });
     }
 
-    void acceptAfter(Duration pause) {
+    [[gnu::cold]] void acceptAfter(Duration pause) {
         owner_.io().after(pause, [this, alive = Ptr(&owner_)] { accept(); });
     }
 
-    void onAccept(Result<std::unique_ptr<Stream>>& stream) {
+    [[gnu::cold]] void onAccept(Result<std::unique_ptr<Stream>>& stream) {
         isAcceptPending_ = false;
         if (hasStopped_) {
             stream = std::unique_ptr<Stream>();
@@ -23874,7 +23880,7 @@ private:
     }
 
     // At the cap a crowd of honest peers waits its turn, but idle sockets cannot keep them out.
-    bool makeRoomForHandshake() {
+    [[gnu::cold]] bool makeRoomForHandshake() {
         const std::size_t limit = owner_.runtime().config.maxHandshakes;
         if (handshakes_.size() < limit) {
             return true;
@@ -23992,7 +23998,7 @@ public:
     };
 
     // The error has the bare cause.
-    Result<Route> route(const Identity& endpoint) {
+    [[gnu::cold]] Result<Route> route(const Identity& endpoint) {
         const std::lock_guard guard(mutex_);
         if (isEnding_) {
             return RpcError(Errc::EnvStopped, Cause::envStopped().text);
@@ -24019,14 +24025,14 @@ public:
         return Route{add(&address, dial.isPeerDown), dial.pause};
     }
 
-    Ptr<Connection> addAccepted() {
+    [[gnu::cold]] Ptr<Connection> addAccepted() {
         const std::lock_guard guard(mutex_);
         ++lastId_;
         return add(nullptr, false);
     }
 
     // Returns whether there has ever been one.
-    bool refuseNewDials() {
+    [[gnu::cold]] bool refuseNewDials() {
         const std::lock_guard guard(mutex_);
         isEnding_ = true;
         return lastId_ != noConnection;
@@ -24040,12 +24046,12 @@ public:
     }
 
     // Both are null if there is none.
-    Ptr<Connection> find(ConnectionId id) const {
+    [[gnu::cold]] Ptr<Connection> find(ConnectionId id) const {
         const std::lock_guard guard(mutex_);
         const auto found = connections_.find(id);
         return found != connections_.end() ? found->second : nullptr;
     }
-    Ptr<Connection> toPeer(const Peer& peer) const {
+    [[gnu::cold]] Ptr<Connection> toPeer(const Peer& peer) const {
         const std::lock_guard guard(mutex_);
         const ConnectionId id = table_.toPeer(peer.id);
         return id != noConnection ? connections_.at(id) : nullptr;
@@ -24055,7 +24061,7 @@ public:
         const std::lock_guard guard(mutex_);
         return connections_.size();
     }
-    RetryingVector<Ptr<Connection>> all() const {
+    [[gnu::cold]] RetryingVector<Ptr<Connection>> all() const {
         const std::lock_guard guard(mutex_);
         RetryingVector<Ptr<Connection>> copy;
 
@@ -24071,8 +24077,8 @@ public:
 
     // The undecided dials that have sends waiting keep a copy of the barrier: only those with sends
     // for `name`, and to `address`, if these are given. Returns whether there is one.
-    bool holdDuringDials(const OnLastRelease& barrier, std::string_view name = {},
-                         const RpcAddress* address = nullptr) {
+    [[gnu::cold]] bool holdDuringDials(const OnLastRelease& barrier, std::string_view name = {},
+                                       const RpcAddress* address = nullptr) {
         const std::lock_guard guard(mutex_);
         bool isHeld = false;
         for (auto& [id, waiting] : undecided_) {
@@ -24087,7 +24093,7 @@ public:
     }
 
     // The dial knows its peer, or has ended: what waited for it goes on, oldest first.
-    void onDecided(const Connection& connection) {
+    [[gnu::cold]] void onDecided(const Connection& connection) {
         std::unique_lock guard(mutex_);
         RetryingList<OnLastRelease> waiting = undecided_.take(connection.id());
         guard.unlock();
@@ -24096,20 +24102,20 @@ public:
         }
     }
 
-    void onUp(const Connection& connection) {
+    [[gnu::cold]] void onUp(const Connection& connection) {
         const std::lock_guard guard(mutex_);
         traffic_.add(connection);
     }
 
     // The caller holds a reference, so the connection is not destroyed under the mutex.
-    void remove(const Connection& connection) {
+    [[gnu::cold]] void remove(const Connection& connection) {
         const std::lock_guard guard(mutex_);
         traffic_.remove(connection);
         connections_.erase(connection.id());
     }
 
 private:
-    Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
+    [[gnu::cold]] Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
         return connections_[lastId_] = retrying([&] {
                    return make<Connection>(
                        owner_, lastId_, *budget_, *paused_,
@@ -24567,7 +24573,7 @@ public:
 
     Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
 
-    void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup setup) override {
+    void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup&& setup) override {
         static_cast<LocalEndpoint&>(actor).setUp(std::move(object), std::move(setup));
     }
 
@@ -24585,7 +24591,7 @@ public:
                reached->fill() >= 1;
     }
 
-    Ptr<Promise> watch(Target& target, const std::string& watcher) override {
+    [[gnu::cold]] Ptr<Promise> watch(Target& target, const std::string& watcher) override {
         const bool hasStopped =
             target.isLocal() && !static_cast<Actor&>(target).isOpen() && !isInherited();
         const Ptr<Target> latest = hasStopped ? registry.find(target.identity().name) : nullptr;
@@ -24596,7 +24602,8 @@ public:
         return end;
     }
 
-    void deadLetter(Target& target, const MessageType& type, const Cause& cause) override {
+    [[gnu::cold]] void deadLetter(Target& target, const MessageType& type,
+                                  const Cause& cause) override {
         reportDeadLetters(*this, target.identity().uri(), type.name, cause);
     }
 
@@ -24690,7 +24697,8 @@ public:
         return !isEnding;
     }
 
-    void awaitForeign(Promise& release, const Suspension& suspension) noexcept override {
+    [[gnu::cold]] void awaitForeign(Promise& release,
+                                    const Suspension& suspension) noexcept override {
         static_cast<LocalEndpoint&>(release.target()).foreignWaits().add(release, suspension);
     }
 
@@ -24703,15 +24711,15 @@ public:
         return promise;
     }
 
-    void runOnWorker(Job& job) noexcept override {
+    [[gnu::noinline]] void runOnWorker(Job& job) noexcept override {
         isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::LaterHere);
     }
 
-    void reportUncaught(const std::exception_ptr& error) noexcept override {
+    [[gnu::cold]] void reportUncaught(const std::exception_ptr& error) noexcept override {
         reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
     }
 
-    void recordOutcome(Promise& promise) noexcept override {
+    [[gnu::noinline]] void recordOutcome(Promise& promise) noexcept override {
         alarms.disarm(promise);
         if (const auto& error = promise.error(); error && promise.isAsk()) {
             ++failedAsks;
@@ -24786,8 +24794,8 @@ private:
                    : "a hook or the env's own event loop cannot block; use then() or asyncAsk()";
     }
 
-    static std::string subjectOf(const Promise& promise) {
-        const std::string uri = promise.target().identity().uri();
+    [[gnu::cold]] static Text subjectOf(const Promise& promise) {
+        const Text uri = promise.target().identity().uri();
         if (promise.message != nullptr) {
             return join({"asking ", promise.message->name, " of ", uri, " failed"});
         }
@@ -24900,7 +24908,7 @@ public:
         return {static_cast<bool>(runtime_.registry.findOpen(check.name))};
     }
 
-    static void setUp(Runtime& runtime) {
+    [[gnu::cold]] static void setUp(Runtime& runtime) {
         launch<Verifier>(
             runtime,
             {.name = std::string(verifierName), .decoders = &decodersFor<OwnBytes>(VerifierApi())},
@@ -24929,15 +24937,15 @@ namespace missive::detail {
 
 class Lookup : public Counted {
 public:
-    Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
-           PendingLookup pending)
+    [[gnu::cold]] Lookup(Router& router, std::span<const EncoderRow> encoders,
+                         const LookupOptions& options, PendingLookup pending)
         : router_(&router), encoders_(encoders), result_(std::move(pending.result)),
           cancellation_(std::move(pending.cancellation)), found_(pending.found),
           wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
           timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
           deadline_(saturatingAdd(now(), timeout_)) {}
 
-    void attempt() {
+    [[gnu::cold]] void attempt() {
         if (result_->target().isLocal()) {
             const Runtime& runtime = router_->runtime();
             runtime.isStopping()
@@ -24953,7 +24961,7 @@ public:
     }
 
 private:
-    void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
+    [[gnu::cold]] void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
         cancellation_->track(step);
         step->whenSettled([self = Ptr(this), next](Promise& settled) {
             if (!self->cancellation_->isCancelled() &&
@@ -24965,7 +24973,7 @@ private:
 
     TimePoint now() const noexcept { return router_->runtime().driver->now(); }
 
-    void onAnswer(Promise& ask) {
+    [[gnu::cold]] void onAnswer(Promise& ask) {
         const Result<Existence> answer = takeResult<Existence>(ask);
         if (answer) {
             conclude(answer->exists, ask.target().peer());
@@ -24976,7 +24984,7 @@ private:
         }
     }
 
-    void conclude(bool exists, const Peer& owner) {
+    [[gnu::cold]] void conclude(bool exists, const Peer& owner) {
         if (exists) {
             wanted_.owner.id = owner.id;
             found_(*result_, targetFor(*router_, wanted_, encoders_));
@@ -24985,7 +24993,7 @@ private:
         }
     }
 
-    void retryOrFail(Errc code, std::string cause) {
+    [[gnu::cold]] void retryOrFail(Errc code, std::string cause) {
         const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
                              code == Errc::ConnectionLost ||
                              (code == Errc::EnvStopped && !router_->runtime().isStopping());
@@ -24999,7 +25007,7 @@ private:
                &Lookup::onPauseEnded);
     }
 
-    void onPauseEnded(Promise& pause) {
+    [[gnu::cold]] void onPauseEnded(Promise& pause) {
         if (pause.error()) {
             fail(Errc::EnvStopped, Cause::envStopped().text);
         } else {
@@ -25007,12 +25015,12 @@ private:
         }
     }
 
-    void timeOut() {
+    [[gnu::cold]] void timeOut() {
         fail(Errc::Timeout, join({"no success within ", timeout_, " (lookupTimeout)",
                                   lastCause_.empty() ? "" : "; last time, ", lastCause_}));
     }
 
-    void fail(Errc code, std::string_view cause) {
+    [[gnu::cold]] void fail(Errc code, std::string_view cause) {
         result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
     }
 
@@ -25238,7 +25246,7 @@ public:
     }
 
     // Deals with some events if the token is free. Returns whether there were any.
-    bool poll(unsigned atMost) noexcept {
+    [[gnu::noinline]] bool poll(unsigned atMost) noexcept {
         if (!tryTake()) {
             return false;
         }
@@ -25526,7 +25534,7 @@ public:
 
     // Removes the jobs that match. Both lists keep their order.
     template <std::predicate<const Job&> Matches>
-    JobList extract(const Matches& matches) noexcept {
+    [[gnu::noinline]] JobList extract(const Matches& matches) noexcept {
         JobList all = std::exchange(*this, {});
         JobList found;
         while (Job* const job = all.pop()) {
@@ -25570,7 +25578,7 @@ public:
     Job* pop() noexcept {
         return size_ == 0 ? nullptr : edit([](JobList& jobs) { return jobs.pop(); });
     }
-    JobList takeAll() noexcept {
+    [[gnu::noinline]] JobList takeAll() noexcept {
         return size_ == 0 ? JobList() : edit([](JobList& jobs) { return std::exchange(jobs, {}); });
     }
     JobList takeIo() noexcept {
@@ -25706,7 +25714,7 @@ public:
     void push(Job& job) noexcept { (job.isIo() ? priority_ : backlog_).push(job); }
     void pushAwaited(Job& job) noexcept { priority_.push(job); }
     void appendFirst(const JobList& jobs) noexcept { priority_.append(jobs); }
-    void append(JobList jobs) noexcept {
+    [[gnu::noinline]] void append(JobList jobs) noexcept {
         priority_.append(jobs.extractIo());
         backlog_.append(jobs);
     }
@@ -25941,7 +25949,7 @@ public:
 
     explicit WatchdogThread(ThreadGroup& threads) : threads_(threads) {}
 
-    void start(const std::string& name, Action tick, Action round) {
+    [[gnu::cold]] void start(const std::string& name, Action tick, Action round) {
         const std::lock_guard guard(mutex_);
         threads_.start(name, [this] { run(); });
         // Last, since the env must go if the thread cannot start.
@@ -25966,12 +25974,12 @@ public:
     bool isThisThread() const noexcept { return std::this_thread::get_id() == id_; }
 
     // Throws std::system_error.
-    void startThread(const std::string& name, const Action& body) {
+    [[gnu::cold]] void startThread(const std::string& name, const Action& body) {
         const auto start = [&] { threads_.start(name, body); };
         isThisThread() ? start() : threadStarts_.call(start, [this] { tickAt(atOnce); });
     }
 
-    void stop() noexcept {
+    [[gnu::cold]] void stop() noexcept {
         const std::lock_guard guard(mutex_);
         isStopping_ = true;
         setClock();
@@ -26009,7 +26017,7 @@ private:
         threadStarts_.close();
     }
 
-    void setClock() noexcept {
+    [[gnu::noinline]] void setClock() noexcept {
         const TimePoint time = isStopping_ ? atOnce : std::min(nextTick_, nextRound_);
         // A child process shares the clock with its parent.
         if (std::exchange(clockSetFor_, time) != time && !origin_.isInherited()) {
@@ -27302,13 +27310,15 @@ public:
     IoExecutor executor() noexcept { return io_.get_executor(); }
 
     // A hook may fork in the middle of polling. The child must leave the parent's events alone.
-    bool poll() noexcept override { return !origin_.isInherited() && io_.poll_one() > 0; }
+    [[gnu::noinline]] bool poll() noexcept override {
+        return !origin_.isInherited() && io_.poll_one() > 0;
+    }
     void wait() noexcept override {
         if (!origin_.isInherited()) {
             io_.run_one();
         }
     }
-    void interrupt() noexcept override {
+    [[gnu::noinline]] void interrupt() noexcept override {
         postTo(executor(), [] {});
     }
 

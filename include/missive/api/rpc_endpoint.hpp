@@ -43,7 +43,7 @@ namespace detail {
 
 // launch.hpp
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup setup, Args&&... args);
+RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup&& setup, Args&&... args);
 
 } // namespace detail
 

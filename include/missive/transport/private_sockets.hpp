@@ -50,7 +50,7 @@ private:
         return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
     }
 
-    static bool makeRoomFor(std::size_t descriptor) noexcept {
+    [[gnu::noinline]] static bool makeRoomFor(std::size_t descriptor) noexcept {
         if (descriptor >= size_) {
             const std::size_t size = std::max<std::size_t>(2 * descriptor, 1024);
             auto* const larger = new (std::nothrow) ino_t[size]();

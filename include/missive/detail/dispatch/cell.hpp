@@ -60,7 +60,7 @@ public:
     }
 
     bool isOpen() const noexcept final { return isOpen_; }
-    void stop() noexcept final {
+    [[gnu::noinline]] void stop() noexcept final {
         if (!dispatcher().isInherited()) {
             const Ptr<Cell> alive(this); // once closed, it may finish at any moment
             const bool wasOpen = isOpen_.exchange(false);
@@ -73,7 +73,7 @@ public:
 
     // Ends the waits that a stop does not sit out. If the env is stopping, so are coroutines'
     // waits.
-    void interrupt() noexcept {
+    [[gnu::noinline]] void interrupt() noexcept {
         mailbox_.endWaitForRoom();
         notify(makeSignal([this] {
             const auto ends = [this](const Callback& each) { return endsAtShutdown(each); };
@@ -99,7 +99,7 @@ public:
 
     // The cell's own turn.
 
-    void attach(Ptr<Policy> policy) noexcept {
+    [[gnu::noinline]] void attach(Ptr<Policy> policy) noexcept {
         Ptr<Policy>* end = &policies_;
         while (*end && (*end)->rank < policy->rank) {
             end = &(*end)->nextPolicy;
@@ -173,7 +173,7 @@ public:
     }
 
     // Stops the endpoint, and refuses what is queued.
-    void fail(Cause cause) noexcept {
+    [[gnu::cold]] void fail(Cause cause) noexcept {
         owesOnStop_ = owesOnStop_ && !isStarting();
         phase_ = Phase::Failed;
         onFailed(std::move(cause));

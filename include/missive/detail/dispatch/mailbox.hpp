@@ -177,7 +177,7 @@ public:
         std::uint64_t accepted; // messages so far
         std::uint64_t handled;
     };
-    Status status() const noexcept {
+    [[gnu::noinline]] Status status() const noexcept {
         const Locked guard(lock_);
         return {state_ == State::Idle && accepted_ == handled_, isSealed_, load_, accepted_,
                 handled_};

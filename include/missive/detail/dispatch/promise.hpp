@@ -59,10 +59,10 @@ public:
     }
     const char* setting() const noexcept { return setting_; } // where its timeout came from
 
-    void succeed() noexcept {
+    [[gnu::noinline]] void succeed() noexcept {
         settle([] {});
     }
-    void failWith(RpcError error) noexcept {
+    [[gnu::noinline]] void failWith(RpcError error) noexcept {
         settle([&] { error_ = std::move(error); });
     }
     void fail(const Cause& cause) noexcept { target_->dispatcher().fail(*this, cause); }
@@ -92,7 +92,7 @@ public:
     }
 
     // There is room for one listener. If the promise is settled, it is called at once.
-    void listen(PromiseListener& listener) noexcept {
+    [[gnu::noinline]] void listen(PromiseListener& listener) noexcept {
         if (failIfInherited()) {
             listener.onSettled(*this);
             return;
@@ -175,7 +175,7 @@ private:
     std::optional<RpcError> error_;
 };
 
-inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
+[[gnu::noinline]] inline Ptr<Promise> delayFor(Target& owner, Duration delay) {
     return owner.dispatcher().delayUntil(owner, saturatingAdd(owner.dispatcher().now(), delay));
 }
 

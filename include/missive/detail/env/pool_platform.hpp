@@ -18,13 +18,15 @@ public:
     IoExecutor executor() noexcept { return io_.get_executor(); }
 
     // A hook may fork in the middle of polling. The child must leave the parent's events alone.
-    bool poll() noexcept override { return !origin_.isInherited() && io_.poll_one() > 0; }
+    [[gnu::noinline]] bool poll() noexcept override {
+        return !origin_.isInherited() && io_.poll_one() > 0;
+    }
     void wait() noexcept override {
         if (!origin_.isInherited()) {
             io_.run_one();
         }
     }
-    void interrupt() noexcept override {
+    [[gnu::noinline]] void interrupt() noexcept override {
         postTo(executor(), [] {});
     }
 

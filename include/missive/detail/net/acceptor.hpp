@@ -9,6 +9,7 @@
 #include <memory>
 #include <utility>
 
+#include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/net/connection.hpp>
 
 namespace missive::detail {
@@ -37,7 +38,7 @@ public:
     }
 
     // If an accept is pending, onAcceptorStopped() follows.
-    void stop() {
+    [[gnu::cold]] void stop() {
         if (!std::exchange(hasStopped_, true) && listener_) {
             listener_->close();
         }
@@ -52,7 +53,7 @@ private:
         TimePoint since;
     };
 
-    void accept() {
+    [[gnu::cold]] void accept() {
         if (!listener_ || hasStopped_) {
             return;
         }
@@ -68,11 +69,11 @@ private:
         });
     }
 
-    void acceptAfter(Duration pause) {
+    [[gnu::cold]] void acceptAfter(Duration pause) {
         owner_.io().after(pause, [this, alive = Ptr(&owner_)] { accept(); });
     }
 
-    void onAccept(Result<std::unique_ptr<Stream>>& stream) {
+    [[gnu::cold]] void onAccept(Result<std::unique_ptr<Stream>>& stream) {
         isAcceptPending_ = false;
         if (hasStopped_) {
             stream = std::unique_ptr<Stream>();
@@ -91,7 +92,7 @@ private:
     }
 
     // At the cap a crowd of honest peers waits its turn, but idle sockets cannot keep them out.
-    bool makeRoomForHandshake() {
+    [[gnu::cold]] bool makeRoomForHandshake() {
         const std::size_t limit = owner_.runtime().config.maxHandshakes;
         if (handshakes_.size() < limit) {
             return true;

@@ -48,7 +48,7 @@ public:
     }
 
     // Empty if there is none.
-    PendingAsk take(std::uint64_t id) {
+    [[gnu::noinline]] PendingAsk take(std::uint64_t id) {
         if (find(id) == nullptr) {
             return {};
         }

@@ -47,8 +47,9 @@ public:
         Farewell, // we still write what is ready, and a Goodbye
     };
 
-    Connection(ConnectionOwner& owner, ConnectionId id, EnvBudget& budget, PausedReaders& paused,
-               std::optional<RpcAddress> address, bool isPeerDown)
+    [[gnu::cold]] Connection(ConnectionOwner& owner, ConnectionId id, EnvBudget& budget,
+                             PausedReaders& paused, std::optional<RpcAddress> address,
+                             bool isPeerDown)
         : id_(id), owner_(&owner), machine_(address.has_value()), reader_(config().maxMessageBytes),
           writer_(*this, owner.io(), bytesRead_),
           outbox_(
@@ -66,7 +67,7 @@ public:
     const Peer& claimedPeer() const noexcept { return machine_.theirs().peer; }
     std::uint64_t peersOrdinal() const noexcept { return machine_.peersOrdinal(); }
 
-    void start(std::unique_ptr<Stream> stream) {
+    [[gnu::cold]] void start(std::unique_ptr<Stream> stream) {
         stream_ = std::move(stream);
         writer_.attach(*outbox_, *stream_);
         const Duration timeout = config().connectTimeout;
@@ -90,7 +91,7 @@ public:
 
     void say(ByteBuffer frame) { outbox_->responder().answer(std::move(frame)); }
 
-    void establish() {
+    [[gnu::cold]] void establish() {
         machine_.establish();
         cancelDeadline();
         reader_.trustPeer();
@@ -99,7 +100,7 @@ public:
         outbox_->open(machine_.theirs());
     }
 
-    void handOverTo(const Connection& other) {
+    [[gnu::cold]] void handOverTo(const Connection& other) {
         outbox_->mergeInto(*other.outbox_);
         drop({Errc::ConnectionLost, "the peer is connected already"}, Ending::Quiet);
     }
@@ -133,7 +134,7 @@ public:
     }
 
     // Tells the dialler why, so that its error can.
-    void refuse(const Cause& cause) {
+    [[gnu::cold]] void refuse(const Cause& cause) {
         complain(cause.text);
         drop(cause, Ending::Farewell);
     }
@@ -224,7 +225,7 @@ private:
         }
     }
 
-    [[gnu::noinline]] void perform(Step step, const Fields* frame = nullptr) {
+    [[gnu::noinline, gnu::cold]] void perform(Step step, const Fields* frame = nullptr) {
         switch (step) {
         case Step::Nothing:
         case Step::Deliver:
@@ -265,7 +266,7 @@ private:
     }
 
     // After a failed write the peer's last words may still be unread: the reader will find the end.
-    void onWriterStopped(bool isOutOfMemory) override {
+    [[gnu::cold]] void onWriterStopped(bool isOutOfMemory) override {
         const Ptr<Connection> alive(this);
         hasWriterStopped_ = true;
         if (isOutOfMemory) {
@@ -280,7 +281,7 @@ private:
     }
     [[gnu::cold]] void dropForLackOfMemory() { fail(outOfMemory(Errc::ConnectionLost)); }
 
-    void complain(const std::string& text) {
+    [[gnu::cold]] void complain(const std::string& text) {
         const auto& dialled = outbox_->dialled();
         const std::string who =
             dialled ? dialled->hostPort() : retrying([this] { return stream_->remoteName(); });
@@ -288,7 +289,7 @@ private:
                                         {"dropped the connection with ", who, ": ", text});
     }
 
-    void closeStream() {
+    [[gnu::cold]] void closeStream() {
         if (stream_) {
             stream_->close();
         }
@@ -296,14 +297,14 @@ private:
     }
 
     // Timers may keep a connection for long; its stream must not outlive the executor.
-    void releaseIfDone() {
+    [[gnu::cold]] void releaseIfDone() {
         if (isDown() && !isReading_ && hasWriterStopped_ && !std::exchange(isReleased_, true)) {
             stream_ = nullptr;
             owner_->onReleased(*this);
         }
     }
 
-    void cancelDeadline() {
+    [[gnu::cold]] void cancelDeadline() {
         if (const Ptr<Promise> deadline = std::move(deadline_)) {
             deadline->giveUp({Errc::Aborted, {}});
         }

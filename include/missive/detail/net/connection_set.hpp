@@ -38,7 +38,7 @@ public:
     };
 
     // The error has the bare cause.
-    Result<Route> route(const Identity& endpoint) {
+    [[gnu::cold]] Result<Route> route(const Identity& endpoint) {
         const std::lock_guard guard(mutex_);
         if (isEnding_) {
             return RpcError(Errc::EnvStopped, Cause::envStopped().text);
@@ -65,14 +65,14 @@ public:
         return Route{add(&address, dial.isPeerDown), dial.pause};
     }
 
-    Ptr<Connection> addAccepted() {
+    [[gnu::cold]] Ptr<Connection> addAccepted() {
         const std::lock_guard guard(mutex_);
         ++lastId_;
         return add(nullptr, false);
     }
 
     // Returns whether there has ever been one.
-    bool refuseNewDials() {
+    [[gnu::cold]] bool refuseNewDials() {
         const std::lock_guard guard(mutex_);
         isEnding_ = true;
         return lastId_ != noConnection;
@@ -86,12 +86,12 @@ public:
     }
 
     // Both are null if there is none.
-    Ptr<Connection> find(ConnectionId id) const {
+    [[gnu::cold]] Ptr<Connection> find(ConnectionId id) const {
         const std::lock_guard guard(mutex_);
         const auto found = connections_.find(id);
         return found != connections_.end() ? found->second : nullptr;
     }
-    Ptr<Connection> toPeer(const Peer& peer) const {
+    [[gnu::cold]] Ptr<Connection> toPeer(const Peer& peer) const {
         const std::lock_guard guard(mutex_);
         const ConnectionId id = table_.toPeer(peer.id);
         return id != noConnection ? connections_.at(id) : nullptr;
@@ -101,7 +101,7 @@ public:
         const std::lock_guard guard(mutex_);
         return connections_.size();
     }
-    RetryingVector<Ptr<Connection>> all() const {
+    [[gnu::cold]] RetryingVector<Ptr<Connection>> all() const {
         const std::lock_guard guard(mutex_);
         RetryingVector<Ptr<Connection>> copy;
 
@@ -117,8 +117,8 @@ public:
 
     // The undecided dials that have sends waiting keep a copy of the barrier: only those with sends
     // for `name`, and to `address`, if these are given. Returns whether there is one.
-    bool holdDuringDials(const OnLastRelease& barrier, std::string_view name = {},
-                         const RpcAddress* address = nullptr) {
+    [[gnu::cold]] bool holdDuringDials(const OnLastRelease& barrier, std::string_view name = {},
+                                       const RpcAddress* address = nullptr) {
         const std::lock_guard guard(mutex_);
         bool isHeld = false;
         for (auto& [id, waiting] : undecided_) {
@@ -133,7 +133,7 @@ public:
     }
 
     // The dial knows its peer, or has ended: what waited for it goes on, oldest first.
-    void onDecided(const Connection& connection) {
+    [[gnu::cold]] void onDecided(const Connection& connection) {
         std::unique_lock guard(mutex_);
         RetryingList<OnLastRelease> waiting = undecided_.take(connection.id());
         guard.unlock();
@@ -142,20 +142,20 @@ public:
         }
     }
 
-    void onUp(const Connection& connection) {
+    [[gnu::cold]] void onUp(const Connection& connection) {
         const std::lock_guard guard(mutex_);
         traffic_.add(connection);
     }
 
     // The caller holds a reference, so the connection is not destroyed under the mutex.
-    void remove(const Connection& connection) {
+    [[gnu::cold]] void remove(const Connection& connection) {
         const std::lock_guard guard(mutex_);
         traffic_.remove(connection);
         connections_.erase(connection.id());
     }
 
 private:
-    Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
+    [[gnu::cold]] Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
         return connections_[lastId_] = retrying([&] {
                    return make<Connection>(
                        owner_, lastId_, *budget_, *paused_,

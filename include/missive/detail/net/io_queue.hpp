@@ -32,7 +32,7 @@ public:
     // The target of the network's timers.
     Target& clock() const noexcept { return *clock_; }
 
-    void post(const Action& step) {
+    [[gnu::noinline]] void post(const Action& step) {
         const std::lock_guard guard(mutex_);
         if (io_) {
             if (io_->activate) {
@@ -43,7 +43,7 @@ public:
     }
 
     // Giving the promise up cancels the step.
-    Ptr<Promise> after(Duration delay, Action step) {
+    [[gnu::cold]] Ptr<Promise> after(Duration delay, Action step) {
         Ptr<Promise> timer = delayFor(*clock_, delay);
         timer->whenSettled([self = Ptr(this), step = std::move(step)](const Promise& due) {
             if (!due.error()) {
@@ -58,7 +58,7 @@ public:
         return io_->dial(io_->executor, address);
     }
 
-    void close() {
+    [[gnu::cold]] void close() {
         const std::lock_guard guard(mutex_);
         io_.reset();
     }

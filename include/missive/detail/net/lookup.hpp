@@ -18,15 +18,15 @@ namespace missive::detail {
 
 class Lookup : public Counted {
 public:
-    Lookup(Router& router, std::span<const EncoderRow> encoders, const LookupOptions& options,
-           PendingLookup pending)
+    [[gnu::cold]] Lookup(Router& router, std::span<const EncoderRow> encoders,
+                         const LookupOptions& options, PendingLookup pending)
         : router_(&router), encoders_(encoders), result_(std::move(pending.result)),
           cancellation_(std::move(pending.cancellation)), found_(pending.found),
           wanted_(result_->target().identity()), keepTrying_(options.keepTrying),
           timeout_(options.timeout.value_or(router.runtime().config.lookupTimeout)),
           deadline_(saturatingAdd(now(), timeout_)) {}
 
-    void attempt() {
+    [[gnu::cold]] void attempt() {
         if (result_->target().isLocal()) {
             const Runtime& runtime = router_->runtime();
             runtime.isStopping()
@@ -42,7 +42,7 @@ public:
     }
 
 private:
-    void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
+    [[gnu::cold]] void follow(const Ptr<Promise>& step, void (Lookup::*next)(Promise&)) {
         cancellation_->track(step);
         step->whenSettled([self = Ptr(this), next](Promise& settled) {
             if (!self->cancellation_->isCancelled() &&
@@ -54,7 +54,7 @@ private:
 
     TimePoint now() const noexcept { return router_->runtime().driver->now(); }
 
-    void onAnswer(Promise& ask) {
+    [[gnu::cold]] void onAnswer(Promise& ask) {
         const Result<Existence> answer = takeResult<Existence>(ask);
         if (answer) {
             conclude(answer->exists, ask.target().peer());
@@ -65,7 +65,7 @@ private:
         }
     }
 
-    void conclude(bool exists, const Peer& owner) {
+    [[gnu::cold]] void conclude(bool exists, const Peer& owner) {
         if (exists) {
             wanted_.owner.id = owner.id;
             found_(*result_, targetFor(*router_, wanted_, encoders_));
@@ -74,7 +74,7 @@ private:
         }
     }
 
-    void retryOrFail(Errc code, std::string cause) {
+    [[gnu::cold]] void retryOrFail(Errc code, std::string cause) {
         const bool mayPass = code == Errc::EndpointNotFound || code == Errc::Unreachable ||
                              code == Errc::ConnectionLost ||
                              (code == Errc::EnvStopped && !router_->runtime().isStopping());
@@ -88,7 +88,7 @@ private:
                &Lookup::onPauseEnded);
     }
 
-    void onPauseEnded(Promise& pause) {
+    [[gnu::cold]] void onPauseEnded(Promise& pause) {
         if (pause.error()) {
             fail(Errc::EnvStopped, Cause::envStopped().text);
         } else {
@@ -96,12 +96,12 @@ private:
         }
     }
 
-    void timeOut() {
+    [[gnu::cold]] void timeOut() {
         fail(Errc::Timeout, join({"no success within ", timeout_, " (lookupTimeout)",
                                   lastCause_.empty() ? "" : "; last time, ", lastCause_}));
     }
 
-    void fail(Errc code, std::string_view cause) {
+    [[gnu::cold]] void fail(Errc code, std::string_view cause) {
         result_->failWith({code, join({"looking up ", wanted_.uri(), " failed"}), cause, false});
     }
 

@@ -20,8 +20,8 @@ namespace missive::detail {
 class Outbox final : public Counted {
 public:
     // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
-    Outbox(Target& clock, WriteQueue::Drain& drain, EnvBudget& budget,
-           std::optional<RpcAddress> dialled, bool isPeerDown)
+    [[gnu::cold]] Outbox(Target& clock, WriteQueue::Drain& drain, EnvBudget& budget,
+                         std::optional<RpcAddress> dialled, bool isPeerDown)
         : runtime_(runtimeOf(clock)), queue_(drain, capacityOf(runtime_.config)),
           isPeerDown_(isPeerDown), peersLimit_(runtime_.config.maxMessageBytes),
           responder_(*this, queue_, clock, runtime_.config, budget), clock_(&clock),
@@ -34,7 +34,7 @@ public:
     Responder& responder() noexcept { return responder_; }
 
     // Empty until the handshake is over.
-    Peer peer() const {
+    [[gnu::noinline]] Peer peer() const {
         const Locked guard(queue_.lock, !isInherited());
         return Retrying<Peer>(peer_);
     }
@@ -46,7 +46,7 @@ public:
     }
 
     // To any endpoint, if there is no name.
-    bool hasUnwrittenSends(std::string_view name = {}) const {
+    [[gnu::cold]] bool hasUnwrittenSends(std::string_view name = {}) const {
         const Locked guard(queue_.lock);
         return name.empty() ? queue_->hasQueuedSends()
                             : queue_->channels().queuedFor(name).sends > 0;
@@ -149,7 +149,7 @@ public:
         }
         return ChannelStatus{isPeerDown_ ? 0 : queue_->fill(*channel), channel->confirmed, waits};
     }
-    void releaseSenders() {
+    [[gnu::cold]] void releaseSenders() {
         Locked guard(queue_.lock);
         const Waiters woken = std::exchange(roomWaiters_, {});
         guard.unlock();
@@ -163,7 +163,7 @@ public:
     };
 
     // Nothing if the outbox does not hold the ask or the watch.
-    std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
+    [[gnu::cold]] std::optional<Withdrawn> withdraw(const Promise& promise, bool recall) noexcept {
         const Locked guard(queue_.lock);
         if (asks_.find(promise.ticket) != &promise) {
             return std::nullopt;
@@ -214,7 +214,7 @@ public:
         }
     }
 
-    void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
+    [[gnu::cold]] void onReject(ChannelId id, std::uint64_t wireId, const Cause& cause) {
         Locked guard(queue_.lock);
         const OutChannel* const channel = queue_->channels().find(id);
         if (channel == nullptr || channel->inFlight.sends == 0) {
@@ -228,7 +228,7 @@ public:
 
     // For the connection.
 
-    void open(const Hello& theirs) {
+    [[gnu::cold]] void open(const Hello& theirs) {
         Locked guard(queue_.lock);
         peer_ = theirs.peer;
         peersLimit_ = theirs.maxMessageBytes;
@@ -242,7 +242,7 @@ public:
         return responder_.onRead(intake, asks_);
     }
 
-    void drain() {
+    [[gnu::cold]] void drain() {
         Locked guard(queue_.lock);
         queue_->drain();
         queue_.unlockAndWrite(guard);
@@ -250,7 +250,7 @@ public:
 
     // Nothing of ours has been sent yet. Senders find the outbox closed only once all of it has
     // moved, so their order holds. Call close() next.
-    void mergeInto(Outbox& other) {
+    [[gnu::cold]] void mergeInto(Outbox& other) {
         Locked guard(queue_.lock);
         Locked otherGuard(other.queue_.lock);
         // An ask that nobody waits for is still delivered.
@@ -267,7 +267,7 @@ public:
 
     // Fails whatever is left. With `saysGoodbye`, what is ready is still written, and a Goodbye
     // that gives the cause. Returns whether there is a writer, which will be told Closed.
-    bool close(const Cause& cause, bool saysGoodbye) {
+    [[gnu::cold]] bool close(const Cause& cause, bool saysGoodbye) {
         Locked guard(queue_.lock);
         if (!saysGoodbye) {
             queue_->ready() = {};
@@ -302,7 +302,7 @@ private:
         return reinterpret_cast<Waiters::Key>(channel);
     }
 
-    Waiters takeRoomWaiters(const OutChannel& channel) noexcept {
+    [[gnu::noinline]] Waiters takeRoomWaiters(const OutChannel& channel) noexcept {
         return queue_->hasDrained(channel) ? roomWaiters_.take(keyOf(&channel)) : Waiters();
     }
 

@@ -26,8 +26,8 @@ struct Outgoing {
     bool mayLinger = false; // a send from a plain thread
 };
 
-inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
-                      std::size_t limit, bool isWholeSize = true) {
+[[gnu::cold]] inline Cause tooLarge(std::string_view what, std::size_t size, std::string_view whose,
+                                    std::size_t limit, bool isWholeSize = true) {
     return {Errc::TooLarge, join({what, isWholeSize ? " is " : " is at least ", size,
                                   " bytes, over the ", whose, " maxMessageBytes (", limit, ")"})};
 }
@@ -63,8 +63,9 @@ struct PayloadLimit {
 }
 
 // The channel's connection has ended.
-inline void reportLostSends(Runtime& runtime, const std::optional<RpcAddress>& address,
-                            const OutChannel& channel, const Cause& cause) {
+[[gnu::cold]] inline void reportLostSends(Runtime& runtime,
+                                          const std::optional<RpcAddress>& address,
+                                          const OutChannel& channel, const Cause& cause) {
     if (channel.inFlight.sends > 0) {
         reportDeadLetters(
             runtime, urlOf(address, channel.name), channel.nameOfAllSends(),

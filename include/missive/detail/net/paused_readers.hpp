@@ -53,7 +53,7 @@ public:
 
 private:
     // A longer list is gone through less often, so that waiting takes little of a core.
-    void retryLater(IoQueue& io) {
+    [[gnu::noinline]] void retryLater(IoQueue& io) {
         if (count_ > 0 && !std::exchange(hasTimer_, true)) {
             const Duration pause = std::chrono::microseconds(10'000 + 20 * count_);
             io.after(pause, [self = Ptr(this), &io, pause] { self->retryAll(io, pause); });

@@ -62,7 +62,7 @@ public:
     }
 
 private:
-    Responder::Standing report() {
+    [[gnu::noinline]] Responder::Standing report() {
         frameCount_ = 0;
         Intake intake = frames_.intake();
         intake.arrived = std::exchange(arrived_, {});

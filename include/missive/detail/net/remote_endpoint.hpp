@@ -65,7 +65,7 @@ public:
         }
     }
 
-    void awaitStop(Promise& promise, const std::string& watcher) override {
+    [[gnu::cold]] void awaitStop(Promise& promise, const std::string& watcher) override {
         Outgoing mail{
             makeFrame(FrameKind::Watch, watcher, noChannel, std::uint64_t{0}, std::uint64_t{0})};
         mail.ask.promise = Ptr(&promise);
@@ -84,7 +84,7 @@ public:
         }
     }
 
-    bool withdraw(Promise& promise, bool recall) noexcept override {
+    [[gnu::cold]] bool withdraw(Promise& promise, bool recall) noexcept override {
         Locked guard(lock_);
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (const auto withdrawn = outbox->withdraw(promise, recall)) {
@@ -101,7 +101,7 @@ public:
         return promise.ticket != neverSubmit;
     }
 
-    void probe(const Probe& probe) override {
+    [[gnu::cold]] void probe(const Probe& probe) override {
         Locked guard(lock_);
         Ptr<Outbox> outbox = outbox_;
         guard.unlock();
@@ -157,7 +157,7 @@ private:
     }
 
     // Empty if the owner cannot be reached. Only a ref that was never used dials here.
-    Outbox::ChannelStatus status(Promise* roomWaiter = nullptr) {
+    [[gnu::noinline]] Outbox::ChannelStatus status(Promise* roomWaiter = nullptr) {
         Locked guard(lock_);
         do {
             if (const auto found = outbox_ ? outbox_->status(channel_, roomWaiter) : std::nullopt) {
@@ -188,7 +188,7 @@ private:
         return std::nullopt;
     }
 
-    Peer latestPeer() const {
+    [[gnu::noinline]] Peer latestPeer() const {
         for (Ptr<Outbox> outbox = outbox_; outbox; outbox = outbox->successor()) {
             if (Peer peer = outbox->peer(); peer.id != 0) {
                 return peer;

@@ -147,7 +147,7 @@ public:
     bool hasNews() const noexcept {
         return queue_->isSpeaking() && (window_.hasNews() || owesPong_);
     }
-    void putNews() noexcept {
+    [[gnu::noinline]] void putNews() noexcept {
         if (hasNews()) {
             window_.writeTo(queue_->ready());
             if (std::exchange(owesPong_, false)) {

@@ -43,7 +43,7 @@ public:
         return {static_cast<bool>(runtime_.registry.findOpen(check.name))};
     }
 
-    static void setUp(Runtime& runtime) {
+    [[gnu::cold]] static void setUp(Runtime& runtime) {
         launch<Verifier>(
             runtime,
             {.name = std::string(verifierName), .decoders = &decodersFor<OwnBytes>(VerifierApi())},

@@ -38,7 +38,7 @@ public:
         return taken;
     }
 
-    void succeedAll() const noexcept {
+    [[gnu::noinline]] void succeedAll() const noexcept {
         for (const auto& [key, set] : sets_) {
             set.succeedAll();
         }

@@ -47,7 +47,7 @@ public:
     }
 
     // Any thread. Lets go of the memory that a burst needed.
-    void trimBuffers() noexcept {
+    [[gnu::cold]] void trimBuffers() noexcept {
         WriteQueue& queue = outbox_->queue();
         if (const Locked guard(queue.lock); !queue.hasWriter() && !queue->ready().needsWriting()) {
             queue->ready() = {};
@@ -89,7 +89,7 @@ private:
 
     // A worker that keeps up with a stream makes many small writes, and takes a core to do it. So
     // the sender writes full batches itself, and this timer the rest. That earns a stream 15%.
-    void flushLater() noexcept {
+    [[gnu::noinline]] void flushLater() noexcept {
         delayFor(io_.clock(), corkTime)
             ->whenSettled(
                 [this, alive = Ptr(&owner_), before = bytesWritten()](const Promise& due) {

@@ -156,7 +156,7 @@ private:
     }
 
     // Files the lane according to its state. May erase it.
-    void update(Entry& lane) noexcept {
+    [[gnu::noinline]] void update(Entry& lane) noexcept {
         nominate(lane);
         if (lane.isBlocked() || lane.isReady) {
             return;
@@ -174,7 +174,7 @@ private:
     // Each lane is nominated when it grows and at each of its reviews, so `largest_` is soon right
     // without a full search. A peer's lane takes no part: it has a load, and so a pressure, of its
     // own.
-    void nominate(Entry& lane) noexcept {
+    [[gnu::noinline]] void nominate(Entry& lane) noexcept {
         if (!isPeer(lane.source) && lane.isHeld() &&
             (largest_ == nullptr || !largest_->isHeld() || lane.size() > largest_->size())) {
             largest_ = &lane;

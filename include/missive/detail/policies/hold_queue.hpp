@@ -121,7 +121,7 @@ private:
 
     List& listOf(const Entry& entry) noexcept { return entry.expiry ? expiring_ : lasting_; }
 
-    void unlink(Entry& entry) noexcept {
+    [[gnu::noinline]] void unlink(Entry& entry) noexcept {
         if (std::exchange(entry.isQueued_, false)) {
             listOf(entry).remove(entry);
             --size_;

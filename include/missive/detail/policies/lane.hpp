@@ -179,7 +179,7 @@ private:
         creditLine_ ? creditLine_->setDebt(debt_) : cell_.adjustLoad(nothing, load);
     }
 
-    void forgiveDebt() noexcept {
+    [[gnu::noinline]] void forgiveDebt() noexcept {
         Receipt repaid;
         repaid.load = std::exchange(debt_, {});
         if (repaid.load.messages > 0) {

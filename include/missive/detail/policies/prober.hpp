@@ -39,8 +39,8 @@ public:
     }
 
 private:
-    void repeat(const Ptr<Destination>& destination, Target& clock, Duration pause,
-                std::uint32_t series) {
+    [[gnu::noinline]] void repeat(const Ptr<Destination>& destination, Target& clock,
+                                  Duration pause, std::uint32_t series) {
         delayFor(clock, pause)->whenSettled([this, destination, pause, series](const Promise& due) {
             if (series != series_) {
                 return;

@@ -48,7 +48,7 @@ public:
     }
 
 private:
-    void restartOrFail() noexcept {
+    [[gnu::cold]] void restartOrFail() noexcept {
         const TimePoint now = cell_.dispatcher().now();
         if (now - restartedAt_ >= options_.resetAfter) {
             restarts_ = 0;
@@ -68,7 +68,7 @@ private:
         });
     }
 
-    void restart() noexcept {
+    [[gnu::cold]] void restart() noexcept {
         pause_ = nullptr;
         cell_.resume();
         cell_.dispatcher().isKilled ? cell_.fail(Cause::envStopped())

@@ -31,7 +31,7 @@ public:
 
     // The runner of an isolated endpoint, or null if this driver runs those too. Throws
     // std::system_error.
-    virtual std::shared_ptr<Runner> makeOwnRunner(const std::string& name) {
+    [[gnu::cold]] virtual std::shared_ptr<Runner> makeOwnRunner(const std::string& name) {
         auto runner = std::make_shared<OwnThread>();
         startThread(name, runner->threadBody());
         return runner;
@@ -58,7 +58,7 @@ public:
 
     // Adds a thread to `threads`. Whoever calls this, the thread gets the priority, affinity and so
     // on of the one that made the env. Throws std::system_error.
-    virtual void startThread(const std::string& name, const Action& body) {
+    [[gnu::cold]] virtual void startThread(const std::string& name, const Action& body) {
         threads.start(name, body, &creator_);
     }
 

@@ -56,7 +56,7 @@ public:
     }
 
     // Deals with some events if the token is free. Returns whether there were any.
-    bool poll(unsigned atMost) noexcept {
+    [[gnu::noinline]] bool poll(unsigned atMost) noexcept {
         if (!tryTake()) {
             return false;
         }

@@ -42,7 +42,7 @@ public:
 
     // Removes the jobs that match. Both lists keep their order.
     template <std::predicate<const Job&> Matches>
-    JobList extract(const Matches& matches) noexcept {
+    [[gnu::noinline]] JobList extract(const Matches& matches) noexcept {
         JobList all = std::exchange(*this, {});
         JobList found;
         while (Job* const job = all.pop()) {
@@ -86,7 +86,7 @@ public:
     Job* pop() noexcept {
         return size_ == 0 ? nullptr : edit([](JobList& jobs) { return jobs.pop(); });
     }
-    JobList takeAll() noexcept {
+    [[gnu::noinline]] JobList takeAll() noexcept {
         return size_ == 0 ? JobList() : edit([](JobList& jobs) { return std::exchange(jobs, {}); });
     }
     JobList takeIo() noexcept {

@@ -29,7 +29,7 @@ public:
 
     explicit WatchdogThread(ThreadGroup& threads) : threads_(threads) {}
 
-    void start(const std::string& name, Action tick, Action round) {
+    [[gnu::cold]] void start(const std::string& name, Action tick, Action round) {
         const std::lock_guard guard(mutex_);
         threads_.start(name, [this] { run(); });
         // Last, since the env must go if the thread cannot start.
@@ -54,12 +54,12 @@ public:
     bool isThisThread() const noexcept { return std::this_thread::get_id() == id_; }
 
     // Throws std::system_error.
-    void startThread(const std::string& name, const Action& body) {
+    [[gnu::cold]] void startThread(const std::string& name, const Action& body) {
         const auto start = [&] { threads_.start(name, body); };
         isThisThread() ? start() : threadStarts_.call(start, [this] { tickAt(atOnce); });
     }
 
-    void stop() noexcept {
+    [[gnu::cold]] void stop() noexcept {
         const std::lock_guard guard(mutex_);
         isStopping_ = true;
         setClock();
@@ -97,7 +97,7 @@ private:
         threadStarts_.close();
     }
 
-    void setClock() noexcept {
+    [[gnu::noinline]] void setClock() noexcept {
         const TimePoint time = isStopping_ ? atOnce : std::min(nextTick_, nextRound_);
         // A child process shares the clock with its parent.
         if (std::exchange(clockSetFor_, time) != time && !origin_.isInherited()) {

@@ -63,11 +63,11 @@ public:
     void close() noexcept { registry_.close(); }
 
     // The endpoint that has the name, which may be stopping.
-    Ptr<Resident> find(std::string_view name) const {
+    [[gnu::noinline]] Ptr<Resident> find(std::string_view name) const {
         const std::lock_guard guard(mutex_);
         return Ptr<Resident>(bearerOf(name));
     }
-    Ptr<Resident> findOpen(std::string_view name) const {
+    [[gnu::noinline]] Ptr<Resident> findOpen(std::string_view name) const {
         Ptr<Resident> found = find(name);
         return found && found->isOpen() ? found : nullptr;
     }

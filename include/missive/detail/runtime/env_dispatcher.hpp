@@ -23,7 +23,7 @@ public:
 
     Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
 
-    void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup setup) override {
+    void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup&& setup) override {
         static_cast<LocalEndpoint&>(actor).setUp(std::move(object), std::move(setup));
     }
 
@@ -41,7 +41,7 @@ public:
                reached->fill() >= 1;
     }
 
-    Ptr<Promise> watch(Target& target, const std::string& watcher) override {
+    [[gnu::cold]] Ptr<Promise> watch(Target& target, const std::string& watcher) override {
         const bool hasStopped =
             target.isLocal() && !static_cast<Actor&>(target).isOpen() && !isInherited();
         const Ptr<Target> latest = hasStopped ? registry.find(target.identity().name) : nullptr;
@@ -52,7 +52,8 @@ public:
         return end;
     }
 
-    void deadLetter(Target& target, const MessageType& type, const Cause& cause) override {
+    [[gnu::cold]] void deadLetter(Target& target, const MessageType& type,
+                                  const Cause& cause) override {
         reportDeadLetters(*this, target.identity().uri(), type.name, cause);
     }
 
@@ -146,7 +147,8 @@ public:
         return !isEnding;
     }
 
-    void awaitForeign(Promise& release, const Suspension& suspension) noexcept override {
+    [[gnu::cold]] void awaitForeign(Promise& release,
+                                    const Suspension& suspension) noexcept override {
         static_cast<LocalEndpoint&>(release.target()).foreignWaits().add(release, suspension);
     }
 
@@ -159,15 +161,15 @@ public:
         return promise;
     }
 
-    void runOnWorker(Job& job) noexcept override {
+    [[gnu::noinline]] void runOnWorker(Job& job) noexcept override {
         isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::LaterHere);
     }
 
-    void reportUncaught(const std::exception_ptr& error) noexcept override {
+    [[gnu::cold]] void reportUncaught(const std::exception_ptr& error) noexcept override {
         reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
     }
 
-    void recordOutcome(Promise& promise) noexcept override {
+    [[gnu::noinline]] void recordOutcome(Promise& promise) noexcept override {
         alarms.disarm(promise);
         if (const auto& error = promise.error(); error && promise.isAsk()) {
             ++failedAsks;
@@ -242,8 +244,8 @@ private:
                    : "a hook or the env's own event loop cannot block; use then() or asyncAsk()";
     }
 
-    static std::string subjectOf(const Promise& promise) {
-        const std::string uri = promise.target().identity().uri();
+    [[gnu::cold]] static Text subjectOf(const Promise& promise) {
+        const Text uri = promise.target().identity().uri();
         if (promise.message != nullptr) {
             return join({"asking ", promise.message->name, " of ", uri, " failed"});
         }

@@ -45,7 +45,7 @@ public:
     }
 
     // What a ref to `target` reaches now.
-    static Ptr<Target> resolve(Target& target) {
+    [[gnu::noinline]] static Ptr<Target> resolve(Target& target) {
         Ptr<Target> next =
             target.isLocal() ? static_cast<LocalEndpoint&>(target).successor() : nullptr;
         return next ? next : Ptr(&target);
@@ -57,7 +57,7 @@ public:
 
     Runtime& runtime() const noexcept { return runtimeOf(*this); }
 
-    void setUp(std::unique_ptr<Behaviour> object, Setup setup) {
+    void setUp(std::unique_ptr<Behaviour> object, Setup&& setup) {
         Runtime& env = runtime();
         env.throwIfInherited();
         if (setup.isConcurrent && (setup.runner || setup.isIsolated || setup.restart)) {
@@ -113,7 +113,7 @@ public:
         return identity;
     }
 
-    Cause whyGone() const override {
+    [[gnu::cold]] Cause whyGone() const override {
         if (runtime().isStopping()) {
             return Cause::envStopped();
         }
@@ -142,7 +142,7 @@ public:
         return extras().decoders;
     }
 
-    void awaitStop(Promise& promise, const std::string& /*watcher*/) override {
+    [[gnu::cold]] void awaitStop(Promise& promise, const std::string& /*watcher*/) override {
         Locked guard(extras().lock);
         extras().watchers.add(promise);
         guard.unlock();
@@ -215,7 +215,7 @@ public:
         Cell::addCallback(callback);
     }
 
-    ForeignWaits& foreignWaits() {
+    [[gnu::noinline]] ForeignWaits& foreignWaits() {
         return attachOnce(extras().foreignWaits, [this] {
             runtime().reporter.warn(
                 Topic::Handlers, {identity().uri(), " has ended while a handler waits for another "
@@ -256,13 +256,13 @@ private:
         return *found;
     }
 
-    std::string givenName() const {
+    Text givenName() const {
         Extras* const more = findExtras();
         if (more == nullptr) {
             return {};
         }
         const Locked guard(runtime().isInherited() ? forkLock : more->lock);
-        return Retrying<std::string>(more->name);
+        return more->name;
     }
 
     Ptr<LocalEndpoint> successor() const {
@@ -271,7 +271,7 @@ private:
     }
 
     template <std::derived_from<Policy> P, class... Args>
-    P& attachOnce(P*& policy, const Args&... args) {
+    [[gnu::cold]] P& attachOnce(P*& policy, const Args&... args) {
         if (policy == nullptr) {
             Ptr<P> made = make<P>(*this, args...);
             policy = made.get();
@@ -283,7 +283,7 @@ private:
     UrgentTimers& urgentTimers() { return attachOnce(extras().urgentTimers); }
 
     // Waiting for a peer at a stop must leave later endpoints time to meet the shutdown's deadline.
-    BackPressure& backPressure() {
+    [[gnu::noinline]] BackPressure& backPressure() {
         const RpcEnvConfig& config = runtime().config;
         return attachOnce(extras().backPressure,
                           std::min<Duration>(config.sendTimeout, config.shutdownTimeout / 2));
@@ -319,7 +319,7 @@ private:
         }
     }
 
-    void onRepliesPileUp(CreditLine& line) noexcept override {
+    [[gnu::cold]] void onRepliesPileUp(CreditLine& line) noexcept override {
         if (line.fill() >= 1) {
             backPressure().noteOverfull(line.source, line, false);
         }
@@ -338,7 +338,7 @@ private:
         runtime().reporter.uncaught(error, {culprit, identity().uri(), " threw: ", textOf(error)});
     }
 
-    void onFailed(Cause cause) noexcept override {
+    [[gnu::cold]] void onFailed(Cause cause) noexcept override {
         const Locked guard(extras().lock);
         extras().failure = std::move(cause);
     }

@@ -14,7 +14,7 @@ class PromiseSet {
 public:
     bool empty() const noexcept { return promises_.empty(); }
 
-    void add(Promise& promise) {
+    [[gnu::noinline]] void add(Promise& promise) {
         promise.ticket = empty() ? 0 : promises_.back().first + 1;
         promises_.append(promise.ticket, &promise);
     }

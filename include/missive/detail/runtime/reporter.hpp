@@ -31,14 +31,14 @@ class Reporter {
 public:
     Reporter(RpcEnvConfig& config, const Driver& clock) : config_(config), clock_(clock) {}
 
-    void log(LogLevel level, std::initializer_list<Phrase> phrases) noexcept {
+    [[gnu::cold]] void log(LogLevel level, std::initializer_list<Phrase> phrases) noexcept {
         const std::string line = printable(join({"[", config_.name, "] ", join(phrases)}));
         if (!call(config_.onLog, level, line) && level == LogLevel::Warning) {
             static_cast<void>(std::fprintf(stderr, "missive: %s\n", line.c_str()));
         }
     }
 
-    void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
+    [[gnu::cold]] void warn(Topic topic, std::initializer_list<Phrase> phrases) noexcept {
         Ration& ration = rations_[static_cast<std::size_t>(topic)];
         const TimePoint now = clock_.now();
         Locked guard(lockOf(ration));
@@ -57,7 +57,8 @@ public:
     }
 
     // The user's code has thrown, and no onError has taken it.
-    void uncaught(const std::exception_ptr& error, std::initializer_list<Phrase> phrases) noexcept {
+    [[gnu::cold]] void uncaught(const std::exception_ptr& error,
+                                std::initializer_list<Phrase> phrases) noexcept {
         warn(Topic::Handlers, phrases);
         if (onUncaught) {
             call(onUncaught, join({"[", config_.name, "] ", join(phrases)}), error);
@@ -67,7 +68,7 @@ public:
     // Set before the first endpoint is. Unlike the log, it is not rationed.
     std::function<void(const std::string&, const std::exception_ptr&)> onUncaught;
 
-    void deadLetter(const DeadLetter& letter) noexcept {
+    [[gnu::cold]] void deadLetter(const DeadLetter& letter) noexcept {
         deadLetters_ += letter.count;
         if (!call(config_.onDeadLetter, letter)) {
             warn(Topic::DeadLetters, {letter.count, " dead letter",
@@ -78,7 +79,7 @@ public:
     std::uint64_t deadLetters() const noexcept { return deadLetters_; }
 
     // Refs outlive their env, but what its hooks refer to may not: from here on, use the defaults.
-    void dropHooks() noexcept {
+    [[gnu::cold]] void dropHooks() noexcept {
         if (origin_.isInherited()) {
             dropped_ = true; // `callers_` counts threads that this process does not have
             return;
@@ -130,7 +131,7 @@ private:
         return call != nullptr;
     }
 
-    void admitWithheld(Ration& ration) noexcept {
+    [[gnu::cold]] void admitWithheld(Ration& ration) noexcept {
         Locked guard(lockOf(ration));
         const std::uint64_t count = std::exchange(ration.withheld, 0);
         guard.unlock();

@@ -34,7 +34,7 @@ inline Load hardLimitOf(const RpcEnvConfig& config) noexcept {
     return {config.maxBacklogMessages, config.maxBacklogBytes};
 }
 
-inline Cause backlogIsFull(const RpcEnvConfig& config) {
+[[gnu::cold]] inline Cause backlogIsFull(const RpcEnvConfig& config) {
     return {Errc::Overloaded,
             join({"its backlog has reached maxBacklogMessages (", config.maxBacklogMessages,
                   ") or maxBacklogBytes (", config.maxBacklogBytes, ")"})};
@@ -91,16 +91,16 @@ public:
     }
 
     // The runners of single endpoints, until those have stopped.
-    void adopt(std::shared_ptr<Runner> runner) {
+    [[gnu::cold]] void adopt(std::shared_ptr<Runner> runner) {
         const std::lock_guard guard(mutex_);
         runners_[runner.get()].swap(runner);
     }
-    void retire(Runner& runner) {
+    [[gnu::cold]] void retire(Runner& runner) {
         runner.stop();
         const std::lock_guard guard(mutex_);
         runners_.erase(&runner); // its endpoint still has it
     }
-    void reclaimRunners() {
+    [[gnu::cold]] void reclaimRunners() {
         const std::lock_guard guard(mutex_);
         for (const auto& [runner, owner] : runners_) {
             runner->handOverTo(*driver);
@@ -108,17 +108,17 @@ public:
     }
 
     // The endpoints that have a hook for network events.
-    void addListener(Cell& cell) {
+    [[gnu::cold]] void addListener(Cell& cell) {
         const std::lock_guard guard(mutex_);
         listeners_[cell.serial] = &cell;
     }
-    void removeListener(const Cell& cell) {
+    [[gnu::cold]] void removeListener(const Cell& cell) {
         const std::lock_guard guard(mutex_);
         listeners_.erase(cell.serial);
     }
 
     // The event has the peer for its source, and so follows that peer's messages.
-    void tellListeners(const NetworkEvent& event) {
+    [[gnu::cold]] void tellListeners(const NetworkEvent& event) {
         RetryingVector<Ptr<Cell>> cells;
         std::unique_lock guard(mutex_);
         for (const auto& [serial, cell] : listeners_) {
@@ -142,14 +142,16 @@ inline Runtime& runtimeOf(const Target& target) noexcept {
     return static_cast<Runtime&>(target.dispatcher());
 }
 
-inline RpcError sendError(const std::string& uri, std::string_view message, const Cause& cause) {
+[[gnu::cold]] inline RpcError sendError(const std::string& uri, std::string_view message,
+                                        const Cause& cause) {
     return {cause.code,
             join({"sending ", message.empty() ? "messages" : message, " to ", uri, " failed"}),
             printable(cause.text), cause.mayHaveRun};
 }
 
-inline void reportDeadLetters(Runtime& runtime, const std::string& uri, std::string_view message,
-                              const Cause& cause, std::size_t count = 1) {
+[[gnu::cold]] inline void reportDeadLetters(Runtime& runtime, const std::string& uri,
+                                            std::string_view message, const Cause& cause,
+                                            std::size_t count = 1) {
     runtime.reporter.deadLetter(retrying([&] {
         return DeadLetter{uri, std::string(message), sendError(uri, message, cause), count};
     }));

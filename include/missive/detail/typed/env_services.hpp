@@ -33,7 +33,7 @@ public:
     // An object needs its actor in order to be built, hence two steps. The second throws NameTaken,
     // InvalidConfig or EnvStopped.
     virtual Ptr<Actor> makeActor() = 0;
-    virtual void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup setup) = 0;
+    virtual void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup&& setup) = 0;
 
     // A ref to a stopped endpoint leads to whichever has its name now. So do these.
     virtual void stop(Actor& actor) noexcept = 0;

@@ -69,7 +69,7 @@ struct Launcher {
 };
 
 template <Endpoint E, class... Args>
-RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup setup, Args&&... args) {
+RpcEndpointRef<ProtocolOf<E>> launch(EnvServices& dispatcher, Setup&& setup, Args&&... args) {
     if constexpr (checkEndpoint<E>()) {
         return Access::make<RpcEndpointRef<ProtocolOf<E>>>(
             Launcher<E, false>::launch(dispatcher, setup, std::forward<Args>(args)...));

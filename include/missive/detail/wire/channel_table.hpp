@@ -18,7 +18,7 @@ public:
     const RetryingMap<std::string, OutChannel>& all() const noexcept { return byName_; }
     RetryingMap<std::string, OutChannel>& all() noexcept { return byName_; }
 
-    OutChannel& findOrAdd(const std::string& name) {
+    [[gnu::noinline]] OutChannel& findOrAdd(const std::string& name) {
         auto& [key, channel] = *retrying([&] { return byName_.tryEmplace(name).first; });
         channel.name = key;
         return channel;
@@ -52,7 +52,7 @@ public:
 
     // A few idle ones are kept, since a ref that comes in every message would otherwise reopen its
     // own each time. `out` is null once nothing more may be written.
-    void reclaimIfIdle(OutChannel& channel, FrameBuffer* out) noexcept {
+    [[gnu::noinline]] void reclaimIfIdle(OutChannel& channel, FrameBuffer* out) noexcept {
         constexpr std::size_t kept = 64;
         if (byName_.size() > kept && channel.isIdle()) {
             if (byId_.erase(channel.id) && out != nullptr) {

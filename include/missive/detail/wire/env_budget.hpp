@@ -52,7 +52,7 @@ public:
 
     // A share of what is left, so that any number of peers fit. As a power of two it seldom
     // changes.
-    std::uint64_t window() const noexcept {
+    [[gnu::noinline]] std::uint64_t window() const noexcept {
         const std::uint64_t end = readLimit_ / 5 * 4;
         const std::uint64_t left = end - std::min(end, total());
         return std::clamp(std::bit_floor(left / 2), narrowestWindow, widestWindow());

@@ -102,7 +102,7 @@ void putFrame(ByteBuffer& out, FrameKind kind, std::string_view tail, Values... 
 }
 
 template <class... Values>
-ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Values... fields) {
+[[gnu::noinline]] ByteBuffer makeFrame(FrameKind kind, std::string_view tail, Values... fields) {
     ByteBuffer frame;
     putFrame(frame, kind, tail, fields...);
     return frame;
@@ -146,8 +146,8 @@ public:
 
     Bytes tail() const noexcept { return rest_; }
     std::size_t tailSize() const noexcept { return rest_.size() + missing_; }
-    std::string text() const { return join({asText(rest_).substr(0, longestCause)}); }
-    std::string name() const {
+    [[gnu::noinline]] Text text() const { return join({asText(rest_).substr(0, longestCause)}); }
+    Text name() const {
         if (rest_.empty() || rest_.size() > longestName) {
             violate("an endpoint's name is empty or too long");
         }
@@ -195,7 +195,7 @@ public:
         }
     }
     template <class... Values>
-    void put(FrameKind kind, std::string_view tail, Values... fields) noexcept {
+    [[gnu::noinline]] void put(FrameKind kind, std::string_view tail, Values... fields) noexcept {
         hasLostBytes_ |= ranOutOfMemory([&] { putFrame(bytes_, kind, tail, fields...); });
     }
 

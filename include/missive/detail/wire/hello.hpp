@@ -26,7 +26,7 @@ struct Hello {
     std::uint64_t connectionWindow = std::numeric_limits<std::uint64_t>::max(); // see costOf()
 
     // With the magic in front.
-    ByteBuffer encode() const {
+    [[gnu::cold]] ByteBuffer encode() const {
         const RpcAddress none;
         const RpcAddress& address = peer.address ? *peer.address : none;
         ByteBuffer out;
@@ -42,7 +42,7 @@ struct Hello {
     }
 
     // Throws RpcError unless the sender can talk to an env with `ownSerializer`.
-    static Hello decode(Fields fields, std::string_view ownSerializer) {
+    [[gnu::cold]] static Hello decode(Fields fields, std::string_view ownSerializer) {
         if (fields.kind() != FrameKind::Hello) {
             violate("it did not begin with Hello");
         }

@@ -113,7 +113,7 @@ private:
 
     // A connected peer's part is rounded down, so that most messages leave the env's total, and its
     // cache line, alone.
-    void publish() noexcept {
+    [[gnu::noinline]] void publish() noexcept {
         constexpr std::uint64_t grain = std::uint64_t{16} << 10U;
         std::uint64_t part = held() + advance_ + readBuffer_ + writeBuffers_;
         part = hasDeparted_ && part > 0 ? part + departedCost : part / grain * grain;

@@ -48,8 +48,8 @@ public:
     };
 
     // `peer` is the one that is expected there, or 0.
-    Dial addDial(ConnectionId connection, const RpcAddress& address, std::uint64_t peer,
-                 TimePoint now) {
+    [[gnu::cold]] Dial addDial(ConnectionId connection, const RpcAddress& address,
+                               std::uint64_t peer, TimePoint now) {
         forgetOldFailures(now);
         const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
         const auto [route, isNew] = retrying([&] { return routes_.tryEmplace(address, fresh); });
@@ -70,7 +70,7 @@ public:
     }
 
     // A dial has reached `peer`. Returns the connection that it must join; if none, it claims.
-    ConnectionId onHello(ConnectionId connection, std::uint64_t peer) {
+    [[gnu::cold]] ConnectionId onHello(ConnectionId connection, std::uint64_t peer) {
         const ConnectionId existing = toPeer(peer);
         existing != noConnection ? moveRoutes(connection, existing)
                                  : assign(peer, {connection, 0, false});
@@ -93,8 +93,8 @@ public:
         ConnectionId rival = noConnection;
     };
 
-    Judgement onClaim(ConnectionId connection, std::uint64_t peer, std::uint64_t ordinal,
-                      bool isFull) {
+    [[gnu::cold]] Judgement onClaim(ConnectionId connection, std::uint64_t peer,
+                                    std::uint64_t ordinal, bool isFull) {
         const auto found = peers_.find(peer);
         const Current rival = found != peers_.end() ? found->second : Current{};
         Verdict verdict = isFull ? Verdict::Refuse : Verdict::Welcome;
@@ -118,7 +118,8 @@ public:
         RetryingVector<ConnectionId> claimsToJudge{}; // they lost to our claim, which has failed
     };
 
-    Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss, TimePoint now) {
+    [[gnu::cold]] Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss,
+                                 TimePoint now) {
         while (routesOf_.contains(connection)) {
             const Routes::iterator entry = routesOf_.take(connection);
             Route& route = entry->second;
@@ -167,14 +168,14 @@ private:
     using Routes = RetryingMap<RpcAddress, Route>;
 
     // An env that dials itself by another name holds both ends, and is no peer of its own.
-    void assign(std::uint64_t peer, const Current& next) {
+    [[gnu::cold]] void assign(std::uint64_t peer, const Current& next) {
         if (peer != ownId_) {
             moveRoutes(std::exchange(peers_[peer], next).connection, next.connection);
             silentPeers_.erase(peer);
         }
     }
 
-    void moveRoutes(ConnectionId from, ConnectionId to) {
+    [[gnu::cold]] void moveRoutes(ConnectionId from, ConnectionId to) {
         while (from != to && routesOf_.contains(from)) {
             const Routes::iterator route = routesOf_.take(from);
             route->second.connection = to;
@@ -194,7 +195,7 @@ private:
     }
 
     // A sweep reads every entry, so it waits until their number has doubled.
-    void forgetOldFailures(TimePoint now) noexcept {
+    [[gnu::cold]] void forgetOldFailures(TimePoint now) noexcept {
         if (routes_.size() + silentPeers_.size() < nextSweep_) {
             return;
         }

@@ -133,7 +133,7 @@ public:
     }
 
 private:
-    void list(CreditAccount& account) {
+    [[gnu::noinline]] void list(CreditAccount& account) {
         if (!std::exchange(account.isListed_, true)) {
             listed_.emplace_back(&account);
         }
