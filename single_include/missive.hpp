@@ -26270,9 +26270,9 @@ private:
 // endpoints play ping-pong at 0.79 of the speed.
 //
 // Long jobs (see JobTimer) may be stolen at any time. Short ones may be stolen only when the
-// watchdog offers them. If they are independent they keep the thief busy from then on: two ping-pong
-// pairs run 1.85 times as fast. If they all talk to one broker they soon gather on one worker
-// again, where they run 3.4 times as fast as when they are stolen freely.
+// watchdog offers them. If they are independent they keep the thief busy from then on: two
+// ping-pong pairs run 1.85 times as fast. If they all talk to one broker they soon gather on one
+// worker again, where they run 3.4 times as fast as when they are stolen freely.
 //
 // Threads: each group of functions says. Ownership: WorkerStates keeps a worker until the pool is
 // destroyed, and gives a retired one to a new thread.
@@ -26445,6 +26445,9 @@ public:
         return static_cast<std::ptrdiff_t>(queue_.size()) + (hasNext() ? 1 : 0);
     }
     bool hasLongJobs() const noexcept { return hasLongJobs_; }
+    bool isInShortJobs() const noexcept {
+        return state_ == WorkerState::Active && !hasLongJobs_ && stalledRounds_ == 0;
+    }
     WorkerState state() const noexcept { return state_; }
     Worker* older() const noexcept { return older_; }
 
@@ -26516,6 +26519,13 @@ public:
     Worker* newest() const noexcept { return newest_.load(std::memory_order_acquire); }
     bool hasVacancy() const noexcept { return active_ < threads_; }
     bool hasTooManyActive() const noexcept { return active_ > threads_; }
+    bool isAnyInShortJobs() const noexcept {
+        const Worker* worker = newest();
+        while (worker != nullptr && !worker->isInShortJobs()) {
+            worker = worker->older_;
+        }
+        return worker != nullptr;
+    }
 
     std::size_t vacancies() const noexcept { return hasVacancy() ? threads_ - active_ : 0; }
     bool isAnyActive() const noexcept { return active_ > 0; }
@@ -26654,6 +26664,14 @@ public:
         const PoolState state = hasEnded() ? PoolState::Ended : PoolState::Running;
         wakeOne(std::move(guard));
         return state;
+    }
+
+    // A worker that runs short jobs gets to the shared queue sooner than a sleeper would. If it
+    // stalls instead, the next round wakes one. Waking one at once costs a thread that spawns
+    // endpoints a third of its speed.
+    PoolState callUnlessOneIsNear() noexcept {
+        const bool mayHelp = !queue_.hasSpinner() && states_.hasVacancy();
+        return mayHelp && !states_.isAnyInShortJobs() ? callForHelp() : PoolState::Running;
     }
 
     // Returns whether a worker is on its way.
@@ -27130,8 +27148,9 @@ private:
                    shared_, token_, watchdogThread_) {}
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
+        const bool isIo = job.isIo();
         shared_.push(job);
-        if (workers_.callForHelp() == PoolState::Ended) {
+        if ((isIo ? workers_.callForHelp() : workers_.callUnlessOneIsNear()) == PoolState::Ended) {
             while (Job* const left = shared_.pop()) {
                 left->run(YieldFlag());
             }
@@ -27205,7 +27224,7 @@ private:
             // Counting it serves two clients 1.8 times as fast, if handlers take 300 us.
             const bool isNetworkWaiting = token_.isFree() && !workers_.isPollerLent();
             if (worker.timer().isWorthWaking(worker.length() + (isNetworkWaiting ? 1 : 0)) ||
-                shared_.seemsToHaveWork()) {
+                (worker.hasLongJobs() && shared_.seemsToHaveWork())) {
                 workers_.callForHelp();
             }
         }

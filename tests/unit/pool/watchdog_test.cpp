@@ -105,6 +105,32 @@ TEST_CASE_FIXTURE(Rounds, "a call for help starts a worker, unless one spins or 
     }
 }
 
+TEST_CASE_FIXTURE(Rounds, "a job from outside waits for a worker in short jobs, but not for long") {
+    Worker& worker = startComputingWorker();
+    const auto stoppedClock = [] { return missive::TimePoint(); };
+    while (worker.hasLongJobs()) {
+        worker.startTimer(stoppedClock);
+        worker.run(job('x'));
+        worker.stopTimer(stoppedClock);
+    }
+    workers.callUnlessOneIsNear();
+    CHECK(countWorkers() == 1);
+    SUBCASE("a round finds the job") {
+        queue.push(job('a'));
+        round();
+    }
+    SUBCASE("the worker is known to be stalled") {
+        round();
+        round();
+        workers.callUnlessOneIsNear();
+    }
+    SUBCASE("the worker waits for a reply") {
+        workers.setState(worker, Waiting);
+        workers.callUnlessOneIsNear();
+    }
+    CHECK(countWorkers() == 2);
+}
+
 TEST_CASE_FIXTURE(Rounds, "a worker does not fall asleep while a job is queued") {
     Worker& worker = startWorker();
     queue.push(job('a'));

@@ -59,6 +59,14 @@ public:
         return state;
     }
 
+    // A worker that runs short jobs gets to the shared queue sooner than a sleeper would. If it
+    // stalls instead, the next round wakes one. Waking one at once costs a thread that spawns
+    // endpoints a third of its speed.
+    PoolState callUnlessOneIsNear() noexcept {
+        const bool mayHelp = !queue_.hasSpinner() && states_.hasVacancy();
+        return mayHelp && !states_.isAnyInShortJobs() ? callForHelp() : PoolState::Running;
+    }
+
     // Returns whether a worker is on its way.
     bool wakeOne() noexcept { return wakeOne(Guard(mutex_)); }
 

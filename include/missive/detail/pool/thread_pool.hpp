@@ -116,8 +116,9 @@ private:
                    shared_, token_, watchdogThread_) {}
 
     [[gnu::noinline]] void scheduleFromOutside(Job& job) noexcept {
+        const bool isIo = job.isIo();
         shared_.push(job);
-        if (workers_.callForHelp() == PoolState::Ended) {
+        if ((isIo ? workers_.callForHelp() : workers_.callUnlessOneIsNear()) == PoolState::Ended) {
             while (Job* const left = shared_.pop()) {
                 left->run(YieldFlag());
             }
@@ -191,7 +192,7 @@ private:
             // Counting it serves two clients 1.8 times as fast, if handlers take 300 us.
             const bool isNetworkWaiting = token_.isFree() && !workers_.isPollerLent();
             if (worker.timer().isWorthWaking(worker.length() + (isNetworkWaiting ? 1 : 0)) ||
-                shared_.seemsToHaveWork()) {
+                (worker.hasLongJobs() && shared_.seemsToHaveWork())) {
                 workers_.callForHelp();
             }
         }

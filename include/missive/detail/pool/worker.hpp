@@ -5,9 +5,9 @@
 // endpoints play ping-pong at 0.79 of the speed.
 //
 // Long jobs (see JobTimer) may be stolen at any time. Short ones may be stolen only when the
-// watchdog offers them. If they are independent they keep the thief busy from then on: two ping-pong
-// pairs run 1.85 times as fast. If they all talk to one broker they soon gather on one worker
-// again, where they run 3.4 times as fast as when they are stolen freely.
+// watchdog offers them. If they are independent they keep the thief busy from then on: two
+// ping-pong pairs run 1.85 times as fast. If they all talk to one broker they soon gather on one
+// worker again, where they run 3.4 times as fast as when they are stolen freely.
 //
 // Threads: each group of functions says. Ownership: WorkerStates keeps a worker until the pool is
 // destroyed, and gives a retired one to a new thread.
@@ -188,6 +188,9 @@ public:
         return static_cast<std::ptrdiff_t>(queue_.size()) + (hasNext() ? 1 : 0);
     }
     bool hasLongJobs() const noexcept { return hasLongJobs_; }
+    bool isInShortJobs() const noexcept {
+        return state_ == WorkerState::Active && !hasLongJobs_ && stalledRounds_ == 0;
+    }
     WorkerState state() const noexcept { return state_; }
     Worker* older() const noexcept { return older_; }
 

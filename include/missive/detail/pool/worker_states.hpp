@@ -29,6 +29,13 @@ public:
     Worker* newest() const noexcept { return newest_.load(std::memory_order_acquire); }
     bool hasVacancy() const noexcept { return active_ < threads_; }
     bool hasTooManyActive() const noexcept { return active_ > threads_; }
+    bool isAnyInShortJobs() const noexcept {
+        const Worker* worker = newest();
+        while (worker != nullptr && !worker->isInShortJobs()) {
+            worker = worker->older_;
+        }
+        return worker != nullptr;
+    }
 
     std::size_t vacancies() const noexcept { return hasVacancy() ? threads_ - active_ : 0; }
     bool isAnyActive() const noexcept { return active_ > 0; }
