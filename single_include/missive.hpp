@@ -4171,8 +4171,6 @@ public:
 #include <concepts>
 #include <cstdint>
 #include <exception>
-#include <memory>
-#include <optional>
 #include <utility>
 
 namespace missive::detail {
@@ -4186,12 +4184,20 @@ void callBack(Actor& actor, Ptr<Promise> promise, F function,
     public:
         Bound(Kind what, SourceId from, Actor& owner, Ptr<Promise>&& awaited, F&& body)
             : Callback(what, from, owner, std::move(awaited)), body_(std::move(body)) {}
+        ~Bound() override { dropFunction(); }
 
     private:
-        void call() override { (*body_)(promise()); }
-        void dropFunction() noexcept override { body_.reset(); }
+        void call() override { body_(promise()); }
+        void dropFunction() noexcept override {
+            if (std::exchange(hasBody_, false)) {
+                body_.~F();
+            }
+        }
 
-        std::optional<F> body_;
+        union { // a std::optional would double the time that each callback takes to compile
+            F body_;
+        };
+        bool hasBody_ = true;
     };
     Callback& callback = *new Bound(kind, source, actor, std::move(promise), std::move(function));
     callback.isUrgent = isUrgent;
@@ -4211,7 +4217,10 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
         }
 
         void run(const YieldFlag& /*shouldYield*/) noexcept override {
-            const std::unique_ptr<Unbound> self(this);
+            const struct Deleter {
+                Unbound* self;
+                ~Deleter() { delete self; }
+            } deleter{this};
             if (wasAlive_ && promise->target().dispatcher().isKilled) {
                 return;
             }
@@ -8596,7 +8605,6 @@ private:
 // that is already due.
 
 #include <atomic>
-#include <memory>
 #include <optional>
 #include <utility>
 
@@ -8622,11 +8630,27 @@ struct TimerPlan {
     bool isUrgent;
 };
 
-// The handles and the pending callback share the state; only the callback has the function, which
-// therefore ends with the timer or its endpoint.
+// The user's function, without its type.
+struct TimerFunction : Counted {
+    virtual void invoke() = 0;
+};
+
 template <class F>
+struct TimerFunctionOf final : TimerFunction {
+    explicit TimerFunctionOf(F&& f) : function(std::move(f)) {}
+    void invoke() override {
+        invokeHandler([this, alive = Ptr<Counted>(this)] { return function(); });
+    }
+
+    F function;
+};
+
+// The handles and the pending callback share the state; only the callback has the function, which
+// therefore ends with the timer or its endpoint. A template only so that it is compiled
+// where there are timers.
+template <class = void>
 void armTimer(Actor& actor, const Ptr<Cancellation>& state, const TimerPlan& plan,
-              std::shared_ptr<F> function) {
+              const Ptr<TimerFunction>& function) {
     Ptr<Promise> tick = actor.dispatcher().delayUntil(actor, plan.due);
     state->track(tick);
     auto onTick = [=, &actor](const Promise& rung) {
@@ -8642,7 +8666,7 @@ void armTimer(Actor& actor, const Ptr<Cancellation>& state, const TimerPlan& pla
             next.due = saturatingAdd(plan.due + missed * *period, *period);
             armTimer(actor, state, next, function);
         }
-        invokeHandler([function] { return (*function)(); });
+        function->invoke();
     };
     callBack(actor, std::move(tick), std::move(onTick), Envelope::Kind::Event, plan.source,
              plan.isUrgent);
@@ -8682,7 +8706,6 @@ private:
 
 #include <concepts>
 #include <exception>
-#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <type_traits>
@@ -8845,7 +8868,8 @@ private:
         const auto state = detail::make<detail::Cancellation>();
         const TimePoint due = detail::saturatingAdd(owner.dispatcher().now(), delay);
         detail::armTimer(owner, state, {detail::sourceOfNewTimer(), due, period, isUrgent},
-                         std::make_shared<F>(std::move(function)));
+                         detail::Ptr<detail::TimerFunction>::adopt(
+                             new detail::TimerFunctionOf<F>(std::move(function))));
         return detail::Access::make<Timer>(state);
     }
 
@@ -9826,12 +9850,13 @@ void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const Decode
 template <class S, class M, std::uint16_t Place>
 Envelope* decodeMessage(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
                         [[maybe_unused]] std::uint64_t askId) {
-    auto envelope = std::make_unique<MessageEnvelope<M>>(Place);
+    auto* const envelope = new MessageEnvelope<M>(Place);
+    std::unique_ptr<Envelope> owner(envelope);
     CodecOf<S, M>::decode(payload, envelope->message, limits);
     if constexpr (Request<M>) {
         envelope->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
     }
-    return envelope.release();
+    return owner.release();
 }
 
 template <class T, class S>
@@ -9897,13 +9922,8 @@ const DecoderTable& decodersFor(Protocol<Ms...> /*protocol*/) {
 
 namespace missive::detail {
 
-class AbstractTransport {
+class AbstractTransport : public Counted {
 public:
-    AbstractTransport() = default;
-    AbstractTransport(const AbstractTransport&) = delete;
-    AbstractTransport& operator=(const AbstractTransport&) = delete;
-    virtual ~AbstractTransport() = default;
-
     virtual std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
                                              const RpcEnvConfig& config) = 0;
     virtual std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) = 0;
@@ -9975,7 +9995,7 @@ public:
 // An env's policies, without their types.
 struct Policies {
     std::string_view serializer;
-    std::shared_ptr<AbstractTransport> transport;
+    Ptr<AbstractTransport> transport;
 };
 
 using MakePlatform = Function<Platform(const RpcEnvConfig&)>;
@@ -9984,7 +10004,7 @@ using MakePlatform = Function<Platform(const RpcEnvConfig&)>;
 
 // Throws InvalidConfig or BindFailed.
 template <class = void>
-std::unique_ptr<Engine> startEngine(RpcEnvConfig&& config, const MakePlatform& makePlatform,
+std::unique_ptr<Engine> startEngine(const RpcEnvConfig& config, const MakePlatform& makePlatform,
                                     const Policies& policies);
 template <class = void>
 Metrics metricsOf(Engine& engine);
@@ -10171,7 +10191,6 @@ RpcEndpointRef<P> decodeRef(std::string_view text) {
 //
 // Threads: every member may be called from any. The destructor shuts down and waits.
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10189,8 +10208,8 @@ class BasicRpcEnv : public AnyEnv {
 public:
     // Throws InvalidConfig or BindFailed. Without a port the env is in client mode.
     BasicRpcEnv() : BasicRpcEnv(RpcEnvConfig()) {}
-    explicit BasicRpcEnv(RpcEnvConfig config, T transport = T())
-        : BasicRpcEnv(detail::OwnPool(), std::move(config), std::move(transport)) {}
+    explicit BasicRpcEnv(const RpcEnvConfig& config, T transport = T())
+        : BasicRpcEnv(detail::OwnPool(), config, std::move(transport)) {}
 
     // No temporary binds to a volatile reference, so `RpcEnv env({})` can only mean a config.
     BasicRpcEnv(const volatile BasicRpcEnv&) = delete;
@@ -10198,13 +10217,13 @@ public:
 
     // Runs on something else than threads of its own; see <missive/asio.hpp>.
     template <PlatformSource Source>
-    explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
+    explicit BasicRpcEnv(const Source& source, const RpcEnvConfig& config = {}, T transport = T())
         : AnyEnv(detail::startEngine(
-              std::move(config),
+              config,
               [&source](const RpcEnvConfig& checked) {
                   return detail::Access::makePlatform(source, checked);
               },
-              {S::name, std::make_shared<detail::TransportAdapter<T>>(std::move(transport))})) {}
+              {S::name, detail::make<detail::TransportAdapter<T>>(std::move(transport))})) {}
 
     ~BasicRpcEnv() { engine().close(); }
 
@@ -13060,7 +13079,6 @@ struct CerealSerializer : detail::archive::ArchiveSerializer<detail::archive::Bi
 
 #include <chrono>
 #include <functional>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -13082,7 +13100,7 @@ namespace detail {
 template <class = void>
 std::vector<std::string> askSystemResolver(const std::string& host);
 template <class = void>
-std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options);
+Ptr<AbstractTransport> makeTcpTransport(TcpOptions options);
 
 } // namespace detail
 
@@ -13120,7 +13138,7 @@ public:
     }
 
 private:
-    std::shared_ptr<detail::AbstractTransport> transport_;
+    detail::Ptr<detail::AbstractTransport> transport_;
 };
 
 static_assert(Transport<TcpTransport>);
@@ -13217,16 +13235,15 @@ inline constexpr int highestPort = std::numeric_limits<std::uint16_t>::max();
     }
 }
 
-using Listen = Function<std::unique_ptr<Listener>(const RpcAddress&)>;
-
 // Tries the following ports too, wrapping to the first that needs no privilege.
-[[gnu::cold]] inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config,
-                                                        const Listen& listen) {
+[[gnu::cold]] inline std::unique_ptr<Listener>
+bindPort(const RpcEnvConfig& config, AbstractTransport& transport, const IoExecutor& executor) {
     constexpr int firstOrdinaryPort = 1024;
     int port = config.port.value();
     for (int retries = 0;; ++retries) {
         try {
-            auto listener = listen({config.bindAddress, static_cast<std::uint16_t>(port)});
+            auto listener = transport.listen(
+                executor, {config.bindAddress, static_cast<std::uint16_t>(port)}, config);
             // Checked second, since the transport's objection to a wildcard matters more.
             require(!isWildcardHost(config.advertiseAddress),
                     {"peers cannot dial ", config.advertiseAddress,
@@ -13645,8 +13662,16 @@ struct SimOptions {
 namespace detail::sim {
 
 // One life of a node, from its start to its crash or its end.
-class Life : public AbstractTransport {
+class Life {
 public:
+    Life() = default;
+    Life(const Life&) = delete;
+    Life& operator=(const Life&) = delete;
+    virtual ~Life() = default;
+
+    virtual std::unique_ptr<Listener> listen(const RpcAddress& address) = 0;
+    virtual std::unique_ptr<Stream> dial(const RpcAddress& address) = 0;
+
     virtual const std::string& host() const noexcept = 0;
     virtual const std::string& name() const noexcept = 0;
     virtual Platform platform() = 0;
@@ -13693,12 +13718,12 @@ struct SimTransport {
 
     Platform makePlatform(const RpcEnvConfig& /*config*/) const { return life->platform(); }
 
-    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& config) const {
-        return life->listen(executor, address, config);
+    std::unique_ptr<Listener> listen(const IoExecutor& /*executor*/, const RpcAddress& address,
+                                     const RpcEnvConfig& /*config*/) const {
+        return life->listen(address);
     }
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
-        return life->dial(executor, address);
+    std::unique_ptr<Stream> dial(const IoExecutor& /*executor*/, const RpcAddress& address) const {
+        return life->dial(address);
     }
 };
 
@@ -15566,7 +15591,6 @@ inline const bool openSslOutlivesGlobals =
 // ---- missive/transport/tls_options.hpp
 // TlsOptions, and the seam through which TLS is reached; see src.hpp.
 
-#include <memory>
 #include <string>
 
 namespace missive {
@@ -15586,7 +15610,7 @@ struct TlsOptions {
 namespace detail {
 
 template <class = void>
-std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options);
+Ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options);
 
 } // namespace detail
 } // namespace missive
@@ -15618,7 +15642,7 @@ public:
     }
 
 private:
-    std::shared_ptr<detail::AbstractTransport> transport_;
+    detail::Ptr<detail::AbstractTransport> transport_;
 };
 
 static_assert(Transport<TlsTransport>);
@@ -18905,119 +18929,357 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/env/shutdown.hpp
-// Shutdown: the steps by which an env ends. No thread waits for any of them.
-//
-// 1. Refuse new endpoints, and messages that do not come from the env's own handlers. A send that
-//    races with this is either accepted, and then handled, or becomes a dead letter.
-// 2. Drain: let every mailbox run dry, in a few rounds, since handlers send to each other.
-// 3. Stop the endpoints, newest first. Each handles what it has accepted, and runs onStop.
-// 4. Let the network write what was sent, and say goodbye.
-// 5. Fail what is still pending, and stop the driver.
-//
-// At shutdownTimeout the network is cut, pending asks fail and queued messages become dead
-// letters. The steps then go on, and wait only for handlers that are still running.
+// ---- missive/detail/runtime/resumption.hpp
+// Resumption: the callback that resumes a coroutine. That of a handler which holds the mailbox
+// pauses the cell meanwhile, and is the signal that resumes it.
 
-#include <cstdint>
 #include <utility>
 
 namespace missive::detail {
 
-class Shutdown final : public Counted, public RetryingNew {
+class Resumption final : public Callback {
 public:
-    struct Steps {
-        Function<void(Action done)> flushNetwork;
-        Action cutNetwork;
-        Action releaseSenders;
-        Action finished;
-    };
-
-    Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
-
-    [[gnu::cold]] static void begin(Runtime& runtime, const Steps& steps) {
-        const auto shutdown = make<Shutdown>(runtime, steps);
-        shutdown->armDeadline();
-        shutdown->steps_.releaseSenders();
-        shutdown->later (&Shutdown::drain)();
+    Resumption(Cell& owner, Promise& promise, const Suspension& suspension) noexcept
+        : Callback(Kind::Resumption, currentContext.source, owner, Ptr(&promise)),
+          suspension_(suspension), paused_(suspension.holdsMailbox() ? &owner : nullptr) {
+        if (paused_ != nullptr) {
+            isSignal = true;
+            paused_->pause();
+        }
     }
 
 private:
-    // Endpoints that keep each other busy for ever must not use up the whole timeout.
-    static constexpr unsigned drainRounds = 16;
+    void call() override {
+        const Suspension due = take();
+        if (!promise().hasLostAwaiter) {
+            due.coroutine.resume();
+        }
+    }
+    void dropFunction() noexcept override { take().destroyHandler(); }
 
-    [[gnu::cold]] Action later(void (Shutdown::*step)()) {
-        return [self = Ptr(this), step] {
-            runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
-        };
+    Suspension take() noexcept {
+        if (Cell* const cell = std::exchange(paused_, nullptr)) {
+            cell->resume();
+        }
+        return std::exchange(suspension_, {});
     }
 
-    [[gnu::cold]] void armDeadline() {
-        const auto timer =
-            delayFor(*LocalEndpoint::named(*runtime_, {}), runtime_->config.shutdownTimeout);
-        timer->whenSettled([self = Ptr(this)](const Promise& deadline) {
-            if (!deadline.error()) {
-                self->giveUp();
+    Suspension suspension_;
+    Cell* paused_;
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/runtime/env_dispatcher.hpp
+// EnvDispatcher: the dispatcher of an env. It admits sends and asks, and lets their callers wait.
+
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace missive::detail {
+
+// Unwinds a handler that was blocked when its env was killed. It is no std::exception, so that the
+// handler does not take it for a failed wait and carry on.
+struct Killed {};
+
+class EnvDispatcher final : public Runtime {
+public:
+    using Runtime::Runtime;
+
+    Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
+
+    void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup&& setup) override {
+        static_cast<LocalEndpoint&>(actor).setUp(std::move(object), std::move(setup));
+    }
+
+    void stop(Actor& actor) noexcept override {
+        static_cast<Actor&>(*LocalEndpoint::resolve(actor)).stop();
+    }
+
+    // A stopped endpoint takes no room: what it is sent becomes a dead letter.
+    bool isFull(Target& target) override {
+        if (isInherited()) {
+            return false;
+        }
+        const Ptr<Target> reached = LocalEndpoint::resolve(target);
+        return (!reached->isLocal() || static_cast<Actor&>(*reached).isOpen()) &&
+               reached->fill() >= 1;
+    }
+
+    [[gnu::cold]] Ptr<Promise> watch(Target& target, const std::string& watcher) override {
+        const bool hasStopped =
+            target.isLocal() && !static_cast<Actor&>(target).isOpen() && !isInherited();
+        const Ptr<Target> latest = hasStopped ? registry.find(target.identity().name) : nullptr;
+        auto end = make<Promise>(latest ? *latest : target, Purpose::Stop);
+        if (!end->failIfInherited()) {
+            end->target().awaitStop(*end, watcher);
+        }
+        return end;
+    }
+
+    [[gnu::cold]] void deadLetter(Target& target, const MessageType& type,
+                                  const Cause& cause) override {
+        reportDeadLetters(*this, target.identity().uri(), type.name, cause);
+    }
+
+    [[gnu::cold]] void waitForRoom(Target& target, const MessageType& type) override {
+        while (mayBlock() && !isStopping() && isFull(target)) {
+            const Ptr<Target> full = LocalEndpoint::resolve(target);
+            const std::uint64_t before = full->progress();
+            const auto room = make<HoldQueue::Entry>(*full, std::nullopt);
+            expireAfter(*room, {config.sendTimeout, "sendTimeout"});
+            full->holds().add(*room, plainThreads);
+            if (isStopping()) {
+                room->giveUp(Cause::envStopped()); // too late to be released with the others
             }
-        });
-    }
-
-    [[gnu::cold]] void drain() {
-        const OnLastRelease
-            barrier; // the last marker to be opened, or refused, takes the next step
-        bool isQuiet = true;
-        std::uint64_t accepted = 0;
-        for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
-            const Mailbox::Status status = cell->status();
-            accepted += status.accepted;
-            if (!status.isIdle) {
-                isQuiet = false;
-                cell->interrupt();
-                cell->notify(makeTask([barrier](Behaviour* /*object*/) {}));
+            block(*room);
+            full->holds().remove(*room);
+            const auto& error = room->error();
+            if (!error) {
+                return;
+            }
+            if (error->code() == Errc::Timeout && full->progress() == before) {
+                throw sendError(target.identity().uri(), type.name,
+                                {Errc::Overloaded,
+                                 join({"it is at its mailboxCapacity or mailboxBytes, and made no "
+                                       "progress within ",
+                                       config.sendTimeout, " (sendTimeout)"})});
             }
         }
-        // One that was idle when we looked may have had mail since from one that is idle now.
-        isQuiet &= std::exchange(accepted_, accepted) == accepted;
-        const bool isDone = isQuiet || ++rounds_ == drainRounds;
-        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
     }
 
-    [[gnu::cold]] void stopNewest() {
-        if (const Ptr<LocalEndpoint> cell = runtime_->registry.newest()) {
-            const auto end = make<Promise>(*cell, Purpose::Stop);
-            cell->awaitStop(*end, {});
-            end->whenSettled([next = later(&Shutdown::stopNewest)](Promise& /*end*/) { next(); });
-            cell->stop();
+    bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) override {
+        if (isRefusingCaller()) [[unlikely]] {
+            promise.fail(Cause::envStopped());
+        } else if (const char* const risk = willBlock ? blockingRisk(promise) : nullptr) {
+            promise.fail({Errc::WouldDeadlock, risk});
         } else {
-            steps_.flushNetwork(later(&Shutdown::finish));
+            expireAfter(promise,
+                        timeout != nullptr ? *timeout : Timeout{config.askTimeout, "askTimeout"});
+        }
+        return !promise.isSettled();
+    }
+
+    void block(Promise& promise) override {
+        if (promise.isSettled() || promise.failIfInherited()) {
+            return;
+        }
+        if (const char* const risk = blockingRisk(promise)) {
+            promise.giveUp({Errc::WouldDeadlock, risk});
+            return;
+        }
+        LocalEndpoint* const waiter = LocalEndpoint::current();
+        const bool isLiveHandler = waiter != nullptr && !waiter->runtime().isKilled;
+        std::optional<ProbeRouter::BlockedAsk> blocked;
+        if (waiter != nullptr && promise.isAsk()) {
+            blocked.emplace(waiter->probeRouter(), promise);
+        }
+        currentContext.hasBlocked = true;
+        const Scoped outside(currentContext, Context{});
+        driver->block(promise);
+        if (isLiveHandler && waiter->runtime().isKilled) {
+            throw Killed();
         }
     }
 
-    [[gnu::cold]] void finish() {
-        runtime_->alarms.close();
-        runtime_->driver->stop();
-        steps_.finished();
-    }
-
-    [[gnu::cold]] void giveUp() {
-        runtime_->stage = Stage::Overdue;
-        for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
-            if (!cell->status().isIdle) {
-                runtime_->reporter.log(LogLevel::Warning,
-                                       {cell->identity().uri(), " is still running after ",
-                                        runtime_->config.shutdownTimeout,
-                                        " (shutdownTimeout); waiting for it"});
-                cell->interrupt();
-            }
+    bool suspend(Promise& promise, const Suspension& suspension) override {
+        LocalEndpoint* const waiter = LocalEndpoint::current();
+        if (waiter == nullptr) {
+            callBackOnWorker(Ptr(&promise), [suspension](const Promise& settled) {
+                if (!settled.hasLostAwaiter) {
+                    suspension.coroutine.resume();
+                }
+            });
+            return true;
         }
-        runtime_->reclaimRunners();
-        steps_.cutNetwork();
-        runtime_->alarms.close();
+        if (const char* const risk = suspension.holdsMailbox() ? deadlockRisk(promise) : nullptr) {
+            promise.giveUp({Errc::WouldDeadlock, risk});
+            return false;
+        }
+        if (!admitWait(*waiter, promise)) {
+            return false;
+        }
+        waiter->addCallback(*new Resumption(*waiter, promise, suspension));
+        return true;
     }
 
-    Ptr<Runtime> runtime_;
-    Steps steps_;
-    unsigned rounds_ = 0;
-    std::uint64_t accepted_ = 0;
+    bool admitWait(Actor& actor, Promise& promise) noexcept override {
+        const bool isEnding = static_cast<Cell&>(actor).isObjectOver();
+        if (isEnding) [[unlikely]] {
+            promise.giveUp(actor.dispatcher().isStopping() ? Cause::envStopped()
+                                                           : Cause::waiterStopped());
+        }
+        return !isEnding;
+    }
+
+    [[gnu::cold]] void awaitForeign(Promise& release,
+                                    const Suspension& suspension) noexcept override {
+        static_cast<LocalEndpoint&>(release.target()).foreignWaits().add(release, suspension);
+    }
+
+    Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
+        auto promise = make<Promise>(owner, Purpose::Delay);
+        if (!promise->failIfInherited()) {
+            promise->prepareToArm("");
+            alarms.armAt(*promise, deadline);
+        }
+        return promise;
+    }
+
+    [[gnu::noinline]] void runOnWorker(Job& job) noexcept override {
+        isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::LaterHere);
+    }
+
+    [[gnu::cold]] void reportUncaught(const std::exception_ptr& error) noexcept override {
+        reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
+    }
+
+    [[gnu::noinline]] void recordOutcome(Promise& promise) noexcept override {
+        alarms.disarm(promise);
+        if (const auto& error = promise.error(); error && promise.isAsk()) {
+            ++failedAsks;
+            timedOutAsks += error->code() == Errc::Timeout ? 1 : 0;
+        }
+    }
+
+    void expire(Promise& promise, bool isCancelled) noexcept override {
+        if (isCancelled) {
+            promise.giveUp(Cause::envStopped());
+        } else if (promise.purpose() == Purpose::Delay) {
+            promise.succeed();
+        } else {
+            promise.giveUp({Errc::Timeout, join({"no reply within ", promise.delay(), " (",
+                                                 promise.setting(), ")"})});
+        }
+    }
+
+    [[gnu::cold]] void fail(Promise& promise, const Cause& cause) noexcept override {
+        if (promise.isSettled()) {
+            return;
+        }
+        if (isInherited()) {
+            // What was under way at the fork goes on in the parent.
+            promise.failInChild({Errc::EnvStopped, subjectOf(promise), Cause::inherited().text,
+                                 promise.isAsk() && promise.isInherited()});
+        } else {
+            promise.failWith(
+                {cause.code, subjectOf(promise), printable(cause.text), cause.mayHaveRun});
+        }
+    }
+
+private:
+    [[gnu::cold]] void noteOverfull(Target& target) override {
+        if (!isInherited() && currentContext.source != noSource) {
+            LocalEndpoint::current()->noteOverfull(*LocalEndpoint::resolve(target));
+            currentContext.lastOverfull = &target;
+        }
+    }
+
+    [[gnu::cold]] bool admitLateSend(Target& target, const MessageType& type) override {
+        const bool isRefused = isRefusingCaller();
+        if (isRefused) {
+            deadLetter(target, type, isInherited() ? Cause::inherited() : Cause::envStopped());
+        }
+        return !isRefused;
+    }
+
+    // Shutdown refuses new work, except from the handlers that it is draining.
+    bool isRefusingCaller() const noexcept {
+        const Actor* const caller = currentContext.actor;
+        return isStopping() &&
+               (isInherited() || caller == nullptr || &caller->dispatcher() != this);
+    }
+
+    bool mayBlock() const noexcept { return currentContext.mayBlock && driver->mayBlock(); }
+
+    // Why the caller must not wait for the promise, or null.
+    static const char* deadlockRisk(const Promise& promise) {
+        const Actor* const caller = currentContext.actor;
+        Target& asked = promise.target();
+        const bool mayBeForwarded = asked.isLocal() && !static_cast<Actor&>(asked).isOpen();
+        return caller != nullptr && promise.isAsk() &&
+                       (&asked == caller ||
+                        (mayBeForwarded && LocalEndpoint::resolve(asked).get() == caller))
+                   ? "an endpoint cannot wait for its own reply; use then()"
+                   : nullptr;
+    }
+    const char* blockingRisk(const Promise& promise) const {
+        return mayBlock()
+                   ? deadlockRisk(promise)
+                   : "a hook or the env's own event loop cannot block; use then() or asyncAsk()";
+    }
+
+    [[gnu::cold]] static Text subjectOf(const Promise& promise) {
+        const Text uri = promise.target().identity().uri();
+        if (promise.message != nullptr) {
+            return join({"asking ", promise.message->name, " of ", uri, " failed"});
+        }
+        return join({promise.purpose() == Purpose::Stop ? "lost " : "waiting on ", uri});
+    }
+};
+
+} // namespace missive::detail
+
+// ---- missive/detail/env/termination.hpp
+// Termination: the end of an env, which any number of threads may wait for.
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+namespace missive::detail {
+
+class Termination : public Counted {
+public:
+    explicit Termination(Runtime& runtime) : anchor_(LocalEndpoint::named(runtime, {})) {}
+
+    bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
+
+    [[gnu::cold]] void announce() {
+        std::unique_lock guard(mutex_);
+        isOver_ = true;
+        const PromiseSet waiters = std::exchange(waiters_, {});
+        guard.unlock();
+        waiters.succeedAll();
+    }
+
+    // Returns once the env's threads are gone too, and the blocks that they kept for reuse.
+    [[gnu::cold]] void await() {
+        Runtime& runtime = anchor_->runtime();
+        if (runtime.isInherited()) {
+            return;
+        }
+        const auto end = make<Promise>(*anchor_, Purpose::Operation);
+        if (std::unique_lock guard(mutex_); !isOver_) {
+            waiters_.add(*end);
+            guard.unlock();
+            const Scoped outside(currentContext, Context{});
+            runtime.driver->blockForEnd(*end);
+        }
+        const std::lock_guard guard(joinMutex_);
+        runtime.driver->join();
+        BlockPool::trim();
+        LargeBlocks::trim();
+    }
+
+    // For an env that is destroyed on one of its own threads, which cannot join itself.
+    [[gnu::cold]] void finishElsewhere() {
+        if (anchor_->runtime().hasOwnThreads()) {
+            const Action wait = [self = Ptr(this)] { self->await(); };
+            retrying([&] { std::thread(Action(wait)).detach(); });
+        }
+    }
+
+private:
+    Ptr<LocalEndpoint> anchor_;
+    std::atomic<bool> isOver_{false};
+    std::mutex mutex_; // guards waiters_
+    PromiseSet waiters_;
+    std::mutex joinMutex_;
 };
 
 } // namespace missive::detail
@@ -22733,7 +22995,7 @@ public:
     // What must not outlive the env, though refs may keep the network.
     struct Io {
         IoExecutor executor;
-        Function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
+        Ptr<AbstractTransport> transport;
         Action activate; // called once, before the executor is first used
     };
 
@@ -22768,7 +23030,7 @@ public:
 
     // On the executor, while a connection keeps the network from closing this.
     std::unique_ptr<Stream> dial(const RpcAddress& address) {
-        return io_->dial(io_->executor, address);
+        return io_->transport->dial(io_->executor, address);
     }
 
     [[gnu::cold]] void close() {
@@ -24459,6 +24721,118 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/env/shutdown.hpp
+// Shutdown: the steps by which an env ends. No thread waits for any of them.
+//
+// 1. Refuse new endpoints, and messages that do not come from the env's own handlers. A send that
+//    races with this is either accepted, and then handled, or becomes a dead letter.
+// 2. Drain: let every mailbox run dry, in a few rounds, since handlers send to each other.
+// 3. Stop the endpoints, newest first. Each handles what it has accepted, and runs onStop.
+// 4. Let the network write what was sent, and say goodbye.
+// 5. Fail what is still pending, and stop the driver.
+//
+// At shutdownTimeout the network is cut, pending asks fail and queued messages become dead
+// letters. The steps then go on, and wait only for handlers that are still running.
+
+#include <cstdint>
+#include <utility>
+
+namespace missive::detail {
+
+class Shutdown final : public Counted, public RetryingNew {
+public:
+    Shutdown(Network& network, Termination& termination)
+        : runtime_(&network.runtime()), network_(&network), termination_(&termination) {}
+
+    [[gnu::cold]] void begin() {
+        armDeadline();
+        network_->releaseSenders();
+        const Action start = later(&Shutdown::drain);
+        start();
+    }
+
+private:
+    // Endpoints that keep each other busy for ever must not use up the whole timeout.
+    static constexpr unsigned drainRounds = 16;
+
+    [[gnu::cold]] Action later(void (Shutdown::*step)()) {
+        return [self = Ptr(this), step] {
+            runLater(*self->runtime_->driver, [self, step] { (*self.*step)(); });
+        };
+    }
+
+    [[gnu::cold]] void armDeadline() {
+        const auto timer =
+            delayFor(*LocalEndpoint::named(*runtime_, {}), runtime_->config.shutdownTimeout);
+        timer->whenSettled([self = Ptr(this)](const Promise& deadline) {
+            if (!deadline.error()) {
+                self->giveUp();
+            }
+        });
+    }
+
+    [[gnu::cold]] void drain() {
+        const OnLastRelease
+            barrier; // the last marker to be opened, or refused, takes the next step
+        bool isQuiet = true;
+        std::uint64_t accepted = 0;
+        for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
+            const Mailbox::Status status = cell->status();
+            accepted += status.accepted;
+            if (!status.isIdle) {
+                isQuiet = false;
+                cell->interrupt();
+                cell->notify(makeTask([barrier](Behaviour* /*object*/) {}));
+            }
+        }
+        // One that was idle when we looked may have had mail since from one that is idle now.
+        isQuiet &= std::exchange(accepted_, accepted) == accepted;
+        const bool isDone = isQuiet || ++rounds_ == drainRounds;
+        barrier.then(later(isDone ? &Shutdown::stopNewest : &Shutdown::drain));
+    }
+
+    [[gnu::cold]] void stopNewest() {
+        if (const Ptr<LocalEndpoint> cell = runtime_->registry.newest()) {
+            const auto end = make<Promise>(*cell, Purpose::Stop);
+            cell->awaitStop(*end, {});
+            end->whenSettled([next = later(&Shutdown::stopNewest)](Promise& /*end*/) { next(); });
+            cell->stop();
+        } else {
+            network_->flush(later(&Shutdown::finish));
+        }
+    }
+
+    [[gnu::cold]] void finish() {
+        runtime_->alarms.close();
+        runtime_->driver->stop();
+        termination_->announce();
+    }
+
+    [[gnu::cold]] void giveUp() {
+        runtime_->stage = Stage::Overdue;
+        for (const Ptr<LocalEndpoint>& cell : runtime_->registry.all()) {
+            if (!cell->status().isIdle) {
+                runtime_->reporter.log(LogLevel::Warning,
+                                       {cell->identity().uri(), " is still running after ",
+                                        runtime_->config.shutdownTimeout,
+                                        " (shutdownTimeout); waiting for it"});
+                cell->interrupt();
+            }
+        }
+        runtime_->reclaimRunners();
+        network_->cut();
+        runtime_->alarms.close();
+    }
+
+    const Ptr<Runtime> runtime_;
+    const Ptr<Network> network_;
+    const Ptr<Termination> termination_;
+    unsigned rounds_ = 0;
+    std::uint64_t accepted_ = 0;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/env/survey.hpp
 // Gathers Metrics from the counters that mailboxes and connections keep anyway.
 
@@ -24508,361 +24882,6 @@ namespace missive::detail {
     }
     return metrics;
 }
-
-} // namespace missive::detail
-
-// ---- missive/detail/runtime/resumption.hpp
-// Resumption: the callback that resumes a coroutine. That of a handler which holds the mailbox
-// pauses the cell meanwhile, and is the signal that resumes it.
-
-#include <utility>
-
-namespace missive::detail {
-
-class Resumption final : public Callback {
-public:
-    Resumption(Cell& owner, Promise& promise, const Suspension& suspension) noexcept
-        : Callback(Kind::Resumption, currentContext.source, owner, Ptr(&promise)),
-          suspension_(suspension), paused_(suspension.holdsMailbox() ? &owner : nullptr) {
-        if (paused_ != nullptr) {
-            isSignal = true;
-            paused_->pause();
-        }
-    }
-
-private:
-    void call() override {
-        const Suspension due = take();
-        if (!promise().hasLostAwaiter) {
-            due.coroutine.resume();
-        }
-    }
-    void dropFunction() noexcept override { take().destroyHandler(); }
-
-    Suspension take() noexcept {
-        if (Cell* const cell = std::exchange(paused_, nullptr)) {
-            cell->resume();
-        }
-        return std::exchange(suspension_, {});
-    }
-
-    Suspension suspension_;
-    Cell* paused_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/runtime/env_dispatcher.hpp
-// EnvDispatcher: the dispatcher of an env. It admits sends and asks, and lets their callers wait.
-
-#include <cstdint>
-#include <exception>
-#include <optional>
-#include <string>
-#include <utility>
-
-namespace missive::detail {
-
-// Unwinds a handler that was blocked when its env was killed. It is no std::exception, so that the
-// handler does not take it for a failed wait and carry on.
-struct Killed {};
-
-class EnvDispatcher final : public Runtime {
-public:
-    using Runtime::Runtime;
-
-    Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
-
-    void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup&& setup) override {
-        static_cast<LocalEndpoint&>(actor).setUp(std::move(object), std::move(setup));
-    }
-
-    void stop(Actor& actor) noexcept override {
-        static_cast<Actor&>(*LocalEndpoint::resolve(actor)).stop();
-    }
-
-    // A stopped endpoint takes no room: what it is sent becomes a dead letter.
-    bool isFull(Target& target) override {
-        if (isInherited()) {
-            return false;
-        }
-        const Ptr<Target> reached = LocalEndpoint::resolve(target);
-        return (!reached->isLocal() || static_cast<Actor&>(*reached).isOpen()) &&
-               reached->fill() >= 1;
-    }
-
-    [[gnu::cold]] Ptr<Promise> watch(Target& target, const std::string& watcher) override {
-        const bool hasStopped =
-            target.isLocal() && !static_cast<Actor&>(target).isOpen() && !isInherited();
-        const Ptr<Target> latest = hasStopped ? registry.find(target.identity().name) : nullptr;
-        auto end = make<Promise>(latest ? *latest : target, Purpose::Stop);
-        if (!end->failIfInherited()) {
-            end->target().awaitStop(*end, watcher);
-        }
-        return end;
-    }
-
-    [[gnu::cold]] void deadLetter(Target& target, const MessageType& type,
-                                  const Cause& cause) override {
-        reportDeadLetters(*this, target.identity().uri(), type.name, cause);
-    }
-
-    [[gnu::cold]] void waitForRoom(Target& target, const MessageType& type) override {
-        while (mayBlock() && !isStopping() && isFull(target)) {
-            const Ptr<Target> full = LocalEndpoint::resolve(target);
-            const std::uint64_t before = full->progress();
-            const auto room = make<HoldQueue::Entry>(*full, std::nullopt);
-            expireAfter(*room, {config.sendTimeout, "sendTimeout"});
-            full->holds().add(*room, plainThreads);
-            if (isStopping()) {
-                room->giveUp(Cause::envStopped()); // too late to be released with the others
-            }
-            block(*room);
-            full->holds().remove(*room);
-            const auto& error = room->error();
-            if (!error) {
-                return;
-            }
-            if (error->code() == Errc::Timeout && full->progress() == before) {
-                throw sendError(target.identity().uri(), type.name,
-                                {Errc::Overloaded,
-                                 join({"it is at its mailboxCapacity or mailboxBytes, and made no "
-                                       "progress within ",
-                                       config.sendTimeout, " (sendTimeout)"})});
-            }
-        }
-    }
-
-    bool admitAsk(Promise& promise, const Timeout* timeout, bool willBlock) override {
-        if (isRefusingCaller()) [[unlikely]] {
-            promise.fail(Cause::envStopped());
-        } else if (const char* const risk = willBlock ? blockingRisk(promise) : nullptr) {
-            promise.fail({Errc::WouldDeadlock, risk});
-        } else {
-            expireAfter(promise,
-                        timeout != nullptr ? *timeout : Timeout{config.askTimeout, "askTimeout"});
-        }
-        return !promise.isSettled();
-    }
-
-    void block(Promise& promise) override {
-        if (promise.isSettled() || promise.failIfInherited()) {
-            return;
-        }
-        if (const char* const risk = blockingRisk(promise)) {
-            promise.giveUp({Errc::WouldDeadlock, risk});
-            return;
-        }
-        LocalEndpoint* const waiter = LocalEndpoint::current();
-        const bool isLiveHandler = waiter != nullptr && !waiter->runtime().isKilled;
-        std::optional<ProbeRouter::BlockedAsk> blocked;
-        if (waiter != nullptr && promise.isAsk()) {
-            blocked.emplace(waiter->probeRouter(), promise);
-        }
-        currentContext.hasBlocked = true;
-        const Scoped outside(currentContext, Context{});
-        driver->block(promise);
-        if (isLiveHandler && waiter->runtime().isKilled) {
-            throw Killed();
-        }
-    }
-
-    bool suspend(Promise& promise, const Suspension& suspension) override {
-        LocalEndpoint* const waiter = LocalEndpoint::current();
-        if (waiter == nullptr) {
-            callBackOnWorker(Ptr(&promise), [suspension](const Promise& settled) {
-                if (!settled.hasLostAwaiter) {
-                    suspension.coroutine.resume();
-                }
-            });
-            return true;
-        }
-        if (const char* const risk = suspension.holdsMailbox() ? deadlockRisk(promise) : nullptr) {
-            promise.giveUp({Errc::WouldDeadlock, risk});
-            return false;
-        }
-        if (!admitWait(*waiter, promise)) {
-            return false;
-        }
-        waiter->addCallback(*new Resumption(*waiter, promise, suspension));
-        return true;
-    }
-
-    bool admitWait(Actor& actor, Promise& promise) noexcept override {
-        const bool isEnding = static_cast<Cell&>(actor).isObjectOver();
-        if (isEnding) [[unlikely]] {
-            promise.giveUp(actor.dispatcher().isStopping() ? Cause::envStopped()
-                                                           : Cause::waiterStopped());
-        }
-        return !isEnding;
-    }
-
-    [[gnu::cold]] void awaitForeign(Promise& release,
-                                    const Suspension& suspension) noexcept override {
-        static_cast<LocalEndpoint&>(release.target()).foreignWaits().add(release, suspension);
-    }
-
-    Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
-        auto promise = make<Promise>(owner, Purpose::Delay);
-        if (!promise->failIfInherited()) {
-            promise->prepareToArm("");
-            alarms.armAt(*promise, deadline);
-        }
-        return promise;
-    }
-
-    [[gnu::noinline]] void runOnWorker(Job& job) noexcept override {
-        isInherited() ? job.run(YieldFlag()) : driver->schedule(job, When::LaterHere);
-    }
-
-    [[gnu::cold]] void reportUncaught(const std::exception_ptr& error) noexcept override {
-        reporter.uncaught(error, {"a then() callback threw: ", textOf(error)});
-    }
-
-    [[gnu::noinline]] void recordOutcome(Promise& promise) noexcept override {
-        alarms.disarm(promise);
-        if (const auto& error = promise.error(); error && promise.isAsk()) {
-            ++failedAsks;
-            timedOutAsks += error->code() == Errc::Timeout ? 1 : 0;
-        }
-    }
-
-    void expire(Promise& promise, bool isCancelled) noexcept override {
-        if (isCancelled) {
-            promise.giveUp(Cause::envStopped());
-        } else if (promise.purpose() == Purpose::Delay) {
-            promise.succeed();
-        } else {
-            promise.giveUp({Errc::Timeout, join({"no reply within ", promise.delay(), " (",
-                                                 promise.setting(), ")"})});
-        }
-    }
-
-    [[gnu::cold]] void fail(Promise& promise, const Cause& cause) noexcept override {
-        if (promise.isSettled()) {
-            return;
-        }
-        if (isInherited()) {
-            // What was under way at the fork goes on in the parent.
-            promise.failInChild({Errc::EnvStopped, subjectOf(promise), Cause::inherited().text,
-                                 promise.isAsk() && promise.isInherited()});
-        } else {
-            promise.failWith(
-                {cause.code, subjectOf(promise), printable(cause.text), cause.mayHaveRun});
-        }
-    }
-
-private:
-    [[gnu::cold]] void noteOverfull(Target& target) override {
-        if (!isInherited() && currentContext.source != noSource) {
-            LocalEndpoint::current()->noteOverfull(*LocalEndpoint::resolve(target));
-            currentContext.lastOverfull = &target;
-        }
-    }
-
-    [[gnu::cold]] bool admitLateSend(Target& target, const MessageType& type) override {
-        const bool isRefused = isRefusingCaller();
-        if (isRefused) {
-            deadLetter(target, type, isInherited() ? Cause::inherited() : Cause::envStopped());
-        }
-        return !isRefused;
-    }
-
-    // Shutdown refuses new work, except from the handlers that it is draining.
-    bool isRefusingCaller() const noexcept {
-        const Actor* const caller = currentContext.actor;
-        return isStopping() &&
-               (isInherited() || caller == nullptr || &caller->dispatcher() != this);
-    }
-
-    bool mayBlock() const noexcept { return currentContext.mayBlock && driver->mayBlock(); }
-
-    // Why the caller must not wait for the promise, or null.
-    static const char* deadlockRisk(const Promise& promise) {
-        const Actor* const caller = currentContext.actor;
-        Target& asked = promise.target();
-        const bool mayBeForwarded = asked.isLocal() && !static_cast<Actor&>(asked).isOpen();
-        return caller != nullptr && promise.isAsk() &&
-                       (&asked == caller ||
-                        (mayBeForwarded && LocalEndpoint::resolve(asked).get() == caller))
-                   ? "an endpoint cannot wait for its own reply; use then()"
-                   : nullptr;
-    }
-    const char* blockingRisk(const Promise& promise) const {
-        return mayBlock()
-                   ? deadlockRisk(promise)
-                   : "a hook or the env's own event loop cannot block; use then() or asyncAsk()";
-    }
-
-    [[gnu::cold]] static Text subjectOf(const Promise& promise) {
-        const Text uri = promise.target().identity().uri();
-        if (promise.message != nullptr) {
-            return join({"asking ", promise.message->name, " of ", uri, " failed"});
-        }
-        return join({promise.purpose() == Purpose::Stop ? "lost " : "waiting on ", uri});
-    }
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/env/termination.hpp
-// Termination: the end of an env, which any number of threads may wait for.
-
-#include <atomic>
-#include <mutex>
-#include <thread>
-#include <utility>
-
-namespace missive::detail {
-
-class Termination : public Counted {
-public:
-    explicit Termination(Runtime& runtime) : anchor_(LocalEndpoint::named(runtime, {})) {}
-
-    bool isOver() const noexcept { return isOver_ || anchor_->runtime().isInherited(); }
-
-    [[gnu::cold]] void announce() {
-        std::unique_lock guard(mutex_);
-        isOver_ = true;
-        const PromiseSet waiters = std::exchange(waiters_, {});
-        guard.unlock();
-        waiters.succeedAll();
-    }
-
-    // Returns once the env's threads are gone too, and the blocks that they kept for reuse.
-    [[gnu::cold]] void await() {
-        Runtime& runtime = anchor_->runtime();
-        if (runtime.isInherited()) {
-            return;
-        }
-        const auto end = make<Promise>(*anchor_, Purpose::Operation);
-        if (std::unique_lock guard(mutex_); !isOver_) {
-            waiters_.add(*end);
-            guard.unlock();
-            const Scoped outside(currentContext, Context{});
-            runtime.driver->blockForEnd(*end);
-        }
-        const std::lock_guard guard(joinMutex_);
-        runtime.driver->join();
-        BlockPool::trim();
-        LargeBlocks::trim();
-    }
-
-    // For an env that is destroyed on one of its own threads, which cannot join itself.
-    [[gnu::cold]] void finishElsewhere() {
-        if (anchor_->runtime().hasOwnThreads()) {
-            const Action wait = [self = Ptr(this)] { self->await(); };
-            retrying([&] { std::thread(Action(wait)).detach(); });
-        }
-    }
-
-private:
-    Ptr<LocalEndpoint> anchor_;
-    std::atomic<bool> isOver_{false};
-    std::mutex mutex_; // guards waiters_
-    PromiseSet waiters_;
-    std::mutex joinMutex_;
-};
 
 } // namespace missive::detail
 
@@ -25058,29 +25077,20 @@ public:
                             const Policies& policies)
         : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
         runtime_->nameKey = platform.nameKey;
-        const auto dial = [transport = policies.transport](const IoExecutor& executor,
-                                                           const RpcAddress& address) {
-            return transport->dial(executor, address);
-        };
-        IoQueue::Io io{platform.executor, dial, platform.activate};
         std::unique_ptr<Listener> listener;
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
-            listener = bindPort(settings, [&](const RpcAddress& address) {
-                return policies.transport->listen(platform.executor, address, settings);
-            });
+            listener = bindPort(settings, *policies.transport, platform.executor);
             runtime_->self.address = {settings.advertiseAddress, listener->port()};
         }
         network_ =
-            make<Network>(*runtime_, policies.serializer, std::move(io), std::move(listener));
+            make<Network>(*runtime_, policies.serializer,
+                          IoQueue::Io{platform.executor, policies.transport, platform.activate},
+                          std::move(listener));
         termination_ = make<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
         // From here on nothing may throw: the env runs, and only close() would end it.
-        runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
-            Shutdown::begin(*runtime, {[network](Action done) { network->flush(std::move(done)); },
-                                       [network] { network->cut(); },
-                                       [network] { network->releaseSenders(); },
-                                       [termination] { termination->announce(); }});
-        });
+        runtime_->onShutdown(
+            [shutdown = make<Shutdown>(*network_, *termination_)] { shutdown->begin(); });
         if (runtime_->self.address) {
             retrying([this] { Verifier::setUp(*runtime_); });
         }
@@ -25090,7 +25100,8 @@ public:
     }
 
     [[gnu::cold]] static std::unique_ptr<Engine>
-    start(RpcEnvConfig& config, const MakePlatform& makePlatform, const Policies& policies) {
+    start(const RpcEnvConfig& given, const MakePlatform& makePlatform, const Policies& policies) {
+        RpcEnvConfig config = given;
         checkAndComplete(config);
         const Platform platform = makePlatform(config);
         return std::unique_ptr<Engine>(new EnvEngine(std::move(config), platform, policies));
@@ -25178,7 +25189,7 @@ private:
 };
 
 template <class Unused>
-std::unique_ptr<Engine> startEngine(RpcEnvConfig&& config, const MakePlatform& makePlatform,
+std::unique_ptr<Engine> startEngine(const RpcEnvConfig& config, const MakePlatform& makePlatform,
                                     const Policies& policies) {
     return callCold(EnvEngine<Unused>::start, config, makePlatform, policies);
 }
@@ -27816,8 +27827,8 @@ class PlainTcp final : public AbstractTransport {
 public:
     explicit PlainTcp(TcpOptions&& options) : network_(std::move(options)) {}
 
-    [[gnu::cold]] static std::shared_ptr<AbstractTransport> create(TcpOptions& options) {
-        return std::make_shared<PlainTcp>(std::move(options));
+    [[gnu::cold]] static Ptr<AbstractTransport> create(TcpOptions& options) {
+        return make<PlainTcp>(std::move(options));
     }
 
     [[gnu::cold]] std::unique_ptr<Listener> listen(const IoExecutor& executor,
@@ -27847,7 +27858,7 @@ private:
 };
 
 template <class>
-std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
+Ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
     return callCold(PlainTcp::create, options);
 }
 
@@ -28551,12 +28562,10 @@ public:
     const std::string& name() const noexcept override { return process_->name; }
     Platform platform() override { return process_->platform(); }
 
-    std::unique_ptr<Listener> listen(const IoExecutor& /*executor*/, const RpcAddress& address,
-                                     const RpcEnvConfig& /*config*/) override {
+    std::unique_ptr<Listener> listen(const RpcAddress& address) override {
         return std::make_unique<SimListener>(fabric_, process_, address.port);
     }
-    std::unique_ptr<Stream> dial(const IoExecutor& /*executor*/,
-                                 const RpcAddress& address) override {
+    std::unique_ptr<Stream> dial(const RpcAddress& address) override {
         return std::make_unique<SimStream>(fabric_.dial(process_, address));
     }
 
@@ -29402,8 +29411,8 @@ private:
 };
 
 template <class>
-std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options) {
-    return std::make_shared<TcpUnderTls>(options);
+Ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options) {
+    return make<TcpUnderTls>(options);
 }
 
 } // namespace missive::detail
@@ -29421,7 +29430,8 @@ std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options) {
 
 namespace missive::detail {
 
-template std::unique_ptr<Engine> startEngine(RpcEnvConfig&&, const MakePlatform&, const Policies&);
+template std::unique_ptr<Engine> startEngine(const RpcEnvConfig&, const MakePlatform&,
+                                             const Policies&);
 template Platform makePoolPlatform(const RpcEnvConfig&);
 template std::size_t usableCores();
 template Metrics metricsOf(Engine&);
@@ -29433,7 +29443,7 @@ template FileServer& fileServerOf(const AnyEnv&, FileServerSlot&);
 template FileChannel openChannelOn(const AnyEnv&, std::string_view);
 template Future<void> downloadOn(const AnyEnv&, std::string_view, const FilePath&, OnProgress);
 
-template std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions);
+template Ptr<AbstractTransport> makeTcpTransport(TcpOptions);
 template std::vector<std::string> askSystemResolver(const std::string&);
 
 template std::unique_ptr<sim::World> sim::makeWorld(const std::shared_ptr<Scheduler>&,
@@ -29450,7 +29460,7 @@ template std::unique_ptr<sim::World> sim::makeWorld(const std::shared_ptr<Schedu
 
 namespace missive::detail {
 
-template std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions&);
+template Ptr<AbstractTransport> makeTlsTransport(const TlsOptions&);
 
 } // namespace missive::detail
 

@@ -18,7 +18,8 @@
 
 namespace missive::detail {
 
-template std::unique_ptr<Engine> startEngine(RpcEnvConfig&&, const MakePlatform&, const Policies&);
+template std::unique_ptr<Engine> startEngine(const RpcEnvConfig&, const MakePlatform&,
+                                             const Policies&);
 template Platform makePoolPlatform(const RpcEnvConfig&);
 template std::size_t usableCores();
 template Metrics metricsOf(Engine&);
@@ -30,7 +31,7 @@ template FileServer& fileServerOf(const AnyEnv&, FileServerSlot&);
 template FileChannel openChannelOn(const AnyEnv&, std::string_view);
 template Future<void> downloadOn(const AnyEnv&, std::string_view, const FilePath&, OnProgress);
 
-template std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions);
+template Ptr<AbstractTransport> makeTcpTransport(TcpOptions);
 template std::vector<std::string> askSystemResolver(const std::string&);
 
 template std::unique_ptr<sim::World> sim::makeWorld(const std::shared_ptr<Scheduler>&,

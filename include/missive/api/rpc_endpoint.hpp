@@ -11,7 +11,6 @@
 
 #include <concepts>
 #include <exception>
-#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <type_traits>
@@ -177,7 +176,8 @@ private:
         const auto state = detail::make<detail::Cancellation>();
         const TimePoint due = detail::saturatingAdd(owner.dispatcher().now(), delay);
         detail::armTimer(owner, state, {detail::sourceOfNewTimer(), due, period, isUrgent},
-                         std::make_shared<F>(std::move(function)));
+                         detail::Ptr<detail::TimerFunction>::adopt(
+                             new detail::TimerFunctionOf<F>(std::move(function))));
         return detail::Access::make<Timer>(state);
     }
 

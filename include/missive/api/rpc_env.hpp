@@ -4,7 +4,6 @@
 // Threads: every member may be called from any. The destructor shuts down and waits.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,8 +31,8 @@ class BasicRpcEnv : public AnyEnv {
 public:
     // Throws InvalidConfig or BindFailed. Without a port the env is in client mode.
     BasicRpcEnv() : BasicRpcEnv(RpcEnvConfig()) {}
-    explicit BasicRpcEnv(RpcEnvConfig config, T transport = T())
-        : BasicRpcEnv(detail::OwnPool(), std::move(config), std::move(transport)) {}
+    explicit BasicRpcEnv(const RpcEnvConfig& config, T transport = T())
+        : BasicRpcEnv(detail::OwnPool(), config, std::move(transport)) {}
 
     // No temporary binds to a volatile reference, so `RpcEnv env({})` can only mean a config.
     BasicRpcEnv(const volatile BasicRpcEnv&) = delete;
@@ -41,13 +40,13 @@ public:
 
     // Runs on something else than threads of its own; see <missive/asio.hpp>.
     template <PlatformSource Source>
-    explicit BasicRpcEnv(const Source& source, RpcEnvConfig config = {}, T transport = T())
+    explicit BasicRpcEnv(const Source& source, const RpcEnvConfig& config = {}, T transport = T())
         : AnyEnv(detail::startEngine(
-              std::move(config),
+              config,
               [&source](const RpcEnvConfig& checked) {
                   return detail::Access::makePlatform(source, checked);
               },
-              {S::name, std::make_shared<detail::TransportAdapter<T>>(std::move(transport))})) {}
+              {S::name, detail::make<detail::TransportAdapter<T>>(std::move(transport))})) {}
 
     ~BasicRpcEnv() { engine().close(); }
 

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
 #include <optional>
 #include <utility>
 
@@ -34,11 +33,27 @@ struct TimerPlan {
     bool isUrgent;
 };
 
-// The handles and the pending callback share the state; only the callback has the function, which
-// therefore ends with the timer or its endpoint.
+// The user's function, without its type.
+struct TimerFunction : Counted {
+    virtual void invoke() = 0;
+};
+
 template <class F>
+struct TimerFunctionOf final : TimerFunction {
+    explicit TimerFunctionOf(F&& f) : function(std::move(f)) {}
+    void invoke() override {
+        invokeHandler([this, alive = Ptr<Counted>(this)] { return function(); });
+    }
+
+    F function;
+};
+
+// The handles and the pending callback share the state; only the callback has the function, which
+// therefore ends with the timer or its endpoint. A template only so that it is compiled
+// where there are timers.
+template <class = void>
 void armTimer(Actor& actor, const Ptr<Cancellation>& state, const TimerPlan& plan,
-              std::shared_ptr<F> function) {
+              const Ptr<TimerFunction>& function) {
     Ptr<Promise> tick = actor.dispatcher().delayUntil(actor, plan.due);
     state->track(tick);
     auto onTick = [=, &actor](const Promise& rung) {
@@ -54,7 +69,7 @@ void armTimer(Actor& actor, const Ptr<Cancellation>& state, const TimerPlan& pla
             next.due = saturatingAdd(plan.due + missed * *period, *period);
             armTimer(actor, state, next, function);
         }
-        invokeHandler([function] { return (*function)(); });
+        function->invoke();
     };
     callBack(actor, std::move(tick), std::move(onTick), Envelope::Kind::Event, plan.source,
              plan.isUrgent);

@@ -21,12 +21,10 @@ public:
     const std::string& name() const noexcept override { return process_->name; }
     Platform platform() override { return process_->platform(); }
 
-    std::unique_ptr<Listener> listen(const IoExecutor& /*executor*/, const RpcAddress& address,
-                                     const RpcEnvConfig& /*config*/) override {
+    std::unique_ptr<Listener> listen(const RpcAddress& address) override {
         return std::make_unique<SimListener>(fabric_, process_, address.port);
     }
-    std::unique_ptr<Stream> dial(const IoExecutor& /*executor*/,
-                                 const RpcAddress& address) override {
+    std::unique_ptr<Stream> dial(const RpcAddress& address) override {
         return std::make_unique<SimStream>(fabric_.dial(process_, address));
     }
 

@@ -33,8 +33,16 @@ struct SimOptions {
 namespace detail::sim {
 
 // One life of a node, from its start to its crash or its end.
-class Life : public AbstractTransport {
+class Life {
 public:
+    Life() = default;
+    Life(const Life&) = delete;
+    Life& operator=(const Life&) = delete;
+    virtual ~Life() = default;
+
+    virtual std::unique_ptr<Listener> listen(const RpcAddress& address) = 0;
+    virtual std::unique_ptr<Stream> dial(const RpcAddress& address) = 0;
+
     virtual const std::string& host() const noexcept = 0;
     virtual const std::string& name() const noexcept = 0;
     virtual Platform platform() = 0;
@@ -81,12 +89,12 @@ struct SimTransport {
 
     Platform makePlatform(const RpcEnvConfig& /*config*/) const { return life->platform(); }
 
-    std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
-                                     const RpcEnvConfig& config) const {
-        return life->listen(executor, address, config);
+    std::unique_ptr<Listener> listen(const IoExecutor& /*executor*/, const RpcAddress& address,
+                                     const RpcEnvConfig& /*config*/) const {
+        return life->listen(address);
     }
-    std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) const {
-        return life->dial(executor, address);
+    std::unique_ptr<Stream> dial(const IoExecutor& /*executor*/, const RpcAddress& address) const {
+        return life->dial(address);
     }
 };
 

@@ -4,17 +4,13 @@
 #include <memory>
 #include <utility>
 
+#include <missive/detail/base/counted.hpp>
 #include <missive/transport/transport.hpp>
 
 namespace missive::detail {
 
-class AbstractTransport {
+class AbstractTransport : public Counted {
 public:
-    AbstractTransport() = default;
-    AbstractTransport(const AbstractTransport&) = delete;
-    AbstractTransport& operator=(const AbstractTransport&) = delete;
-    virtual ~AbstractTransport() = default;
-
     virtual std::unique_ptr<Listener> listen(const IoExecutor& executor, const RpcAddress& address,
                                              const RpcEnvConfig& config) = 0;
     virtual std::unique_ptr<Stream> dial(const IoExecutor& executor, const RpcAddress& address) = 0;

@@ -61,8 +61,8 @@ class PlainTcp final : public AbstractTransport {
 public:
     explicit PlainTcp(TcpOptions&& options) : network_(std::move(options)) {}
 
-    [[gnu::cold]] static std::shared_ptr<AbstractTransport> create(TcpOptions& options) {
-        return std::make_shared<PlainTcp>(std::move(options));
+    [[gnu::cold]] static Ptr<AbstractTransport> create(TcpOptions& options) {
+        return make<PlainTcp>(std::move(options));
     }
 
     [[gnu::cold]] std::unique_ptr<Listener> listen(const IoExecutor& executor,
@@ -92,7 +92,7 @@ private:
 };
 
 template <class>
-std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
+Ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
     return callCold(PlainTcp::create, options);
 }
 

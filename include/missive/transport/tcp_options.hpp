@@ -3,7 +3,6 @@
 
 #include <chrono>
 #include <functional>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -27,7 +26,7 @@ namespace detail {
 template <class = void>
 std::vector<std::string> askSystemResolver(const std::string& host);
 template <class = void>
-std::shared_ptr<AbstractTransport> makeTcpTransport(TcpOptions options);
+Ptr<AbstractTransport> makeTcpTransport(TcpOptions options);
 
 } // namespace detail
 

@@ -37,8 +37,8 @@ private:
 };
 
 template <class>
-std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options) {
-    return std::make_shared<TcpUnderTls>(options);
+Ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options) {
+    return make<TcpUnderTls>(options);
 }
 
 } // namespace missive::detail

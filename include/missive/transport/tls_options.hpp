@@ -1,7 +1,6 @@
 // TlsOptions, and the seam through which TLS is reached; see src.hpp.
 #pragma once
 
-#include <memory>
 #include <string>
 
 #include <missive/transport/tcp_options.hpp>
@@ -23,7 +22,7 @@ struct TlsOptions {
 namespace detail {
 
 template <class = void>
-std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options);
+Ptr<AbstractTransport> makeTlsTransport(const TlsOptions& options);
 
 } // namespace detail
 } // namespace missive

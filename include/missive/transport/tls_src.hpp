@@ -5,6 +5,6 @@
 
 namespace missive::detail {
 
-template std::shared_ptr<AbstractTransport> makeTlsTransport(const TlsOptions&);
+template Ptr<AbstractTransport> makeTlsTransport(const TlsOptions&);
 
 } // namespace missive::detail

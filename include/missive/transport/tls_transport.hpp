@@ -32,7 +32,7 @@ public:
     }
 
 private:
-    std::shared_ptr<detail::AbstractTransport> transport_;
+    detail::Ptr<detail::AbstractTransport> transport_;
 };
 
 static_assert(Transport<TlsTransport>);

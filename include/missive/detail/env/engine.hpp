@@ -51,7 +51,7 @@ public:
 // An env's policies, without their types.
 struct Policies {
     std::string_view serializer;
-    std::shared_ptr<AbstractTransport> transport;
+    Ptr<AbstractTransport> transport;
 };
 
 using MakePlatform = Function<Platform(const RpcEnvConfig&)>;
@@ -60,7 +60,7 @@ using MakePlatform = Function<Platform(const RpcEnvConfig&)>;
 
 // Throws InvalidConfig or BindFailed.
 template <class = void>
-std::unique_ptr<Engine> startEngine(RpcEnvConfig&& config, const MakePlatform& makePlatform,
+std::unique_ptr<Engine> startEngine(const RpcEnvConfig& config, const MakePlatform& makePlatform,
                                     const Policies& policies);
 template <class = void>
 Metrics metricsOf(Engine& engine);

@@ -28,29 +28,20 @@ public:
                             const Policies& policies)
         : runtime_(make<EnvDispatcher>(std::move(config), platform.driver, platform.envId)) {
         runtime_->nameKey = platform.nameKey;
-        const auto dial = [transport = policies.transport](const IoExecutor& executor,
-                                                           const RpcAddress& address) {
-            return transport->dial(executor, address);
-        };
-        IoQueue::Io io{platform.executor, dial, platform.activate};
         std::unique_ptr<Listener> listener;
         if (const RpcEnvConfig& settings = runtime_->config; settings.port) {
-            listener = bindPort(settings, [&](const RpcAddress& address) {
-                return policies.transport->listen(platform.executor, address, settings);
-            });
+            listener = bindPort(settings, *policies.transport, platform.executor);
             runtime_->self.address = {settings.advertiseAddress, listener->port()};
         }
         network_ =
-            make<Network>(*runtime_, policies.serializer, std::move(io), std::move(listener));
+            make<Network>(*runtime_, policies.serializer,
+                          IoQueue::Io{platform.executor, policies.transport, platform.activate},
+                          std::move(listener));
         termination_ = make<Termination>(*runtime_);
         runtime_->driver->start([runtime = runtime_] { runtime->alarms.tick(); });
         // From here on nothing may throw: the env runs, and only close() would end it.
-        runtime_->onShutdown([runtime = runtime_, network = network_, termination = termination_] {
-            Shutdown::begin(*runtime, {[network](Action done) { network->flush(std::move(done)); },
-                                       [network] { network->cut(); },
-                                       [network] { network->releaseSenders(); },
-                                       [termination] { termination->announce(); }});
-        });
+        runtime_->onShutdown(
+            [shutdown = make<Shutdown>(*network_, *termination_)] { shutdown->begin(); });
         if (runtime_->self.address) {
             retrying([this] { Verifier::setUp(*runtime_); });
         }
@@ -60,7 +51,8 @@ public:
     }
 
     [[gnu::cold]] static std::unique_ptr<Engine>
-    start(RpcEnvConfig& config, const MakePlatform& makePlatform, const Policies& policies) {
+    start(const RpcEnvConfig& given, const MakePlatform& makePlatform, const Policies& policies) {
+        RpcEnvConfig config = given;
         checkAndComplete(config);
         const Platform platform = makePlatform(config);
         return std::unique_ptr<Engine>(new EnvEngine(std::move(config), platform, policies));
@@ -148,7 +140,7 @@ private:
 };
 
 template <class Unused>
-std::unique_ptr<Engine> startEngine(RpcEnvConfig&& config, const MakePlatform& makePlatform,
+std::unique_ptr<Engine> startEngine(const RpcEnvConfig& config, const MakePlatform& makePlatform,
                                     const Policies& policies) {
     return callCold(EnvEngine<Unused>::start, config, makePlatform, policies);
 }

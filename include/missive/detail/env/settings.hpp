@@ -11,8 +11,8 @@
 
 #include <missive/api/address.hpp>
 #include <missive/api/config.hpp>
-#include <missive/detail/base/function.hpp>
-#include <missive/transport/transport.hpp>
+
+#include <missive/transport/abstract_transport.hpp>
 
 namespace missive::detail {
 
@@ -79,16 +79,15 @@ inline constexpr int highestPort = std::numeric_limits<std::uint16_t>::max();
     }
 }
 
-using Listen = Function<std::unique_ptr<Listener>(const RpcAddress&)>;
-
 // Tries the following ports too, wrapping to the first that needs no privilege.
-[[gnu::cold]] inline std::unique_ptr<Listener> bindPort(const RpcEnvConfig& config,
-                                                        const Listen& listen) {
+[[gnu::cold]] inline std::unique_ptr<Listener>
+bindPort(const RpcEnvConfig& config, AbstractTransport& transport, const IoExecutor& executor) {
     constexpr int firstOrdinaryPort = 1024;
     int port = config.port.value();
     for (int retries = 0;; ++retries) {
         try {
-            auto listener = listen({config.bindAddress, static_cast<std::uint16_t>(port)});
+            auto listener = transport.listen(
+                executor, {config.bindAddress, static_cast<std::uint16_t>(port)}, config);
             // Checked second, since the transport's objection to a wildcard matters more.
             require(!isWildcardHost(config.advertiseAddress),
                     {"peers cannot dial ", config.advertiseAddress,

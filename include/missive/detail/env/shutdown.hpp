@@ -17,6 +17,8 @@
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/function.hpp>
 #include <missive/detail/base/on_last_release.hpp>
+#include <missive/detail/env/termination.hpp>
+#include <missive/detail/net/network.hpp>
 #include <missive/detail/pool/run_later.hpp>
 #include <missive/detail/runtime/local_endpoint.hpp>
 
@@ -24,20 +26,14 @@ namespace missive::detail {
 
 class Shutdown final : public Counted, public RetryingNew {
 public:
-    struct Steps {
-        Function<void(Action done)> flushNetwork;
-        Action cutNetwork;
-        Action releaseSenders;
-        Action finished;
-    };
+    Shutdown(Network& network, Termination& termination)
+        : runtime_(&network.runtime()), network_(&network), termination_(&termination) {}
 
-    Shutdown(Runtime& runtime, Steps steps) : runtime_(&runtime), steps_(std::move(steps)) {}
-
-    [[gnu::cold]] static void begin(Runtime& runtime, const Steps& steps) {
-        const auto shutdown = make<Shutdown>(runtime, steps);
-        shutdown->armDeadline();
-        shutdown->steps_.releaseSenders();
-        shutdown->later (&Shutdown::drain)();
+    [[gnu::cold]] void begin() {
+        armDeadline();
+        network_->releaseSenders();
+        const Action start = later(&Shutdown::drain);
+        start();
     }
 
 private:
@@ -87,14 +83,14 @@ private:
             end->whenSettled([next = later(&Shutdown::stopNewest)](Promise& /*end*/) { next(); });
             cell->stop();
         } else {
-            steps_.flushNetwork(later(&Shutdown::finish));
+            network_->flush(later(&Shutdown::finish));
         }
     }
 
     [[gnu::cold]] void finish() {
         runtime_->alarms.close();
         runtime_->driver->stop();
-        steps_.finished();
+        termination_->announce();
     }
 
     [[gnu::cold]] void giveUp() {
@@ -109,12 +105,13 @@ private:
             }
         }
         runtime_->reclaimRunners();
-        steps_.cutNetwork();
+        network_->cut();
         runtime_->alarms.close();
     }
 
-    Ptr<Runtime> runtime_;
-    Steps steps_;
+    const Ptr<Runtime> runtime_;
+    const Ptr<Network> network_;
+    const Ptr<Termination> termination_;
     unsigned rounds_ = 0;
     std::uint64_t accepted_ = 0;
 };

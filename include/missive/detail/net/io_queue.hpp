@@ -11,6 +11,7 @@
 
 #include <missive/detail/base/function.hpp>
 #include <missive/detail/runtime/local_endpoint.hpp>
+#include <missive/transport/abstract_transport.hpp>
 #include <missive/transport/post.hpp>
 
 namespace missive::detail {
@@ -20,7 +21,7 @@ public:
     // What must not outlive the env, though refs may keep the network.
     struct Io {
         IoExecutor executor;
-        Function<std::unique_ptr<Stream>(const IoExecutor&, const RpcAddress&)> dial;
+        Ptr<AbstractTransport> transport;
         Action activate; // called once, before the executor is first used
     };
 
@@ -55,7 +56,7 @@ public:
 
     // On the executor, while a connection keeps the network from closing this.
     std::unique_ptr<Stream> dial(const RpcAddress& address) {
-        return io_->dial(io_->executor, address);
+        return io_->transport->dial(io_->executor, address);
     }
 
     [[gnu::cold]] void close() {

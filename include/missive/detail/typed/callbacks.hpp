@@ -4,8 +4,6 @@
 #include <concepts>
 #include <cstdint>
 #include <exception>
-#include <memory>
-#include <optional>
 #include <utility>
 
 #include <missive/detail/dispatch/callback.hpp>
@@ -23,12 +21,20 @@ void callBack(Actor& actor, Ptr<Promise> promise, F function,
     public:
         Bound(Kind what, SourceId from, Actor& owner, Ptr<Promise>&& awaited, F&& body)
             : Callback(what, from, owner, std::move(awaited)), body_(std::move(body)) {}
+        ~Bound() override { dropFunction(); }
 
     private:
-        void call() override { (*body_)(promise()); }
-        void dropFunction() noexcept override { body_.reset(); }
+        void call() override { body_(promise()); }
+        void dropFunction() noexcept override {
+            if (std::exchange(hasBody_, false)) {
+                body_.~F();
+            }
+        }
 
-        std::optional<F> body_;
+        union { // a std::optional would double the time that each callback takes to compile
+            F body_;
+        };
+        bool hasBody_ = true;
     };
     Callback& callback = *new Bound(kind, source, actor, std::move(promise), std::move(function));
     callback.isUrgent = isUrgent;
@@ -48,7 +54,10 @@ void callBackOnWorker(Ptr<Promise> promise, F function) {
         }
 
         void run(const YieldFlag& /*shouldYield*/) noexcept override {
-            const std::unique_ptr<Unbound> self(this);
+            const struct Deleter {
+                Unbound* self;
+                ~Deleter() { delete self; }
+            } deleter{this};
             if (wasAlive_ && promise->target().dispatcher().isKilled) {
                 return;
             }

@@ -76,12 +76,13 @@ void decodeReplyAs([[maybe_unused]] Bytes payload, [[maybe_unused]] const Decode
 template <class S, class M, std::uint16_t Place>
 Envelope* decodeMessage(Bytes payload, const DecodeLimits& limits, [[maybe_unused]] Caller& caller,
                         [[maybe_unused]] std::uint64_t askId) {
-    auto envelope = std::make_unique<MessageEnvelope<M>>(Place);
+    auto* const envelope = new MessageEnvelope<M>(Place);
+    std::unique_ptr<Envelope> owner(envelope);
     CodecOf<S, M>::decode(payload, envelope->message, limits);
     if constexpr (Request<M>) {
         envelope->replyTo = ReplyTo(caller, askId, &encodeAs<S, ReplyOf<M>>);
     }
-    return envelope.release();
+    return owner.release();
 }
 
 template <class T, class S>
