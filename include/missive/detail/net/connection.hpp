@@ -48,13 +48,13 @@ public:
     };
 
     [[gnu::cold]] Connection(ConnectionOwner& owner, ConnectionId id, EnvBudget& budget,
-                             PausedReaders& paused, std::optional<RpcAddress> address,
+                             ReadScheduler& scheduler, std::optional<RpcAddress> address,
                              bool isPeerDown)
         : id_(id), owner_(&owner), machine_(address.has_value()), reader_(config().maxMessageBytes),
           writer_(*this, owner.io(), bytesRead_),
           outbox_(
               make<Outbox>(owner.io().clock(), writer_, budget, std::move(address), isPeerDown)),
-          throttle_(*this, paused, reader_, *outbox_) {}
+          throttle_(*this, scheduler, reader_, *outbox_) {}
 
     // Any thread may call these four.
     ConnectionId id() const noexcept { return id_; }
@@ -140,7 +140,7 @@ public:
     }
 
     void beat(Duration interval) {
-        if (throttle_.isPaused()) {
+        if (throttle_.isWaiting()) {
             machine_.excuseSilence();
         }
         perform(machine_.onBeat(interval, config().heartbeatTimeout));
@@ -150,7 +150,6 @@ private:
     using Step = ConnectionMachine::Step;
 
     const RpcEnvConfig& config() const noexcept { return owner_->runtime().config; }
-    IoQueue& io() const noexcept override { return owner_->io(); }
 
     // A call of the stream that throws has started nothing, and will not call back.
     template <std::invocable Start>
@@ -162,7 +161,7 @@ private:
     }
 
     void readOn() {
-        if (isDown() || !throttle_.mayReadOrPause()) {
+        if (isDown() || !throttle_.mayReadOrWait()) {
             isReading_ = false;
             releaseIfDone();
             return;
@@ -184,6 +183,7 @@ private:
             return;
         }
         bytesRead_ += count;
+        throttle_.onBytes(count);
         consume(count);
     }
 

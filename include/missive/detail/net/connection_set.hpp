@@ -27,10 +27,11 @@ inline Cause tooManyConnections(const RpcEnvConfig& config) {
 
 class ConnectionSet {
 public:
+    // The owner must have its IoQueue already.
     ConnectionSet(ConnectionOwner& owner, const Runtime& runtime)
         : owner_(owner), runtime_(runtime),
           table_(runtime.self.id, runtime.config.maxReconnectDelay),
-          budget_(make<EnvBudget>(runtime.config)) {}
+          budget_(make<EnvBudget>(runtime.config)), scheduler_(make<ReadScheduler>(owner.io())) {}
 
     struct Route {
         Ptr<Connection> connection;
@@ -158,7 +159,7 @@ private:
     [[gnu::cold]] Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
         return connections_[lastId_] = retrying([&] {
                    return make<Connection>(
-                       owner_, lastId_, *budget_, *paused_,
+                       owner_, lastId_, *budget_, *scheduler_,
                        dialled != nullptr ? std::optional(*dialled) : std::nullopt, isPeerDown);
                });
     }
@@ -172,7 +173,7 @@ private:
     RetryingMap<ConnectionId, Ptr<Connection>> connections_;
     PeerTable table_;
     const Ptr<EnvBudget> budget_;
-    const Ptr<PausedReaders> paused_ = make<PausedReaders>();
+    const Ptr<ReadScheduler> scheduler_;
     TrafficMeter traffic_;
     // The dials that do not know their peer yet, and what waits for each.
     RetryingMap<ConnectionId, RetryingList<OnLastRelease>> undecided_;

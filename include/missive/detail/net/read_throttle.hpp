@@ -1,5 +1,6 @@
-// ReadThrottle: reports what a connection has read to its peer's budget, pauses the reading while
-// that allows no more, and gives up on a peer that stays paused without progress.
+// ReadThrottle: decides when one connection is read. It reports what has arrived to the peer's
+// budget, pauses while that allows no more, and gives up on a peer that stays paused without
+// progress.
 //
 // Threads: the I/O executor. Ownership: its connection.
 #pragma once
@@ -9,17 +10,15 @@
 #include <utility>
 
 #include <missive/detail/net/outbox.hpp>
-#include <missive/detail/net/paused_readers.hpp>
+#include <missive/detail/net/read_scheduler.hpp>
 #include <missive/detail/wire/frame_reader.hpp>
 
 namespace missive::detail {
 
-class ReadThrottle final : public PausedReaders::Reader {
+class ReadThrottle final : public ReadScheduler::Reader {
 public:
     class Owner {
     public:
-        virtual IoQueue& io() const noexcept = 0;
-
         // The frame reader may still have whole frames.
         virtual void resumeReading() = 0;
         // Called now and then during a pause. There is a cause once it has lasted too long.
@@ -29,8 +28,11 @@ public:
         ~Owner() = default;
     };
 
-    ReadThrottle(Owner& owner, PausedReaders& paused, FrameReader& frames, Outbox& outbox) noexcept
-        : owner_(owner), paused_(&paused), frames_(frames), outbox_(outbox) {}
+    ReadThrottle(Owner& owner, ReadScheduler& scheduler, FrameReader& frames,
+                 Outbox& outbox) noexcept
+        : owner_(owner), scheduler_(&scheduler), frames_(frames), outbox_(outbox) {}
+
+    void onBytes(std::size_t count) noexcept { work_ += static_cast<std::uint32_t>(count); }
 
     // Call this after each frame. Returns whether to take the next. One read can bring thousands
     // of frames, which cost many times their size, so the budget is not asked only at its end.
@@ -46,24 +48,26 @@ public:
     }
 
     // Call this before each read. If it returns false, the owner hears from it later.
-    bool mayReadOrPause() {
-        const Responder::Standing standing = report();
-        if (standing.mayRead && !isCutShort_) [[likely]] {
-            return true;
+    bool mayReadOrWait() {
+        if (const Responder::Standing standing = report(); !standing.mayRead || isCutShort_)
+            [[unlikely]] {
+            pause(standing.held);
+        } else if (scheduler_->takeTurn(*this, work_)) {
+            work_ = 0;
         }
-        pause(standing.held);
-        return false;
+        return !isWaiting();
     }
 
     // The connection is ending.
-    void stop() {
-        paused_->remove(*this);
+    [[gnu::cold]] void stop() {
+        scheduler_->remove(*this);
         report();
     }
 
 private:
     [[gnu::noinline]] Responder::Standing report() {
-        frameCount_ = 0;
+        constexpr std::uint32_t workPerFrame = 256;
+        work_ += workPerFrame * std::exchange(frameCount_, 0);
         Intake intake = frames_.intake();
         intake.arrived = std::exchange(arrived_, {});
         const Responder::Standing standing = outbox_.onRead(intake);
@@ -76,7 +80,7 @@ private:
         frames_.shrink();
         leastHeld_ = held;
         withoutProgress_ = {};
-        paused_->add(*this, owner_.io());
+        scheduler_->pause(*this);
         if (!std::exchange(hasWarned_, true)) {
             outbox_.runtime().reporter.warn(
                 Topic::Peers, {"peer ", outbox_.peer().toString(),
@@ -84,13 +88,17 @@ private:
         }
     }
 
+    void resume() override {
+        isCutShort_ = false;
+        owner_.resumeReading();
+    }
+
     // Time is counted in retries, so that a process that was itself paused blames nobody.
     [[gnu::cold]] void retry(Duration waited) override {
         const Responder::Standing standing = report();
         if (standing.mayRead) {
-            paused_->remove(*this);
-            isCutShort_ = false;
-            owner_.resumeReading();
+            scheduler_->remove(*this);
+            resume();
             return;
         }
         withoutProgress_ = standing.held < leastHeld_ ? Duration() : withoutProgress_ + waited;
@@ -106,17 +114,19 @@ private:
         owner_.onStillPaused(&cause);
     }
 
-    Owner& owner_;
-    const Ptr<PausedReaders> paused_;
-    FrameReader& frames_;
-    Outbox& outbox_;
+    std::uint8_t frameCount_ = 0; // since the last report
+    bool isCutShort_ = false;     // frames were left in the frame reader
+    bool hasWarned_ = false;
+    std::uint32_t work_ = 0; // since its last turn
+    Load arrived_;           // since the last report
 
-    Load arrived_;                // since the last report
     std::uint64_t leastHeld_ = 0; // during this pause
     Duration withoutProgress_{};
-    std::uint8_t frameCount_ = 0;
-    bool isCutShort_ = false; // frames were left in the frame reader
-    bool hasWarned_ = false;
+
+    Owner& owner_;
+    const Ptr<ReadScheduler> scheduler_;
+    FrameReader& frames_;
+    Outbox& outbox_;
 };
 
 } // namespace missive::detail
