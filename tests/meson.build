@@ -109,6 +109,7 @@ if host_machine.system() == 'linux' and not meson.is_cross_build()
   scripts = {
     'descriptors': [files('system/node/descriptors.py'), node],
     'releases': [files('system/node/releases.py'), node],
+    'siege': [files('system/soak/siege.py'), node],
     'soak': [files('system/soak/soak.py'), node, '0'],
     'versions': [files('system/node/versions.py'), node],
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "depot.hpp"
 #include "release.hpp"
 #include "soak.hpp"
 #include "versions.hpp"
@@ -17,6 +18,12 @@ int main(int argc, char** argv) {
     if (role == "soak") {
         node::soak(words[0] == "client" ? std::nullopt : std::optional(std::stoi(words[0])),
                    {words.begin() + 1, words.end()});
+    } else if (role == "serve-depots") {
+        node::serveDepots(std::stoul(words[0]));
+    } else if (role == "flood-depots") {
+        node::floodDepots(words[0], std::stoul(words.at(1)));
+    } else if (role == "visit-desk") {
+        node::visitDesk(words[0]);
     } else if (role == "serve-version") {
         node::serveVersion(words[0]);
     } else if (role == "call-version") {
@@ -32,6 +39,7 @@ int main(int argc, char** argv) {
     } else {
         std::cerr
             << "usage: node soak PORT|client OTHER_PORT...\n"
+               "       node serve-depots SCALE | flood-depots PORT ENVS | visit-desk PORT\n"
                "       node serve-version 1|2 | call-version 1|2 URI\n"
                "       node release serve tcp|tls FILE | release call tcp|tls URI FILE_URI COPY\n"
                "       node serve-host SECRET HOST | call-host SECRET URI [decoy]\n";

@@ -7,6 +7,7 @@
 // give the line that it prints in releases.py.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -110,7 +111,19 @@ struct Multiply {
 #endif
 };
 
-using Api = Protocol<Add, CountInOrder, Echo, Fail, Stop, Spawn, Relay, Multiply>;
+// Each of two endpoints answers one with two, which have a hop less to go.
+struct Ripple;
+using RippleRef = RpcEndpointRef<Protocol<Ripple>>;
+
+struct Ripple {
+    static constexpr auto wireName = "release.Ripple";
+    RippleRef from;
+    std::int32_t hops = 0;
+    std::string ballast{};
+    void serialize(auto& ar) { ar(from, hops, ballast); }
+};
+
+using Api = Protocol<Add, CountInOrder, Echo, Fail, Stop, Spawn, Relay, Multiply, Ripple>;
 using ServerRef = RpcEndpointRef<Api>;
 
 struct Server : RpcEndpoint<Api> {
@@ -131,8 +144,18 @@ struct Server : RpcEndpoint<Api> {
                 context.reply(echo ? echo->text : echo.error().what());
             });
     }
+    void receive(const Ripple& ripple) {
+        for (int copy = 0; copy < 2 && ripple.hops > 0; ++copy) {
+            ripple.from.send(Ripple{self(), ripple.hops - 1, ripple.ballast});
+        }
+        if (ripple.hops == 0 && --ripplesToEnd == 0) {
+            drained->set_value();
+        }
+    }
     static void onError(const std::exception_ptr& /*error*/) {}
 
+    int ripplesToEnd = 0;
+    std::promise<void>* drained = nullptr;
     std::uint64_t inOrder = 0;
 };
 
@@ -206,11 +229,23 @@ void callWithRefs(const Env& env, const ServerRef& server, std::promise<Errc>& w
     print("an ask after the stop", outcomeOf(child.ask<Echo>("hello")));
 }
 
+// Fills the channels both ways, to twice their windows and more. A circle that no probe opens would
+// take a second for each message.
+template <class Env>
+void callInCircle(const Env& env, const ServerRef& server, std::promise<void>& drained) {
+    constexpr int hops = 11; // odd, so that they end here
+    const RippleRef home = env.template spawn<Server>(1 << hops, &drained);
+    server.send(Ripple{home, hops, std::string(std::size_t{32} << 10U, 'x')});
+    print("a circle drains",
+          drained.get_future().wait_for(std::chrono::seconds(60)) == std::future_status::ready);
+}
+
 template <Transport T>
 void call(T transport, const std::string& uri, const std::string& fileUri,
           const std::string& copy) {
     std::promise<Errc> watchEnded;
     std::promise<Errc> deadLetter;
+    std::promise<void> drained;
     const BasicRpcEnv<CerealSerializer, T> env(
         {.onDeadLetter = [&](const DeadLetter& dead) { deadLetter.set_value(dead.reason.code()); }},
         std::move(transport));
@@ -221,6 +256,7 @@ void call(T transport, const std::string& uri, const std::string& fileUri,
     callWithValues(server);
     callWithFailures(server);
     callWithRefs(env, server, watchEnded);
+    callInCircle(env, server, drained);
 
     const auto stranger =
         env.template lazyEndpointRef<Protocol<UnknownAsk, UnknownSend>>(address, server.name());

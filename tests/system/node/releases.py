@@ -37,6 +37,7 @@ that ref, sent home: hello
 its name is empty: true
 watch: EndpointStopped
 an ask after the stop: EndpointStopped
+a circle drains: true
 an unknown ask: UnknownMessage
 an unknown send: UnknownMessage
 a download: ok

@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "depot.hpp"
 #include "ledger.hpp"
 
 namespace node {
@@ -111,8 +112,11 @@ private:
         if (!result) {
             const missive::Errc code = result.error().code();
             const bool isFromRelay = code == HandlerFailed || code == NoReply;
+            const bool isFromSiege =
+                code == Overloaded &&
+                std::string_view(result.error().cause()).find("maxBytes") != std::string_view::npos;
             require(code == Unreachable || code == ConnectionLost || code == EnvStopped ||
-                        code == EndpointStopped || isFromRelay,
+                        code == EndpointStopped || isFromRelay || isFromSiege,
                     result.error().what());
         }
         return static_cast<bool>(result);
@@ -152,10 +156,13 @@ inline void soak(std::optional<int> ownPort, const std::vector<std::string>& por
         .sendTimeout = 60s,
         .heartbeatTimeout = 600ms,
         .mailboxCapacity = 1024, // so that a flood meets back-pressure
+        .maxMessageBytes = 2 * mib,
         .onDeadLetter =
             [&](const missive::DeadLetter& letter) {
                 const std::string port = letter.target.substr(letter.target.rfind(':') + 1);
-                peers.at(port).deadLetters += letter.count;
+                if (!letter.target.ends_with("://stuck")) { // the subscriber of attackers.py
+                    peers.at(port).deadLetters += letter.count;
+                }
             },
         .onLog =
             [](missive::LogLevel /*level*/, std::string_view line) {
@@ -166,8 +173,11 @@ inline void soak(std::optional<int> ownPort, const std::vector<std::string>& por
         .deferAccept = true,
         .connectTimeout = 2s,
         .maxReconnectDelay = 100ms,
+        .maxBytesPerPeer = 16 * mib,
+        .maxBytesForAllPeers = 64 * mib,
     });
     const EchoRef home = env.setupEndpoint<Ledger>("ledger");
+    setUpDepots(env, 10ms);
     env.startAccepting();
 
     Orders orders;

@@ -1,4 +1,4 @@
-"""Kills, pauses, restarts and floods a cluster on loopback, which must recover every time.
+"""Kills, pauses, restarts, floods and besieges a cluster on loopback, which must recover every time.
 
 Usage: soak.py NODE SECONDS    NODE is the program of tests/system/node. Each fault comes at least once.
 The members check replies, order and losses themselves, and exit at the first that is wrong.
@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from contextlib import closing
 from statistics import median
 
+import attackers
 from cluster import Cluster
 from harness import check, expect, named
 
@@ -46,9 +47,28 @@ def flood(cluster, _victim):
     cluster.await_rounds("good rounds", 2)
 
 
+def siege(cluster, _victim):
+    """Clients flood, stall, never read and leave. Their target is one whose memory is judged."""
+    with closing(attackers.Mob(cluster.members[0].port, 24)) as mob:
+        for _ in range(3):
+            mob.flood(0.1)
+            mob.replace(4)
+
+
+def stuck_subscriber(cluster, _victim):
+    """Its publisher fills its channel in a quarter of a second, and must still answer after that."""
+    port = cluster.members[0].port
+    stuck = attackers.subscriber(port)
+    with stuck.socket:
+        for _ in range(10):
+            stuck.write()
+            time.sleep(0.04)
+        expect(attackers.is_answered(port, "desk", stuck.write), "the publisher does not answer")
+
+
 # Each fault, and what the members are doing when it comes.
-FAULTS = [(flood, "flood"), *((fault, order) for fault in (kill, restart, pause)
-                              for order in ("calm", "flood"))]
+FAULTS = [(flood, "flood"), *((fault, order) for fault in (kill, restart, pause, siege)
+                              for order in ("calm", "flood")), (stuck_subscriber, "calm")]
 
 
 def thirds(samples):
