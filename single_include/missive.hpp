@@ -23046,13 +23046,18 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/net/paused_readers.hpp
-// PausedReaders: the connections that are not read because their peers hold too much.
+// ---- missive/detail/net/read_scheduler.hpp
+// ReadScheduler: the connections that wait to be read, for one of two reasons.
 //
-// One timer asks them, oldest first, whether they may go on. So whoever frees memory has nobody to
-// wake, and room goes to those that have waited longest.
+// - *Paused* ones have peers that hold too much. One timer asks them, oldest first, whether they
+// may
+//   go on. So whoever frees memory has nobody to wake, and room goes to the longest waiting.
+// - *Busy* ones have just had a large read, and take turns. The executor serves all that is ready
+// in
+//   rounds, and a handshake or a small ask needs several. With 1,000 peers that flood, it took up
+//   to 1.9 s without these turns.
 //
-// Threads: the I/O executor. Ownership: the env's connections, and the timer.
+// Threads: the I/O executor. Ownership: the env's connections, and its own pending steps.
 
 #include <chrono>
 #include <cstdint>
@@ -23060,71 +23065,128 @@ private:
 
 namespace missive::detail {
 
-class PausedReaders final : public Counted {
+class ReadScheduler final : public Counted {
 public:
     class Reader {
     public:
-        bool isPaused() const noexcept { return isPaused_; }
+        bool isWaiting() const noexcept { return state_ != State::Reading; }
 
-        // It has waited so much longer. It may remove itself, and be added again.
+        // It has been paused for so much longer. It may remove itself.
         virtual void retry(Duration waited) = 0;
+        // It was busy, and may ask for its turn again.
+        virtual void resume() = 0;
 
     protected:
         ~Reader() = default;
 
     private:
-        friend PausedReaders;
+        friend ReadScheduler;
+        enum class State : std::uint8_t { Reading, Paused, Busy };
 
         Reader* older_ = nullptr;
         Reader* newer_ = nullptr;
-        bool isPaused_ = false;
+        State state_ = State::Reading;
     };
 
-    void add(Reader& reader, IoQueue& io) {
-        reader.isPaused_ = true;
-        readers_.push(reader);
-        ++count_;
-        retryLater(io);
+    explicit ReadScheduler(IoQueue& io) noexcept : io_(&io) {}
+
+    // `work` is what the reader's last read took, as so many bytes would. If this returns false,
+    // resume() follows.
+    bool takeTurn(Reader& reader, std::uint64_t work) {
+        if (work < smallestBusyRead) {
+            hasServedOthers_ = true;
+            return true;
+        }
+        if (allowance_ <= 0) {
+            reader.state_ = Reader::State::Busy;
+            busy_.push(reader);
+            return false;
+        }
+        allowance_ -= static_cast<std::int64_t>(work);
+        if (allowance_ <= 0) {
+            awaitNextRound();
+        }
+        return true;
     }
 
-    // Does nothing unless it is paused.
-    void remove(Reader& reader) noexcept {
-        if (std::exchange(reader.isPaused_, false)) {
-            next_ = next_ == &reader ? reader.newer_ : next_;
-            readers_.remove(reader);
-            --count_;
+    [[gnu::cold]] void pause(Reader& reader) {
+        reader.state_ = Reader::State::Paused;
+        paused_.push(reader);
+        ++pausedCount_;
+        retryLater();
+    }
+
+    // Does nothing unless it is waiting.
+    [[gnu::noinline]] void remove(Reader& reader) noexcept {
+        if (reader.state_ == Reader::State::Paused) {
+            nextToRetry_ = nextToRetry_ == &reader ? reader.newer_ : nextToRetry_;
+            paused_.remove(reader);
+            --pausedCount_;
+        } else if (reader.state_ == Reader::State::Busy) {
+            busy_.remove(reader);
         }
+        reader.state_ = Reader::State::Reading;
     }
 
 private:
-    // A longer list is gone through less often, so that waiting takes little of a core.
-    [[gnu::noinline]] void retryLater(IoQueue& io) {
-        if (count_ > 0 && !std::exchange(hasTimer_, true)) {
-            const Duration pause = std::chrono::microseconds(10'000 + 20 * count_);
-            io.after(pause, [self = Ptr(this), &io, pause] { self->retryAll(io, pause); });
+    using List = IntrusiveList<Reader, &Reader::newer_, &Reader::older_>;
+
+    static constexpr std::uint64_t smallestBusyRead = std::uint64_t{16} << 10U;
+    // The work of busy readers in one round: while others are being served, and otherwise.
+    static constexpr std::int64_t sharedRound = std::int64_t{64} << 10U;
+    static constexpr std::int64_t fullRound = std::int64_t{1} << 20U;
+
+    [[gnu::noinline]] void awaitNextRound() {
+        io_->post([self = Ptr(this)] { self->beginRound(); });
+    }
+
+    void beginRound() {
+        allowance_ = std::exchange(hasServedOthers_, false) ? allowance_ + sharedRound : fullRound;
+        if (allowance_ <= 0) {
+            awaitNextRound();
+        }
+        while (allowance_ > 0 && !busy_.empty()) {
+            Reader& reader = *busy_.front();
+            remove(reader);
+            reader.resume();
         }
     }
 
-    void retryAll(IoQueue& io, Duration waited) {
-        next_ = readers_.front();
-        for (std::int64_t left = count_; left > 0 && next_ != nullptr; --left) {
-            std::exchange(next_, next_->newer_)->retry(waited);
+    // A longer list is gone through less often, so that waiting takes little of a core.
+    [[gnu::cold]] void retryLater() {
+        if (pausedCount_ > 0 && !std::exchange(hasTimer_, true)) {
+            const Duration pause = std::chrono::microseconds(10'000 + 20 * pausedCount_);
+            io_->after(pause, [self = Ptr(this), pause] { self->retryAll(pause); });
+        }
+    }
+
+    [[gnu::cold]] void retryAll(Duration waited) {
+        nextToRetry_ = paused_.front();
+        for (std::int64_t left = pausedCount_; left > 0 && nextToRetry_ != nullptr; --left) {
+            std::exchange(nextToRetry_, nextToRetry_->newer_)->retry(waited);
         }
         hasTimer_ = false;
-        retryLater(io);
+        retryLater();
     }
 
-    IntrusiveList<Reader, &Reader::newer_, &Reader::older_> readers_;
-    Reader* next_ = nullptr; // in retryAll(), where one reader's step may remove another
-    std::int64_t count_ = 0;
+    const Ptr<IoQueue> io_;
+
+    List busy_;
+    std::int64_t allowance_ = fullRound; // while it is spent, the next round is awaited
+    bool hasServedOthers_ = false;
+
+    List paused_;
+    Reader* nextToRetry_ = nullptr; // one reader's step may remove another
+    std::int64_t pausedCount_ = 0;
     bool hasTimer_ = false;
 };
 
 } // namespace missive::detail
 
 // ---- missive/detail/net/read_throttle.hpp
-// ReadThrottle: reports what a connection has read to its peer's budget, pauses the reading while
-// that allows no more, and gives up on a peer that stays paused without progress.
+// ReadThrottle: decides when one connection is read. It reports what has arrived to the peer's
+// budget, pauses while that allows no more, and gives up on a peer that stays paused without
+// progress.
 //
 // Threads: the I/O executor. Ownership: its connection.
 
@@ -23134,12 +23196,10 @@ private:
 
 namespace missive::detail {
 
-class ReadThrottle final : public PausedReaders::Reader {
+class ReadThrottle final : public ReadScheduler::Reader {
 public:
     class Owner {
     public:
-        virtual IoQueue& io() const noexcept = 0;
-
         // The frame reader may still have whole frames.
         virtual void resumeReading() = 0;
         // Called now and then during a pause. There is a cause once it has lasted too long.
@@ -23149,8 +23209,11 @@ public:
         ~Owner() = default;
     };
 
-    ReadThrottle(Owner& owner, PausedReaders& paused, FrameReader& frames, Outbox& outbox) noexcept
-        : owner_(owner), paused_(&paused), frames_(frames), outbox_(outbox) {}
+    ReadThrottle(Owner& owner, ReadScheduler& scheduler, FrameReader& frames,
+                 Outbox& outbox) noexcept
+        : owner_(owner), scheduler_(&scheduler), frames_(frames), outbox_(outbox) {}
+
+    void onBytes(std::size_t count) noexcept { work_ += static_cast<std::uint32_t>(count); }
 
     // Call this after each frame. Returns whether to take the next. One read can bring thousands
     // of frames, which cost many times their size, so the budget is not asked only at its end.
@@ -23166,24 +23229,26 @@ public:
     }
 
     // Call this before each read. If it returns false, the owner hears from it later.
-    bool mayReadOrPause() {
-        const Responder::Standing standing = report();
-        if (standing.mayRead && !isCutShort_) [[likely]] {
-            return true;
+    bool mayReadOrWait() {
+        if (const Responder::Standing standing = report(); !standing.mayRead || isCutShort_)
+            [[unlikely]] {
+            pause(standing.held);
+        } else if (scheduler_->takeTurn(*this, work_)) {
+            work_ = 0;
         }
-        pause(standing.held);
-        return false;
+        return !isWaiting();
     }
 
     // The connection is ending.
-    void stop() {
-        paused_->remove(*this);
+    [[gnu::cold]] void stop() {
+        scheduler_->remove(*this);
         report();
     }
 
 private:
     [[gnu::noinline]] Responder::Standing report() {
-        frameCount_ = 0;
+        constexpr std::uint32_t workPerFrame = 256;
+        work_ += workPerFrame * std::exchange(frameCount_, 0);
         Intake intake = frames_.intake();
         intake.arrived = std::exchange(arrived_, {});
         const Responder::Standing standing = outbox_.onRead(intake);
@@ -23196,7 +23261,7 @@ private:
         frames_.shrink();
         leastHeld_ = held;
         withoutProgress_ = {};
-        paused_->add(*this, owner_.io());
+        scheduler_->pause(*this);
         if (!std::exchange(hasWarned_, true)) {
             outbox_.runtime().reporter.warn(
                 Topic::Peers, {"peer ", outbox_.peer().toString(),
@@ -23204,13 +23269,17 @@ private:
         }
     }
 
+    void resume() override {
+        isCutShort_ = false;
+        owner_.resumeReading();
+    }
+
     // Time is counted in retries, so that a process that was itself paused blames nobody.
     [[gnu::cold]] void retry(Duration waited) override {
         const Responder::Standing standing = report();
         if (standing.mayRead) {
-            paused_->remove(*this);
-            isCutShort_ = false;
-            owner_.resumeReading();
+            scheduler_->remove(*this);
+            resume();
             return;
         }
         withoutProgress_ = standing.held < leastHeld_ ? Duration() : withoutProgress_ + waited;
@@ -23226,17 +23295,19 @@ private:
         owner_.onStillPaused(&cause);
     }
 
-    Owner& owner_;
-    const Ptr<PausedReaders> paused_;
-    FrameReader& frames_;
-    Outbox& outbox_;
+    std::uint8_t frameCount_ = 0; // since the last report
+    bool isCutShort_ = false;     // frames were left in the frame reader
+    bool hasWarned_ = false;
+    std::uint32_t work_ = 0; // since its last turn
+    Load arrived_;           // since the last report
 
-    Load arrived_;                // since the last report
     std::uint64_t leastHeld_ = 0; // during this pause
     Duration withoutProgress_{};
-    std::uint8_t frameCount_ = 0;
-    bool isCutShort_ = false; // frames were left in the frame reader
-    bool hasWarned_ = false;
+
+    Owner& owner_;
+    const Ptr<ReadScheduler> scheduler_;
+    FrameReader& frames_;
+    Outbox& outbox_;
 };
 
 } // namespace missive::detail
@@ -23771,13 +23842,13 @@ public:
     };
 
     [[gnu::cold]] Connection(ConnectionOwner& owner, ConnectionId id, EnvBudget& budget,
-                             PausedReaders& paused, std::optional<RpcAddress> address,
+                             ReadScheduler& scheduler, std::optional<RpcAddress> address,
                              bool isPeerDown)
         : id_(id), owner_(&owner), machine_(address.has_value()), reader_(config().maxMessageBytes),
           writer_(*this, owner.io(), bytesRead_),
           outbox_(
               make<Outbox>(owner.io().clock(), writer_, budget, std::move(address), isPeerDown)),
-          throttle_(*this, paused, reader_, *outbox_) {}
+          throttle_(*this, scheduler, reader_, *outbox_) {}
 
     // Any thread may call these four.
     ConnectionId id() const noexcept { return id_; }
@@ -23863,7 +23934,7 @@ public:
     }
 
     void beat(Duration interval) {
-        if (throttle_.isPaused()) {
+        if (throttle_.isWaiting()) {
             machine_.excuseSilence();
         }
         perform(machine_.onBeat(interval, config().heartbeatTimeout));
@@ -23873,7 +23944,6 @@ private:
     using Step = ConnectionMachine::Step;
 
     const RpcEnvConfig& config() const noexcept { return owner_->runtime().config; }
-    IoQueue& io() const noexcept override { return owner_->io(); }
 
     // A call of the stream that throws has started nothing, and will not call back.
     template <std::invocable Start>
@@ -23885,7 +23955,7 @@ private:
     }
 
     void readOn() {
-        if (isDown() || !throttle_.mayReadOrPause()) {
+        if (isDown() || !throttle_.mayReadOrWait()) {
             isReading_ = false;
             releaseIfDone();
             return;
@@ -23907,6 +23977,7 @@ private:
             return;
         }
         bytesRead_ += count;
+        throttle_.onBytes(count);
         consume(count);
     }
 
@@ -24249,10 +24320,11 @@ inline Cause tooManyConnections(const RpcEnvConfig& config) {
 
 class ConnectionSet {
 public:
+    // The owner must have its IoQueue already.
     ConnectionSet(ConnectionOwner& owner, const Runtime& runtime)
         : owner_(owner), runtime_(runtime),
           table_(runtime.self.id, runtime.config.maxReconnectDelay),
-          budget_(make<EnvBudget>(runtime.config)) {}
+          budget_(make<EnvBudget>(runtime.config)), scheduler_(make<ReadScheduler>(owner.io())) {}
 
     struct Route {
         Ptr<Connection> connection;
@@ -24380,7 +24452,7 @@ private:
     [[gnu::cold]] Ptr<Connection> add(const RpcAddress* dialled, bool isPeerDown) {
         return connections_[lastId_] = retrying([&] {
                    return make<Connection>(
-                       owner_, lastId_, *budget_, *paused_,
+                       owner_, lastId_, *budget_, *scheduler_,
                        dialled != nullptr ? std::optional(*dialled) : std::nullopt, isPeerDown);
                });
     }
@@ -24394,7 +24466,7 @@ private:
     RetryingMap<ConnectionId, Ptr<Connection>> connections_;
     PeerTable table_;
     const Ptr<EnvBudget> budget_;
-    const Ptr<PausedReaders> paused_ = make<PausedReaders>();
+    const Ptr<ReadScheduler> scheduler_;
     TrafficMeter traffic_;
     // The dials that do not know their peer yet, and what waits for each.
     RetryingMap<ConnectionId, RetryingList<OnLastRelease>> undecided_;
