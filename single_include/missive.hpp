@@ -19623,13 +19623,8 @@ struct OutChannel {
         return refs == 0 && !isInLine && !awaitsWindow && load().messages == 0 && debt.bytes == 0;
     }
 
-    // Any credit admits one whole frame. Debt never stops one.
-    bool hasCredit(const Load& window) const noexcept { return !inFlight.load.reaches(window); }
     bool isInChunks() const noexcept {
         return backlog.front()->isLarge() && backlog.front()->taken > 0;
-    }
-    bool mayWrite(const Load& window) const noexcept {
-        return !backlog.empty() && (hasCredit(window) || isInChunks());
     }
 
     Backlog::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {
@@ -19796,9 +19791,17 @@ public:
 
     // A peer decides how many notices it gets, and to which names, so they count against it.
     std::uint64_t costOfNotices() const noexcept { return costOfNotices_; }
-    void setNotices(OutChannel& channel, std::uint64_t count) noexcept {
-        costOfNotices_ +=
-            (count - std::exchange(channel.notices, count)) * costOfNamed(channel.name);
+    void addNotice(OutChannel& channel) noexcept {
+        ++channel.notices;
+        costOfNotices_ += costOfNamed(channel.name);
+    }
+    // Credit does not say what it is for, but no more notices can be left than frames.
+    void limitNotices(OutChannel& channel) noexcept {
+        const std::uint64_t frames = channel.inFlight.load.messages + channel.queued.load.messages;
+        if (channel.notices > frames) {
+            costOfNotices_ -=
+                (std::exchange(channel.notices, frames) - frames) * costOfNamed(channel.name);
+        }
     }
 
     // Gives the channel its number, and tells the peer.
@@ -19836,94 +19839,211 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/wire/connection_window.hpp
-// ConnectionWindow: how much a peer lets all the channels of a connection have in flight together.
-//
-// A channel with nothing in flight may always start one frame. Otherwise endpoints that are stuck
-// could use up the window, and starve the others or freeze a circle. A SendQueue owns it.
+// ---- missive/detail/wire/hello.hpp
+// Hello: what each side says first. Who it is, what it speaks, and how much it will take.
 
 #include <cstdint>
 #include <limits>
-#include <utility>
+#include <string>
+#include <string_view>
 
 namespace missive::detail {
 
-class ConnectionWindow {
-public:
-    static constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
+// The bits of Hello::features. A frame that 0.1.0 does not know goes only to a peer with its bit.
+inline constexpr std::uint64_t debtFeature = 1;
+inline constexpr std::uint64_t windowFeature = 2;
+inline constexpr std::uint64_t allFeatures = debtFeature | windowFeature;
 
-    void resize(std::uint64_t size) noexcept { size_ = size; }
+inline constexpr std::uint64_t noConnectionWindow = std::numeric_limits<std::uint64_t>::max();
 
-    bool admits(const OutChannel& channel) const noexcept {
-        return hasRoom() || channel.inFlight.load.messages == 0 ||
-               (!channel.backlog.empty() && channel.isInChunks());
+struct Hello {
+    Retrying<Peer> peer;
+    Load window; // per channel
+    std::uint64_t maxMessageBytes = 0;
+    Retrying<std::string> serializer;
+    std::uint64_t features = 0;
+    std::uint64_t connectionWindow = noConnectionWindow; // see costOf()
+
+    // With the magic in front.
+    [[gnu::cold]] ByteBuffer encode() const {
+        const RpcAddress none;
+        const RpcAddress& address = peer.address ? *peer.address : none;
+        ByteBuffer out;
+        out.append(wireMagic);
+        beginFrame(out, FrameKind::Hello, wireVersion, peer.id, window.messages, window.bytes,
+                   maxMessageBytes, address.port, static_cast<std::uint16_t>(serializer.size()),
+                   static_cast<std::uint16_t>(address.host.size()));
+        out.append(serializer);
+        out.append(address.host);
+        storeAll(out.extend(sizeof features + sizeof connectionWindow), features, connectionWindow);
+        sealFrame(out, wireMagic.size());
+        return out;
     }
 
-    void spend(const Load& load) noexcept { inFlight_ += costOf(load); }
-    void refund(const Load& load) noexcept { inFlight_ -= costOf(load); }
-
-    // Channels that only this window stops get their turns in order, as there is room.
-    void addWaiting(OutChannel& channel) noexcept {
-        if (!std::exchange(channel.awaitsWindow, true)) {
-            waiting_.push(channel);
+    // Throws RpcError unless the sender can talk to an env with `ownSerializer`.
+    [[gnu::cold]] static Hello decode(Fields fields, std::string_view ownSerializer) {
+        if (fields.kind() != FrameKind::Hello) {
+            violate("it did not begin with Hello");
         }
+        if (const auto version = fields.get<std::uint16_t>(); version != wireVersion) {
+            throw RpcError(Errc::InvalidConfig, join({"the peer speaks version ", version,
+                                                      " of the wire format, not ", wireVersion}));
+        }
+        Hello hello;
+        hello.peer.id = fields.get<std::uint64_t>();
+        hello.window.messages = fields.get<std::uint64_t>();
+        hello.window.bytes = fields.get<std::uint64_t>();
+        hello.maxMessageBytes = fields.get<std::uint64_t>();
+        const auto port = fields.get<std::uint16_t>();
+        const auto serializerSize = fields.get<std::uint16_t>();
+        const auto hostSize = fields.get<std::uint16_t>();
+        hello.serializer = asText(fields.take(serializerSize));
+        if (hostSize > 0) {
+            hello.peer.address = {normalizeHost(asText(fields.take(hostSize))), port};
+        }
+        if (fields.tailSize() >= sizeof hello.features) {
+            hello.features = fields.get<std::uint64_t>();
+        }
+        if ((hello.features & windowFeature) != 0) {
+            hello.connectionWindow = fields.get<std::uint64_t>();
+        }
+        if (hello.peer.id == 0 || hello.window.messages == 0 || hello.window.bytes == 0) {
+            violate("its id or its window is zero");
+        }
+        if (hello.serializer != ownSerializer) {
+            throw RpcError(Errc::InvalidConfig,
+                           join({"the peer uses the serializer \"", printable(hello.serializer),
+                                 "\", but this env uses \"", ownSerializer, "\""}));
+        }
+        return hello;
     }
-    bool hasTurn() const noexcept { return !waiting_.empty() && hasRoom(); }
-    OutChannel& takeTurn() noexcept {
-        waiting_.front()->awaitsWindow = false;
-        return *waiting_.pop();
-    }
-
-private:
-    bool hasRoom() const noexcept { return inFlight_ < size_; }
-
-    std::uint64_t size_ = unlimited;
-    std::uint64_t inFlight_ = 0;
-    IntrusiveList<OutChannel, &OutChannel::nextForWindow> waiting_;
 };
 
 } // namespace missive::detail
 
-// ---- missive/detail/wire/transfers.hpp
-// Transfers: the large frames that are part way through their chunks. A SendQueue owns it.
+// ---- missive/detail/wire/write_turns.hpp
+// WriteTurns: which channel of a connection may write, and whose turn is next.
 //
-// The peer must hold all of them before it can free any. So their number is limited, and so is
-// their size, or they alone could bring the peer to its bound.
+// A frame needs room in two windows: its channel's, and the connection's. A channel with nothing in
+// flight is exempt from the second. Otherwise endpoints that are stuck could use it up, and starve
+// the others or freeze a circle.
+//
+// A large frame also needs a *transfer* while it is in chunks. The peer must hold all of those
+// before it can free any, so both their number and their size are limited.
+//
+// Threads: one at a time. A SendQueue owns it.
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <utility>
 
 namespace missive::detail {
 
-class Transfers {
+class WriteTurns {
 public:
-    void limitTo(std::uint64_t bytes) noexcept { mostBytes_ = bytes; }
+    explicit WriteTurns(const Load& window) noexcept : window_(window) {}
 
-    bool empty() const noexcept { return slots_ == 0; }
-    bool mayBegin() const noexcept {
-        return empty() ||
-               (std::cmp_less(std::popcount(slots_), mostTransfers) && bytes_ < mostBytes_);
+    // A peer that offers more than we would does not thereby decide how much we hold for it.
+    void open(const Load& theirs, std::uint64_t connectionWindow) noexcept {
+        window_ = {std::min(window_.messages, theirs.messages),
+                   std::min(window_.bytes, theirs.bytes)};
+        connectionWindow_ = mostInTransfer_ = connectionWindow;
+    }
+    void resizeConnectionWindow(std::uint64_t size) noexcept { connectionWindow_ = size; }
+
+    const Load& window() const noexcept { return window_; } // of each channel
+
+    // Any room admits one whole frame. Debt never stops one.
+    bool mayStartFrame(const OutChannel& channel) const noexcept {
+        return hasCredit(channel) && (hasRoom() || channel.inFlight.load.messages == 0);
+    }
+    bool mayWrite(const OutChannel& channel) const noexcept {
+        return !channel.backlog.empty() && (mayStartFrame(channel) || channel.isInChunks());
     }
 
-    // Returns the lowest slot that was free.
-    std::uint8_t begin(std::size_t frameSize) noexcept {
-        const auto slot = static_cast<std::uint8_t>(std::countr_one(slots_));
-        slots_ ^= 1U << slot;
-        bytes_ += frameSize;
-        return slot;
+    void spend(OutChannel& channel, const Credit& credit) noexcept {
+        channel.inFlight += credit;
+        inFlight_ += costOf(credit.load);
     }
-    void end(std::uint8_t slot, std::size_t frameSize) noexcept {
-        slots_ ^= 1U << slot;
-        bytes_ -= frameSize;
+    void confirm(OutChannel& channel, const Credit& credit) {
+        channel.confirm(credit);
+        inFlight_ -= costOf(credit.load);
+        lineUp(channel);
+    }
+
+    void lineUp(OutChannel& channel) noexcept {
+        if (mayWrite(channel)) {
+            join(line_, channel);
+        } else if (!channel.backlog.empty() && hasCredit(channel) &&
+                   !std::exchange(channel.awaitsWindow, true)) {
+            awaitingWindow_.push(channel);
+        }
+    }
+
+    bool hasNext() const noexcept {
+        return !line_.empty() || !awaitingTransfer_.empty() ||
+               (!awaitingWindow_.empty() && hasRoom());
+    }
+
+    // By now the channel may have nothing that it can write.
+    OutChannel& takeNext() noexcept {
+        if (OutChannel* const waiting = hasRoom() ? awaitingWindow_.pop() : nullptr) {
+            waiting->awaitsWindow = false;
+            join(line_, *waiting);
+        }
+        const bool mayResume = hasFreeTransfer() && !awaitingTransfer_.empty();
+        OutChannel& channel = *(mayResume ? awaitingTransfer_ : line_).pop();
+        channel.isInLine = false;
+        return channel;
+    }
+
+    bool hasTransfers() const noexcept { return transfers_ != 0; }
+
+    // If it returns false, the channel gets its next turn when a transfer is free.
+    bool beginTransfer(OutChannel& channel, std::size_t frameSize) noexcept {
+        if (!hasFreeTransfer()) {
+            join(awaitingTransfer_, channel);
+            return false;
+        }
+        channel.transfer = static_cast<std::uint8_t>(std::countr_one(transfers_));
+        transfers_ ^= 1U << channel.transfer;
+        inTransfer_ += frameSize;
+        return true;
+    }
+    void endTransfer(const OutChannel& channel, std::size_t frameSize) noexcept {
+        transfers_ ^= 1U << channel.transfer;
+        inTransfer_ -= frameSize;
     }
 
 private:
-    unsigned slots_ = 0; // a bit for each
-    std::uint64_t bytes_ = 0;
-    std::uint64_t mostBytes_ = std::numeric_limits<std::uint64_t>::max();
+    using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
+
+    static void join(Line& line, OutChannel& channel) noexcept {
+        if (!std::exchange(channel.isInLine, true)) {
+            line.push(channel);
+        }
+    }
+
+    bool hasCredit(const OutChannel& channel) const noexcept {
+        return !channel.inFlight.load.reaches(window_);
+    }
+    bool hasRoom() const noexcept { return inFlight_ < connectionWindow_; }
+    bool hasFreeTransfer() const noexcept {
+        return !hasTransfers() || (std::cmp_less(std::popcount(transfers_), mostTransfers) &&
+                                   inTransfer_ < mostInTransfer_);
+    }
+
+    Load window_;
+    std::uint64_t connectionWindow_ = noConnectionWindow;
+    std::uint64_t inFlight_ = 0; // the cost of what all channels have in flight
+    Line line_;
+    Line awaitingTransfer_;
+    IntrusiveList<OutChannel, &OutChannel::nextForWindow> awaitingWindow_;
+    unsigned transfers_ = 0; // a bit for each
+    std::uint64_t inTransfer_ = 0;
+    std::uint64_t mostInTransfer_ = noConnectionWindow;
 };
 
 } // namespace missive::detail
@@ -19963,21 +20083,21 @@ public:
     static constexpr std::size_t batchSize = std::size_t{256} << 10U;
 
     // Our own window stands in until open().
-    explicit SendQueue(const Load& window) noexcept : window_(window) {}
+    explicit SendQueue(const Load& window) noexcept : turns_(window) {}
 
     bool isClosed() const noexcept { return state_ == State::Closed; }
     bool isSpeaking() const noexcept { return state_ < State::Silent; }
-    const Load& window() const noexcept { return window_; }
+    const Load& window() const noexcept { return turns_.window(); }
     const ChannelTable& channels() const noexcept { return channels_; }
     bool hasQueuedSends() const noexcept { return queued_.sends > 0; }
     bool isUnsent(std::uint64_t askId) const noexcept { return unsentAsks_.contains(askId); }
 
     // 1 is full. Whoever waits for room waits for an eighth of it, to be woken less often.
     double fill(const OutChannel& channel) const noexcept {
-        return channel.load().fractionOf(window_);
+        return channel.load().fractionOf(window());
     }
     bool isFull(const OutChannel& channel) const noexcept {
-        return channel.load().reaches(window_);
+        return channel.load().reaches(window());
     }
     bool hasDrained(const OutChannel& channel) const noexcept { return fill(channel) <= 7.0 / 8; }
 
@@ -19990,8 +20110,7 @@ public:
 
     // Whether refill() has more to offer than the ready buffer.
     bool hasTurns() const noexcept {
-        return state_ != State::Connecting && isSpeaking() &&
-               (!line_.empty() || !awaitingTransfer_.empty() || shared_.hasTurn() || mayLeave());
+        return state_ != State::Connecting && isSpeaking() && (turns_.hasNext() || mayLeave());
     }
 
     // The channel stays valid until it is detached, or the queue is closed.
@@ -20011,9 +20130,8 @@ public:
     // Returns whether the frame went to the ready buffer, rather than to the channel's backlog.
     // Sending all by way of the backlog costs a one-way stream 26%.
     [[gnu::always_inline]] bool push(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
-        if (state_ == State::Open && channel.backlog.empty() && channel.hasCredit(window_) &&
-            shared_.admits(channel) && frame.size() <= largestFrame && ready_.size() < batchSize)
-            [[likely]] {
+        if (state_ == State::Open && channel.backlog.empty() && turns_.mayStartFrame(channel) &&
+            frame.size() <= largestFrame && ready_.size() < batchSize) [[likely]] {
             spendCredit(channel, frame.data(), frame.size());
             ready_.append(frame.bytes());
             return true;
@@ -20022,9 +20140,7 @@ public:
         return false;
     }
 
-    void countNotice(OutChannel& channel) noexcept {
-        channels_.setNotices(channel, channel.notices + 1);
-    }
+    void countNotice(OutChannel& channel) noexcept { channels_.addNotice(channel); }
 
     // Any frame that needs no credit. `askedOn` is the peer's channel that it answers.
     void pushAnswer(ByteBuffer& frame, ChannelId askedOn) {
@@ -20056,32 +20172,26 @@ public:
         if (channel == nullptr) {
             violate("it gave credit for no channel");
         }
-        channel->confirm(credit);
-        shared_.refund(credit.load);
-        channels_.setNotices(*channel, std::min(channel->notices,
-                                                channel->load().messages - channel->debt.messages));
-        lineUp(*channel);
+        turns_.confirm(*channel, credit);
+        channels_.limitNotices(*channel);
         return *channel;
     }
 
-    // A peer that offers more than we would does not thereby decide how much we hold for it.
-    void open(const Load& theirs,
-              std::uint64_t connectionWindow = ConnectionWindow::unlimited) noexcept {
-        shared_.resize(connectionWindow);
-        transfers_.limitTo(connectionWindow);
-        window_ = {std::min(window_.messages, theirs.messages),
-                   std::min(window_.bytes, theirs.bytes)};
+    void open(const Load& theirs, std::uint64_t connectionWindow = noConnectionWindow) noexcept {
+        turns_.open(theirs, connectionWindow);
         state_ = State::Open;
     }
 
-    void resizeConnectionWindow(std::uint64_t size) noexcept { shared_.resize(size); }
+    void resizeConnectionWindow(std::uint64_t size) noexcept {
+        turns_.resizeConnectionWindow(size);
+    }
 
     // Says goodbye once the backlogs are written.
     void drain() noexcept { state_ = state_ == State::Open ? State::Draining : state_; }
 
     // Keeps only the ready buffer. What it returns has the channels and the unsent asks.
     SendQueue close() noexcept {
-        SendQueue rest = std::exchange(*this, SendQueue(window_));
+        SendQueue rest = std::exchange(*this, SendQueue(window()));
         ready_ = std::move(rest.ready_);
         state_ = State::Closed;
         return rest;
@@ -20105,7 +20215,7 @@ public:
             for (const MessageType* type : channel.sendTypes.values()) {
                 target.noteSendType(*type);
             }
-            other.lineUp(target);
+            other.turns_.lineUp(target);
         }
         other.queued_ += queued_;
         close();
@@ -20119,19 +20229,12 @@ public:
         }
         for (std::size_t size = 0;
              hasTurns() && !mayLeave() && size < batchSize && !batch.hasChunk();) {
-            if (shared_.hasTurn()) {
-                endTurn(shared_.takeTurn());
-            }
-            const bool mayResume = transfers_.mayBegin() && !awaitingTransfer_.empty();
-            if (!mayResume && line_.empty()) {
-                continue;
-            }
-            OutChannel& channel = *(mayResume ? awaitingTransfer_ : line_).pop();
-            channel.isInLine = false;
-            while (mayWrite(channel) && !channel.backlog.front()->isLarge() && size < batchSize) {
+            OutChannel& channel = turns_.takeNext();
+            while (turns_.mayWrite(channel) && !channel.backlog.front()->isLarge() &&
+                   size < batchSize) {
                 size += takeFrames(channel, batch);
             }
-            if (mayWrite(channel) && size < batchSize) {
+            if (turns_.mayWrite(channel) && size < batchSize) {
                 takeChunk(channel, batch);
             }
             endTurn(channel);
@@ -20153,13 +20256,9 @@ private:
         OutChannel* channel;
         OutChannel::Backlog::iterator place;
     };
-    using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
 
     bool mayLeave() const noexcept {
-        return state_ == State::Draining && queued_.load.messages == 0 && transfers_.empty();
-    }
-    bool mayWrite(const OutChannel& channel) const noexcept {
-        return channel.mayWrite(window_) && shared_.admits(channel);
+        return state_ == State::Draining && queued_.load.messages == 0 && !turns_.hasTransfers();
     }
 
     void spendCredit(OutChannel& channel, std::byte* frame, std::size_t size) {
@@ -20167,8 +20266,7 @@ private:
             channels_.open(channel, ready_);
         }
         store(frame + channelOffset, channel.id);
-        channel.inFlight += Credit::of(kindOf({frame, size}), size);
-        shared_.spend({1, size});
+        turns_.spend(channel, Credit::of(kindOf({frame, size}), size));
     }
 
     void enqueue(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
@@ -20177,23 +20275,16 @@ private:
         if (askId != 0) {
             unsentAsks_[askId] = {&channel, place};
         }
-        lineUp(channel);
+        turns_.lineUp(channel);
     }
     void dequeue(OutChannel& channel, const Credit& amount) noexcept {
         channel.queued -= amount;
         queued_ -= amount;
     }
 
-    void lineUp(OutChannel& channel) noexcept {
-        if (mayWrite(channel) && !std::exchange(channel.isInLine, true)) {
-            line_.push(channel);
-        } else if (channel.mayWrite(window_) && !channel.isInLine) {
-            shared_.addWaiting(channel);
-        }
-    }
     void endTurn(OutChannel& channel) noexcept {
         if (!channel.backlog.empty()) {
-            lineUp(channel);
+            turns_.lineUp(channel);
         } else if (channel.name.empty()) {
             replies_.erase(replies_.find(channel.id));
         } else {
@@ -20221,7 +20312,7 @@ private:
     std::size_t takeFrames(OutChannel& channel, Batch& batch) {
         QueuedFrames& frames = *channel.backlog.front();
         std::size_t size = 0;
-        while (frames.taken + size < frames.bytes.size() && mayWrite(channel)) {
+        while (frames.taken + size < frames.bytes.size() && turns_.mayWrite(channel)) {
             size += commit(channel, frames.taken + size);
         }
         batch.addFrames(frames, size);
@@ -20232,20 +20323,18 @@ private:
     }
 
     void takeChunk(OutChannel& channel, Batch& batch) {
+        QueuedFrames& frame = *channel.backlog.front();
         if (!channel.isInChunks()) {
-            if (!transfers_.mayBegin()) {
-                channel.isInLine = true;
-                awaitingTransfer_.push(channel);
+            if (!turns_.beginTransfer(channel, frame.bytes.size())) {
                 return;
             }
-            channel.transfer = transfers_.begin(commit(channel, 0));
+            commit(channel, 0);
         }
-        QueuedFrames& frame = *channel.backlog.front();
         const bool isReply = channel.name.empty();
         batch.addChunk(frame, std::min(frame.bytes.size() - frame.taken, largestChunk),
                        isReply ? ChannelTable::idOfReply(channel.transfer) : channel.id);
         if (frame.taken == frame.bytes.size()) {
-            transfers_.end(channel.transfer, frame.taken);
+            turns_.endTransfer(channel, frame.taken);
             answers_.large -= isReply ? frame.taken : 0;
             answers_.inBatch += isReply ? frame.taken : 0;
             channel.backlog.pop_front();
@@ -20253,12 +20342,8 @@ private:
     }
 
     State state_ = State::Connecting;
-    Transfers transfers_;
-    Load window_; // of each channel
-    ConnectionWindow shared_;
+    WriteTurns turns_;
     FrameBuffer ready_;
-    Line line_;
-    Line awaitingTransfer_;
     Credit queued_; // in all the backlogs
     AnswerBytes answers_;
     ChannelTable channels_;
@@ -21033,86 +21118,6 @@ private:
     std::uint64_t writeBuffers_ = 0;
     std::uint64_t published_ = 0;
     bool hasDeparted_ = false;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/wire/hello.hpp
-// Hello: what each side says first. Who it is, what it speaks, and how much it will take.
-
-#include <cstdint>
-#include <limits>
-#include <string>
-#include <string_view>
-
-namespace missive::detail {
-
-// The bits of Hello::features. A frame that 0.1.0 does not know goes only to a peer with its bit.
-inline constexpr std::uint64_t debtFeature = 1;
-inline constexpr std::uint64_t windowFeature = 2;
-inline constexpr std::uint64_t allFeatures = debtFeature | windowFeature;
-
-struct Hello {
-    Retrying<Peer> peer;
-    Load window; // per channel
-    std::uint64_t maxMessageBytes = 0;
-    Retrying<std::string> serializer;
-    std::uint64_t features = 0;
-    std::uint64_t connectionWindow = std::numeric_limits<std::uint64_t>::max(); // see costOf()
-
-    // With the magic in front.
-    [[gnu::cold]] ByteBuffer encode() const {
-        const RpcAddress none;
-        const RpcAddress& address = peer.address ? *peer.address : none;
-        ByteBuffer out;
-        out.append(wireMagic);
-        beginFrame(out, FrameKind::Hello, wireVersion, peer.id, window.messages, window.bytes,
-                   maxMessageBytes, address.port, static_cast<std::uint16_t>(serializer.size()),
-                   static_cast<std::uint16_t>(address.host.size()));
-        out.append(serializer);
-        out.append(address.host);
-        storeAll(out.extend(sizeof features + sizeof connectionWindow), features, connectionWindow);
-        sealFrame(out, wireMagic.size());
-        return out;
-    }
-
-    // Throws RpcError unless the sender can talk to an env with `ownSerializer`.
-    [[gnu::cold]] static Hello decode(Fields fields, std::string_view ownSerializer) {
-        if (fields.kind() != FrameKind::Hello) {
-            violate("it did not begin with Hello");
-        }
-        if (const auto version = fields.get<std::uint16_t>(); version != wireVersion) {
-            throw RpcError(Errc::InvalidConfig, join({"the peer speaks version ", version,
-                                                      " of the wire format, not ", wireVersion}));
-        }
-        Hello hello;
-        hello.peer.id = fields.get<std::uint64_t>();
-        hello.window.messages = fields.get<std::uint64_t>();
-        hello.window.bytes = fields.get<std::uint64_t>();
-        hello.maxMessageBytes = fields.get<std::uint64_t>();
-        const auto port = fields.get<std::uint16_t>();
-        const auto serializerSize = fields.get<std::uint16_t>();
-        const auto hostSize = fields.get<std::uint16_t>();
-        hello.serializer = asText(fields.take(serializerSize));
-        if (hostSize > 0) {
-            hello.peer.address = {normalizeHost(asText(fields.take(hostSize))), port};
-        }
-        if (fields.tailSize() >= sizeof hello.features) {
-            hello.features = fields.get<std::uint64_t>();
-        }
-        if ((hello.features & windowFeature) != 0) {
-            hello.connectionWindow = fields.get<std::uint64_t>();
-        }
-        if (hello.peer.id == 0 || hello.window.messages == 0 || hello.window.bytes == 0) {
-            violate("its id or its window is zero");
-        }
-        if (hello.serializer != ownSerializer) {
-            throw RpcError(Errc::InvalidConfig,
-                           join({"the peer uses the serializer \"", printable(hello.serializer),
-                                 "\", but this env uses \"", ownSerializer, "\""}));
-        }
-        return hello;
-    }
 };
 
 } // namespace missive::detail

@@ -36,9 +36,17 @@ public:
 
     // A peer decides how many notices it gets, and to which names, so they count against it.
     std::uint64_t costOfNotices() const noexcept { return costOfNotices_; }
-    void setNotices(OutChannel& channel, std::uint64_t count) noexcept {
-        costOfNotices_ +=
-            (count - std::exchange(channel.notices, count)) * costOfNamed(channel.name);
+    void addNotice(OutChannel& channel) noexcept {
+        ++channel.notices;
+        costOfNotices_ += costOfNamed(channel.name);
+    }
+    // Credit does not say what it is for, but no more notices can be left than frames.
+    void limitNotices(OutChannel& channel) noexcept {
+        const std::uint64_t frames = channel.inFlight.load.messages + channel.queued.load.messages;
+        if (channel.notices > frames) {
+            costOfNotices_ -=
+                (std::exchange(channel.notices, frames) - frames) * costOfNamed(channel.name);
+        }
     }
 
     // Gives the channel its number, and tells the peer.

@@ -17,13 +17,15 @@ inline constexpr std::uint64_t debtFeature = 1;
 inline constexpr std::uint64_t windowFeature = 2;
 inline constexpr std::uint64_t allFeatures = debtFeature | windowFeature;
 
+inline constexpr std::uint64_t noConnectionWindow = std::numeric_limits<std::uint64_t>::max();
+
 struct Hello {
     Retrying<Peer> peer;
     Load window; // per channel
     std::uint64_t maxMessageBytes = 0;
     Retrying<std::string> serializer;
     std::uint64_t features = 0;
-    std::uint64_t connectionWindow = std::numeric_limits<std::uint64_t>::max(); // see costOf()
+    std::uint64_t connectionWindow = noConnectionWindow; // see costOf()
 
     // With the magic in front.
     [[gnu::cold]] ByteBuffer encode() const {

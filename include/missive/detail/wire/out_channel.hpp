@@ -53,13 +53,8 @@ struct OutChannel {
         return refs == 0 && !isInLine && !awaitsWindow && load().messages == 0 && debt.bytes == 0;
     }
 
-    // Any credit admits one whole frame. Debt never stops one.
-    bool hasCredit(const Load& window) const noexcept { return !inFlight.load.reaches(window); }
     bool isInChunks() const noexcept {
         return backlog.front()->isLarge() && backlog.front()->taken > 0;
-    }
-    bool mayWrite(const Load& window) const noexcept {
-        return !backlog.empty() && (hasCredit(window) || isInChunks());
     }
 
     Backlog::iterator enqueue(ByteBuffer& frame, std::uint64_t askId) {

@@ -15,12 +15,10 @@
 #include <string>
 #include <utility>
 
-#include <missive/detail/base/intrusive_list.hpp>
 #include <missive/detail/base/retrying_map.hpp>
 #include <missive/detail/wire/batch.hpp>
 #include <missive/detail/wire/channel_table.hpp>
-#include <missive/detail/wire/connection_window.hpp>
-#include <missive/detail/wire/transfers.hpp>
+#include <missive/detail/wire/write_turns.hpp>
 
 namespace missive::detail {
 
@@ -40,21 +38,21 @@ public:
     static constexpr std::size_t batchSize = std::size_t{256} << 10U;
 
     // Our own window stands in until open().
-    explicit SendQueue(const Load& window) noexcept : window_(window) {}
+    explicit SendQueue(const Load& window) noexcept : turns_(window) {}
 
     bool isClosed() const noexcept { return state_ == State::Closed; }
     bool isSpeaking() const noexcept { return state_ < State::Silent; }
-    const Load& window() const noexcept { return window_; }
+    const Load& window() const noexcept { return turns_.window(); }
     const ChannelTable& channels() const noexcept { return channels_; }
     bool hasQueuedSends() const noexcept { return queued_.sends > 0; }
     bool isUnsent(std::uint64_t askId) const noexcept { return unsentAsks_.contains(askId); }
 
     // 1 is full. Whoever waits for room waits for an eighth of it, to be woken less often.
     double fill(const OutChannel& channel) const noexcept {
-        return channel.load().fractionOf(window_);
+        return channel.load().fractionOf(window());
     }
     bool isFull(const OutChannel& channel) const noexcept {
-        return channel.load().reaches(window_);
+        return channel.load().reaches(window());
     }
     bool hasDrained(const OutChannel& channel) const noexcept { return fill(channel) <= 7.0 / 8; }
 
@@ -67,8 +65,7 @@ public:
 
     // Whether refill() has more to offer than the ready buffer.
     bool hasTurns() const noexcept {
-        return state_ != State::Connecting && isSpeaking() &&
-               (!line_.empty() || !awaitingTransfer_.empty() || shared_.hasTurn() || mayLeave());
+        return state_ != State::Connecting && isSpeaking() && (turns_.hasNext() || mayLeave());
     }
 
     // The channel stays valid until it is detached, or the queue is closed.
@@ -88,9 +85,8 @@ public:
     // Returns whether the frame went to the ready buffer, rather than to the channel's backlog.
     // Sending all by way of the backlog costs a one-way stream 26%.
     [[gnu::always_inline]] bool push(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
-        if (state_ == State::Open && channel.backlog.empty() && channel.hasCredit(window_) &&
-            shared_.admits(channel) && frame.size() <= largestFrame && ready_.size() < batchSize)
-            [[likely]] {
+        if (state_ == State::Open && channel.backlog.empty() && turns_.mayStartFrame(channel) &&
+            frame.size() <= largestFrame && ready_.size() < batchSize) [[likely]] {
             spendCredit(channel, frame.data(), frame.size());
             ready_.append(frame.bytes());
             return true;
@@ -99,9 +95,7 @@ public:
         return false;
     }
 
-    void countNotice(OutChannel& channel) noexcept {
-        channels_.setNotices(channel, channel.notices + 1);
-    }
+    void countNotice(OutChannel& channel) noexcept { channels_.addNotice(channel); }
 
     // Any frame that needs no credit. `askedOn` is the peer's channel that it answers.
     void pushAnswer(ByteBuffer& frame, ChannelId askedOn) {
@@ -133,32 +127,26 @@ public:
         if (channel == nullptr) {
             violate("it gave credit for no channel");
         }
-        channel->confirm(credit);
-        shared_.refund(credit.load);
-        channels_.setNotices(*channel, std::min(channel->notices,
-                                                channel->load().messages - channel->debt.messages));
-        lineUp(*channel);
+        turns_.confirm(*channel, credit);
+        channels_.limitNotices(*channel);
         return *channel;
     }
 
-    // A peer that offers more than we would does not thereby decide how much we hold for it.
-    void open(const Load& theirs,
-              std::uint64_t connectionWindow = ConnectionWindow::unlimited) noexcept {
-        shared_.resize(connectionWindow);
-        transfers_.limitTo(connectionWindow);
-        window_ = {std::min(window_.messages, theirs.messages),
-                   std::min(window_.bytes, theirs.bytes)};
+    void open(const Load& theirs, std::uint64_t connectionWindow = noConnectionWindow) noexcept {
+        turns_.open(theirs, connectionWindow);
         state_ = State::Open;
     }
 
-    void resizeConnectionWindow(std::uint64_t size) noexcept { shared_.resize(size); }
+    void resizeConnectionWindow(std::uint64_t size) noexcept {
+        turns_.resizeConnectionWindow(size);
+    }
 
     // Says goodbye once the backlogs are written.
     void drain() noexcept { state_ = state_ == State::Open ? State::Draining : state_; }
 
     // Keeps only the ready buffer. What it returns has the channels and the unsent asks.
     SendQueue close() noexcept {
-        SendQueue rest = std::exchange(*this, SendQueue(window_));
+        SendQueue rest = std::exchange(*this, SendQueue(window()));
         ready_ = std::move(rest.ready_);
         state_ = State::Closed;
         return rest;
@@ -182,7 +170,7 @@ public:
             for (const MessageType* type : channel.sendTypes.values()) {
                 target.noteSendType(*type);
             }
-            other.lineUp(target);
+            other.turns_.lineUp(target);
         }
         other.queued_ += queued_;
         close();
@@ -196,19 +184,12 @@ public:
         }
         for (std::size_t size = 0;
              hasTurns() && !mayLeave() && size < batchSize && !batch.hasChunk();) {
-            if (shared_.hasTurn()) {
-                endTurn(shared_.takeTurn());
-            }
-            const bool mayResume = transfers_.mayBegin() && !awaitingTransfer_.empty();
-            if (!mayResume && line_.empty()) {
-                continue;
-            }
-            OutChannel& channel = *(mayResume ? awaitingTransfer_ : line_).pop();
-            channel.isInLine = false;
-            while (mayWrite(channel) && !channel.backlog.front()->isLarge() && size < batchSize) {
+            OutChannel& channel = turns_.takeNext();
+            while (turns_.mayWrite(channel) && !channel.backlog.front()->isLarge() &&
+                   size < batchSize) {
                 size += takeFrames(channel, batch);
             }
-            if (mayWrite(channel) && size < batchSize) {
+            if (turns_.mayWrite(channel) && size < batchSize) {
                 takeChunk(channel, batch);
             }
             endTurn(channel);
@@ -230,13 +211,9 @@ private:
         OutChannel* channel;
         OutChannel::Backlog::iterator place;
     };
-    using Line = IntrusiveList<OutChannel, &OutChannel::nextInLine>;
 
     bool mayLeave() const noexcept {
-        return state_ == State::Draining && queued_.load.messages == 0 && transfers_.empty();
-    }
-    bool mayWrite(const OutChannel& channel) const noexcept {
-        return channel.mayWrite(window_) && shared_.admits(channel);
+        return state_ == State::Draining && queued_.load.messages == 0 && !turns_.hasTransfers();
     }
 
     void spendCredit(OutChannel& channel, std::byte* frame, std::size_t size) {
@@ -244,8 +221,7 @@ private:
             channels_.open(channel, ready_);
         }
         store(frame + channelOffset, channel.id);
-        channel.inFlight += Credit::of(kindOf({frame, size}), size);
-        shared_.spend({1, size});
+        turns_.spend(channel, Credit::of(kindOf({frame, size}), size));
     }
 
     void enqueue(OutChannel& channel, ByteBuffer& frame, std::uint64_t askId) {
@@ -254,23 +230,16 @@ private:
         if (askId != 0) {
             unsentAsks_[askId] = {&channel, place};
         }
-        lineUp(channel);
+        turns_.lineUp(channel);
     }
     void dequeue(OutChannel& channel, const Credit& amount) noexcept {
         channel.queued -= amount;
         queued_ -= amount;
     }
 
-    void lineUp(OutChannel& channel) noexcept {
-        if (mayWrite(channel) && !std::exchange(channel.isInLine, true)) {
-            line_.push(channel);
-        } else if (channel.mayWrite(window_) && !channel.isInLine) {
-            shared_.addWaiting(channel);
-        }
-    }
     void endTurn(OutChannel& channel) noexcept {
         if (!channel.backlog.empty()) {
-            lineUp(channel);
+            turns_.lineUp(channel);
         } else if (channel.name.empty()) {
             replies_.erase(replies_.find(channel.id));
         } else {
@@ -298,7 +267,7 @@ private:
     std::size_t takeFrames(OutChannel& channel, Batch& batch) {
         QueuedFrames& frames = *channel.backlog.front();
         std::size_t size = 0;
-        while (frames.taken + size < frames.bytes.size() && mayWrite(channel)) {
+        while (frames.taken + size < frames.bytes.size() && turns_.mayWrite(channel)) {
             size += commit(channel, frames.taken + size);
         }
         batch.addFrames(frames, size);
@@ -309,20 +278,18 @@ private:
     }
 
     void takeChunk(OutChannel& channel, Batch& batch) {
+        QueuedFrames& frame = *channel.backlog.front();
         if (!channel.isInChunks()) {
-            if (!transfers_.mayBegin()) {
-                channel.isInLine = true;
-                awaitingTransfer_.push(channel);
+            if (!turns_.beginTransfer(channel, frame.bytes.size())) {
                 return;
             }
-            channel.transfer = transfers_.begin(commit(channel, 0));
+            commit(channel, 0);
         }
-        QueuedFrames& frame = *channel.backlog.front();
         const bool isReply = channel.name.empty();
         batch.addChunk(frame, std::min(frame.bytes.size() - frame.taken, largestChunk),
                        isReply ? ChannelTable::idOfReply(channel.transfer) : channel.id);
         if (frame.taken == frame.bytes.size()) {
-            transfers_.end(channel.transfer, frame.taken);
+            turns_.endTransfer(channel, frame.taken);
             answers_.large -= isReply ? frame.taken : 0;
             answers_.inBatch += isReply ? frame.taken : 0;
             channel.backlog.pop_front();
@@ -330,12 +297,8 @@ private:
     }
 
     State state_ = State::Connecting;
-    Transfers transfers_;
-    Load window_; // of each channel
-    ConnectionWindow shared_;
+    WriteTurns turns_;
     FrameBuffer ready_;
-    Line line_;
-    Line awaitingTransfer_;
     Credit queued_; // in all the backlogs
     AnswerBytes answers_;
     ChannelTable channels_;
