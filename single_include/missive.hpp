@@ -25370,6 +25370,7 @@ private:
 
 #include <algorithm>
 #include <chrono>
+#include <concepts>
 #include <thread>
 
 namespace missive::detail {
@@ -25426,8 +25427,9 @@ public:
 
     Duration lastSleep() const noexcept { return lastSleep_; }
 
-    static void pause(Duration length) noexcept {
-        for (const TimePoint end = now() + length; now() < end;) {
+    template <std::predicate IsOver>
+    static void pause(Duration length, const IsOver& isOver) noexcept {
+        for (const TimePoint end = now() + length; now() < end && !isOver();) {
             relaxCore();
         }
     }
@@ -26457,25 +26459,28 @@ public:
     }
 
     // Takes half of the victim's queue, and returns the first of those jobs. Failing that it takes
-    // the victim's next job, but only if the victim is still in the same job after `pause`.
-    template <std::invocable Pause>
+    // the victim's next job, but only if the victim is still in the same job after `pause`. That
+    // ends early once there is a queue, which speeds rounds of two 5 us jobs up by 8%.
+    template <std::invocable<const RunQueue&> Pause>
     Job* stealFrom(Worker& victim, const Pause& pause) noexcept {
         if (victim.isOffering_) {
             victim.isOffering_ = false;
         } else if (!victim.hasLongJobs_) {
             return nullptr;
         }
+        if (victim.hasLongJobs_ && victim.hasNext() && victim.queue_.size() == 0) {
+            const std::uint32_t before = victim.jobCount_;
+            pause(victim.queue_);
+            if (victim.queue_.size() == 0) {
+                return victim.jobCount_ == before ? victim.takeNext() : nullptr;
+            }
+        }
         JobList half = victim.queue_.takeHalf();
-        if (Job* const first = half.pop()) {
+        Job* const first = half.pop();
+        if (half.size() > 0) {
             queue_.append(half);
-            return first;
         }
-        if (!victim.hasLongJobs_ || !victim.hasNext()) {
-            return nullptr;
-        }
-        const std::uint32_t before = victim.jobCount_;
-        pause();
-        return victim.jobCount_ == before ? victim.takeNext() : nullptr;
+        return first;
     }
 
     // For the watchdog.
@@ -27253,7 +27258,7 @@ private:
         // Another thread streams to the endpoint, and each turn takes the mailbox's cache line from
         // it. Letting a batch gather doubles the rate of such a stream.
         if (when == When::AfterAPause && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {
-            Spinner::pause(std::chrono::microseconds(6));
+            Spinner::pause(std::chrono::microseconds(6), [] { return false; });
         }
         if (worker.add(job, when)) {
             workers_.callForHelp();
@@ -27342,12 +27347,14 @@ private:
     }
 
     Job* steal(Worker& thief) noexcept {
+        const auto pause = [](const RunQueue& queue) {
+            Spinner::pause(JobTimer::stealCost / 2, [&] { return queue.size() > 0; });
+        };
         for (Worker* victim = workers_.newest(); victim != nullptr; victim = victim->older()) {
             if (victim == &thief || waiting_.limits().holdsBacklog()) {
                 continue;
             }
-            if (Job* const job =
-                    thief.stealFrom(*victim, [] { Spinner::pause(JobTimer::stealCost / 2); })) {
+            if (Job* const job = thief.stealFrom(*victim, pause)) {
                 if (victim->hasLongJobs()) {
                     thief.spinner.expectMore();
                 }

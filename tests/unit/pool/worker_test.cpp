@@ -23,7 +23,7 @@ struct TwoWorkers : Jobs {
     }
 
     char steal(const std::function<void()>& meanwhile = [] {}) {
-        return nameOf(thief.stealFrom(worker, meanwhile));
+        return nameOf(thief.stealFrom(worker, [&](const RunQueue& /*queue*/) { meanwhile(); }));
     }
 
     Worker worker;
@@ -156,6 +156,14 @@ TEST_CASE_FIXTURE(TwoWorkers, "the next job is stolen only from behind a handler
     CHECK(!worker.add(job('a'), When::Next));
     CHECK(steal([&] { worker.run(job('x')); }) == '-');
     CHECK(steal() == 'a');
+}
+
+TEST_CASE_FIXTURE(TwoWorkers,
+                  "a thief that waits for the next job takes what is queued meanwhile") {
+    runJobsOf(5us);
+    worker.add(job('a'), When::Next);
+    CHECK(steal([&] { worker.add(job('b'), When::Next); }) == 'a');
+    CHECK(nameOf(worker.take()) == 'b');
 }
 
 TEST_CASE_FIXTURE(TwoWorkers, "a long handler wakes a helper for others, but not for itself") {

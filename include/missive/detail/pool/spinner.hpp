@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <concepts>
 #include <thread>
 
 #include <missive/api/time.hpp>
@@ -69,8 +70,9 @@ public:
 
     Duration lastSleep() const noexcept { return lastSleep_; }
 
-    static void pause(Duration length) noexcept {
-        for (const TimePoint end = now() + length; now() < end;) {
+    template <std::predicate IsOver>
+    static void pause(Duration length, const IsOver& isOver) noexcept {
+        for (const TimePoint end = now() + length; now() < end && !isOver();) {
             relaxCore();
         }
     }

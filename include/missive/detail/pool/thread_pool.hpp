@@ -133,7 +133,7 @@ private:
         // Another thread streams to the endpoint, and each turn takes the mailbox's cache line from
         // it. Letting a batch gather doubles the rate of such a stream.
         if (when == When::AfterAPause && maySpin_ && worker.length() == 0 && shared_.seemsEmpty()) {
-            Spinner::pause(std::chrono::microseconds(6));
+            Spinner::pause(std::chrono::microseconds(6), [] { return false; });
         }
         if (worker.add(job, when)) {
             workers_.callForHelp();
@@ -222,12 +222,14 @@ private:
     }
 
     Job* steal(Worker& thief) noexcept {
+        const auto pause = [](const RunQueue& queue) {
+            Spinner::pause(JobTimer::stealCost / 2, [&] { return queue.size() > 0; });
+        };
         for (Worker* victim = workers_.newest(); victim != nullptr; victim = victim->older()) {
             if (victim == &thief || waiting_.limits().holdsBacklog()) {
                 continue;
             }
-            if (Job* const job =
-                    thief.stealFrom(*victim, [] { Spinner::pause(JobTimer::stealCost / 2); })) {
+            if (Job* const job = thief.stealFrom(*victim, pause)) {
                 if (victim->hasLongJobs()) {
                     thief.spinner.expectMore();
                 }
