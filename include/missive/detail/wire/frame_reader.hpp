@@ -217,12 +217,20 @@ private:
         if (assemblies_.size() > mostTransfers) {
             violate("it has too many frames in chunks at a time");
         }
-        // Growing eightfold keeps both the copying and the trust small.
         if (assembly_->isKept && received + smallestRead > assembly_->frame.capacity()) {
-            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole) +
-                                     smallestRead);
+            assembly_->frame.reserve(std::max(roomFor(*assembly_), received) + smallestRead);
         }
         return true;
+    }
+
+    // The whole size, an eighth of it, and so on: the most that is within 16 times what has come.
+    // So the longest copy, during which no connection is read, is an eighth of the frame.
+    static std::size_t roomFor(const Assembly& assembly) noexcept {
+        std::size_t room = assembly.size;
+        while (room / 16 > assembly.received) {
+            room /= 8;
+        }
+        return room;
     }
 
     template <class OnFrame>

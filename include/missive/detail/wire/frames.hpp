@@ -128,7 +128,7 @@ public:
     FrameKind kind() const noexcept { return kind_; }
     std::size_t frameSize() const noexcept { return size_; }
 
-    Bytes take(std::size_t count) {
+    [[gnu::always_inline]] Bytes take(std::size_t count) {
         if (count > rest_.size()) [[unlikely]] {
             violate("a frame is too short");
         }
