@@ -884,6 +884,7 @@ Ptr<T> make(Args&&... args) {
 
 #include <compare>
 #include <cstddef>
+#include <utility>
 
 namespace missive::detail {
 
@@ -919,7 +920,7 @@ public:
         return found != nullptr && *static_cast<const Key*>(found->key) == key ? found : nullptr;
     }
     [[gnu::noinline]] Node* first() const noexcept { return outermost(root_, &Node::left); }
-    [[gnu::noinline]] Node* last() const noexcept { return outermost(root_, &Node::right); }
+    Node* last() const noexcept { return last_; }
     [[gnu::noinline]] static Node* next(Node* node) noexcept {
         if (node->right != nullptr) {
             return outermost(node->right, &Node::left);
@@ -932,7 +933,8 @@ public:
 
     // Places a new node just before `successor`, or last if that is null.
     [[gnu::noinline]] void insert(Node& node, Node* successor) noexcept {
-        Node* const before = outermost(successor ? successor->left : root_, &Node::right);
+        Node* const before =
+            successor ? outermost(successor->left, &Node::right) : std::exchange(last_, &node);
         node.parent = before != nullptr ? before : successor;
         if (node.parent == nullptr) {
             root_ = &node;
@@ -944,6 +946,9 @@ public:
     }
 
     [[gnu::noinline]] void remove(Node& node) noexcept {
+        if (&node == last_) { // it has nothing to its right, and so at most one node to its left
+            last_ = node.left != nullptr ? node.left : node.parent;
+        }
         // A node with two children gives its place to its successor, which has at most one.
         Node& leaving = node.left && node.right ? *next(&node) : node;
         Node* const shrunk = leaving.parent == &node ? &leaving : leaving.parent;
@@ -1043,6 +1048,7 @@ private:
     }
 
     Node* root_ = nullptr;
+    Node* last_ = nullptr; // deadlines and tickets mostly come in order
     std::size_t size_ = 0;
 };
 
@@ -1145,7 +1151,8 @@ public:
     template <class... Args>
     iterator append(const Key& key, Args&&... args) {
         Node* const node = new Node(key, std::forward<Args>(args)...);
-        tree_.insert(*node, tree_.bound<Key, Lookup>(key, true));
+        const bool goesLast = empty() || *static_cast<const Key*>(tree_.last()->key) <= key;
+        tree_.insert(*node, goesLast ? nullptr : tree_.bound<Key, Lookup>(key, true));
         return {node};
     }
 
@@ -19408,7 +19415,7 @@ public:
     FrameKind kind() const noexcept { return kind_; }
     std::size_t frameSize() const noexcept { return size_; }
 
-    Bytes take(std::size_t count) {
+    [[gnu::always_inline]] Bytes take(std::size_t count) {
         if (count > rest_.size()) [[unlikely]] {
             violate("a frame is too short");
         }
@@ -20950,12 +20957,20 @@ private:
         if (assemblies_.size() > mostTransfers) {
             violate("it has too many frames in chunks at a time");
         }
-        // Growing eightfold keeps both the copying and the trust small.
         if (assembly_->isKept && received + smallestRead > assembly_->frame.capacity()) {
-            assembly_->frame.reserve(std::clamp(8 * assembly_->received, received, whole) +
-                                     smallestRead);
+            assembly_->frame.reserve(std::max(roomFor(*assembly_), received) + smallestRead);
         }
         return true;
+    }
+
+    // The whole size, an eighth of it, and so on: the most that is within 16 times what has come.
+    // So the longest copy, during which no connection is read, is an eighth of the frame.
+    static std::size_t roomFor(const Assembly& assembly) noexcept {
+        std::size_t room = assembly.size;
+        while (room / 16 > assembly.received) {
+            room /= 8;
+        }
+        return room;
     }
 
     template <class OnFrame>

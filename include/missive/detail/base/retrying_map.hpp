@@ -98,7 +98,8 @@ public:
     template <class... Args>
     iterator append(const Key& key, Args&&... args) {
         Node* const node = new Node(key, std::forward<Args>(args)...);
-        tree_.insert(*node, tree_.bound<Key, Lookup>(key, true));
+        const bool goesLast = empty() || *static_cast<const Key*>(tree_.last()->key) <= key;
+        tree_.insert(*node, goesLast ? nullptr : tree_.bound<Key, Lookup>(key, true));
         return {node};
     }
 

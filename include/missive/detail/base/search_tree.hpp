@@ -8,6 +8,7 @@
 
 #include <compare>
 #include <cstddef>
+#include <utility>
 
 namespace missive::detail {
 
@@ -43,7 +44,7 @@ public:
         return found != nullptr && *static_cast<const Key*>(found->key) == key ? found : nullptr;
     }
     [[gnu::noinline]] Node* first() const noexcept { return outermost(root_, &Node::left); }
-    [[gnu::noinline]] Node* last() const noexcept { return outermost(root_, &Node::right); }
+    Node* last() const noexcept { return last_; }
     [[gnu::noinline]] static Node* next(Node* node) noexcept {
         if (node->right != nullptr) {
             return outermost(node->right, &Node::left);
@@ -56,7 +57,8 @@ public:
 
     // Places a new node just before `successor`, or last if that is null.
     [[gnu::noinline]] void insert(Node& node, Node* successor) noexcept {
-        Node* const before = outermost(successor ? successor->left : root_, &Node::right);
+        Node* const before =
+            successor ? outermost(successor->left, &Node::right) : std::exchange(last_, &node);
         node.parent = before != nullptr ? before : successor;
         if (node.parent == nullptr) {
             root_ = &node;
@@ -68,6 +70,9 @@ public:
     }
 
     [[gnu::noinline]] void remove(Node& node) noexcept {
+        if (&node == last_) { // it has nothing to its right, and so at most one node to its left
+            last_ = node.left != nullptr ? node.left : node.parent;
+        }
         // A node with two children gives its place to its successor, which has at most one.
         Node& leaving = node.left && node.right ? *next(&node) : node;
         Node* const shrunk = leaving.parent == &node ? &leaving : leaving.parent;
@@ -167,6 +172,7 @@ private:
     }
 
     Node* root_ = nullptr;
+    Node* last_ = nullptr; // deadlines and tickets mostly come in order
     std::size_t size_ = 0;
 };
 
