@@ -2985,6 +2985,12 @@ public:
     virtual std::string_view name() const noexcept { return {}; }
 
     bool isMessage() const noexcept { return kind <= Kind::Bundle; }
+    // A reply that waits for its then() counts too, or asking first would hide work from senders.
+    // Not so for a peer's work, which this mailbox's pressure could not move.
+    Load weight() const noexcept {
+        const bool isReply = kind == Kind::Reaction && !isSignal && (sourceId & peerBit) == 0;
+        return {isMessage() || isReply ? 1U : 0U, bytes};
+    }
     SourceId source() const noexcept { return isOnCredit_ ? line->source : sourceId; }
     CreditLine* creditLine() const noexcept { return isOnCredit_ ? line : nullptr; }
 
@@ -6924,6 +6930,7 @@ public:
     // Call this before the envelope is disposed of. Its credit line lives until the next call.
     void add(const Envelope& envelope) noexcept {
         if (!envelope.isMessage()) {
+            load += envelope.weight();
             return;
         }
         ++messages;
@@ -6995,6 +7002,8 @@ public:
             ++accepted_;
         } else if (envelope.isMessage()) {
             accepted_ += envelope.kind == Envelope::Kind::Bundle ? envelope.indexOrCount : 1;
+        } else {
+            load_ += envelope.weight();
         }
         if (state_ == State::Idle || (state_ == State::Paused && envelope.isSignal)) {
             state_ = State::Claimed;
@@ -7016,7 +7025,7 @@ public:
                                        const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
-        const Ptr<Promise> room = book(receipt, limits);
+        const Ptr<Promise> room = bookLocked(receipt, limits);
         while (!queue_.empty() && queue_.front()->isSignal) {
             Envelope* const signal = queue_.pop();
             signal->next = std::exchange(batch, signal);
@@ -7033,14 +7042,19 @@ public:
         return next;
     }
 
-    // Books a receipt outside a turn, and adds `debt` to the load until a later receipt has it.
-    void adjust(Receipt& receipt, Load debt, const MailboxLimits& limits) noexcept {
+    // Books a receipt outside a turn.
+    void book(Receipt& receipt, const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
-        load_ += debt;
-        const Ptr<Promise> room = book(receipt, limits);
+        const Ptr<Promise> room = bookLocked(receipt, limits);
         guard.unlock();
         announce(room);
+    }
+
+    // It counts until a receipt has it.
+    void addLoad(const Load& load) noexcept {
+        const Locked guard(lock_);
+        load_ += load;
     }
 
     // From now on only signals get in.
@@ -7087,8 +7101,8 @@ public:
     }
 
 private:
-    // Call with the lock held. Returns the wait for room, if that is now over.
-    Ptr<Promise> book(Receipt& receipt, const MailboxLimits& limits) noexcept {
+    // Returns the wait for room, if that is now over.
+    Ptr<Promise> bookLocked(Receipt& receipt, const MailboxLimits& limits) noexcept {
         load_ -= std::exchange(receipt.load, {});
         handled_ += std::exchange(receipt.messages, 0);
         return room_ && load_.fractionOf(limits.capacity) <= roomyFill ? std::move(room_) : nullptr;
@@ -7236,9 +7250,8 @@ public:
     }
 
     Mailbox::Status status() const noexcept { return mailbox_.status(); }
-    void adjustLoad(Receipt& consumed, Load debt = {}) noexcept {
-        mailbox_.adjust(consumed, debt, dispatcher().limits);
-    }
+    void book(Receipt& consumed) noexcept { mailbox_.book(consumed, dispatcher().limits); }
+    void addLoad(const Load& load) noexcept { mailbox_.addLoad(load); }
     double fill() final { return status().load.fractionOf(dispatcher().limits.capacity); }
     std::uint64_t progress() final { return status().handled; }
     void awaitRoom(Promise& promise) final { mailbox_.awaitRoom(promise, dispatcher().limits); }
@@ -17410,7 +17423,7 @@ private:
         }
         leases_.remove(lease);
         guard.unlock();
-        cell_.adjustLoad(lease.receipt);
+        cell_.book(lease.receipt);
         while (Envelope* const marker = lease.markers.pop()) {
             marker->open(nullptr);
         }
@@ -17761,6 +17774,63 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/policies/debt.hpp
+// Debt: the messages that a lane has let pass on a loan, and that go on counting as load.
+// back_pressure.hpp explains loans.
+//
+// Threads: the cell's turn.
+
+namespace missive::detail {
+
+class Debt {
+public:
+    explicit Debt(Cell& cell) noexcept : cell_(cell) {}
+
+    bool empty() const noexcept { return amount_.messages == 0; }
+    const Load& amount() const noexcept { return amount_; }
+
+    // A peer's debt counts on its credit line, and any other in the mailbox.
+    CreditLine* creditLine() const noexcept { return creditLine_.get(); }
+    void setCreditLine(CreditLine& line) noexcept {
+        if (empty()) {
+            creditLine_ = Ptr(&line);
+        }
+    }
+
+    void add(const Load& load) noexcept {
+        amount_ += load;
+        creditLine_ ? creditLine_->setDebt(amount_) : cell_.addLoad(load);
+    }
+
+    // A marker would tell its sender that there is room, so it waits until all is forgiven.
+    void keep(Envelope& marker) noexcept { Marker::keep(marker, markers_); }
+
+    void forgiveAll() noexcept { leave({}); }
+    void forgiveHalf() noexcept {
+        leave(amount_.messages > 1 ? Load{amount_.messages / 2, amount_.bytes / 2} : Load());
+    }
+
+private:
+    [[gnu::noinline]] void leave(const Load& rest) noexcept {
+        if (!empty()) {
+            Receipt forgiven;
+            forgiven.load = amount_ - rest;
+            amount_ = rest;
+            creditLine_ ? creditLine_->setDebt(rest) : cell_.book(forgiven);
+        }
+        while (empty() && !markers_.empty()) {
+            markers_.pop()->open(nullptr);
+        }
+    }
+
+    Cell& cell_;
+    Ptr<CreditLine> creditLine_;
+    Load amount_;
+    EnvelopeList markers_;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/policies/prober.hpp
 // Probe: a note to a full destination that it holds somebody up. back_pressure.hpp says what
 // becomes of it. Prober: sends them, for one destination.
@@ -18049,14 +18119,15 @@ public:
         ~Owner() = default;
     };
 
-    Lane(Cell& cell, Owner& owner, SourceId id) noexcept : source(id), cell_(cell), owner_(owner) {}
+    Lane(Cell& cell, Owner& owner, SourceId id) noexcept
+        : source(id), cell_(cell), owner_(owner), debt_(cell) {}
 
     bool isHeld() const noexcept { return hold_.has_value(); }
     bool isHeldStrictly() const noexcept { return hold_ && hold_->isStrict(); }
     bool isBlocked() const noexcept { return overfull_ || (hold_ && !isPassing_); }
     bool hasWork() const noexcept { return !queue_.empty() || !reactions_.empty(); }
     bool blocksReactions() const noexcept { return holdsReactions_ && isBlocked(); }
-    double size() const noexcept { return fractionOf(load_ + debt_); }
+    double size() const noexcept { return fractionOf(load_ + debt_.amount()); }
 
     // The running handler has left a destination full. Only the fullest is waited for: any other
     // that stays full becomes the fullest soon enough. True if it is the handler's first.
@@ -18071,8 +18142,9 @@ public:
 
     // Returns whether the source is a peer whose replies pile up. That counts as overfilling.
     bool noteIfRepliesPileUp() {
-        return creditLine_ && creditLine_->seemsFull && !isBlocked() && creditLine_->fill() >= 1 &&
-               noteOverfull(*creditLine_, false);
+        CreditLine* const peer = debt_.creditLine();
+        return peer != nullptr && peer->seemsFull && !isBlocked() && peer->fill() >= 1 &&
+               noteOverfull(*peer, false);
     }
 
     // Returns false if the envelope need not wait.
@@ -18081,15 +18153,14 @@ public:
             const bool waits = holdsReactions_ || !reactions_.empty();
             if (waits) {
                 reactions_.push(envelope);
+                load_ += envelope.weight();
             }
             return waits;
         }
         queue_.push(envelope);
-        if (envelope.isMessage()) {
-            load_ += {1, envelope.bytes};
-        }
-        if (envelope.creditLine() != nullptr && debt_.messages == 0) {
-            creditLine_ = Ptr(envelope.creditLine());
+        load_ += envelope.weight();
+        if (CreditLine* const peer = envelope.creditLine()) {
+            debt_.setCreditLine(*peer);
         }
         // Whoever waits for this ask may be the very destination that the lane waits for.
         if (envelope.kind == Kind::Ask && asks_++ == 0 && hold_ && !isPassing_) {
@@ -18100,23 +18171,23 @@ public:
 
     // The next envelope that may go on. Reactions come first, since they add no new asks.
     Envelope* take() noexcept {
-        if (isBlocked() || !reactions_.empty()) {
-            return isBlocked() ? nullptr : reactions_.pop();
+        if (isBlocked()) {
+            return nullptr;
         }
-        // A marker would tell its sender that there is room, which debt denies.
         while (isOnLoan_ && !queue_.empty() && queue_.front()->kind == Kind::Marker) {
-            Marker::keep(*queue_.pop(), markers_);
+            debt_.keep(*queue_.pop());
         }
-        Envelope* const envelope = queue_.pop();
-        if (envelope != nullptr && envelope->isMessage()) {
-            const Load load{1, envelope->bytes};
-            load_ -= load;
-            asks_ -= envelope->kind == Kind::Ask ? 1 : 0;
-            if (isOnLoan_) {
-                addDebt(load);
-            } else {
-                pressure_ -= fractionOf(load);
-            }
+        Envelope* const envelope = (reactions_.empty() ? queue_ : reactions_).pop();
+        if (envelope == nullptr) {
+            return nullptr;
+        }
+        load_ -= envelope->weight();
+        asks_ -= envelope->kind == Kind::Ask ? 1 : 0;
+        if (!isOnLoan_) {
+            pressure_ -= fractionOf(envelope->weight());
+        } else if (envelope->isMessage()) {
+            progress_ = debt_.empty() ? hold_->destination().progress() : progress_;
+            debt_.add(envelope->weight());
         }
         return envelope;
     }
@@ -18141,11 +18212,8 @@ public:
         } else if (hold_ && hold_->hasEnded()) {
             lift();
         }
-        if (hold_ && pressure_ > 0 && hold_->destination().fill() <= pressure_) {
-            isPassing_ = true;
-            if (!isOnLoan_) {
-                forgiveDebt();
-            }
+        if (hold_ && pressure_ > 0) {
+            applyPressure(hold_->destination().fill());
         }
     }
 
@@ -18153,7 +18221,7 @@ public:
         hold_.reset();
         isPassing_ = holdsReactions_ = false;
         pressure_ = std::exchange(isOnLoan_, false) ? 0 : pressure_;
-        forgiveDebt();
+        debt_.forgiveAll();
     }
 
     const SourceId source;
@@ -18185,34 +18253,32 @@ private:
         }
     }
 
+    // Pressure pays off debt before it moves messages. It pays half at a time, as it would have
+    // evened out the two mailboxes. Paying all would let a feeder fill one on each lap of a circle.
+    void applyPressure(double fill) {
+        if (fill > pressure_) {
+            return;
+        }
+        while (!isOnLoan_ && !debt_.empty() && fill <= pressure_) {
+            pressure_ -= fractionOf(debt_.amount()) / 2;
+            debt_.forgiveHalf();
+        }
+        isPassing_ = fill <= pressure_;
+        if (!isPassing_) { // the destination is the fuller now
+            hold_->probeNow();
+        } else if (!isOnLoan_) {
+            debt_.forgiveAll();
+        }
+    }
+
     // Whether a hold that has expired starts again. Lifting it would forgive the debt, so one with
     // debt is renewed while its destination makes progress.
     bool mustRenew() {
-        if (debt_.messages == 0) {
+        if (debt_.empty()) {
             return false;
         }
         const std::uint64_t before = std::exchange(progress_, hold_->destination().progress());
         return hold_->hasExpired() && progress_ != before;
-    }
-
-    void addDebt(const Load& load) noexcept {
-        if (debt_.messages == 0) {
-            progress_ = hold_->destination().progress();
-        }
-        debt_ += load;
-        Receipt nothing;
-        creditLine_ ? creditLine_->setDebt(debt_) : cell_.adjustLoad(nothing, load);
-    }
-
-    [[gnu::noinline]] void forgiveDebt() noexcept {
-        Receipt repaid;
-        repaid.load = std::exchange(debt_, {});
-        if (repaid.load.messages > 0) {
-            creditLine_ ? creditLine_->setDebt({}) : cell_.adjustLoad(repaid);
-        }
-        while (Envelope* const marker = markers_.pop()) {
-            marker->open(nullptr);
-        }
     }
 
     Cell& cell_;
@@ -18220,12 +18286,10 @@ private:
 
     EnvelopeList queue_;     // messages, events and markers
     EnvelopeList reactions_; // to the replies that this source's work has asked for
-    EnvelopeList markers_;   // those that a loan has passed over
-    Load load_;              // of queue_
+    Load load_;              // of those two
     std::uint64_t asks_ = 0; // in queue_
-    Load debt_;
+    Debt debt_;
     std::uint64_t progress_ = 0; // of the destination, when the debt began or was last renewed
-    Ptr<CreditLine> creditLine_; // where the debt counts, if the source is a peer
 
     Ptr<Destination> overfull_; // until the running handler has ended
     std::optional<Hold> hold_;
@@ -18251,7 +18315,8 @@ private:
 //   fuller than itself. So the fullest mailbox of a circle always moves.
 // - *Loans.* An endpoint that is waiting for a reply passes the probe on to where its ask lies. If
 //   that is in a lane, the lane passes under the same condition. What passes on a loan goes on
-//   counting as load (*debt*) until the hold ends. Otherwise each ask would make room for more.
+//   counting as load (*debt*) until the hold ends, or pressure pays it off. Otherwise each ask
+//   would make room for more.
 //
 // Threads: the cell's turn.
 
@@ -18434,7 +18499,7 @@ private:
         receipt.add(envelope);
         envelope.refuse(cell_, {Errc::Overloaded, "the endpoint has stopped while earlier replies "
                                                   "were still unread"});
-        cell_.adjustLoad(receipt);
+        cell_.book(receipt);
         return true;
     }
 
@@ -21587,7 +21652,7 @@ namespace missive::detail {
 
 class Outbox final : public Counted {
 public:
-    // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
+    // While `isPeerDown`, until open(), no sender waits: a message beyond the window is refused.
     [[gnu::cold]] Outbox(Target& clock, WriteQueue::Drain& drain, EnvBudget& budget,
                          std::optional<RpcAddress> dialled, bool isPeerDown)
         : runtime_(runtimeOf(clock)), queue_(drain, capacityOf(runtime_.config)),
@@ -21663,7 +21728,9 @@ public:
             return {Accepted::TooLarge};
         }
         const bool isSend = !mail.ask.promise && mail.type != nullptr;
-        if (isPeerDown_ && isSend && queue_->isFull(*channel)) [[unlikely]] {
+        // Asks get a second window, so that one can find out whether the peer is back.
+        if (isPeerDown_ && mail.type != nullptr && queue_->fill(*channel) >= (isSend ? 1 : 2))
+            [[unlikely]] {
             return {Accepted::PeerDown};
         }
         if (channel->queued.load.reaches(hardLimitOf(runtime_.config))) [[unlikely]] {

@@ -48,6 +48,19 @@ TEST_CASE("a peer is no longer taken to be down once it has dialled us, or a min
     }
 }
 
+TEST_CASE("asks beyond twice the window of a peer that is down fail at once") {
+    Simulator sim;
+    const Machine sender(sim, "sender", narrow);
+    const ServiceRef ref = sender.refAt("gone");
+    REQUIRE(errorOf(ref.ask(Echo{})).code() == Errc::Unreachable);
+    for (std::size_t asks = 0; asks < 2 * narrow.mailboxCapacity; ++asks) {
+        CHECK_FALSE(ref.ask(Echo{}).isReady());
+    }
+    const Future<std::string> beyond = ref.ask(Echo{});
+    CHECK(beyond.isReady());
+    CHECK_FALSE(errorOf(beyond).mayHaveRun());
+}
+
 TEST_CASE("a first dial that is merely slow loses nothing") {
     Simulator sim;
     const Machine sender(sim, "sender", narrow);

@@ -87,9 +87,8 @@ public:
     }
 
     Mailbox::Status status() const noexcept { return mailbox_.status(); }
-    void adjustLoad(Receipt& consumed, Load debt = {}) noexcept {
-        mailbox_.adjust(consumed, debt, dispatcher().limits);
-    }
+    void book(Receipt& consumed) noexcept { mailbox_.book(consumed, dispatcher().limits); }
+    void addLoad(const Load& load) noexcept { mailbox_.addLoad(load); }
     double fill() final { return status().load.fractionOf(dispatcher().limits.capacity); }
     std::uint64_t progress() final { return status().handled; }
     void awaitRoom(Promise& promise) final { mailbox_.awaitRoom(promise, dispatcher().limits); }

@@ -54,6 +54,12 @@ public:
     virtual std::string_view name() const noexcept { return {}; }
 
     bool isMessage() const noexcept { return kind <= Kind::Bundle; }
+    // A reply that waits for its then() counts too, or asking first would hide work from senders.
+    // Not so for a peer's work, which this mailbox's pressure could not move.
+    Load weight() const noexcept {
+        const bool isReply = kind == Kind::Reaction && !isSignal && (sourceId & peerBit) == 0;
+        return {isMessage() || isReply ? 1U : 0U, bytes};
+    }
     SourceId source() const noexcept { return isOnCredit_ ? line->source : sourceId; }
     CreditLine* creditLine() const noexcept { return isOnCredit_ ? line : nullptr; }
 

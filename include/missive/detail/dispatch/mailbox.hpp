@@ -21,6 +21,7 @@ public:
     // Call this before the envelope is disposed of. Its credit line lives until the next call.
     void add(const Envelope& envelope) noexcept {
         if (!envelope.isMessage()) {
+            load += envelope.weight();
             return;
         }
         ++messages;
@@ -92,6 +93,8 @@ public:
             ++accepted_;
         } else if (envelope.isMessage()) {
             accepted_ += envelope.kind == Envelope::Kind::Bundle ? envelope.indexOrCount : 1;
+        } else {
+            load_ += envelope.weight();
         }
         if (state_ == State::Idle || (state_ == State::Paused && envelope.isSignal)) {
             state_ = State::Claimed;
@@ -113,7 +116,7 @@ public:
                                        const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
-        const Ptr<Promise> room = book(receipt, limits);
+        const Ptr<Promise> room = bookLocked(receipt, limits);
         while (!queue_.empty() && queue_.front()->isSignal) {
             Envelope* const signal = queue_.pop();
             signal->next = std::exchange(batch, signal);
@@ -130,14 +133,19 @@ public:
         return next;
     }
 
-    // Books a receipt outside a turn, and adds `debt` to the load until a later receipt has it.
-    void adjust(Receipt& receipt, Load debt, const MailboxLimits& limits) noexcept {
+    // Books a receipt outside a turn.
+    void book(Receipt& receipt, const MailboxLimits& limits) noexcept {
         receipt.returnCredit();
         Locked guard(lock_);
-        load_ += debt;
-        const Ptr<Promise> room = book(receipt, limits);
+        const Ptr<Promise> room = bookLocked(receipt, limits);
         guard.unlock();
         announce(room);
+    }
+
+    // It counts until a receipt has it.
+    void addLoad(const Load& load) noexcept {
+        const Locked guard(lock_);
+        load_ += load;
     }
 
     // From now on only signals get in.
@@ -184,8 +192,8 @@ public:
     }
 
 private:
-    // Call with the lock held. Returns the wait for room, if that is now over.
-    Ptr<Promise> book(Receipt& receipt, const MailboxLimits& limits) noexcept {
+    // Returns the wait for room, if that is now over.
+    Ptr<Promise> bookLocked(Receipt& receipt, const MailboxLimits& limits) noexcept {
         load_ -= std::exchange(receipt.load, {});
         handled_ += std::exchange(receipt.messages, 0);
         return room_ && load_.fractionOf(limits.capacity) <= roomyFill ? std::move(room_) : nullptr;

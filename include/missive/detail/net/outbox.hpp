@@ -19,7 +19,7 @@ namespace missive::detail {
 
 class Outbox final : public Counted {
 public:
-    // While `isPeerDown`, until open(), no sender waits: a send beyond the window is refused.
+    // While `isPeerDown`, until open(), no sender waits: a message beyond the window is refused.
     [[gnu::cold]] Outbox(Target& clock, WriteQueue::Drain& drain, EnvBudget& budget,
                          std::optional<RpcAddress> dialled, bool isPeerDown)
         : runtime_(runtimeOf(clock)), queue_(drain, capacityOf(runtime_.config)),
@@ -95,7 +95,9 @@ public:
             return {Accepted::TooLarge};
         }
         const bool isSend = !mail.ask.promise && mail.type != nullptr;
-        if (isPeerDown_ && isSend && queue_->isFull(*channel)) [[unlikely]] {
+        // Asks get a second window, so that one can find out whether the peer is back.
+        if (isPeerDown_ && mail.type != nullptr && queue_->fill(*channel) >= (isSend ? 1 : 2))
+            [[unlikely]] {
             return {Accepted::PeerDown};
         }
         if (channel->queued.load.reaches(hardLimitOf(runtime_.config))) [[unlikely]] {

@@ -10,7 +10,8 @@
 //   fuller than itself. So the fullest mailbox of a circle always moves.
 // - *Loans.* An endpoint that is waiting for a reply passes the probe on to where its ask lies. If
 //   that is in a lane, the lane passes under the same condition. What passes on a loan goes on
-//   counting as load (*debt*) until the hold ends. Otherwise each ask would make room for more.
+//   counting as load (*debt*) until the hold ends, or pressure pays it off. Otherwise each ask
+//   would make room for more.
 //
 // Threads: the cell's turn.
 #pragma once
@@ -197,7 +198,7 @@ private:
         receipt.add(envelope);
         envelope.refuse(cell_, {Errc::Overloaded, "the endpoint has stopped while earlier replies "
                                                   "were still unread"});
-        cell_.adjustLoad(receipt);
+        cell_.book(receipt);
         return true;
     }
 

@@ -117,7 +117,7 @@ private:
         }
         leases_.remove(lease);
         guard.unlock();
-        cell_.adjustLoad(lease.receipt);
+        cell_.book(lease.receipt);
         while (Envelope* const marker = lease.markers.pop()) {
             marker->open(nullptr);
         }

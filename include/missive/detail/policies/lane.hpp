@@ -8,8 +8,8 @@
 #include <optional>
 #include <utility>
 
+#include <missive/detail/policies/debt.hpp>
 #include <missive/detail/policies/hold.hpp>
-#include <missive/detail/policies/marker.hpp>
 
 namespace missive::detail {
 
@@ -24,14 +24,15 @@ public:
         ~Owner() = default;
     };
 
-    Lane(Cell& cell, Owner& owner, SourceId id) noexcept : source(id), cell_(cell), owner_(owner) {}
+    Lane(Cell& cell, Owner& owner, SourceId id) noexcept
+        : source(id), cell_(cell), owner_(owner), debt_(cell) {}
 
     bool isHeld() const noexcept { return hold_.has_value(); }
     bool isHeldStrictly() const noexcept { return hold_ && hold_->isStrict(); }
     bool isBlocked() const noexcept { return overfull_ || (hold_ && !isPassing_); }
     bool hasWork() const noexcept { return !queue_.empty() || !reactions_.empty(); }
     bool blocksReactions() const noexcept { return holdsReactions_ && isBlocked(); }
-    double size() const noexcept { return fractionOf(load_ + debt_); }
+    double size() const noexcept { return fractionOf(load_ + debt_.amount()); }
 
     // The running handler has left a destination full. Only the fullest is waited for: any other
     // that stays full becomes the fullest soon enough. True if it is the handler's first.
@@ -46,8 +47,9 @@ public:
 
     // Returns whether the source is a peer whose replies pile up. That counts as overfilling.
     bool noteIfRepliesPileUp() {
-        return creditLine_ && creditLine_->seemsFull && !isBlocked() && creditLine_->fill() >= 1 &&
-               noteOverfull(*creditLine_, false);
+        CreditLine* const peer = debt_.creditLine();
+        return peer != nullptr && peer->seemsFull && !isBlocked() && peer->fill() >= 1 &&
+               noteOverfull(*peer, false);
     }
 
     // Returns false if the envelope need not wait.
@@ -56,15 +58,14 @@ public:
             const bool waits = holdsReactions_ || !reactions_.empty();
             if (waits) {
                 reactions_.push(envelope);
+                load_ += envelope.weight();
             }
             return waits;
         }
         queue_.push(envelope);
-        if (envelope.isMessage()) {
-            load_ += {1, envelope.bytes};
-        }
-        if (envelope.creditLine() != nullptr && debt_.messages == 0) {
-            creditLine_ = Ptr(envelope.creditLine());
+        load_ += envelope.weight();
+        if (CreditLine* const peer = envelope.creditLine()) {
+            debt_.setCreditLine(*peer);
         }
         // Whoever waits for this ask may be the very destination that the lane waits for.
         if (envelope.kind == Kind::Ask && asks_++ == 0 && hold_ && !isPassing_) {
@@ -75,23 +76,23 @@ public:
 
     // The next envelope that may go on. Reactions come first, since they add no new asks.
     Envelope* take() noexcept {
-        if (isBlocked() || !reactions_.empty()) {
-            return isBlocked() ? nullptr : reactions_.pop();
+        if (isBlocked()) {
+            return nullptr;
         }
-        // A marker would tell its sender that there is room, which debt denies.
         while (isOnLoan_ && !queue_.empty() && queue_.front()->kind == Kind::Marker) {
-            Marker::keep(*queue_.pop(), markers_);
+            debt_.keep(*queue_.pop());
         }
-        Envelope* const envelope = queue_.pop();
-        if (envelope != nullptr && envelope->isMessage()) {
-            const Load load{1, envelope->bytes};
-            load_ -= load;
-            asks_ -= envelope->kind == Kind::Ask ? 1 : 0;
-            if (isOnLoan_) {
-                addDebt(load);
-            } else {
-                pressure_ -= fractionOf(load);
-            }
+        Envelope* const envelope = (reactions_.empty() ? queue_ : reactions_).pop();
+        if (envelope == nullptr) {
+            return nullptr;
+        }
+        load_ -= envelope->weight();
+        asks_ -= envelope->kind == Kind::Ask ? 1 : 0;
+        if (!isOnLoan_) {
+            pressure_ -= fractionOf(envelope->weight());
+        } else if (envelope->isMessage()) {
+            progress_ = debt_.empty() ? hold_->destination().progress() : progress_;
+            debt_.add(envelope->weight());
         }
         return envelope;
     }
@@ -116,11 +117,8 @@ public:
         } else if (hold_ && hold_->hasEnded()) {
             lift();
         }
-        if (hold_ && pressure_ > 0 && hold_->destination().fill() <= pressure_) {
-            isPassing_ = true;
-            if (!isOnLoan_) {
-                forgiveDebt();
-            }
+        if (hold_ && pressure_ > 0) {
+            applyPressure(hold_->destination().fill());
         }
     }
 
@@ -128,7 +126,7 @@ public:
         hold_.reset();
         isPassing_ = holdsReactions_ = false;
         pressure_ = std::exchange(isOnLoan_, false) ? 0 : pressure_;
-        forgiveDebt();
+        debt_.forgiveAll();
     }
 
     const SourceId source;
@@ -160,34 +158,32 @@ private:
         }
     }
 
+    // Pressure pays off debt before it moves messages. It pays half at a time, as it would have
+    // evened out the two mailboxes. Paying all would let a feeder fill one on each lap of a circle.
+    void applyPressure(double fill) {
+        if (fill > pressure_) {
+            return;
+        }
+        while (!isOnLoan_ && !debt_.empty() && fill <= pressure_) {
+            pressure_ -= fractionOf(debt_.amount()) / 2;
+            debt_.forgiveHalf();
+        }
+        isPassing_ = fill <= pressure_;
+        if (!isPassing_) { // the destination is the fuller now
+            hold_->probeNow();
+        } else if (!isOnLoan_) {
+            debt_.forgiveAll();
+        }
+    }
+
     // Whether a hold that has expired starts again. Lifting it would forgive the debt, so one with
     // debt is renewed while its destination makes progress.
     bool mustRenew() {
-        if (debt_.messages == 0) {
+        if (debt_.empty()) {
             return false;
         }
         const std::uint64_t before = std::exchange(progress_, hold_->destination().progress());
         return hold_->hasExpired() && progress_ != before;
-    }
-
-    void addDebt(const Load& load) noexcept {
-        if (debt_.messages == 0) {
-            progress_ = hold_->destination().progress();
-        }
-        debt_ += load;
-        Receipt nothing;
-        creditLine_ ? creditLine_->setDebt(debt_) : cell_.adjustLoad(nothing, load);
-    }
-
-    [[gnu::noinline]] void forgiveDebt() noexcept {
-        Receipt repaid;
-        repaid.load = std::exchange(debt_, {});
-        if (repaid.load.messages > 0) {
-            creditLine_ ? creditLine_->setDebt({}) : cell_.adjustLoad(repaid);
-        }
-        while (Envelope* const marker = markers_.pop()) {
-            marker->open(nullptr);
-        }
     }
 
     Cell& cell_;
@@ -195,12 +191,10 @@ private:
 
     EnvelopeList queue_;     // messages, events and markers
     EnvelopeList reactions_; // to the replies that this source's work has asked for
-    EnvelopeList markers_;   // those that a loan has passed over
-    Load load_;              // of queue_
+    Load load_;              // of those two
     std::uint64_t asks_ = 0; // in queue_
-    Load debt_;
+    Debt debt_;
     std::uint64_t progress_ = 0; // of the destination, when the debt began or was last renewed
-    Ptr<CreditLine> creditLine_; // where the debt counts, if the source is a peer
 
     Ptr<Destination> overfull_; // until the running handler has ended
     std::optional<Hold> hold_;
