@@ -76,6 +76,7 @@ public:
             detail::throwCannotListen(local_, error);
         }
     }
+    [[gnu::cold]] ~AsioListener() override = default;
 
     std::uint16_t port() const override { return port_; }
 
@@ -108,7 +109,7 @@ private:
         }
     }
 
-    std::unique_ptr<Stream> streamOf(Socket socket) const {
+    [[gnu::cold]] std::unique_ptr<Stream> streamOf(Socket socket) const {
         if (makeStream_) {
             return makeStream_(std::move(socket));
         }

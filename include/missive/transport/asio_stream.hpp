@@ -114,6 +114,7 @@ public:
         detail::PrivateSockets::add(socket_.native_handle()); // the caller may have opened it
         noteConnected();
     }
+    [[gnu::cold]] ~AsioStream() override = default;
 
     [[gnu::cold]] void open(Opened done) override {
         const bool connects = !isClosed_ && !socket_.is_open();

@@ -45,7 +45,8 @@ asio::error_code keepFromChildren(Socket& socket, const asio::error_code& error)
 }
 
 template <class Socket>
-asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
+[[gnu::cold]] asio::error_code openSocket(Socket& socket,
+                                          const typename Socket::protocol_type& protocol) {
     asio::error_code error;
     socket.open(protocol, error);
     return keepFromChildren(socket, error);
@@ -102,7 +103,8 @@ adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol, 
 }
 
 template <class Socket>
-asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
+[[gnu::cold]] asio::error_code openSocket(Socket& socket,
+                                          const typename Socket::protocol_type& protocol) {
 #if defined(SOCK_CLOEXEC)
     const int type = protocol.type() | SOCK_CLOEXEC;
 #else

@@ -168,6 +168,7 @@ public:
               Duration addressTimeout)
         : AsioStream(executor, Endpoint()), target_(std::move(target)),
           lookups_(std::move(lookups)), addressTimeout_(addressTimeout) {}
+    [[gnu::cold]] ~TcpStream() override = default;
 
     [[gnu::cold]] void open(Opened done) override {
         if (isClosed()) {

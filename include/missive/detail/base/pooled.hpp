@@ -14,7 +14,6 @@
 #include <memory>
 #include <new>
 #include <utility>
-#include <vector>
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/fork.hpp>
@@ -62,10 +61,12 @@ public:
         for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
             Depot& shared = depot(sizeClass);
             Locked guard(shared.lock);
-            const std::vector<void*> blocks = std::exchange(shared.blocks, {});
-            shared.isStocked = false;
+            void** const blocks = std::exchange(shared.blocks, nullptr);
+            const std::size_t count = shared.count;
+            shared.count = shared.capacity = 0;
             guard.unlock();
-            release(blocks.data(), blocks.size());
+            release(blocks, count);
+            delete[] blocks;
             Stack& stack = stacks()[sizeClass];
             release(stack.blocks, std::exchange(stack.count, 0));
             stack.made = 0;
@@ -89,8 +90,23 @@ private:
     };
     struct Depot {
         SpinLock lock;
-        Relaxed<bool> isStocked;
-        std::vector<void*> blocks;
+        Relaxed<std::size_t> count;
+        std::size_t capacity = 0;
+        void** blocks = nullptr;
+
+        // Returns false if there is no memory for that.
+        bool makeRoomFor(std::size_t more) noexcept {
+            if (count + more > capacity) {
+                auto** const larger = new (std::nothrow) void*[2 * (count + more)];
+                if (larger == nullptr) {
+                    return false;
+                }
+                std::copy_n(blocks, std::size_t{count}, larger);
+                delete[] std::exchange(blocks, larger);
+                capacity = 2 * (count + more);
+            }
+            return true;
+        }
     };
 
     using Depots = std::array<Depot, classes>;
@@ -128,7 +144,7 @@ private:
         static constinit thread_local bool ended = false;
         return ended;
     }
-    static Depot& depot(std::size_t sizeClass) {
+    [[gnu::noinline]] static Depot& depot(std::size_t sizeClass) {
         Depots* depots = depots_;
         if (depots == nullptr) {
             std::unique_ptr<Depots> made(retrying([] { return new Depots; }));
@@ -150,13 +166,12 @@ private:
 
     [[gnu::noinline]] static void* refill(std::size_t sizeClass) {
         Stack& stack = stacks()[sizeClass];
-        if (prepare(stack) && depot(sizeClass).isStocked) {
+        if (prepare(stack) && depot(sizeClass).count > 0) {
             Depot& shared = depot(sizeClass);
             const Locked guard(shared.lock);
-            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
-            std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
-            shared.blocks.resize(shared.blocks.size() - stack.count);
-            shared.isStocked = !shared.blocks.empty();
+            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.count));
+            shared.count = shared.count - stack.count;
+            std::copy_n(shared.blocks + shared.count, stack.count, stack.blocks);
         }
         return stack.count > 0 ? stack.blocks[--stack.count]
                                : allocateOrWait(sizeOf(sizeClass) + paddingAfter(stack.made++));
@@ -185,10 +200,9 @@ private:
         void** const first = stack.blocks + stack.count;
         Depot& shared = depot(sizeClass);
         Locked guard(shared.lock);
-        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes && !ranOutOfMemory([&] {
-                shared.blocks.insert(shared.blocks.end(), first, first + count);
-            })) {
-            shared.isStocked = !shared.blocks.empty();
+        if (shared.count * sizeOf(sizeClass) < depotBytes && shared.makeRoomFor(count)) {
+            std::copy_n(first, count, shared.blocks + shared.count);
+            shared.count += count;
             return;
         }
         guard.unlock();

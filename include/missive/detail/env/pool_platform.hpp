@@ -15,6 +15,7 @@ namespace missive::detail {
 
 class AsioPoller final : public Poller {
 public:
+    [[gnu::cold]] ~AsioPoller() override = default;
     IoExecutor executor() noexcept { return io_.get_executor(); }
 
     // A hook may fork in the middle of polling. The child must leave the parent's events alone.

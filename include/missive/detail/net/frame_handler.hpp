@@ -26,7 +26,7 @@ public:
         : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
     FrameHandler(const FrameHandler&) = delete;
     FrameHandler& operator=(const FrameHandler&) = delete;
-    ~FrameHandler() {
+    [[gnu::cold]] ~FrameHandler() {
         flush();
         if (watches_) {
             watches_->cancelAll();
@@ -52,7 +52,7 @@ public:
     }
 
     // The peer is leaving, and may take all that has arrived for delivered.
-    void confirmAll() {
+    [[gnu::cold]] void confirmAll() {
         flush();
         for (auto& [id, channel] : channels_) {
             channel.confirmAll();
@@ -153,7 +153,7 @@ private:
         channels_.erase(id);
     }
 
-    void onWatch(Fields& frame) {
+    [[gnu::cold]] void onWatch(Fields& frame) {
         const auto [channel, zero, id] = admit(frame);
         checkChannels(std::max(watches().size(), outbox_.countHeldFor(frame.name())));
         // So that the channel can tell, later, one that has stopped from one that never was.
@@ -166,7 +166,7 @@ private:
         channel.returnCreditAtOnce(frame);
     }
 
-    void onNotice(Fields& frame) {
+    [[gnu::cold]] void onNotice(Fields& frame) {
         const auto [channel, code, id] = admit(frame);
         if (const Ptr<Promise> watch = outbox_.takeAsk(id).promise) {
             watch->fail({Fields::toErrc(code), frame.text()});
@@ -187,7 +187,7 @@ private:
         EncodedReply::deliver(frame, ask, arrival_);
     }
 
-    void onFailure(Fields& frame) {
+    [[gnu::cold]] void onFailure(Fields& frame) {
         const auto id = frame.get<std::uint64_t>();
         const Errc code = Fields::toErrc(frame.get<std::uint8_t>());
         const bool mayHaveRun = frame.get<std::uint8_t>() != 0;
@@ -202,19 +202,19 @@ private:
                               frame.get<std::uint64_t>()});
     }
 
-    void onDebt(Fields& frame) {
+    [[gnu::cold]] void onDebt(Fields& frame) {
         const auto id = frame.get<ChannelId>();
         outbox_.onDebt(id, {frame.get<std::uint64_t>(), frame.get<std::uint64_t>()});
     }
 
-    void onReject(Fields& frame) {
+    [[gnu::cold]] void onReject(Fields& frame) {
         const auto id = frame.get<ChannelId>();
         const auto wireId = frame.get<std::uint64_t>();
         const Errc code = Fields::toErrc(frame.get<std::uint8_t>());
         outbox_.onReject(id, wireId, {code, frame.text()});
     }
 
-    void onProbe(Fields& frame) {
+    [[gnu::cold]] void onProbe(Fields& frame) {
         const auto origin = frame.get<std::uint64_t>();
         const auto claimed = frame.get<std::uint64_t>();
         const auto budget = std::min(frame.get<std::uint32_t>(), Probe::fullBudget);

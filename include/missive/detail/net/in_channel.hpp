@@ -83,7 +83,7 @@ public:
     }
 
     // Posts what has gathered. Call it before acting on any other frame, and before the next read.
-    void flush() noexcept {
+    [[gnu::noinline]] void flush() noexcept {
         if (gatheredCount_ > 0) {
             ByteBuffer frames;
             frames.reserve(gathered_.size());

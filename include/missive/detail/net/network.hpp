@@ -20,8 +20,8 @@ namespace missive::detail {
 
 class Network final : public Acceptor::Owner {
 public:
-    Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
-            std::unique_ptr<Listener> listener)
+    [[gnu::cold]] Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
+                          std::unique_ptr<Listener> listener)
         : runtime_(&runtime), hello_{runtime.self,
                                      capacityOf(runtime.config),
                                      runtime.config.maxMessageBytes,
@@ -34,7 +34,7 @@ public:
     Runtime& runtime() const noexcept override { return *runtime_; }
     const ConnectionSet& connections() const noexcept { return connections_; }
 
-    Result<Ptr<Outbox>> route(const Identity& endpoint) override {
+    [[gnu::cold]] Result<Ptr<Outbox>> route(const Identity& endpoint) override {
         const Result<ConnectionSet::Route> found = connections_.route(endpoint);
         if (!found) {
             return found.error();
@@ -54,7 +54,7 @@ public:
 
     // A dial to the peer's own address is waited for. Any other leads to the peer only if that has
     // a second name. Nothing tells that from a dial that hangs, so it gets only a moment.
-    void afterDials(const Peer& peer, std::string_view name, Action next) override {
+    [[gnu::cold]] void afterDials(const Peer& peer, std::string_view name, Action next) override {
         const OnLastRelease all;
         all.then(std::move(next));
         if (peer.address) {
@@ -69,18 +69,18 @@ public:
         }
     }
 
-    void startAccepting() {
+    [[gnu::cold]] void startAccepting() {
         io_->post([self = Ptr(this)] { self->acceptor_.start(); });
     }
 
-    void releaseSenders() const {
+    [[gnu::cold]] void releaseSenders() const {
         for (const Ptr<Connection>& connection : connections_.all()) {
             connection->outbox().releaseSenders();
         }
     }
 
     // Writes what was sent, says goodbye to every peer, and calls `done`.
-    void flush(Action done) {
+    [[gnu::cold]] void flush(Action done) {
         if (!refuseNewDials()) {
             end(done);
             return;
@@ -95,7 +95,7 @@ public:
     }
 
     // The shutdown is overdue.
-    void cut() {
+    [[gnu::cold]] void cut() {
         if (!refuseNewDials()) {
             return;
         }
@@ -119,7 +119,7 @@ private:
     const Hello& ownHello() const noexcept override { return hello_; }
     IoQueue& io() const noexcept override { return *io_; }
 
-    void dial(Connection& connection) {
+    [[gnu::cold]] void dial(Connection& connection) {
         if (connection.isDown()) {
             return;
         }
@@ -131,12 +131,12 @@ private:
         }
     }
 
-    Ptr<Connection> addAccepted() override {
+    [[gnu::cold]] Ptr<Connection> addAccepted() override {
         startTimers();
         return connections_.addAccepted();
     }
 
-    void onHello(Connection& connection) override {
+    [[gnu::cold]] void onHello(Connection& connection) override {
         const ConnectionId existing = connections_.withTable([&](PeerTable& table) {
             return table.onHello(connection.id(), connection.claimedPeer().id);
         });
@@ -148,7 +148,7 @@ private:
         }
     }
 
-    void onClaim(Connection& connection) override {
+    [[gnu::cold]] void onClaim(Connection& connection) override {
         const bool isFull =
             connections_.size() - acceptor_.countHandshakes() >= runtime_->config.maxConnections;
         const auto [verdict, rival] = connections_.withTable([&](PeerTable& table) {
@@ -171,7 +171,7 @@ private:
         }
     }
 
-    void onWelcome(Connection& connection) override {
+    [[gnu::cold]] void onWelcome(Connection& connection) override {
         connections_.withTable([&](PeerTable& table) {
             table.onWelcome(connection.id(), connection.claimedPeer().id,
                             connection.peersOrdinal());
@@ -179,7 +179,7 @@ private:
         bringUp(connection);
     }
 
-    void bringUp(Connection& connection) {
+    [[gnu::cold]] void bringUp(Connection& connection) {
         acceptor_.endHandshake(connection.id());
         connections_.onUp(connection);
         if (const auto& address = connection.claimedPeer().address) {
@@ -194,7 +194,7 @@ private:
         }
     }
 
-    bool onDropping(Connection& connection, PeerTable::Loss loss) override {
+    [[gnu::cold]] bool onDropping(Connection& connection, PeerTable::Loss loss) override {
         acceptor_.endHandshake(connection.id());
         const PeerTable::Removed removed = connections_.withTable([&](PeerTable& table) {
             return table.remove(connection.id(), connection.claimedPeer().id, loss,
@@ -210,7 +210,8 @@ private:
         return removed.disconnects;
     }
 
-    void onDropped(Connection& connection, bool disconnects, const Cause* fault) override {
+    [[gnu::cold]] void onDropped(Connection& connection, bool disconnects,
+                                 const Cause* fault) override {
         if (disconnects && fault != nullptr) {
             announce({NetworkEvent::Kind::Failed, connection.claimedPeer(),
                       RpcError(fault->code, printable(fault->text))});
@@ -221,13 +222,13 @@ private:
         connections_.onDecided(connection);
     }
 
-    void onReleased(Connection& connection) override {
+    [[gnu::cold]] void onReleased(Connection& connection) override {
         connections_.remove(connection);
         endIfDone();
     }
-    void onAcceptorStopped() override { endIfDone(); }
+    [[gnu::cold]] void onAcceptorStopped() override { endIfDone(); }
 
-    void announce(const NetworkEvent& event) {
+    [[gnu::cold]] void announce(const NetworkEvent& event) {
         if (runtime_->isStopping()) {
             return;
         }
@@ -245,7 +246,7 @@ private:
     }
 
     // Takes the step after each interval, for as long as it returns true.
-    void repeat(bool& isPending, Duration interval, bool (Network::*step)()) {
+    [[gnu::cold]] void repeat(bool& isPending, Duration interval, bool (Network::*step)()) {
         if (!std::exchange(isPending, true)) {
             io_->after(interval, [self = Ptr(this), &isPending, interval, step] {
                 isPending = false;
@@ -262,7 +263,7 @@ private:
         return std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
     }
 
-    bool beat() {
+    [[gnu::cold]] bool beat() {
         for (const Ptr<Connection>& connection : connections_.all()) {
             connection->beat(beatInterval());
         }
@@ -276,7 +277,7 @@ private:
     bool refuseNewDials() { return connections_.refuseNewDials() || runtime_->self.address; }
 
     // A claim that has sends waiting is seen through. It may yet lose to the peer's own.
-    void windDown() {
+    [[gnu::cold]] void windDown() {
         isWindingDown_ = true;
         for (const Ptr<Connection>& connection : connections_.all()) {
             if (connection->isUp()) {
@@ -293,13 +294,13 @@ private:
         return peer == hello_.peer || (claim && claim->outbox().hasUnwrittenSends());
     }
 
-    void endIfDone() {
+    [[gnu::cold]] void endIfDone() {
         if (onEnded_ && !acceptor_.isAcceptPending() && connections_.size() == 0) {
             end(std::exchange(onEnded_, {}));
         }
     }
 
-    void end(const Action& done) {
+    [[gnu::cold]] void end(const Action& done) {
         acceptor_.dropListener();
         io_->close();
         trimSpareBlocks();

@@ -39,13 +39,15 @@ public:
     void returnCredit(Load load, std::uint64_t sends) noexcept override {
         responder().returnCredit(*account_, {load, sends});
     }
-    void setDebt(Load debt) noexcept override { responder().announceDebt(*account_, debt); }
+    [[gnu::noinline]] void setDebt(Load debt) noexcept override {
+        responder().announceDebt(*account_, debt);
+    }
 
     void addRecord(std::uint64_t cost) noexcept override { responder().addRecord(cost); }
     void removeRecord(std::uint64_t cost) noexcept override { responder().removeRecord(cost); }
 
     // As the destination of replies, it takes none at all while the peer does not read them.
-    double fill() override {
+    [[gnu::noinline]] double fill() override {
         return responder().stalls(*account_) ? std::numeric_limits<double>::infinity() : 0;
     }
     std::uint64_t progress() override { return 0; }
@@ -68,12 +70,12 @@ public:
         }
     }
 
-    void fail(std::uint64_t askId, const Cause& cause) noexcept override {
+    [[gnu::cold]] void fail(std::uint64_t askId, const Cause& cause) noexcept override {
         responder().answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
                                      cause.code, cause.mayHaveRun));
     }
 
-    void reject(const MessageType& type, const Cause& cause) noexcept override {
+    [[gnu::cold]] void reject(const MessageType& type, const Cause& cause) noexcept override {
         // A sender that has left took this message for delivered, so only this side can tell.
         if (!rejectSend(type.wireId, cause) && responder().isClosed(*account_)) {
             reportDeadLetters(runtime(),
@@ -83,7 +85,7 @@ public:
     }
 
     // Returns false if it is too late to tell the peer.
-    bool rejectSend(std::uint64_t wireId, const Cause& cause) const noexcept {
+    [[gnu::cold]] bool rejectSend(std::uint64_t wireId, const Cause& cause) const noexcept {
         return responder().answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
                                             account_->channel, wireId, cause.code),
                                   WriteBy::Worker, account_.get());

@@ -24,7 +24,7 @@ public:
         return active_.size();
     }
 
-    void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
+    [[gnu::cold]] void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
         if (const Locked guard(lock_); !active_.tryEmplace(id, end).second) {
             violate("it used the id of a watch twice");
@@ -42,7 +42,7 @@ public:
             });
     }
 
-    void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
+    [[gnu::cold]] void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
         router_->afterDials(
             outbox_->peer(), watcher,
             [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
@@ -56,13 +56,13 @@ public:
             });
     }
 
-    void cancel(std::uint64_t id) {
+    [[gnu::cold]] void cancel(std::uint64_t id) {
         if (const Ptr<Promise> end = take(id)) {
             end->giveUp({Errc::Aborted, {}});
         }
     }
 
-    void cancelAll() {
+    [[gnu::cold]] void cancelAll() {
         Locked guard(lock_);
         const auto all = std::exchange(active_, {});
         guard.unlock();

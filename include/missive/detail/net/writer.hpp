@@ -38,7 +38,7 @@ public:
     // A worker writes when its queue gets to it, so that a turn's messages share the system call.
     // Another thread writes a lone message itself, which halves the time of a blocking ask. It
     // leaves a burst to a worker, or a one-way stream would lose 94% of its rate.
-    void start(WriteBy by) noexcept override {
+    [[gnu::noinline]] void start(WriteBy by) noexcept override {
         isForOutsider_ = by != WriteBy::Worker && !driver_.isRunningHere();
         const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
                                                driver_.now() - lastWrite_ >= burstGap);

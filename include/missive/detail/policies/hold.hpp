@@ -37,7 +37,7 @@ public:
     }
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
-    ~Hold() {
+    [[gnu::noinline]] ~Hold() {
         destination_->holds().remove(*wait_);
         wait_->hasLostAwaiter = true;
         wait_->succeed();

@@ -91,7 +91,7 @@ private:
         timer->whenSettled([this, alive = Ptr(&destination_)](const Promise& due) { expire(due); });
     }
 
-    void expire(const Promise& timer) {
+    [[gnu::cold]] void expire(const Promise& timer) {
         const TimePoint now = timer.target().dispatcher().now();
         const bool hasEnvEnded = timer.error().has_value();
         std::size_t expired = 0;

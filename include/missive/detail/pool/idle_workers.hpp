@@ -71,7 +71,7 @@ public:
     bool wakeOne() noexcept { return wakeOne(Guard(mutex_)); }
 
     // On the watchdog's thread, at each tick.
-    void startWantedWorkers() noexcept {
+    [[gnu::cold]] void startWantedWorkers() noexcept {
         Guard guard(mutex_);
         std::size_t wanted = std::exchange(workersWanted_, 0);
         guard.unlock();
@@ -150,7 +150,7 @@ public:
     }
 
     // The workers finish what is queued and end, and then so does the watchdog.
-    void stop() noexcept {
+    [[gnu::cold]] void stop() noexcept {
         const Guard guard(mutex_);
         isStopping_ = true;
         for (Worker* worker = newest(); worker != nullptr; worker = worker->older()) {
@@ -183,7 +183,7 @@ private:
         return states_.isAnyActive() || !queue_.seemsEmpty() || !isNetworkAttended();
     }
 
-    void startRounds() noexcept {
+    [[gnu::noinline]] void startRounds() noexcept {
         if (!std::exchange(hasRounds_, true)) {
             watchdog_.roundAt(now() + roundPeriod);
         }
@@ -191,7 +191,7 @@ private:
 
     // Under light traffic, calling a round off is cheaper than letting it find nothing. It
     // saves a tenth of the CPU time at 1,000 messages a second.
-    void pauseRounds(const Worker& lastAwake) noexcept {
+    [[gnu::noinline]] void pauseRounds(const Worker& lastAwake) noexcept {
         if (lastAwake.spinner.lastSleep() > roundPeriod / 2 && !needsRounds()) {
             rest();
         }

@@ -69,7 +69,7 @@ public:
     bool seemsEmpty() const noexcept { return priority_.size() + backlog_.size() == 0; }
 
     // Exact, like RunQueue::isEmpty().
-    bool hasWork() const noexcept {
+    [[gnu::noinline]] bool hasWork() const noexcept {
         return !priority_.isEmpty() || (!backlog_.isEmpty() && !limits_.holdsBacklog());
     }
 

@@ -95,7 +95,7 @@ private:
     }
 
     // No spinning for a while, and for longer if the core was crowded only just now.
-    void backOff(TimePoint time) noexcept {
+    [[gnu::noinline]] void backOff(TimePoint time) noexcept {
         if (time - crowdedUntil_ > 4 * lastPause_ + 10 * timeSlice) {
             pauses_.reset();
         }

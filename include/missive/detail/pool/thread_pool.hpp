@@ -37,12 +37,12 @@ class ThreadPool final : public Driver {
 public:
     explicit ThreadPool(const RpcEnvConfig& config)
         : ThreadPool(config, std::max(config.maxThreads, config.threads)) {}
-    ~ThreadPool() override {
+    [[gnu::cold]] ~ThreadPool() override {
         stop();
         join();
     }
 
-    void start(Action tick) override {
+    [[gnu::cold]] void start(Action tick) override {
         watchdogThread_.start(
             name_.substr(0, 6) + "-watchdog",
             [this, tick = std::move(tick)] {
@@ -53,7 +53,7 @@ public:
     }
 
     // From now on idle workers wait in `poller`.
-    void attach(std::shared_ptr<Poller> poller) noexcept {
+    [[gnu::cold]] void attach(std::shared_ptr<Poller> poller) noexcept {
         token_.attach(std::move(poller));
         workers_.wakeOne();
     }
@@ -92,13 +92,13 @@ public:
     bool isRunningHere() const noexcept override { return currentWorker.pool == this; }
     bool hasThreads() const noexcept override { return true; }
     void tickAt(TimePoint time) noexcept override { watchdogThread_.tickAt(time); }
-    void startThread(const std::string& name, const Action& body) override {
+    [[gnu::cold]] void startThread(const std::string& name, const Action& body) override {
         watchdogThread_.startThread(name, body);
     }
 
-    void stop() noexcept override { workers_.stop(); }
+    [[gnu::cold]] void stop() noexcept override { workers_.stop(); }
 
-    void join() override {
+    [[gnu::cold]] void join() override {
         threads.join();
         watchdogThread_.releaseEnv();
         // What was posted last may hold the env, and so the very queue that it is in.

@@ -148,7 +148,7 @@ public:
     }
 
     // Takes the jobs of a worker that is stalled, in the order in which they have been waiting.
-    JobList relieve() noexcept {
+    [[gnu::noinline]] JobList relieve() noexcept {
         hasLostJobs_ = true;
         JobList jobs = queue_.takeAll();
         if (Job* const job = takeNext()) {
@@ -179,7 +179,7 @@ public:
     Job* takeNext() noexcept {
         return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
     }
-    JobList takeAll() noexcept {
+    [[gnu::noinline]] JobList takeAll() noexcept {
         JobList jobs;
         if (Job* const job = takeNext()) {
             jobs.push(*job);

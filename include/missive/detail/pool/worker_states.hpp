@@ -93,7 +93,7 @@ public:
     Worker* polling() const noexcept { return polling_; }
 
     // The worker for a new thread.
-    Worker& activateNew() noexcept {
+    [[gnu::cold]] Worker& activateNew() noexcept {
         Worker* worker = newest();
         while (worker != nullptr && worker->state_ != WorkerState::Retired) {
             worker = worker->older_;

@@ -20,8 +20,9 @@ struct Killed {};
 class EnvDispatcher final : public Runtime {
 public:
     using Runtime::Runtime;
+    [[gnu::cold]] ~EnvDispatcher() override = default;
 
-    Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
+    [[gnu::noinline]] Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
 
     void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup&& setup) override {
         static_cast<LocalEndpoint&>(actor).setUp(std::move(object), std::move(setup));
@@ -152,7 +153,7 @@ public:
         static_cast<LocalEndpoint&>(release.target()).foreignWaits().add(release, suspension);
     }
 
-    Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
+    [[gnu::noinline]] Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
         auto promise = make<Promise>(owner, Purpose::Delay);
         if (!promise->failIfInherited()) {
             promise->prepareToArm("");

@@ -105,7 +105,7 @@ public:
     }
 
     Peer peer() const override { return Retrying<Peer>(runtime().self); }
-    Identity identity() const override {
+    [[gnu::noinline]] Identity identity() const override {
         Identity identity{runtime().self, givenName()};
         if (identity.name.empty()) {
             identity.name = generatedName(runtime().nameKey, serial);

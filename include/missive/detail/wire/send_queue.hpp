@@ -112,7 +112,7 @@ public:
     }
 
     // Discards an ask that is still unsent, and returns its channel. Otherwise null.
-    OutChannel* recall(std::uint64_t askId) noexcept {
+    [[gnu::cold]] OutChannel* recall(std::uint64_t askId) noexcept {
         const auto [channel, place] = unsentAsks_.take(askId);
         if (channel == nullptr) {
             return nullptr;
@@ -145,7 +145,7 @@ public:
     void drain() noexcept { state_ = state_ == State::Open ? State::Draining : state_; }
 
     // Keeps only the ready buffer. What it returns has the channels and the unsent asks.
-    SendQueue close() noexcept {
+    [[gnu::cold]] SendQueue close() noexcept {
         SendQueue rest = std::exchange(*this, SendQueue(window()));
         ready_ = std::move(rest.ready_);
         state_ = State::Closed;
@@ -154,7 +154,7 @@ public:
 
     // Before open(): moves every backlog to `other`, where an ask has the id `renumber(id)`.
     template <std::invocable<std::uint64_t> Renumber>
-    void moveInto(SendQueue& other, const Renumber& renumber) {
+    [[gnu::cold]] void moveInto(SendQueue& other, const Renumber& renumber) {
         for (auto& [name, channel] : channels_.all()) {
             OutChannel& target = other.channels_.findOrAdd(name);
             while (!channel.backlog.empty()) {
