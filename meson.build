@@ -7,6 +7,13 @@ project('missive', 'cpp',
 cxx = meson.get_compiler('cpp')
 fs = import('fs')
 
+# g++ spends a tenth of its time on the larger test files collecting its garbage.
+quicker_builds = []
+if cxx.get_id() == 'gcc' and get_option('tests').enabled() and not meson.is_subproject()
+  quicker_builds = ['--param=ggc-min-heapsize=1048576']
+endif
+add_project_arguments(quicker_builds, language: 'cpp')
+
 required = [dependency('threads')]
 # Many systems ship these two as bare headers, with nothing for dependency() to find.
 foreach name, header : {'asio': 'asio/version.hpp', 'cereal': 'cereal/version.hpp'}

@@ -1388,7 +1388,6 @@ private:
 #include <memory>
 #include <new>
 #include <utility>
-#include <vector>
 
 namespace missive::detail {
 
@@ -1432,10 +1431,12 @@ public:
         for (std::size_t sizeClass = 0; sizeClass < classes; ++sizeClass) {
             Depot& shared = depot(sizeClass);
             Locked guard(shared.lock);
-            const std::vector<void*> blocks = std::exchange(shared.blocks, {});
-            shared.isStocked = false;
+            void** const blocks = std::exchange(shared.blocks, nullptr);
+            const std::size_t count = shared.count;
+            shared.count = shared.capacity = 0;
             guard.unlock();
-            release(blocks.data(), blocks.size());
+            release(blocks, count);
+            delete[] blocks;
             Stack& stack = stacks()[sizeClass];
             release(stack.blocks, std::exchange(stack.count, 0));
             stack.made = 0;
@@ -1459,8 +1460,23 @@ private:
     };
     struct Depot {
         SpinLock lock;
-        Relaxed<bool> isStocked;
-        std::vector<void*> blocks;
+        Relaxed<std::size_t> count;
+        std::size_t capacity = 0;
+        void** blocks = nullptr;
+
+        // Returns false if there is no memory for that.
+        bool makeRoomFor(std::size_t more) noexcept {
+            if (count + more > capacity) {
+                auto** const larger = new (std::nothrow) void*[2 * (count + more)];
+                if (larger == nullptr) {
+                    return false;
+                }
+                std::copy_n(blocks, std::size_t{count}, larger);
+                delete[] std::exchange(blocks, larger);
+                capacity = 2 * (count + more);
+            }
+            return true;
+        }
     };
 
     using Depots = std::array<Depot, classes>;
@@ -1498,7 +1514,7 @@ private:
         static constinit thread_local bool ended = false;
         return ended;
     }
-    static Depot& depot(std::size_t sizeClass) {
+    [[gnu::noinline]] static Depot& depot(std::size_t sizeClass) {
         Depots* depots = depots_;
         if (depots == nullptr) {
             std::unique_ptr<Depots> made(retrying([] { return new Depots; }));
@@ -1520,13 +1536,12 @@ private:
 
     [[gnu::noinline]] static void* refill(std::size_t sizeClass) {
         Stack& stack = stacks()[sizeClass];
-        if (prepare(stack) && depot(sizeClass).isStocked) {
+        if (prepare(stack) && depot(sizeClass).count > 0) {
             Depot& shared = depot(sizeClass);
             const Locked guard(shared.lock);
-            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.blocks.size()));
-            std::copy(shared.blocks.end() - stack.count, shared.blocks.end(), stack.blocks);
-            shared.blocks.resize(shared.blocks.size() - stack.count);
-            shared.isStocked = !shared.blocks.empty();
+            stack.count = static_cast<unsigned>(std::min<std::size_t>(batch, shared.count));
+            shared.count = shared.count - stack.count;
+            std::copy_n(shared.blocks + shared.count, stack.count, stack.blocks);
         }
         return stack.count > 0 ? stack.blocks[--stack.count]
                                : allocateOrWait(sizeOf(sizeClass) + paddingAfter(stack.made++));
@@ -1555,10 +1570,9 @@ private:
         void** const first = stack.blocks + stack.count;
         Depot& shared = depot(sizeClass);
         Locked guard(shared.lock);
-        if (shared.blocks.size() * sizeOf(sizeClass) < depotBytes && !ranOutOfMemory([&] {
-                shared.blocks.insert(shared.blocks.end(), first, first + count);
-            })) {
-            shared.isStocked = !shared.blocks.empty();
+        if (shared.count * sizeOf(sizeClass) < depotBytes && shared.makeRoomFor(count)) {
+            std::copy_n(first, count, shared.blocks + shared.count);
+            shared.count += count;
             return;
         }
         guard.unlock();
@@ -14242,7 +14256,8 @@ asio::error_code keepFromChildren(Socket& socket, const asio::error_code& error)
 }
 
 template <class Socket>
-asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
+[[gnu::cold]] asio::error_code openSocket(Socket& socket,
+                                          const typename Socket::protocol_type& protocol) {
     asio::error_code error;
     socket.open(protocol, error);
     return keepFromChildren(socket, error);
@@ -14299,7 +14314,8 @@ adoptDescriptor(Socket& socket, const typename Socket::protocol_type& protocol, 
 }
 
 template <class Socket>
-asio::error_code openSocket(Socket& socket, const typename Socket::protocol_type& protocol) {
+[[gnu::cold]] asio::error_code openSocket(Socket& socket,
+                                          const typename Socket::protocol_type& protocol) {
 #if defined(SOCK_CLOEXEC)
     const int type = protocol.type() | SOCK_CLOEXEC;
 #else
@@ -14462,6 +14478,7 @@ public:
         detail::PrivateSockets::add(socket_.native_handle()); // the caller may have opened it
         noteConnected();
     }
+    [[gnu::cold]] ~AsioStream() override = default;
 
     [[gnu::cold]] void open(Opened done) override {
         const bool connects = !isClosed_ && !socket_.is_open();
@@ -14659,6 +14676,7 @@ public:
             detail::throwCannotListen(local_, error);
         }
     }
+    [[gnu::cold]] ~AsioListener() override = default;
 
     std::uint16_t port() const override { return port_; }
 
@@ -14691,7 +14709,7 @@ private:
         }
     }
 
-    std::unique_ptr<Stream> streamOf(Socket socket) const {
+    [[gnu::cold]] std::unique_ptr<Stream> streamOf(Socket socket) const {
         if (makeStream_) {
             return makeStream_(std::move(socket));
         }
@@ -17984,7 +18002,7 @@ private:
         timer->whenSettled([this, alive = Ptr(&destination_)](const Promise& due) { expire(due); });
     }
 
-    void expire(const Promise& timer) {
+    [[gnu::cold]] void expire(const Promise& timer) {
         const TimePoint now = timer.target().dispatcher().now();
         const bool hasEnvEnded = timer.error().has_value();
         std::size_t expired = 0;
@@ -18070,7 +18088,7 @@ public:
     }
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
-    ~Hold() {
+    [[gnu::noinline]] ~Hold() {
         destination_->holds().remove(*wait_);
         wait_->hasLostAwaiter = true;
         wait_->succeed();
@@ -18737,7 +18755,7 @@ public:
     }
 
     Peer peer() const override { return Retrying<Peer>(runtime().self); }
-    Identity identity() const override {
+    [[gnu::noinline]] Identity identity() const override {
         Identity identity{runtime().self, givenName()};
         if (identity.name.empty()) {
             identity.name = generatedName(runtime().nameKey, serial);
@@ -19060,8 +19078,9 @@ struct Killed {};
 class EnvDispatcher final : public Runtime {
 public:
     using Runtime::Runtime;
+    [[gnu::cold]] ~EnvDispatcher() override = default;
 
-    Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
+    [[gnu::noinline]] Ptr<Actor> makeActor() override { return make<LocalEndpoint>(*this); }
 
     void launch(Actor& actor, std::unique_ptr<Behaviour> object, Setup&& setup) override {
         static_cast<LocalEndpoint&>(actor).setUp(std::move(object), std::move(setup));
@@ -19192,7 +19211,7 @@ public:
         static_cast<LocalEndpoint&>(release.target()).foreignWaits().add(release, suspension);
     }
 
-    Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
+    [[gnu::noinline]] Ptr<Promise> delayUntil(Target& owner, TimePoint deadline) override {
         auto promise = make<Promise>(owner, Purpose::Delay);
         if (!promise->failIfInherited()) {
             promise->prepareToArm("");
@@ -20229,7 +20248,7 @@ public:
     }
 
     // Discards an ask that is still unsent, and returns its channel. Otherwise null.
-    OutChannel* recall(std::uint64_t askId) noexcept {
+    [[gnu::cold]] OutChannel* recall(std::uint64_t askId) noexcept {
         const auto [channel, place] = unsentAsks_.take(askId);
         if (channel == nullptr) {
             return nullptr;
@@ -20262,7 +20281,7 @@ public:
     void drain() noexcept { state_ = state_ == State::Open ? State::Draining : state_; }
 
     // Keeps only the ready buffer. What it returns has the channels and the unsent asks.
-    SendQueue close() noexcept {
+    [[gnu::cold]] SendQueue close() noexcept {
         SendQueue rest = std::exchange(*this, SendQueue(window()));
         ready_ = std::move(rest.ready_);
         state_ = State::Closed;
@@ -20271,7 +20290,7 @@ public:
 
     // Before open(): moves every backlog to `other`, where an ask has the id `renumber(id)`.
     template <std::invocable<std::uint64_t> Renumber>
-    void moveInto(SendQueue& other, const Renumber& renumber) {
+    [[gnu::cold]] void moveInto(SendQueue& other, const Renumber& renumber) {
         for (auto& [name, channel] : channels_.all()) {
             OutChannel& target = other.channels_.findOrAdd(name);
             while (!channel.backlog.empty()) {
@@ -22137,13 +22156,15 @@ public:
     void returnCredit(Load load, std::uint64_t sends) noexcept override {
         responder().returnCredit(*account_, {load, sends});
     }
-    void setDebt(Load debt) noexcept override { responder().announceDebt(*account_, debt); }
+    [[gnu::noinline]] void setDebt(Load debt) noexcept override {
+        responder().announceDebt(*account_, debt);
+    }
 
     void addRecord(std::uint64_t cost) noexcept override { responder().addRecord(cost); }
     void removeRecord(std::uint64_t cost) noexcept override { responder().removeRecord(cost); }
 
     // As the destination of replies, it takes none at all while the peer does not read them.
-    double fill() override {
+    [[gnu::noinline]] double fill() override {
         return responder().stalls(*account_) ? std::numeric_limits<double>::infinity() : 0;
     }
     std::uint64_t progress() override { return 0; }
@@ -22166,12 +22187,12 @@ public:
         }
     }
 
-    void fail(std::uint64_t askId, const Cause& cause) noexcept override {
+    [[gnu::cold]] void fail(std::uint64_t askId, const Cause& cause) noexcept override {
         responder().answer(makeFrame(FrameKind::Failure, withoutNameSecrets(cause.text), askId,
                                      cause.code, cause.mayHaveRun));
     }
 
-    void reject(const MessageType& type, const Cause& cause) noexcept override {
+    [[gnu::cold]] void reject(const MessageType& type, const Cause& cause) noexcept override {
         // A sender that has left took this message for delivered, so only this side can tell.
         if (!rejectSend(type.wireId, cause) && responder().isClosed(*account_)) {
             reportDeadLetters(runtime(),
@@ -22181,7 +22202,7 @@ public:
     }
 
     // Returns false if it is too late to tell the peer.
-    bool rejectSend(std::uint64_t wireId, const Cause& cause) const noexcept {
+    [[gnu::cold]] bool rejectSend(std::uint64_t wireId, const Cause& cause) const noexcept {
         return responder().answer(makeFrame(FrameKind::Reject, withoutNameSecrets(cause.text),
                                             account_->channel, wireId, cause.code),
                                   WriteBy::Worker, account_.get());
@@ -22367,7 +22388,7 @@ public:
     }
 
     // Posts what has gathered. Call it before acting on any other frame, and before the next read.
-    void flush() noexcept {
+    [[gnu::noinline]] void flush() noexcept {
         if (gatheredCount_ > 0) {
             ByteBuffer frames;
             frames.reserve(gathered_.size());
@@ -22764,7 +22785,7 @@ public:
         return active_.size();
     }
 
-    void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
+    [[gnu::cold]] void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
         if (const Locked guard(lock_); !active_.tryEmplace(id, end).second) {
             violate("it used the id of a watch twice");
@@ -22782,7 +22803,7 @@ public:
             });
     }
 
-    void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
+    [[gnu::cold]] void notify(std::uint64_t id, const std::string& watcher, const Cause& cause) {
         router_->afterDials(
             outbox_->peer(), watcher,
             [outbox = outbox_, id, watcher = Retrying<std::string>(watcher), cause] {
@@ -22796,13 +22817,13 @@ public:
             });
     }
 
-    void cancel(std::uint64_t id) {
+    [[gnu::cold]] void cancel(std::uint64_t id) {
         if (const Ptr<Promise> end = take(id)) {
             end->giveUp({Errc::Aborted, {}});
         }
     }
 
-    void cancelAll() {
+    [[gnu::cold]] void cancelAll() {
         Locked guard(lock_);
         const auto all = std::exchange(active_, {});
         guard.unlock();
@@ -22847,7 +22868,7 @@ public:
         : arrival_(arrival), outbox_(outbox), peersLimit_(peersLimit) {}
     FrameHandler(const FrameHandler&) = delete;
     FrameHandler& operator=(const FrameHandler&) = delete;
-    ~FrameHandler() {
+    [[gnu::cold]] ~FrameHandler() {
         flush();
         if (watches_) {
             watches_->cancelAll();
@@ -22873,7 +22894,7 @@ public:
     }
 
     // The peer is leaving, and may take all that has arrived for delivered.
-    void confirmAll() {
+    [[gnu::cold]] void confirmAll() {
         flush();
         for (auto& [id, channel] : channels_) {
             channel.confirmAll();
@@ -22974,7 +22995,7 @@ private:
         channels_.erase(id);
     }
 
-    void onWatch(Fields& frame) {
+    [[gnu::cold]] void onWatch(Fields& frame) {
         const auto [channel, zero, id] = admit(frame);
         checkChannels(std::max(watches().size(), outbox_.countHeldFor(frame.name())));
         // So that the channel can tell, later, one that has stopped from one that never was.
@@ -22987,7 +23008,7 @@ private:
         channel.returnCreditAtOnce(frame);
     }
 
-    void onNotice(Fields& frame) {
+    [[gnu::cold]] void onNotice(Fields& frame) {
         const auto [channel, code, id] = admit(frame);
         if (const Ptr<Promise> watch = outbox_.takeAsk(id).promise) {
             watch->fail({Fields::toErrc(code), frame.text()});
@@ -23008,7 +23029,7 @@ private:
         EncodedReply::deliver(frame, ask, arrival_);
     }
 
-    void onFailure(Fields& frame) {
+    [[gnu::cold]] void onFailure(Fields& frame) {
         const auto id = frame.get<std::uint64_t>();
         const Errc code = Fields::toErrc(frame.get<std::uint8_t>());
         const bool mayHaveRun = frame.get<std::uint8_t>() != 0;
@@ -23023,19 +23044,19 @@ private:
                               frame.get<std::uint64_t>()});
     }
 
-    void onDebt(Fields& frame) {
+    [[gnu::cold]] void onDebt(Fields& frame) {
         const auto id = frame.get<ChannelId>();
         outbox_.onDebt(id, {frame.get<std::uint64_t>(), frame.get<std::uint64_t>()});
     }
 
-    void onReject(Fields& frame) {
+    [[gnu::cold]] void onReject(Fields& frame) {
         const auto id = frame.get<ChannelId>();
         const auto wireId = frame.get<std::uint64_t>();
         const Errc code = Fields::toErrc(frame.get<std::uint8_t>());
         outbox_.onReject(id, wireId, {code, frame.text()});
     }
 
-    void onProbe(Fields& frame) {
+    [[gnu::cold]] void onProbe(Fields& frame) {
         const auto origin = frame.get<std::uint64_t>();
         const auto claimed = frame.get<std::uint64_t>();
         const auto budget = std::min(frame.get<std::uint32_t>(), Probe::fullBudget);
@@ -23436,7 +23457,7 @@ public:
     // A worker writes when its queue gets to it, so that a turn's messages share the system call.
     // Another thread writes a lone message itself, which halves the time of a blocking ask. It
     // leaves a burst to a worker, or a one-way stream would lose 94% of its rate.
-    void start(WriteBy by) noexcept override {
+    [[gnu::noinline]] void start(WriteBy by) noexcept override {
         isForOutsider_ = by != WriteBy::Worker && !driver_.isRunningHere();
         const bool isLone = isForOutsider_ && (bytesRead_ != readAtLastWrite_ ||
                                                driver_.now() - lastWrite_ >= burstGap);
@@ -24579,8 +24600,8 @@ namespace missive::detail {
 
 class Network final : public Acceptor::Owner {
 public:
-    Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
-            std::unique_ptr<Listener> listener)
+    [[gnu::cold]] Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
+                          std::unique_ptr<Listener> listener)
         : runtime_(&runtime), hello_{runtime.self,
                                      capacityOf(runtime.config),
                                      runtime.config.maxMessageBytes,
@@ -24593,7 +24614,7 @@ public:
     Runtime& runtime() const noexcept override { return *runtime_; }
     const ConnectionSet& connections() const noexcept { return connections_; }
 
-    Result<Ptr<Outbox>> route(const Identity& endpoint) override {
+    [[gnu::cold]] Result<Ptr<Outbox>> route(const Identity& endpoint) override {
         const Result<ConnectionSet::Route> found = connections_.route(endpoint);
         if (!found) {
             return found.error();
@@ -24613,7 +24634,7 @@ public:
 
     // A dial to the peer's own address is waited for. Any other leads to the peer only if that has
     // a second name. Nothing tells that from a dial that hangs, so it gets only a moment.
-    void afterDials(const Peer& peer, std::string_view name, Action next) override {
+    [[gnu::cold]] void afterDials(const Peer& peer, std::string_view name, Action next) override {
         const OnLastRelease all;
         all.then(std::move(next));
         if (peer.address) {
@@ -24628,18 +24649,18 @@ public:
         }
     }
 
-    void startAccepting() {
+    [[gnu::cold]] void startAccepting() {
         io_->post([self = Ptr(this)] { self->acceptor_.start(); });
     }
 
-    void releaseSenders() const {
+    [[gnu::cold]] void releaseSenders() const {
         for (const Ptr<Connection>& connection : connections_.all()) {
             connection->outbox().releaseSenders();
         }
     }
 
     // Writes what was sent, says goodbye to every peer, and calls `done`.
-    void flush(Action done) {
+    [[gnu::cold]] void flush(Action done) {
         if (!refuseNewDials()) {
             end(done);
             return;
@@ -24654,7 +24675,7 @@ public:
     }
 
     // The shutdown is overdue.
-    void cut() {
+    [[gnu::cold]] void cut() {
         if (!refuseNewDials()) {
             return;
         }
@@ -24678,7 +24699,7 @@ private:
     const Hello& ownHello() const noexcept override { return hello_; }
     IoQueue& io() const noexcept override { return *io_; }
 
-    void dial(Connection& connection) {
+    [[gnu::cold]] void dial(Connection& connection) {
         if (connection.isDown()) {
             return;
         }
@@ -24690,12 +24711,12 @@ private:
         }
     }
 
-    Ptr<Connection> addAccepted() override {
+    [[gnu::cold]] Ptr<Connection> addAccepted() override {
         startTimers();
         return connections_.addAccepted();
     }
 
-    void onHello(Connection& connection) override {
+    [[gnu::cold]] void onHello(Connection& connection) override {
         const ConnectionId existing = connections_.withTable([&](PeerTable& table) {
             return table.onHello(connection.id(), connection.claimedPeer().id);
         });
@@ -24707,7 +24728,7 @@ private:
         }
     }
 
-    void onClaim(Connection& connection) override {
+    [[gnu::cold]] void onClaim(Connection& connection) override {
         const bool isFull =
             connections_.size() - acceptor_.countHandshakes() >= runtime_->config.maxConnections;
         const auto [verdict, rival] = connections_.withTable([&](PeerTable& table) {
@@ -24730,7 +24751,7 @@ private:
         }
     }
 
-    void onWelcome(Connection& connection) override {
+    [[gnu::cold]] void onWelcome(Connection& connection) override {
         connections_.withTable([&](PeerTable& table) {
             table.onWelcome(connection.id(), connection.claimedPeer().id,
                             connection.peersOrdinal());
@@ -24738,7 +24759,7 @@ private:
         bringUp(connection);
     }
 
-    void bringUp(Connection& connection) {
+    [[gnu::cold]] void bringUp(Connection& connection) {
         acceptor_.endHandshake(connection.id());
         connections_.onUp(connection);
         if (const auto& address = connection.claimedPeer().address) {
@@ -24753,7 +24774,7 @@ private:
         }
     }
 
-    bool onDropping(Connection& connection, PeerTable::Loss loss) override {
+    [[gnu::cold]] bool onDropping(Connection& connection, PeerTable::Loss loss) override {
         acceptor_.endHandshake(connection.id());
         const PeerTable::Removed removed = connections_.withTable([&](PeerTable& table) {
             return table.remove(connection.id(), connection.claimedPeer().id, loss,
@@ -24769,7 +24790,8 @@ private:
         return removed.disconnects;
     }
 
-    void onDropped(Connection& connection, bool disconnects, const Cause* fault) override {
+    [[gnu::cold]] void onDropped(Connection& connection, bool disconnects,
+                                 const Cause* fault) override {
         if (disconnects && fault != nullptr) {
             announce({NetworkEvent::Kind::Failed, connection.claimedPeer(),
                       RpcError(fault->code, printable(fault->text))});
@@ -24780,13 +24802,13 @@ private:
         connections_.onDecided(connection);
     }
 
-    void onReleased(Connection& connection) override {
+    [[gnu::cold]] void onReleased(Connection& connection) override {
         connections_.remove(connection);
         endIfDone();
     }
-    void onAcceptorStopped() override { endIfDone(); }
+    [[gnu::cold]] void onAcceptorStopped() override { endIfDone(); }
 
-    void announce(const NetworkEvent& event) {
+    [[gnu::cold]] void announce(const NetworkEvent& event) {
         if (runtime_->isStopping()) {
             return;
         }
@@ -24804,7 +24826,7 @@ private:
     }
 
     // Takes the step after each interval, for as long as it returns true.
-    void repeat(bool& isPending, Duration interval, bool (Network::*step)()) {
+    [[gnu::cold]] void repeat(bool& isPending, Duration interval, bool (Network::*step)()) {
         if (!std::exchange(isPending, true)) {
             io_->after(interval, [self = Ptr(this), &isPending, interval, step] {
                 isPending = false;
@@ -24821,7 +24843,7 @@ private:
         return std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
     }
 
-    bool beat() {
+    [[gnu::cold]] bool beat() {
         for (const Ptr<Connection>& connection : connections_.all()) {
             connection->beat(beatInterval());
         }
@@ -24835,7 +24857,7 @@ private:
     bool refuseNewDials() { return connections_.refuseNewDials() || runtime_->self.address; }
 
     // A claim that has sends waiting is seen through. It may yet lose to the peer's own.
-    void windDown() {
+    [[gnu::cold]] void windDown() {
         isWindingDown_ = true;
         for (const Ptr<Connection>& connection : connections_.all()) {
             if (connection->isUp()) {
@@ -24852,13 +24874,13 @@ private:
         return peer == hello_.peer || (claim && claim->outbox().hasUnwrittenSends());
     }
 
-    void endIfDone() {
+    [[gnu::cold]] void endIfDone() {
         if (onEnded_ && !acceptor_.isAcceptPending() && connections_.size() == 0) {
             end(std::exchange(onEnded_, {}));
         }
     }
 
-    void end(const Action& done) {
+    [[gnu::cold]] void end(const Action& done) {
         acceptor_.dropListener();
         io_->close();
         trimSpareBlocks();
@@ -25534,7 +25556,7 @@ private:
     }
 
     // No spinning for a while, and for longer if the core was crowded only just now.
-    void backOff(TimePoint time) noexcept {
+    [[gnu::noinline]] void backOff(TimePoint time) noexcept {
         if (time - crowdedUntil_ > 4 * lastPause_ + 10 * timeSlice) {
             pauses_.reset();
         }
@@ -25932,7 +25954,7 @@ public:
     bool seemsEmpty() const noexcept { return priority_.size() + backlog_.size() == 0; }
 
     // Exact, like RunQueue::isEmpty().
-    bool hasWork() const noexcept {
+    [[gnu::noinline]] bool hasWork() const noexcept {
         return !priority_.isEmpty() || (!backlog_.isEmpty() && !limits_.holdsBacklog());
     }
 
@@ -26577,7 +26599,7 @@ public:
     }
 
     // Takes the jobs of a worker that is stalled, in the order in which they have been waiting.
-    JobList relieve() noexcept {
+    [[gnu::noinline]] JobList relieve() noexcept {
         hasLostJobs_ = true;
         JobList jobs = queue_.takeAll();
         if (Job* const job = takeNext()) {
@@ -26608,7 +26630,7 @@ public:
     Job* takeNext() noexcept {
         return hasNext() ? next_.exchange(nullptr, std::memory_order_acquire) : nullptr;
     }
-    JobList takeAll() noexcept {
+    [[gnu::noinline]] JobList takeAll() noexcept {
         JobList jobs;
         if (Job* const job = takeNext()) {
             jobs.push(*job);
@@ -26758,7 +26780,7 @@ public:
     Worker* polling() const noexcept { return polling_; }
 
     // The worker for a new thread.
-    Worker& activateNew() noexcept {
+    [[gnu::cold]] Worker& activateNew() noexcept {
         Worker* worker = newest();
         while (worker != nullptr && worker->state_ != WorkerState::Retired) {
             worker = worker->older_;
@@ -26853,7 +26875,7 @@ public:
     bool wakeOne() noexcept { return wakeOne(Guard(mutex_)); }
 
     // On the watchdog's thread, at each tick.
-    void startWantedWorkers() noexcept {
+    [[gnu::cold]] void startWantedWorkers() noexcept {
         Guard guard(mutex_);
         std::size_t wanted = std::exchange(workersWanted_, 0);
         guard.unlock();
@@ -26932,7 +26954,7 @@ public:
     }
 
     // The workers finish what is queued and end, and then so does the watchdog.
-    void stop() noexcept {
+    [[gnu::cold]] void stop() noexcept {
         const Guard guard(mutex_);
         isStopping_ = true;
         for (Worker* worker = newest(); worker != nullptr; worker = worker->older()) {
@@ -26965,7 +26987,7 @@ private:
         return states_.isAnyActive() || !queue_.seemsEmpty() || !isNetworkAttended();
     }
 
-    void startRounds() noexcept {
+    [[gnu::noinline]] void startRounds() noexcept {
         if (!std::exchange(hasRounds_, true)) {
             watchdog_.roundAt(now() + roundPeriod);
         }
@@ -26973,7 +26995,7 @@ private:
 
     // Under light traffic, calling a round off is cheaper than letting it find nothing. It
     // saves a tenth of the CPU time at 1,000 messages a second.
-    void pauseRounds(const Worker& lastAwake) noexcept {
+    [[gnu::noinline]] void pauseRounds(const Worker& lastAwake) noexcept {
         if (lastAwake.spinner.lastSleep() > roundPeriod / 2 && !needsRounds()) {
             rest();
         }
@@ -27244,12 +27266,12 @@ class ThreadPool final : public Driver {
 public:
     explicit ThreadPool(const RpcEnvConfig& config)
         : ThreadPool(config, std::max(config.maxThreads, config.threads)) {}
-    ~ThreadPool() override {
+    [[gnu::cold]] ~ThreadPool() override {
         stop();
         join();
     }
 
-    void start(Action tick) override {
+    [[gnu::cold]] void start(Action tick) override {
         watchdogThread_.start(
             name_.substr(0, 6) + "-watchdog",
             [this, tick = std::move(tick)] {
@@ -27260,7 +27282,7 @@ public:
     }
 
     // From now on idle workers wait in `poller`.
-    void attach(std::shared_ptr<Poller> poller) noexcept {
+    [[gnu::cold]] void attach(std::shared_ptr<Poller> poller) noexcept {
         token_.attach(std::move(poller));
         workers_.wakeOne();
     }
@@ -27299,13 +27321,13 @@ public:
     bool isRunningHere() const noexcept override { return currentWorker.pool == this; }
     bool hasThreads() const noexcept override { return true; }
     void tickAt(TimePoint time) noexcept override { watchdogThread_.tickAt(time); }
-    void startThread(const std::string& name, const Action& body) override {
+    [[gnu::cold]] void startThread(const std::string& name, const Action& body) override {
         watchdogThread_.startThread(name, body);
     }
 
-    void stop() noexcept override { workers_.stop(); }
+    [[gnu::cold]] void stop() noexcept override { workers_.stop(); }
 
-    void join() override {
+    [[gnu::cold]] void join() override {
         threads.join();
         watchdogThread_.releaseEnv();
         // What was posted last may hold the env, and so the very queue that it is in.
@@ -27503,6 +27525,7 @@ namespace missive::detail {
 
 class AsioPoller final : public Poller {
 public:
+    [[gnu::cold]] ~AsioPoller() override = default;
     IoExecutor executor() noexcept { return io_.get_executor(); }
 
     // A hook may fork in the middle of polling. The child must leave the parent's events alone.
@@ -27894,6 +27917,7 @@ public:
               Duration addressTimeout)
         : AsioStream(executor, Endpoint()), target_(std::move(target)),
           lookups_(std::move(lookups)), addressTimeout_(addressTimeout) {}
+    [[gnu::cold]] ~TcpStream() override = default;
 
     [[gnu::cold]] void open(Opened done) override {
         if (isClosed()) {

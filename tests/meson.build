@@ -9,17 +9,21 @@ header_only_dep = declare_dependency(
 test_dep = [header_only_dep, missive_compiled_dep]
 
 # Suite "unit": every doctest file, in one program.
-# The library's templates cost more to compile than a file of tests does, so each folder is compiled
-# as one file, and folders that need the same templates share one. Meson's own unity files would
-# shift with each new test, and their absolute paths defeat ccache.
+# The library's templates cost more to compile than a file of tests does, so the folders that need
+# the same templates are compiled as one file. Meson's own unity files would shift with each new
+# test, and their absolute paths defeat ccache.
 shared_chunks = {
   'promises_endpoints': 'threads',
   'promises_env': 'threads',
   'promises_files': 'threads',
   'system': 'threads',
+  'unit_api': 'threads',
+  'unit_transport': 'threads',
+  'promises_load': 'peers',
   'promises_messaging': 'peers',
   'promises_network': 'peers',
   'promises_wire': 'peers',
+  'unit_serializer': 'serializer',
 }
 unit_sources = []
 includes_by_chunk = {}
@@ -27,7 +31,7 @@ foreach source : run_command(glob, '**/*_test.cpp', check: true).stdout().split(
   if openssl_dep.found() or not fs.name(source).contains('tls')
     unit_sources += source
     folder = fs.parent(source).underscorify()
-    chunk = shared_chunks.get(folder, folder)
+    chunk = shared_chunks.get(folder, folder.startswith('unit_') ? 'classes' : folder)
     includes_by_chunk += {chunk: includes_by_chunk.get(chunk, []) + f'#include "@source@"'}
   endif
 endforeach
@@ -83,7 +87,7 @@ endif
 
 # The scripts, by suite. Many run the compiler themselves, so they are long and start first.
 script_env = {
-  'MISSIVE_CXX': ' '.join(cxx.cmd_array() + get_option('cpp_args')),
+  'MISSIVE_CXX': ' '.join(cxx.cmd_array() + get_option('cpp_args') + quicker_builds),
   'MISSIVE_CXX_ID': cxx.get_id() + '-' + cxx.version(),
   'MISSIVE_HAS_OPENSSL': openssl_dep.found().to_string(),
   'PYTHONPATH': meson.current_source_dir() / 'support',
