@@ -1089,7 +1089,7 @@ private:
         template <class... Args>
         explicit Node(const Key& key, Args&&... args)
             : entry{key, Value(std::forward<Args>(args)...)} {
-            this->key = &entry.first;
+            this->key = static_cast<const void*>(&entry.first);
         }
 
         Entry entry;
@@ -1097,18 +1097,18 @@ private:
 
 public:
     // Like a pointer, it gives write access even through a const map.
-    struct iterator {
+    struct Iterator {
         Entry& operator*() const noexcept { return static_cast<Node*>(node)->entry; }
         Entry* operator->() const noexcept { return &**this; }
-        iterator& operator++() noexcept { return *this = {SearchTree::next(node)}; }
-        iterator operator++(int) noexcept { return {std::exchange(node, SearchTree::next(node))}; }
-        bool operator==(const iterator&) const = default;
+        Iterator& operator++() noexcept { return *this = {SearchTree::next(node)}; }
+        Iterator operator++(int) noexcept { return {std::exchange(node, SearchTree::next(node))}; }
+        bool operator==(const Iterator&) const = default;
 
         SearchTree::Node* node = nullptr;
     };
 
     struct Emplaced {
-        iterator first;
+        Iterator first;
         bool second; // whether the entry is new
     };
 
@@ -1123,13 +1123,13 @@ public:
 
     bool empty() const noexcept { return tree_.size() == 0; }
     std::size_t size() const noexcept { return tree_.size(); }
-    iterator begin() const noexcept { return {tree_.first()}; }
-    iterator end() const noexcept { return {}; }
-    Entry& back() const noexcept { return *iterator{tree_.last()}; }
+    Iterator begin() const noexcept { return {tree_.first()}; }
+    Iterator end() const noexcept { return {}; }
+    Entry& back() const noexcept { return *Iterator{tree_.last()}; }
 
     // The first entry with that key.
-    iterator find(Lookup key) const noexcept { return {tree_.find<Key, Lookup>(key)}; }
-    iterator lowerBound(Lookup key) const noexcept {
+    Iterator find(Lookup key) const noexcept { return {tree_.find<Key, Lookup>(key)}; }
+    Iterator lowerBound(Lookup key) const noexcept {
         return {tree_.bound<Key, Lookup>(key, false)};
     }
     bool contains(Lookup key) const noexcept { return find(key) != end(); }
@@ -1143,13 +1143,13 @@ public:
 
     template <class... Args>
     Emplaced tryEmplace(const Key& key, Args&&... args) {
-        const iterator found = find(key);
+        const Iterator found = find(key);
         return {found != end() ? found : append(key, std::forward<Args>(args)...), found == end()};
     }
 
     // Adds an entry behind any others with that key, as std::multimap would.
     template <class... Args>
-    iterator append(const Key& key, Args&&... args) {
+    Iterator append(const Key& key, Args&&... args) {
         Node* const node = new Node(key, std::forward<Args>(args)...);
         const bool goesLast = empty() || *static_cast<const Key*>(tree_.last()->key) <= key;
         tree_.insert(*node, goesLast ? nullptr : tree_.bound<Key, Lookup>(key, true));
@@ -1158,14 +1158,14 @@ public:
 
     // Returns whether there was an entry.
     bool erase(Lookup key) noexcept {
-        const iterator found = find(key);
+        const Iterator found = find(key);
         if (found != end()) {
             erase(found);
         }
         return found != end();
     }
 
-    void erase(iterator place) noexcept {
+    void erase(Iterator place) noexcept {
         tree_.remove(*place.node);
         dispose(place.node);
     }
@@ -1174,8 +1174,8 @@ public:
     template <std::predicate<const Entry&> Filter>
     std::size_t eraseIf(const Filter& filter) noexcept {
         const std::size_t before = size();
-        for (iterator next = begin(); next != end();) {
-            if (const iterator each = next++; filter(*each)) {
+        for (Iterator next = begin(); next != end();) {
+            if (const Iterator each = next++; filter(*each)) {
                 erase(each);
             }
         }
@@ -1186,7 +1186,7 @@ public:
 
     // Erases the entry and returns its value, which is value-initialized if there is none.
     Value take(Lookup key) noexcept {
-        const iterator found = find(key);
+        const Iterator found = find(key);
         if (found == end()) {
             return {};
         }
@@ -1365,7 +1365,7 @@ private:
 
     State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
     std::uint8_t shard_ = 0;
-    RetryingMap<TimePoint, Alarm*>::iterator place_;
+    RetryingMap<TimePoint, Alarm*>::Iterator place_;
     Duration delay_{};
     std::uint32_t slot_ = 0;
 };
@@ -4210,19 +4210,19 @@ void callBack(Actor& actor, Ptr<Promise> promise, F function,
     class Bound final : public Callback {
     public:
         Bound(Kind what, SourceId from, Actor& owner, Ptr<Promise>&& awaited, F&& body)
-            : Callback(what, from, owner, std::move(awaited)), body_(std::move(body)) {}
+            : Callback(what, from, owner, std::move(awaited)), kept(std::move(body)) {}
         ~Bound() override { dropFunction(); }
 
     private:
-        void call() override { body_(promise()); }
+        void call() override { kept(promise()); }
         void dropFunction() noexcept override {
             if (std::exchange(hasBody_, false)) {
-                body_.~F();
+                kept.~F();
             }
         }
 
         union { // a std::optional would double the time that each callback takes to compile
-            F body_;
+            F kept;
         };
         bool hasBody_ = true;
     };
@@ -23809,7 +23809,7 @@ public:
     [[gnu::cold]] Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss,
                                  TimePoint now) {
         while (routesOf_.contains(connection)) {
-            const Routes::iterator entry = routesOf_.take(connection);
+            const Routes::Iterator entry = routesOf_.take(connection);
             Route& route = entry->second;
             route.connection = noConnection;
             if (loss == Loss::Closed) {
@@ -23865,7 +23865,7 @@ private:
 
     [[gnu::cold]] void moveRoutes(ConnectionId from, ConnectionId to) {
         while (from != to && routesOf_.contains(from)) {
-            const Routes::iterator route = routesOf_.take(from);
+            const Routes::Iterator route = routesOf_.take(from);
             route->second.connection = to;
             routesOf_.append(to, route);
         }
@@ -23900,7 +23900,7 @@ private:
     std::size_t nextSweep_ = 1024;
     RetryingMap<std::uint64_t, Current> peers_;
     Routes routes_;
-    RetryingMap<ConnectionId, Routes::iterator> routesOf_;   // a connection may have several
+    RetryingMap<ConnectionId, Routes::Iterator> routesOf_;   // a connection may have several
     RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_; // to the claimant's id
     RetryingMap<std::uint64_t, TimePoint> silentPeers_;
 };

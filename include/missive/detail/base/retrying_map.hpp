@@ -36,7 +36,7 @@ private:
         template <class... Args>
         explicit Node(const Key& key, Args&&... args)
             : entry{key, Value(std::forward<Args>(args)...)} {
-            this->key = &entry.first;
+            this->key = static_cast<const void*>(&entry.first);
         }
 
         Entry entry;
@@ -44,18 +44,18 @@ private:
 
 public:
     // Like a pointer, it gives write access even through a const map.
-    struct iterator {
+    struct Iterator {
         Entry& operator*() const noexcept { return static_cast<Node*>(node)->entry; }
         Entry* operator->() const noexcept { return &**this; }
-        iterator& operator++() noexcept { return *this = {SearchTree::next(node)}; }
-        iterator operator++(int) noexcept { return {std::exchange(node, SearchTree::next(node))}; }
-        bool operator==(const iterator&) const = default;
+        Iterator& operator++() noexcept { return *this = {SearchTree::next(node)}; }
+        Iterator operator++(int) noexcept { return {std::exchange(node, SearchTree::next(node))}; }
+        bool operator==(const Iterator&) const = default;
 
         SearchTree::Node* node = nullptr;
     };
 
     struct Emplaced {
-        iterator first;
+        Iterator first;
         bool second; // whether the entry is new
     };
 
@@ -70,13 +70,13 @@ public:
 
     bool empty() const noexcept { return tree_.size() == 0; }
     std::size_t size() const noexcept { return tree_.size(); }
-    iterator begin() const noexcept { return {tree_.first()}; }
-    iterator end() const noexcept { return {}; }
-    Entry& back() const noexcept { return *iterator{tree_.last()}; }
+    Iterator begin() const noexcept { return {tree_.first()}; }
+    Iterator end() const noexcept { return {}; }
+    Entry& back() const noexcept { return *Iterator{tree_.last()}; }
 
     // The first entry with that key.
-    iterator find(Lookup key) const noexcept { return {tree_.find<Key, Lookup>(key)}; }
-    iterator lowerBound(Lookup key) const noexcept {
+    Iterator find(Lookup key) const noexcept { return {tree_.find<Key, Lookup>(key)}; }
+    Iterator lowerBound(Lookup key) const noexcept {
         return {tree_.bound<Key, Lookup>(key, false)};
     }
     bool contains(Lookup key) const noexcept { return find(key) != end(); }
@@ -90,13 +90,13 @@ public:
 
     template <class... Args>
     Emplaced tryEmplace(const Key& key, Args&&... args) {
-        const iterator found = find(key);
+        const Iterator found = find(key);
         return {found != end() ? found : append(key, std::forward<Args>(args)...), found == end()};
     }
 
     // Adds an entry behind any others with that key, as std::multimap would.
     template <class... Args>
-    iterator append(const Key& key, Args&&... args) {
+    Iterator append(const Key& key, Args&&... args) {
         Node* const node = new Node(key, std::forward<Args>(args)...);
         const bool goesLast = empty() || *static_cast<const Key*>(tree_.last()->key) <= key;
         tree_.insert(*node, goesLast ? nullptr : tree_.bound<Key, Lookup>(key, true));
@@ -105,14 +105,14 @@ public:
 
     // Returns whether there was an entry.
     bool erase(Lookup key) noexcept {
-        const iterator found = find(key);
+        const Iterator found = find(key);
         if (found != end()) {
             erase(found);
         }
         return found != end();
     }
 
-    void erase(iterator place) noexcept {
+    void erase(Iterator place) noexcept {
         tree_.remove(*place.node);
         dispose(place.node);
     }
@@ -121,8 +121,8 @@ public:
     template <std::predicate<const Entry&> Filter>
     std::size_t eraseIf(const Filter& filter) noexcept {
         const std::size_t before = size();
-        for (iterator next = begin(); next != end();) {
-            if (const iterator each = next++; filter(*each)) {
+        for (Iterator next = begin(); next != end();) {
+            if (const Iterator each = next++; filter(*each)) {
                 erase(each);
             }
         }
@@ -133,7 +133,7 @@ public:
 
     // Erases the entry and returns its value, which is value-initialized if there is none.
     Value take(Lookup key) noexcept {
-        const iterator found = find(key);
+        const Iterator found = find(key);
         if (found == end()) {
             return {};
         }

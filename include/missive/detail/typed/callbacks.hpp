@@ -20,19 +20,19 @@ void callBack(Actor& actor, Ptr<Promise> promise, F function,
     class Bound final : public Callback {
     public:
         Bound(Kind what, SourceId from, Actor& owner, Ptr<Promise>&& awaited, F&& body)
-            : Callback(what, from, owner, std::move(awaited)), body_(std::move(body)) {}
+            : Callback(what, from, owner, std::move(awaited)), kept(std::move(body)) {}
         ~Bound() override { dropFunction(); }
 
     private:
-        void call() override { body_(promise()); }
+        void call() override { kept(promise()); }
         void dropFunction() noexcept override {
             if (std::exchange(hasBody_, false)) {
-                body_.~F();
+                kept.~F();
             }
         }
 
         union { // a std::optional would double the time that each callback takes to compile
-            F body_;
+            F kept;
         };
         bool hasBody_ = true;
     };

@@ -121,7 +121,7 @@ public:
     [[gnu::cold]] Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss,
                                  TimePoint now) {
         while (routesOf_.contains(connection)) {
-            const Routes::iterator entry = routesOf_.take(connection);
+            const Routes::Iterator entry = routesOf_.take(connection);
             Route& route = entry->second;
             route.connection = noConnection;
             if (loss == Loss::Closed) {
@@ -177,7 +177,7 @@ private:
 
     [[gnu::cold]] void moveRoutes(ConnectionId from, ConnectionId to) {
         while (from != to && routesOf_.contains(from)) {
-            const Routes::iterator route = routesOf_.take(from);
+            const Routes::Iterator route = routesOf_.take(from);
             route->second.connection = to;
             routesOf_.append(to, route);
         }
@@ -212,7 +212,7 @@ private:
     std::size_t nextSweep_ = 1024;
     RetryingMap<std::uint64_t, Current> peers_;
     Routes routes_;
-    RetryingMap<ConnectionId, Routes::iterator> routesOf_;   // a connection may have several
+    RetryingMap<ConnectionId, Routes::Iterator> routesOf_;   // a connection may have several
     RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_; // to the claimant's id
     RetryingMap<std::uint64_t, TimePoint> silentPeers_;
 };
