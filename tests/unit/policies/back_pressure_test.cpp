@@ -163,6 +163,30 @@ TEST_CASE_FIXTURE(Relay, "debt outlasts a second while the destination moves") {
     CHECK(cell.fill() == 0);
 }
 
+TEST_CASE_FIXTURE(Relay, "pressure pays off debt only until the destination is the fuller") {
+    relay("abcdefghi");
+    cell.advance();
+    CHECK(probe(feeder, 3, true) == "b c d e f g h i ");
+    REQUIRE(cell.fill() == 1);
+    sink->level = 1;
+    probe(other, 1);
+    CHECK(cell.fill() == 0.5);
+}
+
+TEST_CASE_FIXTURE(Relay, "markers whose senders have stopped waiting do not pile up") {
+    EnvelopeList kept;
+    const auto waiting = make<detail::Promise>(cell, Purpose::Room);
+    for (int second = 0; second < 3; ++second) {
+        const auto expired = make<detail::Promise>(cell, Purpose::Room);
+        Marker::keep(*new Marker(*expired, other), kept);
+        expired->succeed();
+    }
+    Marker::keep(*new Marker(*waiting, other), kept);
+    kept.pop()->open(nullptr);
+    CHECK(waiting->isSettled());
+    CHECK(kept.empty());
+}
+
 TEST_CASE_FIXTURE(Relay, "a sender whose messages are handled need not wait for another's lane") {
     relay("abcdefghij");
     cell.advance();
@@ -180,6 +204,19 @@ TEST_CASE_FIXTURE(Relay, "a stopping cell ignores its holds") {
     CHECK(cell.advance() == "a ");
     cell.stop();
     CHECK(cell.advance() == "b c stop finished ");
+}
+
+TEST_CASE_FIXTURE(Relay,
+                  "a strict hold does not keep a suspended handler, and so others, waiting") {
+    sink->level = std::numeric_limits<double>::infinity();
+    react("overfilled", true);
+    cell.send("suspended", [this] { cell.pause(); }, other);
+    cell.send("bystander", [] {}, other);
+    CHECK(cell.advance() == "overfilled suspended ");
+    Envelope& resumption = makeSignal([this] { cell.resume(); });
+    resumption.setSource(feeder);
+    cell.notify(resumption);
+    CHECK(cell.advance() == "bystander ");
 }
 
 TEST_CASE_FIXTURE(Relay, "a strict hold never expires, and at a stop its asks are refused") {
