@@ -137,31 +137,33 @@ TEST_CASE("a wait that can never get a thread fails at once, and names the limit
 // allow for a few whole turns and time slices, in case the watchdog is kept from a core.
 
 TEST_CASE("timers that fall due together wait for about one turn of each busy endpoint") {
-    const Signal rung;
-    std::atomic<int> busyMessages = 0;
-    std::atomic<int> atFirst = -1;
-    std::atomic<int> atLast = 0;
-    const ObservedEnv env({.threads = 1});
-    const std::vector<ActorRef> sleepers = spawnMany(env, 2000);
-    const auto due = std::chrono::steady_clock::now() + 300ms;
-    runOnAll(env, sleepers, [&](Actor& self) {
-        self.after(due - std::chrono::steady_clock::now(), [&] {
-            int unset = -1;
-            atFirst.compare_exchange_strong(unset, busyMessages);
-            atLast = busyMessages.load();
-            rung.raise();
+    for (const int threads : {1, 2}) {
+        const Signal allRung;
+        std::atomic<int> unrung = 2000;
+        std::atomic<int> sinceDue = 0;
+        const ObservedEnv env({.threads = static_cast<std::size_t>(threads)});
+        const std::vector<ActorRef> sleepers = spawnMany(env, 2000);
+        const auto due = std::chrono::steady_clock::now() + 200ms;
+        runOnAll(env, sleepers, [&](Actor& self) {
+            self.after(due - std::chrono::steady_clock::now(), [&] {
+                if (--unrung == 0) {
+                    allRung.raise();
+                }
+            });
         });
-    });
-    const auto again = [&](const Actor& self, const Note& note) {
-        compute(100us);
-        ++busyMessages;
-        self.self().send(note);
-    };
-    for (int busy = 0; busy < 4; ++busy) {
-        env.actor({.onNote = again}).send(Note{"for ever"});
+        const auto again = [&, due](const Actor& self, const Note& note) {
+            compute(100us);
+            if (unrung > 0) {
+                sinceDue += std::chrono::steady_clock::now() > due ? 1 : 0;
+                self.self().send(note);
+            }
+        };
+        for (int busy = 0; busy < 4; ++busy) {
+            env.actor({.onNote = again}).send(Note{"until all have rung"});
+        }
+        allRung.await();
+        CHECK(sinceDue < 5000 * threads);
     }
-    rung.await(sleepers.size());
-    CHECK(atLast - atFirst < 4000);
 }
 
 TEST_CASE("a broadcast waits for about one turn of a pair that plays ping-pong") {
