@@ -51,11 +51,20 @@ struct Get {
     char filler = 'x';
 };
 
-using StoreApi = Protocol<Put, Get>;
+// Answered with itself.
+struct Parcel {
+    static constexpr auto wireName = "test.Parcel";
+    using Reply = Parcel;
+    ServiceRef ref{};
+    std::string padding{};
+};
+
+using StoreApi = Protocol<Put, Get, Parcel>;
 
 struct Store : RpcEndpoint<StoreApi> {
     static std::size_t receive(const Put& put) { return put.text.size(); }
     static Bulk receive(const Get& get) { return {std::string(get.size, get.filler)}; }
+    static Parcel receive(Parcel parcel) { return parcel; }
 };
 
 TEST_CASE("while one peer's message is being decoded, another peer is answered") {
@@ -134,16 +143,24 @@ TEST_CASE("a reply that cannot be decoded fails its ask alone, whatever its size
     CHECK(client.metrics().asksFailed == 2);
 }
 
-TEST_CASE("a large reply can be taken after its env has gone") {
-    Future<Bulk> reply;
+TEST_CASE("the refs in a large reply are decoded too, even after its env has gone") {
+    Future<Parcel> late;
+    ServiceRef actor;
     {
         RpcEnv server({.port = 0});
         RpcEnv client({});
         server.setupEndpoint<Store>("store");
-        reply = client.lazyEndpointRef<StoreApi>(server.address(), "store").ask(Get{mib});
-        eventually([&] { return reply.isReady(); });
+        server.setupEndpoint<Actor>("actor");
+        actor = client.lazyEndpointRef<ServiceApi>(server.address(), "actor");
+        const auto store = client.lazyEndpointRef<StoreApi>(server.address(), "store");
+        const Parcel parcel{actor, std::string(mib, 'x')};
+        CHECK(answers(store.askSync(parcel).ref));
+        late = store.ask(parcel);
+        eventually([&] { return late.isReady(); });
     }
-    CHECK(reply.get().text == std::string(mib, 'x'));
+    const Parcel parcel = late.get();
+    CHECK(parcel.padding == std::string(mib, 'x'));
+    CHECK(parcel.ref.uri() == actor.uri());
 }
 
 } // namespace decoding_test
