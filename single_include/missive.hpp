@@ -22293,7 +22293,7 @@ private:
     }
 
     [[gnu::cold]] Envelope& refuseUndecodable(const DecoderRow& row, std::uint64_t askId,
-                                              const std::string& why) const noexcept {
+                                              const std::string& why) const {
         caller().runtime().reporter.warn(
             Topic::Peers, {"peer ", caller().peer().toString(), " sent \"", caller().name(),
                            "\" a ", row.type->name, " that cannot be decoded: ", why});
@@ -22419,7 +22419,7 @@ private:
         }
     }
 
-    [[gnu::noinline]] void post(ByteBuffer frames, std::uint16_t count) noexcept {
+    [[gnu::noinline]] void post(ByteBuffer frames, std::uint16_t count) {
         cell_->post(*new EncodedMessages(*caller_, std::move(frames), count));
     }
 
@@ -24582,14 +24582,73 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/net/heartbeat.hpp
+// Heartbeat: what an env does now and then while it has connections. It gives each its beat, and
+// frees the large buffers that were kept for reuse.
+//
+// Threads: the I/O executor. Ownership: the network, which a pending step keeps alive.
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace missive::detail {
+
+class Heartbeat {
+public:
+    Heartbeat(ConnectionOwner& owner, const ConnectionSet& connections) noexcept
+        : owner_(owner), connections_(connections) {}
+
+    // Call this for each new connection.
+    void start() {
+        repeat(isBeating_, interval(), &Heartbeat::beat);
+        repeat(isTrimming_, std::chrono::seconds(5), &Heartbeat::trimSpareBlocks);
+    }
+
+private:
+    // Takes the step after each period, for as long as it returns true.
+    [[gnu::cold]] void repeat(bool& isPending, Duration period, bool (Heartbeat::*step)() const) {
+        if (!std::exchange(isPending, true)) {
+            owner_.io().after(period, [this, alive = Ptr(&owner_), &isPending, period, step] {
+                isPending = false;
+                if ((this->*step)()) {
+                    repeat(isPending, period, step);
+                }
+            });
+        }
+    }
+
+    // Three beats fit into the timeout, whatever the setting.
+    Duration interval() const noexcept {
+        const RpcEnvConfig& config = owner_.runtime().config;
+        return std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
+    }
+
+    [[gnu::cold]] bool beat() const {
+        for (const Ptr<Connection>& connection : connections_.all()) {
+            connection->beat(interval());
+        }
+        return connections_.size() > 0;
+    }
+
+    // Handlers may go on freeing buffers for a while after the last connection has gone.
+    bool trimSpareBlocks() const { return LargeBlocks::trim() || connections_.size() > 0; }
+
+    ConnectionOwner& owner_;
+    const ConnectionSet& connections_;
+    bool isBeating_ = false;
+    bool isTrimming_ = false;
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/net/network.hpp
 // Network: an env's side of all its peers. It dials, carries out what the PeerTable decides about
-// claims, keeps the heartbeat, tells endpoints of peers that come and go, and ends with the env.
+// claims, tells endpoints of peers that come and go, and ends with the env.
 //
 // Threads: the public members are for any; the rest for the I/O executor.
 // Ownership: the env, its connections, and refs, which may outlive the env.
 
-#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -24705,14 +24764,14 @@ private:
         }
         try {
             connection.start(io_->dial(*connection.outbox().dialled()));
-            startTimers();
+            heartbeat_.start();
         } catch (...) {
             connection.drop({Errc::Unreachable, textOf(std::current_exception())}, Ending::Quiet);
         }
     }
 
     [[gnu::cold]] Ptr<Connection> addAccepted() override {
-        startTimers();
+        heartbeat_.start();
         return connections_.addAccepted();
     }
 
@@ -24820,39 +24879,6 @@ private:
         runtime_->tellListeners(event);
     }
 
-    void startTimers() {
-        repeat(isBeating_, beatInterval(), &Network::beat);
-        repeat(isTrimming_, std::chrono::seconds(5), &Network::trimSpareBlocks);
-    }
-
-    // Takes the step after each interval, for as long as it returns true.
-    [[gnu::cold]] void repeat(bool& isPending, Duration interval, bool (Network::*step)()) {
-        if (!std::exchange(isPending, true)) {
-            io_->after(interval, [self = Ptr(this), &isPending, interval, step] {
-                isPending = false;
-                if ((*self.*step)()) {
-                    self->repeat(isPending, interval, step);
-                }
-            });
-        }
-    }
-
-    // Three beats fit into the timeout, whatever the setting.
-    Duration beatInterval() const noexcept {
-        const RpcEnvConfig& config = runtime_->config;
-        return std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
-    }
-
-    [[gnu::cold]] bool beat() {
-        for (const Ptr<Connection>& connection : connections_.all()) {
-            connection->beat(beatInterval());
-        }
-        return connections_.size() > 0;
-    }
-
-    // Handlers may go on freeing buffers for a while after the last connection has gone.
-    bool trimSpareBlocks() { return LargeBlocks::trim() || connections_.size() > 0; }
-
     // Returns whether the executor has ever been needed; if not, it never will be.
     bool refuseNewDials() { return connections_.refuseNewDials() || runtime_->self.address; }
 
@@ -24883,7 +24909,7 @@ private:
     [[gnu::cold]] void end(const Action& done) {
         acceptor_.dropListener();
         io_->close();
-        trimSpareBlocks();
+        LargeBlocks::trim();
         done();
     }
 
@@ -24892,10 +24918,9 @@ private:
     const Ptr<IoQueue> io_;
     ConnectionSet connections_;
     Acceptor acceptor_;
+    Heartbeat heartbeat_{*this, connections_};
     // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
     std::uint64_t ordinals_ = 0;
-    bool isBeating_ = false;
-    bool isTrimming_ = false;
     bool isWindingDown_ = false;
     Action onEnded_;
 };
@@ -28264,7 +28289,7 @@ public:
             const std::size_t count = std::min(space.size(), bytes.size());
             std::memcpy(space.data(), bytes.data(), count);
             bytes = bytes.subspan(count);
-            to.reader.consume(count, [&](Fields frame) {
+            to.reader.consume(count, [&](Frame&& frame) {
                 draw(from, to, frame);
                 return true;
             });

@@ -74,7 +74,7 @@ public:
             const std::size_t count = std::min(space.size(), bytes.size());
             std::memcpy(space.data(), bytes.data(), count);
             bytes = bytes.subspan(count);
-            to.reader.consume(count, [&](Fields frame) {
+            to.reader.consume(count, [&](Frame&& frame) {
                 draw(from, to, frame);
                 return true;
             });

@@ -70,7 +70,7 @@ private:
     }
 
     [[gnu::cold]] Envelope& refuseUndecodable(const DecoderRow& row, std::uint64_t askId,
-                                              const std::string& why) const noexcept {
+                                              const std::string& why) const {
         caller().runtime().reporter.warn(
             Topic::Peers, {"peer ", caller().peer().toString(), " sent \"", caller().name(),
                            "\" a ", row.type->name, " that cannot be decoded: ", why});

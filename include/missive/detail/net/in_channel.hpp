@@ -114,7 +114,7 @@ private:
         }
     }
 
-    [[gnu::noinline]] void post(ByteBuffer frames, std::uint16_t count) noexcept {
+    [[gnu::noinline]] void post(ByteBuffer frames, std::uint16_t count) {
         cell_->post(*new EncodedMessages(*caller_, std::move(frames), count));
     }
 

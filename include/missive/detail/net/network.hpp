@@ -1,11 +1,10 @@
 // Network: an env's side of all its peers. It dials, carries out what the PeerTable decides about
-// claims, keeps the heartbeat, tells endpoints of peers that come and go, and ends with the env.
+// claims, tells endpoints of peers that come and go, and ends with the env.
 //
 // Threads: the public members are for any; the rest for the I/O executor.
 // Ownership: the env, its connections, and refs, which may outlive the env.
 #pragma once
 
-#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -15,6 +14,7 @@
 #include <missive/detail/base/function.hpp>
 #include <missive/detail/net/acceptor.hpp>
 #include <missive/detail/net/connection_set.hpp>
+#include <missive/detail/net/heartbeat.hpp>
 
 namespace missive::detail {
 
@@ -125,14 +125,14 @@ private:
         }
         try {
             connection.start(io_->dial(*connection.outbox().dialled()));
-            startTimers();
+            heartbeat_.start();
         } catch (...) {
             connection.drop({Errc::Unreachable, textOf(std::current_exception())}, Ending::Quiet);
         }
     }
 
     [[gnu::cold]] Ptr<Connection> addAccepted() override {
-        startTimers();
+        heartbeat_.start();
         return connections_.addAccepted();
     }
 
@@ -240,39 +240,6 @@ private:
         runtime_->tellListeners(event);
     }
 
-    void startTimers() {
-        repeat(isBeating_, beatInterval(), &Network::beat);
-        repeat(isTrimming_, std::chrono::seconds(5), &Network::trimSpareBlocks);
-    }
-
-    // Takes the step after each interval, for as long as it returns true.
-    [[gnu::cold]] void repeat(bool& isPending, Duration interval, bool (Network::*step)()) {
-        if (!std::exchange(isPending, true)) {
-            io_->after(interval, [self = Ptr(this), &isPending, interval, step] {
-                isPending = false;
-                if ((*self.*step)()) {
-                    self->repeat(isPending, interval, step);
-                }
-            });
-        }
-    }
-
-    // Three beats fit into the timeout, whatever the setting.
-    Duration beatInterval() const noexcept {
-        const RpcEnvConfig& config = runtime_->config;
-        return std::min<Duration>(config.heartbeatInterval, config.heartbeatTimeout / 3);
-    }
-
-    [[gnu::cold]] bool beat() {
-        for (const Ptr<Connection>& connection : connections_.all()) {
-            connection->beat(beatInterval());
-        }
-        return connections_.size() > 0;
-    }
-
-    // Handlers may go on freeing buffers for a while after the last connection has gone.
-    bool trimSpareBlocks() { return LargeBlocks::trim() || connections_.size() > 0; }
-
     // Returns whether the executor has ever been needed; if not, it never will be.
     bool refuseNewDials() { return connections_.refuseNewDials() || runtime_->self.address; }
 
@@ -303,7 +270,7 @@ private:
     [[gnu::cold]] void end(const Action& done) {
         acceptor_.dropListener();
         io_->close();
-        trimSpareBlocks();
+        LargeBlocks::trim();
         done();
     }
 
@@ -312,10 +279,9 @@ private:
     const Ptr<IoQueue> io_;
     ConnectionSet connections_;
     Acceptor acceptor_;
+    Heartbeat heartbeat_{*this, connections_};
     // Orders our claims and welcomes, so that a peer can tell a stale claim from a new one.
     std::uint64_t ordinals_ = 0;
-    bool isBeating_ = false;
-    bool isTrimming_ = false;
     bool isWindingDown_ = false;
     Action onEnded_;
 };
