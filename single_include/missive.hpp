@@ -2607,6 +2607,7 @@ public:
 
     Relaxed<bool> isTaken;                // a future's outcome is taken once
     Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
+    Relaxed<std::uint32_t> replyBytes;    // the memory that a local reply owns, if that is much
     std::uint64_t ticket = 0;             // its key in whichever table holds it, under that lock
     const MessageType* message = nullptr; // what was asked
 
@@ -2969,6 +2970,8 @@ public:
     virtual void returnCredit(Load load, std::uint64_t sends) noexcept = 0;
     // So much of what was credited is to count as load all the same. See back_pressure.hpp.
     virtual void setDebt(Load debt) noexcept = 0;
+    // The fill at which messages of that size take all the memory that this sender may use.
+    virtual double highestPressure(std::uint32_t bytes) const noexcept = 0;
 
     const SourceId source;
     const Relaxed<bool>& seemsFull;
@@ -4776,7 +4779,9 @@ concept NamedField = requires(T& pair) {
 template <class T>
 concept BaseClassField = requires(T& wrapper) { *wrapper.base_ptr; };
 
-// Walks one message.
+// Walks one message. A `serialize` template that is written for another library does not compile
+// here, so where no user expects the call it can be left out.
+template <bool callsSerialize>
 class Footprint {
 public:
     template <class T>
@@ -4845,6 +4850,8 @@ private:
         Fields<T, !PlainAggregate<T>> fields{*this, object};
         if constexpr (PlainAggregate<T>) {
             withFields(object, [&](const auto&... each) { fields(each...); });
+        } else if constexpr (!callsSerialize) {
+            return 0;
         } else if constexpr (requires(T& target) { target.serialize(fields); }) {
             const_cast<T&>(object).serialize(fields);
         } else if constexpr (requires(T& target) { target.serialize(fields, 0U); }) {
@@ -4948,13 +4955,13 @@ private:
     std::size_t visitsLeft_ = 256; // elements and pointees; this bounds the depth too
 };
 
-template <class T>
+template <bool callsSerialize = true, class T>
 std::size_t heapBytesOf([[maybe_unused]] const T& message) noexcept {
     if constexpr (OwnsNoHeap<T>) {
         return 0;
     } else {
         try {
-            return Footprint().of(message);
+            return Footprint<callsSerialize>().of(message);
         } catch (...) {
             return 0; // a user's function threw, which is no reason to fail the send
         }
@@ -4969,8 +4976,10 @@ std::size_t heapBytesOf([[maybe_unused]] const T& message) noexcept {
 // Threads: move-only, usable from any. It may outlive its endpoint and its env.
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <limits>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -5015,6 +5024,7 @@ public:
         if (isRemote()) {
             replyToPeer(&value);
         } else {
+            weigh(heapBytesOf<false>(value));
             static_cast<PromiseOf<R>&>(promise()).fulfil(std::move(value));
         }
     }
@@ -5041,6 +5051,15 @@ private:
     void replyToPeer(const void* value) const noexcept {
         if (!caller().isInherited()) {
             caller().reply(askId_, encode_, value);
+        }
+    }
+
+    // Counting a smaller one would cost more than it could save.
+    void weigh(std::size_t size) const noexcept {
+        constexpr std::size_t smallest = 4096;
+        constexpr std::size_t largest = std::numeric_limits<std::uint32_t>::max();
+        if (size >= smallest) [[unlikely]] {
+            promise().replyBytes = static_cast<std::uint32_t>(size < largest ? size : largest);
         }
     }
 
@@ -18189,6 +18208,7 @@ public:
 
     // The next envelope that may go on. Reactions come first, since they add no new asks.
     Envelope* take() noexcept {
+        isPassing_ = isPassing_ && !isPressedTooFar();
         if (isBlocked()) {
             return nullptr;
         }
@@ -18250,6 +18270,13 @@ private:
     // How much fuller than its pressure a lane may make a destination. Without it, a circle across
     // the network would move one message for each round trip.
     static constexpr double slack = 1.0 / 8;
+
+    // A peer's pressure is only its word, so it must not fill a destination past that peer's bound.
+    bool isPressedTooFar() const noexcept {
+        const CreditLine* const peer = queue_.empty() ? nullptr : queue_.front()->creditLine();
+        return peer != nullptr &&
+               hold_->destination().fill() > peer->highestPressure(queue_.front()->bytes);
+    }
 
     double fractionOf(const Load& load) const noexcept {
         return load.fractionOf(cell_.dispatcher().limits.capacity);
@@ -18813,6 +18840,11 @@ public:
     // Whoever settles a promise keeps its env alive, but not another env's driver or an endpoint's
     // own runner, which it is about to call.
     void postCallback(Callback& callback) noexcept override {
+        if (callback.promise().replyBytes > 0 && callback.kind == Envelope::Kind::Reaction)
+            [[unlikely]] {
+            postLargeReply(callback);
+            return;
+        }
         const bool isSafe = &callback.promise().target().dispatcher() == &dispatcher() &&
                             &runner() == runtime().driver.get();
         const Ptr<Cell> alive(isSafe ? nullptr : this);
@@ -18945,6 +18977,16 @@ private:
             probe.sender = asSource();
             resolve(ask->target())->probe(probe);
         }
+    }
+
+    // Its bytes count as load, and hold back the handler that overfills the mailbox with them.
+    // Otherwise a burst of small asks would have all its large replies made at once.
+    [[gnu::noinline]] void postLargeReply(Callback& callback) noexcept {
+        const Ptr<Cell> alive(this);
+        callback.bytes = callback.promise().replyBytes;
+        notify(callback);
+        noteFull(fill() >= 1);
+        runtime().noteIfFull(*this);
     }
 
     [[gnu::cold]] void turnAway(Envelope& message, Mailbox::Outcome why) override {
@@ -22126,6 +22168,7 @@ private:
 // Threads: any.
 // Ownership: its InChannel, each of its messages until that is credited, and each unanswered ask.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -22158,6 +22201,12 @@ public:
     }
     [[gnu::noinline]] void setDebt(Load debt) noexcept override {
         responder().announceDebt(*account_, debt);
+    }
+
+    // However low the bound is set, circles that overfill their mailboxes a few times must open.
+    double highestPressure(std::uint32_t bytes) const noexcept override {
+        const std::uint64_t count = responder().envBudget().peerBound() / costOf({1, bytes});
+        return std::max(4.0, Load{count, count * bytes}.fractionOf(runtime().limits.capacity));
     }
 
     void addRecord(std::uint64_t cost) noexcept override { responder().addRecord(cost); }

@@ -4,14 +4,17 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <limits>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <utility>
 
 #include <missive/api/future.hpp>
+#include <missive/detail/base/footprint.hpp>
 #include <missive/detail/dispatch/envelope.hpp>
 #include <missive/detail/dispatch/promise.hpp>
 
@@ -54,6 +57,7 @@ public:
         if (isRemote()) {
             replyToPeer(&value);
         } else {
+            weigh(heapBytesOf<false>(value));
             static_cast<PromiseOf<R>&>(promise()).fulfil(std::move(value));
         }
     }
@@ -80,6 +84,15 @@ private:
     void replyToPeer(const void* value) const noexcept {
         if (!caller().isInherited()) {
             caller().reply(askId_, encode_, value);
+        }
+    }
+
+    // Counting a smaller one would cost more than it could save.
+    void weigh(std::size_t size) const noexcept {
+        constexpr std::size_t smallest = 4096;
+        constexpr std::size_t largest = std::numeric_limits<std::uint32_t>::max();
+        if (size >= smallest) [[unlikely]] {
+            promise().replyBytes = static_cast<std::uint32_t>(size < largest ? size : largest);
         }
     }
 

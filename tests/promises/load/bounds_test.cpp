@@ -1,5 +1,6 @@
 // What peers can make an env hold is bounded, for each and for all, in the simulator.
 #include <list>
+#include <utility>
 
 #include "support/machine.hpp"
 
@@ -92,6 +93,43 @@ TEST_CASE_FIXTURE(Site, "deferred replies that a peer does not read fail with Ov
     }
     CHECK((kept > perPeer / 2 && kept < perPeer + mib)); // the link holds some too
     CHECK(answers(deaf.refTo(server)));
+}
+
+TEST_CASE("large replies that wait for their callbacks hold back the endpoint that makes them") {
+    Simulator sim;
+    SharedScript store;
+    Machine front(sim, "front", {.mailboxBytes = mib});
+    const ServiceRef toStore = front.spawn(store);
+    std::size_t taken = 0;
+    front.timePerNote = 500ms; // no callback runs meanwhile
+    front.onNote = [&](Actor& /*actor*/, const Note& /*note*/) {
+        for (int count = 0; count < 100; ++count) {
+            toStore.ask(Echo{.padding = mib / 8}).then([&](const Result<std::string>& reply) {
+                taken += reply ? 1 : 0;
+            });
+        }
+    };
+    front.own.send(Note{});
+    sim.advance(400ms);
+    CHECK(store.numbers.size() <= 9);
+    sim.advance(200ms);
+    CHECK(taken == 100);
+    CHECK(front.own.trySend(Meet{}));
+}
+
+TEST_CASE("an endpoint that is full of replies still gets the one that it awaits") {
+    Simulator sim;
+    SharedScript store;
+    const Machine node(sim, "node", {.mailboxBytes = mib});
+    const ServiceRef toStore = node.spawn(store);
+    const Coroutine askMuch = [&](Actor& /*actor*/) -> Task<> {
+        for (int count = 0; count < 100; ++count) {
+            toStore.ask(Echo{.padding = mib / 8}).then([](const Result<std::string>& /*reply*/) {});
+        }
+        co_await toStore.ask<Echo>();
+    };
+    CHECK(start(node->spawn<Actor>(), askMuch).result());
+    CHECK(sim.now() < 1s);
 }
 
 TEST_CASE_FIXTURE(Site, "peers that never read share one bound, and are dropped in the end") {
@@ -195,6 +233,22 @@ TEST_CASE_FIXTURE(Site, "a peer past its bound is not read, and only a lack of p
     CHECK(slow.numbers.size() + wide.lostSends() >= 100);
 }
 
+TEST_CASE("whatever backlog a peer claims, it presses no more than its bound on down a pipeline") {
+    constexpr std::size_t size = 20 * kib;
+    Simulator sim;
+    SharedScript slow;
+    slow.timePerNote = 1h;
+    RpcEnvConfig narrow = bounded;
+    narrow.mailboxBytes = 128 * kib;
+    Machine server(sim, "server", narrow);
+    server.onNote = [to = server.setUp("next", slow)](Actor&, const Note& note) { to.send(note); };
+    Machine client(sim, "client", {.shutdownTimeout = 1s});
+    client.onNote = [&](Actor&, const Note&) { sendNotes(client.refTo(server), 400, size); };
+    client.own.send(Note{});
+    sim.advance(5s);
+    CHECK(acceptedBy("next", server->metrics()) * size < perPeer + perPeer / 8);
+}
+
 TEST_CASE_FIXTURE(Site, "a peer that dies while it is not read is noticed") {
     Machine& wide = addClient();
     fillEndpoints(wide, 100, 1, 60 * kib);
@@ -252,20 +306,20 @@ TEST_CASE_FIXTURE(Site, "a circle drains although stuck endpoints have used up i
     client.refTo(server).send(Meet{client.own});
     sim.advance(1s);
 
-    constexpr int depth = 7;
-    int handled = 0;
-    const auto doubling = [&](const ServiceRef& to) {
-        return [&handled, to](Actor& /*actor*/, const Note& note) {
-            ++handled;
-            for (int copy = 0; copy < 2 && note.number < depth; ++copy) {
+    constexpr unsigned depth = 7;
+    const auto doubling = [](const ServiceRef& to) {
+        return [to](Actor& /*actor*/, const Note& note) {
+            for (int copy = 0; copy < 2 && std::cmp_less(note.number, depth); ++copy) {
                 to.send(Note{.text = std::string(500 * kib, 'x'), .number = note.number + 1});
             }
         };
     };
     client.onNote = doubling(client.refTo(server));
     server.onNote = doubling(server.met.at(0));
+    const auto handled = [&] { return client.numbers.size() + server.numbers.size(); };
+    const std::size_t expected = handled() + (2U << depth) - 1;
     client.own.send(Note{.number = 0});
-    CHECK(sim.runUntil([&] { return handled == (2 << depth) - 1; }, 5s));
+    CHECK(sim.runUntil([&] { return handled() == expected; }, 5s));
 }
 
 } // namespace bounds_test

@@ -55,7 +55,9 @@ concept NamedField = requires(T& pair) {
 template <class T>
 concept BaseClassField = requires(T& wrapper) { *wrapper.base_ptr; };
 
-// Walks one message.
+// Walks one message. A `serialize` template that is written for another library does not compile
+// here, so where no user expects the call it can be left out.
+template <bool callsSerialize>
 class Footprint {
 public:
     template <class T>
@@ -124,6 +126,8 @@ private:
         Fields<T, !PlainAggregate<T>> fields{*this, object};
         if constexpr (PlainAggregate<T>) {
             withFields(object, [&](const auto&... each) { fields(each...); });
+        } else if constexpr (!callsSerialize) {
+            return 0;
         } else if constexpr (requires(T& target) { target.serialize(fields); }) {
             const_cast<T&>(object).serialize(fields);
         } else if constexpr (requires(T& target) { target.serialize(fields, 0U); }) {
@@ -227,13 +231,13 @@ private:
     std::size_t visitsLeft_ = 256; // elements and pointees; this bounds the depth too
 };
 
-template <class T>
+template <bool callsSerialize = true, class T>
 std::size_t heapBytesOf([[maybe_unused]] const T& message) noexcept {
     if constexpr (OwnsNoHeap<T>) {
         return 0;
     } else {
         try {
-            return Footprint().of(message);
+            return Footprint<callsSerialize>().of(message);
         } catch (...) {
             return 0; // a user's function threw, which is no reason to fail the send
         }

@@ -24,6 +24,8 @@ public:
     virtual void returnCredit(Load load, std::uint64_t sends) noexcept = 0;
     // So much of what was credited is to count as load all the same. See back_pressure.hpp.
     virtual void setDebt(Load debt) noexcept = 0;
+    // The fill at which messages of that size take all the memory that this sender may use.
+    virtual double highestPressure(std::uint32_t bytes) const noexcept = 0;
 
     const SourceId source;
     const Relaxed<bool>& seemsFull;

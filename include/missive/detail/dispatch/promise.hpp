@@ -122,6 +122,7 @@ public:
 
     Relaxed<bool> isTaken;                // a future's outcome is taken once
     Relaxed<bool> hasLostAwaiter;         // the coroutine that awaited it has been destroyed
+    Relaxed<std::uint32_t> replyBytes;    // the memory that a local reply owns, if that is much
     std::uint64_t ticket = 0;             // its key in whichever table holds it, under that lock
     const MessageType* message = nullptr; // what was asked
 

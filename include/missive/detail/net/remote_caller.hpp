@@ -5,6 +5,7 @@
 // Ownership: its InChannel, each of its messages until that is credited, and each unanswered ask.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -41,6 +42,12 @@ public:
     }
     [[gnu::noinline]] void setDebt(Load debt) noexcept override {
         responder().announceDebt(*account_, debt);
+    }
+
+    // However low the bound is set, circles that overfill their mailboxes a few times must open.
+    double highestPressure(std::uint32_t bytes) const noexcept override {
+        const std::uint64_t count = responder().envBudget().peerBound() / costOf({1, bytes});
+        return std::max(4.0, Load{count, count * bytes}.fractionOf(runtime().limits.capacity));
     }
 
     void addRecord(std::uint64_t cost) noexcept override { responder().addRecord(cost); }

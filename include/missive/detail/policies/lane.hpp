@@ -76,6 +76,7 @@ public:
 
     // The next envelope that may go on. Reactions come first, since they add no new asks.
     Envelope* take() noexcept {
+        isPassing_ = isPassing_ && !isPressedTooFar();
         if (isBlocked()) {
             return nullptr;
         }
@@ -137,6 +138,13 @@ private:
     // How much fuller than its pressure a lane may make a destination. Without it, a circle across
     // the network would move one message for each round trip.
     static constexpr double slack = 1.0 / 8;
+
+    // A peer's pressure is only its word, so it must not fill a destination past that peer's bound.
+    bool isPressedTooFar() const noexcept {
+        const CreditLine* const peer = queue_.empty() ? nullptr : queue_.front()->creditLine();
+        return peer != nullptr &&
+               hold_->destination().fill() > peer->highestPressure(queue_.front()->bytes);
+    }
 
     double fractionOf(const Load& load) const noexcept {
         return load.fractionOf(cell_.dispatcher().limits.capacity);

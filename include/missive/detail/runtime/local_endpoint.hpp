@@ -163,6 +163,11 @@ public:
     // Whoever settles a promise keeps its env alive, but not another env's driver or an endpoint's
     // own runner, which it is about to call.
     void postCallback(Callback& callback) noexcept override {
+        if (callback.promise().replyBytes > 0 && callback.kind == Envelope::Kind::Reaction)
+            [[unlikely]] {
+            postLargeReply(callback);
+            return;
+        }
         const bool isSafe = &callback.promise().target().dispatcher() == &dispatcher() &&
                             &runner() == runtime().driver.get();
         const Ptr<Cell> alive(isSafe ? nullptr : this);
@@ -295,6 +300,16 @@ private:
             probe.sender = asSource();
             resolve(ask->target())->probe(probe);
         }
+    }
+
+    // Its bytes count as load, and hold back the handler that overfills the mailbox with them.
+    // Otherwise a burst of small asks would have all its large replies made at once.
+    [[gnu::noinline]] void postLargeReply(Callback& callback) noexcept {
+        const Ptr<Cell> alive(this);
+        callback.bytes = callback.promise().replyBytes;
+        notify(callback);
+        noteFull(fill() >= 1);
+        runtime().noteIfFull(*this);
     }
 
     [[gnu::cold]] void turnAway(Envelope& message, Mailbox::Outcome why) override {
