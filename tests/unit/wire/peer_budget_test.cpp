@@ -24,8 +24,8 @@ TEST_CASE("env budget: the window narrows as the env fills") {
     const struct {
         std::uint64_t total;
         std::uint64_t window;
-    } rows[] = {{0, 256 * mib},    {512 * mib, 256 * mib}, {513 * mib, 128 * mib},
-                {1022 * mib, mib}, {1024 * mib, 32 * kib}, {2047 * mib, 32 * kib}};
+    } rows[] = {{0, 256 * mib},   {256 * mib, 256 * mib}, {257 * mib, 128 * mib},
+                {766 * mib, mib}, {768 * mib, 32 * kib},  {2047 * mib, 32 * kib}};
     for (const auto& row : rows) {
         CHECK(Budgets(row.total).env.window() == row.window);
     }
@@ -55,10 +55,10 @@ TEST_CASE("peer budget: who is read") {
         bool isRead;
     } rows[] = {
         {0, 512 * mib - 1, 0, false, true},         {0, 512 * mib, mib, true, false},
-        {1278 * mib, mib, 0, false, true},          {1279 * mib, mib, 0, false, false},
+        {1022 * mib, mib, 0, false, true},          {1023 * mib, mib, 0, false, false},
         {2048 * mib, 64 * kib - 1, 0, false, true}, {2048 * mib, 64 * kib, mib, true, false},
-        {1534 * mib, mib, 128 * mib, false, true},  {1535 * mib, mib, mib, false, false},
-        {1789 * mib, mib, mib, true, true},         {1790 * mib, mib, mib, true, false},
+        {1278 * mib, mib, 128 * mib, false, true},  {1279 * mib, mib, mib, false, false},
+        {1533 * mib, mib, mib, true, true},         {1534 * mib, mib, mib, true, false},
     };
     for (const auto& row : rows) {
         CAPTURE(&row - rows);
@@ -78,13 +78,13 @@ TEST_CASE("peer budget: replies that it has not read do not stop a peer that owe
 }
 
 TEST_CASE("peer budget: an advance counts at once, and is used up by whatever arrives") {
-    Budgets of(1500 * mib);
+    Budgets of(1244 * mib);
     of.peer.onRead({.unfinished = mib, .missing = 100 * mib});
     REQUIRE(of.peer.mayRead(100 * mib, false));
-    CHECK(of.env.total() == 1601 * mib);
+    CHECK(of.env.total() == 1345 * mib);
 
     of.peer.onRead({.unfinished = 51 * mib, .missing = 50 * mib});
-    CHECK(of.env.total() == 1601 * mib);
+    CHECK(of.env.total() == 1345 * mib);
     CHECK(of.peer.mayRead(50 * mib, false));
 
     of.peer.onRead({.arrived = {mib / 2, 0}, .unfinished = 51 * mib, .missing = 50 * mib});
@@ -101,9 +101,9 @@ TEST_CASE("peer budget: which reply is kept") {
         {0, 511 * mib, mib, nullptr},
         {0, 511 * mib, mib + 1, "maxBytesPerPeer (536870912)"},
         {0, 512 * mib, 256, nullptr},
-        {1791 * mib, 0, mib, nullptr},
+        {1535 * mib, 0, mib, nullptr},
         {2048 * mib, 0, 64 * kib, nullptr},
-        {1792 * mib, 1, 64 * kib, "maxBytesForAllPeers (2147483648)"},
+        {1536 * mib, 1, 64 * kib, "maxBytesForAllPeers (2147483648)"},
     };
     for (const auto& row : rows) {
         CAPTURE(&row - rows);
