@@ -24,10 +24,10 @@ class Metric:
         values = [self.of(sample) for sample in samples]
         return (max(values) - min(values)) / 2 / (median(values) or 1)
 
-    def advantage(self, ours: list[Sample], theirs: list[Sample], pick=median) -> float:
+    def advantage(self, ours: list[Sample], theirs: list[Sample], pick=None) -> float:
         """How many times better `ours` is. Rounds are compared in pairs, which cancels drift."""
         larger, smaller = (ours, theirs) if self.more_is_better else (theirs, ours)
-        return pick(self.of(a) / (self.of(b) or 1e-12) for a, b in zip(larger, smaller))
+        return (pick or median)(self.of(a) / (self.of(b) or 1e-12) for a, b in zip(larger, smaller))
 
 
 @dataclass(frozen=True)
