@@ -24959,7 +24959,6 @@ private:
     [[gnu::cold]] void end(const Action& done) {
         acceptor_.dropListener();
         io_->close();
-        LargeBlocks::trim();
         done();
     }
 
