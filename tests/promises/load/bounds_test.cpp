@@ -243,6 +243,7 @@ TEST_CASE("whatever backlog a peer claims, it presses no more than its bound on 
     Machine server(sim, "server", narrow);
     server.onNote = [to = server.setUp("next", slow)](Actor&, const Note& note) { to.send(note); };
     Machine client(sim, "client", {.shutdownTimeout = 1s});
+    REQUIRE(answers(client.refTo(server))); // so that it knows the narrow window
     client.onNote = [&](Actor&, const Note&) { sendNotes(client.refTo(server), 400, size); };
     client.own.send(Note{});
     sim.advance(5s);

@@ -64,6 +64,7 @@ TEST_CASE("reading goes on where it was paused, with nothing lost") {
             REQUIRE(answer.substr(5, 8) == u64(++answered));
         }
     }
+    written.wait();
     CHECK(answered == asks);
 }
 
