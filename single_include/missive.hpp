@@ -874,447 +874,16 @@ Ptr<T> make(Args&&... args) {
 
 } // namespace missive::detail
 
-// ---- missive/detail/base/search_tree.hpp
-// SearchTree: keeps nodes in the order of their keys, as an AVL tree.
-//
-// It knows nothing of values, and only searching needs the type of the keys. So it is compiled once
-// for all the maps that are built on it.
-//
-// Threads: one at a time. Ownership: none; its user makes and frees the nodes.
-
-#include <compare>
-#include <cstddef>
-#include <utility>
-
-namespace missive::detail {
-
-class SearchTree {
-public:
-    struct Node {
-        const void* key = nullptr;
-        Node* left = nullptr;
-        Node* right = nullptr;
-        Node* parent = nullptr;
-        int height = 1;
-    };
-
-    std::size_t size() const noexcept { return size_; }
-
-    // These give null if there is no such node.
-
-    // The first whose key is not less than `key`, or with `isStrict`, is greater.
-    template <class Key, class Lookup>
-    [[gnu::noinline]] Node* bound(Lookup key, bool isStrict) const noexcept {
-        Node* found = nullptr;
-        for (Node* node = root_; node != nullptr;) {
-            const auto order = *static_cast<const Key*>(node->key) <=> key;
-            const bool qualifies = isStrict ? order > 0 : order >= 0;
-            found = qualifies ? node : found;
-            node = qualifies ? node->left : node->right;
-        }
-        return found;
-    }
-    template <class Key, class Lookup>
-    [[gnu::noinline]] Node* find(Lookup key) const noexcept {
-        Node* const found = bound<Key, Lookup>(key, false);
-        return found != nullptr && *static_cast<const Key*>(found->key) == key ? found : nullptr;
-    }
-    [[gnu::noinline]] Node* first() const noexcept { return outermost(root_, &Node::left); }
-    Node* last() const noexcept { return last_; }
-    [[gnu::noinline]] static Node* next(Node* node) noexcept {
-        if (node->right != nullptr) {
-            return outermost(node->right, &Node::left);
-        }
-        while (node->parent != nullptr && node == node->parent->right) {
-            node = node->parent;
-        }
-        return node->parent;
-    }
-
-    // Places a new node just before `successor`, or last if that is null.
-    [[gnu::noinline]] void insert(Node& node, Node* successor) noexcept {
-        Node* const before =
-            successor ? outermost(successor->left, &Node::right) : std::exchange(last_, &node);
-        node.parent = before != nullptr ? before : successor;
-        if (node.parent == nullptr) {
-            root_ = &node;
-        } else {
-            (before != nullptr ? before->right : successor->left) = &node;
-        }
-        ++size_;
-        rebalance(node.parent);
-    }
-
-    [[gnu::noinline]] void remove(Node& node) noexcept {
-        if (&node == last_) { // it has nothing to its right, and so at most one node to its left
-            last_ = node.left != nullptr ? node.left : node.parent;
-        }
-        // A node with two children gives its place to its successor, which has at most one.
-        Node& leaving = node.left && node.right ? *next(&node) : node;
-        Node* const shrunk = leaving.parent == &node ? &leaving : leaving.parent;
-        replace(leaving, leaving.left != nullptr ? leaving.left : leaving.right);
-        if (&leaving != &node) {
-            leaving.height = node.height;
-            adopt(leaving, &Node::left, node.left);
-            adopt(leaving, &Node::right, node.right);
-            replace(node, &leaving);
-        }
-        --size_;
-        rebalance(shrunk);
-    }
-
-    // The tree is empty before the first node is disposed of.
-    [[gnu::noinline]] void clear(void (*dispose)(Node*)) noexcept {
-        Node* node = root_;
-        *this = {};
-        while (node != nullptr) {
-            Node* const left = node->left;
-            Node* const rest = left != nullptr ? left : node->right;
-            if (left != nullptr) { // rotate it to the top, so that no stack is needed
-                node->left = left->right;
-                left->right = node;
-            } else {
-                dispose(node);
-            }
-            node = rest;
-        }
-    }
-
-private:
-    using Side = Node* Node::*;
-
-    static Node* outermost(Node* node, Side side) noexcept {
-        while (node != nullptr && node->*side != nullptr) {
-            node = node->*side;
-        }
-        return node;
-    }
-
-    static int heightOf(const Node* node) noexcept { return node != nullptr ? node->height : 0; }
-
-    static void measure(Node& node) noexcept {
-        node.height = 1 + heightOf(leanOf(node) > 0 ? node.left : node.right);
-    }
-
-    static int leanOf(const Node& node) noexcept {
-        return heightOf(node.left) - heightOf(node.right);
-    }
-
-    static void adopt(Node& parent, Side side, Node* child) noexcept {
-        parent.*side = child;
-        if (child != nullptr) {
-            child->parent = &parent;
-        }
-    }
-
-    void replace(const Node& old, Node* substitute) noexcept {
-        Node* const parent = old.parent;
-        if (parent == nullptr) {
-            root_ = substitute;
-        } else {
-            (parent->left == &old ? parent->left : parent->right) = substitute;
-        }
-        if (substitute != nullptr) {
-            substitute->parent = parent;
-        }
-    }
-
-    // The child on the side `up` takes the place of `node`, which goes to the side `down`.
-    [[gnu::noinline]] Node* rotate(Node& node, Side up, Side down) noexcept {
-        Node& child = *(node.*up);
-        replace(node, &child);
-        adopt(node, up, child.*down);
-        adopt(child, down, &node);
-        measure(node);
-        measure(child);
-        return &child;
-    }
-
-    // A subtree of `node` has grown or shrunk by one level. Goes up while that changes a height.
-    [[gnu::noinline]] void rebalance(Node* node) noexcept {
-        while (node != nullptr) {
-            const int oldHeight = node->height;
-            if (const int lean = leanOf(*node); lean > 1 || lean < -1) {
-                const Side high = lean > 0 ? &Node::left : &Node::right;
-                const Side low = lean > 0 ? &Node::right : &Node::left;
-                if (lean * leanOf(*(node->*high)) < 0) {
-                    rotate(*(node->*high), low, high);
-                }
-                node = rotate(*node, high, low);
-            }
-            measure(*node);
-            node = node->height != oldHeight ? node->parent : nullptr;
-        }
-    }
-
-    Node* root_ = nullptr;
-    Node* last_ = nullptr; // deadlines and tickets mostly come in order
-    std::size_t size_ = 0;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/retrying_map.hpp
-// RetryingMap: an ordered map that waits for memory when there is none. See allocation.hpp.
-//
-// It is the part of std::map that the engine needs. Each type of std::map takes g++ a tenth of a
-// second to compile, and the engine has some thirty.
-//
-// Threads: one at a time. An entry stays where it is until it is erased, even if the map moves.
-
-#include <concepts>
-#include <cstddef>
-#include <new>
-#include <string>
-#include <string_view>
-#include <type_traits>
-#include <utility>
-
-namespace missive::detail {
-
-template <class Key, class Value>
-class RetryingMap {
-public:
-    struct Entry {
-        const Key first;
-        Value second;
-    };
-
-private:
-    using Lookup =
-        std::conditional_t<std::same_as<Key, std::string>, std::string_view,
-                           std::conditional_t<std::is_trivially_copyable_v<Key>, Key, const Key&>>;
-
-    struct Node : SearchTree::Node, RetryingNew {
-        template <class... Args>
-        explicit Node(const Key& key, Args&&... args)
-            : entry{key, Value(std::forward<Args>(args)...)} {
-            this->key = static_cast<const void*>(&entry.first);
-        }
-
-        Entry entry;
-    };
-
-public:
-    // Like a pointer, it gives write access even through a const map.
-    struct Iterator {
-        Entry& operator*() const noexcept { return static_cast<Node*>(node)->entry; }
-        Entry* operator->() const noexcept { return &**this; }
-        Iterator& operator++() noexcept { return *this = {SearchTree::next(node)}; }
-        Iterator operator++(int) noexcept { return {std::exchange(node, SearchTree::next(node))}; }
-        bool operator==(const Iterator&) const = default;
-
-        SearchTree::Node* node = nullptr;
-    };
-
-    struct Emplaced {
-        Iterator first;
-        bool second; // whether the entry is new
-    };
-
-    RetryingMap() = default;
-    RetryingMap(RetryingMap&& other) noexcept : tree_(std::exchange(other.tree_, {})) {}
-    RetryingMap& operator=(RetryingMap&& other) noexcept {
-        clear();
-        tree_ = std::exchange(other.tree_, {});
-        return *this;
-    }
-    ~RetryingMap() { clear(); }
-
-    bool empty() const noexcept { return tree_.size() == 0; }
-    std::size_t size() const noexcept { return tree_.size(); }
-    Iterator begin() const noexcept { return {tree_.first()}; }
-    Iterator end() const noexcept { return {}; }
-    Entry& back() const noexcept { return *Iterator{tree_.last()}; }
-
-    // The first entry with that key.
-    Iterator find(Lookup key) const noexcept { return {tree_.find<Key, Lookup>(key)}; }
-    Iterator lowerBound(Lookup key) const noexcept {
-        return {tree_.bound<Key, Lookup>(key, false)};
-    }
-    bool contains(Lookup key) const noexcept { return find(key) != end(); }
-
-    // The key must be there.
-    Value& at(Lookup key) const noexcept { return find(key)->second; }
-
-    // These three throw only what copying the key or making the value does.
-
-    Value& operator[](const Key& key) { return tryEmplace(key).first->second; }
-
-    template <class... Args>
-    Emplaced tryEmplace(const Key& key, Args&&... args) {
-        const Iterator found = find(key);
-        return {found != end() ? found : append(key, std::forward<Args>(args)...), found == end()};
-    }
-
-    // Adds an entry behind any others with that key, as std::multimap would.
-    template <class... Args>
-    Iterator append(const Key& key, Args&&... args) {
-        Node* const node = new Node(key, std::forward<Args>(args)...);
-        const bool goesLast = empty() || *static_cast<const Key*>(tree_.last()->key) <= key;
-        tree_.insert(*node, goesLast ? nullptr : tree_.bound<Key, Lookup>(key, true));
-        return {node};
-    }
-
-    // Returns whether there was an entry.
-    bool erase(Lookup key) noexcept {
-        const Iterator found = find(key);
-        if (found != end()) {
-            erase(found);
-        }
-        return found != end();
-    }
-
-    void erase(Iterator place) noexcept {
-        tree_.remove(*place.node);
-        dispose(place.node);
-    }
-
-    // Returns how many it has erased.
-    template <std::predicate<const Entry&> Filter>
-    std::size_t eraseIf(const Filter& filter) noexcept {
-        const std::size_t before = size();
-        for (Iterator next = begin(); next != end();) {
-            if (const Iterator each = next++; filter(*each)) {
-                erase(each);
-            }
-        }
-        return before - size();
-    }
-
-    void clear() noexcept { tree_.clear(&dispose); }
-
-    // Erases the entry and returns its value, which is value-initialized if there is none.
-    Value take(Lookup key) noexcept {
-        const Iterator found = find(key);
-        if (found == end()) {
-            return {};
-        }
-        Value value = std::move(found->second);
-        erase(found);
-        return value;
-    }
-
-private:
-    [[gnu::noinline]] static void dispose(SearchTree::Node* node) noexcept {
-        delete static_cast<Node*>(node);
-    }
-
-    SearchTree tree_;
-};
-
-} // namespace missive::detail
-
-// ---- missive/detail/base/retrying_vector.hpp
-// RetryingVector: a vector that waits for memory when there is none. See allocation.hpp.
-//
-// It is the part of std::vector that the engine needs, which g++ compiles in a quarter of the time.
-// Moving a T must not throw.
-//
-// Threads: one at a time.
-
-#include <cstddef>
-#include <new>
-#include <utility>
-
-namespace missive::detail {
-
-template <class T>
-class RetryingVector {
-public:
-    RetryingVector() = default;
-    RetryingVector(const RetryingVector& other) : RetryingVector() {
-        for (const T& item : other) {
-            push_back(item);
-        }
-    }
-    RetryingVector(RetryingVector&& other) noexcept { take(other); }
-    RetryingVector& operator=(RetryingVector other) noexcept {
-        release();
-        take(other);
-        return *this;
-    }
-    ~RetryingVector() { release(); }
-
-    bool empty() const noexcept { return end_ == begin_; }
-    std::size_t size() const noexcept { return static_cast<std::size_t>(end_ - begin_); }
-
-    // Like a span, it gives write access even if it is const.
-    T* begin() const noexcept { return begin_; }
-    T* end() const noexcept { return end_; }
-    T& front() const noexcept { return *begin_; }
-    T& back() const noexcept { return end_[-1]; }
-    T& operator[](std::size_t index) const noexcept { return begin_[index]; }
-
-    void push_back(T item) {
-        if (end_ == limit_) [[unlikely]] {
-            grow();
-        }
-        ::new (static_cast<void*>(end_++)) T(std::move(item));
-    }
-    template <class... Args>
-    T& emplace_back(Args&&... args) {
-        push_back(T(std::forward<Args>(args)...));
-        return back();
-    }
-    void pop_back() noexcept { (--end_)->~T(); }
-
-    // It keeps the order of the others.
-    void erase(T* place) noexcept {
-        for (; place + 1 != end_; ++place) {
-            *place = std::move(place[1]);
-        }
-        pop_back();
-    }
-
-    // It keeps its memory.
-    void clear() noexcept {
-        while (!empty()) {
-            pop_back();
-        }
-    }
-
-private:
-    void take(RetryingVector& other) noexcept {
-        begin_ = other.begin_;
-        end_ = other.end_;
-        limit_ = other.limit_;
-        other.begin_ = other.end_ = other.limit_ = nullptr;
-    }
-
-    [[gnu::noinline]] void release() noexcept {
-        clear();
-        ::operator delete(static_cast<void*>(begin_));
-    }
-
-    [[gnu::noinline]] void grow() {
-        static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__);
-        const std::size_t capacity = 2 * size() + 1;
-        // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
-        T* const larger = static_cast<T*>(allocateOrWait(capacity * sizeof(T)));
-        T* filled = larger;
-        for (T& item : *this) {
-            ::new (static_cast<void*>(filled++)) T(std::move(item));
-        }
-        release();
-        begin_ = larger;
-        end_ = filled;
-        limit_ = larger + capacity;
-    }
-
-    T* begin_ = nullptr;
-    T* end_ = nullptr;
-    T* limit_ = nullptr;
-};
-
-} // namespace missive::detail
-
 // ---- missive/detail/base/retrying_containers.hpp
 // Containers for bookkeeping, which wait for memory when there is none. See allocation.hpp.
 
 #include <cstddef>
+#include <functional>
 #include <list>
+#include <map>
+#include <memory>
 #include <utility>
+#include <vector>
 
 namespace missive::detail {
 
@@ -1340,7 +909,18 @@ struct RetryingAllocator {
 };
 
 template <class T>
+using RetryingVector = std::vector<T, RetryingAllocator<T>>;
+
+template <class T>
 using RetryingList = std::list<T, RetryingAllocator<T>>;
+
+template <class Key, class Value>
+using RetryingMap =
+    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
+
+template <class Key, class Value>
+using RetryingMultimap =
+    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
 
 } // namespace missive::detail
 
@@ -1365,7 +945,7 @@ private:
 
     State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
     std::uint8_t shard_ = 0;
-    RetryingMap<TimePoint, Alarm*>::Iterator place_;
+    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
     Duration delay_{};
     std::uint32_t slot_ = 0;
 };
@@ -6756,10 +6336,11 @@ private:
         TimePoint nextTick = TimePoint::max();
         TimePoint checkedUntil; // by letOthersPass()
         RetryingVector<Alarm*> undated;
-        RetryingMap<TimePoint, Alarm*> dated;
+        RetryingMultimap<TimePoint, Alarm*> dated;
 
+        // It goes behind those with the same deadline. Most deadlines are the latest so far.
         void date(Alarm& alarm, TimePoint deadline) {
-            alarm.place_ = dated.append(deadline, &alarm);
+            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
             alarm.state_ = Alarm::State::Dated;
         }
     };
@@ -6810,7 +6391,7 @@ private:
         }
         const Duration floodsDelay = shard.dated.begin()->second->delay_;
         const TimePoint now = driver_.now();
-        auto next = shard.dated.lowerBound(std::exchange(shard.checkedUntil, now));
+        auto next = shard.dated.lower_bound(std::exchange(shard.checkedUntil, now));
         while (next != shard.dated.end() && next->first <= now) {
             Alarm& alarm = *(next++)->second;
             if (const bool isTimer = alarm.delay_ <= Duration();
@@ -6874,7 +6455,7 @@ public:
 
     // Adds a user. The value of a new key is value-initialized.
     Value& acquire(const Key& key) {
-        const auto [found, isNew] = entries_.tryEmplace(key);
+        const auto [found, isNew] = entries_.try_emplace(key);
         if (found->second.users++ == 0 && !isNew) {
             --unused_;
         }
@@ -6930,7 +6511,7 @@ private:
     void forgetOldest() noexcept {
         const std::size_t inUse = entries_.size() - unused_;
         if (unused_ >= 2 * lingering + inUse) {
-            unused_ -= entries_.eraseIf([this](const auto& each) {
+            unused_ -= std::erase_if(entries_, [this](const auto& each) {
                 return each.second.users == 0 && each.second.releasedAt + lingering <= releases_;
             });
         }
@@ -18381,7 +17962,7 @@ public:
         Entry* entry = find(source);
         if (entry == nullptr) {
             Lane::Owner& owner = *this;
-            entry = &lanes_.tryEmplace(source, cell_, owner, source).first->second;
+            entry = &lanes_.try_emplace(source, cell_, owner, source).first->second;
             byAge_.push(*entry);
         }
         if (entry->noteOverfull(destination, isReaction)) {
@@ -18656,8 +18237,8 @@ public:
     bool empty() const noexcept { return promises_.empty(); }
 
     [[gnu::noinline]] void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.back().first + 1;
-        promises_.append(promise.ticket, &promise);
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
     }
     // The caller holds a reference, so none is destroyed under the owner's lock.
     void remove(const Promise& promise) noexcept {
@@ -19645,7 +19226,6 @@ private:
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 namespace missive::detail {
 
@@ -19666,23 +19246,21 @@ public:
 
     // Null if there is none.
     [[gnu::always_inline]] const T* find(std::uint64_t wireId) const noexcept {
-        return size_ > 0 ? slotFor(wireId).value : nullptr;
+        return size_ > 0 ? slots_[indexFor(wireId)].value : nullptr;
     }
 
     // The id must be new.
     [[gnu::noinline]] void add(std::uint64_t wireId, const T& value) {
         if (2 * ++size_ > slots_.size()) {
-            const RetryingVector<Slot> old = std::exchange(slots_, {});
-            while (slots_.size() < std::max<std::size_t>(2, 2 * old.size())) {
-                slots_.push_back({});
-            }
+            RetryingVector<Slot> old(std::max<std::size_t>(2, 2 * slots_.size()));
+            old.swap(slots_);
             for (const Slot& slot : old) {
                 if (slot.value != nullptr) {
-                    slotFor(slot.wireId) = slot;
+                    slots_[indexFor(slot.wireId)] = slot;
                 }
             }
         }
-        slotFor(wireId) = {wireId, &value};
+        slots_[indexFor(wireId)] = {wireId, &value};
     }
 
 private:
@@ -19691,12 +19269,13 @@ private:
         const T* value = nullptr; // null if it is free
     };
 
-    // Its own, or the free one that it would get.
-    [[gnu::always_inline]] Slot& slotFor(std::uint64_t wireId) const noexcept {
+    // Its own slot, or the free one that it would get.
+    [[gnu::always_inline]] std::size_t indexFor(std::uint64_t wireId) const noexcept {
         for (auto index = static_cast<std::size_t>(wireId);; ++index) {
-            Slot& slot = slots_[index & (slots_.size() - 1)];
+            index &= slots_.size() - 1;
+            const Slot& slot = slots_[index];
             if (slot.wireId == wireId || slot.value == nullptr) {
-                return slot;
+                return index;
             }
         }
     }
@@ -19907,7 +19486,7 @@ public:
     RetryingMap<std::string, OutChannel>& all() noexcept { return byName_; }
 
     [[gnu::noinline]] OutChannel& findOrAdd(const std::string& name) {
-        auto& [key, channel] = *retrying([&] { return byName_.tryEmplace(name).first; });
+        auto& [key, channel] = *retrying([&] { return byName_.try_emplace(name).first; });
         channel.name = key;
         return channel;
     }
@@ -19941,7 +19520,7 @@ public:
     [[gnu::noinline]] void open(OutChannel& channel, FrameBuffer& out) {
         do {
             lastId_ = lastId_ % highestId + 1;
-        } while (!byId_.tryEmplace(lastId_, &channel).second);
+        } while (!byId_.try_emplace(lastId_, &channel).second);
         channel.id = lastId_;
         out.put(FrameKind::Open, channel.name, channel.id);
     }
@@ -19951,7 +19530,7 @@ public:
     [[gnu::noinline]] void reclaimIfIdle(OutChannel& channel, FrameBuffer* out) noexcept {
         constexpr std::size_t kept = 64;
         if (byName_.size() > kept && channel.isIdle()) {
-            if (byId_.erase(channel.id) && out != nullptr) {
+            if (byId_.erase(channel.id) > 0 && out != nullptr) {
                 out->put(FrameKind::Close, {}, channel.id);
             }
             byName_.erase(byName_.find(channel.name));
@@ -20291,10 +19870,11 @@ public:
 
     // Discards an ask that is still unsent, and returns its channel. Otherwise null.
     [[gnu::cold]] OutChannel* recall(std::uint64_t askId) noexcept {
-        const auto [channel, place] = unsentAsks_.take(askId);
-        if (channel == nullptr) {
+        const auto unsent = unsentAsks_.extract(askId);
+        if (!unsent) {
             return nullptr;
         }
+        const auto [channel, place] = unsent.mapped();
         dequeue(*channel, {{1, (*place)->bytes.size()}});
         channel->backlog.erase(place);
         return channel;
@@ -20651,7 +20231,6 @@ struct PayloadLimit {
 
 #include <concepts>
 #include <cstdint>
-#include <utility>
 
 namespace missive::detail {
 
@@ -20663,21 +20242,18 @@ public:
 
     Waiters take(Key key) noexcept {
         Waiters taken;
-        if (sets_.contains(key)) {
-            taken.sets_[key] = sets_.take(key);
-        }
+        taken.sets_.insert(sets_.extract(key));
         return taken;
     }
 
     template <std::predicate<Key> IsOver>
     Waiters takeIf(const IsOver& isOver) noexcept {
         Waiters taken;
-        for (auto& [key, set] : sets_) {
-            if (isOver(key)) {
-                taken.sets_[key] = std::move(set);
+        for (auto next = sets_.begin(); next != sets_.end();) {
+            if (const auto each = next++; isOver(each->first)) {
+                taken.sets_.insert(sets_.extract(each));
             }
         }
-        sets_.eraseIf([](const auto& entry) { return entry.second.empty(); });
         return taken;
     }
 
@@ -22837,7 +22413,7 @@ public:
 
     [[gnu::cold]] void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
-        if (const Locked guard(lock_); !active_.tryEmplace(id, end).second) {
+        if (const Locked guard(lock_); !active_.try_emplace(id, end).second) {
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
@@ -22885,7 +22461,8 @@ public:
 private:
     Ptr<Promise> take(std::uint64_t id) {
         const Locked guard(lock_);
-        return active_.take(id);
+        const auto node = active_.extract(id);
+        return node ? std::move(node.mapped()) : nullptr;
     }
 
     Ptr<Router> router_;
@@ -23029,9 +22606,9 @@ private:
     void onOpen(Fields& frame) {
         checkChannels(channels_.size());
         const auto id = frame.get<ChannelId>();
-        const auto [opened, isNew] = channels_.tryEmplace(
+        const auto [opened, isNew] = channels_.try_emplace(
             id, make<RemoteCaller>(outbox_, id, frame.name(), peersLimit_, arrival_));
-        if (!isNew || !byName_.tryEmplace(opened->second.name(), &opened->second).second) {
+        if (!isNew || !byName_.try_emplace(opened->second.name(), &opened->second).second) {
             violate("it opened a channel twice");
         }
     }
@@ -23790,9 +23367,9 @@ public:
                                std::uint64_t peer, TimePoint now) {
         forgetOldFailures(now);
         const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
-        const auto [route, isNew] = retrying([&] { return routes_.tryEmplace(address, fresh); });
+        const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
         route->second.connection = connection;
-        routesOf_.append(connection, route);
+        routesOf_.emplace(connection, route);
         const auto silent = silentPeers_.find(peer);
         return {std::max(route->second.notBefore - now, Duration()),
                 (!isNew && now - route->second.notBefore < memory) ||
@@ -23858,8 +23435,8 @@ public:
 
     [[gnu::cold]] Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss,
                                  TimePoint now) {
-        while (routesOf_.contains(connection)) {
-            const Routes::Iterator entry = routesOf_.take(connection);
+        while (const auto link = routesOf_.extract(connection)) {
+            const Routes::iterator entry = link.mapped();
             Route& route = entry->second;
             route.connection = noConnection;
             if (loss == Loss::Closed) {
@@ -23915,9 +23492,9 @@ private:
 
     [[gnu::cold]] void moveRoutes(ConnectionId from, ConnectionId to) {
         while (from != to && routesOf_.contains(from)) {
-            const Routes::Iterator route = routesOf_.take(from);
+            const Routes::iterator route = routesOf_.extract(from).mapped();
             route->second.connection = to;
-            routesOf_.append(to, route);
+            routesOf_.emplace(to, route);
         }
     }
 
@@ -23937,10 +23514,11 @@ private:
         if (routes_.size() + silentPeers_.size() < nextSweep_) {
             return;
         }
-        routes_.eraseIf([now](const auto& entry) {
+        std::erase_if(routes_, [now](const auto& entry) {
             return entry.second.connection == noConnection && entry.second.notBefore < now;
         });
-        silentPeers_.eraseIf([now](const auto& entry) { return now - entry.second > memory; });
+        std::erase_if(silentPeers_,
+                      [now](const auto& entry) { return now - entry.second > memory; });
         nextSweep_ = std::max(nextSweep_, 2 * (routes_.size() + silentPeers_.size()));
     }
 
@@ -23950,8 +23528,8 @@ private:
     std::size_t nextSweep_ = 1024;
     RetryingMap<std::uint64_t, Current> peers_;
     Routes routes_;
-    RetryingMap<ConnectionId, Routes::Iterator> routesOf_;   // a connection may have several
-    RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_; // to the claimant's id
+    RetryingMultimap<ConnectionId, Routes::iterator> routesOf_; // a connection may have several
+    RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_;    // to the claimant's id
     RetryingMap<std::uint64_t, TimePoint> silentPeers_;
 };
 
@@ -24423,7 +24001,7 @@ public:
 
     // Call once it has stopped reading and writing, whether it was added or not.
     void remove(const Connection& connection) noexcept {
-        if (open_.erase(connection.id())) {
+        if (open_.erase(connection.id()) > 0) {
             closed_.release(connection.claimedPeer().id,
                             [&](Traffic& total) { addBytes(total, connection); });
         }
@@ -24435,7 +24013,7 @@ public:
         for (const auto& [id, connection] : open_) {
             const Peer& peer = connection->claimedPeer();
             const Traffic* const earlier = closed_.find(peer.id);
-            Traffic& total = peers.tryEmplace(peer, *earlier).first->second;
+            Traffic& total = peers.try_emplace(peer, *earlier).first->second;
             ++total.connections;
             addBytes(total, *connection);
         }
@@ -24556,7 +24134,6 @@ public:
     [[gnu::cold]] RetryingVector<Ptr<Connection>> all() const {
         const std::lock_guard guard(mutex_);
         RetryingVector<Ptr<Connection>> copy;
-
         for (const auto& [id, connection] : connections_) {
             copy.push_back(connection);
         }
@@ -24587,10 +24164,10 @@ public:
     // The dial knows its peer, or has ended: what waited for it goes on, oldest first.
     [[gnu::cold]] void onDecided(const Connection& connection) {
         std::unique_lock guard(mutex_);
-        RetryingList<OnLastRelease> waiting = undecided_.take(connection.id());
+        const auto dial = undecided_.extract(connection.id());
         guard.unlock();
-        while (!waiting.empty()) {
-            waiting.pop_front();
+        while (dial && !dial.mapped().empty()) {
+            dial.mapped().pop_front();
         }
     }
 
@@ -26773,7 +26350,6 @@ private:
 // Threads: the first group of functions is for any thread, the rest for one at a time.
 // Ownership: it owns the workers.
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -26817,7 +26393,7 @@ public:
         waiting_ += change(Waiting);
         alive_ -= change(Retired);
         if (old == Asleep) {
-            sleepers_.erase(std::find(sleepers_.begin(), sleepers_.end(), &worker));
+            std::erase(sleepers_, &worker);
         }
         if (state == Asleep) {
             sleepers_.push_back(&worker);
@@ -27180,8 +26756,9 @@ private:
 //
 // Threads: any. Ownership: none. It only compares the addresses of the targets.
 
+#include <algorithm>
 #include <cstddef>
-#include <cstdint>
+#include <functional>
 #include <mutex>
 
 namespace missive::detail {
@@ -27199,13 +26776,13 @@ public:
         if (!limits_.tryBeginWait()) {
             return false;
         }
-        targets_.append(keyOf(target), true);
+        targets_.insert(placeOf(target), target);
         return true;
     }
 
     void remove(const void* target) noexcept {
         const std::lock_guard guard(mutex_);
-        targets_.erase(keyOf(target));
+        targets_.erase(placeOf(target));
         limits_.endWait();
     }
 
@@ -27215,19 +26792,21 @@ public:
         limits_.countRound();
         if (limits_.holdsBacklog()) {
             queue.promote([this](const Job& job) {
-                return targets_.contains(keyOf(dynamic_cast<const void*>(&job)));
+                const void* const target = dynamic_cast<const void*>(&job);
+                const auto place = placeOf(target);
+                return place != targets_.end() && *place == target;
             });
         }
     }
 
 private:
-    static std::uintptr_t keyOf(const void* target) noexcept {
-        return reinterpret_cast<std::uintptr_t>(target);
+    RetryingVector<const void*>::iterator placeOf(const void* target) noexcept {
+        return std::lower_bound(targets_.begin(), targets_.end(), target, std::less<>());
     }
 
     std::mutex mutex_; // guards the rest
     WaitLimits limits_;
-    RetryingMap<std::uintptr_t, bool> targets_; // an entry for each waiter
+    RetryingVector<const void*> targets_; // sorted, with an entry for each waiter
 };
 
 } // namespace missive::detail

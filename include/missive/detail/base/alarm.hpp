@@ -24,7 +24,7 @@ private:
 
     State state_ = State::Off; // guarded by the shard's lock, like place_ and slot_
     std::uint8_t shard_ = 0;
-    RetryingMap<TimePoint, Alarm*>::Iterator place_;
+    RetryingMultimap<TimePoint, Alarm*>::iterator place_;
     Duration delay_{};
     std::uint32_t slot_ = 0;
 };

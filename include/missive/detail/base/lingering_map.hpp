@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 
 namespace missive::detail {
 
@@ -20,7 +20,7 @@ public:
 
     // Adds a user. The value of a new key is value-initialized.
     Value& acquire(const Key& key) {
-        const auto [found, isNew] = entries_.tryEmplace(key);
+        const auto [found, isNew] = entries_.try_emplace(key);
         if (found->second.users++ == 0 && !isNew) {
             --unused_;
         }
@@ -76,7 +76,7 @@ private:
     void forgetOldest() noexcept {
         const std::size_t inUse = entries_.size() - unused_;
         if (unused_ >= 2 * lingering + inUse) {
-            unused_ -= entries_.eraseIf([this](const auto& each) {
+            unused_ -= std::erase_if(entries_, [this](const auto& each) {
                 return each.second.users == 0 && each.second.releasedAt + lingering <= releases_;
             });
         }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <list>
+#include <map>
+#include <memory>
 #include <utility>
+#include <vector>
 
 #include <missive/detail/base/allocation.hpp>
-#include <missive/detail/base/retrying_map.hpp>
-#include <missive/detail/base/retrying_vector.hpp>
 
 namespace missive::detail {
 
@@ -33,6 +35,17 @@ struct RetryingAllocator {
 };
 
 template <class T>
+using RetryingVector = std::vector<T, RetryingAllocator<T>>;
+
+template <class T>
 using RetryingList = std::list<T, RetryingAllocator<T>>;
+
+template <class Key, class Value>
+using RetryingMap =
+    std::map<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
+
+template <class Key, class Value>
+using RetryingMultimap =
+    std::multimap<Key, Value, std::less<>, RetryingAllocator<std::pair<const Key, Value>>>;
 
 } // namespace missive::detail

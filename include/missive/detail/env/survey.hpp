@@ -6,7 +6,7 @@
 #include <utility>
 
 #include <missive/api/metrics.hpp>
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/net/network.hpp>
 
 namespace missive::detail {

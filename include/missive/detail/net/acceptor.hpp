@@ -9,7 +9,7 @@
 #include <memory>
 #include <utility>
 
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/net/connection.hpp>
 
 namespace missive::detail {

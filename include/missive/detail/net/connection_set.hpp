@@ -15,7 +15,7 @@
 
 #include <missive/detail/base/function.hpp>
 #include <missive/detail/base/on_last_release.hpp>
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/net/traffic_meter.hpp>
 
 namespace missive::detail {
@@ -105,7 +105,6 @@ public:
     [[gnu::cold]] RetryingVector<Ptr<Connection>> all() const {
         const std::lock_guard guard(mutex_);
         RetryingVector<Ptr<Connection>> copy;
-
         for (const auto& [id, connection] : connections_) {
             copy.push_back(connection);
         }
@@ -136,10 +135,10 @@ public:
     // The dial knows its peer, or has ended: what waited for it goes on, oldest first.
     [[gnu::cold]] void onDecided(const Connection& connection) {
         std::unique_lock guard(mutex_);
-        RetryingList<OnLastRelease> waiting = undecided_.take(connection.id());
+        const auto dial = undecided_.extract(connection.id());
         guard.unlock();
-        while (!waiting.empty()) {
-            waiting.pop_front();
+        while (dial && !dial.mapped().empty()) {
+            dial.mapped().pop_front();
         }
     }
 

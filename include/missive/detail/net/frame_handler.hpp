@@ -12,7 +12,7 @@
 #include <string_view>
 #include <utility>
 
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/net/encoded_reply.hpp>
 #include <missive/detail/net/in_channel.hpp>
 #include <missive/detail/net/ref_text.hpp>
@@ -137,9 +137,9 @@ private:
     void onOpen(Fields& frame) {
         checkChannels(channels_.size());
         const auto id = frame.get<ChannelId>();
-        const auto [opened, isNew] = channels_.tryEmplace(
+        const auto [opened, isNew] = channels_.try_emplace(
             id, make<RemoteCaller>(outbox_, id, frame.name(), peersLimit_, arrival_));
-        if (!isNew || !byName_.tryEmplace(opened->second.name(), &opened->second).second) {
+        if (!isNew || !byName_.try_emplace(opened->second.name(), &opened->second).second) {
             violate("it opened a channel twice");
         }
     }

@@ -7,7 +7,7 @@
 
 #include <missive/detail/base/allocation.hpp>
 #include <missive/detail/base/lingering_map.hpp>
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/net/connection.hpp>
 
 namespace missive::detail {
@@ -30,7 +30,7 @@ public:
 
     // Call once it has stopped reading and writing, whether it was added or not.
     void remove(const Connection& connection) noexcept {
-        if (open_.erase(connection.id())) {
+        if (open_.erase(connection.id()) > 0) {
             closed_.release(connection.claimedPeer().id,
                             [&](Traffic& total) { addBytes(total, connection); });
         }
@@ -42,7 +42,7 @@ public:
         for (const auto& [id, connection] : open_) {
             const Peer& peer = connection->claimedPeer();
             const Traffic* const earlier = closed_.find(peer.id);
-            Traffic& total = peers.tryEmplace(peer, *earlier).first->second;
+            Traffic& total = peers.try_emplace(peer, *earlier).first->second;
             ++total.connections;
             addBytes(total, *connection);
         }

@@ -5,7 +5,6 @@
 
 #include <concepts>
 #include <cstdint>
-#include <utility>
 
 #include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/runtime/promise_set.hpp>
@@ -20,21 +19,18 @@ public:
 
     Waiters take(Key key) noexcept {
         Waiters taken;
-        if (sets_.contains(key)) {
-            taken.sets_[key] = sets_.take(key);
-        }
+        taken.sets_.insert(sets_.extract(key));
         return taken;
     }
 
     template <std::predicate<Key> IsOver>
     Waiters takeIf(const IsOver& isOver) noexcept {
         Waiters taken;
-        for (auto& [key, set] : sets_) {
-            if (isOver(key)) {
-                taken.sets_[key] = std::move(set);
+        for (auto next = sets_.begin(); next != sets_.end();) {
+            if (const auto each = next++; isOver(each->first)) {
+                taken.sets_.insert(sets_.extract(each));
             }
         }
-        sets_.eraseIf([](const auto& entry) { return entry.second.empty(); });
         return taken;
     }
 

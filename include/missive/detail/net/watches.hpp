@@ -10,7 +10,7 @@
 #include <utility>
 
 #include <missive/detail/base/allocation.hpp>
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/net/router.hpp>
 
 namespace missive::detail {
@@ -26,7 +26,7 @@ public:
 
     [[gnu::cold]] void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
-        if (const Locked guard(lock_); !active_.tryEmplace(id, end).second) {
+        if (const Locked guard(lock_); !active_.try_emplace(id, end).second) {
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
@@ -74,7 +74,8 @@ public:
 private:
     Ptr<Promise> take(std::uint64_t id) {
         const Locked guard(lock_);
-        return active_.take(id);
+        const auto node = active_.extract(id);
+        return node ? std::move(node.mapped()) : nullptr;
     }
 
     Ptr<Router> router_;

@@ -18,7 +18,7 @@
 
 #include <utility>
 
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/policies/lane.hpp>
 
 namespace missive::detail {
@@ -35,7 +35,7 @@ public:
         Entry* entry = find(source);
         if (entry == nullptr) {
             Lane::Owner& owner = *this;
-            entry = &lanes_.tryEmplace(source, cell_, owner, source).first->second;
+            entry = &lanes_.try_emplace(source, cell_, owner, source).first->second;
             byAge_.push(*entry);
         }
         if (entry->noteOverfull(destination, isReaction)) {

@@ -4,8 +4,9 @@
 // Threads: any. Ownership: none. It only compares the addresses of the targets.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
-#include <cstdint>
+#include <functional>
 #include <mutex>
 
 #include <missive/detail/base/retrying_containers.hpp>
@@ -27,13 +28,13 @@ public:
         if (!limits_.tryBeginWait()) {
             return false;
         }
-        targets_.append(keyOf(target), true);
+        targets_.insert(placeOf(target), target);
         return true;
     }
 
     void remove(const void* target) noexcept {
         const std::lock_guard guard(mutex_);
-        targets_.erase(keyOf(target));
+        targets_.erase(placeOf(target));
         limits_.endWait();
     }
 
@@ -43,19 +44,21 @@ public:
         limits_.countRound();
         if (limits_.holdsBacklog()) {
             queue.promote([this](const Job& job) {
-                return targets_.contains(keyOf(dynamic_cast<const void*>(&job)));
+                const void* const target = dynamic_cast<const void*>(&job);
+                const auto place = placeOf(target);
+                return place != targets_.end() && *place == target;
             });
         }
     }
 
 private:
-    static std::uintptr_t keyOf(const void* target) noexcept {
-        return reinterpret_cast<std::uintptr_t>(target);
+    RetryingVector<const void*>::iterator placeOf(const void* target) noexcept {
+        return std::lower_bound(targets_.begin(), targets_.end(), target, std::less<>());
     }
 
     std::mutex mutex_; // guards the rest
     WaitLimits limits_;
-    RetryingMap<std::uintptr_t, bool> targets_; // an entry for each waiter
+    RetryingVector<const void*> targets_; // sorted, with an entry for each waiter
 };
 
 } // namespace missive::detail

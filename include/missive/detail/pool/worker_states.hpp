@@ -9,7 +9,6 @@
 // Ownership: it owns the workers.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -56,7 +55,7 @@ public:
         waiting_ += change(Waiting);
         alive_ -= change(Retired);
         if (old == Asleep) {
-            sleepers_.erase(std::find(sleepers_.begin(), sleepers_.end(), &worker));
+            std::erase(sleepers_, &worker);
         }
         if (state == Asleep) {
             sleepers_.push_back(&worker);

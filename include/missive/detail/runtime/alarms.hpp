@@ -92,10 +92,11 @@ private:
         TimePoint nextTick = TimePoint::max();
         TimePoint checkedUntil; // by letOthersPass()
         RetryingVector<Alarm*> undated;
-        RetryingMap<TimePoint, Alarm*> dated;
+        RetryingMultimap<TimePoint, Alarm*> dated;
 
+        // It goes behind those with the same deadline. Most deadlines are the latest so far.
         void date(Alarm& alarm, TimePoint deadline) {
-            alarm.place_ = dated.append(deadline, &alarm);
+            alarm.place_ = dated.emplace_hint(dated.end(), deadline, &alarm);
             alarm.state_ = Alarm::State::Dated;
         }
     };
@@ -146,7 +147,7 @@ private:
         }
         const Duration floodsDelay = shard.dated.begin()->second->delay_;
         const TimePoint now = driver_.now();
-        auto next = shard.dated.lowerBound(std::exchange(shard.checkedUntil, now));
+        auto next = shard.dated.lower_bound(std::exchange(shard.checkedUntil, now));
         while (next != shard.dated.end() && next->first <= now) {
             Alarm& alarm = *(next++)->second;
             if (const bool isTimer = alarm.delay_ <= Duration();

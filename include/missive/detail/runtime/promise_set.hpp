@@ -15,8 +15,8 @@ public:
     bool empty() const noexcept { return promises_.empty(); }
 
     [[gnu::noinline]] void add(Promise& promise) {
-        promise.ticket = empty() ? 0 : promises_.back().first + 1;
-        promises_.append(promise.ticket, &promise);
+        promise.ticket = empty() ? 0 : promises_.rbegin()->first + 1;
+        promises_.emplace_hint(promises_.end(), promise.ticket, &promise);
     }
     // The caller holds a reference, so none is destroyed under the owner's lock.
     void remove(const Promise& promise) noexcept {

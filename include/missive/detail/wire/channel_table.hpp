@@ -19,7 +19,7 @@ public:
     RetryingMap<std::string, OutChannel>& all() noexcept { return byName_; }
 
     [[gnu::noinline]] OutChannel& findOrAdd(const std::string& name) {
-        auto& [key, channel] = *retrying([&] { return byName_.tryEmplace(name).first; });
+        auto& [key, channel] = *retrying([&] { return byName_.try_emplace(name).first; });
         channel.name = key;
         return channel;
     }
@@ -53,7 +53,7 @@ public:
     [[gnu::noinline]] void open(OutChannel& channel, FrameBuffer& out) {
         do {
             lastId_ = lastId_ % highestId + 1;
-        } while (!byId_.tryEmplace(lastId_, &channel).second);
+        } while (!byId_.try_emplace(lastId_, &channel).second);
         channel.id = lastId_;
         out.put(FrameKind::Open, channel.name, channel.id);
     }
@@ -63,7 +63,7 @@ public:
     [[gnu::noinline]] void reclaimIfIdle(OutChannel& channel, FrameBuffer* out) noexcept {
         constexpr std::size_t kept = 64;
         if (byName_.size() > kept && channel.isIdle()) {
-            if (byId_.erase(channel.id) && out != nullptr) {
+            if (byId_.erase(channel.id) > 0 && out != nullptr) {
                 out->put(FrameKind::Close, {}, channel.id);
             }
             byName_.erase(byName_.find(channel.name));

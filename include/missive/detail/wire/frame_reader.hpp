@@ -11,7 +11,7 @@
 #include <span>
 #include <utility>
 
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/wire/frames.hpp>
 
 namespace missive::detail {

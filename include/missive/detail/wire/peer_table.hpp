@@ -52,9 +52,9 @@ public:
                                std::uint64_t peer, TimePoint now) {
         forgetOldFailures(now);
         const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
-        const auto [route, isNew] = retrying([&] { return routes_.tryEmplace(address, fresh); });
+        const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
         route->second.connection = connection;
-        routesOf_.append(connection, route);
+        routesOf_.emplace(connection, route);
         const auto silent = silentPeers_.find(peer);
         return {std::max(route->second.notBefore - now, Duration()),
                 (!isNew && now - route->second.notBefore < memory) ||
@@ -120,8 +120,8 @@ public:
 
     [[gnu::cold]] Removed remove(ConnectionId connection, std::uint64_t peer, Loss loss,
                                  TimePoint now) {
-        while (routesOf_.contains(connection)) {
-            const Routes::Iterator entry = routesOf_.take(connection);
+        while (const auto link = routesOf_.extract(connection)) {
+            const Routes::iterator entry = link.mapped();
             Route& route = entry->second;
             route.connection = noConnection;
             if (loss == Loss::Closed) {
@@ -177,9 +177,9 @@ private:
 
     [[gnu::cold]] void moveRoutes(ConnectionId from, ConnectionId to) {
         while (from != to && routesOf_.contains(from)) {
-            const Routes::Iterator route = routesOf_.take(from);
+            const Routes::iterator route = routesOf_.extract(from).mapped();
             route->second.connection = to;
-            routesOf_.append(to, route);
+            routesOf_.emplace(to, route);
         }
     }
 
@@ -199,10 +199,11 @@ private:
         if (routes_.size() + silentPeers_.size() < nextSweep_) {
             return;
         }
-        routes_.eraseIf([now](const auto& entry) {
+        std::erase_if(routes_, [now](const auto& entry) {
             return entry.second.connection == noConnection && entry.second.notBefore < now;
         });
-        silentPeers_.eraseIf([now](const auto& entry) { return now - entry.second > memory; });
+        std::erase_if(silentPeers_,
+                      [now](const auto& entry) { return now - entry.second > memory; });
         nextSweep_ = std::max(nextSweep_, 2 * (routes_.size() + silentPeers_.size()));
     }
 
@@ -212,8 +213,8 @@ private:
     std::size_t nextSweep_ = 1024;
     RetryingMap<std::uint64_t, Current> peers_;
     Routes routes_;
-    RetryingMap<ConnectionId, Routes::Iterator> routesOf_;   // a connection may have several
-    RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_; // to the claimant's id
+    RetryingMultimap<ConnectionId, Routes::iterator> routesOf_; // a connection may have several
+    RetryingMap<ConnectionId, std::uint64_t> ignoredClaims_;    // to the claimant's id
     RetryingMap<std::uint64_t, TimePoint> silentPeers_;
 };
 

@@ -15,7 +15,7 @@
 #include <string>
 #include <utility>
 
-#include <missive/detail/base/retrying_map.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 #include <missive/detail/wire/batch.hpp>
 #include <missive/detail/wire/channel_table.hpp>
 #include <missive/detail/wire/write_turns.hpp>
@@ -113,10 +113,11 @@ public:
 
     // Discards an ask that is still unsent, and returns its channel. Otherwise null.
     [[gnu::cold]] OutChannel* recall(std::uint64_t askId) noexcept {
-        const auto [channel, place] = unsentAsks_.take(askId);
-        if (channel == nullptr) {
+        const auto unsent = unsentAsks_.extract(askId);
+        if (!unsent) {
             return nullptr;
         }
+        const auto [channel, place] = unsent.mapped();
         dequeue(*channel, {{1, (*place)->bytes.size()}});
         channel->backlog.erase(place);
         return channel;

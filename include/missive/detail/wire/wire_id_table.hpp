@@ -9,9 +9,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
-#include <missive/detail/base/retrying_vector.hpp>
+#include <missive/detail/base/retrying_containers.hpp>
 
 namespace missive::detail {
 
@@ -32,23 +31,21 @@ public:
 
     // Null if there is none.
     [[gnu::always_inline]] const T* find(std::uint64_t wireId) const noexcept {
-        return size_ > 0 ? slotFor(wireId).value : nullptr;
+        return size_ > 0 ? slots_[indexFor(wireId)].value : nullptr;
     }
 
     // The id must be new.
     [[gnu::noinline]] void add(std::uint64_t wireId, const T& value) {
         if (2 * ++size_ > slots_.size()) {
-            const RetryingVector<Slot> old = std::exchange(slots_, {});
-            while (slots_.size() < std::max<std::size_t>(2, 2 * old.size())) {
-                slots_.push_back({});
-            }
+            RetryingVector<Slot> old(std::max<std::size_t>(2, 2 * slots_.size()));
+            old.swap(slots_);
             for (const Slot& slot : old) {
                 if (slot.value != nullptr) {
-                    slotFor(slot.wireId) = slot;
+                    slots_[indexFor(slot.wireId)] = slot;
                 }
             }
         }
-        slotFor(wireId) = {wireId, &value};
+        slots_[indexFor(wireId)] = {wireId, &value};
     }
 
 private:
@@ -57,12 +54,13 @@ private:
         const T* value = nullptr; // null if it is free
     };
 
-    // Its own, or the free one that it would get.
-    [[gnu::always_inline]] Slot& slotFor(std::uint64_t wireId) const noexcept {
+    // Its own slot, or the free one that it would get.
+    [[gnu::always_inline]] std::size_t indexFor(std::uint64_t wireId) const noexcept {
         for (auto index = static_cast<std::size_t>(wireId);; ++index) {
-            Slot& slot = slots_[index & (slots_.size() - 1)];
+            index &= slots_.size() - 1;
+            const Slot& slot = slots_[index];
             if (slot.wireId == wireId || slot.value == nullptr) {
-                return slot;
+                return index;
             }
         }
     }
