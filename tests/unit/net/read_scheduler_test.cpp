@@ -25,6 +25,7 @@ struct Scheduling {
             }
         }
         void resume() override { read(mib); }
+        void hurry(missive::Duration /*waited*/) override { all.story += '!'; }
         void retry(missive::Duration /*waited*/) override {
             all.story += name;
             if (evicts != nullptr) {

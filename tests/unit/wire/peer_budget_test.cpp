@@ -11,10 +11,11 @@
 namespace wire_test::peer_budget {
 
 namespace wire = missive::detail;
+using Verdict = wire::PeerBudget::Verdict;
 
 // With the default bounds: 512 MiB for one, and 2 GiB for all.
 struct Budgets {
-    explicit Budgets(std::uint64_t others = 0) { env.replace(0, others); }
+    explicit Budgets(std::uint64_t others = 0) { env.held.replace(0, others); }
 
     wire::EnvBudget env{{}};
     wire::PeerBudget peer{env};
@@ -24,8 +25,8 @@ TEST_CASE("env budget: the window narrows as the env fills") {
     const struct {
         std::uint64_t total;
         std::uint64_t window;
-    } rows[] = {{0, 256 * mib},   {256 * mib, 256 * mib}, {257 * mib, 128 * mib},
-                {766 * mib, mib}, {768 * mib, 32 * kib},  {2047 * mib, 32 * kib}};
+    } rows[] = {{0, 256 * mib},   {306 * mib, 256 * mib}, {308 * mib, 128 * mib},
+                {816 * mib, mib}, {820 * mib, 32 * kib},  {2047 * mib, 32 * kib}};
     for (const auto& row : rows) {
         CHECK(Budgets(row.total).env.window() == row.window);
     }
@@ -40,7 +41,7 @@ TEST_CASE("env budget: whatever the settings, the largest request fits beside th
         wire::PeerBudget peer(env);
         peer.addRecord(wire::costOfNamed("endpoint"));
         peer.onRead({.unfinished = mib / 2, .missing = mib / 2});
-        CHECK(peer.mayRead(mib / 2, false));
+        CHECK(peer.judge(mib / 2, false) <= Verdict::Finish);
         peer.onRead({.arrived = {1, mib + wire::longestHeader}});
         CHECK(peer.mayKeepReply(mib + wire::longestHeader));
     }
@@ -52,43 +53,45 @@ TEST_CASE("peer budget: who is read") {
         std::uint64_t held;
         std::uint64_t missing;
         bool owesReply;
-        bool isRead;
+        Verdict verdict;
     } rows[] = {
-        {0, 512 * mib - 1, 0, false, true},         {0, 512 * mib, mib, true, false},
-        {1022 * mib, mib, 0, false, true},          {1023 * mib, mib, 0, false, false},
-        {2048 * mib, 64 * kib - 1, 0, false, true}, {2048 * mib, 64 * kib, mib, true, false},
-        {1278 * mib, mib, 128 * mib, false, true},  {1279 * mib, mib, mib, false, false},
-        {1533 * mib, mib, mib, true, true},         {1534 * mib, mib, mib, true, false},
+        {0, 512 * mib - 1, 0, false, Verdict::Read},
+        {0, 512 * mib, mib, true, Verdict::AtFault},
+        {1022 * mib, mib, 0, false, Verdict::Read},
+        {1023 * mib, mib, 0, false, Verdict::Wait},
+        {2048 * mib, 64 * kib - 1, 0, false, Verdict::Read},
+        {2048 * mib, 64 * kib, mib, true, Verdict::Wait},
+        {1534 * mib, mib, 128 * mib, false, Verdict::Finish},
+        {1535 * mib, mib, mib, false, Verdict::Wait},
+        {2046 * mib, mib, mib, true, Verdict::Finish},
+        {2046 * mib, mib, 0, true, Verdict::Read},
     };
     for (const auto& row : rows) {
         CAPTURE(&row - rows);
         Budgets of(row.others);
         of.peer.addRecord(row.held);
-        CHECK(of.peer.mayRead(row.missing, row.owesReply) == row.isRead);
+        CHECK(of.peer.judge(row.missing, row.owesReply) == row.verdict);
     }
 }
 
 TEST_CASE("peer budget: replies that it has not read do not stop a peer that owes one") {
     Budgets of;
     of.peer.setAnswers(512 * mib);
-    CHECK_FALSE(of.peer.mayRead(0, false));
-    CHECK(of.peer.mayRead(0, true));
+    CHECK(of.peer.judge(0, false) == Verdict::AtFault);
+    CHECK(of.peer.judge(0, true) == Verdict::Read);
     of.peer.addRecord(512 * mib);
-    CHECK_FALSE(of.peer.mayRead(0, true));
+    CHECK(of.peer.judge(0, true) == Verdict::AtFault);
 }
 
-TEST_CASE("peer budget: an advance counts at once, and is used up by whatever arrives") {
-    Budgets of(1244 * mib);
-    of.peer.onRead({.unfinished = mib, .missing = 100 * mib});
-    REQUIRE(of.peer.mayRead(100 * mib, false));
-    CHECK(of.env.total() == 1345 * mib);
-
-    of.peer.onRead({.unfinished = 51 * mib, .missing = 50 * mib});
-    CHECK(of.env.total() == 1345 * mib);
-    CHECK(of.peer.mayRead(50 * mib, false));
-
-    of.peer.onRead({.arrived = {mib / 2, 0}, .unfinished = 51 * mib, .missing = 50 * mib});
-    CHECK_FALSE(of.peer.mayRead(50 * mib, false));
+TEST_CASE_FIXTURE(Budgets, "peer budget: only channels that it opens in a full env make it large") {
+    peer.addRecord(mib);
+    peer.onRead({});
+    env.held.replace(0, 1500 * mib);
+    peer.onRead({});
+    CHECK(peer.judge(0, false) == Verdict::Read);
+    peer.addRecord(64 * kib);
+    peer.onRead({});
+    CHECK(peer.judge(0, false) == Verdict::Wait);
 }
 
 TEST_CASE("peer budget: which reply is kept") {
@@ -101,9 +104,9 @@ TEST_CASE("peer budget: which reply is kept") {
         {0, 511 * mib, mib, nullptr},
         {0, 511 * mib, mib + 1, "maxBytesPerPeer (536870912)"},
         {0, 512 * mib, 256, nullptr},
-        {1535 * mib, 0, mib, nullptr},
+        {1662 * mib, 0, mib, nullptr},
         {2048 * mib, 0, 64 * kib, nullptr},
-        {1536 * mib, 1, 64 * kib, "maxBytesForAllPeers (2147483648)"},
+        {1664 * mib, 1, 64 * kib, "maxBytesForAllPeers (2147483648)"},
     };
     for (const auto& row : rows) {
         CAPTURE(&row - rows);

@@ -194,7 +194,8 @@ private:
         readOn();
     }
 
-    // Nothing reads the end of the stream, so only a failed write can show that the peer has gone.
+    // Nothing may be reading the end of the stream, so only a failed write can show that the peer
+    // has gone.
     void onStillPaused(const Cause* overdue) override {
         if (hasWriterStopped_) {
             drop({Errc::ConnectionLost, "the peer closed the connection"}, Ending::Quiet);

@@ -1,16 +1,18 @@
 // ReadScheduler: the connections that wait to be read, for one of two reasons.
 //
-// - *Paused* ones have peers that hold too much. One timer asks them, oldest first, whether they
-// may
-//   go on. So whoever frees memory has nobody to wake, and room goes to the longest waiting.
-// - *Busy* ones have just had a large read, and take turns. The executor serves all that is ready
-// in
-//   rounds, and a handshake or a small ask needs several. With 1,000 peers that flood, it took up
-//   to 1.9 s without these turns.
+// *Paused* ones have peers that hold too much. One timer asks them, oldest first, whether they may
+// go on. So whoever frees memory has nobody to wake, and room goes to the longest waiting. If all
+// of them went on with their large frames, there might be room for none to finish. So that takes
+// the *right of way*, which one has at a time.
+//
+// *Busy* ones have just had a large read, and take turns. The executor serves all that is ready in
+// rounds, and a handshake or a small ask needs several. With 1,000 peers that flood, it took up to
+// 1.9 s without these turns.
 //
 // Threads: the I/O executor. Ownership: the env's connections, and its own pending steps.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <utility>
@@ -28,6 +30,8 @@ public:
 
         // It has been paused for so much longer. It may remove itself.
         virtual void retry(Duration waited) = 0;
+        // It has kept the right of way from others for so much longer.
+        virtual void hurry(Duration waited) = 0;
         // It was busy, and may ask for its turn again.
         virtual void resume() = 0;
 
@@ -69,6 +73,22 @@ public:
         paused_.push(reader);
         ++pausedCount_;
         retryLater();
+    }
+
+    bool hasRightOfWay(const Reader& reader) const noexcept {
+        return rightOfWay_[0] == &reader || rightOfWay_[1] == &reader;
+    }
+    // Peers that owe a reply have one of their own, since the others may be waiting for that reply.
+    bool tryTakeRightOfWay(Reader& reader, bool owesReply) noexcept {
+        Reader*& holder = rightOfWay_[owesReply ? 1 : 0];
+        const bool takes = holder == nullptr && !hasRightOfWay(reader);
+        holder = takes ? &reader : holder;
+        return takes;
+    }
+    void giveWay(const Reader& reader) noexcept {
+        for (Reader*& holder : rightOfWay_) {
+            holder = holder != &reader ? holder : nullptr;
+        }
     }
 
     // Does nothing unless it is waiting.
@@ -116,6 +136,11 @@ private:
     }
 
     [[gnu::cold]] void retryAll(Duration waited) {
+        for (Reader* const holder : rightOfWay_) {
+            if (holder != nullptr && holder->state_ != Reader::State::Paused) {
+                holder->hurry(waited);
+            }
+        }
         nextToRetry_ = paused_.front();
         for (std::int64_t left = pausedCount_; left > 0 && nextToRetry_ != nullptr; --left) {
             std::exchange(nextToRetry_, nextToRetry_->newer_)->retry(waited);
@@ -131,6 +156,7 @@ private:
     bool hasServedOthers_ = false;
 
     List paused_;
+    std::array<Reader*, 2> rightOfWay_{};
     Reader* nextToRetry_ = nullptr; // one reader's step may remove another
     std::int64_t pausedCount_ = 0;
     bool hasTimer_ = false;

@@ -40,16 +40,17 @@ public:
         if (needsCredit(frame.kind())) {
             arrived_ += {1, frame.frameSize()};
         }
+        hasFinishedFrame_ |= frame.frameSize() > largestFrame;
         constexpr std::uint8_t framesPerReport = 128;
         if (++frameCount_ == framesPerReport) [[unlikely]] {
-            isCutShort_ = !report().mayRead;
+            isCutShort_ = !mayRead(report());
         }
         return !isCutShort_;
     }
 
     // Call this before each read. If it returns false, the owner hears from it later.
     bool mayReadOrWait() {
-        if (const Responder::Standing standing = report(); !standing.mayRead || isCutShort_)
+        if (const Responder::Standing standing = report(); !mayRead(standing) || isCutShort_)
             [[unlikely]] {
             pause(standing.held);
         } else if (scheduler_->takeTurn(*this, work_)) {
@@ -62,9 +63,17 @@ public:
     [[gnu::cold]] void stop() {
         scheduler_->remove(*this);
         report();
+        scheduler_->giveWay(*this);
     }
 
 private:
+    using Verdict = PeerBudget::Verdict;
+
+    bool mayRead(const Responder::Standing& standing) const noexcept {
+        return standing.verdict == Verdict::Read ||
+               (standing.verdict == Verdict::Finish && scheduler_->hasRightOfWay(*this));
+    }
+
     [[gnu::noinline]] Responder::Standing report() {
         constexpr std::uint32_t workPerFrame = 256;
         work_ += workPerFrame * std::exchange(frameCount_, 0);
@@ -73,6 +82,15 @@ private:
         const Responder::Standing standing = outbox_.onRead(intake);
         // The buffers of many peers add up, so they shrink with the window.
         frames_.limitReads(standing.window / 4);
+        // A peer may begin one frame as it ends another. It has had its turn once it is no deeper
+        // in unfinished frames than before.
+        if (std::exchange(hasFinishedFrame_, false) && scheduler_->hasRightOfWay(*this))
+            [[unlikely]] {
+            withoutProgress_ = {};
+            if (intake.unfinished <= unfinishedBefore_ + EnvBudget::smallHolding) {
+                scheduler_->giveWay(*this);
+            }
+        }
         return standing;
     }
 
@@ -96,31 +114,57 @@ private:
     // Time is counted in retries, so that a process that was itself paused blames nobody.
     [[gnu::cold]] void retry(Duration waited) override {
         const Responder::Standing standing = report();
-        if (standing.mayRead) {
+        if (standing.verdict == Verdict::Finish &&
+            scheduler_->tryTakeRightOfWay(*this, standing.owesReply)) {
+            unfinishedBefore_ = frames_.intake().unfinished;
+        } else if (standing.verdict == Verdict::AtFault) {
+            scheduler_->giveWay(*this);
+        }
+        if (mayRead(standing)) {
+            withoutProgress_ = {};
             scheduler_->remove(*this);
             resume();
             return;
         }
-        withoutProgress_ = standing.held < leastHeld_ ? Duration() : withoutProgress_ + waited;
+        // A peer that only waits its turn is kept for as long as the env frees anything.
+        const std::uint32_t falls = outbox_.responder().envBudget().held.falls();
+        const bool hasEnvMoved = std::exchange(fallsSeen_, falls) != falls;
+        if (standing.held < leastHeld_ || (hasEnvMoved && standing.verdict != Verdict::AtFault)) {
+            withoutProgress_ = -waited;
+        }
         leastHeld_ = std::min(leastHeld_, standing.held);
-        const Duration timeout = outbox_.runtime().config.sendTimeout;
-        if (withoutProgress_ <= timeout) {
+        waitOn(waited, outbox_.runtime().config.sendTimeout, ", and none of it was freed for ",
+               " (sendTimeout)");
+    }
+
+    // It runs out of time before those that wait for it do.
+    [[gnu::cold]] void hurry(Duration waited) override {
+        waitOn(waited, outbox_.runtime().config.sendTimeout / 2,
+               ", and the peer finished no large frame in ", " (half of sendTimeout)");
+    }
+
+    [[gnu::cold]] void waitOn(Duration waited, Duration limit, const char* complaint,
+                              const char* setting) {
+        withoutProgress_ += waited;
+        if (withoutProgress_ <= limit) {
             owner_.onStillPaused(nullptr);
             return;
         }
         const Cause cause{Errc::ConnectionLost,
-                          join({outbox_.responder().whyFull(), ", and none of it was freed for ",
-                                timeout, " (sendTimeout)"})};
+                          join({outbox_.responder().whyFull(), complaint, limit, setting})};
         owner_.onStillPaused(&cause);
     }
 
     std::uint8_t frameCount_ = 0; // since the last report
     bool isCutShort_ = false;     // frames were left in the frame reader
     bool hasWarned_ = false;
-    std::uint32_t work_ = 0; // since its last turn
-    Load arrived_;           // since the last report
+    bool hasFinishedFrame_ = false; // a large one, since the last report
+    std::uint32_t work_ = 0;        // since its last turn
+    Load arrived_;                  // since the last report
 
-    std::uint64_t leastHeld_ = 0; // during this pause
+    std::uint32_t fallsSeen_ = 0;        // of the env's total
+    std::uint64_t leastHeld_ = 0;        // during this pause
+    std::uint64_t unfinishedBefore_ = 0; // it got the right of way
     Duration withoutProgress_{};
 
     Owner& owner_;

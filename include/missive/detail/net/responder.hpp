@@ -79,7 +79,8 @@ public:
     // See PeerBudget for these.
 
     struct Standing {
-        bool mayRead;
+        PeerBudget::Verdict verdict;
+        bool owesReply;
         std::uint64_t held;
         std::uint64_t window;
     };
@@ -90,8 +91,8 @@ public:
         changeWindow([&] {
             countAnswers();
             budget_.onRead(intake);
-            standing = {budget_.mayRead(intake.missing, asks.awaitsReply()), budget_.held(),
-                        budget_.env().window()};
+            standing = {budget_.judge(intake.missing, asks.awaitsReply()), asks.awaitsReply(),
+                        budget_.held(), budget_.env().window()};
             return window_.resize(standing.window);
         });
         return standing;

@@ -1,27 +1,27 @@
 // EnvBudget: how much all the peers of an env make it hold, and what follows from that.
 //
-// As the total grows, the measures become harsher:
+// As the total grows, the measures become harsher. With the default settings:
 //
-//   up to 3/8 of the bound   the windows of the connections narrow, which slows honest senders
-//   from 4/8                 peers are not read, so that the rest is left for what frees memory
-//   up to 5/8                one that has begun a large frame may yet finish it
-//   up to 6/8                replies are kept, and peers that owe a reply are read
-//   at the bound             new peers are refused
+//   up to 0.8 GiB    the windows of the connections narrow, which slows honest senders
+//   from 1 GiB       peers are not read
+//   up to 1.5 GiB    one at a time may finish the large frames that it has begun
+//   up to 1.6 GiB    replies are kept
+//   up to the bound  peers that owe a reply are read; beyond it new peers are refused
 //
-// The last quarter is for the small amounts that any peer may always hold (see PeerBudget), and for
-// the gaps that the allocator keeps, which came to 700 MiB with 1,000 hostile peers.
+// Half-read frames and unwritten replies are not freed by waiting. So each of the two is stopped
+// where there is still room for all the frames that one peer may have begun.
 //
-// Threads: any. The total is only a number to decide by and guards no data, so it is relaxed.
+// Threads: any.
 // Ownership: the env's connections and their outboxes.
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cstdint>
 
 #include <missive/api/config.hpp>
 #include <missive/detail/base/counted.hpp>
+#include <missive/detail/base/gauge.hpp>
 #include <missive/detail/base/text.hpp>
 
 namespace missive::detail {
@@ -37,31 +37,31 @@ public:
     explicit EnvBudget(const RpcEnvConfig& config) noexcept
         : largest_(config.maxMessageBytes + 2 * smallHolding),
           peerBound_(std::max<std::uint64_t>(config.maxBytesPerPeer, 2 * largest_)),
-          eighth_(std::max<std::uint64_t>(config.maxBytesForAllPeers / 8, 2 * largest_ / 6 + 1)),
-          readLimit_(std::min(4 * eighth_, 5 * eighth_ - largest_)) {}
+          eighth_(std::max<std::uint64_t>(config.maxBytesForAllPeers / 8, 3 * largest_ / 7 + 1)),
+          replyLimit_(7 * eighth_ - largest_), finishLimit_(replyLimit_ - eighth_ / 2),
+          readLimit_(5 * eighth_ - 2 * largest_) {}
 
     std::uint64_t peerBound() const noexcept { return peerBound_; }
-    std::uint64_t total() const noexcept { return total_.load(std::memory_order_relaxed); }
+    std::uint64_t total() const noexcept { return held.value(); }
 
-    // One peer's part of the total has changed.
-    void replace(std::uint64_t before, std::uint64_t after) noexcept {
-        total_.fetch_add(after - before, std::memory_order_relaxed);
-    }
+    Gauge held; // each peer's budget keeps its part up to date
 
-    // Half a bound, since one frame of the largest size may pass a window.
-    std::uint64_t widestWindow() const noexcept { return std::min(peerBound_, 6 * eighth_) / 2; }
+    // One frame of the largest size may pass a window, and the bounds leave room for that.
+    std::uint64_t widestWindow() const noexcept { return std::min(peerBound_ / 2, eighth_); }
 
     // A share of what is left, so that any number of peers fit. As a power of two it seldom
     // changes.
     [[gnu::noinline]] std::uint64_t window() const noexcept {
-        const std::uint64_t end = readLimit_ / 4 * 3;
+        const std::uint64_t end = readLimit_ / 5 * 4;
         const std::uint64_t left = end - std::min(end, total());
         return std::clamp(std::bit_floor(left / 2), narrowestWindow, widestWindow());
     }
 
     bool mayRead() const noexcept { return total() < readLimit_; }
-    bool mayFinishFrames() const noexcept { return total() < readLimit_ + eighth_; }
-    bool hasRoomFor(std::uint64_t bytes) const noexcept { return total() + bytes <= 6 * eighth_; }
+    bool mayFinishFrames() const noexcept { return total() < finishLimit_; }
+    bool hasRoomForReply(std::uint64_t bytes) const noexcept {
+        return total() + bytes <= replyLimit_;
+    }
     bool isExhausted() const noexcept { return total() >= 8 * eighth_; }
 
     // These name the limits in errors.
@@ -77,8 +77,9 @@ private:
     const std::uint64_t largest_;
     const std::uint64_t peerBound_;
     const std::uint64_t eighth_;
+    const std::uint64_t replyLimit_;
+    const std::uint64_t finishLimit_;
     const std::uint64_t readLimit_;
-    std::atomic<std::uint64_t> total_{0};
 };
 
 } // namespace missive::detail

@@ -19,7 +19,7 @@ public:
     explicit PeerBudget(EnvBudget& env) noexcept : env_(&env) {}
     PeerBudget(const PeerBudget&) = delete;
     PeerBudget& operator=(const PeerBudget&) = delete;
-    ~PeerBudget() { env_->replace(published_, 0); }
+    ~PeerBudget() { env_->held.replace(published_, 0); }
 
     const EnvBudget& env() const noexcept { return *env_; }
 
@@ -30,12 +30,10 @@ public:
     std::uint64_t held() const noexcept { return unhandled() + unfinished_ + answers_ + records_; }
 
     void onRead(const Intake& intake) noexcept {
-        const std::uint64_t before = held();
         unhandled_ += static_cast<std::int64_t>(costOf(intake.arrived));
         unfinished_ = intake.unfinished;
         readBuffer_ = intake.bufferSize;
-        advance_ -= std::min(advance_, held() - std::min(held(), before));
-        advance_ = std::min(advance_, intake.missing + smallestAdvance);
+        oldRecords_ = env_->mayRead() ? records_ : std::min(oldRecords_, records_);
         publish();
     }
     void onHandled(const Load& done) noexcept {
@@ -57,7 +55,6 @@ public:
     // Anything else that is kept for the peer, such as a channel.
     void addRecord(std::uint64_t cost) noexcept {
         records_ += cost;
-        advance_ -= std::min(advance_, cost);
         publish();
     }
     void removeRecord(std::uint64_t cost) noexcept {
@@ -67,39 +64,42 @@ public:
 
     void onDeparted() noexcept {
         hasDeparted_ = true;
-        unfinished_ = answers_ = advance_ = readBuffer_ = writeBuffers_ = 0;
+        unfinished_ = answers_ = readBuffer_ = writeBuffers_ = 0;
         publish();
     }
 
-    // Waiting cannot free a half-read frame, nor a handler that waits for this peer's reply. So
-    // when the env reads no others, these get an *advance*, which is counted before it is used.
-    bool mayRead(std::uint64_t missing, bool owesReply) noexcept {
-        // Two envs that owe each other replies must not both wait for the other to read first.
-        const std::uint64_t excused = owesReply ? std::min(answers_, env_->peerBound()) : 0;
-        if (held() < EnvBudget::smallHolding) {
-            return true;
-        }
+    enum class Verdict : std::uint8_t {
+        Read,
+        Finish, // read it only while it has the right of way; see ReadScheduler
+        Wait,   // for the env to have room
+        AtFault // it must free some of what it holds itself
+    };
+
+    // `missing` is the rest of the frames that it has begun.
+    Verdict judge(std::uint64_t missing, bool owesReply) const noexcept {
+        // Only reading its replies ends the handlers that wait for them. And two envs that owe each
+        // other replies must not both wait for the other to read first.
+        const std::uint64_t excused =
+            owesReply ? std::min(answers_ + unfinished_, env_->peerBound()) : 0;
         if (held() - excused >= env_->peerBound()) {
-            advance_ = 0;
-            publish();
-            return false;
+            return Verdict::AtFault;
         }
-        if (env_->mayRead() || advance_ > 0) {
-            return true;
+        // Its channels do not make an idle peer a large one, since it could not even close them.
+        if (held() - std::min(oldRecords_, records_) < EnvBudget::smallHolding || env_->mayRead()) {
+            return Verdict::Read;
         }
-        if ((owesReply || (missing > 0 && env_->mayFinishFrames())) &&
-            env_->hasRoomFor(missing + smallestAdvance)) {
-            advance_ = missing + smallestAdvance;
-            publish();
+        const bool hasRoom = owesReply ? !env_->isExhausted() : env_->mayFinishFrames();
+        if (hasRoom && (missing > 0 || owesReply)) {
+            return missing > 0 ? Verdict::Finish : Verdict::Read;
         }
-        return advance_ > 0;
+        return answers_ >= EnvBudget::smallHolding ? Verdict::AtFault : Verdict::Wait;
     }
 
     // The Failure in its place would be no shorter than a short reply.
     bool mayKeepReply(std::uint64_t size) const noexcept {
         constexpr std::uint64_t shortReply = 256;
         return size <= shortReply || answers_ + size <= EnvBudget::smallHolding ||
-               (held() + size <= env_->peerBound() && env_->hasRoomFor(size));
+               (held() + size <= env_->peerBound() && env_->hasRoomForReply(size));
     }
 
     // Names the limit that leaves no room for so much more.
@@ -108,17 +108,16 @@ public:
     }
 
 private:
-    static constexpr std::uint64_t smallestAdvance = 4096;
     static constexpr std::uint64_t departedCost = 2048; // its outbox, which its messages keep alive
 
     // A connected peer's part is rounded down, so that most messages leave the env's total, and its
     // cache line, alone.
     [[gnu::noinline]] void publish() noexcept {
         constexpr std::uint64_t grain = std::uint64_t{16} << 10U;
-        std::uint64_t part = held() + advance_ + readBuffer_ + writeBuffers_;
+        std::uint64_t part = held() + readBuffer_ + writeBuffers_;
         part = hasDeparted_ && part > 0 ? part + departedCost : part / grain * grain;
         if (part != published_) {
-            env_->replace(std::exchange(published_, part), part);
+            env_->held.replace(std::exchange(published_, part), part);
         }
     }
 
@@ -127,7 +126,7 @@ private:
     std::uint64_t unfinished_ = 0;
     std::uint64_t answers_ = 0;
     std::uint64_t records_ = 0;
-    std::uint64_t advance_ = 0;
+    std::uint64_t oldRecords_ = 0; // those from before the env was full
     std::uint64_t readBuffer_ = 0;
     std::uint64_t writeBuffers_ = 0;
     std::uint64_t published_ = 0;

@@ -30,7 +30,7 @@ public:
     void open(const Load& theirs, std::uint64_t connectionWindow) noexcept {
         window_ = {std::min(window_.messages, theirs.messages),
                    std::min(window_.bytes, theirs.bytes)};
-        connectionWindow_ = mostInTransfer_ = connectionWindow;
+        connectionWindow_ = connectionWindow;
     }
     void resizeConnectionWindow(std::uint64_t size) noexcept { connectionWindow_ = size; }
 
@@ -113,7 +113,7 @@ private:
     bool hasRoom() const noexcept { return inFlight_ < connectionWindow_; }
     bool hasFreeTransfer() const noexcept {
         return !hasTransfers() || (std::cmp_less(std::popcount(transfers_), mostTransfers) &&
-                                   inTransfer_ < mostInTransfer_);
+                                   inTransfer_ < connectionWindow_);
     }
 
     Load window_;
@@ -124,7 +124,6 @@ private:
     IntrusiveList<OutChannel, &OutChannel::nextForWindow> awaitingWindow_;
     unsigned transfers_ = 0; // a bit for each
     std::uint64_t inTransfer_ = 0;
-    std::uint64_t mostInTransfer_ = noConnectionWindow;
 };
 
 } // namespace missive::detail
