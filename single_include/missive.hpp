@@ -2001,8 +2001,8 @@ public:
 
 namespace missive::detail {
 
-class HoldQueue; // for these two, see policies/
-struct Probe;
+class HoldQueue; // see policies/hold_queue.hpp
+struct Probe;    // see policies/prober.hpp
 
 // A waiting sender goes on when the fill has fallen to this, so that it can work in long runs.
 inline constexpr double roomyFill = 7.0 / 8;
@@ -2014,7 +2014,7 @@ public:
     // Grows as long as it gets through its messages.
     virtual std::uint64_t progress() = 0;
 
-    // Senders wait in this queue, which alone calls the next two.
+    // Senders wait in this queue, which alone calls awaitRoom() and awaitHandled().
     virtual HoldQueue& holds() = 0;
     // Settles the promise at `roomyFill`. There is one such wait at a time.
     virtual void awaitRoom(Promise& promise) = 0;
@@ -2582,8 +2582,9 @@ public:
     virtual std::string_view name() const noexcept { return {}; }
 
     bool isMessage() const noexcept { return kind <= Kind::Bundle; }
-    // A reply that waits for its then() counts too, or asking first would hide work from senders.
-    // Not so for a peer's work, which this mailbox's pressure could not move.
+    // What it adds to a load. A reply that waits for its then() counts: otherwise a mailbox whose
+    // messages have all turned into replies would look empty, and let more in. Replies for a peer's
+    // work do not, since a lane of them could fill the mailbox and then wait for it.
     Load weight() const noexcept {
         const bool isReply = kind == Kind::Reaction && !isSignal && (sourceId & peerBit) == 0;
         return {isMessage() || isReply ? 1U : 0U, bytes};
@@ -6356,7 +6357,7 @@ private:
         }
 
         if (deadline != nullptr) {
-            shard.date(alarm, *deadline);
+            shard.date(alarm, std::max(*deadline, shard.checkedUntil)); // or it would be missed
         } else {
             alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
             shard.undated.push_back(&alarm);
@@ -6386,7 +6387,8 @@ private:
     // timeouts of another length, are moved ahead of it as they fall due, the shortest first.
     [[gnu::cold]] void letOthersPass(Shard& shard) noexcept {
         const Locked guard(shard.lock);
-        if (shard.dated.empty()) {
+        // While timers are in front, moving more of them there would starve the timeouts.
+        if (shard.dated.empty() || shard.dated.begin()->second->delay_ <= Duration()) {
             return;
         }
         const Duration floodsDelay = shard.dated.begin()->second->delay_;
@@ -6640,11 +6642,14 @@ public:
         receipt.returnCredit();
         Locked guard(lock_);
         const Ptr<Promise> room = bookLocked(receipt, limits);
+        EnvelopeList signals;
         while (!queue_.empty() && queue_.front()->isSignal) {
-            Envelope* const signal = queue_.pop();
+            signals.push(*queue_.pop());
+        }
+        batch = batch != nullptr ? batch : queue_.take(); // or signals could starve the queue
+        while (Envelope* const signal = signals.pop()) {
             signal->next = std::exchange(batch, signal);
         }
-        batch = batch != nullptr ? batch : queue_.take();
         Next next = Next::Continue;
         if (ifEmpty != State::Claimed &&
             (batch == nullptr || (ifEmpty == State::Paused && !batch->isSignal))) {
@@ -18749,8 +18754,12 @@ public:
             if (isStopping()) {
                 room->giveUp(Cause::envStopped()); // too late to be released with the others
             }
+            const struct Leaver { // block() may throw
+                HoldQueue& queue;
+                HoldQueue::Entry& entry;
+                ~Leaver() { queue.remove(entry); }
+            } leaver{full->holds(), *room};
             block(*room);
-            full->holds().remove(*room);
             const auto& error = room->error();
             if (!error) {
                 return;
@@ -19661,7 +19670,7 @@ public:
     void open(const Load& theirs, std::uint64_t connectionWindow) noexcept {
         window_ = {std::min(window_.messages, theirs.messages),
                    std::min(window_.bytes, theirs.bytes)};
-        connectionWindow_ = mostInTransfer_ = connectionWindow;
+        connectionWindow_ = connectionWindow;
     }
     void resizeConnectionWindow(std::uint64_t size) noexcept { connectionWindow_ = size; }
 
@@ -19744,7 +19753,7 @@ private:
     bool hasRoom() const noexcept { return inFlight_ < connectionWindow_; }
     bool hasFreeTransfer() const noexcept {
         return !hasTransfers() || (std::cmp_less(std::popcount(transfers_), mostTransfers) &&
-                                   inTransfer_ < mostInTransfer_);
+                                   inTransfer_ < connectionWindow_);
     }
 
     Load window_;
@@ -19755,7 +19764,6 @@ private:
     IntrusiveList<OutChannel, &OutChannel::nextForWindow> awaitingWindow_;
     unsigned transfers_ = 0; // a bit for each
     std::uint64_t inTransfer_ = 0;
-    std::uint64_t mostInTransfer_ = noConnectionWindow;
 };
 
 } // namespace missive::detail
@@ -20363,25 +20371,57 @@ private:
 
 } // namespace missive::detail
 
+// ---- missive/detail/base/gauge.hpp
+// Gauge: a sum whose parts are changed by many threads.
+//
+// Threads: any. It is only a number to decide by and guards no data, so it is relaxed.
+
+#include <atomic>
+#include <cstdint>
+
+namespace missive::detail {
+
+class Gauge {
+public:
+    std::uint64_t value() const noexcept { return value_.load(std::memory_order_relaxed); }
+
+    // How often it has fallen. The count may wrap.
+    std::uint32_t falls() const noexcept { return falls_.load(std::memory_order_relaxed); }
+
+    // One of its parts has changed.
+    void replace(std::uint64_t before, std::uint64_t after) noexcept {
+        value_.fetch_add(after - before, std::memory_order_relaxed);
+        if (after < before) {
+            falls_.fetch_add(1, std::memory_order_relaxed);
+        }
+    }
+
+private:
+    std::atomic<std::uint64_t> value_{0};
+    std::atomic<std::uint32_t> falls_{0};
+};
+
+} // namespace missive::detail
+
 // ---- missive/detail/wire/env_budget.hpp
 // EnvBudget: how much all the peers of an env make it hold, and what follows from that.
 //
-// As the total grows, the measures become harsher:
+// As the total grows, the measures become harsher. With the default settings:
 //
-//   up to 3/8 of the bound   the windows of the connections narrow, which slows honest senders
-//   from 4/8                 peers are not read, so that the rest is left for what frees memory
-//   up to 5/8                one that has begun a large frame may yet finish it
-//   up to 6/8                replies are kept, and peers that owe a reply are read
-//   at the bound             new peers are refused
+//   up to 672 MiB    the windows of the connections narrow, which slows honest senders
+//   from 896 MiB     peers are not read
+//   up to 1,408 MiB  one at a time may finish the large frames that it has begun
+//   up to 1,536 MiB  replies are kept
+//   up to the bound  peers that owe a reply are read; beyond it new peers are refused
 //
-// The last quarter is for the small amounts that any peer may always hold (see PeerBudget), and for
-// the gaps that the allocator keeps, which came to 700 MiB with 1,000 hostile peers.
+// Half-read frames and unwritten replies are not freed by waiting. So each of the two is stopped
+// where there is still room for all the frames that one peer may have begun. The last quarter also
+// covers the gaps that the allocator keeps, which came to 700 MiB with 1,000 hostile peers.
 //
-// Threads: any. The total is only a number to decide by and guards no data, so it is relaxed.
+// Threads: any.
 // Ownership: the env's connections and their outboxes.
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cstdint>
 
@@ -20398,19 +20438,18 @@ public:
     explicit EnvBudget(const RpcEnvConfig& config) noexcept
         : largest_(config.maxMessageBytes + 2 * smallHolding),
           peerBound_(std::max<std::uint64_t>(config.maxBytesPerPeer, 2 * largest_)),
-          eighth_(std::max<std::uint64_t>(config.maxBytesForAllPeers / 8, 2 * largest_ / 6 + 1)),
-          readLimit_(std::min(4 * eighth_, 5 * eighth_ - largest_)) {}
+          eighth_(std::max<std::uint64_t>(config.maxBytesForAllPeers / 8, largest_ / 2 + 1)),
+          replyLimit_(6 * eighth_ + eighth_ / 2 - largest_),
+          finishLimit_(replyLimit_ - eighth_ / 2),
+          readLimit_(finishLimit_ - (eighth_ + largest_) - eighth_ / 2) {}
 
     std::uint64_t peerBound() const noexcept { return peerBound_; }
-    std::uint64_t total() const noexcept { return total_.load(std::memory_order_relaxed); }
+    std::uint64_t total() const noexcept { return held.value(); }
 
-    // One peer's part of the total has changed.
-    void replace(std::uint64_t before, std::uint64_t after) noexcept {
-        total_.fetch_add(after - before, std::memory_order_relaxed);
-    }
+    Gauge held; // each peer's budget keeps its part up to date
 
-    // Half a bound, since one frame of the largest size may pass a window.
-    std::uint64_t widestWindow() const noexcept { return std::min(peerBound_, 6 * eighth_) / 2; }
+    // One frame of the largest size may pass a window, and the bounds leave room for that.
+    std::uint64_t widestWindow() const noexcept { return std::min(peerBound_ / 2, eighth_); }
 
     // A share of what is left, so that any number of peers fit. As a power of two it seldom
     // changes.
@@ -20421,8 +20460,10 @@ public:
     }
 
     bool mayRead() const noexcept { return total() < readLimit_; }
-    bool mayFinishFrames() const noexcept { return total() < readLimit_ + eighth_; }
-    bool hasRoomFor(std::uint64_t bytes) const noexcept { return total() + bytes <= 6 * eighth_; }
+    bool mayFinishFrames() const noexcept { return total() < finishLimit_; }
+    bool hasRoomForReply(std::uint64_t bytes) const noexcept {
+        return total() + bytes <= replyLimit_;
+    }
     bool isExhausted() const noexcept { return total() >= 8 * eighth_; }
 
     // These name the limits in errors.
@@ -20438,8 +20479,9 @@ private:
     const std::uint64_t largest_;
     const std::uint64_t peerBound_;
     const std::uint64_t eighth_;
+    const std::uint64_t replyLimit_;
+    const std::uint64_t finishLimit_;
     const std::uint64_t readLimit_;
-    std::atomic<std::uint64_t> total_{0};
 };
 
 } // namespace missive::detail
@@ -20723,7 +20765,7 @@ public:
     explicit PeerBudget(EnvBudget& env) noexcept : env_(&env) {}
     PeerBudget(const PeerBudget&) = delete;
     PeerBudget& operator=(const PeerBudget&) = delete;
-    ~PeerBudget() { env_->replace(published_, 0); }
+    ~PeerBudget() { env_->held.replace(published_, 0); }
 
     const EnvBudget& env() const noexcept { return *env_; }
 
@@ -20734,12 +20776,10 @@ public:
     std::uint64_t held() const noexcept { return unhandled() + unfinished_ + answers_ + records_; }
 
     void onRead(const Intake& intake) noexcept {
-        const std::uint64_t before = held();
         unhandled_ += static_cast<std::int64_t>(costOf(intake.arrived));
         unfinished_ = intake.unfinished;
         readBuffer_ = intake.bufferSize;
-        advance_ -= std::min(advance_, held() - std::min(held(), before));
-        advance_ = std::min(advance_, intake.missing + smallestAdvance);
+        oldRecords_ = env_->mayRead() ? records_ : std::min(oldRecords_, records_);
         publish();
     }
     void onHandled(const Load& done) noexcept {
@@ -20761,7 +20801,6 @@ public:
     // Anything else that is kept for the peer, such as a channel.
     void addRecord(std::uint64_t cost) noexcept {
         records_ += cost;
-        advance_ -= std::min(advance_, cost);
         publish();
     }
     void removeRecord(std::uint64_t cost) noexcept {
@@ -20771,39 +20810,42 @@ public:
 
     void onDeparted() noexcept {
         hasDeparted_ = true;
-        unfinished_ = answers_ = advance_ = readBuffer_ = writeBuffers_ = 0;
+        unfinished_ = answers_ = readBuffer_ = writeBuffers_ = 0;
         publish();
     }
 
-    // Waiting cannot free a half-read frame, nor a handler that waits for this peer's reply. So
-    // when the env reads no others, these get an *advance*, which is counted before it is used.
-    bool mayRead(std::uint64_t missing, bool owesReply) noexcept {
-        // Two envs that owe each other replies must not both wait for the other to read first.
-        const std::uint64_t excused = owesReply ? std::min(answers_, env_->peerBound()) : 0;
-        if (held() < EnvBudget::smallHolding) {
-            return true;
-        }
+    enum class Verdict : std::uint8_t {
+        Read,
+        Finish, // read it only while it has the right of way; see ReadScheduler
+        Wait,   // for the env to have room
+        AtFault // it must free some of what it holds itself
+    };
+
+    // `missing` is the rest of the frames that it has begun.
+    Verdict judge(std::uint64_t missing, bool owesReply) const noexcept {
+        // Only reading its replies ends the handlers that wait for them. And two envs that owe each
+        // other replies must not both wait for the other to read first.
+        const std::uint64_t excused =
+            owesReply ? std::min(answers_ + unfinished_, env_->peerBound()) : 0;
         if (held() - excused >= env_->peerBound()) {
-            advance_ = 0;
-            publish();
-            return false;
+            return Verdict::AtFault;
         }
-        if (env_->mayRead() || advance_ > 0) {
-            return true;
+        // Its channels do not make an idle peer a large one, since it could not even close them.
+        if (held() - std::min(oldRecords_, records_) < EnvBudget::smallHolding || env_->mayRead()) {
+            return Verdict::Read;
         }
-        if ((owesReply || (missing > 0 && env_->mayFinishFrames())) &&
-            env_->hasRoomFor(missing + smallestAdvance)) {
-            advance_ = missing + smallestAdvance;
-            publish();
+        const bool hasRoom = owesReply ? !env_->isExhausted() : env_->mayFinishFrames();
+        if (hasRoom && (missing > 0 || owesReply)) {
+            return missing > 0 ? Verdict::Finish : Verdict::Read;
         }
-        return advance_ > 0;
+        return answers_ >= EnvBudget::smallHolding ? Verdict::AtFault : Verdict::Wait;
     }
 
     // The Failure in its place would be no shorter than a short reply.
     bool mayKeepReply(std::uint64_t size) const noexcept {
         constexpr std::uint64_t shortReply = 256;
         return size <= shortReply || answers_ + size <= EnvBudget::smallHolding ||
-               (held() + size <= env_->peerBound() && env_->hasRoomFor(size));
+               (held() + size <= env_->peerBound() && env_->hasRoomForReply(size));
     }
 
     // Names the limit that leaves no room for so much more.
@@ -20812,17 +20854,16 @@ public:
     }
 
 private:
-    static constexpr std::uint64_t smallestAdvance = 4096;
     static constexpr std::uint64_t departedCost = 2048; // its outbox, which its messages keep alive
 
     // A connected peer's part is rounded down, so that most messages leave the env's total, and its
     // cache line, alone.
     [[gnu::noinline]] void publish() noexcept {
         constexpr std::uint64_t grain = std::uint64_t{16} << 10U;
-        std::uint64_t part = held() + advance_ + readBuffer_ + writeBuffers_;
+        std::uint64_t part = held() + readBuffer_ + writeBuffers_;
         part = hasDeparted_ && part > 0 ? part + departedCost : part / grain * grain;
         if (part != published_) {
-            env_->replace(std::exchange(published_, part), part);
+            env_->held.replace(std::exchange(published_, part), part);
         }
     }
 
@@ -20831,7 +20872,7 @@ private:
     std::uint64_t unfinished_ = 0;
     std::uint64_t answers_ = 0;
     std::uint64_t records_ = 0;
-    std::uint64_t advance_ = 0;
+    std::uint64_t oldRecords_ = 0; // those from before the env was full
     std::uint64_t readBuffer_ = 0;
     std::uint64_t writeBuffers_ = 0;
     std::uint64_t published_ = 0;
@@ -21123,7 +21164,8 @@ public:
     // See PeerBudget for these.
 
     struct Standing {
-        bool mayRead;
+        PeerBudget::Verdict verdict;
+        bool owesReply;
         std::uint64_t held;
         std::uint64_t window;
     };
@@ -21134,8 +21176,8 @@ public:
         changeWindow([&] {
             countAnswers();
             budget_.onRead(intake);
-            standing = {budget_.mayRead(intake.missing, asks.awaitsReply()), budget_.held(),
-                        budget_.env().window()};
+            standing = {budget_.judge(intake.missing, asks.awaitsReply()), asks.awaitsReply(),
+                        budget_.held(), budget_.env().window()};
             return window_.resize(standing.window);
         });
         return standing;
@@ -22784,16 +22826,18 @@ private:
 // ---- missive/detail/net/read_scheduler.hpp
 // ReadScheduler: the connections that wait to be read, for one of two reasons.
 //
-// - *Paused* ones have peers that hold too much. One timer asks them, oldest first, whether they
-// may
-//   go on. So whoever frees memory has nobody to wake, and room goes to the longest waiting.
-// - *Busy* ones have just had a large read, and take turns. The executor serves all that is ready
-// in
-//   rounds, and a handshake or a small ask needs several. With 1,000 peers that flood, it took up
-//   to 1.9 s without these turns.
+// *Paused* ones have peers that hold too much. One timer asks them, oldest first, whether they may
+// go on. So whoever frees memory has nobody to wake, and room goes to the longest waiting. If all
+// of them went on with their large frames, there might be room for none to finish. So that takes
+// the *right of way*, which one has at a time.
+//
+// *Busy* ones have just had a large read, and take turns. The executor serves all that is ready in
+// rounds, and a handshake or a small ask needs several. With 1,000 peers that flood, it took up to
+// 1.9 s without these turns.
 //
 // Threads: the I/O executor. Ownership: the env's connections, and its own pending steps.
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <utility>
@@ -22808,6 +22852,8 @@ public:
 
         // It has been paused for so much longer. It may remove itself.
         virtual void retry(Duration waited) = 0;
+        // It has kept the right of way from others for so much longer.
+        virtual void hurry(Duration waited) = 0;
         // It was busy, and may ask for its turn again.
         virtual void resume() = 0;
 
@@ -22849,6 +22895,22 @@ public:
         paused_.push(reader);
         ++pausedCount_;
         retryLater();
+    }
+
+    bool hasRightOfWay(const Reader& reader) const noexcept {
+        return rightOfWay_[0] == &reader || rightOfWay_[1] == &reader;
+    }
+    // Peers that owe a reply have one of their own, since the others may be waiting for that reply.
+    bool tryTakeRightOfWay(Reader& reader, bool owesReply) noexcept {
+        Reader*& holder = rightOfWay_[owesReply ? 1 : 0];
+        const bool takes = holder == nullptr && !hasRightOfWay(reader);
+        holder = takes ? &reader : holder;
+        return takes;
+    }
+    void giveWay(const Reader& reader) noexcept {
+        for (Reader*& holder : rightOfWay_) {
+            holder = holder != &reader ? holder : nullptr;
+        }
     }
 
     // Does nothing unless it is waiting.
@@ -22896,6 +22958,11 @@ private:
     }
 
     [[gnu::cold]] void retryAll(Duration waited) {
+        for (Reader* const holder : rightOfWay_) {
+            if (holder != nullptr && holder->state_ != Reader::State::Paused) {
+                holder->hurry(waited);
+            }
+        }
         nextToRetry_ = paused_.front();
         for (std::int64_t left = pausedCount_; left > 0 && nextToRetry_ != nullptr; --left) {
             std::exchange(nextToRetry_, nextToRetry_->newer_)->retry(waited);
@@ -22911,6 +22978,7 @@ private:
     bool hasServedOthers_ = false;
 
     List paused_;
+    std::array<Reader*, 2> rightOfWay_{};
     Reader* nextToRetry_ = nullptr; // one reader's step may remove another
     std::int64_t pausedCount_ = 0;
     bool hasTimer_ = false;
@@ -22956,16 +23024,17 @@ public:
         if (needsCredit(frame.kind())) {
             arrived_ += {1, frame.frameSize()};
         }
+        hasFinishedFrame_ |= frame.frameSize() > largestFrame;
         constexpr std::uint8_t framesPerReport = 128;
         if (++frameCount_ == framesPerReport) [[unlikely]] {
-            isCutShort_ = !report().mayRead;
+            isCutShort_ = !mayRead(report());
         }
         return !isCutShort_;
     }
 
     // Call this before each read. If it returns false, the owner hears from it later.
     bool mayReadOrWait() {
-        if (const Responder::Standing standing = report(); !standing.mayRead || isCutShort_)
+        if (const Responder::Standing standing = report(); !mayRead(standing) || isCutShort_)
             [[unlikely]] {
             pause(standing.held);
         } else if (scheduler_->takeTurn(*this, work_)) {
@@ -22978,9 +23047,17 @@ public:
     [[gnu::cold]] void stop() {
         scheduler_->remove(*this);
         report();
+        scheduler_->giveWay(*this);
     }
 
 private:
+    using Verdict = PeerBudget::Verdict;
+
+    bool mayRead(const Responder::Standing& standing) const noexcept {
+        return standing.verdict == Verdict::Read ||
+               (standing.verdict == Verdict::Finish && scheduler_->hasRightOfWay(*this));
+    }
+
     [[gnu::noinline]] Responder::Standing report() {
         constexpr std::uint32_t workPerFrame = 256;
         work_ += workPerFrame * std::exchange(frameCount_, 0);
@@ -22989,6 +23066,15 @@ private:
         const Responder::Standing standing = outbox_.onRead(intake);
         // The buffers of many peers add up, so they shrink with the window.
         frames_.limitReads(standing.window / 4);
+        // A peer may begin one frame as it ends another. It has had its turn once it is no deeper
+        // in unfinished frames than before.
+        if (std::exchange(hasFinishedFrame_, false) && scheduler_->hasRightOfWay(*this))
+            [[unlikely]] {
+            withoutProgress_ = {};
+            if (intake.unfinished <= unfinishedBefore_ + EnvBudget::smallHolding) {
+                scheduler_->giveWay(*this);
+            }
+        }
         return standing;
     }
 
@@ -23012,31 +23098,57 @@ private:
     // Time is counted in retries, so that a process that was itself paused blames nobody.
     [[gnu::cold]] void retry(Duration waited) override {
         const Responder::Standing standing = report();
-        if (standing.mayRead) {
+        if (standing.verdict == Verdict::Finish &&
+            scheduler_->tryTakeRightOfWay(*this, standing.owesReply)) {
+            unfinishedBefore_ = frames_.intake().unfinished;
+        } else if (standing.verdict == Verdict::AtFault) {
+            scheduler_->giveWay(*this);
+        }
+        if (mayRead(standing)) {
+            withoutProgress_ = {};
             scheduler_->remove(*this);
             resume();
             return;
         }
-        withoutProgress_ = standing.held < leastHeld_ ? Duration() : withoutProgress_ + waited;
+        // A peer that only waits its turn is kept for as long as the env frees anything.
+        const std::uint32_t falls = outbox_.responder().envBudget().held.falls();
+        const bool hasEnvMoved = std::exchange(fallsSeen_, falls) != falls;
+        if (standing.held < leastHeld_ || (hasEnvMoved && standing.verdict != Verdict::AtFault)) {
+            withoutProgress_ = -waited;
+        }
         leastHeld_ = std::min(leastHeld_, standing.held);
-        const Duration timeout = outbox_.runtime().config.sendTimeout;
-        if (withoutProgress_ <= timeout) {
+        waitOn(waited, outbox_.runtime().config.sendTimeout, ", and none of it was freed for ",
+               " (sendTimeout)");
+    }
+
+    // It runs out of time before those that wait for it do.
+    [[gnu::cold]] void hurry(Duration waited) override {
+        waitOn(waited, outbox_.runtime().config.sendTimeout / 2,
+               ", and the peer finished no large frame in ", " (half of sendTimeout)");
+    }
+
+    [[gnu::cold]] void waitOn(Duration waited, Duration limit, const char* complaint,
+                              const char* setting) {
+        withoutProgress_ += waited;
+        if (withoutProgress_ <= limit) {
             owner_.onStillPaused(nullptr);
             return;
         }
         const Cause cause{Errc::ConnectionLost,
-                          join({outbox_.responder().whyFull(), ", and none of it was freed for ",
-                                timeout, " (sendTimeout)"})};
+                          join({outbox_.responder().whyFull(), complaint, limit, setting})};
         owner_.onStillPaused(&cause);
     }
 
     std::uint8_t frameCount_ = 0; // since the last report
     bool isCutShort_ = false;     // frames were left in the frame reader
     bool hasWarned_ = false;
-    std::uint32_t work_ = 0; // since its last turn
-    Load arrived_;           // since the last report
+    bool hasFinishedFrame_ = false; // a large one, since the last report
+    std::uint32_t work_ = 0;        // since its last turn
+    Load arrived_;                  // since the last report
 
-    std::uint64_t leastHeld_ = 0; // during this pause
+    std::uint32_t fallsSeen_ = 0;        // of the env's total
+    std::uint64_t leastHeld_ = 0;        // during this pause
+    std::uint64_t unfinishedBefore_ = 0; // it got the right of way
     Duration withoutProgress_{};
 
     Owner& owner_;
@@ -23724,7 +23836,8 @@ private:
         readOn();
     }
 
-    // Nothing reads the end of the stream, so only a failed write can show that the peer has gone.
+    // Nothing may be reading the end of the stream, so only a failed write can show that the peer
+    // has gone.
     void onStillPaused(const Cause* overdue) override {
         if (hasWriterStopped_) {
             drop({Errc::ConnectionLost, "the peer closed the connection"}, Ending::Quiet);
@@ -25558,7 +25671,7 @@ public:
 
     void push(Job& job) noexcept { (job.isIo() ? priority_ : backlog_).push(job); }
     void pushAwaited(Job& job) noexcept { priority_.push(job); }
-    void appendFirst(const JobList& jobs) noexcept { priority_.append(jobs); }
+    void appendWithPriority(const JobList& jobs) noexcept { priority_.append(jobs); }
     [[gnu::noinline]] void append(JobList jobs) noexcept {
         priority_.append(jobs.extractIo());
         backlog_.append(jobs);
@@ -25993,11 +26106,12 @@ private:
 } // namespace missive::detail
 
 // ---- missive/detail/pool/catch_up.hpp
-// CatchUp: decides when a job that is behind may run again at once, ahead of the queue.
+// CatchUp: decides when a job that is behind, such as an endpoint with a full mailbox, may run
+// again at once, ahead of the queue.
 //
-// A long job may send thousands of messages, while their receiver gets one short turn. So a long
-// job earns those that are behind up to four times its own length. Without that, bursts from 100
-// endpoints to one run at 0.6 of the speed, in five times the memory.
+// A long job may send thousands of messages, while their receiver gets one short turn. So after a
+// long job, jobs that are behind may go first for up to four times as long as it took. Without
+// that, bursts from 100 endpoints to one run at 0.6 of the speed, in five times the memory.
 //
 // Time is counted in the watchdog's rounds. Threads: the worker's own.
 
@@ -26012,18 +26126,18 @@ public:
     // A job has ended its turn, and is behind. Returns whether it runs next.
     bool onBehind() noexcept {
         wasBehind_ = true;
-        return earned_ > 0;
+        return roundsLeft_ > 0;
     }
 
     // Returns whether a job that is catching up goes on into the next slice.
     bool onSliceEnd(std::uint32_t stalledRounds) noexcept {
         const std::uint32_t length = stalledRounds + 1;
         if (std::exchange(wasBehind_, false)) {
-            earned_ -= std::min(earned_, length);
-            return earned_ > 0;
+            roundsLeft_ -= std::min(roundsLeft_, length);
+            return roundsLeft_ > 0;
         }
         if (stalledRounds > 0) {
-            earned_ = std::min(4 * length, mostRounds);
+            roundsLeft_ = std::min(4 * length, mostRounds);
         }
         return false;
     }
@@ -26031,7 +26145,7 @@ public:
 private:
     static constexpr std::uint32_t mostRounds = 32; // about 20 ms
 
-    std::uint32_t earned_ = 0;
+    std::uint32_t roundsLeft_ = 0;
     bool wasBehind_ = false; // some job was, in this slice
 };
 
@@ -26866,17 +26980,18 @@ public:
 
 private:
     void relieve(Worker& worker, std::uint32_t stalledRounds) const {
-        if (worker.length() > 0) {
-            JobList jobs = worker.relieve();
-            queue_.appendFirst(jobs.extract([](const Job& job) { return job.isBehind(); }));
-            queue_.append(jobs);
-        }
         // Asking about a sleeping thread takes some 10 us, so a known sleeper is asked about less
         // and less often.
         if (worker.state() == WorkerState::Active || std::has_single_bit(stalledRounds) ||
             stalledRounds % 256 == 0) {
             workers_.setBlocked(worker,
                                 retrying([&] { return worker.probe.isBlocked(stalledRounds); }));
+        }
+        // Second, because a worker that is known to be blocked adds no more.
+        if (worker.length() > 0) {
+            JobList jobs = worker.relieve();
+            queue_.appendWithPriority(jobs.extract([](const Job& job) { return job.isBehind(); }));
+            queue_.append(jobs);
         }
     }
 

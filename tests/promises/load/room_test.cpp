@@ -36,6 +36,18 @@ TEST_CASE("a send goes on once there is room, though asks keep the mailbox more 
     sim.advance(2s);
 }
 
+TEST_CASE("a send that outlasts the simulator's patience leaves no wait behind") {
+    Simulator sim({.patience = 2s});
+    Machine server(sim, "server", {.port = port, .mailboxCapacity = 8});
+    server.timePerNote = 3s;
+    const Machine client(sim, "client", {.mailboxCapacity = 8});
+    const ServiceRef ref = client.refTo(server);
+    CHECK_THROWS_AS(sendNotes(ref, 100), RpcError);
+    server.timePerNote = {};
+    sim.advance(2s);
+    CHECK(ref.trySend(Note{}));
+}
+
 TEST_CASE("a handler that blocks for a reply gives its room back before the next one runs") {
     RpcEnv env({.mailboxCapacity = 512});
     const ActorRef advisor = env.spawn<Actor>();

@@ -1,4 +1,6 @@
 // Timers and timeouts under load: urgent ticks pass waiting messages, and a flood delays no others.
+#include <missive/missive.hpp>
+
 #include "support/machine.hpp"
 
 namespace load_timers_test {
@@ -69,6 +71,26 @@ TEST_CASE_FIXTURE(Backlog, "an urgent timer that is always due takes turns with 
     sendNotes(ref, 10);
     sim.advance(30ms);
     CHECK(script.numbers == upTo(10));
+}
+
+TEST_CASE("so does one that is due again whenever its own tick ends") {
+    RpcEnv env;
+    const ActorRef ref = env.spawn<Actor>();
+    const Signal ticked;
+    const auto longTick = [ticked] {
+        ticked.raise();
+        const auto end = std::chrono::steady_clock::now() + 5ms;
+        eventually([end] { return std::chrono::steady_clock::now() >= end; });
+    };
+    within(ref, [&](Actor& self) { self.every(1ms, longTick, Urgent{}); });
+    ticked.await(2);
+    std::size_t ticksAtArrival = 0;
+    std::size_t ticksAtHandling = 0;
+    const Future<void> handled =
+        ref.ask(Call{[&](Actor& /*self*/) { ticksAtHandling = ticked.count(); }});
+    ticksAtArrival = ticked.count();
+    handled.get();
+    CHECK(ticksAtHandling <= ticksAtArrival + 3);
 }
 
 TEST_CASE("an urgent timer passes messages that were held back, but is held back itself") {

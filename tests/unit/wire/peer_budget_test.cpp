@@ -25,8 +25,8 @@ TEST_CASE("env budget: the window narrows as the env fills") {
     const struct {
         std::uint64_t total;
         std::uint64_t window;
-    } rows[] = {{0, 256 * mib},   {306 * mib, 256 * mib}, {308 * mib, 128 * mib},
-                {816 * mib, mib}, {820 * mib, 32 * kib},  {2047 * mib, 32 * kib}};
+    } rows[] = {{0, 256 * mib},   {158 * mib, 256 * mib}, {161 * mib, 128 * mib},
+                {669 * mib, mib}, {672 * mib, 32 * kib},  {2047 * mib, 32 * kib}};
     for (const auto& row : rows) {
         CHECK(Budgets(row.total).env.window() == row.window);
     }
@@ -57,12 +57,12 @@ TEST_CASE("peer budget: who is read") {
     } rows[] = {
         {0, 512 * mib - 1, 0, false, Verdict::Read},
         {0, 512 * mib, mib, true, Verdict::AtFault},
-        {1022 * mib, mib, 0, false, Verdict::Read},
-        {1023 * mib, mib, 0, false, Verdict::Wait},
+        {894 * mib, mib, 0, false, Verdict::Read},
+        {895 * mib, mib, 0, false, Verdict::Wait},
         {2048 * mib, 64 * kib - 1, 0, false, Verdict::Read},
         {2048 * mib, 64 * kib, mib, true, Verdict::Wait},
-        {1534 * mib, mib, 128 * mib, false, Verdict::Finish},
-        {1535 * mib, mib, mib, false, Verdict::Wait},
+        {1406 * mib, mib, 128 * mib, false, Verdict::Finish},
+        {1407 * mib, mib, mib, false, Verdict::Wait},
         {2046 * mib, mib, mib, true, Verdict::Finish},
         {2046 * mib, mib, 0, true, Verdict::Read},
     };
@@ -104,9 +104,9 @@ TEST_CASE("peer budget: which reply is kept") {
         {0, 511 * mib, mib, nullptr},
         {0, 511 * mib, mib + 1, "maxBytesPerPeer (536870912)"},
         {0, 512 * mib, 256, nullptr},
-        {1662 * mib, 0, mib, nullptr},
+        {1534 * mib, 0, mib, nullptr},
         {2048 * mib, 0, 64 * kib, nullptr},
-        {1664 * mib, 1, 64 * kib, "maxBytesForAllPeers (2147483648)"},
+        {1536 * mib, 1, 64 * kib, "maxBytesForAllPeers (2147483648)"},
     };
     for (const auto& row : rows) {
         CAPTURE(&row - rows);

@@ -382,7 +382,7 @@ TEST_CASE(
 
 TEST_CASE("stall detector: the fuller the env, the fewer replies stall a peer") {
     wire::EnvBudget full({});
-    full.replace(0, 1024 * mib);
+    full.held.replace(0, 1024 * mib);
     wire::StallDetector stall({});
     CHECK_FALSE(stall.onGrown({.ready = 32 * kib}, roomy));
     CHECK(stall.onGrown({.ready = 32 * kib}, full));

@@ -56,8 +56,9 @@ public:
     virtual std::string_view name() const noexcept { return {}; }
 
     bool isMessage() const noexcept { return kind <= Kind::Bundle; }
-    // A reply that waits for its then() counts too, or asking first would hide work from senders.
-    // Not so for a peer's work, which this mailbox's pressure could not move.
+    // What it adds to a load. A reply that waits for its then() counts: otherwise a mailbox whose
+    // messages have all turned into replies would look empty, and let more in. Replies for a peer's
+    // work do not, since a lane of them could fill the mailbox and then wait for it.
     Load weight() const noexcept {
         const bool isReply = kind == Kind::Reaction && !isSignal && (sourceId & peerBit) == 0;
         return {isMessage() || isReply ? 1U : 0U, bytes};

@@ -117,11 +117,14 @@ public:
         receipt.returnCredit();
         Locked guard(lock_);
         const Ptr<Promise> room = bookLocked(receipt, limits);
+        EnvelopeList signals;
         while (!queue_.empty() && queue_.front()->isSignal) {
-            Envelope* const signal = queue_.pop();
+            signals.push(*queue_.pop());
+        }
+        batch = batch != nullptr ? batch : queue_.take(); // or signals could starve the queue
+        while (Envelope* const signal = signals.pop()) {
             signal->next = std::exchange(batch, signal);
         }
-        batch = batch != nullptr ? batch : queue_.take();
         Next next = Next::Continue;
         if (ifEmpty != State::Claimed &&
             (batch == nullptr || (ifEmpty == State::Paused && !batch->isSignal))) {

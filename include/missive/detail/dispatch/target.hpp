@@ -12,8 +12,8 @@
 
 namespace missive::detail {
 
-class HoldQueue; // for these two, see policies/
-struct Probe;
+class HoldQueue; // see policies/hold_queue.hpp
+struct Probe;    // see policies/prober.hpp
 
 // A waiting sender goes on when the fill has fallen to this, so that it can work in long runs.
 inline constexpr double roomyFill = 7.0 / 8;
@@ -25,7 +25,7 @@ public:
     // Grows as long as it gets through its messages.
     virtual std::uint64_t progress() = 0;
 
-    // Senders wait in this queue, which alone calls the next two.
+    // Senders wait in this queue, which alone calls awaitRoom() and awaitHandled().
     virtual HoldQueue& holds() = 0;
     // Settles the promise at `roomyFill`. There is one such wait at a time.
     virtual void awaitRoom(Promise& promise) = 0;

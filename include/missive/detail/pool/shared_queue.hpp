@@ -22,7 +22,7 @@ public:
 
     void push(Job& job) noexcept { (job.isIo() ? priority_ : backlog_).push(job); }
     void pushAwaited(Job& job) noexcept { priority_.push(job); }
-    void appendFirst(const JobList& jobs) noexcept { priority_.append(jobs); }
+    void appendWithPriority(const JobList& jobs) noexcept { priority_.append(jobs); }
     [[gnu::noinline]] void append(JobList jobs) noexcept {
         priority_.append(jobs.extractIo());
         backlog_.append(jobs);

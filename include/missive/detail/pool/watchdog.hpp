@@ -57,17 +57,18 @@ public:
 
 private:
     void relieve(Worker& worker, std::uint32_t stalledRounds) const {
-        if (worker.length() > 0) {
-            JobList jobs = worker.relieve();
-            queue_.appendFirst(jobs.extract([](const Job& job) { return job.isBehind(); }));
-            queue_.append(jobs);
-        }
         // Asking about a sleeping thread takes some 10 us, so a known sleeper is asked about less
         // and less often.
         if (worker.state() == WorkerState::Active || std::has_single_bit(stalledRounds) ||
             stalledRounds % 256 == 0) {
             workers_.setBlocked(worker,
                                 retrying([&] { return worker.probe.isBlocked(stalledRounds); }));
+        }
+        // Second, because a worker that is known to be blocked adds no more.
+        if (worker.length() > 0) {
+            JobList jobs = worker.relieve();
+            queue_.appendWithPriority(jobs.extract([](const Job& job) { return job.isBehind(); }));
+            queue_.append(jobs);
         }
     }
 

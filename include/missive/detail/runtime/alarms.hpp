@@ -112,7 +112,7 @@ private:
         }
 
         if (deadline != nullptr) {
-            shard.date(alarm, *deadline);
+            shard.date(alarm, std::max(*deadline, shard.checkedUntil)); // or it would be missed
         } else {
             alarm.slot_ = static_cast<std::uint32_t>(shard.undated.size());
             shard.undated.push_back(&alarm);
@@ -142,7 +142,8 @@ private:
     // timeouts of another length, are moved ahead of it as they fall due, the shortest first.
     [[gnu::cold]] void letOthersPass(Shard& shard) noexcept {
         const Locked guard(shard.lock);
-        if (shard.dated.empty()) {
+        // While timers are in front, moving more of them there would starve the timeouts.
+        if (shard.dated.empty() || shard.dated.begin()->second->delay_ <= Duration()) {
             return;
         }
         const Duration floodsDelay = shard.dated.begin()->second->delay_;

@@ -68,8 +68,12 @@ public:
             if (isStopping()) {
                 room->giveUp(Cause::envStopped()); // too late to be released with the others
             }
+            const struct Leaver { // block() may throw
+                HoldQueue& queue;
+                HoldQueue::Entry& entry;
+                ~Leaver() { queue.remove(entry); }
+            } leaver{full->holds(), *room};
             block(*room);
-            full->holds().remove(*room);
             const auto& error = room->error();
             if (!error) {
                 return;

@@ -2,14 +2,15 @@
 //
 // As the total grows, the measures become harsher. With the default settings:
 //
-//   up to 0.8 GiB    the windows of the connections narrow, which slows honest senders
-//   from 1 GiB       peers are not read
-//   up to 1.5 GiB    one at a time may finish the large frames that it has begun
-//   up to 1.6 GiB    replies are kept
+//   up to 672 MiB    the windows of the connections narrow, which slows honest senders
+//   from 896 MiB     peers are not read
+//   up to 1,408 MiB  one at a time may finish the large frames that it has begun
+//   up to 1,536 MiB  replies are kept
 //   up to the bound  peers that owe a reply are read; beyond it new peers are refused
 //
 // Half-read frames and unwritten replies are not freed by waiting. So each of the two is stopped
-// where there is still room for all the frames that one peer may have begun.
+// where there is still room for all the frames that one peer may have begun. The last quarter also
+// covers the gaps that the allocator keeps, which came to 700 MiB with 1,000 hostile peers.
 //
 // Threads: any.
 // Ownership: the env's connections and their outboxes.
@@ -37,9 +38,10 @@ public:
     explicit EnvBudget(const RpcEnvConfig& config) noexcept
         : largest_(config.maxMessageBytes + 2 * smallHolding),
           peerBound_(std::max<std::uint64_t>(config.maxBytesPerPeer, 2 * largest_)),
-          eighth_(std::max<std::uint64_t>(config.maxBytesForAllPeers / 8, 3 * largest_ / 7 + 1)),
-          replyLimit_(7 * eighth_ - largest_), finishLimit_(replyLimit_ - eighth_ / 2),
-          readLimit_(5 * eighth_ - 2 * largest_) {}
+          eighth_(std::max<std::uint64_t>(config.maxBytesForAllPeers / 8, largest_ / 2 + 1)),
+          replyLimit_(6 * eighth_ + eighth_ / 2 - largest_),
+          finishLimit_(replyLimit_ - eighth_ / 2),
+          readLimit_(finishLimit_ - (eighth_ + largest_) - eighth_ / 2) {}
 
     std::uint64_t peerBound() const noexcept { return peerBound_; }
     std::uint64_t total() const noexcept { return held.value(); }
@@ -52,7 +54,7 @@ public:
     // A share of what is left, so that any number of peers fit. As a power of two it seldom
     // changes.
     [[gnu::noinline]] std::uint64_t window() const noexcept {
-        const std::uint64_t end = readLimit_ / 5 * 4;
+        const std::uint64_t end = readLimit_ / 4 * 3;
         const std::uint64_t left = end - std::min(end, total());
         return std::clamp(std::bit_floor(left / 2), narrowestWindow, widestWindow());
     }
