@@ -20403,7 +20403,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/wire/env_budget.hpp
+// ---- missive/detail/base/env_budget.hpp
 // EnvBudget: how much all the peers of an env make it hold, and what follows from that.
 //
 // As the total grows, the measures become harsher. With the default settings:
