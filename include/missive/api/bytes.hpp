@@ -112,7 +112,7 @@ private:
 
     // Most buffers only ever need their first block.
     [[gnu::noinline]] void grow(std::size_t count) {
-        data_ == nullptr&& count <= smallest ? allocate(smallest) : growFurther(count);
+        (data_ == nullptr && count <= smallest) ? allocate(smallest) : growFurther(count);
     }
 
     // The slack lets a few small fields follow a large one without another copy.
@@ -166,7 +166,8 @@ template <class T>
     requires std::is_trivially_copyable_v<T>
 T load(const std::byte* from) noexcept {
     T value;
-    std::memcpy(&value, from, sizeof value);
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+    std::memcpy(static_cast<void*>(&value), from, sizeof value);
     return value;
 }
 

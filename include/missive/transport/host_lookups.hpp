@@ -86,8 +86,8 @@ public:
         if (!error) {
             addresses.push_back(literal);
         } else if (isLoopbackHost(host)) {
-            addresses.push_back(asio::ip::address_v4::loopback());
-            addresses.push_back(asio::ip::address_v6::loopback());
+            addresses.emplace_back(asio::ip::address_v4::loopback());
+            addresses.emplace_back(asio::ip::address_v6::loopback());
         }
         return addresses;
     }

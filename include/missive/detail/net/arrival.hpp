@@ -3,7 +3,8 @@
 // The reader of a connection decodes only small replies. Everything else is decoded by whoever it
 // is for, so that a large payload delays nobody else.
 //
-// Threads: any. Ownership: a value. Whatever decodes keeps the router alive.
+// Threads: any. Ownership: a value, which does not own the router. That is the network, which the
+// engine and its shutdown hold.
 #pragma once
 
 #include <concepts>

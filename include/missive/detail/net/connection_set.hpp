@@ -142,7 +142,7 @@ public:
         }
     }
 
-    [[gnu::cold]] void onUp(const Connection& connection) {
+    [[gnu::cold]] void onUp(Connection& connection) {
         const std::lock_guard guard(mutex_);
         traffic_.add(connection);
     }

@@ -139,7 +139,7 @@ private:
         const auto id = frame.get<ChannelId>();
         const auto [opened, isNew] = channels_.try_emplace(
             id, make<RemoteCaller>(outbox_, id, frame.name(), peersLimit_, arrival_));
-        if (!isNew || !byName_.try_emplace(opened->second.name(), &opened->second).second) {
+        if (!isNew || !byName_.emplace(opened->second.name(), &opened->second).second) {
             violate("it opened a channel twice");
         }
     }

@@ -22,13 +22,14 @@ struct Traffic {
 
 class TrafficMeter {
 public:
-    // Call once the connection is up. It must stay alive until remove().
-    void add(const Connection& connection) {
+    // Call once the connection is up.
+    void add(Connection& connection) {
         closed_.acquire(connection.claimedPeer().id);
-        open_[connection.id()] = &connection;
+        open_[connection.id()] = Ptr(&connection);
     }
 
-    // Call once it has stopped reading and writing, whether it was added or not.
+    // Call once it has stopped reading and writing, whether it was added or not. The caller holds
+    // a reference.
     void remove(const Connection& connection) noexcept {
         if (open_.erase(connection.id()) > 0) {
             closed_.release(connection.claimedPeer().id,
@@ -42,7 +43,7 @@ public:
         for (const auto& [id, connection] : open_) {
             const Peer& peer = connection->claimedPeer();
             const Traffic* const earlier = closed_.find(peer.id);
-            Traffic& total = peers.try_emplace(peer, *earlier).first->second;
+            Traffic& total = peers.emplace(peer, *earlier).first->second;
             ++total.connections;
             addBytes(total, *connection);
         }
@@ -55,7 +56,7 @@ private:
         total.bytesReceived += connection.bytesRead();
     }
 
-    RetryingMap<ConnectionId, const Connection*> open_;
+    RetryingMap<ConnectionId, Ptr<Connection>> open_;
     LingeringMap<std::uint64_t, Traffic> closed_; // by the peer's id
 };
 

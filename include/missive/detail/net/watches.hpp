@@ -26,7 +26,7 @@ public:
 
     [[gnu::cold]] void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
-        if (const Locked guard(lock_); !active_.try_emplace(id, end).second) {
+        if (const Locked guard(lock_); !active_.emplace(id, end).second) {
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);

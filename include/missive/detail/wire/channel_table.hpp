@@ -53,7 +53,7 @@ public:
     [[gnu::noinline]] void open(OutChannel& channel, FrameBuffer& out) {
         do {
             lastId_ = lastId_ % highestId + 1;
-        } while (!byId_.try_emplace(lastId_, &channel).second);
+        } while (!byId_.emplace(lastId_, &channel).second);
         channel.id = lastId_;
         out.put(FrameKind::Open, channel.name, channel.id);
     }

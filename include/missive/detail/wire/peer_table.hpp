@@ -52,7 +52,7 @@ public:
                                std::uint64_t peer, TimePoint now) {
         forgetOldFailures(now);
         const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
-        const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
+        const auto [route, isNew] = retrying([&] { return routes_.emplace(address, fresh); });
         route->second.connection = connection;
         routesOf_.emplace(connection, route);
         const auto silent = silentPeers_.find(peer);
