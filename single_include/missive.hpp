@@ -8020,7 +8020,7 @@ private:
 
     // Most buffers only ever need their first block.
     [[gnu::noinline]] void grow(std::size_t count) {
-        data_ == nullptr&& count <= smallest ? allocate(smallest) : growFurther(count);
+        (data_ == nullptr && count <= smallest) ? allocate(smallest) : growFurther(count);
     }
 
     // The slack lets a few small fields follow a large one without another copy.
@@ -8074,7 +8074,8 @@ template <class T>
     requires std::is_trivially_copyable_v<T>
 T load(const std::byte* from) noexcept {
     T value;
-    std::memcpy(&value, from, sizeof value);
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+    std::memcpy(static_cast<void*>(&value), from, sizeof value);
     return value;
 }
 
@@ -8191,7 +8192,11 @@ template <class = void>
 Platform makePoolPlatform(const RpcEnvConfig& config);
 
 struct OwnPool {
-    static Platform makePlatform(const RpcEnvConfig& config) { return makePoolPlatform(config); }
+    // A template only so that the pool is compiled where an env is made.
+    template <class = void>
+    static Platform makePlatform(const RpcEnvConfig& config) {
+        return makePoolPlatform(config);
+    }
 };
 
 } // namespace missive::detail
@@ -19529,7 +19534,7 @@ public:
     [[gnu::noinline]] void open(OutChannel& channel, FrameBuffer& out) {
         do {
             lastId_ = lastId_ % highestId + 1;
-        } while (!byId_.try_emplace(lastId_, &channel).second);
+        } while (!byId_.emplace(lastId_, &channel).second);
         channel.id = lastId_;
         out.put(FrameKind::Open, channel.name, channel.id);
     }
@@ -21680,7 +21685,8 @@ public:
 // The reader of a connection decodes only small replies. Everything else is decoded by whoever it
 // is for, so that a large payload delays nobody else.
 //
-// Threads: any. Ownership: a value. Whatever decodes keeps the router alive.
+// Threads: any. Ownership: a value, which does not own the router. That is the network, which the
+// engine and its shutdown hold.
 
 #include <concepts>
 #include <utility>
@@ -22455,7 +22461,7 @@ public:
 
     [[gnu::cold]] void add(std::uint64_t id, LocalEndpoint& watched, const std::string& watcher) {
         const auto end = make<Promise>(watched, Purpose::Stop);
-        if (const Locked guard(lock_); !active_.try_emplace(id, end).second) {
+        if (const Locked guard(lock_); !active_.emplace(id, end).second) {
             violate("it used the id of a watch twice");
         }
         watched.awaitStop(*end, watcher);
@@ -22650,7 +22656,7 @@ private:
         const auto id = frame.get<ChannelId>();
         const auto [opened, isNew] = channels_.try_emplace(
             id, make<RemoteCaller>(outbox_, id, frame.name(), peersLimit_, arrival_));
-        if (!isNew || !byName_.try_emplace(opened->second.name(), &opened->second).second) {
+        if (!isNew || !byName_.emplace(opened->second.name(), &opened->second).second) {
             violate("it opened a channel twice");
         }
     }
@@ -23479,7 +23485,7 @@ public:
                                std::uint64_t peer, TimePoint now) {
         forgetOldFailures(now);
         const Route fresh{noConnection, {std::chrono::milliseconds(10), longestPause_}, now};
-        const auto [route, isNew] = retrying([&] { return routes_.try_emplace(address, fresh); });
+        const auto [route, isNew] = retrying([&] { return routes_.emplace(address, fresh); });
         route->second.connection = connection;
         routesOf_.emplace(connection, route);
         const auto silent = silentPeers_.find(peer);
@@ -24106,13 +24112,14 @@ struct Traffic {
 
 class TrafficMeter {
 public:
-    // Call once the connection is up. It must stay alive until remove().
-    void add(const Connection& connection) {
+    // Call once the connection is up.
+    void add(Connection& connection) {
         closed_.acquire(connection.claimedPeer().id);
-        open_[connection.id()] = &connection;
+        open_[connection.id()] = Ptr(&connection);
     }
 
-    // Call once it has stopped reading and writing, whether it was added or not.
+    // Call once it has stopped reading and writing, whether it was added or not. The caller holds
+    // a reference.
     void remove(const Connection& connection) noexcept {
         if (open_.erase(connection.id()) > 0) {
             closed_.release(connection.claimedPeer().id,
@@ -24120,13 +24127,15 @@ public:
         }
     }
 
-    // The peers that have a connection now.
+    // The peers that have a connection now. A template only so that it is compiled where metrics
+    // are read.
+    template <class = void>
     RetryingMap<Peer, Traffic> read() const {
         RetryingMap<Peer, Traffic> peers;
         for (const auto& [id, connection] : open_) {
             const Peer& peer = connection->claimedPeer();
             const Traffic* const earlier = closed_.find(peer.id);
-            Traffic& total = peers.try_emplace(peer, *earlier).first->second;
+            Traffic& total = peers.emplace(peer, *earlier).first->second;
             ++total.connections;
             addBytes(total, *connection);
         }
@@ -24139,7 +24148,7 @@ private:
         total.bytesReceived += connection.bytesRead();
     }
 
-    RetryingMap<ConnectionId, const Connection*> open_;
+    RetryingMap<ConnectionId, Ptr<Connection>> open_;
     LingeringMap<std::uint64_t, Traffic> closed_; // by the peer's id
 };
 
@@ -24252,6 +24261,7 @@ public:
         }
         return copy;
     }
+    template <class = void> // see TrafficMeter::read()
     RetryingMap<Peer, Traffic> traffic() const {
         const std::lock_guard guard(mutex_);
         return traffic_.read();
@@ -24284,7 +24294,7 @@ public:
         }
     }
 
-    [[gnu::cold]] void onUp(const Connection& connection) {
+    [[gnu::cold]] void onUp(Connection& connection) {
         const std::lock_guard guard(mutex_);
         traffic_.add(connection);
     }
@@ -24787,7 +24797,9 @@ private:
 
 namespace missive::detail {
 
-[[gnu::cold]] inline Metrics survey(Runtime& runtime, const Network& network) {
+// A template only so that it is compiled where metrics are read.
+template <class = void>
+[[gnu::cold]] Metrics survey(Runtime& runtime, const Network& network) {
     Metrics metrics;
     metrics.env = runtime.config.name;
     if (runtime.isInherited()) {
@@ -24872,6 +24884,8 @@ public:
         return {static_cast<bool>(runtime_.registry.findOpen(check.name))};
     }
 
+    // A template only so that it is compiled where an env is made.
+    template <class = void>
     [[gnu::cold]] static void setUp(Runtime& runtime) {
         launch<Verifier>(
             runtime,
@@ -27401,8 +27415,8 @@ public:
         if (!error) {
             addresses.push_back(literal);
         } else if (isLoopbackHost(host)) {
-            addresses.push_back(asio::ip::address_v4::loopback());
-            addresses.push_back(asio::ip::address_v6::loopback());
+            addresses.emplace_back(asio::ip::address_v4::loopback());
+            addresses.emplace_back(asio::ip::address_v6::loopback());
         }
         return addresses;
     }

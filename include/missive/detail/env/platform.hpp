@@ -26,7 +26,11 @@ template <class = void>
 Platform makePoolPlatform(const RpcEnvConfig& config);
 
 struct OwnPool {
-    static Platform makePlatform(const RpcEnvConfig& config) { return makePoolPlatform(config); }
+    // A template only so that the pool is compiled where an env is made.
+    template <class = void>
+    static Platform makePlatform(const RpcEnvConfig& config) {
+        return makePoolPlatform(config);
+    }
 };
 
 } // namespace missive::detail

@@ -11,7 +11,9 @@
 
 namespace missive::detail {
 
-[[gnu::cold]] inline Metrics survey(Runtime& runtime, const Network& network) {
+// A template only so that it is compiled where metrics are read.
+template <class = void>
+[[gnu::cold]] Metrics survey(Runtime& runtime, const Network& network) {
     Metrics metrics;
     metrics.env = runtime.config.name;
     if (runtime.isInherited()) {

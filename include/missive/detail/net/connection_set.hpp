@@ -110,6 +110,7 @@ public:
         }
         return copy;
     }
+    template <class = void> // see TrafficMeter::read()
     RetryingMap<Peer, Traffic> traffic() const {
         const std::lock_guard guard(mutex_);
         return traffic_.read();

@@ -37,7 +37,9 @@ public:
         }
     }
 
-    // The peers that have a connection now.
+    // The peers that have a connection now. A template only so that it is compiled where metrics
+    // are read.
+    template <class = void>
     RetryingMap<Peer, Traffic> read() const {
         RetryingMap<Peer, Traffic> peers;
         for (const auto& [id, connection] : open_) {

@@ -43,6 +43,8 @@ public:
         return {static_cast<bool>(runtime_.registry.findOpen(check.name))};
     }
 
+    // A template only so that it is compiled where an env is made.
+    template <class = void>
     [[gnu::cold]] static void setUp(Runtime& runtime) {
         launch<Verifier>(
             runtime,
