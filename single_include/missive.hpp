@@ -27305,6 +27305,8 @@ private:
 
 namespace missive::detail {
 
+// A template only so that its code is compiled where an env is made.
+template <class Unused>
 class AsioPoller final : public Poller {
 public:
     [[gnu::cold]] ~AsioPoller() override = default;
@@ -27329,10 +27331,10 @@ private:
     asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
 };
 
-template <class>
+template <class Unused>
 [[gnu::cold]] Platform makePoolPlatform(const RpcEnvConfig& config) {
     const auto pool = std::make_shared<ThreadPool>(config);
-    const auto poller = std::make_shared<AsioPoller>();
+    const auto poller = std::make_shared<AsioPoller<Unused>>();
     // An env that never touches the network never polls it.
     return {pool, poller->executor(), [pool, poller] { pool->attach(poller); }};
 }
@@ -27768,6 +27770,7 @@ public:
 
     // Takes the first address that this machine has. A taken port ends the search: moving on would
     // let two servers answer to one name.
+    template <class = void> // only so that it is compiled where a transport is made
     [[gnu::cold]] static std::unique_ptr<Listener>
     listen(const IoExecutor& executor, const IpAddresses& addresses, std::uint16_t port,
            AsioListener<TcpSocket>::MakeStream makeStream = {}) {
@@ -27795,6 +27798,8 @@ private:
     Duration addressTimeout_;
 };
 
+// A template only so that its code is compiled where a transport is made.
+template <class Unused>
 class PlainTcp final : public AbstractTransport {
 public:
     explicit PlainTcp(TcpOptions&& options) : network_(std::move(options)) {}
@@ -27829,9 +27834,9 @@ private:
     TcpNetwork network_;
 };
 
-template <class>
+template <class Unused>
 Ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
-    return callCold(PlainTcp::create, options);
+    return callCold(PlainTcp<Unused>::create, options);
 }
 
 } // namespace missive::detail

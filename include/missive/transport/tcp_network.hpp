@@ -30,6 +30,7 @@ public:
 
     // Takes the first address that this machine has. A taken port ends the search: moving on would
     // let two servers answer to one name.
+    template <class = void> // only so that it is compiled where a transport is made
     [[gnu::cold]] static std::unique_ptr<Listener>
     listen(const IoExecutor& executor, const IpAddresses& addresses, std::uint16_t port,
            AsioListener<TcpSocket>::MakeStream makeStream = {}) {
@@ -57,6 +58,8 @@ private:
     Duration addressTimeout_;
 };
 
+// A template only so that its code is compiled where a transport is made.
+template <class Unused>
 class PlainTcp final : public AbstractTransport {
 public:
     explicit PlainTcp(TcpOptions&& options) : network_(std::move(options)) {}
@@ -91,9 +94,9 @@ private:
     TcpNetwork network_;
 };
 
-template <class>
+template <class Unused>
 Ptr<AbstractTransport> makeTcpTransport(TcpOptions options) {
-    return callCold(PlainTcp::create, options);
+    return callCold(PlainTcp<Unused>::create, options);
 }
 
 } // namespace missive::detail

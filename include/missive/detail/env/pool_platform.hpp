@@ -13,6 +13,8 @@
 
 namespace missive::detail {
 
+// A template only so that its code is compiled where an env is made.
+template <class Unused>
 class AsioPoller final : public Poller {
 public:
     [[gnu::cold]] ~AsioPoller() override = default;
@@ -37,10 +39,10 @@ private:
     asio::executor_work_guard<asio::io_context::executor_type> work_{io_.get_executor()};
 };
 
-template <class>
+template <class Unused>
 [[gnu::cold]] Platform makePoolPlatform(const RpcEnvConfig& config) {
     const auto pool = std::make_shared<ThreadPool>(config);
-    const auto poller = std::make_shared<AsioPoller>();
+    const auto poller = std::make_shared<AsioPoller<Unused>>();
     // An env that never touches the network never polls it.
     return {pool, poller->executor(), [pool, poller] { pool->attach(poller); }};
 }
