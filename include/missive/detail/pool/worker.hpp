@@ -166,8 +166,8 @@ public:
     bool offerWork() noexcept {
         const bool hasSurplus = (hasLongJobs_ && hasNext()) ||
                                 !queue_.edit([](const JobList& jobs) { return jobs.hasOnlyIo(); });
-        roundsInVain_ = hasSurplus && !hasLongJobs_ && !isOffering_ ? roundsInVain_ + 1 : 0;
-        const bool isDue = roundsInVain_ < 3 || roundsInVain_ % longestOfferInterval == 0;
+        offersTaken_ = hasSurplus && !hasLongJobs_ && !isOffering_ ? offersTaken_ + 1 : 0;
+        const bool isDue = offersTaken_ < 3 || offersTaken_ % longestOfferInterval == 0;
         if (hasSurplus && isDue) {
             isOffering_ = true;
         }
@@ -190,6 +190,7 @@ public:
     std::ptrdiff_t length() const noexcept {
         return static_cast<std::ptrdiff_t>(queue_.size()) + (hasNext() ? 1 : 0);
     }
+    bool hasQueue() const noexcept { return queue_.size() > 0; }
     bool hasLongJobs() const noexcept { return hasLongJobs_; }
     bool isInShortJobs() const noexcept {
         return state_ == WorkerState::Active && !hasLongJobs_ && stalledRounds_ == 0;
@@ -218,9 +219,9 @@ private:
 
     // Written for every job.
     alignas(64) std::atomic<Job*> next_{nullptr};
-    RunQueue queue_;
     Relaxed<std::uint32_t> jobCount_;
     YieldFlag shouldYield_;
+    alignas(64) RunQueue queue_; // apart, since thieves keep looking at it
     alignas(64) const Job* running_ = nullptr; // only compared: it may be gone
     JobTimer timer_;
     CatchUp catchUp_;
@@ -232,7 +233,7 @@ private:
     Relaxed<WorkerState> state_{WorkerState::Retired};
     Worker* older_ = nullptr;
     Relaxed<std::uint32_t> stalledRounds_;
-    std::uint32_t roundsInVain_ = 0;
+    std::uint32_t offersTaken_ = 0;
 };
 
 } // namespace missive::detail
