@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include <missive/detail/base/env_budget.hpp>
+#include <missive/detail/wire/env_budget.hpp>
 #include <missive/detail/wire/frame_reader.hpp>
 
 namespace missive::detail {

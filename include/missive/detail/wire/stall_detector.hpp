@@ -11,7 +11,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <missive/detail/base/env_budget.hpp>
+#include <missive/detail/wire/env_budget.hpp>
 #include <missive/detail/wire/send_queue.hpp>
 
 namespace missive::detail {
