@@ -20408,7 +20408,7 @@ private:
 
 } // namespace missive::detail
 
-// ---- missive/detail/base/env_budget.hpp
+// ---- missive/detail/wire/env_budget.hpp
 // EnvBudget: how much all the peers of an env make it hold, and what follows from that.
 //
 // As the total grows, the measures become harsher. With the default settings:
@@ -21203,6 +21203,9 @@ public:
 
     // See ReceiveWindow for these.
 
+    // For our Hello. A peer that joins a full env must not start with a wide window.
+    std::uint64_t offerWindow() noexcept { return offeredWindow_ = budget_.env().window(); }
+
     void returnCredit(CreditAccount& account, const Credit& done) noexcept {
         changeWindow([&] {
             budget_.onHandled(done.load);
@@ -21232,7 +21235,7 @@ public:
     // The rest is called with the lock held. The caller completes the waiters that it is given.
 
     void open(const Hello& theirs) noexcept {
-        window_.open(queue_->window(), theirs.features, budget_.env().widestWindow());
+        window_.open(queue_->window(), theirs.features, offeredWindow_);
     }
 
     bool hasNews() const noexcept {
@@ -21310,6 +21313,7 @@ private:
     ReceiveWindow window_;
     StallDetector stall_;
     PeerBudget budget_;
+    std::uint64_t offeredWindow_ = budget_.env().widestWindow(); // the reader's own
     bool owesPong_ = false;
     bool hasTimer_ = false;
     Waiters waiters_; // by the peer's channel
@@ -23852,6 +23856,12 @@ private:
         }
     }
 
+    [[gnu::cold]] void sayHello() {
+        Hello hello = owner_->ownHello();
+        hello.connectionWindow = outbox_->responder().offerWindow();
+        say(hello.encode());
+    }
+
     void consume(std::size_t count) {
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
@@ -23880,7 +23890,7 @@ private:
         case Step::Deliver:
             return;
         case Step::SayHello:
-            return say(owner_->ownHello().encode());
+            return sayHello();
         case Step::SayPing:
             reader_.relax();
             writer_.trimBuffers();
@@ -24411,12 +24421,8 @@ class Network final : public Acceptor::Owner {
 public:
     [[gnu::cold]] Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
                           std::unique_ptr<Listener> listener)
-        : runtime_(&runtime), hello_{runtime.self,
-                                     capacityOf(runtime.config),
-                                     runtime.config.maxMessageBytes,
-                                     serializer,
-                                     allFeatures,
-                                     EnvBudget(runtime.config).widestWindow()},
+        : runtime_(&runtime), hello_{runtime.self, capacityOf(runtime.config),
+                                     runtime.config.maxMessageBytes, serializer, allFeatures},
           io_(make<IoQueue>(runtime, std::move(io))), connections_(*this, runtime),
           acceptor_(*this, std::move(listener)) {}
 
@@ -26396,8 +26402,8 @@ public:
     bool offerWork() noexcept {
         const bool hasSurplus = (hasLongJobs_ && hasNext()) ||
                                 !queue_.edit([](const JobList& jobs) { return jobs.hasOnlyIo(); });
-        roundsInVain_ = hasSurplus && !hasLongJobs_ && !isOffering_ ? roundsInVain_ + 1 : 0;
-        const bool isDue = roundsInVain_ < 3 || roundsInVain_ % longestOfferInterval == 0;
+        offersTaken_ = hasSurplus && !hasLongJobs_ && !isOffering_ ? offersTaken_ + 1 : 0;
+        const bool isDue = offersTaken_ < 3 || offersTaken_ % longestOfferInterval == 0;
         if (hasSurplus && isDue) {
             isOffering_ = true;
         }
@@ -26420,6 +26426,7 @@ public:
     std::ptrdiff_t length() const noexcept {
         return static_cast<std::ptrdiff_t>(queue_.size()) + (hasNext() ? 1 : 0);
     }
+    bool hasQueue() const noexcept { return queue_.size() > 0; }
     bool hasLongJobs() const noexcept { return hasLongJobs_; }
     bool isInShortJobs() const noexcept {
         return state_ == WorkerState::Active && !hasLongJobs_ && stalledRounds_ == 0;
@@ -26448,9 +26455,9 @@ private:
 
     // Written for every job.
     alignas(64) std::atomic<Job*> next_{nullptr};
-    RunQueue queue_;
     Relaxed<std::uint32_t> jobCount_;
     YieldFlag shouldYield_;
+    alignas(64) RunQueue queue_;               // apart, since thieves keep looking at it
     alignas(64) const Job* running_ = nullptr; // only compared: it may be gone
     JobTimer timer_;
     CatchUp catchUp_;
@@ -26462,7 +26469,7 @@ private:
     Relaxed<WorkerState> state_{WorkerState::Retired};
     Worker* older_ = nullptr;
     Relaxed<std::uint32_t> stalledRounds_;
-    std::uint32_t roundsInVain_ = 0;
+    std::uint32_t offersTaken_ = 0;
 };
 
 } // namespace missive::detail
@@ -27118,6 +27125,9 @@ public:
     }
 
 private:
+    // A look at a worker's next-job slot takes its busiest cache line away, so a spinning thief
+    // mostly watches the queues. Rounds of two 5 us jobs then gain 1.52 times instead of 1.42.
+    static constexpr unsigned looksPerSlotLook = 32;
     static constexpr auto clock = [] { return std::chrono::steady_clock::now(); };
 
     ThreadPool(const RpcEnvConfig& config, std::size_t maxThreads)
@@ -27213,6 +27223,7 @@ private:
     Job* search(Worker& worker) {
         worker.stopTimer(clock);
         Job* job = nullptr;
+        unsigned looks = 0;
         const auto isFound = [&] {
             job = shared_.pop();
             while (job == nullptr && maySpin_ && !workers_.isPollerLent() && token_.poll(1)) {
@@ -27220,7 +27231,7 @@ private:
                 job = worker.take();
                 job = job != nullptr ? job : shared_.pop(); // a peer may never fall silent
             }
-            job = job != nullptr ? job : steal(worker);
+            job = job != nullptr ? job : steal(worker, looks++ % looksPerSlotLook == 0);
             return job != nullptr;
         };
         if (maySpin_ && worker.spinner.pays() && shared_.tryBeginSpinning()) {
@@ -27232,12 +27243,13 @@ private:
         return job;
     }
 
-    Job* steal(Worker& thief) noexcept {
+    Job* steal(Worker& thief, bool looksAtSlots) noexcept {
         const auto pause = [](const RunQueue& queue) {
             Spinner::pause(JobTimer::stealCost / 2, [&] { return queue.size() > 0; });
         };
         for (Worker* victim = workers_.newest(); victim != nullptr; victim = victim->older()) {
-            if (victim == &thief || waiting_.limits().holdsBacklog()) {
+            if (victim == &thief || waiting_.limits().holdsBacklog() ||
+                (!looksAtSlots && victim->hasLongJobs() && !victim->hasQueue())) {
                 continue;
             }
             if (Job* const job = thief.stealFrom(*victim, pause)) {

@@ -204,6 +204,12 @@ private:
         }
     }
 
+    [[gnu::cold]] void sayHello() {
+        Hello hello = owner_->ownHello();
+        hello.connectionWindow = outbox_->responder().offerWindow();
+        say(hello.encode());
+    }
+
     void consume(std::size_t count) {
         const Scoped context(currentContext, Context{.mayBlock = false});
         try {
@@ -232,7 +238,7 @@ private:
         case Step::Deliver:
             return;
         case Step::SayHello:
-            return say(owner_->ownHello().encode());
+            return sayHello();
         case Step::SayPing:
             reader_.relax();
             writer_.trimBuffers();

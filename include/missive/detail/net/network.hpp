@@ -22,12 +22,8 @@ class Network final : public Acceptor::Owner {
 public:
     [[gnu::cold]] Network(Runtime& runtime, std::string_view serializer, IoQueue::Io io,
                           std::unique_ptr<Listener> listener)
-        : runtime_(&runtime), hello_{runtime.self,
-                                     capacityOf(runtime.config),
-                                     runtime.config.maxMessageBytes,
-                                     serializer,
-                                     allFeatures,
-                                     EnvBudget(runtime.config).widestWindow()},
+        : runtime_(&runtime), hello_{runtime.self, capacityOf(runtime.config),
+                                     runtime.config.maxMessageBytes, serializer, allFeatures},
           io_(make<IoQueue>(runtime, std::move(io))), connections_(*this, runtime),
           acceptor_(*this, std::move(listener)) {}
 

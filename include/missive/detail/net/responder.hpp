@@ -113,6 +113,9 @@ public:
 
     // See ReceiveWindow for these.
 
+    // For our Hello. A peer that joins a full env must not start with a wide window.
+    std::uint64_t offerWindow() noexcept { return offeredWindow_ = budget_.env().window(); }
+
     void returnCredit(CreditAccount& account, const Credit& done) noexcept {
         changeWindow([&] {
             budget_.onHandled(done.load);
@@ -142,7 +145,7 @@ public:
     // The rest is called with the lock held. The caller completes the waiters that it is given.
 
     void open(const Hello& theirs) noexcept {
-        window_.open(queue_->window(), theirs.features, budget_.env().widestWindow());
+        window_.open(queue_->window(), theirs.features, offeredWindow_);
     }
 
     bool hasNews() const noexcept {
@@ -220,6 +223,7 @@ private:
     ReceiveWindow window_;
     StallDetector stall_;
     PeerBudget budget_;
+    std::uint64_t offeredWindow_ = budget_.env().widestWindow(); // the reader's own
     bool owesPong_ = false;
     bool hasTimer_ = false;
     Waiters waiters_; // by the peer's channel

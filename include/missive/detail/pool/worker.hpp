@@ -221,7 +221,7 @@ private:
     alignas(64) std::atomic<Job*> next_{nullptr};
     Relaxed<std::uint32_t> jobCount_;
     YieldFlag shouldYield_;
-    alignas(64) RunQueue queue_; // apart, since thieves keep looking at it
+    alignas(64) RunQueue queue_;               // apart, since thieves keep looking at it
     alignas(64) const Job* running_ = nullptr; // only compared: it may be gone
     JobTimer timer_;
     CatchUp catchUp_;
