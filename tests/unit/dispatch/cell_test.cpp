@@ -78,6 +78,21 @@ TEST_CASE_FIXTURE(OneCell, "a turn ends after a quarter of the capacity, and giv
     CHECK(room->isSettled());
 }
 
+TEST_CASE_FIXTURE(OneCell,
+                  "a waiting reply is load, unless it is a signal, which is never booked") {
+    for (const bool isSignal : {true, false}) {
+        Envelope& reply =
+            makeTask([](Behaviour* /*object*/) {}, plainThreads, Envelope::Kind::Reaction);
+        reply.bytes = 4000;
+        reply.isSignal = isSignal;
+        cell.notify(reply);
+        CHECK(cell.fill() == (isSignal ? 0 : 0.5));
+    }
+    cell.start();
+    cell.advance();
+    CHECK(cell.fill() == 0);
+}
+
 TEST_CASE_FIXTURE(OneCell, "past its maximum a mailbox refuses messages") {
     for (int index = 0; index < 100; ++index) {
         cell.send("m");

@@ -60,8 +60,8 @@ public:
     // messages have all turned into replies would look empty, and let more in. Replies for a peer's
     // work do not, since a lane of them could fill the mailbox and then wait for it.
     Load weight() const noexcept {
-        const bool isReply = kind == Kind::Reaction && !isSignal && (sourceId & peerBit) == 0;
-        return {isMessage() || isReply ? 1U : 0U, bytes};
+        const bool isReply = kind == Kind::Reaction && (sourceId & peerBit) == 0;
+        return isSignal ? Load() : Load{isMessage() || isReply ? 1U : 0U, bytes};
     }
     SourceId source() const noexcept { return isOnCredit_ ? line->source : sourceId; }
     CreditLine* creditLine() const noexcept { return isOnCredit_ ? line : nullptr; }

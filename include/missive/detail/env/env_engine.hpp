@@ -147,7 +147,8 @@ std::unique_ptr<Engine> startEngine(const RpcEnvConfig& config, const MakePlatfo
 
 template <class Unused>
 Metrics metricsOf(Engine& engine) {
-    return survey(EnvEngine<Unused>::of(engine).runtime(), EnvEngine<Unused>::of(engine).network());
+    const EnvEngine<Unused>& env = EnvEngine<Unused>::of(engine);
+    return callCold(survey<Unused>, env.runtime(), env.network());
 }
 
 } // namespace missive::detail
