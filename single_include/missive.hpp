@@ -2586,8 +2586,8 @@ public:
     // messages have all turned into replies would look empty, and let more in. Replies for a peer's
     // work do not, since a lane of them could fill the mailbox and then wait for it.
     Load weight() const noexcept {
-        const bool isReply = kind == Kind::Reaction && !isSignal && (sourceId & peerBit) == 0;
-        return {isMessage() || isReply ? 1U : 0U, bytes};
+        const bool isReply = kind == Kind::Reaction && (sourceId & peerBit) == 0;
+        return isSignal ? Load() : Load{isMessage() || isReply ? 1U : 0U, bytes};
     }
     SourceId source() const noexcept { return isOnCredit_ ? line->source : sourceId; }
     CreditLine* creditLine() const noexcept { return isOnCredit_ ? line : nullptr; }
@@ -23124,7 +23124,7 @@ private:
         const std::uint32_t falls = outbox_.responder().envBudget().held.falls();
         const bool hasEnvMoved = std::exchange(fallsSeen_, falls) != falls;
         if (standing.held < leastHeld_ || (hasEnvMoved && standing.verdict != Verdict::AtFault)) {
-            withoutProgress_ = -waited;
+            withoutProgress_ = waited = {};
         }
         leastHeld_ = std::min(leastHeld_, standing.held);
         waitOn(waited, outbox_.runtime().config.sendTimeout, ", and none of it was freed for ",
@@ -23158,7 +23158,7 @@ private:
 
     std::uint32_t fallsSeen_ = 0;        // of the env's total
     std::uint64_t leastHeld_ = 0;        // during this pause
-    std::uint64_t unfinishedBefore_ = 0; // it got the right of way
+    std::uint64_t unfinishedBefore_ = 0; // when it got the right of way
     Duration withoutProgress_{};
 
     Owner& owner_;
@@ -25161,7 +25161,8 @@ std::unique_ptr<Engine> startEngine(const RpcEnvConfig& config, const MakePlatfo
 
 template <class Unused>
 Metrics metricsOf(Engine& engine) {
-    return survey(EnvEngine<Unused>::of(engine).runtime(), EnvEngine<Unused>::of(engine).network());
+    const EnvEngine<Unused>& env = EnvEngine<Unused>::of(engine);
+    return callCold(survey<Unused>, env.runtime(), env.network());
 }
 
 } // namespace missive::detail

@@ -130,7 +130,7 @@ private:
         const std::uint32_t falls = outbox_.responder().envBudget().held.falls();
         const bool hasEnvMoved = std::exchange(fallsSeen_, falls) != falls;
         if (standing.held < leastHeld_ || (hasEnvMoved && standing.verdict != Verdict::AtFault)) {
-            withoutProgress_ = -waited;
+            withoutProgress_ = waited = {};
         }
         leastHeld_ = std::min(leastHeld_, standing.held);
         waitOn(waited, outbox_.runtime().config.sendTimeout, ", and none of it was freed for ",
@@ -164,7 +164,7 @@ private:
 
     std::uint32_t fallsSeen_ = 0;        // of the env's total
     std::uint64_t leastHeld_ = 0;        // during this pause
-    std::uint64_t unfinishedBefore_ = 0; // it got the right of way
+    std::uint64_t unfinishedBefore_ = 0; // when it got the right of way
     Duration withoutProgress_{};
 
     Owner& owner_;
