@@ -15,6 +15,8 @@ namespace directory_test {
 using namespace support::bare;
 
 struct Cells : OneCell {
+    Cells() { cell.start(); }
+
     // On a new thread, and so in another shard than the last.
     Ptr<BareCell> add(const std::string& name) {
         Ptr<BareCell> made;
@@ -46,7 +48,6 @@ TEST_CASE_FIXTURE(Cells, "a name is free once its cell is told to stop") {
     const auto second = make<BareCell>(*env);
     directory.add(cell, "name");
     CHECK_THROWS_AS(directory.add(*second, "name"), RpcError);
-    cell.start();
     cell.stop();
     CHECK(!directory.findOpen("name"));
     CHECK(directory.find("name") == owner);
