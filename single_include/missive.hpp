@@ -26638,6 +26638,11 @@ public:
     bool hasTooManyActive() const noexcept { return states_.hasTooManyActive(); }
     bool isPollerLent() const noexcept { return loan_.isLent(); }
 
+    PoolState state() noexcept {
+        const Guard guard(mutex_);
+        return hasEnded() ? PoolState::Ended : PoolState::Running;
+    }
+
     // There is work for one more worker. A pool that has ended has none to send.
     [[gnu::noinline]] PoolState callForHelp() noexcept {
         if (queue_.hasSpinner() || !states_.hasVacancy()) {
@@ -27068,7 +27073,7 @@ public:
                 workers_.startWantedWorkers();
                 tick();
             },
-            [this] { Watchdog(workers_, shared_, token_, waiting_).makeRound(); });
+            [this] { makeRound(); });
     }
 
     // From now on idle workers wait in `poller`.
@@ -27141,9 +27146,22 @@ private:
         const bool isIo = job.isIo();
         shared_.push(job);
         if ((isIo ? workers_.callForHelp() : workers_.callUnlessOneIsNear()) == PoolState::Ended) {
-            while (Job* const left = shared_.pop()) {
-                left->run(YieldFlag());
-            }
+            runLeftovers();
+        }
+    }
+
+    // The last worker may end while the watchdog is moving its jobs to the shared queue.
+    void makeRound() noexcept {
+        Watchdog(workers_, shared_, token_, waiting_).makeRound();
+        if (!shared_.seemsEmpty() && workers_.state() == PoolState::Ended) {
+            runLeftovers();
+        }
+    }
+
+    // A pool that has ended leaves its jobs to whoever has queued them.
+    void runLeftovers() noexcept {
+        while (Job* const left = shared_.pop()) {
+            left->run(YieldFlag());
         }
     }
 

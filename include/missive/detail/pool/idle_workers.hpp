@@ -48,6 +48,11 @@ public:
     bool hasTooManyActive() const noexcept { return states_.hasTooManyActive(); }
     bool isPollerLent() const noexcept { return loan_.isLent(); }
 
+    PoolState state() noexcept {
+        const Guard guard(mutex_);
+        return hasEnded() ? PoolState::Ended : PoolState::Running;
+    }
+
     // There is work for one more worker. A pool that has ended has none to send.
     [[gnu::noinline]] PoolState callForHelp() noexcept {
         if (queue_.hasSpinner() || !states_.hasVacancy()) {

@@ -49,7 +49,7 @@ public:
                 workers_.startWantedWorkers();
                 tick();
             },
-            [this] { Watchdog(workers_, shared_, token_, waiting_).makeRound(); });
+            [this] { makeRound(); });
     }
 
     // From now on idle workers wait in `poller`.
@@ -122,9 +122,22 @@ private:
         const bool isIo = job.isIo();
         shared_.push(job);
         if ((isIo ? workers_.callForHelp() : workers_.callUnlessOneIsNear()) == PoolState::Ended) {
-            while (Job* const left = shared_.pop()) {
-                left->run(YieldFlag());
-            }
+            runLeftovers();
+        }
+    }
+
+    // The last worker may end while the watchdog is moving its jobs to the shared queue.
+    void makeRound() noexcept {
+        Watchdog(workers_, shared_, token_, waiting_).makeRound();
+        if (!shared_.seemsEmpty() && workers_.state() == PoolState::Ended) {
+            runLeftovers();
+        }
+    }
+
+    // A pool that has ended leaves its jobs to whoever has queued them.
+    void runLeftovers() noexcept {
+        while (Job* const left = shared_.pop()) {
+            left->run(YieldFlag());
         }
     }
 
