@@ -94,6 +94,12 @@ TEST_CASE_FIXTURE(Budgets, "peer budget: only channels that it opens in a full e
     CHECK(peer.judge(0, false) == Verdict::Wait);
 }
 
+TEST_CASE_FIXTURE(Budgets, "peer budget: a full window does not stop the large replies beside it") {
+    peer.onRead({.arrived = {1, 256 * mib}, .unfinished = 300 * mib, .missing = 36 * mib});
+    CHECK(peer.judge(36 * mib, false) == Verdict::AtFault);
+    CHECK(peer.judge(36 * mib, true) == Verdict::Read);
+}
+
 TEST_CASE("peer budget: which reply is kept") {
     const struct {
         std::uint64_t others;
